@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+NATIVE := $(shell find src server -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
+
+.PHONY: run test lint bench clean
+
+# ARGS goes to the command, as in: make run ARGS="--http 127.0.0.1:9000"
+run: .venv/.installed
+	@if $(BIN)/fastcol doctor --quiet; then exec $(BIN)/fastcol up $(ARGS); \
+	else echo "No usable GPU here ('$(BIN)/fastcol doctor' says why): starting a simulated fleet."; \
+	exec $(BIN)/fastcol demo $(ARGS); fi
+
+test: .venv/.dev
+	$(BIN)/pytest -n 3 $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	$(BIN)/pytest bench --benchmark-only --benchmark-columns=median,ops
+	$(BIN)/python -m bench.agent_overhead
+	$(BIN)/python -m bench.ingest
+
+clean:
+	rm -rf .venv build dist src/*.egg-info
+	find src server -name '*.so' -delete
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fastcol needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch .venv/.installed $@

@@ -1,0 +1,1 @@
+"""The fastcol server. Everything in this package is internal."""

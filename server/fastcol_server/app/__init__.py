@@ -1,0 +1,1 @@
+"""Commands and processes: puts the layers below together."""

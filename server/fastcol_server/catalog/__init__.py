@@ -1,0 +1,1 @@
+"""What the series are about: entities, labels, events and senders."""

@@ -1,0 +1,1 @@
+"""Takes batches from senders and makes them durable."""

@@ -1,0 +1,1 @@
+"""Turns other sources into batches."""

@@ -1,0 +1,1 @@
+"""Answers questions by time range, filter and grouping."""

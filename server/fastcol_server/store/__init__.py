@@ -1,0 +1,1 @@
+"""Time series by entity number. It knows no labels and no jobs."""

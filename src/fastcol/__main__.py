@@ -1,0 +1,3 @@
+from fastcol.cli.main import main
+
+raise SystemExit(main())

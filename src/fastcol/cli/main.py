@@ -1,0 +1,62 @@
+"""The `fastcol` entry point."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from fastcol import __version__
+from fastcol.cli.options import parse_options
+from fastcol.errors import FastcolError
+
+# Only the chosen module is imported: the agent must not pay for the server's libraries.
+COMMANDS = {
+    "up": ("fastcol_server.app.up", "run the server and this host's agent"),
+    "demo": ("fastcol_server.app.demo", "run the server with a simulated fleet"),
+    "server": ("fastcol_server.app.server", "take batches and serve the dashboard"),
+    "agent": ("fastcol.cli.agent", "sample this host's GPUs and send to a server"),
+    "detach": ("fastcol.cli.detach", "make the agent let go of the GPUs, until attach"),
+    "attach": ("fastcol.cli.attach", "make the agent load the driver's library anew"),
+    "doctor": ("fastcol.cli.doctor", "say what this host supports and how to mend what it lacks"),
+    "import": ("fastcol_server.app.importing", "read nvidia-smi, dcgmi and CSV logs"),
+    "query": ("fastcol_server.app.query", "print stored metrics"),
+    "verify": ("fastcol_server.app.verify", "check every stored chunk and list the tiers"),
+}
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="fastcol", description="GPU-cluster telemetry.")
+    parser.add_argument("--version", action="version", version=f"fastcol {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, (_, summary) in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser
+
+
+def start_logging() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    name = _overview().parse_args(words[:1] or ["--help"]).command
+    module, summary = COMMANDS[name]
+    start_logging()
+    try:
+        command = importlib.import_module(module)
+        parser = argparse.ArgumentParser(f"fastcol {name}", description=summary, allow_abbrev=False)
+        command.configure(parser)
+        status: int = command.run(parse_options(parser, name, words[1:], os.environ))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader (`head`, say) has had enough; keep the flush at exit quiet too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (FastcolError, OSError) as error:
+        print(f"fastcol {name}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status

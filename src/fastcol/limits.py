@@ -1,0 +1,20 @@
+"""Every bound on what senders and callers may ask for."""
+
+FRAME_BYTES = 8 << 20
+DECOMPRESSED_BYTES = 16 << 20
+UNANSWERED_BATCHES = 64  # on one connection
+UNANSWERED_BYTES = 64 << 20  # on all connections together
+
+RECORDS_IN_BATCH = 65_536
+VALUES_IN_BATCH = 4 << 20
+METRICS_IN_RECORD = 256
+INTERVAL_S = 3600
+RECORD_SPAN_S = 400 * 86_400
+FUTURE_S = 600
+NAME_CHARS = 256
+TEXT_CHARS = 1024
+LABELS_ON_ENTITY = 64
+CUSTOM_METRICS = 10_000
+
+QUERY_POINTS = 5_000_000  # groups x metrics x buckets
+EVENTS_LISTED = 10_000

@@ -1,0 +1,145 @@
+"""The one metric table. A metric's id and scale are on the wire and on disk: never change them."""
+
+from collections.abc import Mapping
+from enum import IntEnum
+from types import MappingProxyType
+from typing import NamedTuple
+
+MISSING = -(2**63)  # stands for "no value" in columns of 64-bit integers
+FIRST_CUSTOM_ID = 1024
+WINDOW_S = 30
+ENTITY_KINDS = ("gpu", "mig", "host")
+
+MIB = 2**20
+COUNTER_MAX = 2**46  # just under DCGM's blank double, 2**47
+COUNT_MAX = 2**31 - 17  # just under DCGM's blank 32-bit integers
+# Power cap, hardware slowdown, software and hardware thermal, power brake.
+SLOWDOWN_BITS = 0x04 | 0x08 | 0x20 | 0x40 | 0x80
+
+_NONE: Mapping[str, float] = MappingProxyType({})
+
+
+class Kind(IntEnum):
+    GAUGE = 0
+    COUNTER = 1
+    MASK = 2
+    FLOAT = 3  # a gauge outside the table, kept as float64
+
+
+class Metric(NamedTuple):
+    """`low` and `high` are stored integers: the value in `unit` times `scale`.
+
+    `dcgm`, `smi` and `otel` map a foreign name to the factor that turns its values into `unit`.
+    """
+
+    id: int
+    name: str
+    title: str
+    unit: str
+    kind: Kind
+    scale: int
+    low: int
+    high: int
+    nvml: str = ""
+    dcgm: Mapping[str, float] = _NONE
+    smi: Mapping[str, float] = _NONE
+    otel: Mapping[str, float] = _NONE
+    alarm_bits: int = 0  # a mask's mean is the share of time with one of these set
+    entities: tuple[str, ...] = ("gpu", "mig")
+
+
+_PERCENT = ("%", Kind.GAUGE, 100, 0, 100_00)
+_MIB = ("MiB", Kind.GAUGE, 1, 0, 2**28)
+_WATT = ("W", Kind.GAUGE, 100, 0, 10_000_00)
+_CELSIUS = ("°C", Kind.GAUGE, 1, -50, 200)
+_MHZ = ("MHz", Kind.GAUGE, 1, 0, 50_000)
+_RATE = ("MiB/s", Kind.GAUGE, 1, 0, 2**24)
+_COUNT = ("", Kind.COUNTER, 1, 0, COUNT_MAX)
+_FLAG = ("", Kind.GAUGE, 1, 0, 1)
+
+# fmt: off
+METRICS: tuple[Metric, ...] = (
+    Metric(1, "gpu_util", "GPU utilisation", *_PERCENT, "GetUtilizationRates",
+           {"DCGM_FI_DEV_GPU_UTIL": 1}, {"utilization.gpu": 1},
+           {"hw.gpu.utilization": 100, "gpu.dcgm.utilization": 100, "nvml.gpu.utilization": 100}),
+    Metric(2, "mem_util", "Memory utilisation", *_PERCENT, "GetUtilizationRates",
+           {"DCGM_FI_DEV_MEM_COPY_UTIL": 1}, {"utilization.memory": 1}),
+    Metric(3, "sm_active", "SM activity", *_PERCENT, "GPM 2",
+           {"DCGM_FI_PROF_SM_ACTIVE": 100}, otel={"gpu.dcgm.sm.utilization": 100}),
+    Metric(4, "sm_occupancy", "SM occupancy", *_PERCENT, "GPM 3",
+           {"DCGM_FI_PROF_SM_OCCUPANCY": 100}, otel={"gpu.dcgm.sm.occupancy": 100}),
+    Metric(5, "tensor_active", "Tensor activity", *_PERCENT, "GPM 5",
+           {"DCGM_FI_PROF_PIPE_TENSOR_ACTIVE": 100}),
+    Metric(6, "dram_active", "Memory bandwidth in use", *_PERCENT, "GPM 10",
+           {"DCGM_FI_PROF_DRAM_ACTIVE": 100}),
+    Metric(7, "fp64_active", "FP64 activity", *_PERCENT, "GPM 11",
+           {"DCGM_FI_PROF_PIPE_FP64_ACTIVE": 100}),
+    Metric(8, "fp32_active", "FP32 activity", *_PERCENT, "GPM 12",
+           {"DCGM_FI_PROF_PIPE_FP32_ACTIVE": 100}),
+    Metric(9, "fp16_active", "FP16 activity", *_PERCENT, "GPM 13",
+           {"DCGM_FI_PROF_PIPE_FP16_ACTIVE": 100}),
+    Metric(10, "mem_used", "Memory used", *_MIB, "GetMemoryInfo_v2",
+           {"DCGM_FI_DEV_FB_USED": 1}, {"memory.used": 1}, {"hw.gpu.memory.usage": 1 / MIB}),
+    Metric(11, "mem_total", "Memory size", *_MIB, "GetMemoryInfo_v2",
+           {"DCGM_FI_DEV_FB_TOTAL": 1}, {"memory.total": 1}, {"hw.gpu.memory.limit": 1 / MIB}),
+    Metric(12, "power", "Power", *_WATT, "GetPowerUsage",
+           {"DCGM_FI_DEV_POWER_USAGE": 1},
+           {"power.draw": 1, "power.draw.average": 1, "power.draw.instant": 1}, {"hw.power": 1}),
+    Metric(13, "power_limit", "Power limit", *_WATT, "GetEnforcedPowerLimit",
+           {"DCGM_FI_DEV_ENFORCED_POWER_LIMIT": 1, "DCGM_FI_DEV_POWER_MGMT_LIMIT": 1},
+           {"enforced.power.limit": 1, "power.limit": 1}),
+    Metric(14, "energy", "Energy", "J", Kind.COUNTER, 1, 0, COUNTER_MAX, "field 83",
+           {"DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION": 0.001},
+           otel={"hw.energy": 1, "gpu.dcgm.energy_consumption": 1}),
+    Metric(15, "temp", "Temperature", *_CELSIUS, "GetTemperature",
+           {"DCGM_FI_DEV_GPU_TEMP": 1}, {"temperature.gpu": 1},
+           {"hw.temperature": 1, "gpu.dcgm.temperature": 1}),
+    Metric(16, "mem_temp", "Memory temperature", *_CELSIUS, "field 82",
+           {"DCGM_FI_DEV_MEMORY_TEMP": 1}, {"temperature.memory": 1}),
+    Metric(17, "sm_clock", "SM clock", *_MHZ, "GetClockInfo",
+           {"DCGM_FI_DEV_SM_CLOCK": 1}, {"clocks.current.sm": 1, "clocks.sm": 1}),
+    Metric(18, "mem_clock", "Memory clock", *_MHZ, "GetClockInfo",
+           {"DCGM_FI_DEV_MEM_CLOCK": 1}, {"clocks.current.memory": 1, "clocks.mem": 1}),
+    Metric(19, "pcie_tx", "PCIe sent", *_RATE, "GPM 20", {"DCGM_FI_PROF_PCIE_TX_BYTES": 1 / MIB}),
+    Metric(20, "pcie_rx", "PCIe received", *_RATE, "GPM 21",
+           {"DCGM_FI_PROF_PCIE_RX_BYTES": 1 / MIB}),
+    Metric(21, "nvlink_tx", "NVLink sent", *_RATE, "GPM 61, else field 138",
+           {"DCGM_FI_PROF_NVLINK_TX_BYTES": 1 / MIB}),
+    Metric(22, "nvlink_rx", "NVLink received", *_RATE, "GPM 60, else field 139",
+           {"DCGM_FI_PROF_NVLINK_RX_BYTES": 1 / MIB}),
+    Metric(23, "throttle", "Clock-event reasons", "", Kind.MASK, 1, 0, 2**24 - 1,
+           "GetCurrentClocksEventReasons",
+           {"DCGM_FI_DEV_CLOCKS_EVENT_REASONS": 1, "DCGM_FI_DEV_CLOCK_THROTTLE_REASONS": 1},
+           {"clocks_event_reasons.active": 1, "clocks_throttle_reasons.active": 1},
+           alarm_bits=SLOWDOWN_BITS),
+    Metric(24, "ecc_corrected", "Corrected ECC errors", *_COUNT, "field 5",
+           {"DCGM_FI_DEV_ECC_SBE_AGG_TOTAL": 1}, {"ecc.errors.corrected.aggregate.total": 1}),
+    Metric(25, "ecc_uncorrected", "Uncorrected ECC errors", *_COUNT, "field 6",
+           {"DCGM_FI_DEV_ECC_DBE_AGG_TOTAL": 1}, {"ecc.errors.uncorrected.aggregate.total": 1}),
+    Metric(26, "remap_corrected", "Rows remapped, correctable", *_COUNT, "field 142",
+           {"DCGM_FI_DEV_CORRECTABLE_REMAPPED_ROWS": 1}, {"remapped_rows.correctable": 1}),
+    Metric(27, "remap_uncorrected", "Rows remapped, uncorrectable", *_COUNT, "field 143",
+           {"DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS": 1}, {"remapped_rows.uncorrectable": 1}),
+    Metric(28, "remap_pending", "Row remap pending", *_FLAG, "field 144",
+           {"DCGM_FI_DEV_ROW_REMAP_PENDING": 1}, {"remapped_rows.pending": 1}),
+    Metric(29, "remap_failed", "Row remap failed", *_FLAG, "field 145",
+           {"DCGM_FI_DEV_ROW_REMAP_FAILURE": 1}, {"remapped_rows.failure": 1}),
+    Metric(30, "reset_required", "Reset required", *_FLAG, "field 230"),
+    Metric(31, "pcie_replays", "PCIe replays", *_COUNT, "field 94",
+           {"DCGM_FI_DEV_PCIE_REPLAY_COUNTER": 1}),
+    Metric(32, "nvlink_errors", "NVLink errors", *_COUNT, "fields 161 to 163"),
+    Metric(33, "cpu_util", "CPU utilisation", *_PERCENT, entities=("host",)),
+    Metric(34, "host_mem_used", "Host memory used", *_MIB, entities=("host",)),
+    Metric(35, "host_mem_total", "Host memory size", *_MIB, entities=("host",)),
+)
+# fmt: on
+
+BY_NAME: Mapping[str, Metric] = {metric.name: metric for metric in METRICS}
+BY_ID: Mapping[int, Metric] = {metric.id: metric for metric in METRICS}
+
+
+def custom_metric(metric_id: int, name: str) -> Metric:
+    """A series that the table does not know."""
+    return Metric(
+        metric_id, name, name, "", Kind.FLOAT, 1, MISSING + 1, 2**63 - 1, entities=ENTITY_KINDS
+    )

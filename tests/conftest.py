@@ -1,0 +1,13 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def samples():
+    """The folder of real recordings, which are not part of the repository."""
+    folder = os.environ.get("FASTCOL_SAMPLES")
+    if not folder:
+        pytest.skip("set FASTCOL_SAMPLES to the folder of real recordings")
+    return Path(folder)

@@ -30,6 +30,7 @@ class Metric(NamedTuple):
     """`low` and `high` are stored integers: the value in `unit` times `scale`.
 
     `dcgm`, `smi` and `otel` map a foreign name to the factor that turns its values into `unit`.
+    Where a source gives several of a metric's names, the earlier one is preferred.
     """
 
     id: int
@@ -83,11 +84,13 @@ METRICS: tuple[Metric, ...] = (
     Metric(11, "mem_total", "Memory size", *_MIB, "GetMemoryInfo_v2",
            {"DCGM_FI_DEV_FB_TOTAL": 1}, {"memory.total": 1}, {"hw.gpu.memory.limit": 1 / MIB}),
     Metric(12, "power", "Power", *_WATT, "GetPowerUsage",
-           {"DCGM_FI_DEV_POWER_USAGE": 1},
-           {"power.draw": 1, "power.draw.average": 1, "power.draw.instant": 1}, {"hw.power": 1}),
+           {"DCGM_FI_DEV_POWER_USAGE": 1, "DCGM_FI_DEV_POWER_USAGE_INSTANT": 1},
+           {"power.draw": 1, "power.draw.average": 1, "gpu.power.draw.average": 1,
+            "power.draw.instant": 1, "gpu.power.draw.instant": 1}, {"hw.power": 1}),
     Metric(13, "power_limit", "Power limit", *_WATT, "GetEnforcedPowerLimit",
            {"DCGM_FI_DEV_ENFORCED_POWER_LIMIT": 1, "DCGM_FI_DEV_POWER_MGMT_LIMIT": 1},
-           {"enforced.power.limit": 1, "power.limit": 1}),
+           {"enforced.power.limit": 1, "gpu.power.current_limit": 1,
+            "power.limit": 1, "gpu.power.requested_limit": 1}),
     Metric(14, "energy", "Energy", "J", Kind.COUNTER, 1, 0, COUNTER_MAX, "field 83",
            {"DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION": 0.001},
            otel={"hw.energy": 1, "gpu.dcgm.energy_consumption": 1}),
@@ -117,9 +120,11 @@ METRICS: tuple[Metric, ...] = (
     Metric(25, "ecc_uncorrected", "Uncorrected ECC errors", *_COUNT, "field 6",
            {"DCGM_FI_DEV_ECC_DBE_AGG_TOTAL": 1}, {"ecc.errors.uncorrected.aggregate.total": 1}),
     Metric(26, "remap_corrected", "Rows remapped, correctable", *_COUNT, "field 142",
-           {"DCGM_FI_DEV_CORRECTABLE_REMAPPED_ROWS": 1}, {"remapped_rows.correctable": 1}),
+           {"DCGM_FI_DEV_CORRECTABLE_REMAPPED_ROWS": 1},
+           {"remapped_rows.correctable": 1, "remapped_rows.sbe": 1}),
     Metric(27, "remap_uncorrected", "Rows remapped, uncorrectable", *_COUNT, "field 143",
-           {"DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS": 1}, {"remapped_rows.uncorrectable": 1}),
+           {"DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS": 1},
+           {"remapped_rows.uncorrectable": 1, "remapped_rows.dbe": 1}),
     Metric(28, "remap_pending", "Row remap pending", *_FLAG, "field 144",
            {"DCGM_FI_DEV_ROW_REMAP_PENDING": 1}, {"remapped_rows.pending": 1}),
     Metric(29, "remap_failed", "Row remap failed", *_FLAG, "field 145",

@@ -1,0 +1,292 @@
+"""Turns a log's time column into UTC epoch seconds."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime, timedelta, tzinfo
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcol.errors import BadInput
+from fastcol_server.inputs.files.numbers import Number, parse_number, plain
+from fastcol_server.inputs.files.options import Options
+from fastcol_server.inputs.files.stamps import DAY_S, Stamp, parse_day, parse_stamp
+from fastcol_server.inputs.files.tally import quote
+
+Floats = NDArray[np.float64]
+Note = Callable[[str], None]
+
+EARLIEST = 946_684_800  # the year 2000: anything older is an unset clock or a garbled line
+SERIAL_1970 = 25_569  # spreadsheets count days from the end of 1899
+MEND_TIMES = "Import the original log, or give --start TIME and --interval SECONDS"
+_UNREADABLE = (math.nan, False)
+
+
+class NoTimes(BadInput):
+    """The column cannot place the rows in time, though --start and --interval could."""
+
+
+class Clock:
+    """Reads cells as (seconds, whether they are on a wall clock and so need a zone)."""
+
+    step_s = 1.0  # the least difference that the spelling can show, if over a second
+
+    def read(self, cells: Sequence[str]) -> tuple[Floats, NDArray[np.bool_]]:
+        seconds, local = [], []
+        last, answer = None, _UNREADABLE
+        for cell in cells:
+            if cell != last:
+                last, answer = cell, self._read(cell)
+            seconds.append(answer[0])
+            local.append(answer[1])
+        return np.array(seconds, np.float64).round(3), np.array(local, np.bool_)
+
+    def _read(self, cell: str) -> tuple[float, bool]:
+        raise NotImplementedError
+
+
+def _number(cell: str) -> Number | None:
+    try:
+        number = parse_number(plain(cell), ".")
+    except ValueError:
+        return None
+    return number if number.unit in ("", "s") else None
+
+
+class NumberClock(Clock):
+    """Epoch seconds to nanoseconds, spreadsheet days, or seconds since --start."""
+
+    def __init__(self, sample: Sequence[Number], options: Options, note: Note) -> None:
+        values = sorted({number.value for number in sample})
+        middle = sorted(number.value for number in sample)[len(sample) // 2]
+        closest = min((b - a for a, b in pairwise(values)), default=middle % 1 / 24 or 1)
+        self._divisor, self._origin, self._local = 1.0, 0.0, False
+        if middle >= EARLIEST / 10:
+            self._divisor = 1000.0 ** sum(middle > limit for limit in (1e11, 1e14, 1e17))
+        elif 36_526 < middle < 73_050 and closest < 0.05:
+            self._divisor, self._origin, self._local = 1 / DAY_S, -SERIAL_1970 * DAY_S, True
+            note("the times are read as a spreadsheet's day numbers")
+        elif options.start is not None:
+            self._origin = options.start - values[0]
+            note("the times are read as seconds, with the first row at --start")
+        else:
+            raise NoTimes(
+                f"the times, such as {middle:g}, are not dates or epoch times. If they count"
+                " seconds, give the first row's time with --start TIME"
+            )
+        self.step_s = min(number.step for number in sample) / self._divisor
+
+    def _read(self, cell: str) -> tuple[float, bool]:
+        number = _number(cell)
+        return (number.value / self._divisor + self._origin, self._local) if number else _UNREADABLE
+
+
+class CalendarClock(Clock):
+    def __init__(
+        self,
+        sample: Sequence[Stamp],
+        every_cell: Callable[[], Iterable[str]],
+        modified: float,
+        options: Options,
+        note: Note,
+    ) -> None:
+        self._has_seconds = sum(stamp.has_seconds for stamp in sample) * 2 > len(sample)
+        self.step_s = 1.0 if self._has_seconds else 60.0
+        self._day_first = bool(options.day_first)
+        self._year = self._month = 0
+        first = next(day for stamp in sample if (day := parse_day(stamp.date)))
+        if first.either_order and options.day_first is None:
+            self._day_first = _day_comes_first(every_cell())
+            note(f"dates are read with the {'day' if self._day_first else 'month'} first")
+        if first.year is None:
+            anchor = modified if options.start is None else options.start
+            self._year = datetime.fromtimestamp(anchor, options.zone).year
+            while options.start is None and (
+                (first.number(year=self._year) or math.inf) * DAY_S > anchor + DAY_S
+                and self._year > 2000
+            ):
+                self._year -= 1
+            source = "the file's date (--start sets it)" if options.start is None else "--start"
+            note(f"the times have no year: {self._year} is taken from {source}")
+        self._check_zone_name(sample[0], options.zone)
+
+    def _check_zone_name(self, stamp: Stamp, zone: tzinfo) -> None:
+        day = parse_day(stamp.date)
+        if not day or not stamp.zone or stamp.offset is not None:
+            return
+        year = day.year or self._year
+        if stamp.zone not in {datetime(year, month, 1, tzinfo=zone).tzname() for month in (1, 7)}:
+            raise BadInput(
+                f"the times are in {stamp.zone}, which is not a name of the zone {zone}."
+                " Give the zone with --tz, such as --tz Europe/Berlin"
+            )
+
+    def _read(self, cell: str) -> tuple[float, bool]:
+        stamp = parse_stamp(cell)
+        if not stamp or (self._has_seconds and not stamp.has_seconds):
+            return _UNREADABLE
+        day = parse_day(stamp.date)
+        if not day:
+            return _UNREADABLE
+        if day.year is None:
+            self._year += self._month - day.month > 6
+            self._month = day.month
+        number = day.number(self._day_first, self._year)
+        if number is None:
+            return _UNREADABLE
+        return number * DAY_S + stamp.seconds - (stamp.offset or 0), stamp.offset is None
+
+
+def _day_comes_first(cells: Iterable[str]) -> bool:
+    """By a number over 12, else by the order in which one day follows another."""
+    votes: Counter[bool] = Counter()
+    steps: Counter[bool] = Counter()
+    example = last = None
+    for cell in cells:
+        stamp = parse_stamp(cell)
+        day = parse_day(stamp.date) if stamp else None
+        if not stamp or not day or not day.either_order:
+            continue
+        if (day.month > 12) != (day.day > 12):
+            votes[day.month > 12] += 1
+            if votes.total() > 20:
+                break
+        elif day.month != day.day:
+            example = example or stamp.date
+        if last and last[0] != day and abs(last[1] - stamp.seconds) > DAY_S - 7200:
+            for order in (False, True):
+                steps[order] += abs((day.number(order) or 0) - (last[0].number(order) or 0)) == 1
+        last = day, stamp.seconds
+    for evidence in (votes, steps):
+        if evidence[True] != evidence[False]:
+            return evidence[True] > evidence[False]
+    if example:
+        raise BadInput(
+            f"the date {quote(example)} may have the day or the month first."
+            " Give --date-order dmy or --date-order mdy"
+        )
+    return False
+
+
+class TimeOfDayClock(Clock):
+    """Times with no date, which start on the day of --start."""
+
+    def __init__(self, first: Stamp, options: Options, note: Note) -> None:
+        if options.start is None:
+            raise NoTimes(
+                "the rows have a time of day but no date. Give the first row's date with"
+                " --start YYYY-MM-DD; `nvidia-smi dmon -o DT` records both"
+            )
+        start = datetime.fromtimestamp(options.start, options.zone).replace(tzinfo=UTC).timestamp()
+        self._midnight = start - start % DAY_S
+        self._last = first.seconds
+        self._local = True
+        if first.seconds < 10 and start % DAY_S >= 10:
+            self._midnight, self._local = options.start, False
+            note("the times begin at zero, and are read as time since --start")
+
+    def _read(self, cell: str) -> tuple[float, bool]:
+        stamp = parse_stamp(cell)
+        if not stamp or stamp.date or not stamp.has_seconds:
+            return _UNREADABLE
+        step = stamp.seconds - self._last
+        # Shorter steps back are the clock's doing: daylight saving, or a correction.
+        self._midnight += DAY_S * ((step < -2 * 3600) - (step > DAY_S - 600))
+        self._last = stamp.seconds
+        return self._midnight + stamp.seconds, self._local
+
+
+def choose_clock(
+    sample: Sequence[str],
+    every_cell: Callable[[], Iterable[str]],
+    modified: float,
+    options: Options,
+    note: Note,
+) -> Clock:
+    """`every_cell` reads the column again from the top, for when the sample leaves a doubt."""
+    stamps = [stamp for cell in sample if (stamp := parse_stamp(cell))]
+    dated = [stamp for stamp in stamps if parse_day(stamp.date)]
+    undated = [stamp for stamp in stamps if not stamp.date and stamp.has_seconds]
+    numbers = [n for cell in sample if not parse_stamp(cell) and (n := _number(cell))]
+    days = [cell for cell in sample if parse_day(plain(cell))]
+    minutes = [cell for cell in sample if re.fullmatch(r"\d\d?:\d\d(?:[.,]\d+)?", plain(cell))]
+    most = max(len(dated), len(undated), len(numbers), len(days), len(minutes))
+    example = quote(sample[len(sample) // 2].strip())
+    if not most:
+        raise NoTimes(
+            f"cannot read times such as {example}. Write them as 2025-01-31 14:05:09 or as epoch"
+            " seconds, or give --start TIME and --interval SECONDS"
+        )
+    if len(dated) == most:
+        return CalendarClock(dated, every_cell, modified, options, note)
+    if len(undated) == most:
+        return TimeOfDayClock(undated[0], options, note)
+    if len(days) == most:
+        raise NoTimes(f"the times, such as {example}, have no time of day. {MEND_TIMES}")
+    if len(minutes) == most:
+        raise NoTimes(
+            f"the times, such as {example}, have lost their date, as when a spreadsheet saves"
+            f" only minutes and seconds. {MEND_TIMES}"
+        )
+    return NumberClock(numbers, options, note)
+
+
+class WallClock:
+    """Puts local times on UTC. Row order tells the two passes through a repeated hour apart."""
+
+    _SPAN_S = 900  # no zone changes its offset within a quarter of an hour
+    _JITTER_S = 300
+
+    def __init__(self, zone: tzinfo, starts_in_second_pass: bool) -> None:
+        self._zone = zone
+        self._starts_late = starts_in_second_pass
+        self._direction = 0  # -1 where the newest row comes first
+        self._last: dict[int, tuple[float, float]] = {}  # by series: time, and the step before it
+        self._opening = True  # every row so far is in the first pass, and the log began there
+        self.met_repeated_hour = False
+        self.began_in_second_pass = False  # known only once the hour is over
+
+    def _offsets(self, wall: float) -> tuple[float, float]:
+        moment = (datetime(1970, 1, 1) + timedelta(seconds=wall)).replace(tzinfo=self._zone)
+        first, second = (moment.replace(fold=fold).utcoffset() or timedelta() for fold in (0, 1))
+        return first.total_seconds(), second.total_seconds()
+
+    def to_utc(self, wall: Floats, series: NDArray[np.int64]) -> Floats:
+        """NaN for a time that the zone skips."""
+        if not self._direction:
+            steps = np.diff(wall)
+            self._direction = -1 if (steps < 0).sum() > 2 + (steps > 0).sum() else 1
+        spans, span_of = np.unique(wall // self._SPAN_S, return_inverse=True)
+        offsets = np.array([self._offsets(span * self._SPAN_S) for span in spans])[span_of]
+        early, late = wall - offsets[:, 0], wall - offsets[:, 1]
+        times: Floats = np.where(early <= late, early, np.nan)
+        if (early < late).any():
+            self.met_repeated_hour = True
+            usual, other = (early, late)[:: self._direction]
+            for row, key in enumerate(series.tolist()):
+                if early[row] <= late[row]:
+                    times[row] = self._choose(key, usual[row], other[row])
+            return times
+        self._leave_opening()
+        keys, from_end = np.unique(series[::-1], return_index=True)
+        for key, time in zip(keys.tolist(), times[::-1][from_end].tolist(), strict=True):
+            self._last[key] = time, 0
+        return times
+
+    def _choose(self, key: int, usual: float, other: float) -> float:
+        if usual == other:
+            self._leave_opening()
+        time = other if self._starts_late and self._opening else usual
+        last, step = self._last.get(key, (time, 0))
+        ahead = (time - last) * self._direction
+        if usual != other and (ahead < -self._JITTER_S or (ahead == 0 and step >= 3600)):
+            time, self._opening = other, False
+        self._last[key] = time, abs(time - last)
+        return time
+
+    def _leave_opening(self) -> None:
+        self.began_in_second_pass |= self._opening and bool(self._last)
+        self._opening = False

@@ -1,0 +1,20 @@
+"""What the user says about the files, beyond what they hold."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import tzinfo
+
+
+@dataclass(frozen=True)
+class Options:
+    zone: tzinfo
+    now: float
+    host: str | None = None
+    columns: Sequence[str] | None = None
+    gpus: int | None = None
+    start: int | None = None
+    interval_s: float | None = None
+    day_first: bool | None = None
+    decimal: str | None = None
+    units: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)

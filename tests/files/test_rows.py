@@ -80,6 +80,7 @@ def test_rows_in_any_order_give_each_second_once(read, monkeypatch):
         ([row(0), row(1)], "no header.*4 columns.*--columns"),
         (["6.01 W", "6.11 W"], "no header and no timestamp.*--columns.*--start"),
         (["index, power.draw [W]", "0, 6.01 W"], "no timestamp.*--start TIME and --interval"),
+        (["time,gpu0_util,gpu1_util", f"{T0},1,2"], "columns for each GPU"),
         (["a,b", "1,2"], "no header names a GPU metric.*--columns"),
         (
             [
@@ -150,6 +151,10 @@ def test_in_whole_seconds_the_values_must_bear_the_count_out(read):
 
 def test_a_pause_in_one_gpus_log_is_not_a_sweep(read):
     assert read([HEADER, *map(row, (0, 1, 2, 60, 61, 62, 120, 121, 122))]).summary.gpus == 1
+
+
+def test_a_periodic_load_is_not_several_gpus(read):
+    assert read([HEADER, *(row(n / 10, n % 2 * 100) for n in range(50))]).summary.gpus == 1
 
 
 def test_bus_ids_give_the_order_of_gpus(read):

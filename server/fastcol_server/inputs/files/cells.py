@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,18 +38,24 @@ class CellReader:
 
     def numbers(self, cells: Sequence[str]) -> tuple[Floats, Floats | float]:
         """The numbers as written, or their fates, and the factors into the metric's unit."""
-        # float() knows neither thousands points nor how many digits a spreadsheet has dropped.
-        if self._decimal == "." and not (
-            self.metric.kind is Kind.COUNTER and "E" in "".join(cells)
-        ):
-            try:
-                return _without_blanks(np.array(cells, np.float64)), self.factor
-            except ValueError:
-                pass
+        with suppress(ValueError):
+            return self._all_plain(cells)
         distinct = {cell: at for at, cell in enumerate(dict.fromkeys(cells))}
         table = np.array([self._read(plain(cell)) for cell in distinct], np.float64).reshape(-1, 2)
         rows = table[np.fromiter(map(distinct.__getitem__, cells), np.intp, len(cells))]
         return _without_blanks(rows[:, 0]), rows[:, 1]
+
+    def _all_plain(self, cells: Sequence[str]) -> tuple[Floats, float]:
+        """The quick way, for bare numbers or numbers that all have one unit."""
+        # float() knows neither thousands points nor how many digits a spreadsheet has dropped.
+        if self._decimal != "." or (self.metric.kind is Kind.COUNTER and "E" in "".join(cells)):
+            raise ValueError
+        unit = cells[0].strip().partition(" ")[2]
+        factor = units.factor(self.metric, unit) if unit else self.factor
+        bare = "\n".join([*cells, ""]).split(f" {unit}\n")[:-1] if unit else cells
+        if not factor or len(bare) != len(cells):
+            raise ValueError
+        return _without_blanks(np.array(bare, np.float64)), factor
 
     def scaled(self, numbers: Floats, factors: Floats | float) -> Floats:
         """In the table's stored units, not yet rounded."""

@@ -22,6 +22,7 @@ Note = Callable[[str], None]
 EARLIEST = 946_684_800  # the year 2000: anything older is an unset clock or a garbled line
 SERIAL_1970 = 25_569  # spreadsheets count days from the end of 1899
 MEND_TIMES = "Import the original log, or give --start TIME and --interval SECONDS"
+_SECONDS = re.compile(r"[0-5][0-9](?:\.[0-9]{1,9})?")
 _UNREADABLE = (math.nan, False)
 
 
@@ -96,7 +97,8 @@ class CalendarClock(Clock):
         self._has_seconds = sum(stamp.has_seconds for stamp in sample) * 2 > len(sample)
         self.step_s = 1.0 if self._has_seconds else 60.0
         self._day_first = bool(options.day_first)
-        self._year = self._month = 0
+        self._year = self._month = self._minute_start = 0
+        self._minute: str | None = None
         first = next(day for stamp in sample if (day := parse_day(stamp.date)))
         if first.either_order and options.day_first is None:
             self._day_first = _day_comes_first(every_cell())
@@ -125,6 +127,18 @@ class CalendarClock(Clock):
             )
 
     def _read(self, cell: str) -> tuple[float, bool]:
+        # Most rows share all but their seconds with the row before.
+        minute, _, rest = cell.rpartition(":")
+        if not _SECONDS.fullmatch(rest):
+            return self._parse(cell)
+        if minute == self._minute:
+            return self._minute_start + float(rest), True
+        time, local = self._parse(cell)
+        if local and ":" in minute:
+            self._minute, self._minute_start = minute, round(time - float(rest))
+        return time, local
+
+    def _parse(self, cell: str) -> tuple[float, bool]:
         stamp = parse_stamp(cell)
         if not stamp or (self._has_seconds and not stamp.has_seconds):
             return _UNREADABLE

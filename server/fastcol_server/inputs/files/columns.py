@@ -159,8 +159,7 @@ def meaning_of(name: str, smi_dmon: bool = False) -> Meaning | None:
 def meanings_of(names: Sequence[str]) -> list[Meaning | None]:
     bare = {squeeze(name.partition("[")[0]) for name in names}
     # dmon's names are too short to trust singly, and DCGM uses some for other units.
-    smi_dmon = bool(bare & _ONLY_SMI_DMON) or {"sm", "mem"} <= bare or "[GPM:" in "".join(names)
-    smi_dmon |= {"fb", "bar1"} <= bare
+    smi_dmon = bool(bare & _ONLY_SMI_DMON) or {"sm", "mem"} <= bare or "gpu [Idx]" in names
     meanings = [meaning_of(name, smi_dmon) for name in names]
     if names and parse_stamp(names[0]):
         meanings[0] = _KNOWN["timestamp"]  # whatever stamps each line has stamped the header too
@@ -169,7 +168,7 @@ def meanings_of(names: Sequence[str]) -> list[Meaning | None]:
 
 def header_score(cells: Sequence[str]) -> int:
     """How many columns the cells name; zero if they are data, or name nothing to read."""
-    if any(cell.lstrip()[:1].isdigit() and len(cell) > 1 for cell in cells[1:]):
+    if any(cell.lstrip()[:1].isdigit() for cell in cells[1:]):
         return 0
     meanings = [meaning for meaning in meanings_of(cells) if meaning]
     roles = {meaning.role for meaning in meanings}

@@ -56,7 +56,9 @@ def find_sweep(times: Floats | None, values: Floats, gpus: int | None) -> Sweep:
         return Sweep(1)
     in_bursts = quick * 5 < max(steps.mean(), 0.005) and (quick * 5 < slow or usual < 0.002)
     one_sweep = len(values) <= 16 and steps.max() < 0.05
-    if one_sweep or period not in (None, 1) or (in_bursts and (period != 1 or quick < 0.005)):
+    # A load may be periodic too, but evenly spaced rows this far apart have a sleep between them.
+    taking_turns = period not in (None, 1) and usual < 0.04
+    if one_sweep or taking_turns or (in_bursts and (period != 1 or quick < 0.005)):
         raise BadInput(_ASK_FOR_COUNT.format("their times do not show how many there are"))
     return Sweep(1)
 

@@ -110,6 +110,11 @@ def _refines(own: Sequence[str], given: Sequence[str]) -> bool:
 def _no_header(file: TextFile) -> str:
     first = file.head[0][1].strip()
     cells = max((Dialect(mark).split(first) for mark in ",;\t"), key=len)
+    if len(set(re.findall(r"(?i)gpu[ _]?(\d+)", first))) > 1:
+        return (
+            "the file has columns for each GPU. Save it with a row for each GPU and time, and a"
+            " column named gpu"
+        )
     if not any(map(_DIGIT_FIRST, cells)):
         return (
             f"no header names a GPU metric; the first line is {quote(first)}. Name the columns in"

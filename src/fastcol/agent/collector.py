@@ -1,0 +1,117 @@
+"""Gathers what the sources report, and makes records of it."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from fastcol.agent.series import Series
+from fastcol.sources._sampler import Channel
+from fastcol.sources.sink import Subject
+from fastcol.wire.records import Event, Labels, Rollups, Samples, Scalar
+
+XIDS_BETWEEN_SENDS = 256
+EVENTS_BETWEEN_SENDS = 512
+
+
+class Harvest(NamedTuple):
+    notes: list[Labels | Event]
+    rollups: list[Rollups]
+    samples: list[Samples]
+
+
+class _Feed:
+    """A series outlives its channel, so that a window across a detach has one rollup."""
+
+    def __init__(self, subject: Subject, channel: Channel) -> None:
+        self.subject = subject
+        self.series = Series(subject, channel.metrics, channel.interval)
+        self.channel: Channel | None = channel
+
+
+class Collector:
+    """The sources' sink. `clock` gives epoch seconds."""
+
+    def __init__(
+        self, host: str, labels: Mapping[str, str], with_samples: bool, clock: Callable[[], float]
+    ) -> None:
+        self.host = Subject("host", host)
+        self.dropped_events = 0
+        self._site_labels, self._with_samples, self._clock = labels, with_samples, clock
+        self._lock = threading.Lock()
+        self._labels: dict[Subject, Labels] = {}
+        self._feeds: dict[tuple[object, ...], _Feed] = {}
+        self._pending = Harvest([], [], [])
+        self._events = self._pending_events = self._former_overflow = 0
+
+    @property
+    def overflowed_rows(self) -> int:
+        """Rows lost because the rings were not drained in time."""
+        with self._lock:
+            channels = (feed.channel for feed in self._feeds.values())
+            return self._former_overflow + sum(channel.dropped for channel in channels if channel)
+
+    def track(
+        self, subject: Subject, labels: Mapping[str, str], channels: Sequence[Channel]
+    ) -> None:
+        with self._lock:
+            self._release(subject)
+            self._label(Labels(*subject, int(self._clock()), {**self._site_labels, **labels}))
+            for channel in channels:
+                key = (subject, channel.interval, *(metric.id for metric in channel.metrics))
+                self._feeds.setdefault(key, _Feed(subject, channel)).channel = channel
+
+    def untrack(self, subject: Subject) -> None:
+        with self._lock:
+            self._release(subject)
+
+    def event(self, subject: Subject, name: str, **fields: Scalar) -> None:
+        with self._lock:
+            # A storm of XIDs must leave room for the news that the GPU is gone.
+            limit = XIDS_BETWEEN_SENDS if name == "xid" else EVENTS_BETWEEN_SENDS
+            if self._pending_events >= limit:
+                self.dropped_events += 1
+                return
+            self._events += 1
+            self._pending_events += 1
+            event = Event(*subject, int(self._clock()), name, str(self._events), fields)
+            self._pending.notes.append(event)
+
+    def labels(self) -> list[Labels]:
+        """The records in force, as first sent."""
+        with self._lock:
+            return list(self._labels.values())
+
+    def collect(self, final: bool = False) -> Harvest:
+        """All that is new. `final` closes the open windows."""
+        now = self._clock()
+        with self._lock:
+            harvest = self._pending
+            for key, feed in list(self._feeds.items()):
+                self._drain(feed)
+                if not feed.series.is_empty:
+                    harvest.rollups.extend(feed.series.rollups(now, final))
+                elif feed.channel is None:
+                    del self._feeds[key]
+            self._pending, self._pending_events = Harvest([], [], []), 0
+            return harvest
+
+    def _drain(self, feed: _Feed) -> None:
+        if feed.channel is None or not (rows := feed.channel.drain()):
+            return
+        labels = self._labels[feed.subject]
+        earliest = min(rows[:: feed.channel.width])
+        if earliest < labels.time:  # the clock has stepped back
+            self._label(labels._replace(time=earliest))
+        self._pending.samples.extend(feed.series.add(rows, self._with_samples))
+
+    def _label(self, labels: Labels) -> None:
+        self._labels[Subject(labels.kind, str(labels.entity))] = labels
+        self._pending.notes.append(labels)
+
+    def _release(self, subject: Subject) -> None:
+        for feed in self._feeds.values():
+            if feed.subject == subject and feed.channel:
+                self._drain(feed)
+                self._former_overflow += feed.channel.dropped
+                feed.channel = None
+        self._labels.pop(subject, None)

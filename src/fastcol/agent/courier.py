@@ -1,0 +1,121 @@
+"""Carries the outbox's batches over one connection after another. `now` is monotonic seconds."""
+
+import logging
+import random
+from collections.abc import Callable
+
+from fastcol import __version__
+from fastcol.agent.outbox import Outbox, Ticket
+from fastcol.wire.frames import FrameType
+from fastcol.wire.sending import Answer, Sender, Welcome
+
+log = logging.getLogger(__name__)
+
+TIMEOUT_S = 30.0
+BACKLOG_BURST = 8
+BACKLOG_PAUSE_S = 0.25
+BACKOFF_FIRST_S = 1.0
+BACKOFF_MAX_S = 30.0
+LOG_PAUSE_S = 60.0
+
+
+class Courier:
+    def __init__(
+        self,
+        host: str,
+        outbox: Outbox,
+        jitter: random.Random,
+        on_welcome: Callable[[Welcome, float], None],
+        timeout_s: float = TIMEOUT_S,
+    ) -> None:
+        self.timeout_s = timeout_s
+        self.refused = self.rejected = 0
+        self._host, self._outbox, self._jitter, self._on_welcome = host, outbox, jitter, on_welcome
+        self._sender: Sender[Ticket] | None = None
+        self._backoff_s = BACKOFF_FIRST_S
+        self._paused_until = self._backlog_at = float("-inf")
+        self._quiet_until: dict[int, float] = {}
+
+    @property
+    def is_welcome(self) -> bool:
+        return self._sender is not None and self._sender.window > 0
+
+    @property
+    def is_idle(self) -> bool:
+        """Nothing but the backlog is left to send or to hear of."""
+        return not self._outbox.has_live and not (self._sender and self._sender.unanswered)
+
+    def connected(self, now: float) -> bytes:
+        """Returns the greeting to write."""
+        self._sender = Sender(self._host, f"fastcol-agent {__version__}", now, self.timeout_s)
+        return self._sender.hello
+
+    def disconnected(self) -> float:
+        """A connection ended, or could not be made. Returns the seconds to wait."""
+        if self._sender:
+            self._outbox.give_back(self._sender.unanswered)
+        self._sender = None
+        wait_s = self._backoff_s * self._jitter.uniform(0.25, 1)
+        self._backoff_s = min(2 * self._backoff_s, BACKOFF_MAX_S)
+        return wait_s
+
+    def is_overdue(self, now: float) -> bool:
+        return self._sender is not None and self._sender.is_overdue(now)
+
+    def receive(self, data: bytes, now: float) -> None:
+        """Raises ProtocolError where the connection cannot go on."""
+        assert self._sender
+        for message in self._sender.receive(data):
+            if isinstance(message, Welcome):
+                self._on_welcome(message, now)
+            else:
+                self._answered(message, now)
+
+    def outgoing(self, now: float) -> bytes:
+        """What to write now: live batches first, then a burst of the backlog."""
+        sender, outbox = self._sender, self._outbox
+        if sender is None or now < self._paused_until:
+            return b""
+        frames = []
+        while outbox.has_live and sender.room:
+            live = outbox.take_live()
+            frames.append(sender.send(live, live.parcel.body, now))
+        if now >= self._backlog_at and self._may_send_backlog(sender):
+            self._backlog_at = now + BACKLOG_PAUSE_S
+            for _ in range(BACKLOG_BURST):
+                if self._may_send_backlog(sender) and (ticket := outbox.take_backlog()):
+                    frames.append(sender.send(ticket, ticket.parcel.body, now))
+        return b"".join(frames)
+
+    def next_send_at(self) -> float | None:
+        """When `outgoing` will have more without a new batch or answer."""
+        sender = self._sender
+        if sender and sender.room and self._outbox.has_live:
+            return self._paused_until
+        if sender and self._may_send_backlog(sender):
+            return max(self._paused_until, self._backlog_at)
+        return None
+
+    def _may_send_backlog(self, sender: Sender[Ticket]) -> bool:
+        # Half the window stays free for live batches.
+        return self._outbox.has_backlog and 2 * sender.room > sender.window
+
+    def _answered(self, answer: Answer[Ticket], now: float) -> None:
+        # A greeting alone proves too little: a server may welcome and then drop everyone.
+        self._backoff_s = BACKOFF_FIRST_S
+        if answer.type == FrameType.RETRY:
+            self._outbox.give_back([answer.token])
+            self._paused_until = now + answer.after_s * self._jitter.uniform(1, 1.5)
+            self._warn("the server asks for a batch again later: %s", answer, now)
+            return
+        self._outbox.settle(answer.token)
+        self.rejected += answer.rejected
+        if answer.type == FrameType.REFUSED:
+            self.refused += 1
+            self._outbox.losses.count(answer.token.parcel)
+            self._warn("the server refused a batch, which is dropped: %s", answer, now)
+
+    def _warn(self, message: str, answer: Answer[Ticket], now: float) -> None:
+        if now >= self._quiet_until.get(answer.type, now):
+            self._quiet_until[answer.type] = now + LOG_PAUSE_S
+            log.warning(message, answer.reason)

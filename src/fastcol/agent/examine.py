@@ -1,0 +1,168 @@
+"""Finds out what this host's GPUs offer, by sampling them as the agent would."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from fastcol.agent.state import SYSTEM_FOLDER, StateFolder
+from fastcol.errors import Unavailable
+from fastcol.metrics import MISSING, WINDOW_S
+from fastcol.sources import nvml
+from fastcol.sources._host import HostSampler
+from fastcol.sources._nvml import FAST_METRICS, GPM_IDS, SLOW_METRICS
+from fastcol.sources._sampler import Channel
+from fastcol.sources.gpu import Gpu
+from fastcol.sources.sink import Subject
+from fastcol.sources.xids import XidWatcher
+from fastcol.wire.records import Scalar
+
+PAUSE_S = 0.15  # GPM needs over 100 ms between two samples
+# The samplers are given these times, so that two windows pass in a moment.
+TICKS = (2 * WINDOW_S, 3 * WINDOW_S - 1, 3 * WINDOW_S)
+NO_GPM = (
+    "this needs GPM, which GPUs have from Hopper on (H100), with a driver that offers it; "
+    "without it only DCGM's profiling module can read these"
+)
+NO_MIG_UTIL = "NVML gives no utilisation in MIG mode; use the instances' sm_active"
+HUNG = "its driver calls do not return: look for XIDs in the kernel log, then reset the GPU"
+
+
+@dataclass
+class GpuFindings:
+    index: int
+    problem: str | None = HUNG  # until its thread says otherwise
+    uuid: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    metrics: list[str] = field(default_factory=list)
+    lacks: dict[str, str] = field(default_factory=dict)  # what is missing, and why
+    instances: dict[str, list[str]] = field(default_factory=dict)  # each one's metrics
+
+
+@dataclass
+class Findings:
+    state: str
+    agent: str | None = None  # the state of the agent that is running, if one is
+    detached: bool = False
+    driver: str | None = None
+    problem: str | None = "the driver does not answer: look for XIDs in the kernel log"
+    gpus: list[GpuFindings] = field(default_factory=list)
+    host_metrics: list[str] = field(default_factory=list)
+
+    @property
+    def can_sample(self) -> bool:
+        return any(gpu.problem is None for gpu in self.gpus)
+
+
+class _NoSink:
+    host = Subject("host", "")
+
+    def track(
+        self, subject: Subject, labels: Mapping[str, str], channels: Sequence[Channel]
+    ) -> None: ...
+    def untrack(self, subject: Subject) -> None: ...
+    def event(self, subject: Subject, name: str, **fields: Scalar) -> None: ...
+
+
+def examine(library: str, folder: StateFolder, timeout_s: float) -> tuple[Findings, bool]:
+    """The findings, and whether a thread was left hanging in the driver."""
+    findings = Findings(folder.folder)
+    if folder.has_agent:
+        report = folder.read_report()
+        findings.agent = report.state if report else "starting"
+    thread = threading.Thread(target=_examine_driver, args=(library, folder, findings), daemon=True)
+    thread.start()
+    host = HostSampler()
+    for now in TICKS[1:]:
+        host.sample(now)
+        time.sleep(PAUSE_S)
+    findings.host_metrics = _sampled(host.channel)
+    thread.join(timeout_s)
+    return findings, thread.is_alive()
+
+
+def _examine_driver(path: str, folder: StateFolder, findings: Findings) -> None:
+    folders = [folder]
+    if not os.access(SYSTEM_FOLDER, os.W_OK):  # a user's doctor obeys the service's detach too
+        folders.append(StateFolder(SYSTEM_FOLDER))
+    with contextlib.ExitStack() as locks:
+        for each in folders:
+            with contextlib.suppress(OSError):  # no agent has run there, so no detach waits
+                if (lock := each.borrow_devices()) is not None:
+                    locks.callback(os.close, lock)
+        if any(each.is_detached for each in folders):
+            findings.detached = True
+            findings.problem = "the GPUs are detached, so none was opened: run 'fastcol attach'"
+            return
+        try:
+            _examine_gpus(nvml.Library(path), findings)
+        except Unavailable as error:
+            findings.problem = str(error)
+
+
+def _examine_gpus(library: nvml.Library, findings: Findings) -> None:
+    xids = XidWatcher(_NoSink())
+    findings.driver, findings.problem = library.driver, None
+    findings.gpus = [GpuFindings(index) for index in range(library.gpu_count)]
+    threads = [
+        threading.Thread(target=_examine_gpu, args=(library, xids, found), daemon=True)
+        for found in findings.gpus
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    with contextlib.suppress(nvml.NvmlError):
+        xids.close()
+    library.close()
+
+
+def _examine_gpu(library: nvml.Library, xids: XidWatcher, found: GpuFindings) -> None:
+    try:
+        gpu = Gpu(library, found.index, _NoSink())
+        found.uuid, found.labels = gpu.subject.id, gpu.labels
+        gpu.follow_mig()
+    except nvml.NvmlError as error:
+        found.problem = nvml.explain(nvml.code_of(error))
+        return
+    sampler = gpu.sampler
+    for now in TICKS:
+        time.sleep(PAUSE_S)
+        sampler.sample(now)
+    if sampler.lost:
+        found.problem = nvml.explain(sampler.lost)
+    else:
+        found.metrics = _sampled(sampler.fast, sampler.slow, sampler.traffic)
+        lacking = (name for name in (*FAST_METRICS, *SLOW_METRICS) if name not in found.metrics)
+        lacks = {name: _why_not(gpu, name) for name in lacking}
+        if code := xids.register(gpu):
+            lacks["XID events"] = nvml.explain(code)
+        found.instances = {mig.id: _sampled(channel) for mig, channel in gpu.instances.items()}
+        found.lacks, found.problem = lacks, None
+    gpu.close()
+
+
+def _sampled(*channels: Channel) -> list[str]:
+    names: set[str] = set()
+    for channel in channels:
+        rows = channel.drain()
+        for column, metric in enumerate(channel.metrics, 1):
+            if any(value != MISSING for value in rows[column :: channel.width]):
+                names.add(metric.name)
+    return sorted(names)
+
+
+def _why_not(gpu: Gpu, name: str) -> str:
+    code = gpu.sampler.code(name)
+    if code == 0:
+        return "its readings are blank, out of range or contradict the others: reset the GPU"
+    if code == nvml.NO_PERMISSION:
+        return nvml.explain(code)
+    if gpu.in_mig_mode and name in ("gpu_util", "mem_util"):
+        return NO_MIG_UTIL
+    if name in GPM_IDS and gpu.sampler.code("sm_active") in (nvml.NOT_SUPPORTED, nvml.NO_FUNCTION):
+        has_gpm = gpu.in_mig_mode and gpu.sampler.has_gpm
+        return "in MIG mode this is read for each instance, if at all" if has_gpm else NO_GPM
+    return nvml.explain(code)

@@ -1,0 +1,102 @@
+"""Decides which batch goes next, and where the others wait."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from fastcol.agent.parcel import Losses, Parcel, Rank
+
+MEMORY_BYTES = 256 << 10
+SPILL_AFTER_S = 60.0
+PARCEL_OVERHEAD_BYTES = 300  # the Python objects round a body
+
+
+class Shelf(Protocol):
+    """What the outbox needs of a spool."""
+
+    bytes: int
+    damaged_files: int
+
+    def add(self, parcel: Parcel) -> bool: ...
+    def lend(self) -> list[Parcel]: ...
+    def settle(self) -> None: ...
+
+
+class Ticket(NamedTuple):
+    parcel: Parcel
+    queued_at: float | None  # None for a parcel of the backlog, which is still in the spool
+
+
+class Outbox:
+    """A ticket that is taken must come back through `settle` or `give_back`."""
+
+    def __init__(self, spool: Shelf, losses: Losses, memory_bytes: int = MEMORY_BYTES) -> None:
+        self.spool, self.losses = spool, losses
+        self.waiting_bytes = 0
+        self._memory_bytes = memory_bytes
+        self._live: deque[Ticket] = deque()
+        self._backlog: deque[Parcel] = deque()
+        self._unsettled = 0  # parcels of the lent file
+
+    @property
+    def has_live(self) -> bool:
+        return bool(self._live)
+
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._backlog) or (not self._unsettled and self.spool.bytes > 0)
+
+    def put(self, parcel: Parcel, now: float) -> None:
+        self._live.append(Ticket(parcel, now))
+        self.waiting_bytes += _cost(parcel)
+
+    def take_live(self) -> Ticket:
+        ticket = self._live.popleft()
+        self.waiting_bytes -= _cost(ticket.parcel)
+        return ticket
+
+    def take_backlog(self) -> Ticket | None:
+        if not self._unsettled:
+            self._backlog.extend(self.spool.lend())
+            self._unsettled = len(self._backlog)
+        return Ticket(self._backlog.popleft(), None) if self._backlog else None
+
+    def settle(self, ticket: Ticket) -> None:
+        """The server has stored it, or refused it for good."""
+        if ticket.queued_at is None:
+            self._unsettled -= 1
+            if not self._unsettled:
+                self.spool.settle()
+
+    def give_back(self, tickets: Sequence[Ticket]) -> None:
+        for ticket in reversed(tickets):
+            if ticket.queued_at is None:
+                self._backlog.appendleft(ticket.parcel)
+            else:
+                self._live.appendleft(ticket)
+                self.waiting_bytes += _cost(ticket.parcel)
+
+    def spill(self, now: float, everything: bool = False) -> None:
+        """Move to the spool what has waited too long or finds no room in memory."""
+        stranded = []
+        refused = Rank.REPEAT  # where one rank finds no room, no lower one will
+        while self._live:
+            queued_at = self._live[0].queued_at
+            is_fresh = queued_at is not None and now - queued_at < SPILL_AFTER_S
+            if is_fresh and not everything and self.waiting_bytes <= self._memory_bytes:
+                break
+            ticket = self.take_live()
+            rank = ticket.parcel.rank
+            if rank != Rank.REPEAT and (rank <= refused or not self.spool.add(ticket.parcel)):
+                refused = max(refused, rank)
+                stranded.append(ticket)
+        self.give_back(stranded)
+        while self.waiting_bytes > (0 if everything else self._memory_bytes):
+            victim = min(self._live, key=lambda ticket: ticket.parcel.rank)
+            self._live.remove(victim)
+            self.waiting_bytes -= _cost(victim.parcel)
+            self.losses.count(victim.parcel)
+
+
+def _cost(parcel: Parcel) -> int:
+    return len(parcel.body.data) + PARCEL_OVERHEAD_BYTES

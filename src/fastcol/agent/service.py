@@ -1,0 +1,159 @@
+"""Puts the agent together and runs it on the real clock."""
+
+import asyncio
+import gc
+import logging
+import os
+import random
+import signal
+import threading
+import time
+import zlib
+from collections.abc import Mapping
+from typing import NamedTuple, NoReturn
+
+import uvloop
+
+from fastcol.agent import process
+from fastcol.agent.collector import Collector
+from fastcol.agent.driver import Driver
+from fastcol.agent.link import Link
+from fastcol.agent.outbox import Outbox
+from fastcol.agent.parcel import Losses
+from fastcol.agent.publisher import Publisher
+from fastcol.agent.spool import Spool
+from fastcol.agent.state import StateFolder
+from fastcol.sources._host import HostSampler
+
+log = logging.getLogger(__name__)
+
+FAREWELL_S = 1.0  # how long a shutdown waits for the last answers
+WATCH_S = 0.25
+WATCHES = 24
+
+
+class Settings(NamedTuple):
+    server: tuple[str, int]
+    host: str
+    state: str | None
+    resolution: str
+    labels: Mapping[str, str]
+    library: str
+    send_interval_s: float
+    timeout_s: float
+    spool_bytes: int
+
+
+def seconds_to_send(host: str, interval_s: float, now: float) -> float:
+    """Hosts send at fixed, different phases, so that a fleet's load is even."""
+    phase_s = zlib.crc32(host.encode()) / 2**32 * interval_s
+    wait_s = (phase_s - now) % interval_s
+    return wait_s if wait_s > interval_s / 10 else wait_s + interval_s
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._loop = asyncio.get_running_loop()
+        folder = StateFolder(settings.state)
+        self._wake_pipe = folder.claim()
+        losses = Losses()
+        outbox = Outbox(Spool(folder.path("spool"), settings.spool_bytes, losses), losses)
+        collector = Collector(
+            settings.host, settings.labels, settings.resolution == "1s", time.time
+        )
+        self._publisher = Publisher(
+            collector, outbox, time.time, random.Random(), settings.timeout_s
+        )
+        self._link = Link(*settings.server, self._publisher.courier)
+        self._driver = Driver(settings.library, folder, collector)
+        self._host_sampler = HostSampler()
+        collector.track(collector.host, {}, [self._host_sampler.channel])
+        self._ending = asyncio.Event()
+        self._exit_status: int | None = None  # stays None for a restart
+        log.info("agent for %s, with its state in %s", settings.host, folder.folder)
+
+    async def run(self) -> NoReturn:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            self._loop.add_signal_handler(number, self._end, 0)
+        # Better to end, and be restarted, than to run on with a part missing.
+        threading.excepthook = self._thread_failed
+        self._loop.set_exception_handler(self._loop_failed)
+        self._loop.add_reader(self._wake_pipe, self._woken)
+        threading.Thread(target=self._driver.run, daemon=True).start()
+        threading.Thread(target=self._sample_host, daemon=True).start()
+        connecting = asyncio.create_task(self._link.keep_connected())
+        connecting.add_done_callback(lambda task: task.cancelled() or task.result())
+        self._schedule()
+        gc.freeze()
+        await self._ending.wait()
+        await self._say_farewell(connecting)
+        if self._exit_status is None:
+            log.info("starting anew to be rid of the driver's library")
+            process.restart()
+        process.exit_now(self._exit_status)
+
+    async def _say_farewell(self, connecting: asyncio.Task[None]) -> None:
+        courier = self._publisher.courier
+        self._publish(final=True)
+        deadline = time.monotonic() + FAREWELL_S
+        while courier.is_welcome and not courier.is_idle and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        connecting.cancel()
+        self._link.abort("the agent is stopping")
+        self._publisher.shelve(time.monotonic())
+
+    def _sample_host(self) -> None:
+        while True:
+            self._host_sampler.run(86_400)
+
+    def _schedule(self) -> None:
+        settings = self._settings
+        wait_s = seconds_to_send(settings.host, settings.send_interval_s, time.time())
+        self._loop.call_later(wait_s, self._tick)
+
+    def _tick(self) -> None:
+        if not self._ending.is_set():
+            self._schedule()
+            self._publish()
+            self._watch_driver(0)
+
+    def _publish(self, final: bool = False) -> None:
+        status = self._driver.check()
+        status["resolution"] = self._settings.resolution
+        if final:
+            status["state"] = "stopped"
+        self._publisher.publish(time.monotonic(), status, final)
+        self._link.pump()
+
+    def _woken(self) -> None:
+        os.read(self._wake_pipe, 4096)
+        self._driver.wake()
+        self._watch_driver(WATCHES)
+
+    def _watch_driver(self, times_left: int) -> None:
+        if self._driver.needs_restart and process.can_restart():
+            self._ending.set()
+        elif times_left:
+            self._loop.call_later(WATCH_S, self._watch_driver, times_left - 1)
+
+    def _end(self, status: int) -> None:
+        self._exit_status = status
+        self._ending.set()
+
+    def _thread_failed(self, failure: threading.ExceptHookArgs) -> None:
+        log.critical("a thread of the agent failed", exc_info=failure.exc_value)
+        self._loop.call_soon_threadsafe(self._end, 1)
+
+    def _loop_failed(self, loop: asyncio.AbstractEventLoop, context: dict[str, object]) -> None:
+        loop.default_exception_handler(context)
+        self._end(1)
+
+
+def serve(settings: Settings) -> None:
+    """Returns only by raising: a clean stop ends the process."""
+
+    async def main() -> None:
+        await Service(settings).run()
+
+    uvloop.run(main())

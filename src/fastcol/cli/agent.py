@@ -1,0 +1,104 @@
+"""`fastcol agent`"""
+
+import argparse
+import socket
+
+from fastcol import limits
+from fastcol.agent.courier import TIMEOUT_S
+from fastcol.agent.service import Settings, serve
+from fastcol.cli import agent_options, values
+from fastcol.errors import BadInput
+from fastcol.wire.frames import DEFAULT_PORT
+
+# Labels that the agent or the server sets; a site's own would hide them, or be hidden.
+RESERVED_LABELS = {
+    *("host", "uuid", "job", "user", "account"),
+    *("gpu", "model", "serial", "minor", "bus_id", "driver", "parent", "instance", "profile"),
+}
+SITE_LABELS_MAX = limits.LABELS_ON_ENTITY - len(RESERVED_LABELS)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--server",
+        metavar="HOST:PORT",
+        type=values.address,
+        default=f"127.0.0.1:{DEFAULT_PORT}",
+        help="where to send (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--host", metavar="NAME", help="this host's name (default: the system's host name)"
+    )
+    agent_options.add_state(parser)
+    parser.add_argument(
+        "--resolution",
+        choices=("1s", "30s"),
+        default="1s",
+        help="30s samples as often, but sends only rollups (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--label",
+        metavar="K=V",
+        type=values.label,
+        action="append",
+        default=[],
+        help="a label for this host and its GPUs, such as cluster=north; may be repeated",
+    )
+    parser.add_argument(
+        "--send-interval",
+        metavar="SECONDS",
+        type=agent_options.seconds_between(0.1, 60),
+        default=5,
+        help="the time between batches (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--server-timeout",
+        metavar="SECONDS",
+        type=agent_options.seconds_between(0.1, 3600),
+        default=TIMEOUT_S,
+        help="reconnect when an answer takes longer (default: %(default)g)",
+    )
+    parser.add_argument(
+        "--spool-size",
+        metavar="SIZE",
+        type=values.size_bytes,
+        default="64MiB",
+        help="the most that an outage may put on disk; 0 for nothing (default: %(default)s)",
+    )
+    agent_options.add_nvml(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    host = socket.gethostname() if args.host is None else args.host
+    if not (0 < len(host) <= limits.NAME_CHARS and host.isprintable()):
+        raise BadInput(f"--host needs 1 to {limits.NAME_CHARS} printable characters, not {host!r}")
+    if args.server.port == 0:
+        raise BadInput(f"--server needs the server's port, such as {DEFAULT_PORT}, not 0")
+    serve(
+        Settings(
+            server=args.server,
+            host=host,
+            state=args.state,
+            resolution=args.resolution,
+            labels=_site_labels(args.label),
+            library=args.nvml,
+            send_interval_s=args.send_interval,
+            timeout_s=args.server_timeout,
+            spool_bytes=args.spool_size,
+        )
+    )
+    return 0
+
+
+def _site_labels(pairs: list[tuple[str, str]]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for name, value in pairs:
+        if name in RESERVED_LABELS:
+            raise BadInput(f"--label cannot set '{name}', which fastcol sets itself")
+        if not value or not value.isprintable():
+            raise BadInput(f"the label '{name}' needs a printable value, not {value!r}")
+        if labels.setdefault(name, value) != value:
+            raise BadInput(f"the label '{name}' is given as both '{labels[name]}' and '{value}'")
+    if len(labels) > SITE_LABELS_MAX:
+        raise BadInput(f"{len(labels)} labels are over the limit of {SITE_LABELS_MAX}")
+    return labels

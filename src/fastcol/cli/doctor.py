@@ -1,0 +1,71 @@
+"""`fastcol doctor`"""
+
+import argparse
+import dataclasses
+import json
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator
+
+from fastcol.agent import process
+from fastcol.agent.examine import Findings, GpuFindings, examine
+from fastcol.agent.state import StateFolder
+from fastcol.cli import agent_options
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=("table", "json"), default="table")
+    parser.add_argument(
+        "--quiet", action="store_true", help="print nothing; exit 0 only if a GPU can be sampled"
+    )
+    agent_options.add_state(parser)
+    agent_options.add_nvml(parser)
+    agent_options.add_wait(parser, 15, "for the driver before calling it hung")
+
+
+def run(args: argparse.Namespace) -> int:
+    findings, is_hanging = examine(args.nvml, StateFolder(args.state), args.wait)
+    if args.quiet:
+        pass
+    elif args.format == "json":
+        report = {"can_sample": findings.can_sample, **dataclasses.asdict(findings)}
+        print(json.dumps(report, indent=2))
+    else:
+        for heading, text in _rows(findings):
+            start = f"{heading:<11} "
+            print(textwrap.fill(text, 100, initial_indent=start, subsequent_indent=" " * 12))
+    status = 0 if findings.can_sample else 1
+    if is_hanging:
+        process.exit_now(status)
+    return status
+
+
+def _rows(findings: Findings) -> Iterator[tuple[str, str]]:
+    yield "Agent", f"{findings.agent or 'not running'} (state folder {findings.state})"
+    yield "Host", ", ".join(findings.host_metrics) or "nothing can be read: mount /proc"
+    yield "Driver", findings.problem or str(findings.driver)
+    # GPUs that are alike are told once.
+    groups: dict[tuple[tuple[str, str], ...], list[str]] = defaultdict(list)
+    for gpu in findings.gpus:
+        groups[tuple(_gpu_rows(gpu))].append(str(gpu.index))
+    for ((_, model), *rows), indices in groups.items():
+        yield "GPU", f"{', '.join(indices)}: {model}"
+        yield from rows
+    usable = sum(gpu.problem is None for gpu in findings.gpus)
+    count = f"{usable} of {len(findings.gpus)} GPUs" if usable else "no GPU"
+    yield "Result", f"{count} can be sampled"
+
+
+def _gpu_rows(gpu: GpuFindings) -> Iterator[tuple[str, str]]:
+    yield "GPU", gpu.labels.get("model", "model unknown")
+    if gpu.problem:
+        yield "  problem", gpu.problem
+        return
+    yield "  reads", ", ".join(gpu.metrics)
+    names_by_reason = defaultdict(list)
+    for name, reason in gpu.lacks.items():
+        names_by_reason[reason].append(name)
+    for reason, names in names_by_reason.items():
+        yield "  lacks", f"{', '.join(names)}: {reason}"
+    for instance, metrics in gpu.instances.items():
+        yield "  MIG", f"{instance.partition('/')[2]} reads {', '.join(metrics) or 'nothing'}"

@@ -1,0 +1,6 @@
+from fastcol.sources._sampler import Channel, Sampler
+
+class HostSampler(Sampler):
+    def __init__(self, proc: str = "/proc") -> None: ...
+    @property
+    def channel(self) -> Channel: ...

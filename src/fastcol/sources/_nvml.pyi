@@ -1,0 +1,35 @@
+from collections.abc import Sequence
+
+from fastcol.sources._sampler import Channel, Sampler
+
+GPM_IDS: dict[str, int]
+FIELD_IDS: dict[str, int]
+INSTANCE_METRICS: tuple[str, ...]
+FAST_METRICS: tuple[str, ...]
+SLOW_METRICS: tuple[str, ...]
+SYMBOLS: set[str]  # every name that a sampler has looked up
+
+class GpuSampler(Sampler):
+    """Only the sampling thread may use what is added here, but for draining the channels."""
+
+    def __init__(self, library: int, device: int) -> None:
+        """`library` is a dlopen handle, which must stay open until `close` has returned."""
+    @property
+    def fast(self) -> Channel: ...
+    @property
+    def slow(self) -> Channel: ...
+    @property
+    def traffic(self) -> Channel:
+        """NVLink rates at 30 s, for a GPU without GPM."""
+    @property
+    def lost(self) -> int:
+        """The NVML error that keeps the GPU from being read, else 0."""
+    @property
+    def suspect(self) -> bool: ...
+    @property
+    def has_gpm(self) -> bool: ...
+    def set_instances(self, instances: Sequence[tuple[int, int, Channel]]) -> None:
+        """Each MIG instance's handle, its id, and a channel of INSTANCE_METRICS."""
+    def code(self, name: str) -> int:
+        """NVML's last return code for a metric of the whole GPU."""
+    def close(self) -> None: ...

@@ -1,0 +1,89 @@
+"""One GPU's inventory and MIG instances, and the sampler that reads them."""
+
+import re
+from typing import Any
+
+import pynvml
+
+from fastcol.sources._nvml import INSTANCE_METRICS, GpuSampler
+from fastcol.sources._sampler import Channel
+from fastcol.sources.nvml import Library, address_of, optional
+from fastcol.sources.sink import Sink, Subject
+
+
+class Gpu:
+    """Any method may hang in the driver, so each GPU belongs to a thread of its own."""
+
+    def __init__(self, library: Library, index: int, sink: Sink) -> None:
+        self.handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        self.subject = Subject("gpu", pynvml.nvmlDeviceGetUUID(self.handle))
+        pci = optional(pynvml.nvmlDeviceGetPciInfo, self.handle)
+        found = {
+            "gpu": index,
+            "model": optional(pynvml.nvmlDeviceGetName, self.handle),
+            "serial": optional(pynvml.nvmlDeviceGetSerial, self.handle),
+            "minor": optional(pynvml.nvmlDeviceGetMinorNumber, self.handle),
+            "bus_id": pci and pci.busId,
+            "driver": library.driver,
+        }
+        self.labels = {name: str(value) for name, value in found.items() if value is not None}
+        self.sampler = GpuSampler(library.handle, address_of(self.handle))
+        self.instances: dict[Subject, Channel] = {}
+        self._layout: dict[int, tuple[str, int]] | None = None
+        self._sink = sink
+        channels = (self.sampler.fast, self.sampler.slow, self.sampler.traffic)
+        sink.track(self.subject, self.labels, channels)
+
+    @property
+    def in_mig_mode(self) -> bool:
+        return self._layout is not None
+
+    def follow_mig(self) -> bool:
+        """Sample the MIG instances that exist now. True if they have changed."""
+        layout = self._read_layout()
+        if layout == self._layout:
+            return False
+        self._layout = layout
+        former, self.instances = self.instances, {}
+        units = []
+        for instance, (profile, address) in (layout or {}).items():
+            subject = Subject("mig", f"{self.subject.id}/{instance}/{profile}")
+            channel = former.pop(subject, None)
+            if channel is None:
+                channel = Channel(INSTANCE_METRICS, 1)
+                self._sink.track(subject, self._instance_labels(instance, profile), [channel])
+            self.instances[subject] = channel
+            units.append((address, instance, channel))
+        self.sampler.set_instances(units)
+        for subject in former:
+            self._sink.untrack(subject)
+        return True
+
+    def close(self) -> None:
+        self.sampler.close()
+        for subject in (self.subject, *self.instances):
+            self._sink.untrack(subject)
+
+    def _instance_labels(self, instance: int, profile: str) -> dict[str, str]:
+        shared = {name: self.labels[name] for name in ("gpu", "model") if name in self.labels}
+        return shared | {"parent": self.subject.id, "instance": str(instance), "profile": profile}
+
+    def _read_layout(self) -> dict[int, tuple[str, int]] | None:
+        """Each GPU instance's profile and handle; None outside MIG mode."""
+        modes = optional(pynvml.nvmlDeviceGetMigMode, self.handle)
+        if not modes or not modes[0]:
+            return None
+        layout: dict[int, tuple[str, int]] = {}
+        for slot in range(optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, self.handle) or 0):
+            device = optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, self.handle, slot)
+            instance = optional(pynvml.nvmlDeviceGetGpuInstanceId, device) if device else None
+            if instance is not None:
+                # Compute instances share their GPU instance's memory and counters: keep one.
+                layout.setdefault(instance, (_profile(device), address_of(device)))
+        return layout
+
+
+def _profile(device: Any) -> str:
+    """The GPU instance's part of a name such as 'NVIDIA H100 80GB HBM3 MIG 1c.3g.40gb'."""
+    match = re.search(r"\d+g\.\d+gb\S*", optional(pynvml.nvmlDeviceGetName, device) or "")
+    return match[0] if match else "unknown"

@@ -1,0 +1,179 @@
+"""A thread for each GPU, and the events that tell of its health."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from fastcol.metrics import WINDOW_S
+from fastcol.sources.gpu import Gpu
+from fastcol.sources.nvml import NO_PERMISSION, Library, NvmlError, code_of, explain
+from fastcol.sources.sink import Sink
+from fastcol.sources.xids import XidWatcher
+from fastcol.wire.records import Scalar
+
+log = logging.getLogger(__name__)
+
+HUNG_AFTER_S = 5
+REOPEN_S = 5
+REOPEN_DENIED_S = 60
+WELL = "gpu_back"
+LOST = "gpu_lost"
+HUNG = "gpu_hung"
+DENIED = "gpu_denied"
+
+
+class GpuWatch:
+    """`ailing` outlives the library: by index, it holds each fault that is not yet over."""
+
+    def __init__(
+        self, library: Library, index: int, sink: Sink, xids: XidWatcher, ailing: dict[int, str]
+    ) -> None:
+        self._library, self._index, self._sink, self._xids = library, index, sink, xids
+        self._ailing = ailing
+        self._stopping = threading.Event()
+        self._lock = threading.RLock()
+        self._calling_since: float | None = None
+        self._suspect = False
+        self.gpu: Gpu | None = None
+        self.condition: str | None = None
+
+    @property
+    def rejected(self) -> int:
+        return self.gpu.sampler.rejected if self.gpu else 0
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self.gpu:
+            self.gpu.sampler.stop()
+
+    def check(self) -> None:
+        """Called from outside, because a hung thread cannot report itself."""
+        with self._lock:
+            since = self._calling_since
+            busy_s = self.gpu.sampler.busy_s if self.gpu else 0
+            if busy_s > HUNG_AFTER_S or (since and time.monotonic() - since > HUNG_AFTER_S):
+                self._report(HUNG, reason=f"a driver call has taken over {HUNG_AFTER_S} s")
+
+    def run(self) -> None:
+        gpu = self._open()
+        if gpu is None:
+            return
+        while not self._stopping.is_set():
+            # A GPU that was at fault is cleared by a reading, so look again after the first.
+            gpu.sampler.run(WINDOW_S if self.condition == WELL or gpu.sampler.lost else 1)
+            if self._stopping.is_set():
+                break
+            self._review(gpu)
+        gpu.close()
+
+    def _open(self) -> Gpu | None:
+        while self.gpu is None and not self._stopping.is_set():
+            try:
+                with self._calling():
+                    self.gpu = Gpu(self._library, self._index, self._sink)
+            except NvmlError as error:
+                self._report_fault(code_of(error))
+                self._stopping.wait(REOPEN_DENIED_S if self.condition == DENIED else REOPEN_S)
+        if self.gpu:
+            with self._calling(), contextlib.suppress(NvmlError):
+                if code := self._xids.register(self.gpu):
+                    log.warning("GPU %d gives no XID events: %s", self._index, explain(code))
+                self.gpu.follow_mig()
+            if self._index not in self._ailing:
+                self._report(WELL)
+        return self.gpu
+
+    def _review(self, gpu: Gpu) -> None:
+        if gpu.sampler.lost:
+            self._report_fault(gpu.sampler.lost)
+            return
+        self._report(WELL)
+        if gpu.sampler.suspect != self._suspect:
+            self._suspect = gpu.sampler.suspect
+            name = "source_suspect" if self._suspect else "source_sound"
+            self._sink.event(gpu.subject, name, metric="sm_active")
+        with self._calling(), contextlib.suppress(NvmlError):
+            if gpu.follow_mig():
+                self._sink.event(gpu.subject, "mig_changed", instances=len(gpu.instances))
+
+    @contextlib.contextmanager
+    def _calling(self) -> Iterator[None]:
+        self._calling_since = time.monotonic()
+        try:
+            yield
+        finally:
+            self._calling_since = None
+
+    def _report_fault(self, code: int) -> None:
+        self._report(DENIED if code == NO_PERMISSION else LOST, code=code, reason=explain(code))
+
+    def _report(self, condition: str, **fields: Scalar) -> None:
+        with self._lock:
+            self.condition = condition
+            if condition == self._ailing.get(self._index, WELL):
+                return
+            if condition == WELL:
+                del self._ailing[self._index]
+                log.info("GPU %d answers again", self._index)
+            else:
+                self._ailing[self._index] = condition
+                log.warning("GPU %d: %s: %s", self._index, condition, fields["reason"])
+            subject = self.gpu.subject if self.gpu else self._sink.host
+            self._sink.event(subject, condition, gpu=self._index, **fields)
+
+
+class Session:
+    """Every thread that uses one loading of the library."""
+
+    def __init__(self, library: Library, sink: Sink, ailing: dict[int, str]) -> None:
+        self._library, self._sink, self._ailing = library, sink, ailing
+        self._xids = XidWatcher(sink)
+        self._xid_thread: threading.Thread | None = None
+        self._threads: dict[int, threading.Thread] = {}
+        self._watches: dict[int, GpuWatch] = {}
+        self._former_rejected = 0
+
+    @property
+    def watches(self) -> list[GpuWatch]:
+        return list(self._watches.values())
+
+    @property
+    def rejected(self) -> int:
+        return self._former_rejected + sum(watch.rejected for watch in self.watches)
+
+    def start(self) -> None:
+        """Start each thread that is not running. After `stop`, a hung one still is."""
+        self._xids.resume()
+        if not (self._xid_thread and self._xid_thread.is_alive()):
+            self._xid_thread = _start(self._xids.run)
+        for index in range(self._library.gpu_count):
+            if index in self._threads:
+                if self._threads[index].is_alive():
+                    continue
+                self._former_rejected += self._watches[index].rejected
+            watch = GpuWatch(self._library, index, self._sink, self._xids, self._ailing)
+            self._watches[index], self._threads[index] = watch, _start(watch.run)
+
+    def stop(self) -> None:
+        self._xids.stop()
+        for watch in self.watches:
+            watch.stop()
+
+    @property
+    def is_running(self) -> bool:
+        threads = (self._xid_thread, *self._threads.values())
+        return any(thread and thread.is_alive() for thread in threads)
+
+    def close(self) -> None:
+        """Only once no thread is running."""
+        with contextlib.suppress(NvmlError):
+            self._xids.close()
+        self._library.close()
+
+
+def _start(work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread

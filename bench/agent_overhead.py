@@ -1,0 +1,127 @@
+"""The agent's memory, CPU time and driver load: python -m bench.agent_overhead"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from fastcol.metrics import WINDOW_S
+from tests.agent.receiver import Receiver
+from tests.standin import PROFILES, StandIn
+
+TARGET_MIB = 32
+TARGET_PERCENT = 0.1
+WARM_UP_S = 10
+
+
+def cpu_seconds(pid):
+    """The scheduler's own count over all threads; /proc/PID/stat counts only whole ticks."""
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+
+
+def memory_mib(pid, name):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) / 1024 for line in lines if line.startswith(f"{name}:"))
+
+
+class Run:
+    """One agent with default options, and a receiver in this process. No `host` is real NVML."""
+
+    def __init__(self, name, folder, host, environ):
+        self.name, self.host = name, host
+        self.receiver = Receiver()
+        self.receiver.listen()
+        self.log = Path(folder) / f"{name}.log"
+        command = [sys.executable, "-m", "fastcol", "agent", "--server", self.receiver.address]
+        command += ["--state", f"{folder}/{name}.state", "--host", name]
+        command += ["--nvml", str(host.library)] if host else []
+        with open(self.log, "w") as log:
+            self.agent = subprocess.Popen(command, env=environ, stderr=log)
+
+    def totals(self):
+        if self.agent.poll() is not None or not self.receiver.status.get("gpus"):
+            sys.exit(f"the agent is not sampling:\n{self.log.read_text()}")
+        totals = {"cpu_percent": 100 * cpu_seconds(self.agent.pid)}
+        totals["wire_bytes_per_s"] = self.receiver.bytes
+        if self.host:
+            totals["driver_calls_per_s"] = self.host.calls
+            totals["driver_ms_per_s"] = 1000 * self.host.driver_s
+        return totals
+
+    def result(self, before, seconds):
+        rates = {name: (total - before[name]) / seconds for name, total in self.totals().items()}
+        return {
+            "gpus": self.receiver.status["gpus"],
+            "rss_mib": memory_mib(self.agent.pid, "VmRSS"),
+            "private_mib": memory_mib(self.agent.pid, "RssAnon"),
+            **rates,
+        }
+
+
+def compiled_environment(folder):
+    """An installed agent starts from .pyc files; compiling at the start would cost it 14 MiB."""
+    environ = {**os.environ, "PYTHONPYCACHEPREFIX": f"{folder}/pyc"}
+    environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    command = [sys.executable, "-m", "fastcol", "agent", "--help"]
+    subprocess.run(command, env=environ, check=True, stdout=subprocess.DEVNULL)
+    return environ
+
+
+def measure(args, folder):
+    hosts = {"real": None}
+    if not args.real:
+        hosts = {
+            name: StandIn(f"{folder}/{name}", args.profile, args.gpus, latencies=latencies)
+            for name, latencies in [("latencies-off", False), ("latencies-on", True)]
+        }
+    environ = compiled_environment(folder)
+    results = {}
+    # One after the other: agents that wake together would share the cost of waking.
+    for name, host in hosts.items():
+        run = Run(name, folder, host, environ)
+        try:
+            time.sleep(WARM_UP_S)
+            before, began = run.totals(), time.monotonic()
+            time.sleep(args.windows * WINDOW_S)
+            results[name] = run.result(before, time.monotonic() - began)
+        finally:
+            run.agent.terminate()
+            run.agent.wait()
+            run.receiver.close()
+    return results
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m bench.agent_overhead", description=__doc__)
+    parser.add_argument("--real", action="store_true", help="use this host's NVML and GPUs")
+    parser.add_argument("--profile", choices=PROFILES, default="h100")
+    parser.add_argument("--gpus", type=int, default=8)
+    parser.add_argument("--windows", type=int, default=2, help="30 s windows for each run")
+    parser.add_argument("--format", choices=("table", "json"), default="table")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        results = measure(args, folder)
+    source = "real NVML" if args.real else f"stand-in NVML ({args.profile}, simulated)"
+    if args.format == "json":
+        print(json.dumps({"source": source, "runs": results}, indent=2))
+        return
+    print(f"Agent on {source}, {args.windows * WINDOW_S} s a run")
+    print(f"{'':20}" + "".join(f"{name:>15}" for name in results))
+    first = next(iter(results.values()))
+    for measure_name in first:
+        cells = "".join(f"{result[measure_name]:15.4g}" for result in results.values())
+        print(f"{measure_name:20}{cells}")
+    if not args.real:
+        print(
+            f"With latencies off: {first['rss_mib'] / TARGET_MIB:.2f} of the {TARGET_MIB} MiB "
+            f"budget, {first['cpu_percent'] / TARGET_PERCENT:.2f} of the {TARGET_PERCENT}% budget"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -102,8 +102,10 @@ def test_a_message_names_the_cause_and_the_mend(read, lines, message):
 
 
 def test_columns_stand_in_for_a_header(read):
-    columns = ["timestamp", "-", "utilization.gpu", "power.draw"]
+    columns = ["timestamp", "_", "utilization.gpu", "power.draw"]
     assert read([row(0), row(1)], columns=columns).rows == read([HEADER, row(0), row(1)]).rows
+    with pytest.raises(BadInput, match="column 3 'power', but it holds '50 %'"):
+        read([row(0), row(1), row(2)], columns=["timestamp", "_", "power", "_"])
     other = read(["time,gpu,temp,gpu_util", f"{T0},0,40,9"], columns=columns)
     assert (other.values("temp"), other.values("gpu_util")) == ([40], [9])
     assert "--columns is not used" in other.notes

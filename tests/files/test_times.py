@@ -39,6 +39,11 @@ def test_a_real_gap_is_left_open(read, every):
     assert result.series("power") == {T0 + n * every: (100.5, every) for n in steps}
 
 
+def test_lone_readings_do_not_stand_for_the_hours_between_them(read):
+    times = [*range(T0, T0 + 100, 5), *range(T0 + 10_000, T0 + 210_000, 10_000)]
+    assert read(log(times)).covered("power") == 5 * len(times)
+
+
 def test_a_garbled_row_in_whole_seconds_is_a_gap(read):
     lines = log(range(T0, T0 + 10))
     lines[5] = lines[5][:12]
@@ -79,6 +84,8 @@ def test_times_that_the_zone_skips_ask_for_the_zone(read):
 def test_times_in_the_future(read):
     with pytest.raises(BadInput, match=r"future.*--tz"):
         read(log(range(NOW, NOW + 7200, 60)))
+    with pytest.raises(BadInput, match=r"--start.*future"):
+        read(["power", *["70"] * 20], start=NOW, interval_s=60)
     result = read(log([T0, T0 + 1, NOW + 10**8, 5]))
     assert result.skipped == {"dated in the future": [4], "dated before 2000": [5]}
 

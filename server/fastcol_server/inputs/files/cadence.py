@@ -67,6 +67,7 @@ class Cadence(NamedTuple):
         both = np.sort([steps[:lasting], usual[:lasting]], axis=0).clip(1, limits.INTERVAL_S)
         while not self.fixed_s:
             changed = (both[0, at:] >= LATE * interval) | (both[1, at:] * 4 < interval)
+            changed &= usual[at:lasting] < LATE * limits.INTERVAL_S  # else they are lone readings
             if not changed.any():
                 break
             at += int(np.argmax(changed))

@@ -128,7 +128,7 @@ class Devices:
             if key.instance:
                 parent = f"{host}:{gpu}" if isinstance(gpu, int) else gpu
                 kind, entity = "mig", f"{parent}/{key.instance}/{key.profile}"
-                words["profile"] = key.profile
+                words |= {"parent": parent, "instance": key.instance, "profile": key.profile}
             labels = []
             for index, first in sorted(self._seen[code].items(), key=lambda pair: pair[1]):
                 index = str(gpu) if isinstance(gpu, int) else index

@@ -133,13 +133,17 @@ class Layout:
         garbled = source.reader.numbers(cells)[0] == GARBLED
         if len(cells) > 2 and garbled.mean() > 0.5:
             example = quote(cells[int(np.argmax(garbled))].strip())
+            if name in (self._options.columns or ()):
+                raise BadInput(
+                    f"--columns names column {at + 1} {quote(name)}, but it holds {example}"
+                )
             self._summary.note(f"the column {quote(name)} is not read: it holds {example}")
             return
         for other in self.sources:
             if other.reader.name == name and self._sample[other.at] != cells:
                 raise BadInput(
                     f"two columns are named {quote(name)} and differ. Keep one GPU to a row, or"
-                    " put - for one of them in --columns"
+                    " put _ for one of them in --columns"
                 )
         self.sources.append(source)
 
@@ -174,7 +178,7 @@ class Layout:
             )
         used = {*roles.values(), *(source.at for source in self.sources)}
         for at, name in enumerate(self._names):
-            if at not in used and name not in ("", "-"):
+            if at not in used and name not in ("", "-", "_"):
                 self._summary.ignore(name)
 
 

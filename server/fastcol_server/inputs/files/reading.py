@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.metrics import Metric
 from fastcol_server.inputs.files.blocks import Block, Blocks, trimmed
@@ -93,6 +94,9 @@ class Pass:
         return Guesses(self.values.look_like_percentages, self.wall.began_in_second_pass)
 
     def stage(self, metrics: Metrics, readings: Readings) -> None:
+        if readings.times.max() > self.options.now + limits.FUTURE_S:
+            # Rows with times of their own have been checked by now.
+            raise BadInput("counted from --start by --interval, the rows run into the future")
         self.summary.rows += len(readings.times)
         self.whole_seconds &= not (readings.times % 1).any()
         if self.fingerprint is None:

@@ -1,0 +1,114 @@
+"""Lets a command work on a folder or through a server alike."""
+
+import argparse
+import http.client
+import os
+import time
+import urllib.error
+import urllib.parse
+import urllib.request
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import orjson
+
+from fastcol.errors import BadInput, Unavailable
+from fastcol.wire.frames import Frame, FrameType
+from fastcol.wire.records import Batch
+from fastcol_server.app.folder import Folder
+from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.ingest.pipeline import Pipeline
+from fastcol_server.query.answers import QUESTIONS
+
+DEFAULT_HTTP = "127.0.0.1:7471"
+TIMEOUT_S = 300
+RETRY_PAUSES_S = (1, 2, 4)
+
+Pairs = Sequence[tuple[str, str]]
+Ask = Callable[[str, Pairs], Any]
+
+
+def add_target_options(parser: argparse.ArgumentParser) -> None:
+    target = parser.add_mutually_exclusive_group()
+    target.add_argument("--data", metavar="DIR", help="a data folder on this machine")
+    target.add_argument("--url", help=f"a running server (default: http://{DEFAULT_HTTP})")
+
+
+@contextmanager
+def open_sink(args: argparse.Namespace) -> Iterator[Callable[[Batch], None]]:
+    """Gives a function that stores a batch durably, or raises."""
+    if not args.data:
+        yield partial(_post, _url(args))
+        return
+    with Folder(args.data).writing(f"an import (process {os.getpid()})") as (catalog, store):
+        pipeline = Pipeline(catalog, store)
+        try:
+            yield pipeline.send
+        finally:
+            store.seal_all()
+            pipeline.save_reports()
+
+
+@contextmanager
+def open_source(args: argparse.Namespace) -> Iterator[Ask]:
+    """Gives a function that answers as `GET /api/v1/NAME` does."""
+    if not args.data:
+        url = _url(args)
+        yield lambda name, pairs: _request(url, f"{name}?{urllib.parse.urlencode(pairs)}")
+        return
+    with Folder(args.data).reading() as planner:
+        yield lambda name, pairs: orjson.loads(QUESTIONS[name].ask(planner, EVERYTHING, pairs))
+
+
+def _url(args: argparse.Namespace) -> str:
+    url: str = args.url or DEFAULT_HTTP
+    url = url if "://" in url else f"http://{url}"
+    if not url.startswith(("http://", "https://")):
+        raise BadInput(f"'{url}' is not an http:// or https:// address")
+    return url.rstrip("/")
+
+
+class _Busy(Unavailable):
+    """The server is there, and asks for patience."""
+
+
+def _post(url: str, batch: Batch) -> None:
+    frame = Frame(FrameType.BATCH, 0, batch.encode()).encode()
+    for pause in (*RETRY_PAUSES_S, None):
+        try:
+            _request(url, "batches", frame)
+            return
+        except _Busy:
+            if pause is None:
+                raise
+            time.sleep(pause)
+
+
+def _request(url: str, path: str, frame: bytes | None = None) -> Any:
+    headers = {"Content-Type": "application/x-fastcol"} if frame else {}
+    status = 200
+    try:
+        request = urllib.request.Request(f"{url}/api/v1/{path}", frame, headers)
+        # Sites set a proxy for the outside world, which cannot reach this machine's loopback.
+        local = urllib.parse.urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if local else None))
+        with opener.open(request, timeout=TIMEOUT_S) as response:
+            body = response.read()
+    except urllib.error.HTTPError as error:
+        status, body = error.code, error.read()
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        cause = error.reason if isinstance(error, urllib.error.URLError) else repr(error)[:80]
+        raise Unavailable(
+            f"no fastcol server answers at {url} ({cause}); give the dashboard's address with "
+            "--url, or a data folder with --data"
+        ) from None
+    try:
+        answer = orjson.loads(body)
+        message = answer["error"] if status != 200 else None
+    except (orjson.JSONDecodeError, KeyError, TypeError):
+        raise Unavailable(f"{url} answered {status}, but not as a fastcol server does") from None
+    if message:
+        raise (BadInput if status < 500 else _Busy)(message)
+    return answer

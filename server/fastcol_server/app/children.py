@@ -1,0 +1,59 @@
+"""Processes that live as long as the server does."""
+
+import asyncio
+import ctypes
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from fastcol.errors import FastcolError
+
+log = logging.getLogger(__name__)
+
+_PR_SET_PDEATHSIG = 1
+STOP_WITHIN_S = 10
+FAILED_START_S = 5
+
+
+class Child(NamedTuple):
+    name: str
+    arguments: Sequence[str]  # for this Python
+    descriptors: Sequence[int] = ()
+
+
+async def supervise(child: Child) -> None:
+    """Start it again when it ends, unless it never got going. Cancelling stops it."""
+    prctl = ctypes.CDLL(None).prctl
+    loop = asyncio.get_running_loop()
+    first = True
+    while True:
+        started = loop.time()
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", *child.arguments),
+            stdin=asyncio.subprocess.DEVNULL,
+            pass_fds=child.descriptors,
+            start_new_session=True,  # Ctrl-C goes to the server alone, which stops all in order
+            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+        )
+        try:
+            status = await process.wait()
+        except asyncio.CancelledError:
+            await _stop(process)
+            raise
+        if first and status > 0 and loop.time() - started < FAILED_START_S:
+            raise FastcolError(f"the {child.name} could not start; its message is above")
+        first = False
+        log.error("the %s has ended with status %d, and is started again", child.name, status)
+        await asyncio.sleep(1)
+
+
+async def _stop(process: asyncio.subprocess.Process) -> None:
+    with suppress(ProcessLookupError):
+        process.terminate()
+        try:
+            await asyncio.wait_for(process.wait(), STOP_WITHIN_S)
+        except TimeoutError:
+            process.kill()

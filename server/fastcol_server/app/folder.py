@@ -1,0 +1,108 @@
+"""The data folder: its lock, its sockets, and the store and catalog inside it."""
+
+import fcntl
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+from fastcol.errors import BadInput, Unavailable
+from fastcol_server.catalog.catalog import Catalog
+from fastcol_server.query.planner import Planner
+from fastcol_server.query.preaggregates import Preaggregates
+from fastcol_server.store.embedded import EmbeddedStore, open_reader
+from fastcol_server.store.head_socket import RemoteHead
+
+HEAD_SOCKET = "head.sock"
+INGEST_SOCKET = "ingest.sock"
+SOCKET_TIMEOUT_S = 120
+
+
+def default_path() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "fastcol"
+
+
+class Folder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).expanduser()
+        self._catalog = self.path / "catalog.db"
+
+    @property
+    def has_data(self) -> bool:
+        return self._catalog.exists()
+
+    def open_catalog(self) -> Catalog:
+        if not self.has_data:
+            raise BadInput(f"{self.path} is not a fastcol data folder: it has no catalog.db")
+        return Catalog(self._catalog)
+
+    @contextmanager
+    def writing(self, role: str) -> Iterator[tuple[Catalog, EmbeddedStore]]:
+        """`role` is what another process is told when it finds the folder in use."""
+        if self.path.exists() and not self.path.is_dir():
+            raise BadInput(f"{self.path} is a file, and the data needs a folder")
+        self.path.mkdir(parents=True, exist_ok=True)
+        with open(self.path / "lock", "a+") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                holder = (self.path / "lock").read_text() or "another process"
+                raise Unavailable(f"{self.path} is in use by {holder}") from None
+            self.describe_holder(role)
+            if not self.has_data and any(self.path.glob("journal/*.log")) | any(
+                self.path.glob("*/*.mdb")
+            ):
+                raise BadInput(
+                    f"{self.path} has series but no catalog.db, which says whose they are"
+                )
+            with (
+                closing(Catalog(self._catalog)) as catalog,
+                closing(EmbeddedStore(self.path)) as store,
+            ):
+                yield catalog, store
+
+    def describe_holder(self, role: str) -> None:
+        (self.path / "lock").write_text(role)
+
+    @contextmanager
+    def reading(self, need_server: bool = False) -> Iterator[Planner]:
+        head: RemoteHead | None = RemoteHead(partial(self.connect, HEAD_SOCKET))
+        with ExitStack() as stack:
+            catalog = stack.enter_context(closing(self.open_catalog()))
+            try:
+                self.connect(HEAD_SOCKET).close()
+            except OSError:
+                head = head if need_server else None
+            store = stack.enter_context(closing(open_reader(self.path, head)))
+            # A replayed journal goes stale, so only a running server's view may fill the cache.
+            cache = Preaggregates(self.path / "cache.db", store) if head else None
+            if cache:
+                stack.callback(cache.close)
+            yield Planner(catalog, store, cache)
+
+    def listen(self, name: str) -> socket.socket:
+        (self.path / name).unlink(missing_ok=True)
+        listener = socket.socket(socket.AF_UNIX)
+        with self._short_path(name) as path:
+            listener.bind(path)
+        listener.listen(socket.SOMAXCONN)
+        return listener
+
+    def connect(self, name: str) -> socket.socket:
+        with ExitStack() as on_error, self._short_path(name) as path:
+            connection = on_error.enter_context(socket.socket(socket.AF_UNIX))
+            connection.settimeout(SOCKET_TIMEOUT_S)
+            connection.connect(path)
+            on_error.pop_all()
+        return connection
+
+    @contextmanager
+    def _short_path(self, name: str) -> Iterator[str]:
+        """A socket's path may have only 107 bytes, and a folder's is often longer."""
+        descriptor = os.open(self.path, os.O_PATH)
+        try:
+            yield f"/proc/self/fd/{descriptor}/{name}"
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,76 @@
+"""The process that answers HTTP, so that no query can hold up ingest."""
+
+import asyncio
+import logging
+import socket
+import sys
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import uvloop
+from aiohttp import web
+
+from fastcol.cli.main import start_logging
+from fastcol.errors import FastcolError
+from fastcol.wire.frames import Body
+from fastcol_server.api.routes import make_app
+from fastcol_server.app.folder import HEAD_SOCKET, INGEST_SOCKET, Folder
+from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.ingest.relay import relay
+from fastcol_server.query.planner import Planner
+from fastcol_server.query.request import Query
+from fastcol_server.store.head_socket import RemoteHead
+
+log = logging.getLogger(__name__)
+
+THREADS = 8
+WARM_EVERY_S = 120
+WARM_METRICS = ("gpu_util", "sm_active", "mem_used", "power")
+WARM_DAYS = {3600: 92, 600: 1}  # by step
+
+
+def warm(planner: Planner) -> None:
+    """Build the pre-aggregates that the dashboard opens with, before somebody waits for them."""
+    now = int(planner.clock())
+    for step, days in WARM_DAYS.items():
+        end = now - now % step - step
+        for start in range(end - days * 86_400, end, 86_400):
+            planner.run(Query(WARM_METRICS, start, start + 86_400, step), EVERYTHING)
+    if planner.cache:
+        planner.cache.drop_windows_before(now - 8 * 86_400)
+
+
+async def _keep_warm(planner: Planner) -> None:
+    while True:
+        try:
+            await asyncio.to_thread(warm, planner)
+        except FastcolError as error:
+            log.warning("pre-aggregates were not built: %s", error)
+        await asyncio.sleep(WARM_EVERY_S)
+
+
+def serve(folder: Folder, listener: socket.socket) -> None:
+    def submit(body: Body) -> object:
+        answer = relay(partial(folder.connect, INGEST_SOCKET), body)
+        answer.raise_unless_stored()
+        return {"rejected": 0, "skipped": 0, **(answer.details or {})}
+
+    async def warming(_: web.Application) -> AsyncIterator[None]:
+        task = asyncio.create_task(_keep_warm(planner))
+        yield
+        task.cancel()
+
+    loop = uvloop.new_event_loop()
+    with folder.reading(need_server=True) as planner, ThreadPoolExecutor(THREADS) as threads:
+        loop.set_default_executor(threads)
+        app = make_app(
+            planner, submit, RemoteHead(partial(folder.connect, HEAD_SOCKET)).open_ranges
+        )
+        app.cleanup_ctx.append(warming)
+        web.run_app(app, sock=listener, loop=loop, print=None, access_log=None, shutdown_timeout=2)
+
+
+if __name__ == "__main__":
+    start_logging()
+    serve(Folder(sys.argv[1]), socket.socket(fileno=int(sys.argv[2])))

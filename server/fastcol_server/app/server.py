@@ -1,0 +1,187 @@
+"""`fastcol server`: this process owns the agents' port and the store."""
+
+import argparse
+import asyncio
+import ipaddress
+import logging
+import os
+import resource
+import signal
+import socket
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import uvloop
+
+from fastcol.cli.values import Address, address, size_bytes
+from fastcol.errors import BadInput, Unavailable
+from fastcol.wire.frames import DEFAULT_PORT
+from fastcol_server.app.access import DEFAULT_HTTP
+from fastcol_server.app.children import Child, supervise
+from fastcol_server.app.folder import HEAD_SOCKET, INGEST_SOCKET, Folder, default_path
+from fastcol_server.app.upkeep import Upkeep
+from fastcol_server.ingest.listener import Listener
+from fastcol_server.ingest.pipeline import Pipeline
+from fastcol_server.store.embedded import EmbeddedStore
+from fastcol_server.store.head_socket import serve_head
+from fastcol_server.store.interface import Retention
+from fastcol_server.times import format_duration, parse_duration
+
+log = logging.getLogger(__name__)
+
+SEAL_AT_EXIT_S = 10
+
+
+def configure(parser: argparse.ArgumentParser, default_data: str | None = None) -> None:
+    default_data = default_data or str(default_path())
+    parser.add_argument("--data", metavar="DIR", help=f"the data folder (default: {default_data})")
+    for flag, default, who in (
+        ("--listen", f"127.0.0.1:{DEFAULT_PORT}", "agents"),
+        ("--http", DEFAULT_HTTP, "the dashboard and the API"),
+    ):
+        text = f"the address for {who} (default: {default}; port 0 takes any free one)"
+        parser.add_argument(flag, type=address, default=default, metavar="HOST:PORT", help=text)
+    parser.add_argument(
+        "--hosts", type=Path, metavar="FILE", help="a CSV of hosts and their labels"
+    )
+    kept = Retention()
+    for tier, seconds in (("1s", kept.samples_s), ("30s", kept.windows_s), ("1h", kept.hours_s)):
+        parser.add_argument(
+            f"--keep-{tier}",
+            metavar="DURATION",
+            default=format_duration(seconds),
+            help=f"how long the {tier} tier is kept (default: %(default)s)",
+        )
+    parser.add_argument(
+        "--min-free",
+        type=size_bytes,
+        metavar="SIZE",
+        default=kept.free_bytes_min,
+        help="with less disk free, the oldest days of 1 s data are removed (default: 1GiB)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    return serve(args)
+
+
+def serve(
+    args: argparse.Namespace,
+    companions: Callable[[Address], Sequence[Child]] = lambda _: (),
+    prepare: Callable[[Pipeline, EmbeddedStore], None] = lambda *_: None,
+) -> int:
+    """`prepare` runs before anything is served; `companions` gets the agents' address."""
+    retention = _retention(args)
+    folder = Folder(args.data or default_path())
+    files_max = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))  # one for each agent
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the event loop takes over
+    with (
+        folder.writing(f"a server (process {os.getpid()})") as (catalog, store),
+        _bind(args.listen, "--listen") as agents,
+        _bind(args.http, "--http") as http,
+    ):
+        url = f"http://{_reachable(http)}"
+        folder.describe_holder(f"a server (process {os.getpid()}): reach it with --url {url}")
+        pipeline = Pipeline(catalog, store)
+        upkeep = Upkeep(pipeline, retention, args.hosts)
+        upkeep.load_hosts()
+        prepare(pipeline, store)
+        web = ["-m", "fastcol_server.app.http_process", str(folder.path), str(http.fileno())]
+        children = [Child("HTTP process", web, [http.fileno()]), *companions(_reachable(agents))]
+        mark = " (simulated data)" if catalog.simulated else ""
+        banner = (
+            f"Agents:    {_reachable(agents)}\nData:      {folder.path}\nDashboard: {url}{mark}"
+        )
+        with ThreadPoolExecutor(1) as worker:
+            service = _Service(folder, store, Listener(pipeline, worker), worker, upkeep)
+            uvloop.run(service.run(agents.dup(), http, children, banner))
+        store.seal_all(SEAL_AT_EXIT_S)
+        pipeline.save_reports()
+    return 0
+
+
+@dataclass
+class _Service:
+    folder: Folder
+    store: EmbeddedStore
+    listener: Listener
+    worker: Executor
+    upkeep: Upkeep
+
+    async def run(
+        self, agents: socket.socket, http: socket.socket, children: Sequence[Child], banner: str
+    ) -> None:
+        loop = asyncio.get_running_loop()
+        stop = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, stop.set)
+        connect, backlog = self.listener.connect, socket.SOMAXCONN
+        servers = [
+            await loop.create_server(connect, sock=agents, backlog=backlog),
+            await loop.create_unix_server(connect, sock=self.folder.listen(INGEST_SOCKET)),
+            await asyncio.start_unix_server(
+                partial(serve_head, self.store.head), sock=self.folder.listen(HEAD_SOCKET)
+            ),
+        ]
+        announcing = asyncio.create_task(_announce(_reachable(http), banner))
+        work = [stop.wait(), self.listener.run(), self._keep_up(), *map(supervise, children)]
+        tasks = [asyncio.create_task(one) for one in work]
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        # Children go first, so that an agent can still hand over what it holds.
+        for task in [announcing, *reversed(tasks)]:
+            task.cancel()
+            await asyncio.wait([task])
+        for server in servers:
+            server.close()
+        self.listener.close()
+        for task in done:
+            task.result()
+
+    async def _keep_up(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            if not await loop.run_in_executor(self.worker, self.upkeep.step):
+                await asyncio.sleep(1)
+
+
+async def _announce(http: Address, banner: str) -> None:
+    """The request waits in the socket's queue until the HTTP process is ready."""
+    reader, writer = await asyncio.open_connection(*http)
+    writer.write(b"GET /healthz HTTP/1.0\r\n\r\n")
+    await reader.readline()
+    writer.close()
+    print(banner, flush=True)
+
+
+def _retention(args: argparse.Namespace) -> Retention:
+    samples, windows, hours = map(parse_duration, (args.keep_1s, args.keep_30s, args.keep_1h))
+    if not 3600 <= samples <= windows <= hours:
+        raise BadInput(
+            "each tier must be kept for at least an hour, and as long as the finer ones, not "
+            f"--keep-1s {args.keep_1s} --keep-30s {args.keep_30s} --keep-1h {args.keep_1h}"
+        )
+    return Retention(samples, windows, hours, args.min_free)
+
+
+def _bind(where: Address, flag: str) -> socket.socket:
+    family = socket.AF_INET6 if ":" in where.host else socket.AF_INET
+    try:
+        listener = socket.create_server(where, family=family, backlog=socket.SOMAXCONN)
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (while")[0]
+        raise Unavailable(
+            f"cannot listen on {where}: {cause}; choose another with {flag}"
+        ) from None
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # connections inherit it
+    if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+        log.warning("%s %s is open to the network, with no authentication or TLS", flag, where)
+    return listener
+
+
+def _reachable(listener: socket.socket) -> Address:
+    host, port = listener.getsockname()[:2]
+    return Address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)

@@ -1,0 +1,56 @@
+"""`fastcol verify`."""
+
+import argparse
+import json
+import sys
+from contextlib import closing
+from datetime import UTC
+
+from fastcol_server.app.folder import Folder, default_path
+from fastcol_server.app.output import print_table
+from fastcol_server.store.census import take_census
+from fastcol_server.times import format_time
+
+_COUNTS = ("samples", "chunks", "chunk_bytes", "file_bytes")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data", metavar="DIR", help=f"the data folder (default: {default_path()})"
+    )
+    parser.add_argument("--format", choices=("table", "json"), default="table")
+
+
+def run(args: argparse.Namespace) -> int:
+    folder = Folder(args.data or default_path())
+    with closing(folder.open_catalog()) as catalog:
+        census = take_census(folder.path)
+        names = {metric.id: metric.name for metric in catalog.metrics.all()}
+        problems = census.problems + catalog.problems()
+    if args.format == "json":
+        tiers = {
+            name: {
+                "from": tier.start,
+                "to": tier.end,
+                "metrics": [names.get(metric, str(metric)) for metric in sorted(tier.metrics)],
+                **{count: getattr(tier, count) for count in _COUNTS},
+            }
+            for name, tier in census.tiers.items()
+        }
+        report = {"tiers": tiers, "journal_bytes": census.journal_bytes, "problems": problems}
+        print(json.dumps(report))
+    else:
+        rows = (
+            [
+                name,
+                *(format_time(end, UTC) if end else None for end in (tier.start, tier.end)),
+                len(tier.metrics),
+                *(getattr(tier, count) for count in _COUNTS),
+            ]
+            for name, tier in census.tiers.items()
+        )
+        print_table(["tier", "from", "to", "metrics", *_COUNTS], rows)
+        print(f"The journal has {census.journal_bytes} bytes. Problems found: {len(problems)}.")
+    for problem in problems:
+        print(f"fastcol verify: {problem}", file=sys.stderr)
+    return 1 if problems else 0

@@ -1,0 +1,49 @@
+"""The catalog's features, on one database."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fastcol_server.catalog.database import Database
+from fastcol_server.catalog.entities import Entities
+from fastcol_server.catalog.events import Events
+from fastcol_server.catalog.metric_names import MetricNames
+from fastcol_server.catalog.senders import Senders
+
+MIGRATIONS = ["CREATE TABLE marks (name TEXT PRIMARY KEY)"]
+
+
+class Catalog:
+    def __init__(self, path: Path) -> None:
+        self._database = Database(path)
+        self._database.migrate("marks", MIGRATIONS)
+        self.entities = Entities(self._database)
+        self.metrics = MetricNames(self._database)
+        self.events = Events(self._database)
+        self.senders = Senders(self._database)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        try:
+            with self._database.transaction():
+                yield
+        except BaseException:
+            # Ids that were handed out inside are void, and will be handed out again.
+            self.entities.forget()
+            self.metrics.forget()
+            raise
+
+    @property
+    def simulated(self) -> bool:
+        return bool(self._database.value("SELECT 1 FROM marks WHERE name = 'simulated'"))
+
+    def mark_simulated(self) -> None:
+        with self.transaction():
+            self._database.execute("INSERT OR IGNORE INTO marks VALUES ('simulated')")
+
+    def problems(self) -> list[str]:
+        found = self._database.execute("PRAGMA quick_check")
+        return [f"{self._database.path.name}: {line}" for (line,) in found if line != "ok"]
+
+    def close(self) -> None:
+        self._database.close()

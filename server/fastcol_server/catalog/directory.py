@@ -1,0 +1,84 @@
+"""All label spans in memory, as columns, to filter and group a fleet at once."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcol.errors import BadInput
+from fastcol_server.catalog.scope import Scope
+from fastcol_server.catalog.timeline import LabelSpan, Timeline
+
+STANDARD_LABELS = ("cluster", "host", "gpu", "uuid", "model", "rack")
+
+Integers = NDArray[np.int64]
+Where = Mapping[str, Collection[str]]  # a label has one of the values; "" matches no label
+Group = tuple[str | None, ...]
+
+
+class Grouping(NamedTuple):
+    groups: list[Group]
+    of_rows: Integers
+
+
+def natural_key(text: str | None) -> tuple[bool, list[str | int], str]:
+    """Sorts node2 before node10, and no value last."""
+    parts = re.split(r"([0-9]{1,18})", text or "")
+    return text is None, [int(p) if i % 2 else p for i, p in enumerate(parts)], text or ""
+
+
+class Directory:
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self.spans = timeline.spans
+        columns = np.array(
+            [(s.entity, s.start, s.end, s.data_end, s.expected_end) for s in self.spans], np.int64
+        ).reshape(-1, 5)
+        self.entity, self.start, self.end, self.data_end, self.expected_end = columns.T.copy()
+        self._kinds = np.array([span.kind for span in self.spans], str)
+        self.label_names = {*STANDARD_LABELS, *(name for s in self.spans for name in s.labels)}
+        self._codes: dict[str, tuple[Integers, dict[str | None, int]]] = {}
+
+    def select(self, scope: Scope, kind: str, where: Where) -> Integers:
+        """The rows of the spans that match."""
+        chosen = self._kinds == kind
+        conditions = [*where.items(), *([] if scope.hosts is None else [("host", scope.hosts)])]
+        for name, values in conditions:
+            codes, known = self._coded(name)
+            chosen &= np.isin(codes, [known.get(value or None, -1) for value in values])
+        return np.flatnonzero(chosen)
+
+    def overlapping(self, rows: Integers, start: int, end: int) -> Integers:
+        return rows[(self.start[rows] < end) & (self.end[rows] > start)]
+
+    def group(self, rows: Integers, by: Sequence[str]) -> Grouping:
+        """Groups come in the natural order of their values."""
+        of_rows = np.zeros(len(rows), np.int64)
+        first = np.arange(min(1, len(rows)))
+        for name in by:
+            codes, known = self._coded(name)
+            _, first, of_rows = np.unique(
+                of_rows * len(known) + codes[rows], return_index=True, return_inverse=True
+            )
+        labels = (self.spans[row].labels for row in rows[first].tolist())
+        return Grouping([tuple(map(one.get, by)) for one in labels], of_rows)
+
+    def holds(self, host: str, index: int | str) -> list[tuple[int, int, int]]:
+        """Entity, start and end for each GPU that is known to have been in a slot."""
+        holders = self._timeline.holders.get((host, str(index)), ())
+        return [(s.entity, s.start, s.expected_end) for s in holders if s.start < s.expected_end]
+
+    def slots(self) -> Iterator[LabelSpan]:
+        return iter(self._timeline.slots)
+
+    def _coded(self, name: str) -> tuple[Integers, dict[str | None, int]]:
+        if name not in self.label_names:
+            known = ", ".join(sorted(self.label_names))
+            raise BadInput(f"there is no label '{name}'; the labels are {known}")
+        if name not in self._codes:
+            values = [span.labels.get(name) for span in self.spans]
+            codes = {value: i for i, value in enumerate(sorted(set(values), key=natural_key))}
+            self._codes[name] = np.array([codes[value] for value in values], np.int64), codes
+        return self._codes[name]

@@ -1,0 +1,144 @@
+"""Entities, the time that each has data for, and the labels that were reported for it."""
+
+import json
+from collections.abc import Iterable, Mapping
+
+from fastcol_server.catalog.database import Database
+from fastcol_server.catalog.directory import Directory
+from fastcol_server.catalog.timeline import EntityRow, HostRow, Observation, label_spans
+
+MIGRATIONS = [
+    """
+    CREATE TABLE entities (
+        id INTEGER PRIMARY KEY, kind TEXT NOT NULL, key TEXT NOT NULL, host TEXT NOT NULL,
+        slot INT, first INT, last INT, live INT NOT NULL DEFAULT 0, UNIQUE (kind, key));
+    CREATE TABLE labels (
+        entity INT, source INT, time INT, labels TEXT NOT NULL,
+        PRIMARY KEY (entity, source, time)) WITHOUT ROWID;
+    CREATE TABLE host_labels (
+        host TEXT, time INT, labels TEXT NOT NULL, PRIMARY KEY (host, time)) WITHOUT ROWID;
+    CREATE TABLE adoptions (slot INT, entity INT, start INT, end INT);
+    CREATE TABLE entity_revision (revision INT NOT NULL);
+    INSERT INTO entity_revision VALUES (0)
+    """
+]
+HOUR_S = 3600
+
+
+def _text(labels: Mapping[str, str]) -> str:
+    return json.dumps(labels, sort_keys=True, ensure_ascii=False)
+
+
+class Entities:
+    """Writes belong inside a transaction; after one that failed, call `forget`."""
+
+    def __init__(self, database: Database) -> None:
+        database.migrate("entities", MIGRATIONS)
+        self._database = database
+        self._ids: dict[tuple[str, str], int] = {}
+        self._extents: dict[int, tuple[int, int]] = {}
+        self._directory: tuple[int, Directory] | None = None
+
+    def forget(self) -> None:
+        self._ids.clear()
+        self._extents.clear()
+        self._directory = None
+
+    def id_of(self, kind: str, entity: str | int, host: str) -> int:
+        """An integer names a slot: the place of a GPU whose UUID is not known."""
+        slot, key = (None, entity) if isinstance(entity, str) else (entity, f"{host}\n{entity}")
+        number = self._ids.get((kind, key))
+        if number is None:
+            run = self._database.value
+            number = run("SELECT id FROM entities WHERE kind = ? AND key = ?", kind, key)
+            if number is None:
+                insert = "INSERT INTO entities (kind, key, host, slot) VALUES (?, ?, ?, ?)"
+                run(insert, kind, key, host, slot)
+                number = run("SELECT last_insert_rowid()")
+            self._ids[kind, key] = number
+        return int(number)
+
+    def cover(self, entity: int, start: int, end: int, now: int | None) -> None:
+        """Note data for a range. `now` is None for sources that are not expected to go on."""
+        first, last = self._extents.get(entity, (end, start))
+        if first <= start and end <= last:
+            return
+        live = now is not None and end > now - HOUR_S
+        if live:
+            end += -end % HOUR_S  # so that a running agent costs one write an hour
+        stored = self._database.execute("SELECT first, last FROM entities WHERE id = ?", entity)[0]
+        extent = (start, end) if stored[0] is None else (min(start, stored[0]), max(end, stored[1]))
+        if extent != stored:
+            self._change(
+                "UPDATE entities SET first = ?, last = ?, live = max(live, ?) WHERE id = ?",
+                *(*extent, live, entity),
+            )
+        self._extents[entity] = extent
+
+    def observe(self, entity: int, source: int, time: int, labels: Mapping[str, str]) -> None:
+        text = _text(labels)
+        before = self._database.execute(
+            "SELECT time, labels FROM labels WHERE entity = ? AND source = ? AND time <= ? "
+            "ORDER BY time DESC LIMIT 2",
+            *(entity, source, time),
+        )
+        if before and before[0][0] == time and before[0][1] >= text:
+            return  # of two reports for one second the greater stays, in any order
+        self._database.execute(
+            "INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?)", entity, source, time, text
+        )
+        if len(before) == 2 and before[0][0] != time and before[0][1] == before[1][1] == text:
+            # A sender that repeats itself keeps its first and its latest report.
+            delete = "DELETE FROM labels WHERE entity = ? AND source = ? AND time = ?"
+            self._database.execute(delete, entity, source, before[0][0])
+        else:
+            self._revise()
+
+    def set_host_labels(self, rows: Iterable[HostRow]) -> None:
+        new = sorted((row.host, row.time, _text(row.labels)) for row in rows)
+        if new != sorted(self._database.execute("SELECT * FROM host_labels")):
+            self._change("DELETE FROM host_labels")
+            self._database.execute_many("INSERT INTO host_labels VALUES (?, ?, ?)", new)
+
+    def adopted(self, slot: int, entity: int) -> list[tuple[int, int]]:
+        """The ranges of a slot's data that have been copied to the GPU that held it."""
+        select = "SELECT start, end FROM adoptions WHERE slot = ? AND entity = ?"
+        return self._database.execute(select, slot, entity)
+
+    def note_adopted(self, slot: int, entity: int, start: int, end: int) -> None:
+        insert = "INSERT INTO adoptions VALUES (?, ?, ?, ?)"
+        self._database.execute(insert, slot, entity, start, end)
+
+    def revision(self) -> int:
+        return int(self._database.value("SELECT revision FROM entity_revision"))
+
+    def has_slots(self) -> bool:
+        return bool(self._database.value("SELECT 1 FROM entities WHERE slot IS NOT NULL LIMIT 1"))
+
+    def directory(self) -> Directory:
+        with self._database.snapshot():
+            revision, cached = self.revision(), self._directory
+            if cached is None or cached[0] != revision:
+                cached = self._directory = revision, self._load()
+        return cached[1]
+
+    def _load(self) -> Directory:
+        run = self._database.execute
+
+        def decoded(table: str) -> list[tuple[object, ...]]:
+            return [(*row, json.loads(labels)) for *row, labels in run(f"SELECT * FROM {table}")]
+
+        return Directory(
+            label_spans(
+                [EntityRow(*row) for row in run("SELECT * FROM entities WHERE first IS NOT NULL")],
+                map(Observation._make, decoded("labels")),
+                map(HostRow._make, decoded("host_labels")),
+            )
+        )
+
+    def _change(self, sql: str, *values: object) -> None:
+        self._database.execute(sql, *values)
+        self._revise()
+
+    def _revise(self) -> None:
+        self._database.execute("UPDATE entity_revision SET revision = revision + 1")

@@ -1,0 +1,73 @@
+"""Things that happened at one moment: XIDs, lost GPUs, and the server's own notices."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from fastcol_server.catalog.database import Database
+from fastcol_server.catalog.scope import Scope
+
+MIGRATIONS = [
+    """
+    CREATE TABLE events (
+        time INT, entity INT, name TEXT, key TEXT, host TEXT, fields TEXT NOT NULL,
+        PRIMARY KEY (time, entity, name, key)) WITHOUT ROWID
+    """
+]
+SERVER = 0  # in place of an entity
+
+
+class Events:
+    def __init__(self, database: Database) -> None:
+        database.migrate("events", MIGRATIONS)
+        self._database = database
+
+    def add(
+        self,
+        entity: int,
+        host: str | None,
+        time: int,
+        name: str,
+        key: str,
+        fields: Mapping[str, object],
+    ) -> None:
+        self._database.execute(
+            "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (time, entity, name, key) "
+            "DO UPDATE SET fields = excluded.fields WHERE excluded.fields > fields",
+            *(time, entity, name, key, host, json.dumps(fields, sort_keys=True)),
+        )
+
+    def find(
+        self,
+        scope: Scope,
+        start: int,
+        end: int,
+        equal: Mapping[str, Collection[str]],
+        most: int,
+    ) -> list[dict[str, Any]]:
+        """Newest first. `equal` may list values of `host`, `entity` and `name`."""
+        columns = {"host": "events.host", "entity": "entities.key", "name": "events.name"}
+        conditions = [(columns[name], values) for name, values in equal.items() if values]
+        if scope.hosts is not None:
+            conditions.append((columns["host"], scope.hosts))
+        rows = self._database.execute(
+            "SELECT time, name, events.host, kind, entities.key, slot, fields FROM events "
+            "LEFT JOIN entities ON id = entity WHERE time >= ? AND time < ? "
+            + "".join(f"AND {c} IN (SELECT value FROM json_each(?)) " for c, _ in conditions)
+            + "ORDER BY time DESC LIMIT ?",
+            *(start, end, *(json.dumps(list(values)) for _, values in conditions), most),
+        )
+        return [
+            {
+                "time": time,
+                "name": name,
+                "host": host,
+                "kind": kind or "server",
+                "entity": key if slot is None else slot,
+                "fields": json.loads(fields),
+            }
+            for time, name, host, kind, key, slot, fields in rows
+        ]
+
+    def expire(self, before: int) -> None:
+        self._database.execute("DELETE FROM events WHERE time < ?", before)

@@ -1,0 +1,38 @@
+"""Numbers for the series that the metric table does not know."""
+
+from collections.abc import Iterable
+
+from fastcol import limits
+from fastcol.errors import BadInput
+from fastcol.metrics import FIRST_CUSTOM_ID, METRICS, Metric, custom_metric
+from fastcol_server.catalog.database import Database
+
+MIGRATIONS = ["CREATE TABLE custom_metrics (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)"]
+
+
+class MetricNames:
+    def __init__(self, database: Database) -> None:
+        database.migrate("metrics", MIGRATIONS)
+        self._database = database
+        self._ids: dict[str, int] = {}
+
+    def forget(self) -> None:
+        self._ids.clear()
+
+    def register(self, names: Iterable[str]) -> dict[str, int]:
+        """The id of every custom metric, with these among them. It adds all of them or none."""
+        if not self._ids:
+            self._ids.update(self._database.execute("SELECT name, id FROM custom_metrics"))
+        new = sorted(set(names) - self._ids.keys())
+        if len(self._ids) + len(new) > limits.CUSTOM_METRICS:
+            raise BadInput(
+                f"'{new[0]}' is over the limit of {limits.CUSTOM_METRICS} custom metrics"
+            )
+        for name in new:
+            number = self._ids[name] = FIRST_CUSTOM_ID + len(self._ids)
+            self._database.execute("INSERT INTO custom_metrics VALUES (?, ?)", number, name)
+        return self._ids
+
+    def all(self) -> list[Metric]:
+        rows = self._database.execute("SELECT id, name FROM custom_metrics ORDER BY name")
+        return [*METRICS, *(custom_metric(*row) for row in rows)]

@@ -1,0 +1,63 @@
+"""What the server last heard from each sender."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fastcol_server.catalog.database import Database
+from fastcol_server.catalog.scope import Scope
+
+MIGRATIONS = [
+    """
+    CREATE TABLE senders (
+        host TEXT, source TEXT, last_seen INT, batches INT, rejected INT, skipped INT, refused INT,
+        last_error TEXT, skew INT, status TEXT, PRIMARY KEY (host, source)) WITHOUT ROWID
+    """
+]
+_COLUMNS = "host source last_seen batches rejected skipped refused last_error skew status"
+
+
+@dataclass
+class Tally:
+    """What has happened since the last save."""
+
+    last_seen: int = 0
+    batches: int = 0
+    rejected: int = 0
+    skipped: int = 0
+    refused: int = 0
+    last_error: str | None = None
+    skew: int | None = None
+    status: Mapping[str, object] | None = None
+
+
+class Senders:
+    def __init__(self, database: Database) -> None:
+        database.migrate("senders", MIGRATIONS)
+        self._database = database
+
+    def save(self, tallies: Mapping[tuple[str, str], Tally]) -> None:
+        self._database.execute_many(
+            """INSERT INTO senders VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+            ON CONFLICT (host, source) DO UPDATE SET last_seen = excluded.last_seen,
+                batches = batches + excluded.batches, rejected = rejected + excluded.rejected,
+                skipped = skipped + excluded.skipped, refused = refused + excluded.refused,
+                last_error = coalesce(excluded.last_error, last_error),
+                skew = coalesce(excluded.skew, skew), status = coalesce(excluded.status, status)""",
+            [
+                (
+                    *sender,
+                    *(t.last_seen, t.batches, t.rejected, t.skipped, t.refused, t.last_error),
+                    *(t.skew, None if t.status is None else json.dumps(t.status)),
+                )
+                for sender, t in tallies.items()
+            ],
+        )
+
+    def find(self, scope: Scope) -> list[dict[str, Any]]:
+        return [
+            dict(zip(_COLUMNS.split(), (*row, json.loads(status or "{}")), strict=True))
+            for *row, status in self._database.execute("SELECT * FROM senders")
+            if scope.allows(row[0])
+        ]

@@ -1,0 +1,147 @@
+"""Works out which labels held when, from what was reported."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+# A silent agent counts against coverage for this long, and is then taken to be retired.
+EXPECTED_AFTER_SILENCE_S = 7 * 86_400
+
+Labels = Mapping[str, str]
+Range = tuple[int, int]
+
+
+class EntityRow(NamedTuple):
+    id: int
+    kind: str
+    key: str
+    host: str
+    slot: int | None
+    first: int
+    last: int
+    live: int
+
+
+class Observation(NamedTuple):
+    entity: int
+    source: int
+    time: int
+    labels: Labels
+
+
+class HostRow(NamedTuple):
+    host: str
+    time: int
+    labels: Labels
+
+
+class LabelSpan(NamedTuple):
+    entity: int
+    kind: str
+    start: int
+    end: int
+    data_end: int  # no data lies past this
+    expected_end: int  # time with no data before this is a gap
+    labels: Labels
+
+    @property
+    def place(self) -> tuple[str, str | None]:
+        return self.labels["host"], self.labels.get("gpu")
+
+
+class Timeline(NamedTuple):
+    spans: list[LabelSpan]
+    slots: list[LabelSpan]  # GPUs with no UUID, whole: also where a known GPU stands in for them
+    holders: dict[tuple[str, str | None], list[LabelSpan]]  # by host and index, oldest first
+
+
+def subtract(start: int, end: int, holes: Iterable[Range]) -> Iterator[Range]:
+    for hole_start, hole_end in sorted(holes):
+        if hole_start < hole_end:
+            if start < min(hole_start, end):
+                yield start, min(hole_start, end)
+            start = max(start, hole_end)
+    if start < end:
+        yield start, end
+
+
+def label_spans(
+    entities: Sequence[EntityRow], observations: Iterable[Observation], hosts: Iterable[HostRow]
+) -> Timeline:
+    reported: defaultdict[int, list[Observation]] = defaultdict(list)
+    for observation in observations:
+        reported[observation.entity].append(observation)
+    by_host: defaultdict[str, list[HostRow]] = defaultdict(list)
+    for row in sorted(hosts, key=lambda row: row.time):
+        by_host[row.host].append(row)
+
+    timeline = Timeline([], [], {})
+    for entity in entities:
+        for span in _spans_of(entity, reported[entity.id], by_host):
+            if entity.slot is not None:
+                timeline.slots.append(span)
+            elif entity.kind == "gpu" and "gpu" in span.labels:
+                timeline.holders.setdefault(span.place, []).append(span)
+            else:
+                timeline.spans.append(span)
+
+    for holders in timeline.holders.values():
+        holders.sort(key=lambda span: (span.start, span.labels["uuid"]))
+        for i, (span, successor) in enumerate(pairwise(holders)):
+            holders[i] = span._replace(expected_end=min(span.expected_end, successor.start))
+        timeline.spans.extend(holders)
+    for slot in timeline.slots:
+        held = ((span.start, span.expected_end) for span in timeline.holders.get(slot.place, ()))
+        timeline.spans.extend(
+            slot._replace(start=start, end=end, expected_end=min(end, slot.expected_end))
+            for start, end in subtract(slot.start, slot.end, held)
+        )
+    return timeline
+
+
+def _spans_of(
+    entity: EntityRow, reported: Iterable[Observation], by_host: Mapping[str, Sequence[HostRow]]
+) -> Iterator[LabelSpan]:
+    sources: defaultdict[int, list[Observation]] = defaultdict(list)
+    # The best source is applied last, so its labels win.
+    for observation in sorted(reported, key=lambda one: (-one.source, one.time)):
+        sources[observation.source].append(observation)
+    reports = [one for history in sources.values() for one in history]
+    hosts = {entity.host, *(one.labels["host"] for one in reports)}
+    times = {one.time for one in reports} | {r.time for h in hosts for r in by_host.get(h, ())}
+    end = entity.last + (EXPECTED_AFTER_SILENCE_S if entity.live else 0)
+
+    changes: list[tuple[int, Labels]] = []
+    for time in [entity.first, *sorted(t for t in times if entity.first < t < end)]:
+        labels = _labels_at(entity, time, sources.values(), by_host)
+        if not changes or changes[-1][1] != labels:
+            changes.append((time, labels))
+    for (start, labels), (until, _) in pairwise([*changes, (end, {})]):
+        yield LabelSpan(entity.id, entity.kind, start, until, entity.last, until, labels)
+
+
+def _labels_at(
+    entity: EntityRow,
+    time: int,
+    sources: Iterable[Sequence[Observation]],
+    by_host: Mapping[str, Sequence[HostRow]],
+) -> Labels:
+    labels = {"host": entity.host}
+    for history in sources:
+        place = bisect_right(history, time, key=lambda one: one.time) - 1
+        # Before a source's first report, that report only fills what nobody else has told.
+        if place >= 0:
+            labels.update(history[place].labels)
+        else:
+            labels = {**history[0].labels, **labels}
+    for row in by_host.get(labels["host"], ()):
+        if row.time <= time:
+            labels.update(row.labels)
+    labels.pop("uuid", None)
+    if entity.slot is not None:
+        labels["gpu"] = str(entity.slot)
+    elif entity.kind != "host":
+        labels["uuid"] = entity.key
+    return {name: value for name, value in labels.items() if value}

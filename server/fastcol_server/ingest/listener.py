@@ -1,0 +1,131 @@
+"""Senders' connections, and the timer that commits their batches as a group."""
+
+import asyncio
+import logging
+import time
+from concurrent.futures import Executor
+from typing import cast
+
+from fastcol import limits
+from fastcol.wire.frames import Frame
+from fastcol.wire.receiving import Receiver
+from fastcol_server.ingest.pipeline import Answer, Pipeline
+
+log = logging.getLogger(__name__)
+
+COMMIT_EVERY_S = 0.1
+HELLO_WITHIN_S = 30
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, listener: "Listener") -> None:
+        self._listener = listener
+        self._reading = self._writing = True
+        self._at_end = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._receiver = Receiver(self._write, time.time)
+        self._listener.connections.add(self)
+        self._timer = asyncio.get_running_loop().call_later(HELLO_WITHIN_S, self._check_greeting)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._timer.cancel()
+        self._listener.connections.discard(self)
+
+    def data_received(self, data: bytes) -> None:
+        for frame in self._receiver.receive(data):
+            self._listener.enqueue(self, frame)
+        self._settle()
+
+    def eof_received(self) -> bool:
+        """A sender may close its side and still wait for its answers."""
+        self._at_end = True
+        self._settle()
+        return True
+
+    def pause_writing(self) -> None:
+        self._writing = False  # a peer that does not read its answers gets to send no more
+
+    def resume_writing(self) -> None:
+        self._writing = True
+        self._settle()
+
+    def answer(self, sequence: int, answer: Answer) -> None:
+        self._receiver.answer(sequence, *answer)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def _write(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(data)
+
+    def _check_greeting(self) -> None:
+        if not self._receiver.greeted:
+            self._receiver.fail(f"no HELLO came within {HELLO_WITHIN_S} s")
+            self._settle()
+
+    def _settle(self) -> None:
+        receiver = self._receiver
+        if self._transport.is_closing():
+            return
+        if receiver.failure:
+            log.warning(
+                "closed %s: %s", self._transport.get_extra_info("peername"), receiver.failure
+            )
+            self.close()
+        elif self._at_end:
+            if not receiver.unanswered:
+                self.close()
+        else:
+            crowded = receiver.unanswered and self._listener.is_full
+            wanted = self._writing and not receiver.is_full and not crowded
+            if wanted != self._reading:
+                self._reading = wanted
+                (self._transport.resume_reading if wanted else self._transport.pause_reading)()
+
+
+class Listener:
+    """`worker` has one thread, which alone touches the pipeline."""
+
+    def __init__(self, pipeline: Pipeline, worker: Executor) -> None:
+        self.connections: set[Connection] = set()
+        self._pipeline = pipeline
+        self._worker = worker
+        self._waiting: list[tuple[Connection, Frame]] = []
+        self._bytes = 0
+        self._arrived = asyncio.Event()
+        self._last_commit = 0.0
+
+    @property
+    def is_full(self) -> bool:
+        return self._bytes >= limits.UNANSWERED_BYTES
+
+    def connect(self) -> Connection:
+        return Connection(self)
+
+    def enqueue(self, connection: Connection, frame: Frame) -> None:
+        self._waiting.append((connection, frame))
+        self._bytes += len(frame.body.data)
+        self._arrived.set()
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            await self._arrived.wait()
+            await asyncio.sleep(self._last_commit + COMMIT_EVERY_S - loop.time())
+            self._last_commit = loop.time()
+            self._arrived.clear()
+            group, self._waiting = self._waiting, []
+            bodies = [frame.body for _, frame in group]
+            answers = await loop.run_in_executor(self._worker, self._pipeline.submit, bodies)
+            self._bytes -= sum(len(body.data) for body in bodies)
+            for (connection, frame), answer in zip(group, answers, strict=True):
+                connection.answer(frame.sequence, answer)
+            for connection in dict.fromkeys(connection for connection, _ in group):
+                connection.data_received(b"")
+
+    def close(self) -> None:
+        for connection in list(self.connections):
+            connection.close()

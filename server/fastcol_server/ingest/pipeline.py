@@ -1,0 +1,149 @@
+"""The one path by which batches get into the catalog and the store."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from fastcol.errors import BadInput, Unavailable
+from fastcol.wire.frames import Body, FrameType
+from fastcol.wire.records import Batch, Source
+from fastcol_server.catalog.catalog import Catalog
+from fastcol_server.catalog.events import SERVER
+from fastcol_server.catalog.senders import Tally
+from fastcol_server.ingest.slots import adopt, share_out
+from fastcol_server.ingest.validation import CheckedBatch
+from fastcol_server.store.interface import Series, Store
+
+log = logging.getLogger(__name__)
+
+RETRY_AFTER_MS = 5000
+VALUES_IN_COMMIT = 8 << 20  # bounds memory, however well the waiting batches were compressed
+
+
+class Answer(NamedTuple):
+    type: FrameType
+    details: dict[str, int | str] | None = None
+
+    def raise_unless_stored(self) -> None:
+        if self.type != FrameType.STORED:
+            error = Unavailable if self.type == FrameType.RETRY else BadInput
+            raise error((self.details or {}).get("reason", "no reason was given"))
+
+
+STORED = Answer(FrameType.STORED)
+
+
+class Pipeline:
+    """One thread at a time may use it."""
+
+    def __init__(self, catalog: Catalog, store: Store, clock: Callable[[], float] = time.time):
+        self.catalog = catalog
+        self.store = store
+        self._clock = clock
+        self._tallies: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
+        self._adopted_revision = -1
+
+    def send(self, batch: Batch) -> None:
+        self.submit([batch.encode()])[0].raise_unless_stored()
+
+    def submit(self, bodies: Sequence[Body]) -> list[Answer]:
+        """Commit batches as a group. Those answered STORED are durable."""
+        answers: list[Answer] = []
+        while len(answers) < len(bodies):
+            try:
+                answers += self._commit(bodies[len(answers) :])
+            except (Unavailable, OSError) as error:
+                log.error("batches must wait: %s", error)
+                retry = Answer(FrameType.RETRY, {"reason": str(error), "after_ms": RETRY_AFTER_MS})
+                answers += [retry] * (len(bodies) - len(answers))
+        return answers
+
+    def save_reports(self) -> None:
+        """Write the senders' counts and the store's notices to the catalog."""
+        with self.catalog.transaction():
+            for name, message in self.store.take_notices():
+                log.log(logging.INFO if name == "expired" else logging.WARNING, "%s", message)
+                now = int(self._clock())
+                self.catalog.events.add(SERVER, None, now, name, message, {"message": message})
+            if self._tallies:
+                self.catalog.senders.save(self._tallies)
+        self._tallies.clear()
+
+    def _commit(self, bodies: Sequence[Body]) -> list[Answer]:
+        """Answers as many of the batches as fit in one commit."""
+        now = int(self._clock())
+        answers: list[Answer] = []
+        series: list[Series] = []
+        values = 0
+        # The catalog goes first: the journal must never name an entity that a crash could undo.
+        with self.catalog.transaction():
+            for body in bodies:
+                before = len(series)
+                answers.append(self._take(body, now, series))
+                values += sum(len(one.values) for one in series[before:])
+                if values >= VALUES_IN_COMMIT:
+                    break
+        self.store.write(series)
+        if (revision := self.catalog.entities.revision()) != self._adopted_revision:
+            if self.catalog.entities.has_slots():
+                adopt(self.catalog, self.store)
+            self._adopted_revision = revision
+        return answers
+
+    def _take(self, body: Body, now: int, series: list[Series]) -> Answer:
+        tally = Tally()  # a batch that does not even name its sender is counted for nobody
+        try:
+            batch = CheckedBatch(body.decode(), now)
+            tally = self._tallies[batch.host, batch.source_name]
+            tally.last_seen = now
+            batch.check_records()
+            custom = [name for table in batch.tables for name in table.columns.custom]
+            custom_ids = self.catalog.metrics.register(custom) if custom else {}
+        except BadInput as error:
+            tally.refused += 1
+            tally.last_error = str(error)
+            return Answer(FrameType.REFUSED, {"reason": str(error)})
+        self._catalogue(batch)
+        series += self._series(batch, custom_ids, now)
+        tally.batches += 1
+        if batch.status:
+            tally.skew, tally.status = batch.status.time - now, batch.status.fields
+        if not batch.rejected and not batch.skipped:
+            return STORED
+        tally.rejected += batch.rejected
+        tally.skipped += batch.skipped
+        return Answer(FrameType.STORED, {"rejected": batch.rejected, "skipped": batch.skipped})
+
+    def _catalogue(self, batch: CheckedBatch) -> None:
+        entities = self.catalog.entities
+        for kind, name, since, labels in batch.labels:
+            entity = entities.id_of(kind, name, batch.host)
+            entities.observe(entity, batch.source, since, {**labels, "host": batch.host})
+        for event in batch.events:
+            entity = entities.id_of(event.kind, event.entity, batch.host)
+            self.catalog.events.add(entity, batch.host, *event[2:])
+
+    def _series(
+        self, batch: CheckedBatch, custom_ids: dict[str, int], now: int
+    ) -> Iterator[Series]:
+        entities = self.catalog.entities
+        live_at = None if batch.source == Source.FILE else now
+        directory = None
+        for kind, name, start, end, interval, width, rows, spans, columns, values in batch.tables:
+            entity = entities.id_of(kind, name, batch.host)
+            ids: Sequence[int] = columns.ids
+            if columns.custom:
+                ids = [custom_ids.get(metric.name, metric.id) for metric in columns.metrics]
+            series = Series(
+                entity, int(batch.source), start, interval, width, rows, spans, ids, values
+            )
+            if isinstance(name, int):
+                directory = directory or entities.directory()
+                for piece, begin, until in share_out(series, directory.holds(batch.host, name)):
+                    entities.cover(piece.entity, begin, until, live_at)
+                    yield piece
+            else:
+                entities.cover(entity, start, end, live_at)
+                yield series

@@ -1,0 +1,25 @@
+"""Hands batches to the process that owns the store, as any sender does."""
+
+import socket
+from collections.abc import Callable
+
+from fastcol.errors import Unavailable
+from fastcol.wire.frames import Body, Frame, FrameReader, FrameType
+from fastcol_server.ingest.pipeline import Answer
+
+_HELLO = Frame(FrameType.HELLO, 0, Body.of({"software": "fastcol server"})).encode()
+
+
+def relay(connect: Callable[[], socket.socket], body: Body) -> Answer:
+    reader = FrameReader()
+    try:
+        with connect() as connection:
+            connection.sendall(_HELLO + Frame(FrameType.BATCH, 1, body).encode())
+            while data := connection.recv(65_536):
+                reader.feed(data)
+                for frame in reader:
+                    if frame.type != FrameType.WELCOME:
+                        return Answer(FrameType(frame.type), frame.body.decode())
+    except OSError as error:
+        raise Unavailable(f"the ingest process does not answer: {error}") from error
+    raise Unavailable("the ingest process has closed the connection")

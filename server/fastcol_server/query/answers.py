@@ -1,0 +1,95 @@
+"""The questions that the API answers. The CLI asks the same ones when it reads a folder."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+
+from fastcol import __version__, limits
+from fastcol.metrics import ENTITY_KINDS
+from fastcol_server.catalog.directory import natural_key
+from fastcol_server.catalog.scope import Scope
+from fastcol_server.query.planner import Planner
+from fastcol_server.query.request import QUERY_PARAMETERS, Parameters, parse_query
+from fastcol_server.query.result import describe_metric
+from fastcol_server.times import LAST_SECOND
+
+Json = dict[str, Any]
+
+
+class Question(NamedTuple):
+    parameters: Sequence[str]
+    answer: Callable[[Planner, Scope, Parameters], Json]
+
+    def ask(self, planner: Planner, scope: Scope, pairs: Iterable[tuple[str, str]]) -> bytes:
+        answer = self.answer(planner, scope, Parameters(pairs, self.parameters, planner.clock()))
+        answer["simulated"] = planner.catalog.simulated
+        return orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _query(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
+    return planner.run(parse_query(parameters), scope).as_json()
+
+
+def _metrics(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
+    return {"metrics": [describe_metric(metric) for metric in planner.catalog.metrics.all()]}
+
+
+def _entities(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
+    directory, now = planner.catalog.entities.directory(), int(planner.clock())
+    start, end = parameters.range()
+    rows = directory.select(scope, parameters.kind() or "gpu", parameters.where())
+    rows = directory.overlapping(rows, start or 0, end or LAST_SECOND)
+    spans = sorted(
+        (directory.spans[row] for row in rows.tolist()),
+        key=lambda span: (*map(natural_key, span.place), span.start),
+    )
+    return {
+        "entities": [
+            {
+                "kind": span.kind,
+                "from": span.start,
+                "to": None if span.expected_end > now else span.expected_end,
+                "labels": span.labels,
+            }
+            for span in spans
+        ]
+    }
+
+
+def _events(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
+    start, end = parameters.range()
+    equal = {name: parameters.all(name) for name in ("host", "entity", "name")}
+    most = parameters.count("limit", 1000, limits.EVENTS_LISTED)
+    events = planner.catalog.events.find(scope, start or 0, end or LAST_SECOND, equal, most + 1)
+    return {"events": events[:most], "truncated": len(events) > most}
+
+
+def _senders(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
+    senders = planner.catalog.senders.find(scope)
+    return {"senders": sorted(senders, key=lambda sender: natural_key(sender["host"]))}
+
+
+def _status(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
+    directory, now = planner.catalog.entities.directory(), int(planner.clock())
+    by_kind = {kind: directory.select(scope, kind, {}) for kind in ENTITY_KINDS}
+    rows = np.concatenate(list(by_kind.values()))
+    return {
+        "version": __version__,
+        "time": now,
+        "from": int(directory.start[rows].min()) if len(rows) else None,
+        "to": min(now, int(directory.data_end[rows].max())) if len(rows) else None,
+        "entities": {kind: len(np.unique(directory.entity[by_kind[kind]])) for kind in by_kind},
+        "labels": sorted({name for row in rows.tolist() for name in directory.spans[row].labels}),
+    }
+
+
+QUESTIONS = {
+    "query": Question(QUERY_PARAMETERS, _query),
+    "metrics": Question((), _metrics),
+    "entities": Question(("kind", "where", "from", "to", "tz"), _entities),
+    "events": Question(("from", "to", "tz", "host", "entity", "name", "limit"), _events),
+    "senders": Question((), _senders),
+    "status": Question((), _status),
+}

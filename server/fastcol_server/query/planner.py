@@ -1,0 +1,175 @@
+"""Every reader goes through here: labels become spans, and spans become aggregates."""
+
+import difflib
+import json
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from xxhash import xxh64_intdigest
+
+from fastcol import limits
+from fastcol.errors import BadInput, Unavailable
+from fastcol.metrics import BY_NAME, Metric
+from fastcol_server.catalog.catalog import Catalog
+from fastcol_server.catalog.directory import Directory, Grouping
+from fastcol_server.catalog.scope import EVERYTHING, Scope
+from fastcol_server.catalog.timeline import subtract
+from fastcol_server.query.buckets import Integers, aligned_edges, automatic_step, seconds_within
+from fastcol_server.query.preaggregates import COHORT_LABELS, Cohorts, Preaggregates
+from fastcol_server.query.request import Query
+from fastcol_server.query.result import Result
+from fastcol_server.store.interface import SPAN, Aggregates, Range, Spans, StoreReader
+from fastcol_server.times import format_duration
+
+log = logging.getLogger(__name__)
+
+CACHE_FROM_SPANS = 32  # fewer entities are read faster than a cohort is built
+
+
+class Planner:
+    def __init__(
+        self,
+        catalog: Catalog,
+        store: StoreReader,
+        cache: Preaggregates | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.catalog = catalog
+        self.cache = cache
+        self.clock = clock
+        self._store = store
+
+    def run(self, query: Query, scope: Scope) -> Result:
+        metrics = self._metrics(query.metrics)
+        kind = _kind(query.kind, metrics)
+        directory = self.catalog.entities.directory()
+        rows = directory.select(scope, kind, query.where)
+        start, end = self._range(query, directory, rows)
+        rows = directory.overlapping(rows, start, end)
+        grouping = directory.group(rows, query.by)
+        step = automatic_step(end - start, query.points) if query.step == "auto" else query.step
+        edges = _edges(query, start, end, step, len(grouping.groups) * len(metrics))
+
+        spans = _spans(directory, rows, grouping)
+        ids = [metric.id for metric in metrics]
+        aggregates = None
+        if scope == EVERYTHING and {*query.by, *query.where} <= {*COHORT_LABELS}:
+            aggregates = self._read_cached(directory, kind, rows, spans, ids, edges)
+        if aggregates is None:
+            aggregates = self._store.read(spans, len(grouping.groups), ids, edges)
+
+        if query.step == "auto" and (width := _finest_left(aggregates)):
+            # Finer points than the data has would only repeat each rollup.
+            start, end = start - start % width, end + -end % width
+            return self.run(replace(query, start=start, end=end, step=width), scope)
+        expected_end = np.minimum(directory.expected_end[rows], int(self.clock()))
+        expected = seconds_within(
+            spans["start"], expected_end, spans["group"], len(grouping.groups), edges
+        )
+        members = np.unique(spans["group"] << 32 | spans["entity"]) >> 32
+        entities = np.bincount(members, minlength=len(grouping.groups))
+        return Result(
+            kind, metrics, query.by, grouping.groups, entities, step, edges, aggregates, expected
+        )
+
+    def _metrics(self, names: Sequence[str]) -> list[Metric]:
+        known = BY_NAME
+        if not known.keys() >= set(names):
+            known = {metric.name: metric for metric in self.catalog.metrics.all()}
+        for name in names:
+            if name not in known:
+                close = difflib.get_close_matches(name, known, 1)
+                hint = f"did you mean {close[0]}?" if close else f"there are {', '.join(BY_NAME)}"
+                raise BadInput(f"there is no metric '{name}'; {hint}")
+        return [known[name] for name in names]
+
+    def _range(self, query: Query, directory: Directory, rows: Integers) -> Range:
+        """An end that the query leaves open is that of the data."""
+        now = int(self.clock())
+        first, last = now - 1, now
+        if len(rows):
+            first = int(directory.start[rows].min())
+            last = int(np.minimum(directory.end, directory.data_end)[rows].max())
+            last = min(last, now + (1 if query.step == "auto" else limits.FUTURE_S + 1))
+        if query.start is None:
+            end = max(last, first + 1) if query.end is None else query.end
+            return min(first, end - 1), end
+        return query.start, max(last, query.start + 1) if query.end is None else query.end
+
+    def _read_cached(
+        self,
+        directory: Directory,
+        kind: str,
+        rows: Integers,
+        spans: Spans,
+        metrics: Sequence[int],
+        edges: Integers,
+    ) -> Aggregates | None:
+        if self.cache is None or len(rows) < CACHE_FROM_SPANS:
+            return None
+        everyone = directory.select(EVERYTHING, kind, {})
+        grouping = directory.group(everyone, COHORT_LABELS)
+        keys = [xxh64_intdigest(json.dumps(group).encode()) >> 1 for group in grouping.groups]
+        cohorts = Cohorts(kind, _spans(directory, everyone, grouping), np.array(keys, np.int64))
+        group_of_cohort = np.full(len(keys), -1)
+        group_of_cohort[grouping.of_rows[np.searchsorted(everyone, rows)]] = spans["group"]
+        try:
+            plan = self.cache.plan(edges, int(spans["start"].min()), int(spans["end"].max()))
+            rest = subtract(int(edges[0]), int(edges[-1]), plan.covered)
+            uncached = np.concatenate([spans[:0], *(_clipped(spans, *part) for part in rest)])
+            result = self._store.read(uncached, int(spans["group"].max()) + 1, metrics, edges)
+            self.cache.add_to(result, plan, cohorts, group_of_cohort, metrics, edges)
+        except Unavailable as error:
+            log.warning("answering without pre-aggregates: %s", error)
+            return None
+        return result
+
+
+def _kind(asked: str | None, metrics: Sequence[Metric]) -> str:
+    kind = asked or ("host" if any(metric.entities == ("host",) for metric in metrics) else "gpu")
+    for metric in metrics:
+        if kind not in metric.entities:
+            raise BadInput(
+                f"'{metric.name}' is not a metric of a {kind}, and one query covers one kind"
+            )
+    return kind
+
+
+def _edges(query: Query, start: int, end: int, step: int | str, series: int) -> Integers:
+    if isinstance(step, str):
+        return np.array([start, end], np.int64)
+    if (points := max(1, series) * -(-(end - start) // step)) > limits.QUERY_POINTS:
+        raise BadInput(
+            f"{series} series at a step of {format_duration(step)} make {points:,} points, and "
+            f"the limit is {limits.QUERY_POINTS:,}: take a longer step, a shorter range or "
+            "fewer groups"
+        )
+    edges = aligned_edges(start, end, step, query.zone)
+    if query.step != "auto":  # a range that was spelt out with its step is kept to the second
+        if query.start is not None:
+            edges[0] = start
+        if query.end is not None:
+            edges[-1] = end
+    return edges
+
+
+def _spans(directory: Directory, rows: Integers, grouping: Grouping) -> Spans:
+    spans = np.empty(len(rows), SPAN)
+    spans["entity"], spans["group"] = directory.entity[rows], grouping.of_rows
+    spans["start"], spans["end"] = directory.start[rows], directory.end[rows]
+    return spans
+
+
+def _clipped(spans: Spans, start: int, end: int) -> Spans:
+    spans = spans[(spans["start"] < end) & (spans["end"] > start)]
+    spans["start"], spans["end"] = np.maximum(spans["start"], start), np.minimum(spans["end"], end)
+    return spans
+
+
+def _finest_left(aggregates: Aggregates) -> int:
+    """The narrowest rollup that was cut, if every point with data rests on cut rollups."""
+    prorated = aggregates["prorated"][aggregates["seconds"] > 0]
+    return int(prorated.min()) if len(prorated) else 0

@@ -1,0 +1,16 @@
+from libc.stdint cimport int64_t
+
+from fastcol.wire._varint cimport Cursor
+from fastcol_server.store._buffer cimport Buffer
+
+cdef enum:
+    COLUMN_ROWS_MAX = 16384  # a block's 600 seconds and the readings just past its ends
+
+cdef enum Effort:
+    FAST  # integers that queries read by the million
+    SMALL  # integers that fill the disk
+    FLOATS
+
+cdef int put_column(Buffer* out, int64_t* values, Py_ssize_t count, Effort effort) except -1
+cdef int get_column(Cursor* cursor, Py_ssize_t count, int64_t* values) except -1
+cdef int skip_column(Cursor* cursor) except -1

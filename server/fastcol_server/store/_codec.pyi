@@ -1,0 +1,6 @@
+from array import array
+from collections.abc import Iterable
+from typing import Literal
+
+def encode_column(values: Iterable[int], effort: Literal["fast", "small", "floats"]) -> bytes: ...
+def decode_column(data: bytes, count: int) -> array[int]: ...

@@ -1,0 +1,195 @@
+"""Adds days to a query's buckets, from the coarsest tier down. A rollup that lies within one
+span and one bucket is taken whole; one that is cut is read from the next tier, or prorated."""
+
+import numpy as np
+
+from libc.stdint cimport int64_t, INT64_MIN
+
+from fastcol._rollup cimport FLOAT, MASK, Rollup, Sample, is_empty, key_float, roll
+from fastcol_server.store._day cimport Day
+from fastcol_server.store._grid cimport ABSENT, DERIVED, Cell, Grid
+from fastcol_server.store._layout cimport (
+    BLOCK, BLOCKS_IN_HOUR, HOUR, WINDOW, WINDOWS_IN_BLOCK, alarm_bits_of, kind_of
+)
+from fastcol_server.store._samples cimport Column
+
+from fastcol_server.store.interface import AGGREGATE
+
+cdef packed struct Span:
+    int64_t entity
+    int64_t start
+    int64_t end
+    int64_t group
+
+cdef packed struct Aggregate:
+    double seconds
+    double total
+    double low
+    double high
+    double last
+    int64_t last_time
+    int64_t prorated
+
+
+cdef inline void _combine(Aggregate* into, const Aggregate* part, int kind) noexcept nogil:
+    into.prorated = max(into.prorated, part.prorated)
+    if part.last_time > into.last_time:
+        into.last, into.last_time = part.last, part.last_time
+    if part.seconds == 0:
+        return
+    if into.seconds == 0:
+        into.low, into.high = part.low, part.high
+    elif kind == MASK:
+        into.low = <int64_t>into.low & <int64_t>part.low
+        into.high = <int64_t>into.high | <int64_t>part.high
+    else:
+        into.low, into.high = min(into.low, part.low), max(into.high, part.high)
+    into.seconds += part.seconds
+    into.total += part.total
+
+
+cdef inline double _number(int64_t value, int kind) noexcept nogil:
+    return key_float(value) if kind == FLOAT else <double>value
+
+
+cdef class Scan:
+    cdef readonly object result
+    cdef Aggregate[:, :, ::1] out
+    cdef const int64_t[::1] edges
+    cdef const Span[::1] spans
+    cdef list metrics
+    # The span and metric in hand:
+    cdef Day day
+    cdef int64_t start, end
+    cdef int metric, kind
+    cdef Aggregate* buckets
+    cdef Py_ssize_t bucket
+
+    def __init__(self, spans, metrics, edges, Py_ssize_t groups):
+        if len(edges) < 2 or (np.diff(edges) <= 0).any():
+            raise ValueError("bucket edges must rise")
+        if len(spans) and not 0 <= spans["group"].min() <= spans["group"].max() < groups:
+            raise ValueError("a span's group is out of range")
+        self.spans, self.metrics, self.edges = spans, list(metrics), edges
+        self.out = self.result = np.zeros((groups, len(metrics), len(edges) - 1), AGGREGATE)
+
+    def add(self, Day day not None, Py_ssize_t first, Py_ssize_t end):
+        cdef Py_ssize_t i, place
+        self.day = day
+        for i in range(max(first, 0), min(end, self.spans.shape[0])):
+            self.start = max(self.spans[i].start, self.edges[0])
+            self.end = min(self.spans[i].end, self.edges[self.edges.shape[0] - 1])
+            for place in range(len(self.metrics) if self.start < self.end else 0):
+                self.metric = self.metrics[place]
+                self.kind = kind_of(self.metric)
+                self.buckets = &self.out[self.spans[i].group, place, 0]
+                self.add_grid(day.hours)
+
+    cdef inline void seek(self, int64_t time) noexcept:
+        """Move to the bucket of a time that is within the edges."""
+        cdef Py_ssize_t low = 0, high = self.edges.shape[0] - 1, middle
+        if self.edges[self.bucket] <= time:
+            if time >= self.edges[self.bucket + 1]:
+                self.bucket += 1
+            if time < self.edges[self.bucket + 1]:
+                return
+        while high - low > 1:
+            middle = (low + high) // 2
+            if self.edges[middle] <= time:
+                low = middle
+            else:
+                high = middle
+        self.bucket = low
+
+    cdef inline void add_rollup(self, const Rollup* rollup, int64_t time, int64_t width) noexcept:
+        """Share a rollup among the buckets that its part within the span reaches."""
+        cdef int64_t at = max(time, self.start), end = min(time + width, self.end), until
+        cdef Aggregate part
+        part.low, part.high = _number(rollup.low, self.kind), _number(rollup.high, self.kind)
+        part.last = rollup.last
+        while at < end:
+            self.seek(at)
+            until = min(end, self.edges[self.bucket + 1])
+            part.seconds, part.total = rollup.seconds, _number(rollup.total, self.kind)
+            part.last_time = 0 if rollup.last == INT64_MIN else until
+            part.prorated = 0
+            if until - at < width:
+                part.seconds = part.seconds * (until - at) / width
+                part.total = part.total * (until - at) / width
+                part.prorated = width
+            _combine(&self.buckets[self.bucket], &part, self.kind)
+            at = until
+
+    cdef int add_grid(self, Grid grid) except -1:
+        cdef const Cell* cells = grid.find(self.metric)
+        cdef int64_t time, width = grid.width
+        cdef Py_ssize_t i
+        for i in range(grid.cells if cells != NULL else 0):
+            time = grid.start + i * width
+            if cells[i].origin == ABSENT or time + width <= self.start or time >= self.end:
+                continue
+            self.seek(max(time, self.start))
+            if cells[i].origin == DERIVED and (
+                time < self.start or time + width > min(self.end, self.edges[self.bucket + 1])
+            ):
+                if self.add_windows(time) if width == HOUR else self.add_samples(time, cells[i].rank):
+                    continue
+            self.add_rollup(&cells[i].rollup, time, width)
+        return 0
+
+    cdef bint add_windows(self, int64_t hour) except -1:
+        """False if the hour's windows have gone."""
+        cdef int64_t block
+        cdef Py_ssize_t i
+        cdef bint found = False
+        for i in range(BLOCKS_IN_HOUR):
+            block = hour + i * BLOCK
+            if block < self.end and block + BLOCK > self.start and self.has_windows(block):
+                self.add_grid(self.day.windows(block))
+                found = True
+        for i in range(BLOCKS_IN_HOUR):
+            found = found or self.has_windows(hour + i * BLOCK)
+        return found
+
+    cdef bint has_windows(self, int64_t block) except -1:
+        cdef const Cell* cells = self.day.windows(block).find(self.metric)
+        cdef Py_ssize_t i
+        for i in range(WINDOWS_IN_BLOCK if cells != NULL else 0):
+            if cells[i].origin != ABSENT:
+                return True
+        return False
+
+    cdef bint add_samples(self, int64_t window, int rank) except -1:
+        """False if the window's samples have gone."""
+        cdef const Column* column = self.day.samples(window - window % BLOCK).find(self.metric, rank)
+        if column == NULL:
+            return False
+        cdef const Sample* samples = column.samples
+        cdef Py_ssize_t first = 0, end = column.count, middle, i
+        cdef Rollup seconds[WINDOW]
+        cdef bint found = False
+        while end - first > 1:
+            middle = (first + end) // 2
+            if samples[middle].time <= window:
+                first = middle
+            else:
+                end = middle
+        roll(
+            samples + first, min(column.count - first, WINDOW + 2), self.kind,
+            alarm_bits_of(self.metric), window, 1, WINDOW, seconds,
+        )
+        for i in range(WINDOW):
+            if not is_empty(&seconds[i]):
+                self.add_rollup(&seconds[i], window + i, 1)
+                found = True
+        return found
+
+
+def combine(Aggregate[::1] into, const int64_t[::1] places, const Aggregate[::1] parts, int metric):
+    cdef Py_ssize_t i
+    cdef int kind = kind_of(metric)
+    if places.shape[0] != parts.shape[0]:
+        raise ValueError("each part needs a place")
+    for i in range(places.shape[0]):
+        if 0 <= places[i] < into.shape[0]:
+            _combine(&into[places[i]], &parts[i], kind)

@@ -1,0 +1,81 @@
+"""Checks every chunk and journal entry, and counts what each tier holds."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fastcol_server.store import journal
+from fastcol_server.store._grid import Grid
+from fastcol_server.store._samples import SampleTable
+from fastcol_server.store.chunks import HEADER, ChunkReader
+from fastcol_server.store.partitions import TIER_NAMES, Environments
+
+
+@dataclass
+class TierCensus:
+    start: int | None = None
+    end: int | None = None
+    metrics: set[int] = field(default_factory=set)
+    samples: int = 0  # rollups, in the 30 s and 1 h tiers
+    chunks: int = 0
+    chunk_bytes: int = 0
+    file_bytes: int = 0
+
+
+@dataclass
+class Census:
+    tiers: dict[str, TierCensus]
+    journal_bytes: int
+    problems: list[str]
+
+
+def take_census(folder: Path) -> Census:
+    census = Census({}, 0, [])
+
+    def on_damage(path: Path, offset: int) -> None:
+        census.problems.append(f"journal/{path.name}: the entry at byte {offset} is damaged")
+
+    for path in journal.segments(folder / "journal"):
+        census.journal_bytes += _size(path)
+        for _ in journal.replay(path, on_damage):
+            pass
+    environments = Environments(folder, writable=False)
+    try:
+        with ChunkReader(environments) as chunks:
+            for tier, name in TIER_NAMES.items():
+                counted = census.tiers[name] = TierCensus()
+                for partition in environments.partitions(tier):
+                    counted.file_bytes += _size(folder / str(partition))
+                    for start, entity in chunks.listing(partition):
+                        _count(counted, chunks, tier, start, entity)
+            census.problems += map(str, chunks.damage)
+    finally:
+        environments.close()
+    return census
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:  # a running server has just removed it
+        return 0
+
+
+def _count(counted: TierCensus, chunks: ChunkReader, tier: int, start: int, entity: int) -> None:
+    chunk = chunks.get(tier, start, entity)
+    if chunk is None:
+        if not chunks.damage or chunks.damage[-1][:3] != (tier, start, entity):
+            chunks.report_damage(tier, start, entity, "its first part is missing")
+        return
+    try:
+        decoded = SampleTable(start, chunk) if tier == 1 else Grid(start, tier, chunk)
+    except ValueError as error:
+        chunks.report_damage(tier, start, entity, str(error))
+        return
+    metrics, samples, first, end = decoded.census()
+    counted.chunks += 1
+    counted.chunk_bytes += HEADER.size + len(chunk)
+    counted.metrics.update(metrics)
+    counted.samples += samples
+    if samples:
+        counted.start = first if counted.start is None else min(counted.start, first)
+        counted.end = max(counted.end or 0, end)

@@ -1,0 +1,96 @@
+"""What the layers above need from a store. Ranges are half-open, in epoch seconds."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+# One entity's time that counts toward one group. Spans may overlap; each then counts.
+SPAN = np.dtype([("entity", "i8"), ("start", "i8"), ("end", "i8"), ("group", "i8")])
+
+# Values are stored integers (floats for custom metrics). All zero means that there is no data.
+AGGREGATE = np.dtype(
+    [
+        ("seconds", "f8"),
+        ("total", "f8"),
+        ("low", "f8"),
+        ("high", "f8"),
+        ("last", "f8"),  # a counter's reading, valid where last_time is not 0
+        ("last_time", "i8"),
+        ("prorated", "i8"),  # the widest rollup that had to be cut, in seconds, or 0
+    ]
+)
+
+Spans = NDArray[np.void]
+Aggregates = NDArray[np.void]
+Range = tuple[int, int]
+
+
+class Series(NamedTuple):
+    """Validated samples or rollups of one entity."""
+
+    entity: int
+    source: int
+    start: int
+    interval: int
+    width: int  # 0 for samples, which have one column a metric; rollups have five
+    rows: int
+    spans: Sequence[int] | None  # each sample's seconds, where they differ from the interval
+    metrics: Sequence[int]
+    values: "array[int]"
+
+
+class Changes(NamedTuple):
+    version: int
+    changed: Sequence[Range]  # since the version that the caller gave
+    open: Sequence[Range]  # may change without a new version, so must not be cached
+
+
+@dataclass(frozen=True)
+class Retention:
+    """Seconds that the 1 s, 30 s and 1 h tiers are kept, and the disk space to leave free."""
+
+    samples_s: int = 100 * 86_400
+    windows_s: int = 100 * 86_400
+    hours_s: int = 5 * 365 * 86_400
+    free_bytes_min: int = 1 << 30
+
+
+class Notice(NamedTuple):
+    """Something that happened to the store and that an operator should see."""
+
+    name: str
+    message: str
+
+
+class StoreReader(Protocol):
+    """Safe to call from several threads."""
+
+    def read(
+        self, spans: Spans, groups: int, metrics: Sequence[int], edges: NDArray[np.int64]
+    ) -> Aggregates:
+        """Aggregates by group, metric and bucket; `edges` rise, and bound the buckets."""
+
+    def changes(self, since: int) -> Changes: ...
+
+    def close(self) -> None: ...
+
+
+class Store(StoreReader, Protocol):
+    """One thread at a time may call the methods that write."""
+
+    def write(self, series: Sequence[Series]) -> None:
+        """Durable and readable on return. Writing the same again changes nothing."""
+
+    def export(self, entity: int, start: int, end: int) -> Iterator[Series]:
+        """What is stored for an entity and starts in a range, in a form to write again."""
+
+    def maintain(self) -> bool:
+        """Do a short piece of background work, and say whether more is waiting."""
+
+    def expire(self, retention: Retention) -> None: ...
+
+    def take_notices(self) -> list[Notice]: ...

@@ -1,0 +1,45 @@
+"""Removes partitions that are too old, or that the disk has no room for."""
+
+import shutil
+from collections.abc import Iterator
+
+from fastcol_server.store.changelog import record_changes
+from fastcol_server.store.chunks import last_arrival
+from fastcol_server.store.interface import Notice, Retention
+from fastcol_server.store.partitions import Environments, Partition
+
+
+def expire(environments: Environments, retention: Retention, now: int) -> Iterator[Notice]:
+    yield from _make_room(environments, retention.free_bytes_min, now)
+    finer: list[Partition] = []
+    tiers = {1: retention.samples_s, 30: retention.windows_s, 3600: retention.hours_s}
+    for tier, kept_s in tiers.items():
+        # Readers go from coarse to fine, so a partition outlives the finer ones within it.
+        needed = {Partition.holding(tier, partition.start) for partition in finer}
+        for partition in environments.partitions(tier):
+            if (
+                partition in needed
+                or partition.end > now - kept_s
+                or last_arrival(environments, partition) > now - kept_s
+            ):
+                finer.append(partition)
+            else:
+                environments.remove(partition)
+                if tier > 1:  # nothing that is cached rests on single seconds
+                    record_changes(environments, [(partition.start, partition.end)])
+                yield Notice("expired", f"{partition} has passed its retention and was removed")
+
+
+def _make_room(environments: Environments, free_bytes_min: int, now: int) -> Iterator[Notice]:
+    short = free_bytes_min - shutil.disk_usage(environments.folder).free
+    # Counted from file sizes: a reader may keep a removed file open for a moment longer.
+    for partition in environments.partitions(1):
+        if short <= 0 or partition.end > now:
+            return
+        short -= (environments.folder / str(partition)).stat().st_size
+        environments.remove(partition)
+        yield Notice(
+            "disk_pressure",
+            f"{partition} was removed early, since less than {free_bytes_min >> 20} MiB of disk "
+            "was free; its 30 s and hourly rollups remain",
+        )

@@ -1,0 +1,57 @@
+"""Merges unsealed data into the tiers. Doing so twice, or after a crash part-way, is harmless."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from fastcol.metrics import WINDOW_S
+from fastcol_server.store._day import Day
+from fastcol_server.store._grid import Grid
+from fastcol_server.store._layout import BLOCK_S, DAY_S, HOUR_S
+from fastcol_server.store.changelog import record_changes
+from fastcol_server.store.chunks import ChunkReader, write_chunks
+from fastcol_server.store.head import Unsealed
+from fastcol_server.store.partitions import TIER_NAMES, Environments
+
+_Chunks = dict[int, dict[tuple[int, int], bytes]]  # by tier, then start and entity
+
+
+def by_day(unsealed: Iterable[Unsealed]) -> dict[tuple[int, int], list[tuple[int, int, bytes]]]:
+    """Grouped by day and entity, as `Day.merge` takes it."""
+    days: dict[tuple[int, int], list[tuple[int, int, bytes]]] = {}
+    for length, start, entity, data in unsealed:
+        if data:
+            days.setdefault((start - start % DAY_S, entity), []).append((length, start, data))
+    return days
+
+
+def seal(
+    environments: Environments,
+    unsealed: list[Unsealed],
+    now: int,
+    set_aside: Callable[[str, bytes, str], None],
+) -> None:
+    merged: _Chunks = {tier: {} for tier in TIER_NAMES}
+    frozen: _Chunks = {tier: {} for tier in TIER_NAMES}
+
+    def on_freeze(entity: int, grid: Grid) -> None:
+        frozen[grid.width][grid.start, entity] = grid.encode()
+
+    with ChunkReader(environments) as chunks:
+        for (start, entity), pending in sorted(by_day(unsealed).items()):
+            day = Day(chunks, entity, start)
+            day.merge(pending, partial(on_freeze, entity))
+            merged[HOUR_S][start, entity] = day.hours.encode()
+            for length, block, _ in pending:
+                if length == BLOCK_S:
+                    merged[1][block, entity] = day.samples(block).encode()
+                    merged[WINDOW_S][block, entity] = day.windows(block).encode()
+        for damage in chunks.damage:
+            name = f"{TIER_NAMES[damage.tier]}-{damage.start}-{damage.entity}.chunk"
+            set_aside(name, chunks.raw(*damage[:3]), str(damage))
+
+    # Fine before coarse: a rollup marked as derived must never lack its finer data, unless that
+    # has gone for good. Those are frozen first, or new finer data would pass for the old.
+    for stage in (frozen, merged):
+        for tier, places in stage.items():
+            write_chunks(environments, tier, {key: new for key, new in places.items() if new}, now)
+    record_changes(environments, ((start, start + length) for length, start, _, _ in unsealed))

@@ -1,0 +1,65 @@
+"""The server's side of a connection: bytes in, batches and bytes out."""
+
+from collections.abc import Callable, Iterator
+
+import msgpack
+
+from fastcol import __version__, limits
+from fastcol.errors import BadInput
+from fastcol.wire.frames import EMPTY, Body, Frame, FrameReader, FrameType, ProtocolError
+
+
+class Receiver:
+    def __init__(self, write: Callable[[bytes], None], clock: Callable[[], float]) -> None:
+        self.greeted = False
+        self.failure: str | None = None  # once set, the connection is to be closed
+        self.unanswered = 0
+        self._write = write
+        self._clock = clock
+        self._reader = FrameReader()
+
+    @property
+    def is_full(self) -> bool:
+        return self.unanswered >= limits.UNANSWERED_BATCHES
+
+    def receive(self, data: bytes) -> Iterator[Frame]:
+        """The batches that the window has room for. After answers, call again with no data."""
+        if self.failure:
+            return
+        self._reader.feed(data)
+        frames = iter(self._reader)
+        try:
+            while not self.is_full and (frame := next(frames, None)):
+                if not self.greeted:
+                    self._greet(frame)
+                elif frame.type == FrameType.BATCH:
+                    self.unanswered += 1
+                    yield frame
+                else:
+                    raise ProtocolError(f"a sender sends batches, not frames of type {frame.type}")
+        except BadInput as error:
+            self.fail(str(error))
+
+    def answer(self, sequence: int, frame_type: FrameType, details: object = None) -> None:
+        self.unanswered -= 1
+        self._write(Frame(frame_type, sequence, _plain(details)).encode())
+
+    def fail(self, reason: str) -> None:
+        self.failure = reason
+        self._write(Frame(FrameType.ERROR, 0, _plain({"reason": reason})).encode())
+
+    def _greet(self, frame: Frame) -> None:
+        if frame.type != FrameType.HELLO or not isinstance(frame.body.decode(), dict):
+            raise ProtocolError("the first frame must be HELLO, with a map as its body")
+        self.greeted = True
+        welcome = {
+            "window": limits.UNANSWERED_BATCHES,
+            "time": int(self._clock()),
+            "software": f"fastcol {__version__}",
+        }
+        self._write(Frame(FrameType.WELCOME, 0, _plain(welcome)).encode())
+
+
+def _plain(message: object) -> Body:
+    """Answers are never compressed, so that a sender needs no decompressor."""
+    return EMPTY if message is None else Body(msgpack.packb(message))

@@ -159,6 +159,11 @@ def test_a_periodic_load_is_not_several_gpus(read):
     assert read([HEADER, *(row(n / 10, n % 2 * 100) for n in range(50))]).summary.gpus == 1
 
 
+def test_a_name_is_one_name_however_its_accents_are_encoded(read):
+    lines = ["timestamp,host,gpu,temp", f"{T0},ce\u0301sar,0,40", f"{T0 + 1},c\xe9sar,0,41"]
+    assert read(lines, host=None).summary.hosts == ["c\xe9sar"]
+
+
 def test_bus_ids_give_the_order_of_gpus(read):
     result = read(
         ["timestamp,pci.bus_id,gpu_util", f"{T0},0000:A1:00.0,10", f"{T0},0000:1B:00.0,0"]

@@ -1,6 +1,7 @@
 """The GPUs and MIG instances that a log's rows name."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -146,7 +147,7 @@ def _identity(device: Device) -> tuple[str, str, Entity]:
 
 
 def _text(cell: str) -> str:
-    text = " ".join(cell.split())
+    text = unicodedata.normalize("NFC", " ".join(cell.split()))
     return "" if is_no_value(plain(text)) else text
 
 

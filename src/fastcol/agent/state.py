@@ -111,7 +111,12 @@ class StateFolder:
             return None
 
     def _open(self, name: str, access: int = os.O_RDONLY) -> int:
-        return os.open(self.path(name), access | os.O_CREAT | _SAFELY, 0o644)
+        try:
+            descriptor = os.open(self.path(name), access | os.O_CREAT | os.O_EXCL | _SAFELY)
+        except FileExistsError:
+            return os.open(self.path(name), access | _SAFELY)
+        os.fchmod(descriptor, 0o644)  # whatever root's umask, the agent's user must read it
+        return descriptor
 
     def _remove(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -119,8 +124,8 @@ class StateFolder:
 
     def _is_locked(self, name: str, mode: int) -> bool:
         try:
-            access = os.O_RDWR if mode == fcntl.LOCK_EX else os.O_RDONLY
-            lock = os.open(self.path(name), access | _SAFELY)
+            path = self.path(name)
+            lock = os.open(path, (os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY) | _SAFELY)
         except (FileNotFoundError, NotADirectoryError):
             return False
         try:

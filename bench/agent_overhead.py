@@ -64,7 +64,7 @@ class Run:
 
 
 def compiled_environment(folder):
-    """An installed agent starts from .pyc files, and compiling at the start would add to its RSS."""
+    """An installed agent starts from .pyc files; compiling at the start would add to its RSS."""
     environ = {**os.environ, "PYTHONPYCACHEPREFIX": f"{folder}/pyc"}
     environ.pop("PYTHONDONTWRITEBYTECODE", None)
     command = [sys.executable, "-m", "fastcol", "agent", "--help"]

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find src server -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: run test lint bench clean
+.PHONY: run test test-packaging lint bench clean
 
 # ARGS goes to the command, as in: make run ARGS="--http 127.0.0.1:9000"
 run: .venv/.installed
@@ -11,7 +11,11 @@ run: .venv/.installed
 	exec $(BIN)/fastcol demo $(ARGS); fi
 
 test: .venv/.dev
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 3 -m 'not packaging' $(ARGS)
+
+# Compiles everything twice more, which is too slow for `make test`.
+test-packaging: .venv/.dev
+	$(BIN)/pytest -n 2 -m packaging
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -37,6 +37,7 @@ class Directory:
             [(s.entity, s.start, s.end, s.data_end, s.expected_end) for s in self.spans], np.int64
         ).reshape(-1, 5)
         self.entity, self.start, self.end, self.data_end, self.expected_end = columns.T.copy()
+        self.reach = np.array([span.reach for span in self.spans], np.int64).reshape(-1, 2)
         self._kinds = np.array([span.kind for span in self.spans], str)
         self.label_names = {*STANDARD_LABELS, *(name for s in self.spans for name in s.labels)}
         self._codes: dict[str, tuple[Integers, dict[str | None, int]]] = {}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from fastcol_server.catalog.database import Database
 from fastcol_server.catalog.directory import Directory
-from fastcol_server.catalog.timeline import EntityRow, HostRow, Observation, label_spans
+from fastcol_server.catalog.timeline import HOUR_S, EntityRow, HostRow, Observation, label_spans
 
 MIGRATIONS = [
     """
@@ -22,7 +22,6 @@ MIGRATIONS = [
     INSERT INTO entity_revision VALUES (0)
     """
 ]
-HOUR_S = 3600
 
 
 def _text(labels: Mapping[str, str]) -> str:

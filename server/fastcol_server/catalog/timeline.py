@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 # A silent agent counts against coverage for this long, and is then taken to be retired.
 EXPECTED_AFTER_SILENCE_S = 7 * 86_400
+HOUR_S = 3600
 
 Labels = Mapping[str, str]
 Range = tuple[int, int]
@@ -44,6 +45,7 @@ class LabelSpan(NamedTuple):
     end: int
     data_end: int  # no data lies past this
     expected_end: int  # time with no data before this is a gap
+    reach: Range  # what to read: the entity's first and last hour whole, or rollups would be cut
     labels: Labels
 
     @property
@@ -94,10 +96,12 @@ def label_spans(
         timeline.spans.extend(holders)
     for slot in timeline.slots:
         held = ((span.start, span.expected_end) for span in timeline.holders.get(slot.place, ()))
-        timeline.spans.extend(
-            slot._replace(start=start, end=end, expected_end=min(end, slot.expected_end))
-            for start, end in subtract(slot.start, slot.end, held)
-        )
+        for reach in subtract(*slot.reach, held):
+            start, end = max(reach[0], slot.start), min(reach[1], slot.end)
+            if start < end:
+                timeline.spans.append(
+                    slot._replace(start=start, end=end, expected_end=end, reach=reach)
+                )
     return timeline
 
 
@@ -119,7 +123,11 @@ def _spans_of(
         if not changes or changes[-1][1] != labels:
             changes.append((time, labels))
     for (start, labels), (until, _) in pairwise([*changes, (end, {})]):
-        yield LabelSpan(entity.id, entity.kind, start, until, entity.last, until, labels)
+        reach = (
+            start - start % HOUR_S if start == entity.first else start,
+            until + -until % HOUR_S if until == end else until,
+        )
+        yield LabelSpan(entity.id, entity.kind, start, until, entity.last, until, reach, labels)
 
 
 def _labels_at(

@@ -16,7 +16,7 @@ from fastcol.metrics import BY_NAME, Metric
 from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.catalog.directory import Directory, Grouping
 from fastcol_server.catalog.scope import EVERYTHING, Scope
-from fastcol_server.catalog.timeline import subtract
+from fastcol_server.catalog.timeline import HOUR_S, subtract
 from fastcol_server.query.buckets import Integers, aligned_edges, automatic_step, seconds_within
 from fastcol_server.query.preaggregates import COHORT_LABELS, Cohorts, Preaggregates
 from fastcol_server.query.request import Query
@@ -55,11 +55,12 @@ class Planner:
 
         spans = _spans(directory, rows, grouping)
         ids = [metric.id for metric in metrics]
+        reach = _reach(query, edges)
         aggregates = None
         if scope == EVERYTHING and {*query.by, *query.where} <= {*COHORT_LABELS}:
-            aggregates = self._read_cached(directory, kind, rows, spans, ids, edges)
+            aggregates = self._read_cached(directory, kind, rows, spans, ids, reach)
         if aggregates is None:
-            aggregates = self._store.read(spans, len(grouping.groups), ids, edges)
+            aggregates = self._store.read(spans, len(grouping.groups), ids, reach)
 
         if query.step == "auto" and (width := _finest_left(aggregates)):
             # Finer points than the data has would only repeat each rollup.
@@ -67,7 +68,7 @@ class Planner:
             return self.run(replace(query, start=start, end=end, step=width), scope)
         expected_end = np.minimum(directory.expected_end[rows], int(self.clock()))
         expected = seconds_within(
-            spans["start"], expected_end, spans["group"], len(grouping.groups), edges
+            directory.start[rows], expected_end, spans["group"], len(grouping.groups), edges
         )
         members = np.unique(spans["group"] << 32 | spans["entity"]) >> 32
         entities = np.bincount(members, minlength=len(grouping.groups))
@@ -156,10 +157,20 @@ def _edges(query: Query, start: int, end: int, step: int | str, series: int) -> 
     return edges
 
 
+def _reach(query: Query, edges: Integers) -> Integers:
+    """A total's open ends are read to the hour: no data lies there, and no rollup gets cut."""
+    reach = edges.copy()
+    if query.step == "total" and query.start is None:
+        reach[0] -= reach[0] % HOUR_S
+    if query.step == "total" and query.end is None:
+        reach[-1] += -reach[-1] % HOUR_S
+    return reach
+
+
 def _spans(directory: Directory, rows: Integers, grouping: Grouping) -> Spans:
     spans = np.empty(len(rows), SPAN)
     spans["entity"], spans["group"] = directory.entity[rows], grouping.of_rows
-    spans["start"], spans["end"] = directory.start[rows], directory.end[rows]
+    spans["start"], spans["end"] = directory.reach[rows].T
     return spans
 
 

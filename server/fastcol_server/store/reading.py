@@ -30,7 +30,7 @@ class Reader:
     def read(
         self, spans: Spans, groups: int, metrics: Sequence[int], edges: NDArray[np.int64]
     ) -> Aggregates:
-        spans = spans[np.argsort(spans["entity"], kind="stable")]
+        spans = _joined(spans)
         spans["start"] = np.maximum(spans["start"], edges[0])
         spans["end"] = np.minimum(spans["end"], edges[-1])
         spans = spans[spans["start"] < spans["end"]]
@@ -80,6 +80,21 @@ class Reader:
             for day in range(partition.start, partition.end, DAY_S)
         }
         return sorted(day for day in sealed | unsealed if start - DAY_S < day < end)
+
+
+def _joined(spans: Spans) -> Spans:
+    """Sorted by entity, with a group's adjoining spans as one: each edge may cut a rollup."""
+    spans = spans[np.lexsort((spans["start"], spans["group"], spans["entity"]))]
+    earlier, later = spans[:-1], spans[1:]
+    begins = np.ones(len(spans) + 1, bool)
+    begins[1:-1] = (
+        (earlier["entity"] != later["entity"])
+        | (earlier["group"] != later["group"])
+        | (earlier["end"] != later["start"])
+    )
+    joined = spans[begins[:-1]]
+    joined["end"] = spans["end"][begins[1:]]
+    return joined
 
 
 def _runs(spans: Spans, midnight: int) -> Iterator[tuple[int, int, int]]:

@@ -22,6 +22,10 @@ COMMANDS = {
     "doctor": ("fastcol.cli.doctor", "say what this host supports and how to mend what it lacks"),
     "import": ("fastcol_server.app.importing", "read nvidia-smi, dcgmi and CSV logs"),
     "query": ("fastcol_server.app.query", "print stored metrics"),
+    "jobs": ("fastcol_server.app.jobs", "list, filter and sort jobs"),
+    "job": ("fastcol_server.app.job", "report how one job used its GPUs"),
+    "report": ("fastcol_server.app.report", "report usage and waste by team, user or model"),
+    "plan": ("fastcol_server.app.plan", "say how many GPUs of what kind each team needs"),
     "verify": ("fastcol_server.app.verify", "check every stored chunk and list the tiers"),
 }
 

@@ -63,6 +63,36 @@ class Event(NamedTuple):
     fields: Mapping[str, Scalar]
 
 
+class Hold(NamedTuple):
+    """A job's time on a GPU or MIG instance. Resend it with the same start as it goes on."""
+
+    kind: str
+    entity: Entity
+    start: int
+    end: int
+    share: float  # of the device, above 0 and up to 1
+
+
+class Job(NamedTuple):
+    """One attempt at a job as known at `time`: by an agent for its host, or by the scheduler."""
+
+    id: str
+    time: int
+    fields: Mapping[str, Scalar]  # see JOB_FIELDS
+    hosts: Mapping[str, Sequence[int] | None] = {}  # each with its GPUs' indexes, if known
+    holds: Sequence[Hold] = ()
+
+
+class Outage(NamedTuple):
+    """A host was drained or down. Resend it with the same start as it goes on."""
+
+    host: str
+    start: int
+    end: int
+    state: str
+    reason: str
+
+
 class Status(NamedTuple):
     """A sender's heartbeat."""
 
@@ -70,8 +100,47 @@ class Status(NamedTuple):
     fields: Mapping[str, Scalar]
 
 
-Record = Samples | Rollups | Labels | Event | Status
-RECORD_TYPES: Mapping[type, int] = {Samples: 1, Rollups: 2, Labels: 3, Event: 4, Status: 64}
+Record = Samples | Rollups | Labels | Event | Job | Outage | Status
+RECORD_TYPES: Mapping[type, int] = {
+    Samples: 1,
+    Rollups: 2,
+    Labels: 3,
+    Event: 4,
+    Job: 5,
+    Outage: 6,
+    Status: 64,
+}
+
+# Every field is optional, and nil is the same as absent. An integer will do for a float.
+JOB_FIELDS: Mapping[str, type] = {
+    "cluster": str,
+    "scheduler": str,  # slurm, kubernetes, lsf, pbs, process, or a site's own
+    "alias": str,  # the job's other id: Slurm's raw number, where `id` is 123_4 or 123+1
+    "attempt": int,  # how often it was restarted before
+    "user": str,
+    "account": str,
+    "partition": str,
+    "name": str,
+    "workflow": str,
+    "state": str,  # in capitals: PENDING, RUNNING, COMPLETED, FAILED, CANCELLED, ...
+    "exit_code": str,
+    "submit": int,
+    "eligible": int,  # when it could first have started
+    "start": int,  # an agent gives when it first saw the job, the same in each report
+    "end": int,  # absent while it runs
+    "gpus": float,  # over all hosts; requested, if it has not started
+    "model": str,  # the scheduler's name for the kind of GPU
+    "nodes": int,
+    "cpus": float,  # allocated: an agent gives its host's part, as for all below
+    "mem_limit_mib": float,
+    # From the control group, as totals since it was made:
+    "cpu_s": float,
+    "cpu_throttled_s": float,
+    "io_stall_s": float,
+    "mem_peak_mib": float,
+    "oom_kills": int,
+    "used_gpus": int,  # how many of its GPUs it ever had a process on
+}
 
 
 class Batch(NamedTuple):

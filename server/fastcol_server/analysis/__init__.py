@@ -1,0 +1,1 @@
+"""Reports on jobs, usage and capacity."""

@@ -1,0 +1,10 @@
+import pytest
+
+from tests.server.rig import Rig
+
+
+@pytest.fixture
+def rig(tmp_path):
+    rig = Rig(tmp_path)
+    yield rig
+    rig.close()

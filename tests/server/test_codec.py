@@ -1,0 +1,63 @@
+import contextlib
+import random
+
+import pytest
+
+from fastcol_server.store._codec import decode_column, encode_column
+from fastcol_server.store._grid import Grid
+from fastcol_server.store._samples import SampleTable
+from fastcol_server.store.chunks import ChunkReader
+from tests.server.rig import T0, samples
+
+SHAPES = {
+    "constant": lambda chance, i: 81_559,
+    "huge constant": lambda chance, i: -(2**63),
+    "whole percent": lambda chance, i: 100 * chance.randint(90, 100),
+    "noise": lambda chance, i: int(chance.gauss(40_000, 900)),
+    "levels": lambda chance, i: chance.choice([345, 1755, 1980, 1980, 1980]),
+    "counter": lambda chance, i: 10**12 + 650 * i + chance.randrange(9),
+    "rare spike": lambda chance, i: 2**40 * (chance.random() < 0.01),
+    "any": lambda chance, i: chance.getrandbits(64) - 2**63,
+    "extremes": lambda chance, i: chance.choice([-(2**63), 2**63 - 1, 0, -1]),
+}
+
+
+@pytest.mark.parametrize("effort", ["fast", "small", "floats"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_columns_come_back_exactly(shape, effort):
+    chance = random.Random(shape)
+    for count in [*range(1, 60), *[600] * 20, 5000]:
+        values = [SHAPES[shape](chance, i) for i in range(count)]
+        assert decode_column(encode_column(values, effort), count).tolist() == values
+
+
+def test_a_common_step_costs_nothing():
+    chance = random.Random(1)
+    whole = [chance.randint(0, 100) for _ in range(600)]
+    hundredths = encode_column([100 * value for value in whole], "small")
+    assert len(hundredths) <= len(encode_column(whole, "small")) + 2
+
+
+def test_noise_takes_little_more_than_its_entropy():
+    chance = random.Random(2)
+    values = [round(chance.gauss(5000, 16)) for _ in range(600)]  # 6.05 bits each
+    assert len(encode_column(values, "small")) * 8 / 600 < 6.7
+
+
+def test_mangled_chunks_raise_or_decode_but_never_crash(rig):
+    chance = random.Random(3)
+    for metric in ("temp", "energy", "custom"):
+        rig.send(samples([chance.choice([None, *range(90)]) for _ in range(500)], metric=metric))
+    rig.store.seal_all()
+    with ChunkReader(rig.store._environments) as chunks:
+        stored = {tier: chunks.get(tier, T0, 1) for tier in (1, 30, 3600)}
+    refused = 0
+    for _ in range(3000):
+        tier = chance.choice(list(stored))
+        data = bytearray(stored[tier][: chance.choice([None, chance.randrange(1, 30)])])
+        data[chance.randrange(min(len(data), 60))] = chance.randrange(256)
+        refused += 1
+        with contextlib.suppress(ValueError):
+            (SampleTable(T0, bytes(data)) if tier == 1 else Grid(T0, tier, bytes(data))).census()
+            refused -= 1
+    assert 300 < refused < 3000

@@ -15,8 +15,7 @@ from typing import Any
 from tqdm import tqdm
 
 from fastcol import limits
-from fastcol.cli.agent import RESERVED_LABELS
-from fastcol.cli.values import label
+from fastcol.cli.values import RESERVED_LABELS, label
 from fastcol.errors import BadInput
 from fastcol.wire.records import Batch
 from fastcol_server.app.access import add_target_options, open_sink

@@ -7,14 +7,10 @@ from fastcol import limits
 from fastcol.agent.courier import TIMEOUT_S
 from fastcol.agent.service import Settings, serve
 from fastcol.cli import agent_options, values
+from fastcol.cli.values import RESERVED_LABELS
 from fastcol.errors import BadInput
 from fastcol.wire.frames import DEFAULT_PORT
 
-# Labels that the agent or the server sets; a site's own would hide them, or be hidden.
-RESERVED_LABELS = {
-    *("host", "uuid", "job", "user", "account"),
-    *("gpu", "model", "serial", "minor", "bus_id", "driver", "parent", "instance", "profile"),
-}
 SITE_LABELS_MAX = limits.LABELS_ON_ENTITY - len(RESERVED_LABELS)
 
 

@@ -6,6 +6,12 @@ from typing import NamedTuple
 
 from fastcol import limits
 
+# Labels that the agent or the server sets; a site's own would hide them, or be hidden.
+RESERVED_LABELS = {
+    *("host", "uuid", "job", "user", "account"),
+    *("gpu", "model", "serial", "minor", "bus_id", "driver", "parent", "instance", "profile"),
+}
+
 
 class Address(NamedTuple):
     host: str

@@ -63,7 +63,8 @@ class Host:
         self.uuids = [f"GPU-{UUID(int=chance.getrandbits(128))}" for _ in range(GPUS_IN_HOST)]
 
     def labels(self, since: int) -> list[Labels]:
-        site = {"cluster": self.model.cluster, "rack": f"r{self.number // 4 + 1:02d}"}
+        place = self.number // 4 if self.model is A100 else self.number - self.number // 4
+        site = {"cluster": self.model.cluster, "rack": f"r{place // 4 + 1:02d}"}
         card = {**site, "model": self.model.name, "driver": "simulated"}
         return [
             Labels("host", self.name, since, site),

@@ -81,7 +81,7 @@ class Sensors:
 
     def _events(self, start: int, end: int) -> list[Record]:
         number = self.host.number
-        first = start + (number * 1_234_577 - start) % _XID_EVERY_S
+        first = start + (number**3 * 1_234_577 - start) % _XID_EVERY_S
         xid = {"xid": (13, 31, 43, 63, 94)[number % 5]}
         uuid = self.host.uuids[number % GPUS_IN_HOST]
         return [Event("gpu", uuid, t, "xid", "", xid) for t in range(first, end, _XID_EVERY_S)]

@@ -1,4 +1,4 @@
-"""`fastcol import`: stores the logs that people already have."""
+"""`fastcol import`: stores the logs and job records that people already have."""
 
 import argparse
 import dataclasses
@@ -6,9 +6,8 @@ import json
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import tzinfo
 from pathlib import Path
 from typing import Any
 
@@ -19,23 +18,25 @@ from fastcol.cli.values import RESERVED_LABELS, label
 from fastcol.errors import BadInput
 from fastcol.wire.records import Batch
 from fastcol_server.app.access import add_target_options, open_sink
+from fastcol_server.app.import_summary import as_json, as_text
 from fastcol_server.inputs.files import formats, units
 from fastcol_server.inputs.files.clock import EARLIEST
 from fastcol_server.inputs.files.columns import meaning_of
-from fastcol_server.inputs.files.gpulog import read_log
+from fastcol_server.inputs.files.gpulog import GpuLog, read_log
 from fastcol_server.inputs.files.options import Options
 from fastcol_server.inputs.files.summary import Summary
-from fastcol_server.inputs.files.tally import Tally
 from fastcol_server.inputs.files.text import Progress, open_text
-from fastcol_server.times import format_time, parse_duration, parse_time, parse_zone
+from fastcol_server.inputs.jobs.columns import Columns
+from fastcol_server.inputs.jobs.reading import JobFile, find_jobs, read_jobs
+from fastcol_server.inputs.jobs.summary import JobSummary
+from fastcol_server.times import parse_duration, parse_time, parse_zone
 
-NAMES_SHOWN = 12
 MOST_GPUS = 1024
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("files", nargs="+", metavar="FILE", help="a log, compressed or not; - is standard input")
+    add("files", nargs="+", metavar="FILE", help="a log or job records; - is standard input")
     add_target_options(parser)
     add(
         "--host",
@@ -45,12 +46,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
         " its folder (default: a host column, else a name made from the file's)",
     )
     add("--tz", metavar="ZONE", help="the zone of times that state none (default: this machine's)")
-    add("--label", type=label, action="append", metavar="K=V", help="a label for every GPU")
+    add(
+        "--label",
+        type=label,
+        action="append",
+        metavar="K=V",
+        help="for every GPU; cluster for jobs",
+    )
+    add("--gpu-jobs-only", action="store_true", help="leave out the jobs that have no GPU")
     add("--format", choices=("text", "json"), default="text", help="of the summary")
     add = parser.add_argument_group("for files that leave something unsaid").add_argument
     add("--columns", type=_columns, metavar="A,B,...", help="the columns' names; _ skips one")
     add("--gpus", type=_count, metavar="N", help="how many GPUs take turns in rows that name none")
-    add("--start", metavar="TIME", help="the first row's time, or its date")
+    add("--start", metavar="TIME", help="the first row's time or date; a job trace's time 0")
     add("--interval", type=_seconds, metavar="SECONDS", help="between one GPU's rows: 5, 100ms, 1m")
     add("--date-order", choices=("dmy", "mdy"), help="of dates such as 01/02/2025")
     add("--decimal", choices=("point", "comma"), help="the decimal mark in numbers such as 1,234")
@@ -70,10 +78,11 @@ def _host(text: str) -> str:
 
 
 def _columns(text: str) -> list[str]:
-    names = [name.strip() or "_" for name in text.removeprefix("--query-gpu=").split(",")]
-    if not any(map(meaning_of, names)) and "sm" not in names and "pwr" not in names:
+    names = [name.strip() or "_" for name in re.sub("^--(query-gpu|format)=", "", text).split(",")]
+    if not (any(map(meaning_of, names)) or {"sm", "pwr"} & set(names) or Columns(names).places):
         raise argparse.ArgumentTypeError(
             f"'{text}' has no known name, such as timestamp,index,utilization.gpu,power.draw"
+            " or JobID,User,Start,End,AllocTRES"
         )
     return names
 
@@ -127,6 +136,7 @@ def _options(args: argparse.Namespace) -> Options:
         decimal={"point": ".", "comma": ","}.get(args.decimal),
         units=dict(args.unit or ()),
         labels=labels,
+        gpu_jobs_only=args.gpu_jobs_only,
     )
 
 
@@ -142,15 +152,15 @@ def run(args: argparse.Namespace) -> int:
                 print(f"fastcol import: {shown}: {error}", file=sys.stderr)
                 reports.append({"file": shown, "error": str(error)})
                 continue
-            reports.append({"file": shown, **_as_json(summary)})
+            reports.append({"file": shown, **as_json(summary)})
             if args.format == "text":
-                print(_printable(_as_text(shown, summary, options.zone)), flush=True)
+                print(as_text(shown, summary, options.zone), flush=True)
     if args.format == "json":
         print(json.dumps({"files": reports}, indent=2))
     return int(any("error" in report for report in reports))
 
 
-def _import(path: str, options: Options, send: Callable[[Batch], None]) -> Summary:
+def _import(path: str, options: Options, send: Callable[[Batch], None]) -> Summary | JobSummary:
     if options.host:
         place = Path(path).absolute()
         host = options.host.replace("{file}", place.name.partition(".")[0])
@@ -158,11 +168,15 @@ def _import(path: str, options: Options, send: Callable[[Batch], None]) -> Summa
     with ExitStack() as stack:
         with _bar("reading", path) as progress:
             file = stack.enter_context(open_text(path, progress))
-            log = stack.enter_context(read_log(file, formats.detect(file.head), options))
+            read: JobFile | GpuLog
+            if table := find_jobs(file, options):
+                read = stack.enter_context(read_jobs(table, options))
+            else:
+                read = stack.enter_context(read_log(file, formats.detect(file.head), options))
         with _bar("storing", path) as progress:
-            for batch in log.batches(progress):
+            for batch in read.batches(progress):
                 send(batch)
-        return log.summary
+        return read.summary
 
 
 @contextmanager
@@ -178,70 +192,3 @@ def _bar(doing: str, path: str) -> Iterator[Progress]:
             bar.update(done - bar.n)
 
         yield progress
-
-
-def _as_json(summary: Summary) -> dict[str, Any]:
-    def causes(tally: Tally) -> list[dict[str, Any]]:
-        return [{"cause": cause, **dataclasses.asdict(seen)} for cause, seen in tally.items()]
-
-    return {
-        "format": summary.format,
-        "rows": summary.rows,
-        "rows_skipped": summary.skipped.total,
-        "rows_ignored": summary.rows_ignored,
-        "skipped": causes(summary.skipped),
-        "values_rejected": summary.rejected.total,
-        "rejected": causes(summary.rejected),
-        "gpus": summary.gpus,
-        "mig_instances": summary.mig_instances,
-        "hosts": summary.hosts,
-        "zone": summary.zone,
-        "from": summary.start,
-        "to": summary.end,
-        "intervals_s": sorted(summary.intervals_s),
-        "metrics": summary.metrics,
-        "ignored": summary.ignored,
-        "notes": summary.notes,
-    }
-
-
-def _as_text(path: str, summary: Summary, zone: tzinfo) -> str:
-    kept = f"{_many(summary.rows, 'row')} kept, {summary.skipped.total:,} skipped"
-    if summary.rows_ignored:
-        kept += f", {summary.rows_ignored:,} of other metrics"
-    gpus = _many(summary.gpus, "GPU")
-    if summary.mig_instances:
-        gpus += " and " + _many(summary.mig_instances, "MIG instance")
-    hosts = "host" if len(summary.hosts) == 1 else f"{len(summary.hosts)} hosts:"
-    metrics = [
-        name if column == name else f"{name} ({column})" for name, column in summary.metrics.items()
-    ]
-    facts = [
-        ("found", f"{gpus} on {hosts} {_listed(summary.hosts)}"),
-        ("time", f"{format_time(summary.start, zone)} to {format_time(summary.end, zone)}"),
-        ("zone", f"{summary.zone}, as the file states none" if summary.zone else "not needed"),
-        ("interval", _listed([f"{seconds} s" for seconds in sorted(summary.intervals_s)])),
-        ("metrics", ", ".join(metrics)),
-        ("ignored", _listed(summary.ignored)),
-        *(("skipped", cause) for cause in summary.skipped.describe()),
-        *(("rejected", cause) for cause in summary.rejected.describe()),
-        *(("note", note) for note in summary.notes),
-    ]
-    lines = [f"  {name:<9}{text}" for name, text in facts if text]
-    return "\n".join([f"{path}: {summary.format}, {kept}", *lines])
-
-
-def _many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - NAMES_SHOWN
-    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
-
-
-def _printable(text: str) -> str:
-    """Names come from the file: they must neither drive the terminal nor trip its encoding."""
-    text = "".join(char if char.isprintable() or char == "\n" else "?" for char in text)
-    encoding = sys.stdout.encoding or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)

@@ -101,7 +101,7 @@ class CalendarClock(Clock):
         self._minute: str | None = None
         first = next(day for stamp in sample if (day := parse_day(stamp.date)))
         if first.either_order and options.day_first is None:
-            self._day_first = _day_comes_first(every_cell())
+            self._day_first = day_comes_first(every_cell())
             note(f"dates are read with the {'day' if self._day_first else 'month'} first")
         if first.year is None:
             anchor = modified if options.start is None else options.start
@@ -154,7 +154,7 @@ class CalendarClock(Clock):
         return number * DAY_S + stamp.seconds - (stamp.offset or 0), stamp.offset is None
 
 
-def _day_comes_first(cells: Iterable[str]) -> bool:
+def day_comes_first(cells: Iterable[str]) -> bool:
     """By a number over 12, else by the order in which one day follows another."""
     votes: Counter[bool] = Counter()
     steps: Counter[bool] = Counter()

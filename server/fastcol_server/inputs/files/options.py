@@ -18,3 +18,4 @@ class Options:
     decimal: str | None = None
     units: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
+    gpu_jobs_only: bool = False

@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import islice
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
 
 from fastcol.errors import BadInput
 
@@ -90,34 +90,44 @@ class TextFile:
             raise BadInput("the file is empty")
 
     def lines(self) -> Iterator[Line]:
+        with self._open() as (text, cursor):
+            number = 0
+            while line := text.readline(LINE_CHARS):
+                number += 1
+                while len(line) >= LINE_CHARS and line[-1] != "\n":
+                    line = text.readline(LINE_CHARS) or "\n"  # only its end can be a row
+                if line[-1] == "\n":
+                    line = line[:-1]
+                else:
+                    self.unended_line = number
+                if self._progress and not number % 4096:
+                    self._progress(cursor.offset, self.size)
+                yield number, line if line.isprintable() else _NOISE.sub("", line)
+
+    def pieces(self) -> Iterator[str]:
+        """The text with no regard to lines, which in JSON may have any length."""
+        with self._open() as (text, cursor):
+            while piece := text.read(LINE_CHARS):
+                if self._progress:
+                    self._progress(cursor.offset, self.size)
+                yield piece.replace("\ufeff", "")
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[TextIO, _Cursor]]:
+        cursor = _Cursor(self._raw.fileno(), self.size)
         try:
-            yield from self._lines()
+            with io.BufferedReader(cursor, 1 << 16) as raw:
+                stream = _decompressed(raw)
+                encoding = _encoding(stream.peek(4096)[:4096])
+                errors = "fastcol-cp1252" if encoding == "utf-8" else "replace"
+                with io.TextIOWrapper(stream, encoding, errors) as text:
+                    yield text, cursor
         except EOFError:
             self.ends_early = True
         except (gzip.BadGzipFile, zlib.error, lzma.LZMAError) as error:
             raise BadInput(f"the compressed data is damaged ({error})") from None
         except (OSError, UnicodeError) as error:
             raise BadInput(f"cannot read it: {error}") from None
-
-    def _lines(self) -> Iterator[Line]:
-        cursor = _Cursor(self._raw.fileno(), self.size)
-        with io.BufferedReader(cursor, 1 << 16) as raw:
-            stream = _decompressed(raw)
-            encoding = _encoding(stream.peek(4096)[:4096])
-            errors = "fastcol-cp1252" if encoding == "utf-8" else "replace"
-            with io.TextIOWrapper(stream, encoding, errors) as text:
-                number = 0
-                while line := text.readline(LINE_CHARS):
-                    number += 1
-                    while len(line) >= LINE_CHARS and line[-1] != "\n":
-                        line = text.readline(LINE_CHARS) or "\n"  # only its end can be a row
-                    if line[-1] == "\n":
-                        line = line[:-1]
-                    else:
-                        self.unended_line = number
-                    if self._progress and not number % 4096:
-                        self._progress(cursor.offset, self.size)
-                    yield number, line if line.isprintable() else _NOISE.sub("", line)
 
 
 def _decompressed(raw: "io.BufferedReader[_Cursor]") -> Any:

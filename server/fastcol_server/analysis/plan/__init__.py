@@ -1,0 +1,1 @@
+"""The capacity plan: how many GPUs of what kind the stored jobs need."""

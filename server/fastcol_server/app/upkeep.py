@@ -45,6 +45,7 @@ class Upkeep:
         self._pipeline.store.expire(self._retention)
         with self._pipeline.catalog.transaction():
             self._pipeline.catalog.events.expire(int(time.time()) - self._retention.hours_s)
+            self._pipeline.catalog.job_intake.give_up_on_silent(int(time.time()))
 
     def _every(self, seconds: float, task: Callable[[], object]) -> object:
         now = time.monotonic()

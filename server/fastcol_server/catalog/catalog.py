@@ -7,6 +7,8 @@ from pathlib import Path
 from fastcol_server.catalog.database import Database
 from fastcol_server.catalog.entities import Entities
 from fastcol_server.catalog.events import Events
+from fastcol_server.catalog.job_intake import JobIntake
+from fastcol_server.catalog.jobs import Jobs
 from fastcol_server.catalog.metric_names import MetricNames
 from fastcol_server.catalog.senders import Senders
 
@@ -21,12 +23,15 @@ class Catalog:
         self.metrics = MetricNames(self._database)
         self.events = Events(self._database)
         self.senders = Senders(self._database)
+        self.jobs = Jobs(self._database)
+        self.job_intake = JobIntake(self._database)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         try:
             with self._database.transaction():
                 yield
+                self.job_intake.flush()
         except BaseException:
             # Ids that were handed out inside are void, and will be handed out again.
             self.entities.forget()

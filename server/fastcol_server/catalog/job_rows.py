@@ -22,7 +22,7 @@ class Attempt(NamedTuple):
     start: int | None  # None: it has not started, or never did
     end: int | None  # None: it has not ended, as far as is known
     seen: int  # its end, or else the last time that it was known to run or wait
-    gpus: float | None  # may be a fraction: a shared GPU or a MIG instance
+    gpus: float | None  # the scheduler's count, else that of its holds; may be a fraction
     nodes: int | None
     model: str | None  # the GPUs' label where they are known, else the scheduler's name for them
     cpus: float | None

@@ -105,7 +105,7 @@ class Pipeline:
             tally.refused += 1
             tally.last_error = str(error)
             return Answer(FrameType.REFUSED, {"reason": str(error)})
-        self._catalogue(batch)
+        self._catalogue(batch, now)
         series += self._series(batch, custom_ids, now)
         tally.batches += 1
         if batch.status:
@@ -116,7 +116,7 @@ class Pipeline:
         tally.skipped += batch.skipped
         return Answer(FrameType.STORED, {"rejected": batch.rejected, "skipped": batch.skipped})
 
-    def _catalogue(self, batch: CheckedBatch) -> None:
+    def _catalogue(self, batch: CheckedBatch, now: int) -> None:
         entities = self.catalog.entities
         for kind, name, since, labels in batch.labels:
             entity = entities.id_of(kind, name, batch.host)
@@ -124,6 +124,15 @@ class Pipeline:
         for event in batch.events:
             entity = entities.id_of(event.kind, event.entity, batch.host)
             self.catalog.events.add(entity, batch.host, *event[2:])
+        for job in batch.jobs:
+            holds = [(entities.id_of(h.kind, h.entity, batch.host), *h[2:]) for h in job.holds]
+            for entity, start, end, _ in holds:  # a GPU that is held exists, sampled or not
+                if start < end:
+                    entities.cover(entity, start, end, now)
+            seen_by = batch.host if batch.source == Source.AGENT else None
+            self.catalog.job_intake.add(job, seen_by, holds)
+        for outage in batch.outages:
+            self.catalog.job_intake.add_outage(outage)
 
     def _series(
         self, batch: CheckedBatch, custom_ids: dict[str, int], now: int

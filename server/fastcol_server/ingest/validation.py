@@ -8,9 +8,10 @@ from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.metrics import ENTITY_KINDS
 from fastcol.wire import records
-from fastcol.wire.records import Entity, Event, Labels, Source, Status
+from fastcol.wire.records import Entity, Event, Job, Labels, Outage, Source, Status
 from fastcol_server.ingest import fields
 from fastcol_server.ingest.columns import Columns, check_metrics, check_values
+from fastcol_server.ingest.job_checks import check_job, check_outage
 
 _SOURCES = {source.name.lower(): source for source in Source}
 
@@ -44,6 +45,8 @@ class CheckedBatch:
         self.tables: list[Table] = []
         self.labels: list[Labels] = []
         self.events: list[Event] = []
+        self.jobs: list[Job] = []
+        self.outages: list[Outage] = []
         self.status: Status | None = None
         self.rejected = 0  # values
         self.skipped = 0  # records
@@ -140,6 +143,12 @@ class CheckedBatch:
         fields.text(key, "an event's key", limits.NAME_CHARS)
         self.events.append(Event(kind, entity, time, name, key, fields.scalars(more, "the fields")))
 
+    def _job(self, *values: Any) -> None:
+        self.jobs.append(check_job(Job(*values), self.source == Source.AGENT, self._now))
+
+    def _outage(self, *values: Any) -> None:
+        self.outages.append(check_outage(Outage(*values), self._now))
+
     def _status(self, time: Any, more: Any) -> None:
         fields.integer(time, "a status' time", 0, 2**53)
         self.status = Status(time, fields.scalars(more, "the fields"))
@@ -162,6 +171,8 @@ _CHECKS: dict[int, tuple[tuple[str, ...], Callable[..., None]]] = {
         (records.Rollups, CheckedBatch._rollups),
         (Labels, CheckedBatch._labels),
         (Event, CheckedBatch._event),
+        (Job, CheckedBatch._job),
+        (Outage, CheckedBatch._outage),
         (Status, CheckedBatch._status),
     )
 }

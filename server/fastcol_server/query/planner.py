@@ -1,14 +1,12 @@
 """Every reader goes through here: labels become spans, and spans become aggregates."""
 
 import difflib
-import json
 import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from xxhash import xxh64_intdigest
 
 from fastcol import limits
 from fastcol.errors import BadInput, Unavailable
@@ -18,6 +16,7 @@ from fastcol_server.catalog.directory import Directory, Grouping
 from fastcol_server.catalog.scope import EVERYTHING, Scope
 from fastcol_server.catalog.timeline import HOUR_S, subtract
 from fastcol_server.query.buckets import Integers, aligned_edges, automatic_step, seconds_within
+from fastcol_server.query.fingerprints import keys_of
 from fastcol_server.query.preaggregates import COHORT_LABELS, Cohorts, Preaggregates
 from fastcol_server.query.request import Query
 from fastcol_server.query.result import Result
@@ -113,8 +112,8 @@ class Planner:
             return None
         everyone = directory.select(EVERYTHING, kind, {})
         grouping = directory.group(everyone, COHORT_LABELS)
-        keys = [xxh64_intdigest(json.dumps(group).encode()) >> 1 for group in grouping.groups]
-        cohorts = Cohorts(kind, _spans(directory, everyone, grouping), np.array(keys, np.int64))
+        keys = keys_of(grouping.groups)
+        cohorts = Cohorts(kind, _spans(directory, everyone, grouping), keys)
         group_of_cohort = np.full(len(keys), -1)
         group_of_cohort[grouping.of_rows[np.searchsorted(everyone, rows)]] = spans["group"]
         try:

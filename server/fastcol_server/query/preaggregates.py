@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastcol.errors import FastcolError
 from fastcol_server.catalog.database import Database
 from fastcol_server.query.buckets import Integers
+from fastcol_server.query.fingerprints import fingerprints
 from fastcol_server.store._scan import combine
 from fastcol_server.store.interface import AGGREGATE, Aggregates, Range, Spans, StoreReader
 
@@ -121,7 +121,13 @@ class Preaggregates:
         self, cohorts: Cohorts, metrics: Sequence[int], length: int, starts: Integers, version: int
     ) -> list[list[bytes]]:
         """For each metric, the cells of each period, built where they are missing."""
-        prints = dict(zip(starts.tolist(), _fingerprints(cohorts, starts, length), strict=True))
+        prints = dict(
+            zip(
+                starts.tolist(),
+                fingerprints(cohorts.spans, cohorts.keys, starts, length),
+                strict=True,
+            )
+        )
         found: list[dict[int, bytes]] = []
         for metric in metrics:
             rows = self._database.execute(
@@ -180,33 +186,3 @@ def _usable(edges: Integers, within: Range, length: int, excluded: Sequence[Rang
 def _joined(starts: Integers, length: int) -> list[Range]:
     runs = np.split(starts, np.flatnonzero(np.diff(starts) != length) + 1)
     return [(int(run[0]), int(run[-1]) + length) for run in runs if len(run)]
-
-
-def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    for _ in range(2):
-        values = (values ^ (values >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
-    return values ^ (values >> np.uint64(31))
-
-
-def _fingerprints(cohorts: Cohorts, starts: Integers, length: int) -> list[int]:
-    """For each period, a hash of which entity was in which cohort when."""
-    spans = cohorts.spans
-    member = _mix(
-        _mix(spans["entity"].astype(np.uint64)) + cohorts.keys[spans["group"]].view(np.uint64)
-    )
-    times = np.concatenate([spans["start"], spans["end"]])
-    signs = np.repeat(np.array([1, -1]).view(np.uint64), len(spans))
-    order = np.argsort(times)
-    times, members, signs = times[order], np.tile(member, 2)[order], signs[order]
-    present, moves = (
-        np.concatenate([np.zeros(1, np.uint64), np.cumsum(signs * terms)])
-        for terms in (members, _mix(members + times.view(np.uint64)))
-    )
-    at_start, at_end = (
-        np.searchsorted(times, starts, "right"),
-        np.searchsorted(times, starts + length),
-    )
-    prints: list[int] = (
-        (present[at_start] + moves[at_end] - moves[at_start]).view(np.int64).tolist()
-    )
-    return prints

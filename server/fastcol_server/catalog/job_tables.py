@@ -1,0 +1,59 @@
+"""The tables behind jobs, and the way to find rows in them by time."""
+
+MIGRATIONS = [
+    """
+    CREATE TABLE job_reports (
+        number INTEGER PRIMARY KEY, job INT, id TEXT NOT NULL, host TEXT NOT NULL, time INT,
+        fields TEXT, hosts TEXT, key TEXT NOT NULL, alias TEXT, UNIQUE (id, host, key));
+    CREATE INDEX job_reports_by_alias ON job_reports (alias) WHERE alias IS NOT NULL;
+    CREATE INDEX job_reports_by_job ON job_reports (job) WHERE host != '';
+    CREATE TABLE job_holds (
+        report INT, entity INT, start INT, end INT, share REAL,
+        PRIMARY KEY (report, entity, start)) WITHOUT ROWID;
+    CREATE TABLE jobs (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        cluster TEXT, id TEXT, alias TEXT, scheduler TEXT, user TEXT, account TEXT, partition TEXT,
+        name TEXT, workflow TEXT, state TEXT, exit_code TEXT, submit INT, eligible INT, start INT,
+        end INT, seen INT, gpus REAL, nodes INT, model TEXT, cpus REAL,
+        first INT, reach INT, scheduled INT, told_gpus REAL, told_model TEXT,
+        version INT NOT NULL DEFAULT 0, due INT,
+        basis TEXT, observed_s REAL, active_s REAL, idle_s REAL, reclaimable_s REAL, energy_j REAL,
+        mem_peak_mib REAL, mem_total_mib REAL, gpu_util REAL, sm_active REAL, tensor_active REAL,
+        fp64_active REAL, dram_active REAL, pcie REAL, nvlink REAL, power REAL, power_limit REAL,
+        slowed REAL, findings TEXT, held_s REAL);
+    CREATE INDEX jobs_by_time ON jobs (reach, first, seen);
+    CREATE INDEX jobs_by_start ON jobs (coalesce(start, first));
+    CREATE INDEX jobs_by_id ON jobs (id);
+    CREATE INDEX jobs_by_alias ON jobs (alias) WHERE alias IS NOT NULL;
+    CREATE INDEX jobs_by_user ON jobs (user, coalesce(start, first));
+    CREATE INDEX jobs_by_account ON jobs (account, coalesce(start, first));
+    CREATE INDEX jobs_by_state ON jobs (state, coalesce(start, first));
+    CREATE INDEX jobs_by_waste ON jobs (basis, idle_s) WHERE idle_s IS NOT NULL;
+    CREATE INDEX jobs_due ON jobs (due) WHERE due IS NOT NULL;
+    CREATE TABLE job_hosts (
+        job INT, host TEXT, indexes TEXT, PRIMARY KEY (job, host)) WITHOUT ROWID;
+    CREATE INDEX job_hosts_by_host ON job_hosts (host);
+    CREATE TABLE job_summaries (job INTEGER PRIMARY KEY, summary BLOB);
+    CREATE TABLE job_hours (hour INTEGER PRIMARY KEY, revision INT);
+    CREATE TABLE job_store (version INT NOT NULL);
+    INSERT INTO job_store VALUES (0);
+    CREATE TABLE outages (
+        host TEXT, start INT, end INT, state TEXT, reason TEXT,
+        PRIMARY KEY (host, start)) WITHOUT ROWID;
+    CREATE INDEX outages_by_end ON outages (end)
+    """
+]
+
+# Jobs are indexed by a bound on their length, then by start. Those that overlap a range then lie
+# in one short run of the index for each bound, however many jobs there are.
+REACHES = (1 << 12, 1 << 16, 1 << 20, 1 << 40)
+# A FROM clause for the jobs that waited or ran in the range of parameters ?1 and ?2.
+JOBS_IN_RANGE = (
+    f"(VALUES {', '.join(f'({reach})' for reach in REACHES)}) AS reaches "
+    "CROSS JOIN jobs INDEXED BY jobs_by_time "
+    "ON reach = column1 AND first >= ?1 - column1 AND first < ?2 AND seen >= ?1"
+)
+
+
+def reach_of(start: int, end: int) -> int:
+    return next(reach for reach in REACHES if end - start <= reach)

@@ -1,0 +1,252 @@
+"""Reads jobs, their holds and outages, and keeps their summaries."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from fastcol.errors import BadInput
+from fastcol_server.catalog.database import Database
+from fastcol_server.catalog.job_merge import short_name
+from fastcol_server.catalog.job_rows import Attempt, Figures
+from fastcol_server.catalog.job_tables import JOBS_IN_RANGE, MIGRATIONS, REACHES
+from fastcol_server.catalog.scope import Scope
+
+Where = Mapping[str, Collection[str]]
+
+TEXT_FIELDS = (
+    *("cluster", "id", "alias", "scheduler", "user", "account", "partition", "name", "workflow"),
+    *("state", "exit_code", "model", "basis"),
+)
+FILTERS = (*TEXT_FIELDS, "job", "host", "finding")
+_GPU_SECONDS = "coalesce(told_gpus * (seen - start), held_s)"
+# Idle time by sm_active and by gpu_util are not comparable, so each is ranked within its own kind.
+SORTS = {
+    "start": ["coalesce(start, first)"],
+    "end": ["end"],
+    "wait": ["start - coalesce(eligible, submit)"],
+    "duration": ["seen - start"],
+    "gpus": ["gpus"],
+    "gpu_hours": [_GPU_SECONDS],
+    "idle": ["basis", "idle_s"],
+    "activity": ["basis", "active_s / observed_s"],
+    "memory": ["mem_peak_mib"],
+    "energy": ["energy_j"],
+    **{name: [name] for name in ("id", "user", "account", "workflow", "name", "state")},
+}
+_LISTED = f"number, version, due, {_GPU_SECONDS}, findings, " + ", ".join(
+    Attempt._fields + Figures._fields
+)
+_EACH = "(SELECT value FROM json_each(?))"
+
+
+class Listed(NamedTuple):
+    number: int
+    version: int
+    due: int | None  # when its summary is to be made anew; None while that is current
+    allocated_s: float | None
+    findings: list[str]
+    attempt: Attempt
+    figures: Figures
+
+
+class Running(NamedTuple):
+    """What placing a job on its GPUs, and accounting for it, needs."""
+
+    number: int
+    start: int
+    seen: int
+    scheduled: bool
+    gpus: float | None  # the scheduler's count
+    model: str | None
+    cluster: str | None
+    job: str
+    user: str | None
+    account: str | None
+    partition: str | None
+    workflow: str | None
+
+
+class Summary(NamedTuple):
+    number: int
+    version: int  # of the job that it was made from
+    due: int | None
+    gpus: float | None
+    model: str | None
+    held_s: float | None
+    findings: Sequence[str]
+    figures: Figures
+    details: Mapping[str, Any] | None
+
+
+class Jobs:
+    def __init__(self, database: Database) -> None:
+        database.migrate("jobs", MIGRATIONS)
+        self._database = database
+        self._run = database.execute
+
+    def find(
+        self,
+        scope: Scope,
+        where: Where,
+        period: tuple[int, int] | None = None,
+        sort: str = "-start",
+        most: int = 100,
+        offset: int = 0,
+    ) -> list[Listed]:
+        """Jobs that lack the figure to sort by come last, in either direction."""
+        if sort.removeprefix("-") not in SORTS:
+            raise BadInput(f"jobs cannot be sorted by '{sort}', only by {', '.join(SORTS)}")
+        keys, direction = SORTS[sort.removeprefix("-")], "DESC" if sort[0] == "-" else "ASC"
+        clause, values = _conditions(scope, where)
+        if period:
+            clause += " AND first < ? AND seen >= ?"
+            values += [period[1], period[0]]
+        order = ", ".join(f"{key} {direction}" for key in (*keys, "number"))
+        numbers: list[int] = []
+        for test, by in (("NOT NULL", order), ("NULL", "number DESC")):
+            if len(numbers) < offset + most and (test != "NULL" or keys != SORTS["start"]):
+                select = f"SELECT number FROM jobs WHERE {keys[-1]} IS {test} AND {clause}"
+                rows = self._run(f"{select} ORDER BY {by} LIMIT ?", *values, offset + most)
+                numbers += [number for (number,) in rows]
+        return self.listed(numbers[offset : offset + most])
+
+    def listed(self, numbers: Sequence[int]) -> list[Listed]:
+        rows = self._run(f"SELECT {_LISTED} FROM jobs WHERE number IN {_EACH}", json.dumps(numbers))
+        split = 5 + len(Attempt._fields)
+        found = {
+            row[0]: Listed._make(
+                [*row[:4], (row[4] or "").split(), Attempt(*row[5:split]), Figures(*row[split:])]
+            )
+            for row in rows
+        }
+        return [found[number] for number in numbers if number in found]
+
+    def columns(
+        self, scope: Scope, start: int, end: int, names: Sequence[str], where: Where | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """Fields of every attempt that waited or ran in a range. Unknown is NaN or None."""
+        assert {*names} <= {*Attempt._fields, *Figures._fields}
+        clause, values = _conditions(scope, where or {})
+        select = f"SELECT {', '.join(names)} FROM jobs NOT INDEXED WHERE first < ? AND seen >= ?"
+        rows = self._run(f"{select} AND {clause}", end, start, *values)
+        table = np.array(rows, object).reshape(-1, len(names))
+        return {
+            name: column if name in TEXT_FIELDS else column.astype(np.float64)
+            for name, column in zip(names, table.T, strict=True)
+        }
+
+    def extent(self, scope: Scope) -> tuple[int, int] | None:
+        """From the first submission to the last moment at which a job was seen."""
+        clause, values = _conditions(scope, {})
+        ends: list[tuple[int, int]] = []
+        for reach in REACHES:
+            rows = f"FROM jobs WHERE reach = {reach} AND {clause}"
+            first = self._database.value(f"SELECT min(first) {rows}", *values)
+            if first is not None:
+                last = self._database.value(f"SELECT max(first) {rows}", *values)
+                select = f"SELECT max(seen) {rows} AND first >= ?"
+                ends.append((first, self._database.value(select, *values, last - reach)))
+        return (min(first for first, _ in ends), max(last for _, last in ends)) if ends else None
+
+    def running(self, start: int, end: int, where: Where) -> list[Running]:
+        """For the planner, which applies the scope to the entities that these are placed on."""
+        clause, values = _conditions(Scope(), where)
+        source = JOBS_IN_RANGE
+        if "job" in where:
+            source, clause = "jobs", f"seen >= ?1 AND {clause}"
+        select = f"SELECT {_RUNNING} FROM {source} WHERE start < ?2 AND {clause}"
+        return list(map(Running._make, self._run(select, start, end, *values)))
+
+    def running_by_number(self, numbers: Sequence[int]) -> list[Running]:
+        select = f"SELECT {_RUNNING} FROM jobs WHERE start IS NOT NULL AND number IN {_EACH}"
+        return list(map(Running._make, self._run(select, json.dumps(numbers))))
+
+    def holds(self, numbers: Sequence[int]) -> list[tuple[int, str, int, int, int, float]]:
+        """Job, host, entity, start, end and share."""
+        return self._run(
+            "SELECT job, host, entity, start, end, share FROM job_reports JOIN job_holds "
+            f"ON report = number WHERE host != '' AND job IN {_EACH}",
+            json.dumps(numbers),
+        )
+
+    def hosts(self, numbers: Sequence[int]) -> list[tuple[int, str, str | None]]:
+        """Job, host, and the indexes of its GPUs there as JSON."""
+        return self._run(f"SELECT * FROM job_hosts WHERE job IN {_EACH}", json.dumps(numbers))
+
+    def sightings(self, number: int) -> list[tuple[str, int, dict[str, Any]]]:
+        """Host, time and fields of each agent's last report."""
+        select = "SELECT host, time, fields FROM job_reports WHERE host != '' AND job = ?"
+        return [(host, time, orjson.loads(text)) for host, time, text in self._run(select, number)]
+
+    def outages(self, scope: Scope, start: int, end: int) -> list[tuple[str, int, int, str, str]]:
+        rows = self._run("SELECT * FROM outages WHERE end > ? AND start < ?", start, end)
+        hosts = None if scope.hosts is None else set(map(short_name, scope.hosts))
+        return [row for row in rows if hosts is None or row[0] in hosts]
+
+    def hour_revisions(self, start: int, end: int) -> dict[int, int]:
+        """An hour's number changes whenever its jobs, outages or telemetry do."""
+        return dict(self._run("SELECT * FROM job_hours WHERE hour >= ? AND hour < ?", start, end))
+
+    @property
+    def store_version(self) -> int:
+        """The store's version up to which its changes have been noted."""
+        return int(self._database.value("SELECT version FROM job_store"))
+
+    @store_version.setter
+    def store_version(self, version: int) -> None:
+        self._run("UPDATE job_store SET version = ?", version)
+
+    def due(self, now: int, most: int) -> list[int]:
+        select = "SELECT number FROM jobs WHERE due <= ? ORDER BY due DESC, number DESC LIMIT ?"
+        return [number for (number,) in self._run(select, now, most)]
+
+    def details(self, number: int) -> dict[str, Any] | None:
+        stored = self._database.value("SELECT summary FROM job_summaries WHERE job = ?", number)
+        return dict(orjson.loads(stored)) if stored else None
+
+    def save(self, summary: Summary) -> None:
+        """A job that has changed meanwhile stays due."""
+        self._run(
+            f"UPDATE jobs SET {' = ?, '.join(Figures._fields)} = ?, findings = ?, held_s = ?, "
+            "gpus = coalesce(told_gpus, ?), model = coalesce(?, told_model), "
+            "due = CASE version WHEN ? THEN ? ELSE due END WHERE number = ?",
+            *(*summary.figures, " ".join(summary.findings), summary.held_s),
+            *(summary.gpus, summary.model, summary.version, summary.due, summary.number),
+        )
+        if summary.details is not None:
+            insert = "INSERT OR REPLACE INTO job_summaries VALUES (?, ?)"
+            self._run(insert, summary.number, orjson.dumps(summary.details))
+
+
+_RUNNING = (
+    "number, start, seen, scheduled, told_gpus, told_model, cluster, id, user, account, "
+    "partition, workflow"
+)
+
+
+def _conditions(scope: Scope, where: Where) -> tuple[str, list[Any]]:
+    """An empty value matches jobs that lack the field."""
+    clauses, values = ["1"], list[Any]()
+    hosts = [] if scope.hosts is None else [("host", scope.hosts)]
+    for name, allowed in [*where.items(), *hosts]:
+        if name not in FILTERS:
+            raise BadInput(f"jobs cannot be filtered by '{name}', only by {', '.join(FILTERS)}")
+        marks = ", ".join("?" * len(allowed))
+        if name == "host":
+            clauses.append(f"number IN (SELECT job FROM job_hosts WHERE host IN {_EACH})")
+            values.append(json.dumps([short_name(host) for host in allowed]))
+        elif name == "job":
+            clauses.append(f"(id IN ({marks}) OR alias IN ({marks}))")
+            values += [*allowed, *allowed]
+        elif name == "finding":
+            each = "instr(' ' || findings || ' ', ' ' || ? || ' ')"
+            clauses.append(f"({' OR '.join([each] * len(allowed))})")
+            values += allowed
+        else:
+            clauses.append(f"({name} IN ({marks}){f' OR {name} IS NULL' if '' in allowed else ''})")
+            values += allowed
+    return " AND ".join(clauses), values

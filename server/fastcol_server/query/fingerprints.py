@@ -1,0 +1,43 @@
+"""Lets a cache notice that the labels behind an entry have changed."""
+
+import json
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh64_intdigest
+
+from fastcol_server.query.buckets import Integers
+from fastcol_server.store.interface import Spans
+
+
+def keys_of(groups: Iterable[object]) -> Integers:
+    """For each group, a hash of its labels that is the same in every process."""
+    return np.array([xxh64_intdigest(json.dumps(one).encode()) >> 1 for one in groups], np.int64)
+
+
+def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    for _ in range(2):
+        values = (values ^ (values >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
+    return values ^ (values >> np.uint64(31))
+
+
+def fingerprints(spans: Spans, keys: Integers, starts: Integers, length: int) -> list[int]:
+    """For each period, a hash of which entity was in which group when. `keys` name the groups."""
+    member = _mix(_mix(spans["entity"].astype(np.uint64)) + keys[spans["group"]].view(np.uint64))
+    times = np.concatenate([spans["start"], spans["end"]])
+    signs = np.repeat(np.array([1, -1]).view(np.uint64), len(spans))
+    order = np.argsort(times)
+    times, members, signs = times[order], np.tile(member, 2)[order], signs[order]
+    present, moves = (
+        np.concatenate([np.zeros(1, np.uint64), np.cumsum(signs * terms)])
+        for terms in (members, _mix(members + times.view(np.uint64)))
+    )
+    at_start, at_end = (
+        np.searchsorted(times, starts, "right"),
+        np.searchsorted(times, starts + length),
+    )
+    prints: list[int] = (
+        (present[at_start] + moves[at_end] - moves[at_start]).view(np.int64).tolist()
+    )
+    return prints

@@ -33,19 +33,25 @@ def aligned_edges(start: int, end: int, step: int, zone: tzinfo) -> Integers:
 
 
 def seconds_within(
-    starts: Integers, ends: Integers, groups: Integers, group_count: int, edges: Integers
+    starts: Integers,
+    ends: Integers,
+    groups: Integers,
+    group_count: int,
+    edges: Integers,
+    weights: NDArray[np.float64] | None = None,
 ) -> NDArray[np.float64]:
     """How many seconds the ranges of each group have in each bucket."""
     size = group_count * len(edges)
     slope, offset = np.zeros(size), np.zeros(size)
+    weights = np.ones(len(starts)) if weights is None else weights
     elapsed = edges - edges[0]
     # The total up to a time is linear between the ranges' ends, so it is summed at those alone.
     for times, sign in ((starts, 1), (np.maximum(starts, ends), -1)):
         clipped = np.clip(times, edges[0], edges[-1]) - edges[0]
         places = groups * len(edges) + np.searchsorted(elapsed, clipped)
-        slope += sign * np.bincount(places, minlength=size)
-        offset += sign * np.bincount(places, clipped, size)
+        slope += sign * np.bincount(places, weights, size)
+        offset += sign * np.bincount(places, clipped * weights, size)
     shape = group_count, len(edges)
     totals: NDArray[np.float64] = slope.reshape(shape).cumsum(1) * elapsed
     totals -= offset.reshape(shape).cumsum(1)
-    return np.diff(totals)
+    return np.diff(totals).round(4)  # weights leave a residue where nothing is held

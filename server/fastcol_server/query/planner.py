@@ -12,7 +12,7 @@ from fastcol import limits
 from fastcol.errors import BadInput, Unavailable
 from fastcol.metrics import BY_NAME, Metric
 from fastcol_server.catalog.catalog import Catalog
-from fastcol_server.catalog.directory import Directory, Grouping
+from fastcol_server.catalog.directory import Directory
 from fastcol_server.catalog.scope import EVERYTHING, Scope
 from fastcol_server.catalog.timeline import HOUR_S, subtract
 from fastcol_server.query.buckets import Integers, aligned_edges, automatic_step, seconds_within
@@ -20,7 +20,8 @@ from fastcol_server.query.fingerprints import keys_of
 from fastcol_server.query.preaggregates import COHORT_LABELS, Cohorts, Preaggregates
 from fastcol_server.query.request import Query
 from fastcol_server.query.result import Result
-from fastcol_server.store.interface import SPAN, Aggregates, Range, Spans, StoreReader
+from fastcol_server.query.selection import JOB_LABELS, by_jobs, by_labels, read_shared
+from fastcol_server.store.interface import Aggregates, Range, Spans, StoreReader
 from fastcol_server.times import format_duration
 
 log = logging.getLogger(__name__)
@@ -39,41 +40,50 @@ class Planner:
         self.catalog = catalog
         self.cache = cache
         self.clock = clock
-        self._store = store
+        self.store = store
 
     def run(self, query: Query, scope: Scope) -> Result:
         metrics = self._metrics(query.metrics)
         kind = _kind(query.kind, metrics)
         directory = self.catalog.entities.directory()
-        rows = directory.select(scope, kind, query.where)
+        of_jobs = {name: values for name, values in query.where.items() if name in JOB_LABELS}
+        of_entities = {name: values for name, values in query.where.items() if name not in of_jobs}
+        rows = directory.select(scope, kind, of_entities)
         start, end = self._range(query, directory, rows)
         rows = directory.overlapping(rows, start, end)
-        grouping = directory.group(rows, query.by)
         step = automatic_step(end - start, query.points) if query.step == "auto" else query.step
-        edges = _edges(query, start, end, step, len(grouping.groups) * len(metrics))
+        if of_jobs or not {*query.by}.isdisjoint(JOB_LABELS):
+            edges = _reach(query, _edges(query, start, end, step, 1))
+            period = int(edges[0]), int(edges[-1])
+            chosen = by_jobs(self.catalog.jobs, directory, rows, query.by, of_jobs, period)
+            if of_jobs and len(chosen.rows) and (query.start is None or query.end is None):
+                start = (
+                    max(start, int(chosen.spans["start"].min())) if query.start is None else start
+                )
+                end = min(end, int(chosen.spans["end"].max())) if query.end is None else end
+                step = automatic_step(end - start, query.points) if query.step == "auto" else step
+        else:
+            chosen = by_labels(directory, rows, query.by)
+        groups, rows, spans, shares = chosen
+        edges = _edges(query, start, end, step, len(groups) * len(metrics))
 
-        spans = _spans(directory, rows, grouping)
-        ids = [metric.id for metric in metrics]
-        reach = _reach(query, edges)
+        ids, reach = [metric.id for metric in metrics], _reach(query, edges)
         aggregates = None
         if scope == EVERYTHING and {*query.by, *query.where} <= {*COHORT_LABELS}:
             aggregates = self._read_cached(directory, kind, rows, spans, ids, reach)
         if aggregates is None:
-            aggregates = self._store.read(spans, len(grouping.groups), ids, reach)
+            aggregates = read_shared(self.store, spans, shares, len(groups), ids, reach)
 
         if query.step == "auto" and (width := _finest_left(aggregates)):
             # Finer points than the data has would only repeat each rollup.
             start, end = start - start % width, end + -end % width
             return self.run(replace(query, start=start, end=end, step=width), scope)
-        expected_end = np.minimum(directory.expected_end[rows], int(self.clock()))
-        expected = seconds_within(
-            directory.start[rows], expected_end, spans["group"], len(grouping.groups), edges
-        )
+        since = np.maximum(directory.start[rows], spans["start"])
+        until = np.minimum(directory.expected_end[rows], spans["end"]).clip(max=int(self.clock()))
+        expected = seconds_within(since, until, spans["group"], len(groups), edges, shares)
         members = np.unique(spans["group"] << 32 | spans["entity"]) >> 32
-        entities = np.bincount(members, minlength=len(grouping.groups))
-        return Result(
-            kind, metrics, query.by, grouping.groups, entities, step, edges, aggregates, expected
-        )
+        entities = np.bincount(members, minlength=len(groups))
+        return Result(kind, metrics, query.by, groups, entities, step, edges, aggregates, expected)
 
     def _metrics(self, names: Sequence[str]) -> list[Metric]:
         known = BY_NAME
@@ -111,16 +121,15 @@ class Planner:
         if self.cache is None or len(rows) < CACHE_FROM_SPANS:
             return None
         everyone = directory.select(EVERYTHING, kind, {})
-        grouping = directory.group(everyone, COHORT_LABELS)
-        keys = keys_of(grouping.groups)
-        cohorts = Cohorts(kind, _spans(directory, everyone, grouping), keys)
-        group_of_cohort = np.full(len(keys), -1)
-        group_of_cohort[grouping.of_rows[np.searchsorted(everyone, rows)]] = spans["group"]
+        by_cohort = by_labels(directory, everyone, COHORT_LABELS)
+        cohorts = Cohorts(kind, by_cohort.spans, keys_of(by_cohort.groups))
+        group_of_cohort = np.full(len(cohorts.keys), -1)
+        group_of_cohort[cohorts.spans["group"][np.searchsorted(everyone, rows)]] = spans["group"]
         try:
             plan = self.cache.plan(edges, int(spans["start"].min()), int(spans["end"].max()))
             rest = subtract(int(edges[0]), int(edges[-1]), plan.covered)
             uncached = np.concatenate([spans[:0], *(_clipped(spans, *part) for part in rest)])
-            result = self._store.read(uncached, int(spans["group"].max()) + 1, metrics, edges)
+            result = self.store.read(uncached, int(spans["group"].max()) + 1, metrics, edges)
             self.cache.add_to(result, plan, cohorts, group_of_cohort, metrics, edges)
         except Unavailable as error:
             log.warning("answering without pre-aggregates: %s", error)
@@ -164,13 +173,6 @@ def _reach(query: Query, edges: Integers) -> Integers:
     if query.step == "total" and query.end is None:
         reach[-1] += -reach[-1] % HOUR_S
     return reach
-
-
-def _spans(directory: Directory, rows: Integers, grouping: Grouping) -> Spans:
-    spans = np.empty(len(rows), SPAN)
-    spans["entity"], spans["group"] = directory.entity[rows], grouping.of_rows
-    spans["start"], spans["end"] = directory.reach[rows].T
-    return spans
 
 
 def _clipped(spans: Spans, start: int, end: int) -> Spans:

@@ -1,0 +1,143 @@
+"""Joins jobs to the GPUs that they held."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from fastcol_server.catalog.directory import Directory
+from fastcol_server.catalog.job_merge import short_name
+from fastcol_server.catalog.jobs import Jobs, Running
+from fastcol_server.catalog.timeline import LabelSpan
+
+
+class Piece(NamedTuple):
+    """A job's time on one entity, within one of that entity's label spans."""
+
+    job: Running
+    row: int  # in the directory
+    start: int
+    end: int
+    share: float
+    inferred: bool  # from the scheduler's record, not seen by an agent
+
+
+class Placement(NamedTuple):
+    pieces: list[Piece]
+    hosts: dict[int, list[str]]  # by job number
+
+
+class Index:
+    """The directory's rows by entity and by host."""
+
+    def __init__(self, directory: Directory) -> None:
+        self.of_entity: defaultdict[int, list[int]] = defaultdict(list)
+        self.gpus_of_host: defaultdict[str, list[int]] = defaultdict(list)
+        for row, span in enumerate(directory.spans):
+            self.of_entity[span.entity].append(row)
+            if span.kind == "gpu":
+                self.gpus_of_host[short_name(span.labels["host"])].append(row)
+
+
+index_of = lru_cache(maxsize=1)(Index)
+
+
+def gpu_fraction(span: LabelSpan) -> float:
+    """How much of a whole GPU an entity is: a MIG instance counts by its compute slices."""
+    if span.kind != "mig":
+        return 1
+    slices = re.search(r"(\d+)g\.", span.labels.get("profile") or span.labels["uuid"])
+    whole = 4 if re.search(r"\bA30\b", span.labels.get("model", "")) else 7
+    return min(1, int(slices[1]) / whole) if slices else 1 / whole
+
+
+def place(
+    catalog: Jobs, directory: Directory, jobs: Sequence[Running], start: int, end: int
+) -> Placement:
+    index, by_number = index_of(directory), {job.number: job for job in jobs}
+    pieces: list[Piece] = []
+
+    def add(job: Running, row: int, begin: int, until: int, share: float, inferred: bool) -> None:
+        span = directory.spans[row]
+        begin = max(begin, job.start, span.start, start)
+        until = min(until, job.seen, span.expected_end if inferred else span.end, end)
+        if begin < until:
+            pieces.append(Piece(job, row, begin, until, share, inferred))
+
+    sighted = set()
+    for number, host, entity, begin, until, share in catalog.holds(list(by_number)):
+        sighted.add((number, short_name(host)))
+        for row in index.of_entity.get(entity, ()):
+            add(by_number[number], row, begin, until, share, False)
+    listed = catalog.hosts(list(by_number))
+    hosts: dict[int, list[str]] = {}
+    for number, host, _ in listed:
+        hosts.setdefault(number, []).append(host)
+    for number, host, indexes in listed:
+        if (number, host) not in sighted and (rows := index.gpus_of_host.get(host)):
+            job = by_number[number]
+            for row, share in _told(directory, job, rows, indexes, len(hosts[number])):
+                add(job, row, start, end, share, True)
+    return Placement(pieces, hosts)
+
+
+def _told(
+    directory: Directory, job: Running, rows: Sequence[int], indexes: str | None, hosts: int
+) -> list[tuple[int, float]]:
+    """The scheduler tells which GPUs a job had by their indexes, or by giving it all of them."""
+    spans = {row: directory.spans[row] for row in rows}
+    present = {r: s for r, s in spans.items() if s.start < job.seen and s.expected_end > job.start}
+    if indexes:
+        wanted = set(map(str, json.loads(indexes)))
+        share = min(1, job.gpus / hosts / len(wanted)) if job.gpus else 1
+        return [(row, share) for row, span in present.items() if span.labels.get("gpu") in wanted]
+    slots = {span.labels.get("gpu", span.entity) for span in present.values()}
+    return [(row, 1) for row in present] if job.gpus == len(slots) * hosts else []
+
+
+def within_capacity(pieces: Sequence[Piece]) -> list[Piece]:
+    """Where the shares on a device sum to more than all of it, they are scaled down."""
+    by_row: defaultdict[int, list[Piece]] = defaultdict(list)
+    for piece in pieces:
+        by_row[piece.row].append(piece)
+    fitted: list[Piece] = []
+    for rivals in by_row.values():
+        rivals.sort(key=lambda piece: piece.start)
+        run, end = list[Piece](), 0
+        for piece in rivals:
+            if piece.start >= end:
+                fitted += _scaled(run)
+                run = []
+            run.append(piece)
+            end = max(end, piece.end)
+        fitted += _scaled(run)
+    return fitted
+
+
+def _scaled(run: list[Piece]) -> list[Piece]:
+    if len(run) < 2:
+        return run
+    parts = list(stretches(run))
+    if all(sum(piece.share for piece in held) <= 1 + 1e-6 for _, _, held in parts):
+        return run
+    return [
+        piece._replace(start=start, end=end, share=piece.share / total)
+        for start, end, held in parts
+        for total in [max(1, sum(piece.share for piece in held))]
+        for piece in held
+    ]
+
+
+def stretches(pieces: Sequence[Piece]) -> Iterator[tuple[int, int, list[Piece]]]:
+    """Each stretch of time in which the same pieces, at least one, are held."""
+    waiting = sorted(pieces, key=lambda piece: piece.start, reverse=True)
+    held: list[Piece] = []
+    for start, end in pairwise(sorted({time for piece in pieces for time in piece[2:4]})):
+        held = [piece for piece in held if piece.end > start]
+        while waiting and waiting[-1].start <= start:
+            held.append(waiting.pop())
+        if held:
+            yield start, end, held

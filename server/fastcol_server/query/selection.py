@@ -1,0 +1,107 @@
+"""Which entities' time a query covers, and the group that each stretch of it counts toward."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcol_server.catalog.directory import Directory, Group, Integers, Where, natural_key
+from fastcol_server.catalog.jobs import Jobs, Running
+from fastcol_server.query.placement import Piece, place, stretches, within_capacity
+from fastcol_server.store._scan import combine
+from fastcol_server.store.interface import AGGREGATE, SPAN, Aggregates, Spans, StoreReader
+
+JOB_LABELS = ("job", "user", "account", "partition", "workflow")
+
+
+class Selection(NamedTuple):
+    groups: list[Group]
+    rows: Integers  # each span's row in the directory
+    spans: Spans
+    shares: NDArray[np.float64] | None = None  # None where each span counts whole
+
+
+def label_spans(directory: Directory, rows: Integers, groups: Integers) -> Spans:
+    spans = np.empty(len(rows), SPAN)
+    spans["entity"], spans["group"] = directory.entity[rows], groups
+    spans["start"], spans["end"] = directory.reach[rows].T
+    return spans
+
+
+def by_labels(directory: Directory, rows: Integers, by: Sequence[str]) -> Selection:
+    groups, of_rows = directory.group(rows, by)
+    return Selection(groups, rows, label_spans(directory, rows, of_rows))
+
+
+def by_jobs(
+    jobs: Jobs,
+    directory: Directory,
+    rows: Integers,
+    by: Sequence[str],
+    where: Where,
+    period: tuple[int, int],
+) -> Selection:
+    """`where` has the conditions on jobs. Time in no job has no value for a job's labels."""
+    directory.group(rows[:0], [name for name in by if name not in JOB_LABELS])  # checks the names
+    vacant = all("" in values for values in where.values())
+    running = jobs.running(*period, {} if vacant else where)
+    held: defaultdict[int, list[Piece]] = defaultdict(list)
+    for piece in within_capacity(place(jobs, directory, running, *period).pieces):
+        held[piece.row].append(piece)
+
+    def group_of(row: int, job: Running | None) -> Group:
+        labels = directory.spans[row].labels
+        return tuple(getattr(job, n, None) if n in JOB_LABELS else labels.get(n) for n in by)
+
+    found: list[tuple[Group, int, int, int, float]] = []
+    for row in rows.tolist() if vacant else held.keys() & rows.tolist():
+        for piece in held[row]:
+            if not vacant or all((getattr(piece.job, n) or "") in where[n] for n in where):
+                found.append((group_of(row, piece.job), *piece[1:5]))
+        if vacant:
+            reach = directory.spans[row].reach
+            free = _vacancies(held[row], max(reach[0], period[0]), min(reach[1], period[1]))
+            found += ((group_of(row, None), row, *part) for part in free)
+    groups = sorted({one[0] for one in found}, key=lambda group: [*map(natural_key, group)])
+    numbers = {group: number for number, group in enumerate(groups)}
+    spans = [(directory.spans[row].entity, a, b, numbers[group]) for group, row, a, b, _ in found]
+    chosen = np.array([one[1] for one in found], np.int64)
+    return Selection(groups, chosen, np.array(spans, SPAN), np.array([one[4] for one in found]))
+
+
+def _vacancies(pieces: Sequence[Piece], start: int, end: int) -> Iterator[tuple[int, int, float]]:
+    for begin, until, held in stretches(pieces):
+        if start < begin:
+            yield start, begin, 1
+        if (left := 1 - sum(piece.share for piece in held)) > 1e-6:
+            yield begin, until, left
+        start = until
+    if start < end:
+        yield start, end, 1
+
+
+def read_shared(
+    store: StoreReader,
+    spans: Spans,
+    shares: NDArray[np.float64] | None,
+    groups: int,
+    metrics: Sequence[int],
+    edges: Integers,
+) -> Aggregates:
+    """Seconds and sums count by share, so that a shared GPU's parts add up to the one device."""
+    if shares is None or (shares == 1).all():
+        return store.read(spans, groups, metrics, edges)
+    result = np.zeros((groups, len(metrics), len(edges) - 1), AGGREGATE)
+    for share in np.unique(shares):
+        some = spans[shares == share]
+        used, some["group"] = np.unique(some["group"], return_inverse=True)
+        read = store.read(some, len(used), metrics, edges)
+        read["seconds"] *= share
+        read["total"] *= share
+        for column, metric in enumerate(metrics):
+            first = (used[:, None] * len(metrics) + column) * result.shape[2]
+            places = (first + np.arange(result.shape[2])).ravel()
+            combine(result.reshape(-1), places, read[:, column].ravel(), metric)
+    return result

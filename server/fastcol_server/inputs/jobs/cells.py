@@ -22,6 +22,7 @@ from fastcol_server.inputs.files.stamps import DAY_S, parse_day, parse_stamp
 from fastcol_server.inputs.files.tally import Tally, quote
 from fastcol_server.inputs.jobs.columns import TIMES
 from fastcol_server.inputs.jobs.tables import Table
+from fastcol_server.inputs.jobs.tres import AMOUNT_MAX
 from fastcol_server.times import parse_duration
 
 SAMPLE_CELLS = 1000
@@ -47,7 +48,7 @@ class CellReader:
         if is_no_value(plain(cell)):
             return None
         number = self._number(cell)
-        if number.unit or not 0 <= number.value < 1e12:
+        if number.unit or not 0 <= number.value < AMOUNT_MAX:
             raise ValueError(cell)
         return number.value
 

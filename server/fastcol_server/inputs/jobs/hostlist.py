@@ -7,8 +7,6 @@ from math import prod
 
 from fastcol import limits
 
-HOSTS_MAX = 20_000
-
 _RANGE = re.compile(r"(\d{1,12})(?:-(\d{1,12})(?::([1-9]\d{0,8}))?)?", re.ASCII)
 _SEPARATORS = re.compile(r"[\s,;+]*")
 _HOST = re.compile(r"(?:[\w.-]|\[[^][]*\])+")
@@ -30,14 +28,14 @@ def expand_numbers(text: str, most: int) -> list[str]:
 
 @lru_cache(maxsize=64)
 def expand_hosts(text: str) -> tuple[str, ...]:
-    """Raises ValueError, also for more than HOSTS_MAX hosts."""
+    """Raises ValueError, also for more hosts than a job may have."""
     if not _SEPARATORS.fullmatch(_HOST.sub("", text)):
         raise ValueError(text)
     hosts: list[str] = []
     for pattern in _HOST.findall(text):
         parts: list[list[str]] = []
         for at, piece in enumerate(re.split(r"[][]", pattern)):
-            room = (HOSTS_MAX - len(hosts)) // prod(map(len, parts))
+            room = (limits.HOSTS_IN_JOB - len(hosts)) // prod(map(len, parts))
             parts.append(expand_numbers(piece, room) if at % 2 else [piece])
             if not room or sum(len(part[-1]) for part in parts) > limits.NAME_CHARS:
                 raise ValueError(text)

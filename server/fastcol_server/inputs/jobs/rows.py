@@ -15,14 +15,14 @@ from fastcol_server.inputs.files.stamps import DAY_S
 from fastcol_server.inputs.files.tally import quote
 from fastcol_server.inputs.jobs.cells import CellReader
 from fastcol_server.inputs.jobs.columns import TIMES
-from fastcol_server.inputs.jobs.hostlist import HOSTS_MAX, expand_hosts, expand_numbers
+from fastcol_server.inputs.jobs.hostlist import expand_hosts, expand_numbers
 from fastcol_server.inputs.jobs.summary import JobSummary
 from fastcol_server.inputs.jobs.tables import Cells, Table
 from fastcol_server.inputs.jobs.tres import Resources, amount, parse_gres, parse_tres
 
 UNDATED = 0  # a job's `time`, until the latest time in its file is known
 TASKS_MAX = 50_000
-GPUS_IN_HOST_MAX = 1024
+GPUS_IN_HOST_MAX = 256
 
 T = TypeVar("T")
 
@@ -76,8 +76,7 @@ class RowReader:
         time = self._place_in_time(cells, fields)
         hosts = self._hosts(cells) if "start" in fields else {}
         fields |= self._resources(cells, len(hosts), fields.get("model"))
-        attempt = self._optional(self.cells.number, cells, "attempt")
-        fields["attempt"] = None if attempt is None else int(attempt)
+        fields["attempt"] = self._optional(self._whole, cells, "attempt")
         fields["workflow"] = printable(_workflow(cells))
         if "end" in fields:
             fields["exit_code"] = printable(cells.get("exit_code", ""))
@@ -189,21 +188,20 @@ class RowReader:
                 raise ValueError(text)
             hosts = expand_hosts(text)
         except ValueError:
-            cause = f"host lists that are cut short, garbled or over {HOSTS_MAX:,} long"
+            cause = f"host lists that are cut short, garbled or over {limits.HOSTS_IN_JOB:,} long"
             self._summary.rejected.add(cause, [self._line])
             return {}
         indexes = self._optional(lambda cell: _indexes(cell, len(hosts)), cells, "gpu_indexes")
         return dict(zip(hosts, indexes, strict=True)) if indexes else dict.fromkeys(hosts)
 
     def _resources(self, cells: Cells, hosts: int, model: str | None) -> dict[str, Any]:
-        count: Callable[[str], float | None] = amount if self._from_sacct else self.cells.number
-        gpus, gpu_milli, cpus, cpu_milli, memory, nodes = (
-            self._optional(count, cells, key)
-            for key in ("gpus", "gpu_milli", "cpus", "cpu_milli", "mem_limit_mib", "nodes")
+        gpus, gpu_milli, cpus, cpu_milli, memory = (
+            self._optional(self._number, cells, key)
+            for key in ("gpus", "gpu_milli", "cpus", "cpu_milli", "mem_limit_mib")
         )
         if gpu_milli is not None:
             gpus = (1 if gpus is None else gpus) * gpu_milli / 1000
-        nodes = hosts or int(nodes or 0) or None
+        nodes = hosts or self._optional(self._whole, cells, "nodes") or None
         slurm = _slurm_resources(cells, nodes or 1)
         return {
             "gpus": slurm.gpus if gpus is None else gpus,
@@ -212,6 +210,13 @@ class RowReader:
             "cpus": cpus or (cpu_milli / 1000 if cpu_milli else slurm.cpus),
             "mem_limit_mib": memory or slurm.mem_mib,
         }
+
+    def _number(self, cell: str) -> float | None:
+        return amount(cell) if self._from_sacct else self.cells.number(cell)
+
+    def _whole(self, cell: str) -> int | None:
+        number = self._number(cell)
+        return None if number is None else int(number)
 
     def _optional(self, read: Callable[[str], T | None], cells: Cells, key: str) -> T | None:
         if not (cell := cells.get(key)):

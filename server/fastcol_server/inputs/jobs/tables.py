@@ -138,6 +138,7 @@ def _find_header(head: Sequence[Line]) -> tuple[Line, Layout, Columns] | None:
         if not KNOWN_NAME.search(text):
             continue
         layouts: list[Layout] = [*DIALECTS, *map(Delimiter, _delimiters_between_names(text))]
+        layouts.sort(key=lambda layout: layout.separator.strip(" ") == "")  # spaces come last
         if _RULER.fullmatch(below):
             layouts = [Widths([0, *(dashes.end() + 1 for dashes in re.finditer("-+", below))])]
         for layout in layouts:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+AMOUNT_MAX = 2**31
+
 _AMOUNT = re.compile(r"(\d{1,20}(?:\.\d+)?) ?([KMGTP]?)(?:i?B)?", re.ASCII | re.IGNORECASE)
 _MIG_PROFILE = re.compile(r"(?<![a-z\d])(?:\dc\.)?(([1-7])g[._]\d+gb)")
 _QUARTER_PROFILES = {"1g.6gb", "2g.12gb", "4g.24gb", "2g.48gb", "4g.96gb"}
@@ -26,7 +28,8 @@ def amount(text: str, bare: str = "") -> float | None:
     if not match:
         return None
     power = " KMGTP".index(match[2].upper() or bare or " ") - " KMGTP".index(bare or " ")
-    return float(match[1]) * 1024.0**power
+    value = float(match[1]) * 1024.0**power
+    return value if value < AMOUNT_MAX else None
 
 
 @lru_cache(maxsize=4096)

@@ -170,7 +170,8 @@ def test_the_hosts_file_is_followed_and_a_dead_http_process_replaced(tmp_path):
         assert rack() == "r1"
         hosts.write_text("host,rack\nn1,r2\n")
         pid = server.process.pid
-        child = int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        [child] = (int(c) for c in children if "http_" in Path(f"/proc/{c}/cmdline").read_text())
         os.kill(child, signal.SIGKILL)
         wait_for(lambda: not Path(f"/proc/{child}").exists())
         wait_for(lambda: rack() == "r2")

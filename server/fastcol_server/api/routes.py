@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -12,12 +12,15 @@ from aiohttp import web
 from fastcol import limits
 from fastcol.errors import BadInput, FastcolError
 from fastcol.wire.frames import HEADER, Body, FrameReader, FrameType
+from fastcol_server.analysis.questions import all_questions
+from fastcol_server.api.job_intake import take_jobs
 from fastcol_server.catalog.scope import EVERYTHING
-from fastcol_server.query.answers import QUESTIONS, Question
+from fastcol_server.query.answers import Question
 from fastcol_server.query.planner import Planner
 
 log = logging.getLogger(__name__)
 
+LIST_WAITS_S = 0.1
 BATCH_TYPE = "application/x-fastcol"
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; "
@@ -32,20 +35,25 @@ _PAGE_TYPES = {
     ".svg": "image/svg+xml",
 }
 
+Defaults = Mapping[str, Sequence[str]]  # the site's values for parameters that a request lacks
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 def make_app(
-    planner: Planner, submit: Callable[[Body], object], check_ready: Callable[[], object]
+    planner: Planner,
+    submit: Callable[[Body], object],
+    check_ready: Callable[[], object],
+    defaults: Defaults,
 ) -> web.Application:
     """`submit` stores a batch and gives its counts; both callables raise when they cannot."""
     app = web.Application(
         middlewares=[_errors_as_json], client_max_size=limits.FRAME_BYTES + HEADER.size
     )
     app.router.add_get("/healthz", partial(_health, check_ready))
-    for name, question in QUESTIONS.items():
-        app.router.add_get(f"/api/v1/{name}", partial(_ask, planner, question))
+    for name, question in all_questions(LIST_WAITS_S).items():
+        app.router.add_get(f"/api/v1/{name}", partial(_ask, planner, question, defaults))
     app.router.add_post("/api/v1/batches", partial(_take_batch, submit))
+    app.router.add_post("/api/v1/jobs", partial(take_jobs, submit))
     pages = Path(str(files("fastcol_web")))
     for path in pages.rglob("*"):
         if path.suffix in _PAGE_TYPES:
@@ -78,8 +86,12 @@ async def _health(check_ready: Callable[[], object], request: web.Request) -> we
     return web.Response(text="ok\n")
 
 
-async def _ask(planner: Planner, question: Question, request: web.Request) -> web.Response:
-    body = await asyncio.to_thread(question.ask, planner, EVERYTHING, list(request.query.items()))
+async def _ask(
+    planner: Planner, question: Question, defaults: Defaults, request: web.Request
+) -> web.Response:
+    lacking = (name for name in question.parameters if name not in request.query)
+    pairs = [*request.query.items(), *((n, v) for n in lacking for v in defaults.get(n, ()))]
+    body = await asyncio.to_thread(question.ask, planner, EVERYTHING, pairs)
     return web.Response(body=body, content_type="application/json")
 
 

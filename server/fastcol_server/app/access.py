@@ -2,6 +2,7 @@
 
 import argparse
 import http.client
+import math
 import os
 import time
 import urllib.error
@@ -17,10 +18,10 @@ import orjson
 from fastcol.errors import BadInput, Unavailable
 from fastcol.wire.frames import Frame, FrameType
 from fastcol.wire.records import Batch
+from fastcol_server.analysis.questions import all_questions
 from fastcol_server.app.folder import Folder
 from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.ingest.pipeline import Pipeline
-from fastcol_server.query.answers import QUESTIONS
 
 DEFAULT_HTTP = "127.0.0.1:7471"
 TIMEOUT_S = 300
@@ -58,8 +59,9 @@ def open_source(args: argparse.Namespace) -> Iterator[Ask]:
         url = _url(args)
         yield lambda name, pairs: _request(url, f"{name}?{urllib.parse.urlencode(pairs)}")
         return
+    questions = all_questions(patience_s=math.inf)
     with Folder(args.data).reading() as planner:
-        yield lambda name, pairs: orjson.loads(QUESTIONS[name].ask(planner, EVERYTHING, pairs))
+        yield lambda name, pairs: orjson.loads(questions[name].ask(planner, EVERYTHING, pairs))
 
 
 def _url(args: argparse.Namespace) -> str:

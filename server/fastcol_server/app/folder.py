@@ -76,10 +76,8 @@ class Folder:
             except OSError:
                 head = head if need_server else None
             store = stack.enter_context(closing(open_reader(self.path, head)))
-            # A replayed journal goes stale, so only a running server's view may fill the cache.
-            cache = Preaggregates(self.path / "cache.db", store) if head else None
-            if cache:
-                stack.callback(cache.close)
+            cache = Preaggregates(self.path / "cache.db", store)
+            stack.callback(cache.close)
             yield Planner(catalog, store, cache)
 
     def listen(self, name: str) -> socket.socket:

@@ -1,6 +1,7 @@
 """The process that answers HTTP, so that no query can hold up ingest."""
 
 import asyncio
+import json
 import logging
 import socket
 import sys
@@ -14,7 +15,7 @@ from aiohttp import web
 from fastcol.cli.main import start_logging
 from fastcol.errors import FastcolError
 from fastcol.wire.frames import Body
-from fastcol_server.api.routes import make_app
+from fastcol_server.api.routes import Defaults, make_app
 from fastcol_server.app.folder import HEAD_SOCKET, INGEST_SOCKET, Folder
 from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.ingest.relay import relay
@@ -50,7 +51,7 @@ async def _keep_warm(planner: Planner) -> None:
         await asyncio.sleep(WARM_EVERY_S)
 
 
-def serve(folder: Folder, listener: socket.socket) -> None:
+def serve(folder: Folder, listener: socket.socket, defaults: Defaults) -> None:
     def submit(body: Body) -> object:
         answer = relay(partial(folder.connect, INGEST_SOCKET), body)
         answer.raise_unless_stored()
@@ -65,7 +66,7 @@ def serve(folder: Folder, listener: socket.socket) -> None:
     with folder.reading(need_server=True) as planner, ThreadPoolExecutor(THREADS) as threads:
         loop.set_default_executor(threads)
         app = make_app(
-            planner, submit, RemoteHead(partial(folder.connect, HEAD_SOCKET)).open_ranges
+            planner, submit, RemoteHead(partial(folder.connect, HEAD_SOCKET)).open_ranges, defaults
         )
         app.cleanup_ctx.append(warming)
         web.run_app(app, sock=listener, loop=loop, print=None, access_log=None, shutdown_timeout=2)
@@ -73,4 +74,4 @@ def serve(folder: Folder, listener: socket.socket) -> None:
 
 if __name__ == "__main__":
     start_logging()
-    serve(Folder(sys.argv[1]), socket.socket(fileno=int(sys.argv[2])))
+    serve(Folder(sys.argv[1]), socket.socket(fileno=int(sys.argv[2])), json.loads(sys.argv[3]))

@@ -4,6 +4,8 @@ import csv
 import sys
 from collections.abc import Iterable, Sequence
 
+import orjson
+
 Cell = str | int | float | None
 
 
@@ -29,6 +31,10 @@ def _csv_cell(cell: Cell) -> str:
         # A spreadsheet would run these as formulas.
         return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
     return "" if cell is None else _number(cell, exact=True)
+
+
+def print_json(value: object) -> None:
+    print(orjson.dumps(value).decode())
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:

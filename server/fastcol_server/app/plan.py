@@ -1,19 +1,16 @@
 """`fastcol plan`."""
 
 import argparse
-import sys
 import textwrap
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 from pathlib import Path
 from typing import Any
 
-import orjson
-
 from fastcol_server.analysis.plan import question
-from fastcol_server.app.access import add_target_options, open_source
-from fastcol_server.app.output import Cell, print_csv, print_table, printable
-from fastcol_server.app.query import _zone_name
+from fastcol_server.app import reading
+from fastcol_server.app.access import open_source
+from fastcol_server.app.output import Cell, print_csv, print_json, print_table, printable
 from fastcol_server.inputs.candidates import candidate_parameters
 from fastcol_server.times import format_duration, format_time, parse_zone
 
@@ -24,22 +21,8 @@ Named = Sequence[tuple[Row, Any]]  # each plan, after the cells that name it
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add_target_options(parser)
+    reading.add_options(parser, f"keep only these jobs: {', '.join(question.FILTERS)}")
     add("--by", choices=question.GROUPINGS, help="a plan for each (default: account)")
-    add(
-        "--from",
-        dest="start",
-        metavar="TIME",
-        help="ISO 8601, epoch seconds or -90d (default: the first job)",
-    )
-    add("--to", dest="end", metavar="TIME", help="not included (default: the last job)")
-    add(
-        "--where",
-        metavar="FIELD=VALUE",
-        action="append",
-        default=[],
-        help=f"keep only these jobs: {', '.join(question.FILTERS)}",
-    )
     add(
         "--wait",
         metavar="DURATION",
@@ -53,29 +36,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a CSV of GPUs to compare: name,memory_gib,price,power_w,speedup,baseline",
     )
-    add("--tz", metavar="ZONE", help="for times with no zone (default: this machine's)")
-    add("--format", choices=("table", "csv", "json"), default="table")
 
 
 def run(args: argparse.Namespace) -> int:
     zone = parse_zone(args.tz)
     given = {name: getattr(args, name) for name in ("by", "wait", "node_gpus", "limit")}
-    given |= {"from": args.start, "to": args.end, "tz": _zone_name(zone)}
     pairs = [(name, value) for name, value in given.items() if value is not None]
-    pairs += [("where", condition) for condition in args.where]
+    pairs += reading.parameters(args, zone)
     pairs += candidate_parameters(args.candidates) if args.candidates else []
     with open_source(args) as ask:
         answer = ask("plan", pairs)
     if args.format == "json":
-        print(orjson.dumps(answer).decode())
+        print_json(answer)
         return 0
     if args.format == "csv":
         _print_csv(answer)
     elif answer["pools"]:
         _print_tables(answer, zone)
-    sys.stdout.flush()
-    for note in _notes(answer):
-        print(note, file=sys.stderr)
+    reading.Notes(_notes(answer)).print()
     return 0
 
 
@@ -90,8 +68,10 @@ def _notes(answer: Any) -> Iterator[str]:
     ):
         if count:
             yield f"{note}: {count}."
+    if not answer["current"]:
+        yield "Some jobs' telemetry is still being summed up, and counts as unknown."
     if answer["simulated"]:
-        yield "This data is simulated."
+        yield reading.SIMULATED
 
 
 def _count(answer: Any, name: str) -> int:

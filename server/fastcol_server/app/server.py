@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import ipaddress
+import json
 import logging
 import os
 import resource
@@ -19,12 +20,16 @@ import uvloop
 from fastcol.cli.values import Address, address, size_bytes
 from fastcol.errors import BadInput, Unavailable
 from fastcol.wire.frames import DEFAULT_PORT
+from fastcol_server.analysis.usage.question import parse_rates
+from fastcol_server.app import polling
 from fastcol_server.app.access import DEFAULT_HTTP
 from fastcol_server.app.children import Child, supervise
 from fastcol_server.app.folder import HEAD_SOCKET, INGEST_SOCKET, Folder, default_path
+from fastcol_server.app.report import add_rate_option
 from fastcol_server.app.upkeep import Upkeep
 from fastcol_server.ingest.listener import Listener
 from fastcol_server.ingest.pipeline import Pipeline
+from fastcol_server.inputs.candidates import candidate_parameters
 from fastcol_server.store.embedded import EmbeddedStore
 from fastcol_server.store.head_socket import serve_head
 from fastcol_server.store.interface import Retention
@@ -47,6 +52,9 @@ def configure(parser: argparse.ArgumentParser, default_data: str | None = None) 
     parser.add_argument(
         "--hosts", type=Path, metavar="FILE", help="a CSV of hosts and their labels"
     )
+    add_rate_option(parser)
+    text = "a CSV of the GPUs that the site might buy, for the capacity plan"
+    parser.add_argument("--candidates", type=Path, metavar="FILE", help=text)
     kept = Retention()
     for tier, seconds in (("1s", kept.samples_s), ("30s", kept.windows_s), ("1h", kept.hours_s)):
         parser.add_argument(
@@ -62,6 +70,7 @@ def configure(parser: argparse.ArgumentParser, default_data: str | None = None) 
         default=kept.free_bytes_min,
         help="with less disk free, the oldest days of 1 s data are removed (default: 1GiB)",
     )
+    polling.configure(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -74,8 +83,9 @@ def serve(
     prepare: Callable[[Pipeline, EmbeddedStore], None] = lambda *_: None,
 ) -> int:
     """`prepare` runs before anything is served; `companions` gets the agents' address."""
-    retention = _retention(args)
+    retention, defaults = _retention(args), json.dumps(_defaults(args))
     folder = Folder(args.data or default_path())
+    pollers = polling.children(args, folder)
     files_max = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))  # one for each agent
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the event loop takes over
@@ -91,7 +101,13 @@ def serve(
         upkeep.load_hosts()
         prepare(pipeline, store)
         web = ["-m", "fastcol_server.app.http_process", str(folder.path), str(http.fileno())]
-        children = [Child("HTTP process", web, [http.fileno()]), *companions(_reachable(agents))]
+        analysis = ["-m", "fastcol_server.app.analysis_process", str(folder.path)]
+        children = [
+            Child("HTTP process", [*web, defaults], [http.fileno()]),
+            Child("analysis process", analysis),
+            *companions(_reachable(agents)),
+            *([] if catalog.simulated else pollers),  # real jobs stay out of a demo
+        ]
         mark = " (simulated data)" if catalog.simulated else ""
         banner = (
             f"Agents:    {_reachable(agents)}\nData:      {folder.path}\nDashboard: {url}{mark}"
@@ -155,6 +171,12 @@ async def _announce(http: Address, banner: str) -> None:
     await reader.readline()
     writer.close()
     print(banner, flush=True)
+
+
+def _defaults(args: argparse.Namespace) -> dict[str, list[str]]:
+    parse_rates(args.rate)  # so that a wrong one stops the start, and not each report
+    candidates = candidate_parameters(args.candidates) if args.candidates else []
+    return {"rate": args.rate, "candidate": [value for _, value in candidates]}
 
 
 def _retention(args: argparse.Namespace) -> Retention:

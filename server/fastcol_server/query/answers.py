@@ -85,7 +85,7 @@ def _status(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     }
 
 
-QUESTIONS = {
+SERIES_QUESTIONS = {
     "query": Question(QUERY_PARAMETERS, _query),
     "metrics": Question((), _metrics),
     "entities": Question(("kind", "where", "from", "to", "tz"), _entities),

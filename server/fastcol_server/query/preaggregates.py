@@ -53,14 +53,14 @@ class Plan(NamedTuple):
 class Preaggregates:
     def __init__(self, path: Path, store: StoreReader) -> None:
         self._store = store
-        self._database = Database(path, durable=False)
+        self.database = Database(path, durable=False)
         try:
-            self._database.migrate("entries", _MIGRATIONS)
+            self.database.migrate("entries", _MIGRATIONS)
         except FastcolError:  # damaged, or from another release
-            self._database.close()
+            self.database.close()
             for suffix in ("", "-wal", "-shm"):
                 Path(f"{path}{suffix}").unlink(missing_ok=True)
-            self._database.migrate("entries", _MIGRATIONS)
+            self.database.migrate("entries", _MIGRATIONS)
 
     def plan(self, edges: Integers, start: int, end: int) -> Plan:
         """The periods that can serve a query whose entities have no data outside a range."""
@@ -95,26 +95,26 @@ class Preaggregates:
                 combine(result.reshape(-1), places, parts, metrics[place])
 
     def drop_windows_before(self, time: int) -> None:
-        with self._database.transaction():
+        with self.database.transaction():
             delete = "DELETE FROM entries WHERE length = ? AND start < ?"
-            self._database.execute(delete, BLOCK_S, time)
+            self.database.execute(delete, BLOCK_S, time)
 
     def close(self) -> None:
-        self._database.close()
+        self.database.close()
 
     def _version(self) -> int:
-        return int(self._database.value("SELECT version FROM store"))
+        return int(self.database.value("SELECT version FROM store"))
 
     def _catch_up(self) -> tuple[int, Sequence[Range]]:
         known = self._version()
         changes = self._store.changes(known)
         if changes.version != known:
-            with self._database.transaction():
+            with self.database.transaction():
                 for start, end in changes.changed:
                     delete = "DELETE FROM entries WHERE start >= ? AND start < ?"
-                    self._database.execute(delete, start - start % HOUR_S, end + -end % HOUR_S)
+                    self.database.execute(delete, start - start % HOUR_S, end + -end % HOUR_S)
                 update = "UPDATE store SET version = ? WHERE version = ?"
-                self._database.execute(update, changes.version, known)
+                self.database.execute(update, changes.version, known)
         return changes.version, changes.open
 
     def _entries(
@@ -130,7 +130,7 @@ class Preaggregates:
         )
         found: list[dict[int, bytes]] = []
         for metric in metrics:
-            rows = self._database.execute(
+            rows = self.database.execute(
                 "SELECT start, fingerprint, cells FROM entries "
                 "WHERE kind = ? AND metric = ? AND length = ? AND start BETWEEN ? AND ?",
                 *(cohorts.kind, metric, length, int(starts[0]), int(starts[-1])),
@@ -144,12 +144,12 @@ class Preaggregates:
                 found[place][start] = blob
                 rows.append((cohorts.kind, metrics[place], length, start, prints[start], blob))
         if rows:
-            with self._database.transaction():
+            with self.database.transaction():
                 # Only if nobody has caught up since: they could not drop what was not yet saved.
-                self._database.execute("UPDATE store SET version = version")
+                self.database.execute("UPDATE store SET version = version")
                 if self._version() == version:
                     insert = "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?)"
-                    self._database.execute_many(insert, rows)
+                    self.database.execute_many(insert, rows)
         return [list(held.values()) for held in found]
 
     def _build(

@@ -25,6 +25,11 @@ class Query:
     zone: tzinfo = UTC
 
 
+def split_names(values: Iterable[str]) -> list[str]:
+    parts = (part.strip() for value in values for part in value.split(","))
+    return list(dict.fromkeys(filter(None, parts)))
+
+
 class Parameters:
     """Named values as a URL carries them. A name that is not known is an error, not ignored."""
 
@@ -46,8 +51,7 @@ class Parameters:
         return values[0] or None if values else None
 
     def names(self, name: str) -> list[str]:
-        parts = (part.strip() for value in self.all(name) for part in value.split(","))
-        return list(dict.fromkeys(filter(None, parts)))
+        return split_names(self.all(name))
 
     def count(self, name: str, default: int, most: int) -> int:
         text = self.one(name) or str(default)
@@ -58,11 +62,13 @@ class Parameters:
     def zone(self) -> tzinfo:
         return parse_zone(self.one("tz") or "UTC")
 
+    def time(self, name: str) -> int | None:
+        return parse_time(text, self.zone(), self._now) if (text := self.one(name)) else None
+
     def range(self) -> tuple[int | None, int | None]:
-        texts = self.one("from"), self.one("to")
-        start, end = (parse_time(text, self.zone(), self._now) if text else None for text in texts)
+        start, end = self.time("from"), self.time("to")
         if start is not None and end is not None and start >= end:
-            raise BadInput(f"'from' ({texts[0]}) must be before 'to' ({texts[1]})")
+            raise BadInput(f"'from' ({self.one('from')}) must be before 'to' ({self.one('to')})")
         return start, end
 
     def where(self) -> dict[str, list[str]]:

@@ -1,0 +1,1 @@
+"""What each job did with its GPUs."""

@@ -1,0 +1,263 @@
+"""What a job's figures mean, in plain words, with the evidence and what to try."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from fastcol_server.analysis.jobs.measuring import IDLE_PERCENT, Gpu, Measured
+from fastcol_server.analysis.readings import COVERAGE_MIN
+
+JUDGED_AFTER_S = 60
+APPLICATION_XIDS = {13, 31, 43, 45}
+POWER_CAP = 0x04
+_SLOWDOWNS = {0x04: "power cap", 0x08: "hardware slowdown", 0x60: "heat", 0x80: "power brake"}
+# Compute in sevenths and memory in eighths of the GPU.
+_MIG_SLICES = ((1, 1), (2, 2), (3, 4))
+_MIG_MODELS = ("A100", "A800", "H100", "H200", "H800", "B200", "B300")
+
+
+class Finding(NamedTuple):
+    kind: str
+    severity: str  # problem, advice or note
+    summary: str
+    evidence: str
+    advice: str
+
+
+class HostUse(NamedTuple):
+    """A job's control group on one host."""
+
+    host: str
+    seconds: int
+    cpus: float | None
+    cpus_used: float | None
+    cpu_throttled_s: float | None
+    io_stall_s: float | None
+    mem_peak_mib: float | None
+    mem_limit_mib: float | None
+    oom_kills: int | None
+    used_gpus: int | None
+
+
+def spoken(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def _name(gpu: Gpu) -> str:
+    return f"{gpu.host} GPU {gpu.gpu}" if gpu.gpu else f"{gpu.uuid}"
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+
+
+def find(
+    measured: Measured,
+    coverage: float,
+    hosts: Sequence[HostUse],
+    xids: Sequence[Mapping[str, Any]],
+) -> list[Finding]:
+    """Faults are facts, and are always told. Waste is judged only on enough data."""
+    found = [*_xids(xids), *_out_of_memory(hosts)]
+    gpus = measured.gpus
+    duration = max(gpu.end for gpu in gpus) - min(gpu.start for gpu in gpus)
+    if coverage < COVERAGE_MIN:
+        found.append(
+            Finding(
+                "thin_coverage",
+                "note",
+                "There is too little data to judge this job's use of its GPUs.",
+                f"Telemetry covers {coverage:.0%} of its GPU time; {COVERAGE_MIN:.0%} is needed.",
+                "Check that an agent was running on each of its hosts.",
+            )
+        )
+    elif duration >= JUDGED_AFTER_S:
+        judged = [gpu for gpu in gpus if gpu.observed_s >= COVERAGE_MIN * gpu.held_s]
+        working = [gpu for gpu in judged if (gpu.activity or 0) >= IDLE_PERCENT]
+        if len(judged) == len(gpus) and not working:
+            found.append(_idle(measured, duration, hosts))
+        else:
+            found += _unused(measured, [gpu for gpu in judged if gpu not in working], working)
+            found += _stretches(measured, duration)
+            found += _imbalance(measured, working)
+            found += _hollow(measured, working)
+            found += _starved(measured, hosts)
+            found += _oversized(measured, working if len(judged) == len(gpus) else [])
+            found += _slowed(judged)
+    if shared := [_name(gpu) for gpu in gpus if gpu.shared]:
+        found.append(
+            Finding(
+                "shared",
+                "note",
+                "It shared GPUs with other jobs.",
+                f"{_some(shared)}: hours and energy are split, but activity and memory are the "
+                "whole device's.",
+                "Give it a GPU or MIG instance of its own to measure it alone.",
+            )
+        )
+    return sorted(found, key=lambda one: ("problem", "advice", "note").index(one.severity))
+
+
+def _xids(xids: Sequence[Mapping[str, Any]]) -> Iterator[Finding]:
+    if xids:
+        counts = Counter((xid["xid"], xid["host"]) for xid in xids)
+        own = all(code in APPLICATION_XIDS for code, _ in counts)
+        yield Finding(
+            "xid",
+            "problem",
+            f"Its GPUs reported {len(xids)} XID error{'s' * (len(xids) > 1)}.",
+            _some([f"XID {code} on {host} ({n}x)" for (code, host), n in counts.items()]) + ".",
+            "These mostly come from the application: run it under compute-sanitizer."
+            if own
+            else "These point to the hardware or the driver: tell the operators, and run it again.",
+        )
+
+
+def _out_of_memory(hosts: Sequence[HostUse]) -> Iterator[Finding]:
+    if killed := [host for host in hosts if host.oom_kills]:
+        limit = killed[0].mem_limit_mib
+        yield Finding(
+            "out_of_memory",
+            "problem",
+            "Processes were killed for lack of host memory.",
+            f"{_some([f'{host.oom_kills} on {host.host}' for host in killed])}"
+            + (f", with a limit of {limit / 1024:.1f} GiB." if limit else "."),
+            "Ask for more memory, or start fewer data-loader workers.",
+        )
+
+
+def _idle(measured: Measured, duration: int, hosts: Sequence[HostUse]) -> Finding:
+    unopened = hosts and all(host.used_gpus == 0 for host in hosts)
+    return Finding(
+        "idle",
+        "problem",
+        "It held its GPUs and left them idle.",
+        f"Mean {measured.figures.basis} was under {IDLE_PERCENT:g} % on every GPU for "
+        f"{spoken(duration)}"
+        + (", and no process of the job was seen on one." if unopened else "."),
+        "Check that the program finds the GPU, or run it without one.",
+    )
+
+
+def _unused(measured: Measured, unused: Sequence[Gpu], working: Sequence[Gpu]) -> Iterator[Finding]:
+    if unused:
+        count = len(measured.gpus)
+        yield Finding(
+            "unused_gpus",
+            "problem",
+            f"It used {count - len(unused)} of its {count} GPUs.",
+            f"Mean {measured.figures.basis} was under {IDLE_PERCENT:g} % on "
+            f"{_some([*map(_name, unused)])}.",
+            f"Ask for {max(1, len(working))}, or start one process for each GPU (torchrun, srun).",
+        )
+
+
+def _stretches(measured: Measured, duration: int) -> Iterator[Finding]:
+    lengths = [end - start for start, end in measured.idle_stretches]
+    if lengths and (max(lengths) >= 1800 or sum(lengths) >= 0.2 * duration):
+        end = max(gpu.end for gpu in measured.gpus)
+        at_end = end - measured.idle_stretches[-1][1] <= 2 * measured.resolution
+        yield Finding(
+            "idle_stretch",
+            "problem",
+            f"All its GPUs sat idle for {spoken(sum(lengths))} of {spoken(duration)}.",
+            f"The longest stretch with {measured.figures.basis} under {IDLE_PERCENT:g} % was "
+            f"{spoken(max(lengths))}" + (", and the last one runs to its end." if at_end else "."),
+            "Make the job end when its work does, and look for a hang."
+            if at_end
+            else "Move the steps that need no GPU into a job of their own.",
+        )
+
+
+def _imbalance(measured: Measured, working: Sequence[Gpu]) -> Iterator[Finding]:
+    if len(working) > 1:
+        ranked = sorted(working, key=lambda gpu: gpu.activity or 0)
+        low, high = ranked[0].activity or 0, ranked[-1].activity or 0
+        if high - low >= max(15, 0.3 * high):
+            yield Finding(
+                "imbalance",
+                "advice",
+                "Its work was spread unevenly over its GPUs.",
+                f"Mean {measured.figures.basis} ranged from {low:.0f} % on {_name(ranked[0])} to "
+                f"{high:.0f} % on {_name(ranked[-1])}.",
+                "Balance the shards or pipeline stages: the others wait for the busiest.",
+            )
+
+
+def _hollow(measured: Measured, working: Sequence[Gpu]) -> Iterator[Finding]:
+    if measured.figures.basis == "sm_active":
+        util = sum(gpu.gpu_util or 0 for gpu in working) / max(1, len(working))
+        sm = sum(gpu.activity or 0 for gpu in working) / max(1, len(working))
+        if util >= 75 and sm < util / 3:
+            yield Finding(
+                "busy_not_working",
+                "advice",
+                "Its GPUs look busy, but most of their multiprocessors had no work.",
+                f"Mean gpu_util was {util:.0f} %, and sm_active {sm:.0f} %.",
+                "Profile it for tiny kernels or waits in collectives, and try larger batches.",
+            )
+
+
+def _starved(measured: Measured, hosts: Sequence[HostUse]) -> Iterator[Finding]:
+    util = measured.figures.gpu_util
+    if util is None or util >= 80:
+        return
+    if full := [h for h in hosts if h.cpus and (h.cpus_used or 0) >= 0.9 * h.cpus]:
+        yield Finding(
+            "cpu_starved",
+            "advice",
+            "Its GPUs seem to have waited for its CPUs.",
+            f"It used {full[0].cpus_used:.1f} of {full[0].cpus:g} CPUs on {full[0].host}, while "
+            f"gpu_util was {util:.0f} %.",
+            "Ask for more CPUs for each GPU, or prepare the data beforehand.",
+        )
+    if stalled := [h for h in hosts if (h.io_stall_s or 0) >= 0.15 * max(1, h.seconds)]:
+        yield Finding(
+            "io_starved",
+            "advice",
+            "Its GPUs seem to have waited for storage.",
+            f"It was stalled on I/O for {spoken(stalled[0].io_stall_s or 0)} of "
+            f"{spoken(stalled[0].seconds)} on {stalled[0].host}, while gpu_util was {util:.0f} %.",
+            "Copy the data to local disk first, or read it in fewer and larger files.",
+        )
+
+
+def _oversized(measured: Measured, working: Sequence[Gpu]) -> Iterator[Finding]:
+    peak, size = measured.figures.mem_peak_mib, measured.figures.mem_total_mib
+    if not working or peak is None or not size or any(g.shared or g.kind == "mig" for g in working):
+        return
+    activity = max(gpu.activity or 0 for gpu in working)
+    for compute, memory in _MIG_SLICES:
+        if peak <= 0.9 * size * memory / 8 and activity <= 90 * compute / 7:
+            # MIG instances cannot work together as one job's GPUs.
+            has_mig = len(working) == 1 and any(m in (measured.model or "") for m in _MIG_MODELS)
+            gigabytes = round(size / 1024 / 8 * memory)
+            yield Finding(
+                "fits_smaller",
+                "advice",
+                f"It would fit a smaller GPU{' or a MIG slice' if has_mig else ''}.",
+                f"Its memory peaked at {peak / 1024:.1f} of {size / 1024:.0f} GiB, and mean "
+                f"{measured.figures.basis} was at most {activity:.0f} %.",
+                (f"Try a {compute}g.{gigabytes}gb slice, or" if has_mig else "Try")
+                + f" a GPU with {gigabytes} GB.",
+            )
+            return
+
+
+def _slowed(gpus: Sequence[Gpu]) -> Iterator[Finding]:
+    slowed = [gpu for gpu in gpus if (gpu.slowed or 0) >= 0.1]
+    if slowed:
+        worst = max(slowed, key=lambda gpu: (gpu.slowdown_bits != POWER_CAP, gpu.slowed))
+        reasons = ", ".join(name for bits, name in _SLOWDOWNS.items() if worst.slowdown_bits & bits)
+        capped = worst.slowdown_bits == POWER_CAP
+        yield Finding(
+            "power_capped" if capped else "throttled",
+            "note" if capped else "problem",
+            "It ran at the power limit." if capped else "Its GPUs were slowed down.",
+            f"{_name(worst)} had its clocks lowered {worst.slowed:.0%} of the time ({reasons}).",
+            "That is normal for heavy work; only a higher limit would make it faster."
+            if capped
+            else "Ask the operators to check that host's cooling and power supply.",
+        )

@@ -1,0 +1,17 @@
+"""Every question under `/api/v1`."""
+
+from fastcol_server.analysis.jobs.questions import JOB, JOBS, with_summaries
+from fastcol_server.analysis.plan.question import PLAN
+from fastcol_server.analysis.usage.question import USAGE
+from fastcol_server.query.answers import SERIES_QUESTIONS, Question
+
+
+def all_questions(patience_s: float) -> dict[str, Question]:
+    """`patience_s` is how long a list may wait for job summaries that are due."""
+    return {
+        **SERIES_QUESTIONS,
+        "jobs": with_summaries(JOBS, patience_s),
+        "job": JOB,
+        "usage": USAGE,
+        "plan": with_summaries(PLAN, 10 * patience_s),
+    }

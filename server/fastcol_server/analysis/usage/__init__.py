@@ -1,0 +1,1 @@
+"""Where the installed GPU-hours went."""

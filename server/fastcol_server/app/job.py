@@ -1,0 +1,112 @@
+"""`fastcol job ID`."""
+
+import argparse
+import textwrap
+from collections.abc import Iterator
+from datetime import tzinfo
+from typing import Any
+
+from fastcol_server.analysis.jobs.findings import spoken
+from fastcol_server.app import reading
+from fastcol_server.app.access import add_target_options, open_source
+from fastcol_server.app.output import print_json, print_table, printable
+from fastcol_server.times import format_time, parse_zone
+
+DEVICES_SHOWN = 32
+_IDENTITY = ("name", "user", "account", "partition", "workflow", "cluster", "model")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_target_options(parser)
+    add = parser.add_argument
+    add("id", metavar="ID", help="as the scheduler shows it, such as 4711 or 123_4")
+    add("--attempt", metavar="N", help="of a requeued job, from 1 (default: the latest)")
+    add("--cluster", help="where two clusters have used the id")
+    reading.add_zone_option(parser)
+    add("--format", choices=("table", "json"), default="table")
+
+
+def run(args: argparse.Namespace) -> int:
+    zone = parse_zone(args.tz)
+    with open_source(args) as ask:
+        job = ask("job", [(name, vars(args)[name] or "") for name in ("id", "attempt", "cluster")])
+    if args.format == "json":
+        print_json(job)
+        return 0
+    print(printable(f"Job {job['job']}: {job['state'] or 'state unknown'}"))
+    for name, text in _facts(job, zone):
+        print(f"  {name:<10} {printable(text)}")
+    _print_findings(job)
+    _print_devices(job)
+    notes = reading.Notes()
+    notes.add_if(job["approximate"], "Its start or end cuts a rollup, which was prorated.")
+    inferred = any(device["inferred"] for device in job["devices"])
+    notes.add_if(inferred, "No agent saw it: its GPUs are known from the scheduler's record.")
+    notes.add_if(job["simulated"], reading.SIMULATED)
+    notes.print()
+    return 0
+
+
+def _facts(job: Any, zone: tzinfo) -> Iterator[tuple[str, str]]:
+    yield from ((name, job[name]) for name in _IDENTITY if job[name])
+    if len(job["attempts"]) > 1:
+        yield "attempt", f"{job['attempt']} of {len(job['attempts'])}; --attempt shows another"
+    if job["start"] is None:
+        yield "ran", "it has not started"
+    else:
+        end = format_time(job["end"] or job["seen"], zone) + ("" if job["end"] else " so far")
+        yield "ran", f"{format_time(job['start'], zone)} to {end} ({spoken(job['duration_s'])})"
+    if job["wait_s"] is not None:
+        yield "waited", spoken(job["wait_s"])
+    if job["allocated_gpu_hours"] is not None:
+        yield "allocated", f"{job['allocated_gpu_hours']:.2f} GPU-hours on {job['gpus']:g} GPUs"
+    if job["basis"]:
+        used = f"{job['active_gpu_hours']:.2f} GPU-hours by {job['basis']}"
+        yield "used", f"{used}; data covers {job['coverage']:.0%} of the job"
+    means = job["means"]
+    shown = [name for name in ("gpu_util", "sm_active", "tensor_active") if means[name] is not None]
+    if shown:
+        yield "means", ", ".join(f"{name} {means[name]:.1f} %" for name in shown)
+    if job["mem_peak_mib"] is not None:
+        size = f" of {job['mem_total_mib'] / 1024:.1f}" if job["mem_total_mib"] else ""
+        yield "memory", f"peak {job['mem_peak_mib'] / 1024:.1f}{size} GiB"
+    if job["energy_kwh"] is not None:
+        yield "energy", f"{job['energy_kwh']:.3f} kWh"
+    if means["slowed"] is not None:
+        yield "throttled", f"{means['slowed']:.0%} of the time"
+    for stretch in job["idle_stretches"][:5]:
+        length = spoken(stretch["to"] - stretch["from"])
+        yield "idle", f"{length} from {format_time(stretch['from'], zone)}"
+
+
+def _print_findings(job: Any) -> None:
+    print()
+    for finding in job["findings"]:
+        print(printable(f"{finding['severity'].capitalize()}: {finding['summary']}"))
+        for text in (finding["evidence"], finding["advice"]):
+            print(textwrap.indent(textwrap.fill(printable(text), 96), "  "))
+    if not job["findings"]:
+        print("No findings." if job["devices"] else "No GPU telemetry is tied to this job.")
+
+
+def _print_devices(job: Any) -> None:
+    if devices := job["devices"]:
+        print()
+        names = ["host", "gpu", "gpu_hours", "activity", "mem_peak_mib", "energy_kwh"]
+        header = ["host", "gpu", "GPU-h", f"{job['basis'] or 'activity'} %", "peak MiB", "kWh"]
+        print_table(header, ([device[n] for n in names] for device in devices[:DEVICES_SHOWN]))
+        if len(devices) > DEVICES_SHOWN:
+            print(f"and {len(devices) - DEVICES_SHOWN} more; --format json has them all")
+    names = [
+        "host",
+        "cpus",
+        "cpus_used",
+        "mem_peak_mib",
+        "mem_limit_mib",
+        "oom_kills",
+        "io_stall_s",
+    ]
+    hosts = [[host[name] for name in names] for host in job["host_use"][:DEVICES_SHOWN]]
+    if any(value is not None for host in hosts for value in host[1:]):
+        print()
+        print_table(names, hosts)

@@ -1,0 +1,148 @@
+"""Agents' reports and the scheduler's records make one record an attempt, in any order."""
+
+from itertools import permutations
+
+import pytest
+
+from fastcol.errors import BadInput
+from fastcol_server.catalog.scope import Scope
+from tests.analysis.site import HOUR, Site, record, sighting
+from tests.server.rig import DAY, T0
+
+N1, N2 = {"n1": None}, {"n2": None}
+CASES = {
+    "two hosts and the scheduler": (
+        [
+            sighting("7", 102, 499),
+            sighting("7", 99, 503, host="n2.example.org"),
+            record("7", N1 | N2, submit=40, start=100, end=500, state="COMPLETED", gpus=2),
+            record("7", time=50, submit=40, state="PENDING"),
+        ],
+        [("7", "COMPLETED", 100, 500, 2)],
+    ),
+    "agents alone, one of which restarted": (
+        [
+            sighting("7", 100, 200, ended=False),
+            sighting("7", 260, 500),
+            sighting("7", 101, 502, host="n2"),
+        ],
+        [("7", "ENDED", 100, 502, 2)],
+    ),
+    "requeued, with agents alone": (
+        [sighting("7", 100, 200), sighting("7", 230, 300, ended=False)],
+        [("7", "ENDED", 100, 200, 1), ("7", "RUNNING", 230, None, 1)],
+    ),
+    "requeued": (
+        [
+            sighting("7", 100, 201),
+            sighting("7", 220, 400),
+            record("7", N1, submit=0, start=100, end=200, state="REQUEUED"),
+            record("7", N1, submit=200, start=220, end=400, state="COMPLETED"),
+        ],
+        [("7", "REQUEUED", 100, 200, 1), ("7", "COMPLETED", 220, 400, 1)],
+    ),
+    "an array task that the agent knows by its raw number": (
+        [
+            sighting("127", 100, 200),
+            record("123_4", N1, alias="127", start=100, end=200, state="FAILED"),
+            record("123_5", N2, alias="128", start=101, end=200, state="FAILED", gpus=1),
+        ],
+        [("123_4", "FAILED", 100, 200, 1), ("123_5", "FAILED", 101, 200, 1)],
+    ),
+    "an id that has wrapped": (
+        [
+            record("7", N1, time=-99 * DAY, start=-100 * DAY, state="RUNNING", gpus=4),
+            sighting("7", 100, 200),
+        ],
+        [("7", "RUNNING", -100 * DAY, None, 4), ("7", "ENDED", 100, 200, 1)],
+    ),
+    "one id on two clusters, whose labels differ from the scheduler's names": (
+        [
+            sighting("7", 100, 200, cluster="north"),
+            record("7", N1, cluster="a", start=100, end=200, state="FAILED"),
+            record("7", N2, cluster="b", start=101, end=200, state="COMPLETED", gpus=4),
+        ],
+        [("7", "FAILED", 100, 200, 1), ("7", "COMPLETED", 101, 200, 4)],
+    ),
+    "an old record that comes after a newer one": (
+        [
+            record("7", time=150, submit=5, start=100, state="RUNNING", gpus=8),
+            record("7", submit=5, start=100, end=200, state="TIMEOUT"),
+        ],
+        [("7", "TIMEOUT", 100, 200, 8)],
+    ),
+    "cancelled in the queue": (
+        [
+            record("7", time=9, submit=5, state="PENDING", gpus=8),
+            record("7", submit=5, end=50, state="CANCELLED"),
+        ],
+        [("7", "CANCELLED", None, 50, 8)],
+    ),
+    "the agent is ahead of the scheduler": (
+        [record("7", time=9, submit=5, state="PENDING"), sighting("7", 20, 50, ended=False)],
+        [("7", "RUNNING", 20, None, 1)],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_reports_merge(tmp_path_factory, case):
+    reports, expected = CASES[case]
+    for order in permutations(reports):
+        site = Site(tmp_path_factory.mktemp("data"))
+        site.deliver(*order, order[0])
+        assert site.attempts("job", "state", "start", "end", "gpus") == expected, order
+        site.close()
+
+
+def test_a_running_job_grows_and_a_silent_one_is_given_up(site):
+    for seen in (30, 60):
+        site.deliver(sighting("7", 0, seen, ended=False))
+        assert site.attempts("duration_s", "allocated_gpu_hours") == [(seen, seen / HOUR)]
+    with site.catalog.transaction():
+        site.catalog.job_intake.give_up_on_silent(T0 + HOUR)
+    assert site.attempts("state") == [("UNKNOWN",)]
+    site.deliver(sighting("7", 0, 2 * HOUR, ended=False))
+    assert site.attempts("state") == [("RUNNING",)]
+
+
+def test_an_attempt_is_chosen_by_number_or_time(site):
+    site.deliver(*CASES["requeued"][0])
+    assert site.ask("job", id="7")["attempt"] == 2
+    assert site.ask("job", id="7", attempt=1)["state"] == "REQUEUED"
+    assert site.ask("job", id="7", at=100)["wait_s"] == 100
+
+
+def test_jobs_are_filtered_sorted_and_paged(site):
+    site.deliver(
+        record("1", N1, submit=0, start=50, end=60, user="a'; --"),
+        record("2", N2, submit=0, start=10, end=900, user="b"),
+        record("3", time=5, submit=5),
+    )
+
+    def ids(**options):
+        return "".join(job["job"] for job in site.ask("jobs", **options)["jobs"])
+
+    assert (ids(), ids(sort="wait"), ids(sort="-wait")) == ("123", "213", "123")
+    assert (ids(sort="wait", limit=2, page=2), ids(start=100)) == ("3", "2")
+    assert ids(where=["user=a'; --", "user="]) == "13"
+    assert ids(where="host=n2.example.org") == ids(scope=Scope(frozenset(["n2"]))) == "2"
+    with pytest.raises(BadInput, match="no job has the id '1'"):
+        site.ask("job", Scope(frozenset(["n2"])), id="1")
+    with pytest.raises(BadInput, match="cannot be filtered by 'team'"):
+        ids(where="team=x")
+
+
+@pytest.mark.parametrize(
+    ("report", "message"),
+    [
+        (record("7", start=9, end=5), "job 7: it ends at .* before its start"),
+        (record("7", end=5, gpus=-1), "'gpus' must be a number from 0 up"),
+        (record("7", time=5, start=-T0), "before the year 2000"),
+        (record("7", {"n1": ["0"]}, end=5), "a GPU's index"),
+        (sighting("7", 0, 5, share=1.5), "a share must be above 0 and up to 1"),
+    ],
+)
+def test_a_wrong_job_names_its_cause(site, report, message):
+    with pytest.raises(BadInput, match=message):
+        site.deliver(report)

@@ -1,0 +1,167 @@
+"""One job's figures and findings, on cases worked by hand."""
+
+import pytest
+from pytest import approx
+
+from fastcol.wire.records import Event, Hold, Job, Labels, Samples, Source
+from fastcol_server.store.interface import Retention
+from tests.analysis.site import HOUR, record, sighting
+from tests.server.rig import DAY, T0
+
+BUSY = {"gpu_util": 98, "sm_active": 80, "mem_used": 70_000, "mem_total": 80_000}
+IDLE = {"gpu_util": 0, "sm_active": 0, "mem_used": 0, "mem_total": 80_000}
+
+
+def test_the_figures_of_two_gpus(site):
+    site.gpu(0, 0, 3 * HOUR, **BUSY, power=600, tensor_active=50)
+    site.gpu(
+        1, 0, 3 * HOUR, **BUSY | {"sm_active": 40, "mem_used": 75_000}, power=300, tensor_active=20
+    )
+    site.deliver(sighting("1", 1807, 1807 + 2 * HOUR, gpus=(0, 1)))
+    job = site.ask("job", id="1")
+    assert (job["basis"], job["coverage"], job["gpus"], job["model"]) == ("sm_active", 1, 2, "H100")
+    hours = [job[f"{name}_gpu_hours"] for name in ("allocated", "active", "idle")]
+    assert hours == approx([4, 2 * 0.8 + 2 * 0.4, 1.6])
+    assert (job["energy_kwh"], job["means"]["tensor_active"]) == approx((1.8, 35))
+    assert (job["mem_peak_mib"], job["mem_total_mib"]) == (75_000, 80_000)
+    assert [finding["kind"] for finding in job["findings"]] == ["imbalance"]
+
+
+def test_a_healthy_job_gets_no_finding(site):
+    for gpu in range(4):
+        site.gpu(gpu, 0, HOUR, **BUSY)
+    site.deliver(sighting("1", 0, HOUR, gpus=range(4), cpus=8, cpu_s=8 * HOUR))
+    assert site.findings() == {}
+
+
+def test_a_job_that_never_opens_its_gpu_is_idle(site):
+    site.gpu(0, 0, HOUR, **IDLE)
+    site.deliver(sighting("1", 0, HOUR, used_gpus=0))
+    assert list(site.findings()) == ["idle"]
+    assert "no process of the job" in site.findings()["idle"]["evidence"]
+    assert site.ask("jobs", where="finding=idle")["jobs"][0]["idle_gpu_hours"] == 1
+
+
+def test_one_gpu_of_eight(site):
+    for gpu in range(8):
+        site.gpu(gpu, 0, HOUR, **(IDLE if gpu else BUSY))
+    site.deliver(sighting("1", 0, HOUR, gpus=range(8)))
+    assert site.findings()["unused_gpus"]["summary"] == "It used 1 of its 8 GPUs."
+    assert site.ask("job", id="1")["reclaimable_gpu_hours"] == 7
+
+
+def test_an_idle_stretch_is_found_though_the_mean_looks_fine(site):
+    site.gpu(0, 0, 8 * HOUR, **BUSY)
+    site.gpu(0, 8 * HOUR, 10 * HOUR, **IDLE)
+    site.deliver(sighting("1", 0, 10 * HOUR))
+    job = site.ask("job", id="1")
+    assert (job["activity"], job["reclaimable_gpu_hours"]) == approx((64, 2))
+    assert job["idle_stretches"] == [{"from": T0 + 8 * HOUR, "to": T0 + 10 * HOUR}]
+    assert "runs to its end" in site.findings()["idle_stretch"]["evidence"]
+
+
+def test_a_gap_is_no_idle_stretch(site):
+    site.gpu(0, 0, 4 * HOUR, **BUSY)
+    site.gpu(0, 5 * HOUR, 10 * HOUR, **BUSY)
+    site.deliver(sighting("1", 0, 10 * HOUR))
+    assert (site.findings(), site.ask("job", id="1")["coverage"]) == ({}, 0.9)
+
+
+@pytest.mark.parametrize("agent_saw_until", [HOUR, 2 * HOUR])
+def test_with_half_the_data_missing_there_is_no_accusation(site, agent_saw_until):
+    site.gpu(0, 0, HOUR, **IDLE)
+    site.deliver(
+        sighting("1", 0, agent_saw_until, ended=False), record("1", start=0, end=2 * HOUR, gpus=1)
+    )
+    job = site.ask("job", id="1")
+    assert (job["coverage"], job["idle_gpu_hours"]) == (0.5, None)
+    assert list(site.findings()) == ["thin_coverage"]
+
+
+@pytest.mark.parametrize(
+    ("levels", "fields", "kinds", "basis"),
+    [
+        (BUSY | {"sm_active": 9}, {}, ["busy_not_working"], "sm_active"),
+        (BUSY | {"sm_active": 0}, {}, [], "gpu_util"),  # a dead sensor
+        ({"gpu_util": 98}, {}, [], "gpu_util"),
+        ({"gpu_util": 30}, {"cpus": 2, "cpu_s": 1.95 * HOUR}, ["cpu_starved"], "gpu_util"),
+        ({"gpu_util": 30}, {"io_stall_s": 900}, ["io_starved"], "gpu_util"),
+        (BUSY, {"oom_kills": 1}, ["out_of_memory"], "sm_active"),
+        (BUSY | {"throttle": 0x44}, {}, ["throttled"], "sm_active"),
+        (BUSY | {"throttle": 0x04}, {}, ["power_capped"], "sm_active"),
+        ({"power": 70}, {}, ["thin_coverage"], None),
+    ],
+)
+def test_findings(site, levels, fields, kinds, basis):
+    site.gpu(0, 0, HOUR, **levels)
+    site.deliver(sighting("1", 0, HOUR, **fields))
+    assert (list(site.findings()), site.ask("job", id="1")["basis"]) == (kinds, basis)
+    assert all(f["evidence"] and f["advice"] for f in site.findings().values())
+
+
+def test_a_small_job_would_fit_a_slice(site):
+    site.gpu(0, 0, HOUR, gpu_util=30, sm_active=10, mem_used=12_000, mem_total=81_559)
+    site.deliver(sighting("1", 0, HOUR))
+    assert "2g.20gb" in site.findings()["fits_smaller"]["advice"]
+
+
+def test_only_its_own_xids_are_a_jobs(site):
+    site.gpu(0, 0, HOUR, **BUSY)
+    site.deliver(sighting("1", 100, 200))
+    for gpu, second in ((0, 50), (0, 150), (1, 150)):
+        site.send(Event("gpu", f"GPU-n1-{gpu}", T0 + second, "xid", "", {"xid": 79}))
+    assert [xid["time"] - T0 for xid in site.ask("job", id="1")["xids"]] == [150]
+    assert "hardware" in site.findings()["xid"]["advice"]
+
+
+def test_a_mig_instance_counts_by_its_slices(site):
+    instance = "GPU-p/1/3g.40gb"
+    site.send(
+        Labels("mig", instance, T0, {"profile": "3g.40gb", "gpu": "0"}),
+        Samples("mig", instance, T0, HOUR, 7, ["sm_active"], [[5000] * 7]),
+        Job("1", T0 + 7 * HOUR, {"start": T0}, {}, [Hold("mig", instance, T0, T0 + 7 * HOUR, 1)]),
+    )
+    job = site.ask("job", id="1")
+    assert (job["allocated_gpu_hours"], job["active_gpu_hours"]) == approx((3, 1.5))
+
+
+@pytest.mark.parametrize(
+    ("hosts", "gpus", "activity"),
+    [({"n1": [1]}, 1, 20), ({"n1": None}, 2, 40), ({"n1": None}, 1, None)],
+)
+def test_the_schedulers_record_joins_a_log_that_comes_later(site, hosts, gpus, activity):
+    site.deliver(record("1", hosts, start=0, end=HOUR, gpus=gpus))
+    assert site.attempts("activity") == [(None,)]
+    for index, level in enumerate((6000, 2000)):
+        site.send(Samples("gpu", index, T0, HOUR, 1, ["gpu_util"], [[level]]), source=Source.FILE)
+    site.store.seal_all()
+    assert site.attempts("activity") == [(activity and approx(activity),)]
+
+
+def test_a_summary_follows_late_data_and_outlives_the_fine_tiers(site):
+    site.gpu(0, 0, 600, **IDLE)
+    site.deliver(sighting("1", 300, 1500))
+    site.store.seal_all()
+    assert site.attempts("coverage") == [(0.25,)]
+    site.gpu(0, 600, HOUR, **BUSY)
+    site.store.seal_all()
+    assert site.attempts("coverage", "activity") == [(1, approx(60))]
+    before = site.ask("job", id="1")
+    site.now += 200 * DAY
+    for hours_kept in (999 * DAY, DAY):
+        site.store.expire(Retention(DAY, DAY, hours_kept, 0))
+        assert site.ask("job", id="1") == before
+
+
+def test_queries_group_and_filter_by_job(site):
+    site.gpu(0, 0, 300, power=100)
+    site.gpu(0, 300, 900, power=400)
+    site.deliver(
+        sighting("1", 0, 300, user="a"),
+        sighting("2", 300, 600, share=0.25, user="a"),
+        sighting("3", 300, 600, share=0.5, user="b"),
+    )
+    assert site.by("job", "power", "seconds") == {"1": 300, "2": 75, "3": 150, None: 375}
+    assert site.by("user", "power") == {"a": 160, "b": 400, None: 400}
+    alone = site.figures("power", step=300, where={"job": ["3"]})
+    assert (alone["mean"], alone["coverage"]) == ([400], [1])

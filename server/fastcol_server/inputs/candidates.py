@@ -76,8 +76,7 @@ def _candidates(sheet: Sheet) -> list[Candidate]:
         (line, [(*column, cell) for column, cell in zip(columns, cells, strict=False) if column[0]])
         for line, cells in sheet.rows
     ]
-    numeric = (c for _, row in rows for field, _, c in row if field not in ("name", "baseline"))
-    decimal = decimal_mark(part for cell in numeric for part in _ends(_currency(cell)[0]))
+    marks = _decimal_marks([(field, cell) for _, row in rows for field, _, cell in row])
     found, currencies = [], set[str]()
     for line, row in rows:
         fields: dict[str, Any] = {}
@@ -85,6 +84,7 @@ def _candidates(sheet: Sheet) -> list[Candidate]:
             for field, unit, cell in row:
                 if is_no_value(plain(cell)):
                     continue
+                decimal = marks.get(field)
                 if field in ("name", "baseline"):
                     fields[field] = unicodedata.normalize("NFC", " ".join(cell.split()))
                 elif field == "speedup" and len(ends := _ends(plain(cell))) == 2:
@@ -99,6 +99,18 @@ def _candidates(sheet: Sheet) -> list[Candidate]:
                     fields[field] = _number(field, plain(cell), unit, decimal)
             found.append(Candidate.of(fields))
     return found
+
+
+def _decimal_marks(cells: list[tuple[str, str]]) -> dict[str, str | None]:
+    """Each column's own, or else the one on which all the others agree."""
+    numbers: dict[str, list[str]] = {}
+    for field, cell in cells:
+        if field not in ("name", "baseline"):
+            numbers.setdefault(field, []).extend(_ends(_currency(cell)[0]))
+    own = {field: decimal_mark(texts) for field, texts in numbers.items()}
+    shown = set(own.values()) - {None}
+    agreed = shown.pop() if len(shown) == 1 else None
+    return {field: mark or agreed for field, mark in own.items()}
 
 
 def _ends(text: str) -> list[str]:

@@ -61,6 +61,12 @@ def estimate(weeks: Floats, ahead: int) -> Estimate:
     return Estimate(mean, interval, best, len(origins), errors["trend"], errors["last_month"])
 
 
+def _scaled(gpus: int, load: float, new_load: float) -> float:
+    """The square-root rule of queues: the spare GPUs grow more slowly than the load."""
+    growth, spare = new_load / load, max(0, gpus - load)
+    return (gpus - spare) * growth + spare * math.sqrt(growth)
+
+
 def forecast(jobs: Workload, needed_gpus: int | None, node_gpus: int) -> dict[str, Any]:
     days = int(jobs.end - jobs.arrival.min()) // DAY_S
     if days // 7 < weeks_needed(1):
@@ -74,10 +80,10 @@ def forecast(jobs: Workload, needed_gpus: int | None, node_gpus: int) -> dict[st
     weeks = mean_gpus(jobs.arrival, stops, jobs.gpus, edges)
     # The pool was sized by the range's busiest stretch, so growth is measured from that.
     carried = max(1e-9, float(np.convolve(weeks, np.ones(MONTH) / MONTH, "valid").max()))
-    months = []
+    months, largest = [], jobs.gpus.max()
     for ahead in (ahead for ahead in MONTHS_AHEAD if weeks_needed(ahead) <= len(weeks)):
         found = estimate(weeks, ahead)
-        scaled = (max(needed_gpus * load / carried, jobs.gpus.max()) for load in found.interval)
+        scaled = (max(_scaled(needed_gpus, carried, load), largest) for load in found.interval)
         until = jobs.end + ahead * MONTH * WEEK_S
         when = {"ahead": ahead, "from": until - MONTH * WEEK_S, "to": until}
         gpus = [math.ceil(size / node_gpus - 1e-6) * node_gpus for size in scaled]

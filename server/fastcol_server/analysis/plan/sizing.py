@@ -10,7 +10,8 @@ from fastcol_server.analysis.plan._replay import replay
 from fastcol_server.analysis.plan.workload import Floats, Workload
 
 POOL_GPUS_MAX = 1 << 24
-PRECISION = 0.01  # a pool of hundreds of nodes is not worth more replays than this takes
+# A large pool is not worth the replays that finding its last node would take.
+PRECISION, RANGE_PRECISION = 0.01, 0.04
 
 
 class Target(NamedTuple):
@@ -26,8 +27,9 @@ class Pool(NamedTuple):
 
 
 def wait_p95(waits: Floats) -> float:
-    place = len(waits) - 1 - len(waits) // 20
-    return float(np.partition(waits, place)[place])
+    # Most waits are zero, and numpy's partition is slow among so many equals.
+    longer, some = len(waits) // 20, waits[waits > 0]
+    return float(np.sort(some)[-1 - longer]) if len(some) > longer else 0.0
 
 
 class Sizer:
@@ -42,7 +44,7 @@ class Sizer:
         self._found: list[tuple[float, int]] = []  # loads, and the GPUs that each took
 
     def pool(
-        self, longer: Floats | None = None, wider: Floats | None = None, node_gpus: int = 0
+        self, longer: Floats | None = None, wider: Floats | None = None, node_gpus: int = 0, precision: float = PRECISION,
     ) -> Pool:
         """`longer` multiplies each job's run time, and `wider` is its new number of GPUs."""
         durations = self._durations if longer is None else self._durations * longer[self._ran]
@@ -58,12 +60,11 @@ class Sizer:
 
         # Below the mean load, the last twentieth of the jobs would be put off for good.
         fails = max(0, math.ceil(max(load, gpus.max()) / node_gpus - 1e-9) - 1)
-        guess, stride = self._guess(load)
-        nodes = max(fails + 1, round(guess / node_gpus))
-        step = max(1, int(nodes * stride))
+        nodes = max(fails + 1, round(self._guess(load) / node_gpus))
+        step = max(1, int(nodes * (precision if self._found else 0.1)))
         while (waits := attempt(nodes)) is None:
             fails, nodes, step = nodes, nodes + step, 2 * step
-        while nodes - fails > max(1, nodes * PRECISION):
+        while nodes - fails > max(1, nodes * precision):
             fewer = max(nodes - step, (fails + nodes) // 2)
             if (shorter := attempt(fewer)) is None:
                 fails = fewer
@@ -72,9 +73,9 @@ class Sizer:
         self._found.append((load, nodes * node_gpus))
         return Pool(nodes * node_gpus, nodes, wait_p95(waits), load / (nodes * node_gpus))
 
-    def _guess(self, load: float) -> tuple[float, float]:
-        """Where the search starts, and its first stride as a share of that."""
+    def _guess(self, load: float) -> float:
+        """Where the search starts. A larger pool needs less to spare."""
         if not self._found:
-            return 1.2 * load, 0.1
+            return 1.3 * load
         known, gpus = min(self._found, key=lambda found: abs(found[0] - load))
-        return gpus * ((load + 1) / (known + 1)) ** 0.9, PRECISION
+        return gpus * math.pow((load + 1) / (known + 1), 0.9)

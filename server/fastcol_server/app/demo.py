@@ -12,9 +12,11 @@ from fastcol.cli.values import Address
 from fastcol.errors import BadInput
 from fastcol_server.app import server
 from fastcol_server.app.children import Child
+from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.ingest.pipeline import Pipeline
-from fastcol_server.inputs.simulation.fleet import GPUS_IN_HOST, hosts
-from fastcol_server.inputs.simulation.history import history
+from fastcol_server.inputs.simulation.fleet import hosts, partitions
+from fastcol_server.inputs.simulation.history import history, scheduler_history
+from fastcol_server.inputs.simulation.scheduler import GPUS_IN_HOST
 from fastcol_server.store.embedded import EmbeddedStore
 
 GPUS_MAX = 32_768
@@ -37,13 +39,20 @@ def run(args: argparse.Namespace) -> int:
     now = int(time.time())
 
     def fill(pipeline: Pipeline, store: EmbeddedStore) -> None:
-        if pipeline.catalog.entities.directory().spans and not pipeline.catalog.simulated:
+        catalog, fleet = pipeline.catalog, hosts(args.gpus)
+        spans = catalog.entities.directory().spans
+        if (spans or catalog.jobs.extent(EVERYTHING)) and not catalog.simulated:
             raise BadInput(f"{args.data} holds real data; give the demo a folder of its own")
-        pipeline.catalog.mark_simulated()
+        # Jobs are dealt out over the whole fleet, so those of another size would overlap them.
+        if len({span.entity for span in spans if span.kind == "gpu"}) not in (0, args.gpus):
+            raise BadInput(f"{args.data} holds a demo of another size; give this one a new folder")
+        catalog.mark_simulated()
         print(f"Simulating 90 days of {args.gpus} GPUs; none of it is measured.", file=sys.stderr)
-        for host in tqdm(hosts(args.gpus), unit="host", leave=False, disable=None):
+        for host in tqdm(fleet, unit="host", leave=False, disable=None):
             for batch in history(host, now):
                 pipeline.send(batch)
+        for partition in partitions(fleet):
+            pipeline.send(scheduler_history(partition, now))
         store.seal_all()
 
     def agents(where: Address) -> list[Child]:

@@ -1,20 +1,19 @@
-"""The simulated hosts, and the work that each has at any time."""
+"""The simulated hosts."""
 
-import math
 import random
 from typing import NamedTuple
 from uuid import UUID
 
 from fastcol.wire.records import Labels
+from fastcol_server.inputs.simulation.scheduler import GPUS_IN_HOST, Partition, Work
 
-GPUS_IN_HOST = 8
-DAY_S = 86_400
-SEASON_S = 3 * DAY_S  # work is drawn a season at a time, so any stretch can be made alone
+HOSTS_IN_BLOCK = 32  # each block has a partition for each model
 
 
 class Model(NamedTuple):
     name: str
     cluster: str
+    partition: str
     memory_mib: int
     idle_w: int
     limit_w: int
@@ -22,43 +21,22 @@ class Model(NamedTuple):
     has_activity: bool  # SM activity needs Hopper or later
 
 
-H100 = Model("Simulated H100 80GB", "sim-north", 81_559, 70, 700, 1980, True)
-A100 = Model("Simulated A100 40GB", "sim-south", 40_960, 55, 400, 1410, False)
+H100 = Model("Simulated H100 80GB", "sim-north", "h100", 81_559, 70, 700, 1980, True)
+A100 = Model("Simulated A100 40GB", "sim-south", "a100", 40_960, 55, 400, 1410, False)
 
 
-class Load(NamedTuple):
-    """Shares from 0 to 1, and the seconds between pauses such as checkpoints."""
-
-    util: float
-    sm: float
-    tensor: float
-    dram: float
-    memory: float
-    period: float
+def model_of(host: int) -> Model:
+    return A100 if host % 4 == 3 else H100
 
 
-IDLE = Load(0, 0, 0, 0, 0, 1000)
-LOADS = {  # with their weights
-    Load(0.99, 0.84, 0.52, 0.38, 0.90, 420): 5,
-    Load(0.92, 0.62, 0.28, 0.33, 0.62, 150): 3,
-    Load(0.55, 0.27, 0.10, 0.22, 0.78, 47): 2,
-    Load(0.97, 0.71, 0.01, 0.70, 0.35, 900): 2,
-    Load(0.18, 0.06, 0.02, 0.03, 0.12, 31): 1,
-}
-
-
-class Work(NamedTuple):
-    start: int
-    end: int
-    gpus: int  # the host's first so many
-    load: Load
+def host_name(host: int) -> str:
+    return f"sim-node{host + 1:03d}"
 
 
 class Host:
-    def __init__(self, number: int) -> None:
-        self.number = number
-        self.name = f"sim-node{number + 1:03d}"
-        self.model = A100 if number % 4 == 3 else H100
+    def __init__(self, number: int, partition: Partition) -> None:
+        self.number, self.partition = number, partition
+        self.name, self.model = host_name(number), model_of(number)
         chance = random.Random(number)
         self.uuids = [f"GPU-{UUID(int=chance.getrandbits(128))}" for _ in range(GPUS_IN_HOST)]
 
@@ -72,29 +50,17 @@ class Host:
         ]
 
     def work(self, start: int, end: int) -> list[Work]:
-        """All work that overlaps a range, in order."""
-        seasons = range(start // SEASON_S, (end - 1) // SEASON_S + 1)
-        found = (work for season in seasons for work in self._season(season))
-        return [work for work in found if work.start < end and work.end > start]
-
-    def _season(self, season: int) -> list[Work]:
-        chance = random.Random(season << 20 | self.number)
-        time, end = season * SEASON_S, (season + 1) * SEASON_S
-        found = []
-        while time < end:
-            until = min(end, time + 300 + int(chance.lognormvariate(9.2, 1.0)))
-            if chance.random() < _demand(time):
-                load = chance.choices(list(LOADS), list(LOADS.values()))[0]
-                gpus = chance.choice((8, 8, 8, 8, 8, 8, 4, 1))
-                found.append(Work(time, until, gpus, load))
-            time = until
-        return found
-
-
-def _demand(time: int) -> float:
-    weekend = (time // DAY_S + 3) % 7 >= 5
-    return 0.78 + 0.15 * math.sin(time / (23 * DAY_S)) - 0.25 * weekend
+        return self.partition.work_on(self.number, start, end)
 
 
 def hosts(gpus: int) -> list[Host]:
-    return [Host(number) for number in range(-(-gpus // GPUS_IN_HOST))]
+    members: dict[int, list[int]] = {}
+    for host in range(-(-gpus // GPUS_IN_HOST)):
+        members.setdefault(host // HOSTS_IN_BLOCK * 2 + (model_of(host) is A100), []).append(host)
+    shared = (Partition(number, numbers) for number, numbers in members.items())
+    found = (Host(host, partition) for partition in shared for host in partition.hosts)
+    return sorted(found, key=lambda host: host.number)
+
+
+def partitions(fleet: list[Host]) -> list[Partition]:
+    return list(dict.fromkeys(host.partition for host in fleet))

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from fastcol.wire.records import Batch, Source
-from fastcol_server.inputs.simulation.fleet import DAY_S, Host
+from fastcol_server.inputs.simulation.fleet import Host
 from fastcol_server.inputs.simulation.readings import Sensors
+from fastcol_server.inputs.simulation.reports import agent_jobs, scheduler_name, scheduler_records
+from fastcol_server.inputs.simulation.scheduler import DAY_S, HOUR_S, Partition
 
-HOUR_S = 3600
-HOURLY_S, WINDOWS_S, SECONDS_S = 90 * DAY_S, 2 * DAY_S, 2 * HOUR_S
+HOURLY_S, WINDOWS_S, SECONDS_S = 90 * DAY_S, 26 * HOUR_S, 2 * HOUR_S
 
 
 def first_second(now: int) -> int:
@@ -20,6 +21,12 @@ def history(host: Host, now: int) -> Iterator[Batch]:
     for records in (
         [*host.labels(start), *sensors.rollups(start, windows, HOUR_S)],
         sensors.rollups(windows, seconds, 30),
-        sensors.samples(seconds, now),
+        [*sensors.samples(seconds, now), *agent_jobs(host, start, now, since=start)],
     ):
         yield Batch(host.name, Source.AGENT, records)
+
+
+def scheduler_history(partition: Partition, now: int) -> Batch:
+    start = first_second(now)
+    records = scheduler_records(partition, start, now, since=start)
+    return Batch(scheduler_name(partition), Source.SCRAPE, records)

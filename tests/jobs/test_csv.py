@@ -91,3 +91,9 @@ def test_bad_rows_and_values_are_counted(tmp_path):
 def test_a_gpu_log_that_names_jobs_is_no_table_of_jobs(tmp_path):
     lines = ["timestamp,job_id,user,start,end,name,gpu_util", f"{T0},1,u1,{T0},{T0},L4,50"]
     assert read_text(tmp_path, lines) is None
+
+
+def test_a_line_end_in_the_first_row_and_a_row_of_totals(tmp_path):
+    lines = ["id,name,start,end,gpus", f'1,"a\nb",{T0},{T0},1', f"Total,,{T0},{T0},1"]
+    [job], summary = read_text(tmp_path, lines)
+    assert (job.fields["name"], list(summary.skipped)) == ("a b", ["of totals"])

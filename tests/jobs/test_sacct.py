@@ -260,3 +260,9 @@ def test_damage_gives_a_message_or_jobs_that_the_server_takes(tmp_path):
             assert check_job(job._replace(holds=[]), False, NOW).fields == job.fields
         kept += len(jobs)
     assert kept > 300
+
+
+def test_a_last_line_that_is_cut_within_its_gpus_is_skipped(tmp_path):
+    text = f"JobID|Start|End|AllocTRES\n1|{T0}|{T0}|gres/gpu=16,node=2\n2|{T0}|{T0}|gres/gpu=1"
+    [job], summary = read_text(tmp_path, text)
+    assert (job.fields["gpus"], list(summary.skipped)) == (16, ["cut short"])

@@ -171,6 +171,8 @@ def _import(path: str, options: Options, send: Callable[[Batch], None]) -> Summa
             read: JobFile | GpuLog
             if table := find_jobs(file, options):
                 read = stack.enter_context(read_jobs(table, options))
+                if file.ends_early:
+                    read.summary.note("the compressed data ends early; the rows before are kept")
             else:
                 read = stack.enter_context(read_log(file, formats.detect(file.head), options))
         with _bar("storing", path) as progress:

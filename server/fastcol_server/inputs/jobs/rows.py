@@ -29,6 +29,7 @@ T = TypeVar("T")
 _TEXTS = ("cluster", "scheduler", "user", "account", "partition", "name", "model")
 _SLURM_ID = re.compile(r"\d+(?:_\d+|\+\d+|_\[.*)?", re.ASCII)
 _WORKFLOW = re.compile(r"""(?<![\w-])workflow=(?:"([^"]+)"|'([^']+)'|([^\s,;]+))""")
+_CONTROLS = re.compile(r"[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _NO_HOSTS = ("None assigned", "None assig+", "None")
 _UNDER_WAY = {"RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING", "STOPPED", "STAGE_OUT"}
 _STATES = {
@@ -53,7 +54,7 @@ class BadRow(Exception):
 
 def printable(text: str, most: int = limits.TEXT_CHARS) -> str:
     if not text.isprintable():
-        text = "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
+        text = _CONTROLS.sub("\ufffd", re.sub(r"[^\S ]", " ", text))
     return text[:most]
 
 
@@ -92,6 +93,8 @@ class RowReader:
         if not self._from_sacct:
             if not text or len(text) > limits.NAME_CHARS or not text.isprintable():
                 raise BadRow("with no usable id")
+            if text.lower() in ("total", "totals", "sum", "grand total"):
+                raise BadRow("of totals")
             if re.fullmatch(r"\d[.,]\d+E\+\d+", text):
                 raise BadRow("with an id that a spreadsheet has rounded")
             return [text]

@@ -113,6 +113,8 @@ def _get(value: Any, *path: str) -> Any:
         value = value.get(key) if isinstance(value, dict) else None
     if isinstance(value, dict) and "number" in value:
         value = value["number"] if value.get("set", True) and not value.get("infinite") else None
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
     return None if value in _UNSET else value
 
 

@@ -86,8 +86,13 @@ class TextTable:
         width = len(columns.names)
         places = list(columns.places.items())
         realigner = Realigner(columns, self._layout.separator)
-        lines = (line for line in self._file.lines() if line[0] > header_line and line[1] != header)
-        rows = self._layout.rows(lines)
+        # The header goes along at first, since it tells how wide a row with a line end in it is.
+        lines = (
+            (number, text)
+            for number, text in self._file.lines()
+            if number == header_line or (number > header_line and text != header)
+        )
+        rows: Iterator[Row] = (row for row in self._layout.rows(lines) if row[0] != header_line)
         if self.from_sacct and not isinstance(self._layout, Widths):
             rows = join_lines(rows, columns)
         for number, cells in rows:
@@ -97,9 +102,17 @@ class TextTable:
                 skipped.add("with the delimiter inside a field, or too many fields", [number])
             elif len(cells) < width and not self._may_be_short(number, cells):
                 skipped.add("with too few fields", [number])
+            elif number == self._file.unended_line and self._is_cut(cells[-1]):
+                skipped.add("cut short", [number])
             else:
                 cells += [""] * (width - len(cells))
                 yield number, {key: cells[at].strip() for key, at in places}
+
+    def _is_cut(self, last_cell: str) -> bool:
+        """What is left of a list of resources would pass for one with fewer GPUs."""
+        ends_in_tres = self._columns.spellings[-1] in ("alloctres", "reqtres")
+        lists_nodes = any("node=" in text for _, text in self._file.head)
+        return ends_in_tres and lists_nodes and "node=" not in last_cell
 
     def _may_be_short(self, number: int, cells: Sequence[str]) -> bool:
         """Some writers leave out a row's last cells where they are empty."""

@@ -186,6 +186,10 @@ def test_the_demo_is_marked_has_all_tiers_and_is_live(tmp_path):
         for start, step in (("-1d", 30), ("-1h", 1)):
             answer = server.get("query", metric="power", start=start, end="-50m", points=5000)
             assert (answer["step"], answer["series"][0]["approximate"]) == (step, False)
+        vitals = server.get("server")
+        reach = [time.time() - vitals["tiers"][tier]["from"] for tier in ("1s", "30s", "1h")]
+        assert [round(seconds / 86_400) for seconds in reach[:2]] == [0, 2] and reach[2] > 7e6
+        assert vitals["listen"] == server.listen and vitals["memory_bytes"] > 20 << 20
         now = int(time.time())
         wait_for(lambda: server.get("query", metric="power", start=now)["series"][0]["seconds"][0])
 

@@ -44,13 +44,14 @@ def make_app(
     submit: Callable[[Body], object],
     check_ready: Callable[[], object],
     defaults: Defaults,
+    vitals: Question,
 ) -> web.Application:
     """`submit` stores a batch and gives its counts; both callables raise when they cannot."""
     app = web.Application(
         middlewares=[_errors_as_json], client_max_size=limits.FRAME_BYTES + HEADER.size
     )
     app.router.add_get("/healthz", partial(_health, check_ready))
-    for name, question in all_questions(LIST_WAITS_S).items():
+    for name, question in {**all_questions(LIST_WAITS_S), "server": vitals}.items():
         app.router.add_get(f"/api/v1/{name}", partial(_ask, planner, question, defaults))
     app.router.add_post("/api/v1/batches", partial(_take_batch, submit))
     app.router.add_post("/api/v1/jobs", partial(take_jobs, submit))

@@ -8,6 +8,7 @@ import sys
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
 import uvloop
 from aiohttp import web
@@ -15,10 +16,12 @@ from aiohttp import web
 from fastcol.cli.main import start_logging
 from fastcol.errors import FastcolError
 from fastcol.wire.frames import Body
-from fastcol_server.api.routes import Defaults, make_app
+from fastcol_server.api.routes import make_app
 from fastcol_server.app.folder import HEAD_SOCKET, INGEST_SOCKET, Folder
+from fastcol_server.app.vitals import Vitals
 from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.ingest.relay import relay
+from fastcol_server.query.answers import Question
 from fastcol_server.query.planner import Planner
 from fastcol_server.query.request import Query
 from fastcol_server.store.head_socket import RemoteHead
@@ -51,7 +54,7 @@ async def _keep_warm(planner: Planner) -> None:
         await asyncio.sleep(WARM_EVERY_S)
 
 
-def serve(folder: Folder, listener: socket.socket, defaults: Defaults) -> None:
+def serve(folder: Folder, listener: socket.socket, settings: dict[str, Any]) -> None:
     def submit(body: Body) -> object:
         answer = relay(partial(folder.connect, INGEST_SOCKET), body)
         answer.raise_unless_stored()
@@ -65,9 +68,9 @@ def serve(folder: Folder, listener: socket.socket, defaults: Defaults) -> None:
     loop = uvloop.new_event_loop()
     with folder.reading(need_server=True) as planner, ThreadPoolExecutor(THREADS) as threads:
         loop.set_default_executor(threads)
-        app = make_app(
-            planner, submit, RemoteHead(partial(folder.connect, HEAD_SOCKET)).open_ranges, defaults
-        )
+        check_ready = RemoteHead(partial(folder.connect, HEAD_SOCKET)).open_ranges
+        vitals = Question((), Vitals(folder.path, settings).answer)
+        app = make_app(planner, submit, check_ready, settings["defaults"], vitals)
         app.cleanup_ctx.append(warming)
         web.run_app(app, sock=listener, loop=loop, print=None, access_log=None, shutdown_timeout=2)
 

@@ -77,7 +77,7 @@ def _print_tables(report: Any, zone: tzinfo) -> None:
     lines = {title: total[f"{name}_gpu_hours"] for name, title in _WATERFALL.items()}
     whole = total["installed_gpu_hours"] or total["allocated_gpu_hours"]
     rows = [
-        [title, hours, 100 * hours / whole if whole else None]
+        [title, round(hours, 4), round(100 * hours / whole, 2) if whole else None]
         for title, hours in lines.items()
         if hours is not None
     ]

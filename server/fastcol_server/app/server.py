@@ -9,6 +9,7 @@ import os
 import resource
 import signal
 import socket
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -83,7 +84,7 @@ def serve(
     prepare: Callable[[Pipeline, EmbeddedStore], None] = lambda *_: None,
 ) -> int:
     """`prepare` runs before anything is served; `companions` gets the agents' address."""
-    retention, defaults = _retention(args), json.dumps(_defaults(args))
+    retention, defaults = _retention(args), _defaults(args)
     folder = Folder(args.data or default_path())
     pollers = polling.children(args, folder)
     files_max = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -100,10 +101,20 @@ def serve(
         upkeep = Upkeep(pipeline, retention, args.hosts)
         upkeep.load_hosts()
         prepare(pipeline, store)
+        settings = {
+            "listen": str(Address(*agents.getsockname()[:2])),
+            "started": int(time.time()),
+            "kept_s": {
+                "1s": retention.samples_s,
+                "30s": retention.windows_s,
+                "1h": retention.hours_s,
+            },
+            "defaults": defaults,
+        }
         web = ["-m", "fastcol_server.app.http_process", str(folder.path), str(http.fileno())]
         analysis = ["-m", "fastcol_server.app.analysis_process", str(folder.path)]
         children = [
-            Child("HTTP process", [*web, defaults], [http.fileno()]),
+            Child("HTTP process", [*web, json.dumps(settings)], [http.fileno()]),
             Child("analysis process", analysis),
             *companions(_reachable(agents)),
             *([] if catalog.simulated else pollers),  # real jobs stay out of a demo

@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from fastcol import limits
 from fastcol.wire.records import Job, Outage
 from fastcol_server.catalog.database import Database
 from fastcol_server.catalog.job_merge import SCHEDULER, Group, Report, group_reports, short_name
@@ -14,6 +15,8 @@ from fastcol_server.catalog.job_tables import JOBS_IN_RANGE, reach_of
 
 HOUR_S = 3600
 LOST_AFTER_S = 900
+# A changed job is due at once, even from a clock that is ahead; the latest are summed up first.
+_DUE_EARLY_S = 2 * limits.FUTURE_S
 _ALL_HOURS_S = 366 * 86_400
 # These grow with every report of a running job, and say nothing on which attempt it is.
 _TOTALS = {"cpu_s", "cpu_throttled_s", "io_stall_s", "mem_peak_mib", "oom_kills", "used_gpus"}
@@ -82,9 +85,9 @@ class JobIntake:
         """Telemetry has changed, and so has whatever was worked out from it."""
         jobs = f"SELECT number FROM {JOBS_IN_RANGE} WHERE start < ?2"
         self._run(
-            "UPDATE jobs SET due = coalesce(due, 0), version = version + 1 "
+            "UPDATE jobs SET due = coalesce(due, seen - ?3), version = version + 1 "
             f"WHERE number IN ({jobs}) AND EXISTS (SELECT 1 FROM job_hosts WHERE job = number)",
-            *(start, end),
+            *(start, end, _DUE_EARLY_S),
         )
         if end - start > _ALL_HOURS_S:
             self._run("UPDATE job_hours SET revision = revision + 1")
@@ -138,8 +141,8 @@ class JobIntake:
             self._derive(new)
         elif new.time > seen:
             self._run(
-                "UPDATE jobs SET seen = ?, reach = ?, due = coalesce(due, 0) WHERE number = ?",
-                *(new.time, reach_of(first, new.time), old.job),
+                "UPDATE jobs SET seen = ?, reach = ?, due = coalesce(due, ?) WHERE number = ?",
+                *(new.time, reach_of(first, new.time), seen - _DUE_EARLY_S, old.job),
             )
             self._touch(seen, new.time)
 
@@ -184,7 +187,7 @@ class JobIntake:
         row = (
             *(*attempt, first, reach_of(first, attempt.seen)),
             *(bool(group.records), attempt.gpus, attempt.model),
-            0 if hosts and attempt.start else None,
+            attempt.seen - _DUE_EARLY_S if hosts and attempt.start else None,
         )
         since = attempt.start
         if number is None:

@@ -7,6 +7,7 @@ from fastcol_server.store import journal
 from fastcol_server.store._grid import Grid
 from fastcol_server.store._samples import SampleTable
 from fastcol_server.store.chunks import HEADER, ChunkReader
+from fastcol_server.store.inventory import file_bytes
 from fastcol_server.store.partitions import TIER_NAMES, Environments
 
 
@@ -35,7 +36,7 @@ def take_census(folder: Path) -> Census:
         census.problems.append(f"journal/{path.name}: the entry at byte {offset} is damaged")
 
     for path in journal.segments(folder / "journal"):
-        census.journal_bytes += _size(path)
+        census.journal_bytes += file_bytes(path)
         for _ in journal.replay(path, on_damage):
             pass
     environments = Environments(folder, writable=False)
@@ -44,20 +45,13 @@ def take_census(folder: Path) -> Census:
             for tier, name in TIER_NAMES.items():
                 counted = census.tiers[name] = TierCensus()
                 for partition in environments.partitions(tier):
-                    counted.file_bytes += _size(folder / str(partition))
+                    counted.file_bytes += file_bytes(folder / str(partition))
                     for start, entity in chunks.listing(partition):
                         _count(counted, chunks, tier, start, entity)
             census.problems += map(str, chunks.damage)
     finally:
         environments.close()
     return census
-
-
-def _size(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except FileNotFoundError:  # a running server has just removed it
-        return 0
 
 
 def _count(counted: TierCensus, chunks: ChunkReader, tier: int, start: int, entity: int) -> None:

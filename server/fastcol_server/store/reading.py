@@ -15,6 +15,7 @@ from fastcol_server.store.changelog import changes_since
 from fastcol_server.store.chunks import ChunkReader
 from fastcol_server.store.head import HeadReader
 from fastcol_server.store.interface import Aggregates, Changes, Series, Spans
+from fastcol_server.store.inventory import TierUse, tier_use
 from fastcol_server.store.partitions import Environments
 from fastcol_server.store.sealing import by_day
 
@@ -69,6 +70,9 @@ class Reader:
         self._environments.close_removed()
         open_ranges = self._unsealed.open_ranges()
         return Changes(*changes_since(self._environments, since), open_ranges)
+
+    def tier_use(self) -> dict[str, TierUse]:
+        return tier_use(self._environments)
 
     def close(self) -> None:
         self._environments.close()

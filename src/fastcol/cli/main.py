@@ -26,6 +26,7 @@ COMMANDS = {
     "job": ("fastcol_server.app.job", "report how one job used its GPUs"),
     "report": ("fastcol_server.app.report", "report usage and waste by team, user or model"),
     "plan": ("fastcol_server.app.plan", "say how many GPUs of what kind each team needs"),
+    "top": ("fastcol_server.app.top", "watch the fleet or a job in a terminal"),
     "verify": ("fastcol_server.app.verify", "check every stored chunk and list the tiers"),
 }
 

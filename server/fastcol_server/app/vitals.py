@@ -1,0 +1,70 @@
+"""`/api/v1/server`: the server's own load and disk use."""
+
+import os
+import shutil
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fastcol_server.catalog.scope import Scope
+from fastcol_server.query.answers import Json
+from fastcol_server.query.planner import Planner
+from fastcol_server.query.request import Parameters
+from fastcol_server.store.inventory import file_bytes
+from fastcol_server.store.reading import Reader
+
+LOAD_OVER_S = 30
+_OWN = ("http_process", "analysis_process", "app.polling")  # not an agent that `up` started
+
+
+class Vitals:
+    """Runs in the HTTP process, whose parent is the ingest process."""
+
+    def __init__(self, folder: Path, settings: Mapping[str, Any]) -> None:
+        self._folder, self._settings = folder, settings
+        self._readings = deque([(time.monotonic(), _usage()[0])], maxlen=LOAD_OVER_S + 1)
+
+    def answer(self, planner: Planner, scope: Scope, parameters: Parameters) -> Json:
+        now, (cpu_s, memory_bytes) = time.monotonic(), _usage()
+        old = [reading for reading in list(self._readings) if reading[0] <= now - LOAD_OVER_S]
+        then, cpu_s_then = old[-1] if old else self._readings[0]
+        if now - self._readings[-1][0] >= 1:
+            self._readings.append((now, cpu_s))
+        assert isinstance(planner.store, Reader)
+        return {
+            "listen": self._settings["listen"],
+            "started": self._settings["started"],
+            "cpu_percent": max(0, 100 * (cpu_s - cpu_s_then) / (now - then)),
+            "cpu_over_s": round(now - then),
+            "memory_bytes": memory_bytes,
+            "tiers": {
+                name: {"from": start, "file_bytes": size, "kept_s": self._settings["kept_s"][name]}
+                for name, (start, size) in planner.store.tier_use().items()
+            },
+            "journal_bytes": sum(map(file_bytes, self._folder.glob("journal/*"))),
+            "catalog_bytes": sum(map(file_bytes, self._folder.glob("*.db*"))),
+            "free_bytes": shutil.disk_usage(self._folder).free,
+        }
+
+
+def _processes() -> Iterator[Path]:
+    parent = os.getppid()
+    yield Path(f"/proc/{parent}")
+    with suppress(OSError):
+        for child in Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
+            if any(name in Path(f"/proc/{child}/cmdline").read_text() for name in _OWN):
+                yield Path(f"/proc/{child}")
+
+
+def _usage() -> tuple[float, int]:
+    """CPU seconds, and memory without the mapped files, which the kernel can take back."""
+    ticks = pages = 0
+    for process in _processes():
+        with suppress(OSError):
+            ticks += sum(map(int, (process / "stat").read_text().rpartition(")")[2].split()[11:13]))
+            _, resident, shared = map(int, (process / "statm").read_text().split()[:3])
+            pages += resident - shared
+    return ticks / os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE")

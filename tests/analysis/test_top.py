@@ -1,0 +1,56 @@
+import json
+import os
+import pty
+import select
+import subprocess
+import time
+
+import pytest
+
+from fastcol.wire.records import Batch, Hold, Job, Labels, Samples, Source
+from tests.processes import FASTCOL, Server, fastcol, wait_for
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("data")) as server:
+        start = int(time.time()) - 100
+        for host, gpu, util, rows in (("a", 0, 100, 400), ("a", 1, 20, 400), ("b", 0, 50, 5)):
+            uuid, columns = f"GPU-{host}{gpu}", [[100 * util] * rows, [300_00] * rows]
+            labels = Labels("gpu", uuid, start, {"gpu": str(gpu)})
+            samples = Samples("gpu", uuid, start, 1, rows, ["gpu_util", "power"], columns)
+            server.send(Batch(host, Source.AGENT, [labels, samples]))
+        hold = Hold("gpu", "GPU-a1", start, start + 400, 1)
+        job = Job("9", start + 400, {"start": start, "user": "u\x1b[2J"}, {}, [hold])
+        server.send(Batch("a", Source.AGENT, [job]))
+        yield server
+
+
+def test_the_fleet_by_host_with_silence_as_missing(server):
+    lines = fastcol("top", "--url", server.url).stdout.splitlines()
+    assert lines[1] == "3 GPUs: 1 in jobs, 1 silent, 0.6 kW"
+    assert lines[4].split() == ["a", "█▂", "60", "-", "-", "600", "-", "9", "u\\x1b[2J"]
+    assert lines[5].split() == ["b", "?", "-", "-", "-", "-", "-"]
+
+
+def test_a_job_shows_its_own_gpus(server):
+    view = json.loads(fastcol("top", "9", "--url", server.url, "--format", "json").stdout)
+    assert [(gpu["host"], gpu["gpu"], gpu["gpu_util"]) for gpu in view["gpus"]] == [("a", "1", 20)]
+
+
+def test_in_a_terminal_it_takes_keys_and_restores_the_screen(server):
+    (ours, its), shown = pty.openpty(), bytearray()
+
+    def shows(text):
+        if select.select([ours], [], [], 0)[0]:
+            shown.extend(os.read(ours, 65_536))
+        return text in shown
+
+    with subprocess.Popen([*FASTCOL, "top", "--url", server.url], stdin=its, stdout=its) as top:
+        try:
+            for text, key in ((b"(by host)", b"s"), (b"(by util)", b"q"), (b"\x1b[?1049l", b"")):
+                wait_for(lambda text=text: shows(text))
+                os.write(ours, key)
+            assert top.wait(10) == 0
+        finally:
+            top.kill()

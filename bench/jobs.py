@@ -122,9 +122,8 @@ def measure(folder, args):
                 seconds.append(time.perf_counter() - began)
             first, median = seconds[0], statistics.median(seconds[1:])
             results[title] = {"first_s": first, "median_s": median, "of_target": median / target}
-            print(
-                f"{title:36}{1000 * median:8.0f} ms, {median / target:.2f} of its target; first {1000 * first:.0f} ms"
-            )
+            ratio = f"{median / target:.2f} of its target"
+            print(f"{title:36}{1000 * median:8.0f} ms, {ratio}; first {1000 * first:.0f} ms")
     return results
 
 

@@ -5,6 +5,7 @@ from itertools import permutations
 import pytest
 
 from fastcol.errors import BadInput
+from fastcol_server.catalog import jobs
 from fastcol_server.catalog.scope import Scope
 from tests.analysis.site import HOUR, Site, record, sighting
 from tests.server.rig import DAY, T0
@@ -113,7 +114,9 @@ def test_an_attempt_is_chosen_by_number_or_time(site):
     assert site.ask("job", id="7", at=100)["wait_s"] == 100
 
 
-def test_jobs_are_filtered_sorted_and_paged(site):
+@pytest.mark.parametrize("few", [0, 99])
+def test_jobs_are_filtered_sorted_and_paged(site, monkeypatch, few):
+    monkeypatch.setattr(jobs, "FEW", few)
     site.deliver(
         record("1", N1, submit=0, start=50, end=60, user="a'; --"),
         record("2", N2, submit=0, start=10, end=900, user="b"),
@@ -125,6 +128,7 @@ def test_jobs_are_filtered_sorted_and_paged(site):
 
     assert (ids(), ids(sort="wait"), ids(sort="-wait")) == ("123", "213", "123")
     assert (ids(sort="wait", limit=2, page=2), ids(start=100)) == ("3", "2")
+    assert all(sorted(ids(sort=sort, start=0)) == list("123") for sort in jobs.SORTS)
     assert ids(where=["user=a'; --", "user="]) == "13"
     assert ids(where="host=n2.example.org") == ids(scope=Scope(frozenset(["n2"]))) == "2"
     with pytest.raises(BadInput, match="no job has the id '1'"):

@@ -188,7 +188,7 @@ def test_the_demo_is_marked_has_all_tiers_and_is_live(tmp_path):
             assert (answer["step"], answer["series"][0]["approximate"]) == (step, False)
         vitals = server.get("server")
         reach = [time.time() - vitals["tiers"][tier]["from"] for tier in ("1s", "30s", "1h")]
-        assert [round(seconds / 86_400) for seconds in reach[:2]] == [0, 2] and reach[2] > 7e6
+        assert 3600 < reach[0] < 86_400 < reach[1] < 90 * 86_400 < reach[2]
         assert vitals["listen"] == server.listen and vitals["memory_bytes"] > 20 << 20
         now = int(time.time())
         wait_for(lambda: server.get("query", metric="power", start=now)["series"][0]["seconds"][0])

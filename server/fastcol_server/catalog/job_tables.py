@@ -22,13 +22,24 @@ MIGRATIONS = [
         fp64_active REAL, dram_active REAL, pcie REAL, nvlink REAL, power REAL, power_limit REAL,
         slowed REAL, findings TEXT, held_s REAL);
     CREATE INDEX jobs_by_time ON jobs (reach, first, seen);
-    CREATE INDEX jobs_by_start ON jobs (coalesce(start, first));
-    CREATE INDEX jobs_by_id ON jobs (id);
     CREATE INDEX jobs_by_alias ON jobs (alias) WHERE alias IS NOT NULL;
-    CREATE INDEX jobs_by_user ON jobs (user, coalesce(start, first));
-    CREATE INDEX jobs_by_account ON jobs (account, coalesce(start, first));
-    CREATE INDEX jobs_by_state ON jobs (state, coalesce(start, first));
-    CREATE INDEX jobs_by_waste ON jobs (basis, idle_s) WHERE idle_s IS NOT NULL;
+    CREATE INDEX jobs_by_start ON jobs (coalesce(start, first), first, seen);
+    CREATE INDEX jobs_by_end ON jobs (end, first, seen);
+    CREATE INDEX jobs_by_wait ON jobs (start - coalesce(eligible, submit));
+    CREATE INDEX jobs_by_duration ON jobs (seen - start);
+    CREATE INDEX jobs_by_gpus ON jobs (gpus);
+    CREATE INDEX jobs_by_gpu_hours ON jobs (coalesce(told_gpus * (seen - start), held_s));
+    CREATE INDEX jobs_by_idle ON jobs (basis, idle_s) WHERE idle_s IS NOT NULL;
+    CREATE INDEX jobs_by_activity ON jobs (basis, active_s / observed_s)
+        WHERE active_s / observed_s IS NOT NULL;
+    CREATE INDEX jobs_by_memory ON jobs (mem_peak_mib) WHERE mem_peak_mib IS NOT NULL;
+    CREATE INDEX jobs_by_energy ON jobs (energy_j) WHERE energy_j IS NOT NULL;
+    CREATE INDEX jobs_by_id ON jobs (id);
+    CREATE INDEX jobs_by_user ON jobs (user);
+    CREATE INDEX jobs_by_account ON jobs (account);
+    CREATE INDEX jobs_by_workflow ON jobs (workflow);
+    CREATE INDEX jobs_by_name ON jobs (name);
+    CREATE INDEX jobs_by_state ON jobs (state);
     CREATE INDEX jobs_due ON jobs (due) WHERE due IS NOT NULL;
     CREATE TABLE job_hosts (
         job INT, host TEXT, indexes TEXT, PRIMARY KEY (job, host)) WITHOUT ROWID;

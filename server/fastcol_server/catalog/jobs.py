@@ -23,6 +23,7 @@ TEXT_FIELDS = (
 )
 FILTERS = (*TEXT_FIELDS, "job", "host", "finding")
 _GPU_SECONDS = "coalesce(told_gpus * (seen - start), held_s)"
+# Each sort has an index of its name.
 # Idle time by sm_active and by gpu_util are not comparable, so each is ranked within its own kind.
 SORTS = {
     "start": ["coalesce(start, first)"],
@@ -40,6 +41,7 @@ SORTS = {
 _LISTED = f"number, version, due, {_GPU_SECONDS}, findings, " + ", ".join(
     Attempt._fields + Figures._fields
 )
+FEW = 30_000
 _EACH = "(SELECT value FROM json_each(?))"
 
 
@@ -98,21 +100,33 @@ class Jobs:
         offset: int = 0,
     ) -> list[Listed]:
         """Jobs that lack the figure to sort by come last, in either direction."""
-        if sort.removeprefix("-") not in SORTS:
+        name, descending = sort.removeprefix("-"), sort.startswith("-")
+        if name not in SORTS:
             raise BadInput(f"jobs cannot be sorted by '{sort}', only by {', '.join(SORTS)}")
-        keys, direction = SORTS[sort.removeprefix("-")], "DESC" if sort[0] == "-" else "ASC"
-        clause, values = _conditions(scope, where)
-        if period:
-            clause += " AND first < ? AND seen >= ?"
-            values += [period[1], period[0]]
-        order = ", ".join(f"{key} {direction}" for key in (*keys, "number"))
-        numbers: list[int] = []
-        for test, by in (("NOT NULL", order), ("NULL", "number DESC")):
-            if len(numbers) < offset + most and (test != "NULL" or keys != SORTS["start"]):
-                select = f"SELECT number FROM jobs WHERE {keys[-1]} IS {test} AND {clause}"
-                rows = self._run(f"{select} ORDER BY {by} LIMIT ?", *values, offset + most)
-                numbers += [number for (number,) in rows]
-        return self.listed(numbers[offset : offset + most])
+        keys, (clause, values) = SORTS[name], _conditions(scope, where)
+        clause, source = f"first < ?2 AND seen >= ?1 AND {clause}", "jobs"
+        values = [*(period or (0, 2**62)), *values]
+        if period and not where.keys() & {*SORTS, "job"}:
+            source = JOBS_IN_RANGE
+        # Few matches are sorted here. Many are so dense that the sort's own index finds them soon.
+        select = f"SELECT {', '.join(keys)}, number FROM {source} WHERE {clause} LIMIT ?"
+        is_filtered = period or where or scope.hosts is not None
+        if is_filtered and len(few := self._run(select, *values, FEW + 1)) <= FEW:
+            rows = sorted((row for row in few if row[-2] is not None), reverse=descending)
+            rows += sorted(((row[-1],) for row in few if row[-2] is None), reverse=True)
+        else:
+            order = ", ".join(key + " DESC" * descending for key in (*keys, "number"))
+            rows = self._run(
+                f"SELECT number FROM jobs INDEXED BY jobs_by_{name} WHERE {clause} "
+                f"AND {keys[-1]} IS NOT NULL ORDER BY {order} LIMIT ?",
+                *(*values, offset + most),
+            )
+            rows += self._run(
+                f"SELECT number FROM jobs WHERE {clause} AND {keys[-1]} IS NULL "
+                "ORDER BY number DESC LIMIT ?",
+                *(*values, offset + most - len(rows)),
+            )
+        return self.listed([row[-1] for row in rows[offset : offset + most]])
 
     def listed(self, numbers: Sequence[int]) -> list[Listed]:
         rows = self._run(f"SELECT {_LISTED} FROM jobs WHERE number IN {_EACH}", json.dumps(numbers))

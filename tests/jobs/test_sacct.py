@@ -88,6 +88,7 @@ def test_fixed_widths(tmp_path):
     lines = fixed({"Comment": "x"}, {"JobID": "120_4.extern", "User": ""}, JobID=9, State=10)
     assert read_text(tmp_path, lines)[0] == [JOB]
     assert read_text(tmp_path, [line.rstrip() for line in lines] * 2)[0] == [JOB]
+    assert read_text(tmp_path, [lines[0].lstrip(), *lines[1:]])[0] == [JOB]
     assert read_text(tmp_path, lines[2:], columns=list(ROW))[0] == [JOB]
 
 
@@ -266,3 +267,9 @@ def test_a_last_line_that_is_cut_within_its_gpus_is_skipped(tmp_path):
     text = f"JobID|Start|End|AllocTRES\n1|{T0}|{T0}|gres/gpu=16,node=2\n2|{T0}|{T0}|gres/gpu=1"
     [job], summary = read_text(tmp_path, text)
     assert (job.fields["gpus"], list(summary.skipped)) == (16, ["cut short"])
+
+
+def test_a_name_with_the_delimiter_is_in_the_submit_line_too(tmp_path):
+    header = "JobID|JobName|Start|End|AllocTRES|SubmitLine|Suspended|WorkDir"
+    row = f"1|a|b|{T0}|{T0}|gres/gpu=1|sbatch -J a|b run.sh|00:00:00|/work"
+    assert read_text(tmp_path, [header, row])[0][0].fields["name"] == "a|b"

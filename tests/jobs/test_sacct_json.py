@@ -86,3 +86,8 @@ def test_broken_and_other_json_is_named(tmp_path):
         read_text(tmp_path, document(job())[:400])
     with pytest.raises(BadInput, match="not as sacct writes one"):
         read_text(tmp_path, document({"job_id": 1, "start_time": T0}))
+
+
+def test_a_failure_with_status_zero_has_no_exit_code(tmp_path):
+    [failed], _ = read_text(tmp_path, document(job(False, exit_code={"return_code": 0})))
+    assert "exit_code" not in failed.fields

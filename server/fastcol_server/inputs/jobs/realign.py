@@ -25,7 +25,8 @@ def _is_tres(text: str) -> bool:
 _CHECKS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(("id", "alias"), re.compile(r"\d[^\s|]*").fullmatch),
     **dict.fromkeys(TIMES, re.compile(r"\d{4}-\d\d-\d\d.[\d:]+|\d{9,10}|Unknown|None|").fullmatch),
-    **dict.fromkeys(("elapsed", "nodes", "cpus"), re.compile(r"[\d:.K-]*").fullmatch),
+    **dict.fromkeys(("elapsed", "suspended"), re.compile(r"[\d:.-]+").fullmatch),
+    **dict.fromkeys(("nodes", "cpus", "attempt"), re.compile(r"[\d.K]*").fullmatch),
     **dict.fromkeys(("user", "account", "cluster", "wckey"), re.compile(r"[^\s=]*").fullmatch),
     **dict.fromkeys(("alloc_tres", "req_tres"), _is_tres),
     "state": re.compile(r"[A-Z_]{4,}(?: by \d+)?").fullmatch,

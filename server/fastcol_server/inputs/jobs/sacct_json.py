@@ -129,14 +129,17 @@ def _cells(job: Any, line: int) -> Cells:
     cells = {key: _text(job, key) for key in _TEXTS}
     for key in ("eligible", "start", "end", "elapsed", "suspended"):
         cells[key] = _text(job, "time", key)
+    state, exit_code = _state(_get(job, "state", "current")), _exit_code(_get(job, "exit_code"))
+    if (state, exit_code) == ("FAILED", "0:0"):
+        exit_code = ""  # version 22.05 gives 0 whatever the status was
     return cells | {
         "id": _id(job),
         "alias": _text(job, "job_id"),
         "attempt": _text(job, "restart_cnt"),
         "user": cells["user"] or _text(job, "association", "user"),
         "submit": _text(job, "time", "submission"),
-        "state": _state(_get(job, "state", "current")),
-        "exit_code": _exit_code(_get(job, "exit_code")),
+        "state": state,
+        "exit_code": exit_code,
         "hosts": _text(job, "nodes"),
         "wckey": _text(job, "wckey", "wckey"),
         "comment": _text(job, "comment", "job"),

@@ -156,6 +156,8 @@ def _find_header(head: Sequence[Line]) -> tuple[Line, Layout, Columns] | None:
             layouts = [Widths([0, *(dashes.end() + 1 for dashes in re.finditer("-+", below))])]
         for layout in layouts:
             names = layout.split(text)
+            if isinstance(layout, Widths) and len(text.split()) == len(names):
+                names = text.split()  # a pasted table may have lost its first line's indent
             if len(names) > 1 and (columns := Columns(names)).are_of_jobs:
                 found.append((line, _unquoted(layout, columns, text), columns))
     return max(found, key=lambda one: _merit(one[2]), default=None)

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from fastcol.metrics import WINDOW_S
+from tests.agent.node import Node
 from tests.agent.receiver import Receiver
 from tests.standin import PROFILES, StandIn
 
@@ -29,17 +30,31 @@ def memory_mib(pid, name):
     return next(int(line.split()[1]) / 1024 for line in lines if line.startswith(f"{name}:"))
 
 
+def simulated_jobs(root, host, count):
+    """Slurm jobs, an hour old, as files: each has a v2 control group and a process on one GPU."""
+    node = Node(root, now=time.time() - 3600)
+    node.write("etc/slurm/gres.conf", "AutoDetect=nvml")
+    for service in range(60):
+        node.group(f"/system.slice/service{service}.service")
+    for number in range(count):
+        gpu = number % len(host.uuids)
+        host.run(gpu, node.slurm_job(1000 + number, str(gpu)))
+    return node
+
+
 class Run:
     """One agent with default options, and a receiver in this process. No `host` is real NVML."""
 
-    def __init__(self, name, folder, host, environ):
+    def __init__(self, name, folder, host, environ, jobs):
         self.name, self.host = name, host
         self.receiver = Receiver()
         self.receiver.listen()
         self.log = Path(folder) / f"{name}.log"
         command = [sys.executable, "-m", "fastcol", "agent", "--server", self.receiver.address]
         command += ["--state", f"{folder}/{name}.state", "--host", name]
-        command += ["--nvml", str(host.library)] if host else []
+        if host:
+            node = simulated_jobs(Path(folder) / f"{name}.root", host, jobs)
+            command += ["--nvml", str(host.library), "--host-root", str(node.root)]
         with open(self.log, "w") as log:
             self.agent = subprocess.Popen(command, env=environ, stderr=log)
 
@@ -57,6 +72,7 @@ class Run:
         rates = {name: (total - before[name]) / seconds for name, total in self.totals().items()}
         return {
             "gpus": self.receiver.status["gpus"],
+            "jobs": len({job.id for job in self.receiver.jobs() if job.holds}),
             "rss_mib": memory_mib(self.agent.pid, "VmRSS"),
             "private_mib": memory_mib(self.agent.pid, "RssAnon"),
             **rates,
@@ -67,6 +83,8 @@ def compiled_environment(folder):
     """An installed agent starts from .pyc files; compiling at the start would add to its RSS."""
     environ = {**os.environ, "PYTHONPYCACHEPREFIX": f"{folder}/pyc"}
     environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    command = [sys.executable, "-c", "import fastcol.agent.service, fastcol.cli.agent"]
+    subprocess.run(command, env=environ, check=True)
     command = [sys.executable, "-m", "fastcol", "agent", "--help"]
     subprocess.run(command, env=environ, check=True, stdout=subprocess.DEVNULL)
     return environ
@@ -83,7 +101,7 @@ def measure(args, folder):
     results = {}
     # One after the other: agents that wake together would share the cost of waking.
     for name, host in hosts.items():
-        run = Run(name, folder, host, environ)
+        run = Run(name, folder, host, environ, args.jobs)
         try:
             time.sleep(WARM_UP_S)
             before, began = run.totals(), time.monotonic()
@@ -101,6 +119,7 @@ def main():
     parser.add_argument("--real", action="store_true", help="use this host's NVML and GPUs")
     parser.add_argument("--profile", choices=PROFILES, default="h100")
     parser.add_argument("--gpus", type=int, default=8)
+    parser.add_argument("--jobs", type=int, default=8, help="simulated jobs, unless --real")
     parser.add_argument("--windows", type=int, default=2, help="30 s windows for each run")
     parser.add_argument("--format", choices=("table", "json"), default="table")
     args = parser.parse_args()

@@ -9,6 +9,7 @@ import pytest
 from fastcol.agent.collector import Collector
 from fastcol.sources.gpu import Gpu
 from fastcol.sources.nvml import Library
+from tests.agent.jobs_rig import JobsRig
 from tests.agent.receiver import Receiver, series
 from tests.standin import StandIn
 
@@ -83,6 +84,8 @@ class Site:
 
     def __init__(self, host, folder):
         self.host, self.state, self.log = host, folder / "state", folder / "agent.log"
+        self.root = folder / "root"  # so that this machine's own jobs are not seen
+        self.root.mkdir()
         self.receiver = Receiver()
         self.agents = []
 
@@ -104,6 +107,8 @@ class Site:
         wait_for(lambda: sum(at + 1 > since for at in self.receiver.series(uuid)) >= count)
 
     def _command(self, name, *words):
+        if name in ("agent", "doctor"):
+            words = ("--host-root", str(self.root), *words)
         return [sys.executable, "-m", "fastcol", name, "--state", str(self.state), *words]
 
 
@@ -126,3 +131,16 @@ def site(standin, tmp_path):
         log = made.log.read_text() if made.log.exists() else ""
         print(log)
         assert "Traceback" not in log
+
+
+@pytest.fixture
+def jobs(tmp_path):
+    rigs = []
+
+    def make(*args, **options):
+        rigs.append(JobsRig(tmp_path / str(len(rigs)), *args, **options))
+        return rigs[-1]
+
+    yield make
+    for made in rigs:
+        made.close()

@@ -8,7 +8,7 @@ import time
 from fastcol.metrics import BY_ID, MISSING
 from fastcol.wire._packed import unpack
 from fastcol.wire.frames import Body, Frame, FrameReader, FrameType
-from fastcol.wire.records import RECORD_TYPES, Event, Labels, Samples, Status
+from fastcol.wire.records import RECORD_TYPES, Event, Job, Labels, Samples, Status
 
 TYPES = {number: kind for kind, number in RECORD_TYPES.items()}
 
@@ -62,6 +62,9 @@ class Receiver:
 
     def events(self, name):
         return [r for r in list(self.records) if isinstance(r, Event) and r.name == name]
+
+    def jobs(self, job=None):
+        return [r for r in list(self.records) if isinstance(r, Job) and job in (None, r.id)]
 
     def labels(self, entity):
         return [r for r in list(self.records) if isinstance(r, Labels) and r.entity == entity]

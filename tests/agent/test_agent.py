@@ -1,9 +1,9 @@
 """The agent as a process, on the stand-in and the real clock."""
 
 import signal
-import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -139,6 +139,8 @@ def test_a_second_agent_on_the_folder_is_refused(site):
     [
         (["--label", "gpu=7"], "fastcol sets itself"),
         (["--label", "a=1", "--label", "a=2"], "both '1' and '2'"),
+        (["--host-root", sys.executable], "needs a folder"),
+        (["--workflow-from", "A=B"], "not a variable's name"),
         (["--host", ""], "printable characters"),
         (["--send-interval", "nan"], "from 0.1 to 60 seconds"),
         (["--state", sys.executable], "it is a file"),
@@ -150,7 +152,11 @@ def test_bad_options_name_the_cause(site, words, message):
     assert result.returncode and message in result.stderr and "Traceback" not in result.stderr
 
 
-def test_the_agent_imports_nothing_heavy():
-    code = "import sys, fastcol.cli.main, fastcol.cli.agent; print(*sys.modules)"
-    modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "uvloop" in modules and not modules & {"numpy", "aiohttp", "lmdb", "fastcol_server"}
+def test_the_agent_loads_nothing_heavy(site):
+    site = site()
+    agent = site.start_agent()
+    site.wait_for_samples()
+    mapped = Path(f"/proc/{agent.pid}/maps").read_text()
+    assert "/uvloop/" in mapped
+    for name in ("/numpy/", "/aiohttp/", "/lmdb/", "/fastcol_server/", "/grpc/", "/_ssl."):
+        assert name not in mapped

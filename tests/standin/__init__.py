@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.standin.build import DRIVER, build
-from tests.standin.control import HANG, READINGS, TO_NVML, Control, Instance
+from tests.standin.control import HANG, READINGS, TO_NVML, Control, Instance, Process
 from tests.standin.frames import simulated
 
 __all__ = ["DRIVER", "GPU_IS_LOST", "HANG", "NOT_SUPPORTED", "NO_PERMISSION", "StandIn"]
@@ -117,6 +117,20 @@ class StandIn:
                 instance, slices, INSTANCE_MIB[slices], profile.encode()
             )
         state.mig, state.instance_count = profiles is not None, len(pairs)
+
+    def run(self, gpu, pid, instance=-1):
+        """Show a process on a GPU, or on one of its MIG instances."""
+        processes = self.control.gpus[gpu].processes
+        processes[[process.pid for process in processes].index(0)] = Process(pid, instance)
+
+    def exit(self, pid):
+        for gpu in self.control.gpus:
+            for process in gpu.processes:
+                if process.pid == pid:
+                    process.pid = 0
+
+    def mig_uuid(self, gpu, instance):
+        return f"MIG-{instance:08x}{self.uuids[gpu][12:]}"
 
     def asked(self, gpu, reading):
         return self.control.gpus[gpu].asked[READINGS.index(reading)]

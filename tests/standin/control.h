@@ -1,7 +1,7 @@
 /* The stand-in's control file, which it maps shared. control.py mirrors this layout. */
 #include <stdint.h>
 
-enum { GPUS_MAX = 16, INSTANCES_MAX = 7, XIDS_MAX = 1024, HANG = -1 };
+enum { GPUS_MAX = 16, INSTANCES_MAX = 7, PROCESSES_MAX = 32, XIDS_MAX = 1024, HANG = -1 };
 
 /* Readings, in NVML's own units. Those from ENERGY on only ever grow. */
 enum Reading {
@@ -18,12 +18,18 @@ typedef struct {
 } Instance;
 
 typedef struct {
+    int64_t pid, instance; /* a pid of 0 is a free place; the instance is -1 outside MIG */
+} Process;
+
+typedef struct {
     char uuid[48];
     int64_t fault; /* 0, HANG, or the code that every call returns */
     int64_t gpm_fault;
     int64_t calls, driver_ns;
     int64_t mig, instance_count;
     Instance instances[INSTANCES_MAX];
+    int64_t list_fault, listings;
+    Process processes[PROCESSES_MAX];
     int64_t asked[READINGS], errors[READINGS], is_pinned[READINGS];
     double pinned[READINGS];
 } Gpu;

@@ -4,6 +4,7 @@ from ctypes import Structure, c_char, c_double, c_int64
 
 GPUS_MAX = 16
 INSTANCES_MAX = 7
+PROCESSES_MAX = 32
 XIDS_MAX = 1024
 HANG = -1
 
@@ -29,11 +30,17 @@ class Instance(Structure):
     _fields_ = (*_integers("id slices memory_mib"), ("profile", c_char * 24))
 
 
+class Process(Structure):
+    _fields_ = _integers("pid instance")
+
+
 class Gpu(Structure):
     _fields_ = (
         ("uuid", c_char * 48),
         *_integers("fault gpm_fault calls driver_ns mig instance_count"),
         ("instances", Instance * INSTANCES_MAX),
+        *_integers("list_fault listings"),
+        ("processes", Process * PROCESSES_MAX),
         *[(name, c_int64 * len(READINGS)) for name in ("asked", "errors", "is_pinned")],
         ("pinned", c_double * len(READINGS)),
     )

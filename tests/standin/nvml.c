@@ -35,6 +35,7 @@ typedef struct { unsigned version; unsigned long long total, reserved, free, use
 typedef struct { unsigned version; int sensor, temperature; } Temperature;
 typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; } Pci;
 typedef struct { Device *device; unsigned long long type, data; unsigned instance, compute; } Event;
+typedef struct { unsigned pid; unsigned long long memory; unsigned instance, compute; } Running;
 typedef struct { unsigned id; int code; double value; char *names[3]; } GpmMetric;
 typedef struct { unsigned version, count; GpmSample *first, *second; GpmMetric metrics[]; } GpmGet;
 typedef struct {
@@ -48,7 +49,7 @@ typedef struct {
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define ADD(place, amount) __atomic_add_fetch(&(place), amount, __ATOMIC_RELAXED)
 
-static const unsigned long long RESERVED_BYTES = 480ULL << 20;
+static const unsigned long long RESERVED_BYTES = 480ULL << 20, CONTEXT_BYTES = 300ULL << 20;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Control *control;
 static size_t control_bytes;
@@ -271,14 +272,33 @@ int nvmlDeviceGetUtilizationRates(Device *device, Utilization *out) {
     return out->memory = (unsigned)whole(memory), OK;
 }
 
+static unsigned list_processes(Device *device, Running *out) {
+    unsigned count = 0;
+    for (Process *each = gpu_of(device)->processes; each < gpu_of(device)->processes + PROCESSES_MAX; each++)
+        if (LOAD(each->pid) && (device->slot < 0 || each->instance == instance_of(device)->id))
+            out[count++] = (Running){each->pid, CONTEXT_BYTES, each->instance, UINT_MAX};
+    return count;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v2(Device *device, unsigned *count, Running *out) {
+    Running found[PROCESSES_MAX];
+    TRY(enter(device, ASSUMED));
+    ADD(gpu_of(device)->listings, 1);
+    TRY((int)gpu_of(device)->list_fault);
+    unsigned room = *count;
+    if ((*count = list_processes(device, found)) > room) return TOO_SMALL;
+    return memcpy(out, found, *count * sizeof *out), OK;
+}
+
 static int get_memory(Device *device, Memory2 *out) {
     double used, total;
+    Running running[PROCESSES_MAX];
     TRY(enter(device, CHEAP));
     TRY(value_at(device, MEM_USED, second(), &used));
     TRY(value_at(device, MEM_TOTAL, second(), &total));
     double share = device->slot < 0 ? 1 : (instance_of(device)->memory_mib << 20) / total;
     out->total = whole(total * share);
-    out->used = whole(used * share);
+    out->used = whole(used * share) + list_processes(device, running) * CONTEXT_BYTES;
     out->reserved = device->slot < 0 ? RESERVED_BYTES : 0;
     out->free = out->total - out->used - out->reserved;
     return OK;

@@ -7,14 +7,15 @@ from typing import NamedTuple
 from fastcol.agent.series import Series
 from fastcol.sources._sampler import Channel
 from fastcol.sources.sink import Subject
-from fastcol.wire.records import Event, Labels, Rollups, Samples, Scalar
+from fastcol.wire.records import Event, Job, Labels, Rollups, Samples, Scalar
 
 XIDS_BETWEEN_SENDS = 256
 EVENTS_BETWEEN_SENDS = 512
+NOTES_BETWEEN_SENDS = 8192
 
 
 class Harvest(NamedTuple):
-    notes: list[Labels | Event]
+    notes: list[Labels | Event | Job]
     rollups: list[Rollups]
     samples: list[Samples]
 
@@ -75,6 +76,12 @@ class Collector:
             self._pending_events += 1
             event = Event(*subject, int(self._clock()), name, str(self._events), fields)
             self._pending.notes.append(event)
+
+    def jobs(self, records: Sequence[Job]) -> None:
+        with self._lock:
+            room = max(0, NOTES_BETWEEN_SENDS - len(self._pending.notes))
+            self._pending.notes.extend(records[:room])
+            self.dropped_events += len(records[room:])
 
     def labels(self) -> list[Labels]:
         """The records in force, as first sent."""

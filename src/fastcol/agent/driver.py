@@ -9,7 +9,7 @@ from fastcol.agent.state import Report, StateFolder
 from fastcol.errors import Unavailable
 from fastcol.sources.nvml import Library, leftovers
 from fastcol.sources.sink import Sink
-from fastcol.sources.watch import LOST, WELL, Session
+from fastcol.sources.watch import LOST, WELL, Inventory, Session
 from fastcol.wire.records import Scalar
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,8 @@ _EVENTS = {"sampling": "attached", "waiting": "driver_missing", "detached": "det
 class Driver:
     """`run` has a thread of its own, since starting and stopping NVML can hang too."""
 
-    def __init__(self, library: str, folder: StateFolder, sink: Sink) -> None:
+    def __init__(self, library: str, folder: StateFolder, sink: Sink, inventory: Inventory) -> None:
+        self._inventory = inventory
         self._library, self._folder, self._sink = library, folder, sink
         self._wake = threading.Event()
         self._report = Report("starting")
@@ -96,7 +97,7 @@ class Driver:
                 self._unlock()
             return Report("waiting", str(error))
         self._retry_s, self._loaded_at = RETRY_FIRST_S, time.monotonic()
-        self._session = Session(library, self._sink, self._ailing)
+        self._session = Session(library, self._sink, self._ailing, self._inventory)
         return Report("sampling", f"{library.gpu_count} GPUs, driver {library.driver}")
 
     def _let_go(self) -> None:

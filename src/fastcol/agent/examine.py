@@ -4,9 +4,10 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from fastcol.agent.explain import Attribution, explain
 from fastcol.agent.state import SYSTEM_FOLDER, StateFolder
 from fastcol.errors import Unavailable
 from fastcol.metrics import MISSING, WINDOW_S
@@ -15,6 +16,8 @@ from fastcol.sources._host import HostSampler
 from fastcol.sources._nvml import FAST_METRICS, GPM_IDS, SLOW_METRICS
 from fastcol.sources._sampler import Channel
 from fastcol.sources.gpu import Gpu
+from fastcol.sources.jobs.devices import Device
+from fastcol.sources.jobs.survey import Options
 from fastcol.sources.sink import Subject
 from fastcol.sources.xids import XidWatcher
 from fastcol.wire.records import Scalar
@@ -50,6 +53,7 @@ class Findings:
     problem: str | None = "the driver does not answer: look for XIDs in the kernel log"
     gpus: list[GpuFindings] = field(default_factory=list)
     host_metrics: list[str] = field(default_factory=list)
+    attribution: Attribution | None = None
 
     @property
     def can_sample(self) -> bool:
@@ -66,24 +70,43 @@ class _NoSink:
     def event(self, subject: Subject, name: str, **fields: Scalar) -> None: ...
 
 
-def examine(library: str, folder: StateFolder, timeout_s: float) -> tuple[Findings, bool]:
-    """The findings, and whether a thread was left hanging in the driver."""
+def examine(
+    library: str, folder: StateFolder, timeout_s: float, host: str, jobs: Options | None
+) -> tuple[Findings, bool]:
+    """The findings, and whether a thread was left hanging. Without `jobs`, none are sought."""
     findings = Findings(folder.folder)
     if folder.has_agent:
         report = folder.read_report()
         findings.agent = report.state if report else "starting"
-    thread = threading.Thread(target=_examine_driver, args=(library, folder, findings), daemon=True)
-    thread.start()
-    host = HostSampler()
+    devices: list[Device] = []
+    thread = _start(_examine_driver, library, folder, findings, devices)
+    sampler = HostSampler()
     for now in TICKS[1:]:
-        host.sample(now)
+        sampler.sample(now)
         time.sleep(PAUSE_S)
-    findings.host_metrics = _sampled(host.channel)
+    findings.host_metrics = _sampled(sampler.channel)
     thread.join(timeout_s)
-    return findings, thread.is_alive()
+    threads = [thread]
+
+    def attribute(options: Options) -> None:
+        listed = sorted(devices, key=lambda device: device.gpu)
+        findings.attribution = explain(host, options, folder, listed)
+
+    if jobs and devices:
+        threads.append(_start(attribute, jobs))
+        threads[-1].join(timeout_s)
+    return findings, any(thread.is_alive() for thread in threads)
 
 
-def _examine_driver(path: str, folder: StateFolder, findings: Findings) -> None:
+def _start(work: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def _examine_driver(
+    path: str, folder: StateFolder, findings: Findings, devices: list[Device]
+) -> None:
     folders = [folder]
     if not os.access(SYSTEM_FOLDER, os.W_OK):  # a user's doctor obeys the service's detach too
         folders.append(StateFolder(SYSTEM_FOLDER))
@@ -97,21 +120,16 @@ def _examine_driver(path: str, folder: StateFolder, findings: Findings) -> None:
             findings.problem = "the GPUs are detached, so none was opened: run 'fastcol attach'"
             return
         try:
-            _examine_gpus(nvml.Library(path), findings)
+            _examine_gpus(nvml.Library(path), findings, devices)
         except Unavailable as error:
             findings.problem = str(error)
 
 
-def _examine_gpus(library: nvml.Library, findings: Findings) -> None:
+def _examine_gpus(library: nvml.Library, findings: Findings, devices: list[Device]) -> None:
     xids = XidWatcher(_NoSink())
     findings.driver, findings.problem = library.driver, None
     findings.gpus = [GpuFindings(index) for index in range(library.gpu_count)]
-    threads = [
-        threading.Thread(target=_examine_gpu, args=(library, xids, found), daemon=True)
-        for found in findings.gpus
-    ]
-    for thread in threads:
-        thread.start()
+    threads = [_start(_examine_gpu, library, xids, found, devices) for found in findings.gpus]
     for thread in threads:
         thread.join()
     with contextlib.suppress(nvml.NvmlError):
@@ -119,7 +137,9 @@ def _examine_gpus(library: nvml.Library, findings: Findings) -> None:
     library.close()
 
 
-def _examine_gpu(library: nvml.Library, xids: XidWatcher, found: GpuFindings) -> None:
+def _examine_gpu(
+    library: nvml.Library, xids: XidWatcher, found: GpuFindings, devices: list[Device]
+) -> None:
     try:
         gpu = Gpu(library, found.index, _NoSink())
         found.uuid, found.labels = gpu.subject.id, gpu.labels
@@ -141,6 +161,7 @@ def _examine_gpu(library: nvml.Library, xids: XidWatcher, found: GpuFindings) ->
             lacks["XID events"] = nvml.explain(code)
         found.instances = {mig.id: _sampled(channel) for mig, channel in gpu.instances.items()}
         found.lacks, found.problem = lacks, None
+        devices += gpu.devices()
     gpu.close()
 
 

@@ -13,7 +13,7 @@ class Rank(IntEnum):
     REPEAT = 0  # a heartbeat, or labels sent before: worth nothing later, so never kept
     SAMPLES = 1
     ROLLUPS = 2
-    NOTES = 3  # new labels and events
+    NOTES = 3  # new labels, events and jobs
 
 
 class Parcel(NamedTuple):

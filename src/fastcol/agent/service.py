@@ -17,13 +17,16 @@ import uvloop
 from fastcol.agent import process
 from fastcol.agent.collector import Collector
 from fastcol.agent.driver import Driver
+from fastcol.agent.ledger import Ledger
 from fastcol.agent.link import Link
 from fastcol.agent.outbox import Outbox
 from fastcol.agent.parcel import Losses
 from fastcol.agent.publisher import Publisher
 from fastcol.agent.spool import Spool
 from fastcol.agent.state import StateFolder
+from fastcol.agent.tracker import STATE_FILE, Tracker
 from fastcol.sources._host import HostSampler
+from fastcol.sources.jobs.survey import Options, Survey
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +45,7 @@ class Settings(NamedTuple):
     send_interval_s: float
     timeout_s: float
     spool_bytes: int
+    jobs: Options
 
 
 def seconds_to_send(host: str, interval_s: float, now: float) -> float:
@@ -66,7 +70,13 @@ class Service:
             collector, outbox, time.time, random.Random(), settings.timeout_s
         )
         self._link = Link(*settings.server, self._publisher.courier)
-        self._driver = Driver(settings.library, folder, collector)
+        self._tracker = Tracker(
+            Survey(settings.host, settings.jobs),
+            Ledger(settings.labels.get("cluster")),
+            folder.path(STATE_FILE),
+            collector.jobs,
+        )
+        self._driver = Driver(settings.library, folder, collector, self._tracker)
         self._host_sampler = HostSampler()
         collector.track(collector.host, {}, [self._host_sampler.channel])
         self._ending = asyncio.Event()
@@ -82,6 +92,7 @@ class Service:
         self._loop.add_reader(self._wake_pipe, self._woken)
         threading.Thread(target=self._driver.run, daemon=True).start()
         threading.Thread(target=self._sample_host, daemon=True).start()
+        threading.Thread(target=self._tracker.run, daemon=True).start()
         connecting = asyncio.create_task(self._link.keep_connected())
         connecting.add_done_callback(lambda task: task.cancelled() or task.result())
         self._schedule()
@@ -95,6 +106,7 @@ class Service:
 
     async def _say_farewell(self, connecting: asyncio.Task[None]) -> None:
         courier = self._publisher.courier
+        self._tracker.finish()
         self._publish(final=True)
         deadline = time.monotonic() + FAREWELL_S
         while courier.is_welcome and not courier.is_idle and time.monotonic() < deadline:

@@ -1,11 +1,10 @@
 """`fastcol agent`"""
 
 import argparse
-import socket
 
 from fastcol import limits
 from fastcol.agent.courier import TIMEOUT_S
-from fastcol.agent.service import Settings, serve
+from fastcol.agent.lean import import_loop_without_tls
 from fastcol.cli import agent_options, values
 from fastcol.cli.values import RESERVED_LABELS
 from fastcol.errors import BadInput
@@ -22,9 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=f"127.0.0.1:{DEFAULT_PORT}",
         help="where to send (default: %(default)s)",
     )
-    parser.add_argument(
-        "--host", metavar="NAME", help="this host's name (default: the system's host name)"
-    )
+    agent_options.add_host(parser)
     agent_options.add_state(parser)
     parser.add_argument(
         "--resolution",
@@ -62,12 +59,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the most that an outage may put on disk; 0 for nothing (default: %(default)s)",
     )
     agent_options.add_nvml(parser)
+    agent_options.add_jobs(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    host = socket.gethostname() if args.host is None else args.host
-    if not (0 < len(host) <= limits.NAME_CHARS and host.isprintable()):
-        raise BadInput(f"--host needs 1 to {limits.NAME_CHARS} printable characters, not {host!r}")
+    import_loop_without_tls()
+    from fastcol.agent.service import Settings, serve
+
+    host = agent_options.host(args)
     if args.server.port == 0:
         raise BadInput(f"--server needs the server's port, such as {DEFAULT_PORT}, not 0")
     serve(
@@ -81,6 +80,7 @@ def run(args: argparse.Namespace) -> int:
             send_interval_s=args.send_interval,
             timeout_s=args.server_timeout,
             spool_bytes=args.spool_size,
+            jobs=agent_options.jobs(args),
         )
     )
     return 0

@@ -2,7 +2,15 @@
 
 import argparse
 import math
+import os
+import re
+import socket
 from collections.abc import Callable
+
+from fastcol import limits
+from fastcol.errors import BadInput
+from fastcol.sources.jobs import kubelet, survey
+from fastcol.sources.jobs.devices import INDEX, MINOR
 
 
 def seconds_between(low: float, high: float) -> Callable[[str], float]:
@@ -16,6 +24,19 @@ def seconds_between(low: float, high: float) -> Callable[[str], float]:
         return value
 
     return seconds
+
+
+def add_host(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--host", metavar="NAME", help="this host's name (default: the system's host name)"
+    )
+
+
+def host(args: argparse.Namespace) -> str:
+    name: str = socket.gethostname() if args.host is None else args.host
+    if not (0 < len(name) <= limits.NAME_CHARS and name.isprintable()):
+        raise BadInput(f"--host needs 1 to {limits.NAME_CHARS} printable characters, not {name!r}")
+    return name
 
 
 def add_state(parser: argparse.ArgumentParser) -> None:
@@ -44,3 +65,63 @@ def add_wait(parser: argparse.ArgumentParser, default_s: int, purpose: str) -> N
         default=default_s,
         help=f"how long to wait {purpose} (default: %(default)s)",
     )
+
+
+def add_jobs(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("finding the jobs").add_argument
+    add("--hooks", metavar="DIR", help=f"where the prolog writes (default: {survey.HOOKS})")
+    add(
+        "--job-map",
+        metavar="DIR",
+        action="append",
+        default=[],
+        help="a folder of dcgm-exporter's or Jobstats's mapping files; may be repeated "
+        f"(default: {survey.JOBSTATS})",
+    )
+    add(
+        "--slurm-gpus",
+        choices=(INDEX, MINOR),
+        help="what the numbers in SLURM_JOB_GPUS are (default: as gres.conf implies)",
+    )
+    add(
+        "--kubelet-socket",
+        metavar="FILE",
+        help=f"the pod-resources socket (default: {survey.KUBELET_SOCKET})",
+    )
+    add(
+        "--workflow-from",
+        metavar="VARIABLE",
+        type=_variable,
+        action="append",
+        default=[],
+        help=f"a job's variable that names its workflow, after {survey.WORKFLOW}; may be repeated",
+    )
+    add(
+        "--host-root",
+        metavar="DIR",
+        default="/",
+        help="where a container has the host's /proc, /sys, /run, /var and /etc",
+    )
+
+
+def jobs(args: argparse.Namespace) -> survey.Options:
+    if not os.path.isdir(args.host_root):
+        raise BadInput(f"--host-root needs a folder, and {args.host_root} is none")
+    if args.kubelet_socket and not kubelet.has_grpc():
+        raise BadInput(kubelet.NO_GRPC)
+    return survey.Options(
+        root=os.path.abspath(args.host_root).rstrip("/"),
+        hooks=args.hooks and os.path.abspath(args.hooks),
+        mappings=[os.path.abspath(folder) for folder in args.job_map],
+        kubelet_socket=args.kubelet_socket and os.path.abspath(args.kubelet_socket),
+        slurm_numbering=args.slurm_gpus,
+        workflow_variables=args.workflow_from,
+    )
+
+
+def _variable(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", text, re.A):
+        raise argparse.ArgumentTypeError(
+            f"'{text}' is not a variable's name, such as WANDB_PROJECT"
+        )
+    return text

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from fastcol.agent import process
 from fastcol.agent.examine import Findings, GpuFindings, examine
+from fastcol.agent.explain import Attribution, Claimant
 from fastcol.agent.state import StateFolder
 from fastcol.cli import agent_options
 
@@ -18,13 +19,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--quiet", action="store_true", help="print nothing; exit 0 only if a GPU can be sampled"
     )
+    agent_options.add_host(parser)
     agent_options.add_state(parser)
     agent_options.add_nvml(parser)
     agent_options.add_wait(parser, 15, "for the driver before calling it hung")
+    agent_options.add_jobs(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    findings, is_hanging = examine(args.nvml, StateFolder(args.state), args.wait)
+    host, jobs = agent_options.host(args), None if args.quiet else agent_options.jobs(args)
+    findings, is_hanging = examine(args.nvml, StateFolder(args.state), args.wait, host, jobs)
     if args.quiet:
         pass
     elif args.format == "json":
@@ -51,6 +55,10 @@ def _rows(findings: Findings) -> Iterator[tuple[str, str]]:
     for ((_, model), *rows), indices in groups.items():
         yield "GPU", f"{', '.join(indices)}: {model}"
         yield from rows
+    if findings.attribution:
+        yield from _job_rows(findings.attribution)
+    elif findings.can_sample:
+        yield "Jobs", "none could be looked for in time, or no GPU has an instance to hold"
     usable = sum(gpu.problem is None for gpu in findings.gpus)
     count = f"{usable} of {len(findings.gpus)} GPUs" if usable else "no GPU"
     yield "Result", f"{count} can be sampled"
@@ -69,3 +77,29 @@ def _gpu_rows(gpu: GpuFindings) -> Iterator[tuple[str, str]]:
         yield "  lacks", f"{', '.join(names)}: {reason}"
     for instance, metrics in gpu.instances.items():
         yield "  MIG", f"{instance.partition('/')[2]} reads {', '.join(metrics) or 'nothing'}"
+
+
+def _job_rows(attribution: Attribution) -> Iterator[tuple[str, str]]:
+    yield "Jobs", "looked for in"
+    for source, found in attribution.sources.items():
+        yield f"  {source}", found
+    for problem in attribution.problems:
+        yield "  problem", problem
+    for device in attribution.devices:
+        instance = device.entity.partition("/")[2]
+        place = f"MIG {instance}" if instance else f"/dev/nvidia{device.minor}"
+        unlisted = "" if device.lists_processes else "; the driver does not list its processes"
+        state = "held" if device.jobs else "free, since no job or process claims it"
+        yield f"  GPU {device.gpu}", f"{place}: {state}{unlisted}"
+        for job in device.jobs:
+            yield "", _claimant(job, device.lists_processes)
+
+
+def _claimant(job: Claimant, lists_processes: bool) -> str:
+    fields = ", ".join(f"{name} {value}" for name, value in sorted(job.fields.items()))
+    named = f"{job.scheduler} job {job.job}" + (f" ({fields})" if fields else "")
+    part = (
+        f"has {job.share:.0%}" if job.share else "is not counted, since another has a better claim"
+    )
+    runs = f"; pid {', '.join(map(str, job.pids))}" if job.pids else "; it has no process there"
+    return f"{named} {part}: {job.reason}{runs if lists_processes else ''}"

@@ -30,6 +30,8 @@ class GpuSampler(Sampler):
     def has_gpm(self) -> bool: ...
     def set_instances(self, instances: Sequence[tuple[int, int, Channel]]) -> None:
         """Each MIG instance's handle, its id, and a channel of INSTANCE_METRICS."""
+    def processes(self, slot: int) -> frozenset[int] | None:
+        """The pids on the instance in that place, or with -1 on the whole GPU; None if unknown."""
     def code(self, name: str) -> int:
         """NVML's last return code for a metric of the whole GPU."""
     def close(self) -> None: ...

@@ -7,6 +7,7 @@ from libc.string cimport memset
 from posix.dlfcn cimport dlsym
 
 from fastcol.sources._nvml_abi cimport *
+from fastcol.sources._nvml_processes cimport ProcessList, follow_processes
 from fastcol.sources._sampler cimport SLOTS, WINDOW_S, Channel, Sampler, is_blank
 
 from fastcol.metrics import BY_NAME
@@ -64,6 +65,7 @@ ctypedef struct Unit:
     void* gpm_earlier
     void* gpm_later
     int64_t gpm_time
+    ProcessList processes
 
 
 cdef void* find(uintptr_t library, str name) except? NULL:
@@ -86,6 +88,8 @@ cdef Api bind(uintptr_t library) except *:
     api.clock_reasons = <Getter>(newer if newer != NULL else older)
     api.fields = <GetterOf>find(library, "nvmlDeviceGetFieldValues")
     api.instance_id = <Getter>find(library, "nvmlDeviceGetGpuInstanceId")
+    # Not _v3, whose entries had another size in some drivers.
+    api.processes = <Lister>find(library, "nvmlDeviceGetComputeRunningProcesses_v2")
     api.gpm_support = <Getter>find(library, "nvmlGpmQueryDeviceSupport")
     api.gpm_alloc = <Call>find(library, "nvmlGpmSampleAlloc")
     api.gpm_free = <Call>find(library, "nvmlGpmSampleFree")
@@ -107,6 +111,7 @@ cdef class GpuSampler(Sampler):
     cdef Unit instances[INSTANCES_MAX]
     cdef GpmRequest* request
     cdef int codes[SLOTS]
+    cdef bint has_other_processes
     cdef int instance_count, failure, answers, contradictions
     cdef int links, link_family, link_answers
     cdef int64_t window, traffic_window
@@ -144,11 +149,18 @@ cdef class GpuSampler(Sampler):
             self.instances[i].channel = <PyObject*>channel
         self.instance_count = len(instances)
         self.gpu.never = 0  # what the whole GPU supports depends on its MIG mode
+        memset(&self.gpu.processes, 0, sizeof(ProcessList))
 
     def close(self):
         self.set_instances([])
         with nogil:
             self.free_gpm(&self.gpu)
+
+    def processes(self, int slot):
+        if slot >= self.instance_count:
+            raise IndexError(slot)
+        cdef ProcessList* known = &(&self.gpu if slot < 0 else &self.instances[slot]).processes
+        return frozenset([known.pids[i] for i in range(known.count)]) if known.is_known else None
 
     def code(self, name):
         if name in GPM_IDS and self.codes[GPM]:
@@ -179,13 +191,15 @@ cdef class GpuSampler(Sampler):
         cdef bint was_suspect = self.suspect, stale = False
         # A window's readings may come one second late; any later, and they are a gap.
         cdef bint slow = now % WINDOW_S <= 1 and now // WINDOW_S != self.window
-        self.failure = self.answers = 0
+        self.failure = self.answers = self.has_other_processes = 0
         if slow or was_lost:
             self.gpu.resting = 0
         if self.last_tick == 0:
             self.read_power_limit()
         self.read_activity(&self.gpu, now)
         self.read_memory(&self.gpu)
+        if not self.instance_count:
+            self.read_processes(&self.gpu, now)
         self.read_fast()
         self.check_activity()
         self.emit(self.fast, now - 1)
@@ -200,6 +214,7 @@ cdef class GpuSampler(Sampler):
         if slow:
             self.window = now // WINDOW_S
             self.read_slow()
+        stale |= self.has_other_processes
         return stale or self.suspect != was_suspect or (self.lost == 0) != (was_lost == 0)
 
     cdef void read_fast(self) noexcept nogil:
@@ -249,6 +264,12 @@ cdef class GpuSampler(Sampler):
             self.put(MEM_USED, memory.used, MIB)
             self.put(MEM_TOTAL, memory.total, MIB)
 
+    cdef void read_processes(self, Unit* unit, int64_t now) noexcept nogil:
+        if self.failure != GPU_IS_LOST:
+            self.has_other_processes |= follow_processes(
+                &unit.processes, self.api.processes, unit.device, self.values[MEM_USED], now
+            )
+
     cdef bint read_instance(self, Unit* unit, int64_t now) noexcept nogil:
         """False if the handle has gone stale, or now belongs to another instance."""
         cdef int instance = -1
@@ -256,6 +277,7 @@ cdef class GpuSampler(Sampler):
             return False
         self.read_activity(unit, now)
         self.read_memory(unit)
+        self.read_processes(unit, now)
         self.emit(<Channel>unit.channel, now - 1)
         return True
 

@@ -68,6 +68,12 @@ ctypedef struct Field:
     int32_t code
     Value value
 
+ctypedef struct ProcessEntry:
+    uint32_t pid
+    uint64_t memory
+    uint32_t gpu_instance
+    uint32_t compute_instance
+
 ctypedef struct GpmSupport:
     uint32_t version
     uint32_t supported
@@ -88,6 +94,7 @@ ctypedef struct GpmRequest:
 ctypedef int (*Call)(void*) noexcept nogil
 ctypedef int (*Getter)(void* device, void* out) noexcept nogil
 ctypedef int (*GetterOf)(void* device, uint32_t which, void* out) noexcept nogil
+ctypedef int (*Lister)(void* device, uint32_t* count, ProcessEntry* out) noexcept nogil
 
 # A symbol that the library lacks is NULL.
 ctypedef struct Api:
@@ -102,6 +109,7 @@ ctypedef struct Api:
     Getter clock_reasons
     GetterOf fields
     Getter instance_id
+    Lister processes
     Getter gpm_support
     Call gpm_alloc
     Call gpm_free

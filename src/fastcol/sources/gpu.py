@@ -1,14 +1,21 @@
 """One GPU's inventory and MIG instances, and the sampler that reads them."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynvml
 
 from fastcol.sources._nvml import INSTANCE_METRICS, GpuSampler
 from fastcol.sources._sampler import Channel
+from fastcol.sources.jobs.devices import Device
 from fastcol.sources.nvml import Library, address_of, optional
 from fastcol.sources.sink import Sink, Subject
+
+
+class _Instance(NamedTuple):
+    profile: str
+    address: int
+    uuids: list[str]  # of its compute instances
 
 
 class Gpu:
@@ -26,10 +33,11 @@ class Gpu:
             "bus_id": pci and pci.busId,
             "driver": library.driver,
         }
+        self._index, self._minor = index, found["minor"]
         self.labels = {name: str(value) for name, value in found.items() if value is not None}
         self.sampler = GpuSampler(library.handle, address_of(self.handle))
         self.instances: dict[Subject, Channel] = {}
-        self._layout: dict[int, tuple[str, int]] | None = None
+        self._layout: dict[int, _Instance] | None = None
         self._sink = sink
         channels = (self.sampler.fast, self.sampler.slow, self.sampler.traffic)
         sink.track(self.subject, self.labels, channels)
@@ -37,6 +45,17 @@ class Gpu:
     @property
     def in_mig_mode(self) -> bool:
         return self._layout is not None
+
+    def devices(self) -> list[Device]:
+        """What a job can hold here, with the processes that the last reading found."""
+        place, pids = (self._index, self._minor), self.sampler.processes
+        if self._layout is None:
+            return [Device(self.subject, *place, None, (self.subject.id,), pids(-1))]
+        instances = zip(self.instances, self._layout.items(), strict=True)
+        return [
+            Device(subject, *place, instance, tuple(found.uuids), pids(slot))
+            for slot, (subject, (instance, found)) in enumerate(instances)
+        ]
 
     def follow_mig(self) -> bool:
         """Sample the MIG instances that exist now. True if they have changed."""
@@ -46,7 +65,7 @@ class Gpu:
         self._layout = layout
         former, self.instances = self.instances, {}
         units = []
-        for instance, (profile, address) in (layout or {}).items():
+        for instance, (profile, address, _) in (layout or {}).items():
             subject = Subject("mig", f"{self.subject.id}/{instance}/{profile}")
             channel = former.pop(subject, None)
             if channel is None:
@@ -68,18 +87,20 @@ class Gpu:
         shared = {name: self.labels[name] for name in ("gpu", "model") if name in self.labels}
         return shared | {"parent": self.subject.id, "instance": str(instance), "profile": profile}
 
-    def _read_layout(self) -> dict[int, tuple[str, int]] | None:
-        """Each GPU instance's profile and handle; None outside MIG mode."""
+    def _read_layout(self) -> dict[int, _Instance] | None:
+        """Each GPU instance by its id; None outside MIG mode."""
         modes = optional(pynvml.nvmlDeviceGetMigMode, self.handle)
         if not modes or not modes[0]:
             return None
-        layout: dict[int, tuple[str, int]] = {}
+        layout: dict[int, _Instance] = {}
         for slot in range(optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, self.handle) or 0):
             device = optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, self.handle, slot)
             instance = optional(pynvml.nvmlDeviceGetGpuInstanceId, device) if device else None
             if instance is not None:
                 # Compute instances share their GPU instance's memory and counters: keep one.
-                layout.setdefault(instance, (_profile(device), address_of(device)))
+                first = _Instance(_profile(device), address_of(device), [])
+                uuid = optional(pynvml.nvmlDeviceGetUUID, device)
+                layout.setdefault(instance, first).uuids.extend([uuid] if uuid else [])
         return layout
 
 

@@ -4,10 +4,12 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
 
 from fastcol.metrics import WINDOW_S
 from fastcol.sources.gpu import Gpu
+from fastcol.sources.jobs.devices import Device
 from fastcol.sources.nvml import NO_PERMISSION, Library, NvmlError, code_of, explain
 from fastcol.sources.sink import Sink
 from fastcol.sources.xids import XidWatcher
@@ -24,14 +26,27 @@ HUNG = "gpu_hung"
 DENIED = "gpu_denied"
 
 
+class Inventory(Protocol):
+    """Is told what jobs can hold, and which processes run there."""
+
+    def expect(self, gpu_count: int) -> None: ...
+    def report(self, index: int, devices: Sequence[Device]) -> None: ...
+
+
 class GpuWatch:
     """`ailing` outlives the library: by index, it holds each fault that is not yet over."""
 
     def __init__(
-        self, library: Library, index: int, sink: Sink, xids: XidWatcher, ailing: dict[int, str]
+        self,
+        library: Library,
+        index: int,
+        sink: Sink,
+        xids: XidWatcher,
+        ailing: dict[int, str],
+        inventory: Inventory,
     ) -> None:
         self._library, self._index, self._sink, self._xids = library, index, sink, xids
-        self._ailing = ailing
+        self._ailing, self._inventory = ailing, inventory
         self._stopping = threading.Event()
         self._lock = threading.RLock()
         self._calling_since: float | None = None
@@ -60,12 +75,19 @@ class GpuWatch:
         gpu = self._open()
         if gpu is None:
             return
+        is_read = False
         while not self._stopping.is_set():
-            # A GPU that was at fault is cleared by a reading, so look again after the first.
-            gpu.sampler.run(WINDOW_S if self.condition == WELL or gpu.sampler.lost else 1)
+            # A reading clears a fault and lists the processes, so look again after the first.
+            is_settled = is_read and (self.condition == WELL or gpu.sampler.lost)
+            gpu.sampler.run(WINDOW_S if is_settled else 1)
             if self._stopping.is_set():
                 break
+            instances = gpu.instances
             self._review(gpu)
+            if is_read := gpu.instances is instances:  # a new layout has had no reading
+                self._inventory.report(self._index, gpu.devices())
+        # Allocations last through a detach, but who runs on the GPU is no longer known.
+        self._inventory.report(self._index, [each._replace(pids=None) for each in gpu.devices()])
         gpu.close()
 
     def _open(self) -> Gpu | None:
@@ -75,6 +97,7 @@ class GpuWatch:
                     self.gpu = Gpu(self._library, self._index, self._sink)
             except NvmlError as error:
                 self._report_fault(code_of(error))
+                self._inventory.report(self._index, [])
                 self._stopping.wait(REOPEN_DENIED_S if self.condition == DENIED else REOPEN_S)
         if self.gpu:
             with self._calling(), contextlib.suppress(NvmlError):
@@ -127,8 +150,12 @@ class GpuWatch:
 class Session:
     """Every thread that uses one loading of the library."""
 
-    def __init__(self, library: Library, sink: Sink, ailing: dict[int, str]) -> None:
+    def __init__(
+        self, library: Library, sink: Sink, ailing: dict[int, str], inventory: Inventory
+    ) -> None:
         self._library, self._sink, self._ailing = library, sink, ailing
+        self._inventory = inventory
+        inventory.expect(library.gpu_count)
         self._xids = XidWatcher(sink)
         self._xid_thread: threading.Thread | None = None
         self._threads: dict[int, threading.Thread] = {}
@@ -153,7 +180,9 @@ class Session:
                 if self._threads[index].is_alive():
                     continue
                 self._former_rejected += self._watches[index].rejected
-            watch = GpuWatch(self._library, index, self._sink, self._xids, self._ailing)
+            watch = GpuWatch(
+                self._library, index, self._sink, self._xids, self._ailing, self._inventory
+            )
             self._watches[index], self._threads[index] = watch, _start(watch.run)
 
     def stop(self) -> None:

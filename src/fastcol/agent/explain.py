@@ -1,0 +1,92 @@
+"""Says who holds each GPU and why, as the agent would see it now."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from fastcol.agent.ledger import Ledger
+from fastcol.agent.state import StateFolder
+from fastcol.agent.tracker import STATE_FILE, restore
+from fastcol.sources.jobs.claims import Claim, holders, share_of
+from fastcol.sources.jobs.devices import INDEX, MINOR, Device, Devices
+from fastcol.sources.jobs.survey import Options, Survey
+from fastcol.wire.records import Scalar
+
+NUMBERINGS = {INDEX: "NVML's indexes", MINOR: "minor numbers", None: "of an unknown kind"}
+
+
+@dataclass
+class Claimant:
+    job: str
+    scheduler: str
+    share: float  # 0 where another job has a better claim
+    reason: str
+    pids: list[int]
+    fields: dict[str, Scalar]
+
+
+@dataclass
+class DeviceJobs:
+    entity: str
+    gpu: int
+    minor: int | None
+    lists_processes: bool
+    jobs: list[Claimant]
+
+
+@dataclass
+class Attribution:
+    sources: dict[str, str] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    devices: list[DeviceJobs] = field(default_factory=list)
+
+
+def explain(
+    host: str, options: Options, folder: StateFolder, found: Iterable[Device]
+) -> Attribution:
+    ledger, devices, survey = Ledger(None), Devices(found), Survey(host, options)
+    restore(ledger, folder.path(STATE_FILE))
+    try:
+        claims = survey.take(time.time(), devices, ledger.used)
+    finally:
+        survey.close()
+    problems = sorted(survey.problems)
+    problems += [f"{path} is not a list of jobs" for path in survey.mappings.unreadable]
+    return Attribution(dict(_sources(survey)), problems, [_jobs(d, claims) for d in devices.all])
+
+
+def _jobs(device: Device, claims: list[Claim]) -> DeviceJobs:
+    subject = device.subject
+    holding = holders(claims).get(subject, [])
+    jobs = [
+        Claimant(
+            claim.id,
+            claim.scheduler,
+            share_of(len(holding)) if claim in holding else 0,
+            claim.evidence[subject].reason,
+            claim.pids.get(subject, []),
+            claim.fields,
+        )
+        for claim in claims
+        if subject in claim.evidence
+    ]
+    jobs.sort(key=lambda job: (-job.share, job.job))
+    return DeviceJobs(subject.id, device.gpu, device.minor, device.pids is not None, jobs)
+
+
+def _sources(survey: Survey) -> Iterator[tuple[str, str]]:
+    groups, hooks, kubelet = survey.groups, survey.hooks, survey.kubelet
+    version = "v2" if groups.is_unified else "v1"
+    yield "cgroups", f"{version}, {_count(len(groups.by_id), [groups.mount])}"
+    yield "prolog", _count(len(hooks.running), [hooks.folder])
+    yield "mapping", _count(len(survey.mappings.jobs), survey.mappings.folders)
+    pods = f"{len(kubelet.pods)} pods with GPUs" if kubelet.is_present else "no socket"
+    yield "kubelet", f"{'no answer' if kubelet.problem else pods} at {kubelet.socket}"
+    numbers = NUMBERINGS[survey.numbering]
+    yield "numbers", f"Slurm's GPU numbers are {numbers}: {survey.numbering_reason}"
+
+
+def _count(jobs: int, folders: Iterable[str]) -> str:
+    notes = (each if os.access(each, os.R_OK) else f"{each} (not there)" for each in folders)
+    return f"{jobs or 'no'} job{'' if jobs == 1 else 's'} in {' and '.join(notes)}"

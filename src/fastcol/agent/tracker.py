@@ -1,0 +1,154 @@
+"""Surveys the host's jobs whenever something changes, on a thread that nothing waits for."""
+
+import contextlib
+import logging
+import os
+import select
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from fastcol.agent.ledger import REPORT_S, Ledger
+from fastcol.sources.jobs import files
+from fastcol.sources.jobs.claims import Claim
+from fastcol.sources.jobs.devices import Device, Devices
+from fastcol.sources.jobs.survey import Survey
+from fastcol.wire.records import Job
+
+log = logging.getLogger(__name__)
+
+STATE_FILE = "jobs"
+STATE_BYTES = 4 << 20
+INVENTORY_WAIT_S = 8.0  # for GPUs that do not answer at the start
+GATHER_S = 0.1  # changes come in bursts
+FOLLOW_UP_S = 0.25
+POLL_S = 5.0
+# Surveys may take this share of a core, and save up this much; past that they are polls.
+CPU_SHARE = 0.0003
+CPU_SAVED_S = 0.5
+YOUNG_READ_S = 2.0
+FAREWELL_S = 0.5
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
+
+
+def restore(ledger: Ledger, path: str) -> None:
+    with contextlib.suppress(OSError):
+        if not ledger.restore(files.read_or_raise(path, STATE_BYTES), int(os.stat(path).st_mtime)):
+            log.warning("%s is damaged, so running jobs are taken up as new", path)
+
+
+class Tracker:
+    """The GPUs' threads call `expect` and `report`."""
+
+    def __init__(
+        self, survey: Survey, ledger: Ledger, path: str, send: Callable[[Sequence[Job]], None]
+    ) -> None:
+        self._survey, self._ledger, self._path, self._send = survey, ledger, path, send
+        self._inventory: dict[int, Sequence[Device]] = {}
+        self._gpu_count = 0
+        self._is_listed = threading.Event()
+        self._wake = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._stopping = threading.Event()
+        self._stopped = threading.Event()
+        self._readings: dict[str, tuple[float, object]] = {}
+        self._logged: set[str] = set()
+        restore(ledger, path)
+
+    def expect(self, gpu_count: int) -> None:
+        self._gpu_count = gpu_count
+        for index in list(self._inventory):
+            if index >= gpu_count:
+                self.report(index, [])
+        self._is_listed.set()
+
+    def report(self, index: int, devices: Sequence[Device]) -> None:
+        if self._inventory.get(index) != devices:
+            self._inventory[index] = devices
+            os.eventfd_write(self._wake, 1)
+
+    def finish(self) -> None:
+        """Have the holds brought up to now, if that can be done at once."""
+        self._stopping.set()
+        os.eventfd_write(self._wake, 1)
+        if self._is_listed.is_set():
+            self._stopped.wait(FAREWELL_S)
+
+    def run(self) -> None:
+        self._await_inventory()
+        poller = select.poll()
+        for descriptor in (self._wake, self._survey.watcher.descriptor):
+            if descriptor >= 0:
+                poller.register(descriptor, select.POLLIN)
+        saved_s, began, spent_s = CPU_SAVED_S, time.monotonic(), time.thread_time()
+        while not self._stopping.is_set():
+            wait_s = self.step(time.time())
+            saved_s += (time.monotonic() - began) * CPU_SHARE - (time.thread_time() - spent_s)
+            saved_s = max(-CPU_SAVED_S, min(saved_s, CPU_SAVED_S))
+            began, spent_s = time.monotonic(), time.thread_time()
+            if saved_s < 0:
+                self._stopping.wait(POLL_S)
+            if poller.poll(max(began + wait_s - time.monotonic(), 0) * 1000):
+                self._stopping.wait(began + GATHER_S - time.monotonic())
+                with contextlib.suppress(BlockingIOError):
+                    os.eventfd_read(self._wake)
+        if len(self._inventory) >= self._gpu_count or self._ledger.report_at:
+            self._ledger.report_at = 0
+            self.step(time.time())
+        self._survey.close()
+        self._stopped.set()
+
+    def step(self, now: float) -> float:
+        """Survey once. Returns the seconds until the next survey, if nothing changes."""
+        survey, ledger = self._survey, self._ledger
+        inventory = sorted(self._inventory.copy().items())
+        devices = Devices(device for _, listed in inventory for device in listed)
+        claims = survey.take(now, devices, ledger.used)
+        read_at = self._read_usage(claims, now, is_due=now >= ledger.report_at)
+        if jobs := ledger.update(int(now), devices.all, claims, survey.ended(ledger.ended_files)):
+            self._send(jobs)
+            self._save()
+        for problem in survey.problems - self._logged:
+            log.warning("%s", problem)
+            self._logged.add(problem)
+        if survey.groups.is_waiting:
+            return FOLLOW_UP_S
+        wait_s = min(read_at, ledger.report_at) - now
+        return max(GATHER_S, min(wait_s, POLL_S if survey.watcher.is_blind else REPORT_S))
+
+    def _await_inventory(self) -> None:
+        """A survey of half the GPUs would end the jobs on the others."""
+        self._is_listed.wait()
+        deadline = time.monotonic() + INVENTORY_WAIT_S
+        while len(self._inventory) < self._gpu_count and time.monotonic() < deadline:
+            if self._stopping.wait(GATHER_S):
+                return
+
+    def _read_usage(self, claims: Sequence[Claim], now: float, is_due: bool) -> float:
+        """A group goes with its job, so read it at any sign of the end, and often while young.
+
+        Returns when the next reading is due.
+        """
+        former, self._readings = self._readings, {}
+        for claim in claims:
+            if (group := claim.group) is None:
+                continue
+            events = group.usage.events
+            has_events = events and self._survey.watcher.is_stale(events, files.MODIFIED)
+            signs = group.inode, group.steps, claim.pids
+            read_at, signs_before = former.get(claim.key, (now, None))
+            if is_due or has_events or now >= read_at or signs != signs_before:
+                group.usage.read()
+                pause_s = max(YOUNG_READ_S, (now - group.since) / 4)
+                read_at = now + pause_s if pause_s < REPORT_S else float("inf")
+            self._readings[claim.key] = read_at, signs
+        return min((read_at for read_at, _ in self._readings.values()), default=float("inf"))
+
+    def _save(self) -> None:
+        """Written when jobs change; in between, the file's time alone moves on."""
+        ledger = self._ledger
+        with contextlib.suppress(OSError):  # a full disk must not stop the records
+            if ledger.has_changed:
+                with open(os.open(f"{self._path}.new", _NEW_FILE, 0o600), "wb") as file:
+                    file.write(ledger.save())
+                os.replace(f"{self._path}.new", self._path)
+            os.utime(self._path, (ledger.seen, ledger.seen))

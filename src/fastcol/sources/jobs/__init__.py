@@ -1,0 +1,1 @@
+"""Finds out which jobs hold the GPUs, and which run on them."""

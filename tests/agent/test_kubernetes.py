@@ -1,0 +1,90 @@
+"""Simulated pods, behind a real gRPC server."""
+
+import sys
+import tempfile
+import uuid
+
+import pytest
+
+from fastcol.cli.main import main
+from fastcol.sources.jobs.kubelet import NO_GRPC
+from tests.agent.kubelet import FakeKubelet
+
+
+@pytest.fixture
+def socket():
+    with tempfile.TemporaryDirectory() as folder:  # tmp_path can be too long for a socket
+        yield f"{folder}/kubelet.sock"
+
+
+@pytest.fixture
+def kubelet(socket):
+    server = FakeKubelet(socket)
+    yield server
+    server.stop()
+
+
+def add_pod(node, name, has_logs=True):
+    uid = str(uuid.uuid5(uuid.NAMESPACE_URL, name))
+    group = "/kubepods.slice/kubepods-burstable.slice"
+    group += f"/kubepods-burstable-pod{uid.replace('-', '_')}.slice"
+    node.group(group, {"cpu.max": "250000 100000\n", "cpuset.cpus": "\n", "memory.max": "max\n"})
+    if has_logs:
+        node.write(f"var/log/pods/{name.replace('/', '_')}_{uid}/main/0.log", "")
+    return group
+
+
+def test_pods_share_a_gpu_hold_instances_and_finish(jobs, kubelet, socket):
+    rig = jobs(kubelet_socket=socket)
+    rig.instances = {1: set(), 2: set()}
+    kubelet.pods = {f"ml/web-{n}": [f"GPU-0::{n}"] for n in range(3)}
+    kubelet.pods |= {"bio/fold": ["nvidia2", "MIG-1", "MIG-GPU-3/2/0"], "sys/dns": []}
+    groups = {name: add_pod(rig.node, name) for name in kubelet.pods}
+    rig.pids[0].add(rig.node.process(f"{groups['ml/web-1']}/c.scope", FASTCOL_WORKFLOW="chat"))
+    rig.step()
+    rig.node.remove(groups["ml/web-0"])  # the kubelet goes on listing it
+    rig.step(10)
+    rig.step(30)
+    assert rig.holds() == [
+        *[("bio/fold", entity, 0, 30, 1) for entity in ("GPU-1", "GPU-3/1/1g", "GPU-3/2/1g")],
+        ("ml/web-0", "GPU-0", 0, 10, 0.333333),
+        *[
+            (pod, "GPU-0", *hold)
+            for pod in ("ml/web-1", "ml/web-2")
+            for hold in [(0, 10, 0.333333), (10, 30, 0.5)]
+        ],
+    ]
+    fields = rig.fields("ml/web-1")
+    assert fields == {
+        "cluster": "kubernetes",
+        "scheduler": "kubernetes",
+        "start": fields["start"],
+        "account": "ml",
+        "name": "web-1",
+        "workflow": "chat",
+        "cpus": 2.5,
+        "used_gpus": 1,
+    }
+    assert rig.fields("ml/web-2")["used_gpus"] == 0
+
+
+def test_pods_stay_while_the_kubelet_fails(jobs, kubelet, socket):
+    rig = jobs(kubelet_socket=socket)
+    kubelet.pods = {"ml/a": ["GPU-0"]}
+    rig.pids[0].add(rig.node.process(add_pod(rig.node, "ml/a", has_logs=False)))
+    assert rig.holders() == {"ml/a": ["GPU-0"]} and rig.fields("ml/a")["used_gpus"] == 1
+    kubelet.garbage = b"\x0a\x7f\x00"
+    add_pod(rig.node, "ml/b")
+    assert rig.holders() == {"ml/a": ["GPU-0"]}
+    assert "unreadable" in rig.survey.kubelet.problem
+
+
+def test_without_grpc_pods_are_known_by_their_processes(jobs, socket, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "grpc", None)
+    rig = jobs(kubelet_socket=socket)
+    rig.pids[1].add(rig.node.process(add_pod(rig.node, "ml/a")))
+    assert rig.holders() == {"ml/a": ["GPU-1"]} and not rig.survey.problems
+    open(socket, "w").close()
+    assert rig.holders() == {"ml/a": ["GPU-1"]} and rig.survey.problems == {NO_GRPC}
+    assert main(["doctor", "--kubelet-socket", socket]) == 1
+    assert "pip install 'fastcol[kubernetes]'" in capsys.readouterr().err

@@ -2,37 +2,37 @@
 
 // The commonest XIDs. NVIDIA's catalogue has the rest.
 const XIDS = {
-  13: "graphics engine exception",
-  31: "GPU memory page fault",
-  43: "GPU stopped processing",
-  45: "work removed after an earlier error",
-  48: "double-bit ECC error",
-  63: "memory row remapped",
-  64: "memory row remap failed",
-  74: "NVLink error",
-  79: "GPU has fallen off the bus",
-  92: "high rate of single-bit ECC errors",
-  94: "contained memory error",
-  95: "uncontained memory error",
-  119: "GSP timeout",
-  120: "GSP error",
+	13: "graphics engine exception",
+	31: "GPU memory page fault",
+	43: "GPU stopped processing",
+	45: "work removed after an earlier error",
+	48: "double-bit ECC error",
+	63: "memory row remapped",
+	64: "memory row remap failed",
+	74: "NVLink error",
+	79: "GPU has fallen off the bus",
+	92: "high rate of single-bit ECC errors",
+	94: "contained memory error",
+	95: "uncontained memory error",
+	119: "GSP timeout",
+	120: "GSP error",
 };
 const FAULTS = new Map([
-  ["gpu_lost", "GPU lost"],
-  ["gpu_hung", "GPU hung"],
-  ["gpu_denied", "GPU access denied"],
-  ["source_suspect", "Reading suspect"],
-  ["driver_missing", "Driver missing"],
-  ["disk_pressure", "Server short of disk"],
-  ["damaged", "Damaged data"],
+	["gpu_lost", "GPU lost"],
+	["gpu_hung", "GPU hung"],
+	["gpu_denied", "GPU access denied"],
+	["source_suspect", "Reading suspect"],
+	["driver_missing", "Driver missing"],
+	["disk_pressure", "Server short of disk"],
+	["damaged", "Damaged data"],
 ]);
 const NOTICES = new Map([
-  ["gpu_back", "GPU back"],
-  ["source_sound", "Reading sound again"],
-  ["mig_changed", "MIG layout changed"],
-  ["attached", "Agent attached"],
-  ["detached", "Agent detached"],
-  ["expired", "Old data expired"],
+	["gpu_back", "GPU back"],
+	["source_sound", "Reading sound again"],
+	["mig_changed", "MIG layout changed"],
+	["attached", "Agent attached"],
+	["detached", "Agent detached"],
+	["expired", "Old data expired"],
 ]);
 
 export const FAULT_NAMES = ["xid", ...FAULTS.keys()];
@@ -40,9 +40,9 @@ export const FAULT_NAMES = ["xid", ...FAULTS.keys()];
 export const isFault = (event) => FAULT_NAMES.includes(event.name);
 
 export const eventTitle = ({ name, fields }) =>
-  name === "xid" ? `XID ${fields.xid ?? ""}` : (FAULTS.get(name) ?? NOTICES.get(name) ?? name);
+	name === "xid" ? `XID ${fields.xid ?? ""}` : (FAULTS.get(name) ?? NOTICES.get(name) ?? name);
 
 export function eventDetail({ fields: { xid, message, reason, detail, ...rest } }) {
-  const others = Object.entries(rest).map(([name, value]) => `${name} ${value}`);
-  return [XIDS[Number(xid)], message, reason, detail, ...others].filter(Boolean).join(", ");
+	const others = Object.entries(rest).map(([name, value]) => `${name} ${value}`);
+	return [XIDS[Number(xid)], message, reason, detail, ...others].filter(Boolean).join(", ");
 }

@@ -2,31 +2,31 @@
 // server, and holds under any path prefix.
 
 export function current() {
-  const [, page, search] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
-  return { page, params: Object.fromEntries(new URLSearchParams(search)) };
+	const [, page, search] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
+	return { page, params: Object.fromEntries(new URLSearchParams(search)) };
 }
 
 /** Arrays repeat their name; missing and empty values are left out. */
 export function searchText(params) {
-  const pairs = Object.entries(params).flatMap(([name, values]) =>
-    [values].flat().map((value) => [name, value ?? ""]),
-  );
-  return String(new URLSearchParams(pairs.filter(([, value]) => value !== "")));
+	const pairs = Object.entries(params).flatMap(([name, values]) =>
+		[values].flat().map((value) => [name, value ?? ""]),
+	);
+	return String(new URLSearchParams(pairs.filter(([, value]) => value !== "")));
 }
 
 export function href(page, params = {}) {
-  const search = searchText(params);
-  return `#/${page}${search && "?"}${search}`;
+	const search = searchText(params);
+	return `#/${page}${search && "?"}${search}`;
 }
 
 export function go(address) {
-  location.hash = address;
+	location.hash = address;
 }
 
 /** The address of this view with some parameters changed. */
 export function changed(params) {
-  const route = current();
-  return href(route.page, { ...route.params, ...params });
+	const route = current();
+	return href(route.page, { ...route.params, ...params });
 }
 
 export const change = (params) => go(changed(params));

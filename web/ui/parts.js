@@ -2,8 +2,8 @@
 
 import { fill, h } from "../lib/dom.js";
 import { LABEL_TITLES } from "../lib/entities.js";
-import { quantity } from "../lib/format.js";
-import { change } from "../lib/route.js";
+import { NONE, quantity } from "../lib/format.js";
+import { change, changed } from "../lib/route.js";
 import { HEAT_LEVELS } from "./theme.js";
 
 export const link = (href, ...text) => h("a", { href }, text);
@@ -13,64 +13,86 @@ export const muted = (...text) => h("span", { class: "muted" }, text);
 export const badge = (text, kind, title) => h("span", { class: `badge ${kind}`, title }, text);
 
 export const approximate = () =>
-  badge(
-    "approximate",
-    "caution",
-    "Only coarser rollups exist for some of this: they were prorated",
-  );
+	badge(
+		"approximate",
+		"caution",
+		"Only coarser rollups exist for some of this: they were prorated",
+	);
 
 export function section(title, tools, ...content) {
-  const head = h("header", {}, h("h2", {}, title), h("div", { class: "tools" }, tools));
-  return h("section", { "aria-label": title }, head, content);
+	const head = h("header", {}, h("h2", {}, title), h("div", { class: "tools" }, tools));
+	return h("section", { "aria-label": title }, head, content);
 }
 
 /** A page's title, under the pages that lead to it, which are pairs of address and name. */
 export function heading(title, subtitle = null, trail = []) {
-  const crumbs = trail.map(([href, name]) => [link(href, name), muted(" / ")]);
-  return [
-    trail.length > 0 && h("nav", { "aria-label": "Breadcrumb" }, crumbs),
-    h("h1", {}, title),
-    subtitle && h("p", { class: "muted" }, subtitle),
-  ];
+	const crumbs = trail.map(([href, name]) => [link(href, name), muted(" / ")]);
+	return [
+		trail.length > 0 && h("nav", { "aria-label": "Breadcrumb" }, crumbs),
+		h("h1", {}, title),
+		subtitle && h("p", { class: "muted" }, subtitle),
+	];
 }
 
 export function tile(title, value, note) {
-  return h("div", { class: "card tile" }, muted(title), h("b", {}, value), muted(note));
+	return h("div", { class: "card tile" }, muted(title), h("b", {}, value ?? NONE), muted(note));
 }
 
 /** Pairs of name and value. */
 export function facts(pairs) {
-  const fact = ([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value));
-  return h("dl", { class: "card facts" }, pairs.map(fact));
+	const fact = ([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value));
+	return h("dl", { class: "card facts" }, pairs.map(fact));
 }
 
 /** An entity's labels: the usual ones first and by their titles, then the site's own. */
 export function labelFacts(labels) {
-  const usual = [...LABEL_TITLES].filter(([name]) => labels[name]);
-  const others = Object.entries(labels).filter(([name]) => !LABEL_TITLES.has(name));
-  return facts([...usual.map(([name, title]) => [title, labels[name]]), ...others]);
+	const usual = [...LABEL_TITLES].filter(([name]) => labels[name]);
+	const others = Object.entries(labels).filter(([name]) => !LABEL_TITLES.has(name));
+	return facts([...usual.map(([name, title]) => [title, labels[name]]), ...others]);
 }
 
 export function heatScale(top, unit) {
-  const steps = Array.from({ length: HEAT_LEVELS }, (_, i) => h("i", { class: `heat${i}` }));
-  const scale = ["0", h("span", {}, steps), quantity(top, unit)];
-  return h("span", { class: "scale" }, scale, h("i", { class: "missing" }), "no data");
+	const steps = Array.from({ length: HEAT_LEVELS }, (_, i) => h("i", { class: `heat${i}` }));
+	const scale = ["0", h("span", {}, steps), quantity(top, unit)];
+	return h("span", { class: "scale" }, scale, h("i", { class: "missing" }), "no data");
 }
+
+/** Those of the named parameters that the URL has. */
+export const filtersOf = (params, names) =>
+	Object.fromEntries(Object.entries(params).filter(([name]) => names.includes(name)));
+
+/** Each filter as a link that removes it. */
+export const chips = (filters) =>
+	Object.entries(filters).map(([name, value]) =>
+		h(
+			"a",
+			{ class: "badge active", href: changed({ [name]: null }), title: "Remove this filter" },
+			`${name === "account" ? "team" : name}: ${value} ✕`,
+		),
+	);
 
 /** A menu that sets one parameter of the URL. */
 export class Choice {
-  constructor(title, parameter) {
-    const onchange = () => change({ [parameter]: this.select.value });
-    this.select = h("select", { "aria-label": title, onchange });
-    this.element = h("label", { class: "choice" }, muted(title), this.select);
-  }
+	constructor(title, parameter) {
+		const onchange = () => change({ [parameter]: this.select.value });
+		this.select = h("select", { "aria-label": title, onchange });
+		this.element = h("label", { class: "choice" }, muted(title), this.select);
+	}
 
-  /** `options` are pairs of value and text. */
-  show(options, chosen) {
-    fill(
-      this.select,
-      options.map(([value, text]) => h("option", { value }, text)),
-    );
-    if (this.select.value !== chosen) this.select.value = chosen;
-  }
+	/** `options` are pairs of value and text. */
+	show(options, chosen) {
+		fill(
+			this.select,
+			options.map(([value, text]) => h("option", { value }, text)),
+		);
+		if (this.select.value !== chosen) this.select.value = chosen;
+	}
+
+	showMetrics(view, names, chosen) {
+		this.show(
+			names.map((name) => [name, view.metrics.get(name).title]),
+			chosen,
+		);
+		this.element.hidden = !chosen;
+	}
 }

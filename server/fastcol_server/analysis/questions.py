@@ -1,6 +1,6 @@
 """Every question under `/api/v1`."""
 
-from fastcol_server.analysis.jobs.questions import JOB, JOBS, with_summaries
+from fastcol_server.analysis.jobs.questions import HOLDS, JOB, JOBS, with_summaries
 from fastcol_server.analysis.plan.question import PLAN
 from fastcol_server.analysis.usage.question import USAGE
 from fastcol_server.query.answers import SERIES_QUESTIONS, Question
@@ -12,6 +12,7 @@ def all_questions(patience_s: float) -> dict[str, Question]:
         **SERIES_QUESTIONS,
         "jobs": with_summaries(JOBS, patience_s),
         "job": JOB,
+        "holds": HOLDS,
         "usage": USAGE,
         "plan": with_summaries(PLAN, 10 * patience_s),
     }

@@ -75,7 +75,9 @@ def _status(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     directory, now = planner.catalog.entities.directory(), int(planner.clock())
     by_kind = {kind: directory.select(scope, kind, {}) for kind in ENTITY_KINDS}
     rows = np.concatenate(list(by_kind.values()))
+    jobs = planner.catalog.jobs.extent(scope)
     return {
+        "jobs": jobs and {"from": jobs[0], "to": jobs[1]},
         "version": __version__,
         "time": now,
         "from": int(directory.start[rows].min()) if len(rows) else None,

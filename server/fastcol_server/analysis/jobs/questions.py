@@ -16,11 +16,13 @@ from fastcol_server.catalog.directory import natural_key
 from fastcol_server.catalog.jobs import Listed
 from fastcol_server.catalog.scope import Scope
 from fastcol_server.query.answers import Json, Question
+from fastcol_server.query.placement import place
 from fastcol_server.query.planner import Planner
 from fastcol_server.query.request import Parameters
 from fastcol_server.times import LAST_SECOND
 
 ATTEMPTS_LISTED = 1000
+HOLDERS_LISTED = 500
 
 
 def with_summaries(question: Question, seconds_max: float) -> Question:
@@ -71,6 +73,27 @@ def _jobs(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     where, sort = parameters.where(), parameters.one("sort") or "-start"
     found = planner.catalog.jobs.find(scope, where, period, sort, most + 1, offset)
     return {"jobs": [*map(_row, found[:most])], "more": len(found) > most}
+
+
+def _holds(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
+    if not (host := parameters.one("host")):
+        raise BadInput("name the host with 'host'")
+    start, end = parameters.range()
+    period = start or 0, end or LAST_SECOND
+    jobs, directory = planner.catalog.jobs, planner.catalog.entities.directory()
+    found = jobs.find(scope, {"host": [host]}, period, "-start", HOLDERS_LISTED + 1)
+    listed = found[:HOLDERS_LISTED]
+    running = jobs.running_by_number([job.number for job in listed])
+    holds = [
+        {
+            **{name: span.labels.get(name) for name in ("gpu", "uuid", "parent")},
+            **{name: getattr(piece.job, name) for name in ("job", "cluster", "start")},
+            **{"kind": span.kind, "from": piece.start, "to": piece.end, "share": piece.share},
+        }
+        for piece in place(jobs, directory, running, *period).pieces
+        if (span := directory.spans[piece.row]).labels["host"] == host
+    ]
+    return {"holds": holds, "jobs": [*map(_row, listed)], "more": len(found) > len(listed)}
 
 
 def _job(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
@@ -128,4 +151,5 @@ def _device(gpu: Gpu) -> Json:
 
 
 JOBS = Question(("from", "to", "tz", "where", "sort", "limit", "page"), _jobs)
+HOLDS = Question(("host", "from", "to", "tz"), _holds)
 JOB = Question(("id", "cluster", "attempt", "at", "tz"), _job)

@@ -88,7 +88,10 @@ def _holds(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         {
             **{name: span.labels.get(name) for name in ("gpu", "uuid", "parent")},
             **{name: getattr(piece.job, name) for name in ("job", "cluster", "start")},
-            **{"kind": span.kind, "from": piece.start, "to": piece.end, "share": piece.share},
+            "kind": span.kind,
+            "from": piece.start,
+            "to": piece.end,
+            "share": piece.share,
         }
         for piece in place(jobs, directory, running, *period).pieces
         if (span := directory.spans[piece.row]).labels["host"] == host

@@ -42,6 +42,8 @@ _LISTED = f"number, version, due, {_GPU_SECONDS}, findings, " + ", ".join(
     Attempt._fields + Figures._fields
 )
 FEW = 30_000
+_PAGE = 50_000
+_FLOAT_FIELDS = {"gpus", "cpus", *Figures._fields} - {"basis"}
 _EACH = "(SELECT value FROM json_each(?))"
 
 
@@ -145,13 +147,20 @@ class Jobs:
         """Fields of every attempt that waited or ran in a range. Unknown is NaN or None."""
         assert {*names} <= {*Attempt._fields, *Figures._fields}
         clause, values = _conditions(scope, where or {})
-        select = f"SELECT {', '.join(names)} FROM jobs NOT INDEXED WHERE first < ? AND seen >= ?"
-        rows = self._run(f"{select} AND {clause}", end, start, *values)
-        table = np.array(rows, object).reshape(-1, len(names))
-        return {
-            name: column if name in TEXT_FIELDS else column.astype(np.float64)
-            for name, column in zip(names, table.T, strict=True)
-        }
+        # Whole columns as JSON cost half of what rows do, if no float has to be printed.
+        arrays = (f"CAST(round({n} * 1e6) AS INT)" if n in _FLOAT_FIELDS else n for n in names)
+        select = (
+            f"SELECT {', '.join(f'json_group_array({array})' for array in arrays)} FROM jobs "
+            f"NOT INDEXED WHERE number BETWEEN ? AND ? AND first < ? AND seen >= ? AND {clause}"
+        )
+        parts: list[list[NDArray[Any]]] = [[] for _ in names]
+        last = self._database.value("SELECT max(number) FROM jobs") or 0
+        for number in range(0, last + 1, _PAGE):
+            [row] = self._run(select, number, number + _PAGE - 1, end, start, *values)
+            for part, name, text in zip(parts, names, row, strict=True):
+                column = np.array(orjson.loads(text), object if name in TEXT_FIELDS else float)
+                part.append(column / 1e6 if name in _FLOAT_FIELDS else column)
+        return {name: np.concatenate(part) for name, part in zip(names, parts, strict=True)}
 
     def extent(self, scope: Scope) -> tuple[int, int] | None:
         """From the first submission to the last moment at which a job was seen."""

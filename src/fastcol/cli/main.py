@@ -20,7 +20,7 @@ COMMANDS = {
     "detach": ("fastcol.cli.detach", "make the agent let go of the GPUs, until attach"),
     "attach": ("fastcol.cli.attach", "make the agent load the driver's library anew"),
     "doctor": ("fastcol.cli.doctor", "say what this host supports and how to mend what it lacks"),
-    "import": ("fastcol_server.app.importing", "read nvidia-smi, dcgmi and CSV logs"),
+    "import": ("fastcol_server.app.importing", "read GPU logs, sacct's output and CSVs of jobs"),
     "query": ("fastcol_server.app.query", "print stored metrics"),
     "jobs": ("fastcol_server.app.jobs", "list, filter and sort jobs"),
     "job": ("fastcol_server.app.job", "report how one job used its GPUs"),

@@ -44,6 +44,19 @@ def test_noise_takes_little_more_than_its_entropy():
     assert len(encode_column(values, "small")) * 8 / 600 < 6.7
 
 
+def test_a_column_that_follows_another_costs_little_and_can_be_read_alone(rig):
+    chance = random.Random(4)
+    sent = [chance.randrange(50_000) for _ in range(600)]
+    received = [value * 9 // 10 + chance.randrange(3) for value in sent]
+    rig.send(samples(sent, metric="nvlink_tx"), samples(received, metric="nvlink_rx"))
+    rig.send(samples(sent, metric="nvlink_tx", entity="GPU-b"))
+    rig.store.seal_all()
+    with ChunkReader(rig.store._environments) as chunks:
+        both, alone = (len(chunks.get(1, T0, entity)) for entity in (1, 2))
+    assert both < 1.6 * alone
+    assert rig.figures("nvlink_rx", step=1)["mean"] == received
+
+
 def test_mangled_chunks_raise_or_decode_but_never_crash(rig):
     chance = random.Random(3)
     for metric in ("temp", "energy", "custom"):

@@ -5,6 +5,7 @@ import msgpack
 import pytest
 
 from fastcol import limits
+from fastcol.metrics import MISSING
 from fastcol.wire._packed import pack
 from fastcol.wire.frames import Body, FrameType
 from fastcol.wire.records import Event
@@ -67,6 +68,24 @@ def test_impossible_values_and_blanks_are_counted_and_become_missing(rig, imposs
     assert answer == (FrameType.STORED, {"rejected": 1, "skipped": 0})
     total = rig.figures("sm_active")
     assert (total["mean"], total["max"], total["seconds"]) == ([50], [60], [2])
+
+
+@pytest.mark.parametrize("holes", [[], [MISSING]])
+@pytest.mark.parametrize(
+    ("values", "rejected"),
+    [
+        ([9700, 9800, 9900, 10_000, 9600], 0),
+        ([9900, 10_000, 10_100], 1),
+        ([-1, 5], 1),
+        ([2**62], 1),
+    ],
+)
+def test_packed_values_are_held_to_their_range_too(rig, values, rejected, holes):
+    rows = len(values + holes)
+    packed = pack(array("q", values + holes), rows)
+    answer = submit(rig, [1, "gpu", "GPU-a", T0, 1, rows, ["gpu_util"], packed])
+    assert (answer.details or {"rejected": 0})["rejected"] == rejected
+    assert rig.figures("gpu_util")["seconds"] == [len(values) - rejected]
 
 
 @pytest.mark.parametrize(

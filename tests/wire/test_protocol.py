@@ -21,7 +21,7 @@ from tests.processes import Server
 
 DOCS = Path(__file__).parents[2] / "docs"
 GOLDEN = re.findall(r"```hex\n(.*?)```", (DOCS / "protocol.md").read_text(), re.S)
-HELLO, PLAIN, PACKED, STORED = map(bytes.fromhex, GOLDEN)
+HELLO, PLAIN, PACKED, BITS, STORED = map(bytes.fromhex, GOLDEN)
 
 
 def decoded(data):
@@ -78,8 +78,28 @@ def test_packing_agrees_with_the_example():
         rows, size = chance.randint(1, 9), 2 ** chance.randint(1, 61)
         columns = [[chance.choice([None, chance.randint(-size, size)]) for _ in range(rows)]] * 2
         flat = array("q", (MISSING if v is None else v for column in columns for v in column))
-        assert pack(flat, rows) == sender.pack(columns)
+        assert unpack(pack(flat, rows), 2, rows) == flat
         assert unpack(sender.pack(columns), 2, rows) == flat
+
+
+def test_the_golden_bit_packed_values():
+    values = array("q", [9900, MISSING, 10_000, 9700, 61, 61, 61, 61])
+    assert pack(values, 4) == BITS
+    assert unpack(BITS, 2, 4) == values
+
+
+def test_bit_packing_takes_any_values_and_refuses_any_cut():
+    chance = random.Random(2)
+    for bits in [*range(65)] * 4:
+        rows, step = chance.randint(1, 40), chance.choice([1, 1, 100]) if bits < 50 else 1
+        pool = [step * (chance.getrandbits(bits) - 2**bits // 2) for _ in range(rows)]
+        pool += chance.choice([[], [MISSING], [MISSING + 1, 2**63 - 1]])
+        values = array("q", chance.choices(pool, k=3 * rows))
+        packed = pack(values, rows)
+        assert unpack(packed, 3, rows) == values
+        for wrong in (packed[: chance.randrange(len(packed))], packed + b"\0"):
+            with pytest.raises(ValueError, match="are not 3 columns"):
+                unpack(wrong, 3, rows)
 
 
 def test_frames_arrive_whole_however_the_bytes_are_cut():

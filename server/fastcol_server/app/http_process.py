@@ -68,7 +68,7 @@ def serve(folder: Folder, listener: socket.socket, settings: dict[str, Any]) -> 
     loop = uvloop.new_event_loop()
     with folder.reading(need_server=True) as planner, ThreadPoolExecutor(THREADS) as threads:
         loop.set_default_executor(threads)
-        check_ready = RemoteHead(partial(folder.connect, HEAD_SOCKET)).open_ranges
+        check_ready = RemoteHead(partial(folder.connect, HEAD_SOCKET)).changing_ranges
         vitals = Question((), Vitals(folder.path, settings).answer)
         app = make_app(planner, submit, check_ready, settings["defaults"], vitals)
         app.cleanup_ctx.append(warming)

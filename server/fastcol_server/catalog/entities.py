@@ -34,7 +34,7 @@ class Entities:
     def __init__(self, database: Database) -> None:
         database.migrate("entities", MIGRATIONS)
         self._database = database
-        self._ids: dict[tuple[str, str], int] = {}
+        self._ids: dict[tuple[str, str | int], int] = {}
         self._extents: dict[int, tuple[int, int]] = {}
         self._directory: tuple[int, Directory] | None = None
 
@@ -45,6 +45,8 @@ class Entities:
 
     def id_of(self, kind: str, entity: str | int, host: str) -> int:
         """An integer names a slot: the place of a GPU whose UUID is not known."""
+        if number := self._ids.get((kind, entity)):
+            return number
         slot, key = (None, entity) if isinstance(entity, str) else (entity, f"{host}\n{entity}")
         number = self._ids.get((kind, key))
         if number is None:

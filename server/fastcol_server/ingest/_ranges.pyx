@@ -1,9 +1,11 @@
 """Turns impossible values into missing ones, in place, and counts them."""
 
 from libc.math cimport isfinite
-from libc.stdint cimport int64_t, INT64_MIN
+from libc.stdint cimport int64_t, uint8_t, uint64_t, INT64_MIN
 
 from fastcol._rollup cimport COUNTER, FLOAT, MASK, float_key, key_float
+from fastcol.wire._bits cimport MARK_BYTES, BitColumn, code_at, open_bit_column
+from fastcol.wire._varint cimport Cursor
 
 
 def float_to_column(double value):
@@ -29,11 +31,6 @@ cdef bint _possible(const int64_t* lanes, int kind, int64_t low, int64_t high, i
 
 
 cdef class Ranges:
-    cdef int kind[256]
-    cdef int64_t low[256]
-    cdef int64_t high[256]
-    cdef Py_ssize_t count
-
     def __init__(self, metrics):
         if not 0 < len(metrics) <= 256:
             raise ValueError("a record has 1 to 256 metrics")
@@ -41,8 +38,28 @@ cdef class Ranges:
         for i, metric in enumerate(metrics):
             self.kind[i], self.low[i], self.high[i] = metric.kind, metric.low, metric.high
 
-    def clean_samples(self, int64_t[::1] values):
-        cdef Py_ssize_t rows = values.shape[0] // self.count, column, i, rejected = 0
+    cdef bint surely_hold(self, bytes packed, Py_ssize_t rows) noexcept:
+        """Whether bit-packed samples are whole and possible, mostly told by the columns' heads."""
+        cdef const uint8_t* begin = packed
+        cdef Cursor cursor = Cursor(begin + MARK_BYTES, begin + len(packed), False)
+        cdef BitColumn column
+        cdef Py_ssize_t place, row
+        cdef uint64_t room
+        for place in range(self.count):
+            open_bit_column(&cursor, rows, &column)
+            if self.kind[place] == FLOAT or column.width >= 32 or column.step >> 32:
+                return False
+            if not self.low[place] <= column.base <= self.high[place]:
+                return False
+            room = self.high[place] - column.base + column.holes * column.step
+            if ((1ULL << column.width) - 1) * column.step > room:
+                for row in range(rows):
+                    if code_at(&column, row) * column.step > room:
+                        return False
+        return not cursor.failed and cursor.at == cursor.end
+
+    cdef Py_ssize_t clean_samples(self, int64_t* values, Py_ssize_t rows) noexcept:
+        cdef Py_ssize_t column, i, rejected = 0
         for column in range(self.count):
             for i in range(column * rows, (column + 1) * rows):
                 if values[i] != INT64_MIN and not _within(
@@ -52,8 +69,8 @@ cdef class Ranges:
                     rejected += 1
         return rejected
 
-    def clean_rollups(self, int64_t[::1] values, int64_t width):
-        cdef Py_ssize_t rows = values.shape[0] // (5 * self.count), column, row, lane, rejected = 0
+    cdef Py_ssize_t clean_rollups(self, int64_t* values, Py_ssize_t rows, int64_t width) noexcept:
+        cdef Py_ssize_t column, row, lane, rejected = 0
         cdef int64_t lanes[5]
         cdef int64_t low, high
         cdef int kind

@@ -8,7 +8,7 @@ from fastcol import limits
 from fastcol.cli.values import is_name
 from fastcol.errors import BadInput
 from fastcol.metrics import BY_ID, BY_NAME, FIRST_CUSTOM_ID, MISSING, Kind, Metric, custom_metric
-from fastcol.wire._packed import unpack
+from fastcol.wire._packed import pack
 from fastcol_server.ingest._ranges import Ranges, float_to_column
 from fastcol_server.ingest.fields import shown
 
@@ -49,16 +49,9 @@ def _metric(name: object) -> Metric:
     raise BadInput(f"{shown(name)} is neither a metric's id nor a valid name")
 
 
-def check_values(values: Any, columns: Columns, lanes: int, rows: int) -> "array[int]":
+def packed_lists(values: Any, columns: Columns, lanes: int, rows: int) -> bytes:
     """`lanes` is the number of columns that each metric has."""
     count = len(columns.metrics) * lanes
-    if type(values) is bytes:
-        if columns.custom:
-            raise BadInput(f"'{columns.custom[0]}' is a custom metric, which cannot be packed")
-        try:
-            return unpack(values, count, rows)
-        except ValueError as error:
-            raise BadInput(str(error)) from None
     if type(values) is not list or len(values) != count:
         raise BadInput(f"values must be packed bytes or an array of {count} columns")
     result = array("q")
@@ -69,7 +62,7 @@ def check_values(values: Any, columns: Columns, lanes: int, rows: int) -> "array
         is_seconds = lanes > 1 and place % lanes == 0
         convert = _float if metric.kind == Kind.FLOAT and not is_seconds else _integer
         result.extend([MISSING if value is None else convert(value, metric) for value in column])
-    return result
+    return pack(result, rows)
 
 
 def _integer(value: object, metric: Metric) -> int:

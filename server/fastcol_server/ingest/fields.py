@@ -7,6 +7,7 @@ from typing import Any
 from fastcol import limits
 from fastcol.cli.values import is_name
 from fastcol.errors import BadInput
+from fastcol.metrics import ENTITY_KINDS
 from fastcol.wire.records import Scalar
 
 EARLIEST = 946_684_800  # 2000: anything before is a clock that was never set
@@ -41,9 +42,19 @@ def text(value: Any, what: str, most: int = limits.TEXT_CHARS) -> str:
 
 
 def identifier(value: Any, what: str) -> str:
-    if not text(value, what, limits.NAME_CHARS) or not value.isprintable():
-        raise BadInput(f"{what} must be printable and not empty, not {shown(value)}")
-    return str(value)
+    if type(value) is str and 0 < len(value) <= limits.NAME_CHARS and value.isprintable():
+        return value
+    text(value, what, limits.NAME_CHARS)
+    raise BadInput(f"{what} must be printable and not empty, not {shown(value)}")
+
+
+def entity(kind: Any, value: Any) -> None:
+    if kind not in ENTITY_KINDS:
+        raise BadInput(f"the kind must be one of {', '.join(ENTITY_KINDS)}, not {shown(kind)}")
+    if type(value) is int and kind == "gpu":
+        integer(value, "a GPU's index", 0, 65_535)
+    else:
+        identifier(value, "the entity")
 
 
 def name(value: Any, what: str) -> str:

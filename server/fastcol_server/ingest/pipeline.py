@@ -44,6 +44,7 @@ class Pipeline:
         self._clock = clock
         self._tallies: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
         self._adopted_revision = -1
+        self._values = 0  # in the commit that is being gathered
 
     def send(self, batch: Batch) -> None:
         self.submit([batch.encode()])[0].raise_unless_stored()
@@ -76,14 +77,12 @@ class Pipeline:
         now = int(self._clock())
         answers: list[Answer] = []
         series: list[Series] = []
-        values = 0
+        self._values = 0
         # The catalog goes first: the journal must never name an entity that a crash could undo.
         with self.catalog.transaction():
             for body in bodies:
-                before = len(series)
                 answers.append(self._take(body, now, series))
-                values += sum(len(one.values) for one in series[before:])
-                if values >= VALUES_IN_COMMIT:
+                if self._values >= VALUES_IN_COMMIT:
                     break
         self.store.write(series)
         if (revision := self.catalog.entities.revision()) != self._adopted_revision:
@@ -93,28 +92,30 @@ class Pipeline:
         return answers
 
     def _take(self, body: Body, now: int, series: list[Series]) -> Answer:
-        tally = Tally()  # a batch that does not even name its sender is counted for nobody
+        tally = None  # a batch that does not even name its sender is counted for nobody
         try:
             batch = CheckedBatch(body.decode(), now)
             tally = self._tallies[batch.host, batch.source_name]
             tally.last_seen = now
             batch.check_records()
-            custom = [name for table in batch.tables for name in table.columns.custom]
+            custom, rejected = batch.tables.custom, batch.tables.rejected
             custom_ids = self.catalog.metrics.register(custom) if custom else {}
         except BadInput as error:
-            tally.refused += 1
-            tally.last_error = str(error)
+            if tally:
+                tally.refused += 1
+                tally.last_error = str(error)
             return Answer(FrameType.REFUSED, {"reason": str(error)})
         self._catalogue(batch, now)
         series += self._series(batch, custom_ids, now)
+        self._values += batch.tables.values
         tally.batches += 1
         if batch.status:
             tally.skew, tally.status = batch.status.time - now, batch.status.fields
-        if not batch.rejected and not batch.skipped:
+        if not rejected and not batch.skipped:
             return STORED
-        tally.rejected += batch.rejected
+        tally.rejected += rejected
         tally.skipped += batch.skipped
-        return Answer(FrameType.STORED, {"rejected": batch.rejected, "skipped": batch.skipped})
+        return Answer(FrameType.STORED, {"rejected": rejected, "skipped": batch.skipped})
 
     def _catalogue(self, batch: CheckedBatch, now: int) -> None:
         entities = self.catalog.entities
@@ -139,20 +140,19 @@ class Pipeline:
     ) -> Iterator[Series]:
         entities = self.catalog.entities
         live_at = None if batch.source == Source.FILE else now
-        directory = None
-        for kind, name, start, end, interval, width, rows, spans, columns, values in batch.tables:
-            entity = entities.id_of(kind, name, batch.host)
+        source, directory = int(batch.source), None
+        for table in batch.tables.passed:
+            name, columns = table.entity, table.columns
+            entity = entities.id_of(table.kind, name, batch.host)
             ids: Sequence[int] = columns.ids
             if columns.custom:
                 ids = [custom_ids.get(metric.name, metric.id) for metric in columns.metrics]
-            series = Series(
-                entity, int(batch.source), start, interval, width, rows, spans, ids, values
-            )
+            series = table.series(entity, source, ids)
             if isinstance(name, int):
                 directory = directory or entities.directory()
                 for piece, begin, until in share_out(series, directory.holds(batch.host, name)):
                     entities.cover(piece.entity, begin, until, live_at)
                     yield piece
             else:
-                entities.cover(entity, start, end, live_at)
+                entities.cover(entity, table.start, table.end, live_at)
                 yield series

@@ -5,6 +5,8 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import accumulate
 
+from fastcol.wire._packed import pack, unpack
+from fastcol.wire.records import ROLLUP_COLUMNS
 from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.catalog.timeline import subtract
 from fastcol_server.store.interface import Series, Store
@@ -18,19 +20,21 @@ def share_out(
     """A slot's series cut among its holders, each piece with its range; the rest stays its own."""
     spans = series.spans or [series.width or series.interval] * series.rows
     times = list(accumulate(spans, initial=series.start))
+    columns = len(series.metrics) * (ROLLUP_COLUMNS if series.width else 1)
+    whole = unpack(series.values, columns, series.rows)
     unheld = subtract(times[0], times[-1], (hold[1:] for hold in holds))
     for entity, start, end in [*holds, *((series.entity, *part) for part in unheld)]:
         first, last = (bisect_left(times, time, hi=series.rows) for time in (start, end))
         if first < last:
             values = array("q")
-            for column in range(0, len(series.values), series.rows):
-                values += series.values[column + first : column + last]
+            for column in range(0, len(whole), series.rows):
+                values += whole[column + first : column + last]
             piece = series._replace(
                 entity=entity,
                 start=times[first],
                 rows=last - first,
                 spans=series.spans and series.spans[first:last],
-                values=values,
+                values=pack(values, last - first),
             )
             yield piece, times[first], times[last]
 

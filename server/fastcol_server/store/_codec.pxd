@@ -11,6 +11,10 @@ cdef enum Effort:
     SMALL  # integers that fill the disk
     FLOATS
 
-cdef int put_column(Buffer* out, int64_t* values, Py_ssize_t count, Effort effort) except -1
-cdef int get_column(Cursor* cursor, Py_ssize_t count, int64_t* values) except -1
+# A guide is a column with the same times, `distance` columns back, that helps to foresee this one.
+cdef int put_column(
+    Buffer* out, int64_t* values, Py_ssize_t count, Effort effort, const int64_t* guide=*,
+    int distance=*,
+) except -1
+cdef int get_column(Cursor* cursor, Py_ssize_t count, int64_t* values, const int64_t* guide=*) except -1
 cdef int skip_column(Cursor* cursor) except -1

@@ -5,11 +5,18 @@ from fastcol_server.store._layout cimport Wanted
 from fastcol_server.store._samples cimport SampleTable
 
 
+cdef class Shelf:
+    cdef object chunks
+    cdef dict filled
+    cdef bytes get(self, int64_t tier, int64_t start, entity)
+
+
 cdef class Day:
-    cdef readonly int64_t entity
+    cdef readonly object entity
     cdef readonly int64_t start
     cdef readonly Grid hours
-    cdef object chunks
+    cdef int64_t open_hours  # a bit for each hour whose cells are behind its windows
+    cdef Shelf shelf
     cdef Wanted wanted
     cdef dict grids
     cdef dict tables
@@ -17,3 +24,5 @@ cdef class Day:
     cpdef Grid windows(self, int64_t block)
     cpdef SampleTable samples(self, int64_t block)
     cdef list blocks_of(self, int64_t hour)
+    cdef bint follows_windows(self, int64_t hour) except -1
+    cpdef bint merge(self, list pending, on_freeze=*, int64_t whole_hours=*) except -1

@@ -1,25 +1,33 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from fastcol_server.store._grid import Grid
 from fastcol_server.store._layout import Wanted
 from fastcol_server.store._samples import SampleTable
 from fastcol_server.store.chunks import ChunkReader
 
+class Shelf:
+    """Remembers where no entity has a chunk, which spares a fleet's query most look-ups."""
+
+    def __init__(self, chunks: ChunkReader) -> None: ...
+
 class Day:
     entity: int
     start: int
     hours: Grid
     def __init__(
-        self, chunks: ChunkReader, entity: int, start: int, wanted: Wanted | None = None
+        self, shelf: Shelf, entity: int, start: int, wanted: Wanted | None = None
     ) -> None: ...
     def windows(self, block: int) -> Grid: ...
     def samples(self, block: int) -> SampleTable: ...
     def merge(
         self,
-        pending: Sequence[tuple[int, int, bytes]],
+        pending: list[tuple[int, int, bytes]],
         on_freeze: Callable[[Grid], None] | None = None,
-    ) -> None:
+        whole_hours: int = -1,
+    ) -> bool:
         """Take in unsealed chunks (length, start, export).
 
         `on_freeze` gets a grid whose finer data turns out to have gone, before new data is in it.
+        `whole_hours` has a bit for each hour of which `pending` has all. The others can be read
+        only by their windows; the answer is False, and nothing is merged, if that will not do.
         """

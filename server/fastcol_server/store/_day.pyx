@@ -3,8 +3,10 @@ code, which is why sealing cannot change an answer."""
 
 from libc.stdint cimport int64_t
 
-from fastcol_server.store._grid cimport Grid
-from fastcol_server.store._layout cimport BLOCK, BLOCKS_IN_HOUR, DAY, HOUR, WINDOW, Wanted
+from fastcol_server.store._grid cimport ABSENT, DERIVED, Grid
+from fastcol_server.store._layout cimport (
+    BLOCK, BLOCKS_IN_HOUR, DAY, HOUR, HOURS_IN_DAY, WINDOW, Wanted
+)
 from fastcol_server.store._merge cimport (
     derive_hour, derive_windows, freeze_hour, freeze_windows, take_hours
 )
@@ -12,21 +14,33 @@ from fastcol_server.store._pending cimport unpack_pending
 from fastcol_server.store._samples cimport SampleTable
 
 
+cdef class Shelf:
+    def __init__(self, chunks):
+        self.chunks, self.filled = chunks, {}
+
+    cdef bytes get(self, int64_t tier, int64_t start, entity):
+        place = start * HOUR + tier % HOUR
+        filled = self.filled.get(place)
+        if filled is None:
+            filled = self.filled[place] = self.chunks.has_any(tier, start)
+        return self.chunks.get(tier, start, entity) if filled else None
+
+
 cdef class Day:
-    def __init__(self, chunks, int64_t entity, int64_t start, Wanted wanted=None):
-        self.chunks, self.entity, self.start, self.wanted = chunks, entity, start, wanted
+    def __init__(self, Shelf shelf not None, entity, int64_t start, Wanted wanted=None):
+        self.shelf, self.entity, self.start, self.wanted = shelf, entity, start, wanted
         self.grids, self.tables = {}, {}
         self.hours = self.load(HOUR, start)
 
     cdef object load(self, int64_t tier, int64_t start):
-        chunk = self.chunks.get(tier, start, self.entity)
+        chunk = self.shelf.get(tier, start, self.entity)
         while True:
             try:
                 if tier == 1:
                     return SampleTable(start, chunk, self.wanted)
                 return Grid(start, tier, chunk, self.wanted)
             except ValueError as error:
-                self.chunks.report_damage(tier, start, self.entity, str(error))
+                self.shelf.chunks.report_damage(tier, start, self.entity, str(error))
                 chunk = None
 
     cpdef Grid windows(self, int64_t block):
@@ -44,11 +58,38 @@ cdef class Day:
     cdef list blocks_of(self, int64_t hour):
         return [self.windows(self.start + hour * HOUR + i * BLOCK) for i in range(BLOCKS_IN_HOUR)]
 
-    def merge(self, pending, on_freeze=None):
-        cdef int64_t length, start, hour
+    cdef bint follows_windows(self, int64_t hour) except -1:
+        """Whether the hour's stored cells, if any, are merely the sum of its stored windows."""
+        cdef bint derived = False
+        cdef Py_ssize_t i
+        for i in range(self.hours.count):
+            if self.hours.rows[i].cells[hour].origin == DERIVED:
+                derived = True
+            elif self.hours.rows[i].cells[hour].origin != ABSENT:
+                return False
+        for i in range(BLOCKS_IN_HOUR if derived else 0):
+            if self.shelf.get(WINDOW, self.start + hour * HOUR + i * BLOCK, self.entity) is not None:
+                return True
+        return not derived
+
+    cpdef bint merge(self, list pending, on_freeze=None, int64_t whole_hours=-1) except -1:
+        cdef int64_t length, start, hour, touched = 0
+        cdef bint has_hours = False
         cdef Grid windows, sent
         cdef SampleTable table
-        hours = {(start - self.start) // HOUR for length, start, _ in pending if length == BLOCK}
+        for length, start, _ in pending:
+            if length == BLOCK:
+                touched |= 1 << (start - self.start) // HOUR
+            else:
+                has_hours = True
+        hours = []
+        for hour in range(HOURS_IN_DAY):
+            if (touched & whole_hours) >> hour & 1:
+                hours.append(hour)
+            elif touched >> hour & 1:
+                if has_hours or not self.follows_windows(hour):
+                    return False
+                self.open_hours |= 1 << hour
         for hour in hours:
             if freeze_hour(self.hours, hour, self.blocks_of(hour)) and on_freeze:
                 on_freeze(self.hours)
@@ -66,3 +107,4 @@ cdef class Day:
                 sent = Grid(start, HOUR)
                 unpack_pending(data, None, sent)
                 take_hours(self.hours, sent)
+        return True

@@ -1,220 +1,187 @@
-"""What has arrived for one entity's chunk and is not sealed yet, as a varint stream a column."""
+"""What has arrived for one entity's chunk and is not sealed yet: a log of its records.
 
-from libc.stdint cimport int64_t, uint8_t, uint64_t, INT64_MIN
+The values stay bit-packed as they came, so taking in a record is one copy. In the log a piece is
+its size, layout (which metrics) and length in seconds, then its times and columns. In an export
+it is its times, then each metric's id plus one and its columns, then 0. Its times are a key
+(rank, then the flags below), its start within the period, its rows and, if uneven, their spans.
+"""
+
+cimport cython
+from libc.stdint cimport int64_t, uint8_t, INT32_MAX, INT32_MIN, INT64_MIN
 from libc.stdlib cimport free
+from libc.string cimport memcpy
 
-from fastcol._rollup cimport COUNTER, Rollup, Sample, is_empty
+from fastcol._rollup cimport Sample, is_empty
+from fastcol.wire._bits cimport BitColumn, get_bit_column, open_bit_column
 from fastcol.wire._varint cimport Cursor, get_varint, put_varint, unzigzag, zigzag
-from fastcol_server.store._buffer cimport Buffer, append_bytes, append_varint, grow, reserve
-from fastcol_server.store._grid cimport SENT, Cell, Grid
-from fastcol_server.store._layout cimport BLOCK, DAY, HOUR, Wanted, kind_of, rank_of
+from fastcol_server.store._buffer cimport Buffer, grow, reserve
+from fastcol_server.store._codec cimport COLUMN_ROWS_MAX
+from fastcol_server.store._grid cimport CELLS_MAX, SENT, Cell, Grid
+from fastcol_server.store._layout cimport Wanted
 from fastcol_server.store._merge cimport offer
 from fastcol_server.store._samples cimport Column, SampleTable
 
-ctypedef struct Stream:
-    int metric
-    int key  # the rank, then a bit that is set for rollups
-    Buffer data
-    Py_ssize_t count
-    Sample expected  # the next sample, if time runs on and the value stays
+cdef enum:
+    FIRST_PAGE_BYTES = 256
+    PAGE_BYTES = 2048  # pages never move, so a fleet's logs can grow side by side without waste
+    LAYOUTS_SEARCHED = 8
+
+# Filled and used without letting go of the GIL.
+cdef int64_t spans[COLUMN_ROWS_MAX]
+cdef int64_t values[COLUMN_ROWS_MAX]
 
 
+@cython.no_gc
 cdef class Pending:
-    cdef Stream* streams
-    cdef Py_ssize_t count
-    cdef Py_ssize_t hint  # batches name their columns in the same order each time
-    cdef readonly Py_ssize_t size
+    def __cinit__(self):
+        self.layouts = []
 
     def __dealloc__(self):
-        for i in range(self.count):
-            free(self.streams[i].data.data)
-        free(self.streams)
+        cdef Page* page
+        while self.first != NULL:
+            page, self.first = self.first, self.first.next
+            free(page)
 
-    cdef Stream* stream(self, int metric, int key) except NULL:
-        cdef Py_ssize_t i, place = self.hint
-        for i in range(self.count):
-            place = place + 1 if place + 1 < self.count else 0
-            if self.streams[place].metric == metric and self.streams[place].key == key:
-                self.hint = place
-                return &self.streams[place]
-        if self.count % 8 == 0:
-            self.streams = <Stream*>grow(self.streams, (self.count + 8) * sizeof(Stream))
-        self.hint = self.count
-        self.count += 1
-        self.size += sizeof(Stream)
-        self.streams[self.hint] = Stream(metric, key, Buffer(NULL, 0, 0), 0, Sample(0, 0, 0))
-        return &self.streams[self.hint]
+    cdef Py_ssize_t layout_of(self, tuple metrics) except -1:
+        cdef Py_ssize_t count = len(self.layouts), place
+        for place in range(max(0, count - LAYOUTS_SEARCHED), count):
+            if self.layouts[place] is metrics:
+                return place
+        for place in range(max(0, count - LAYOUTS_SEARCHED), count):
+            if self.layouts[place] == metrics:
+                return place
+        self.layouts.append(metrics)
+        return count
 
-    cdef int add_samples(
-        self, int metric, int rank, const int64_t* times, const int64_t* values, Py_ssize_t count
-    ) except -1:
-        cdef Stream* stream = self.stream(metric, rank << 1)
-        cdef Py_ssize_t i, before = stream.data.capacity
-        cdef Sample expected = stream.expected
-        cdef uint64_t token
-        cdef uint8_t* at
-        for i in range(count):
-            if values[i] == INT64_MIN:
-                continue
-            at = reserve(&stream.data, 31)
-            token = zigzag(values[i] - expected.value) + 1
-            if token and times[i] == expected.time and times[i + 1] - times[i] == expected.span:
-                at = put_varint(at, token)
-            else:
-                expected.span = times[i + 1] - times[i]
-                at = put_varint(put_varint(put_varint(at, 0), times[i]), expected.span)
-                at = put_varint(at, zigzag(values[i]))
-            stream.data.size = at - stream.data.data
-            stream.count += 1
-            expected.time, expected.value = times[i + 1], values[i]
-        stream.expected = expected
-        self.size += stream.data.capacity - before
+    cdef Page* page_for(self, Py_ssize_t size) except NULL:
+        cdef Page* page = self.last
+        if page != NULL and page.size + size <= page.capacity:
+            return page
+        size = max(size, min(FIRST_PAGE_BYTES + self.size, PAGE_BYTES))
+        page = <Page*>grow(NULL, sizeof(Page) + size)
+        page[0] = Page(NULL, 0, size, INT32_MAX, INT32_MIN)
+        if self.last == NULL:
+            self.first = page
+        else:
+            self.last.next = page
+        self.last = page
+        self.size += sizeof(Page) + size
+        return page
+
+    cdef int append(self, tuple metrics, const Piece* piece) except -1:
+        cdef uint8_t head[64]
+        cdef uint8_t* at = put_varint(put_varint(head, self.layout_of(metrics)), piece.length)
+        at = put_varint(put_varint(at, piece.key), zigzag(piece.start))
+        cdef Py_ssize_t head_size = put_varint(at, piece.rows) - head
+        cdef Page* page = self.page_for(5 + head_size + piece.size)
+        cdef uint8_t* data = <uint8_t*>(page + 1)
+        at = put_varint(data + page.size, head_size + piece.size)
+        memcpy(at, head, head_size)
+        memcpy(at + head_size, piece.columns, piece.size)
+        page.size = at + head_size + piece.size - data
+        page.start = min(page.start, piece.start - reach_of(piece.key))
+        page.end = max(page.end, piece.start + piece.length + reach_of(piece.key))
         return 0
 
-    cdef int add_rollups(
-        self, int metric, int rank, Py_ssize_t place, const int64_t* values, Py_ssize_t rows,
-        Py_ssize_t count,
+    cdef bytes export(self, Buffer* out, Wanted wanted, int64_t start, int64_t end):
+        cdef Page* page = self.first
+        cdef Cursor pieces, piece
+        cdef Py_ssize_t size
+        out.size = 0
+        while page != NULL:
+            if page.start < end and page.end > start:
+                pieces = Cursor(<uint8_t*>(page + 1), <uint8_t*>(page + 1) + page.size, False)
+                while pieces.at < pieces.end:
+                    size = get_varint(&pieces)
+                    piece = Cursor(pieces.at, pieces.at + size, False)
+                    pieces.at += size
+                    self.export_piece(out, piece, wanted, start, end)
+            page = page.next
+        return out.data[:out.size] if out.size else b""
+
+    cdef int export_piece(
+        self, Buffer* out, Cursor piece, Wanted wanted, int64_t start, int64_t end
     ) except -1:
-        cdef Stream* stream = self.stream(metric, rank << 1 | 1)
-        cdef Py_ssize_t i, lane, before = stream.data.capacity
-        cdef uint8_t* at
-        for i in range(count):
-            at = put_varint(reserve(&stream.data, 51), place + i)
-            for lane in range(4):
-                at = put_varint(at, zigzag(values[lane * rows + i]))
-            at = put_varint(at, zigzag(values[4 * rows + i]) + 1)  # 0 for no reading
-            stream.data.size = at - stream.data.data
-        stream.count += count
-        self.size += stream.data.capacity - before
+        cdef tuple metrics = self.layouts[get_varint(&piece)]
+        cdef int64_t length = get_varint(&piece)
+        cdef const uint8_t* mark = piece.at
+        cdef int key = <int>get_varint(&piece), metric, lane
+        cdef int64_t time = unzigzag(get_varint(&piece))
+        if time - reach_of(key) >= end or time + length + reach_of(key) <= start:
+            return 0
+        cdef Py_ssize_t rows = get_varint(&piece)
+        cdef BitColumn column
+        if key & UNEVEN:
+            open_bit_column(&piece, rows, &column)
+        cdef uint8_t* at = reserve(out, piece.end - mark + 5 * len(metrics) + 1)
+        memcpy(at, mark, piece.at - mark)
+        at += piece.at - mark
+        cdef uint8_t* no_columns = at
+        for metric in metrics:
+            mark = piece.at
+            for lane in range(5 if key & ROLLUPS else 1):
+                open_bit_column(&piece, rows, &column)
+            if wanted is None or wanted.place(metric) >= 0:
+                at = put_varint(at, metric + 1)
+                memcpy(at, mark, piece.at - mark)
+                at += piece.at - mark
+        if at != no_columns:
+            out.size = put_varint(at, 0) - out.data
         return 0
 
-    def export(self, Wanted wanted=None):
-        cdef Buffer out = Buffer(NULL, 0, 0)
-        cdef const Stream* stream
-        try:
-            for i in range(self.count):
-                stream = &self.streams[i]
-                if stream.count and (wanted is None or wanted.place(stream.metric) >= 0):
-                    append_varint(&out, stream.metric)
-                    append_varint(&out, stream.key)
-                    append_varint(&out, stream.count)
-                    append_bytes(&out, stream.data.data, stream.data.size)
-            return out.data[:out.size] if out.size else b""
-        finally:
-            free(out.data)
+
+cdef int _take_samples(Cursor* cursor, Column* column, int64_t time, Py_ssize_t rows) except -1:
+    cdef Sample* sample = column.samples + column.count
+    cdef Py_ssize_t i
+    get_bit_column(cursor, rows, values)
+    for i in range(rows):
+        sample[0] = Sample(time, spans[i], values[i])
+        sample += values[i] != INT64_MIN
+        time += spans[i]
+    column.count = sample - column.samples
+    return 0
+
+
+cdef int _take_rollups(Cursor* cursor, Cell* cells, int rank, Py_ssize_t rows) except -1:
+    cdef int64_t lanes[5][CELLS_MAX]
+    cdef Cell cell
+    cdef Py_ssize_t i
+    for i in range(5):
+        get_bit_column(cursor, rows, lanes[i])
+    cell.rank, cell.origin = rank, SENT
+    for i in range(rows):
+        cell.rollup.seconds, cell.rollup.low, cell.rollup.high = lanes[0][i], lanes[1][i], lanes[2][i]
+        cell.rollup.total, cell.rollup.last = lanes[3][i], lanes[4][i]
+        if not is_empty(&cell.rollup):
+            offer(&cells[i], &cell)
+    return 0
 
 
 cdef int unpack_pending(bytes pending, SampleTable table, Grid sent) except -1:
     """Add an export's samples to `table`, and its rollups to `sent`."""
     cdef const uint8_t* begin = pending
     cdef Cursor cursor = Cursor(begin, begin + len(pending), False)
-    cdef uint64_t count, token, place, i
-    cdef int metric, key
-    cdef Column* column
-    cdef Cell* cells
-    cdef Cell cell
-    cdef Sample sample
+    cdef int64_t start, rows, i
+    cdef int key, metric
     while cursor.at < cursor.end:
-        metric, key = <int>get_varint(&cursor), <int>get_varint(&cursor)
-        count = get_varint(&cursor)
-        if not 0 < count <= <uint64_t>(cursor.end - cursor.at) or (table is None and not key & 1):
+        key, start = <int>get_varint(&cursor), unzigzag(get_varint(&cursor))
+        rows = get_varint(&cursor)
+        if cursor.failed or not 0 < rows <= COLUMN_ROWS_MAX or (
+            not 0 <= start <= (sent.cells - rows) * sent.width if key & ROLLUPS else table is None
+        ):
             raise ValueError("unsealed data is malformed")
-        if key & 1:
-            cells = sent.ensure(metric)
-            cell.rank, cell.origin = key >> 1, SENT
-            for i in range(count):
-                place = get_varint(&cursor)
-                cell.rollup.seconds = unzigzag(get_varint(&cursor))
-                cell.rollup.low = unzigzag(get_varint(&cursor))
-                cell.rollup.high = unzigzag(get_varint(&cursor))
-                cell.rollup.total = unzigzag(get_varint(&cursor))
-                cell.rollup.last = unzigzag(get_varint(&cursor) - 1)
-                if place < <uint64_t>sent.cells and not is_empty(&cell.rollup):
-                    offer(&cells[place], &cell)
-            continue
-        column = table.extend(metric, key >> 1, count)
-        sample = Sample(0, 0, 0)
-        for i in range(count):
-            token = get_varint(&cursor)
-            if token:
-                sample.time += sample.span
-                sample.value += unzigzag(token - 1)
+        if key & UNEVEN:
+            get_bit_column(&cursor, rows, spans)
+        else:
+            for i in range(rows):
+                spans[i] = key >> 4
+        while metric := <int>get_varint(&cursor):
+            if key & ROLLUPS:
+                _take_rollups(&cursor, sent.ensure(metric - 1) + start // sent.width, key >> 2, rows)
             else:
-                sample.time = get_varint(&cursor)
-                sample.span = get_varint(&cursor)
-                sample.value = unzigzag(get_varint(&cursor))
-            column.samples[column.count] = sample
-            column.count += 1
+                _take_samples(
+                    &cursor, table.extend(metric - 1, key >> 2, rows), table.start + start, rows
+                )
     if table is not None:
         table.put_in_order()
     return 0
-
-
-cdef int _route_samples(series, const int64_t* values, const int64_t* times, open_chunk) except -1:
-    # A sample goes to every block that it covers, and a counter's reading also to a block whose
-    # last sample it may follow. Each block can then be rolled up alone.
-    cdef Py_ssize_t rows = series.rows, column, first = 0, end = 0, past = 0, count
-    cdef int interval = series.interval, rank = rank_of(interval, series.source), metric
-    cdef int64_t reach = 0, block
-    cdef Pending pending
-    metrics = series.metrics
-    entity = series.entity
-    for metric in metrics:
-        if kind_of(metric) == COUNTER:
-            reach = 2 * interval
-    block = max(0, times[0] - reach) // BLOCK * BLOCK
-    while block < times[rows]:
-        while times[first + 1] <= block:
-            first += 1
-        while end < rows and times[end] < block + BLOCK:
-            end += 1
-        while past < rows and times[past] < block + BLOCK + reach:
-            past += 1
-        pending = open_chunk(BLOCK, block, entity)
-        column = 0
-        for metric in metrics:
-            count = (past if kind_of(metric) == COUNTER else end) - first
-            if count > 0:
-                pending.add_samples(metric, rank, times + first, values + column * rows + first, count)
-            column += 1
-        block += BLOCK
-    return 0
-
-
-cdef int _route_rollups(series, const int64_t* values, open_chunk) except -1:
-    cdef Py_ssize_t rows = series.rows, row = 0, count, column
-    cdef int64_t width = series.width, start = series.start, time
-    cdef int64_t length = DAY if width == HOUR else BLOCK
-    cdef int rank = rank_of(series.interval, series.source)
-    cdef Pending pending
-    while row < rows:
-        time = start + row * width
-        count = min(rows - row, (length - time % length + width - 1) // width)
-        pending = open_chunk(length, time - time % length, series.entity)
-        for column, metric in enumerate(series.metrics):
-            pending.add_rollups(
-                metric, rank, time % length // width, values + 5 * column * rows + row, rows, count
-            )
-        row += count
-    return 0
-
-
-def route(series, open_chunk):
-    cdef const int64_t[::1] values = series.values
-    cdef Py_ssize_t rows = series.rows, i
-    cdef int64_t interval = series.interval
-    cdef int64_t* times
-    spans = series.spans
-    if rows < 1 or values.shape[0] != rows * len(series.metrics) * (5 if series.width else 1):
-        raise ValueError("a series' values do not fill its rows and columns")
-    if series.width:
-        _route_rollups(series, &values[0], open_chunk)
-        return
-    times = <int64_t*>grow(NULL, (rows + 1) * 8)
-    try:
-        times[0] = series.start
-        for i in range(rows):
-            times[i + 1] = times[i] + (interval if spans is None else <int64_t>spans[i])
-        _route_samples(series, &values[0], times, open_chunk)
-    finally:
-        free(times)

@@ -3,7 +3,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcol_server.store._day import Day
+from fastcol_server.store._day import Shelf
+from fastcol_server.store._layout import Wanted
 from fastcol_server.store.interface import Aggregates, Spans
 
 class Scan:
@@ -11,8 +12,15 @@ class Scan:
     def __init__(
         self, spans: Spans, metrics: Sequence[int], edges: NDArray[np.int64], groups: int
     ) -> None: ...
-    def add(self, day: Day, first: int, end: int) -> None:
-        """Count the day toward `spans[first:end]`, which are its entity's."""
+    def add_day(
+        self,
+        shelf: Shelf,
+        midnight: int,
+        wanted: Wanted,
+        unsealed: dict[tuple[int, int], list[tuple[int, int, bytes]]],
+        whole_hours: int,
+    ) -> bool:
+        """False, with the result spoilt, where `Day.merge` needs more. Spans are by entity."""
 
 def combine(into: Aggregates, places: NDArray[np.int64], parts: Aggregates, metric: int) -> None:
     """Merge each part into `into[place]`; a negative place leaves the part out."""

@@ -5,11 +5,11 @@ import numpy as np
 
 from libc.stdint cimport int64_t, INT64_MIN
 
-from fastcol._rollup cimport FLOAT, MASK, Rollup, Sample, is_empty, key_float, roll
-from fastcol_server.store._day cimport Day
+from fastcol._rollup cimport FLOAT, GAUGE, MASK, Rollup, Sample, is_empty, key_float, roll
+from fastcol_server.store._day cimport Day, Shelf
 from fastcol_server.store._grid cimport ABSENT, DERIVED, Cell, Grid
 from fastcol_server.store._layout cimport (
-    BLOCK, BLOCKS_IN_HOUR, HOUR, WINDOW, WINDOWS_IN_BLOCK, alarm_bits_of, kind_of
+    BLOCK, BLOCKS_IN_HOUR, DAY, HOUR, WINDOW, WINDOWS_IN_BLOCK, Wanted, alarm_bits_of, kind_of
 )
 from fastcol_server.store._samples cimport Column
 
@@ -73,17 +73,36 @@ cdef class Scan:
         self.spans, self.metrics, self.edges = spans, list(metrics), edges
         self.out = self.result = np.zeros((groups, len(metrics), len(edges) - 1), AGGREGATE)
 
-    def add(self, Day day not None, Py_ssize_t first, Py_ssize_t end):
-        cdef Py_ssize_t i, place
-        self.day = day
-        for i in range(max(first, 0), min(end, self.spans.shape[0])):
-            self.start = max(self.spans[i].start, self.edges[0])
-            self.end = min(self.spans[i].end, self.edges[self.edges.shape[0] - 1])
-            for place in range(len(self.metrics) if self.start < self.end else 0):
-                self.metric = self.metrics[place]
-                self.kind = kind_of(self.metric)
-                self.buckets = &self.out[self.spans[i].group, place, 0]
-                self.add_grid(day.hours)
+    def add_day(self, Shelf shelf, int64_t midnight, Wanted wanted, dict unsealed, whole_hours):
+        cdef Py_ssize_t i
+        cdef int64_t entity = -1
+        for i in range(self.spans.shape[0]):
+            self.start = max(self.spans[i].start, self.edges[0], midnight)
+            self.end = min(self.spans[i].end, self.edges[self.edges.shape[0] - 1], midnight + DAY)
+            if self.start >= self.end:
+                continue
+            if self.spans[i].entity != entity:
+                entity = self.spans[i].entity
+                self.day = Day(shelf, entity, midnight, wanted)
+                pending = unsealed.get((midnight, entity)) if unsealed else None
+                if pending and not self.day.merge(pending, None, whole_hours):
+                    return False
+            self.add_span(self.spans[i].group)
+        return True
+
+    cdef int add_span(self, int64_t group) except -1:
+        cdef Py_ssize_t place
+        cdef int64_t hour, first = (self.start - self.day.start) // HOUR
+        for place in range(len(self.metrics)):
+            self.metric = self.metrics[place]
+            self.kind = kind_of(self.metric)
+            self.buckets = &self.out[group, place, 0]
+            self.add_grid(self.day.hours, self.day.open_hours)
+            if self.day.open_hours:
+                for hour in range(first, (self.end - self.day.start + HOUR - 1) // HOUR):
+                    if self.day.open_hours >> hour & 1:
+                        self.add_blocks(self.day.start + hour * HOUR)
+        return 0
 
     cdef inline void seek(self, int64_t time) noexcept:
         """Move to the bucket of a time that is within the edges."""
@@ -120,14 +139,19 @@ cdef class Scan:
             _combine(&self.buckets[self.bucket], &part, self.kind)
             at = until
 
-    cdef int add_grid(self, Grid grid) except -1:
+    cdef int add_grid(self, Grid grid, int64_t skipped) except -1:
         cdef const Cell* cells = grid.find(self.metric)
         cdef int64_t time, width = grid.width
         cdef Py_ssize_t i
-        for i in range(grid.cells if cells != NULL else 0):
-            time = grid.start + i * width
-            if cells[i].origin == ABSENT or time + width <= self.start or time >= self.end:
+        if cells == NULL:
+            return 0
+        for i in range(
+            max(0, self.start - grid.start) // width,
+            min(grid.cells, (self.end - grid.start + width - 1) // width),
+        ):
+            if cells[i].origin == ABSENT or skipped >> i & 1:
                 continue
+            time = grid.start + i * width
             self.seek(max(time, self.start))
             if cells[i].origin == DERIVED and (
                 time < self.start or time + width > min(self.end, self.edges[self.bucket + 1])
@@ -137,16 +161,21 @@ cdef class Scan:
             self.add_rollup(&cells[i].rollup, time, width)
         return 0
 
+    cdef bint add_blocks(self, int64_t hour) except -1:
+        """Whether the span has any windows in the hour."""
+        cdef int64_t block = max(hour, self.start - self.start % BLOCK)
+        cdef bint found = False
+        while block < min(self.end, hour + HOUR):
+            if self.has_windows(block):
+                self.add_grid(self.day.windows(block), 0)
+                found = True
+            block += BLOCK
+        return found
+
     cdef bint add_windows(self, int64_t hour) except -1:
         """False if the hour's windows have gone."""
-        cdef int64_t block
+        cdef bint found = self.add_blocks(hour)
         cdef Py_ssize_t i
-        cdef bint found = False
-        for i in range(BLOCKS_IN_HOUR):
-            block = hour + i * BLOCK
-            if block < self.end and block + BLOCK > self.start and self.has_windows(block):
-                self.add_grid(self.day.windows(block))
-                found = True
         for i in range(BLOCKS_IN_HOUR):
             found = found or self.has_windows(hour + i * BLOCK)
         return found
@@ -174,6 +203,8 @@ cdef class Scan:
                 first = middle
             else:
                 end = middle
+        if self.kind == GAUGE:
+            return self.add_gauge(samples + first, column.count - first, window)
         roll(
             samples + first, min(column.count - first, WINDOW + 2), self.kind,
             alarm_bits_of(self.metric), window, 1, WINDOW, seconds,
@@ -182,6 +213,30 @@ cdef class Scan:
             if not is_empty(&seconds[i]):
                 self.add_rollup(&seconds[i], window + i, 1)
                 found = True
+        return found
+
+    cdef bint add_gauge(self, const Sample* samples, Py_ssize_t count, int64_t window) noexcept:
+        """As rolling up by the second would, without the detour."""
+        cdef int64_t at, end, until
+        cdef Aggregate part = Aggregate(0, 0, 0, 0, 0, 0, 0)
+        cdef bint found = False
+        cdef Py_ssize_t i
+        for i in range(count):
+            at, end = samples[i].time, samples[i].time + samples[i].span
+            if at >= window + WINDOW:
+                break
+            if i + 1 < count:
+                end = min(end, samples[i + 1].time)
+            found |= end > window
+            at, end = max(at, window, self.start), min(end, window + WINDOW, self.end)
+            part.low = part.high = samples[i].value
+            while at < end:
+                self.seek(at)
+                until = min(end, self.edges[self.bucket + 1])
+                part.seconds = until - at
+                part.total = part.low * part.seconds
+                _combine(&self.buckets[self.bucket], &part, GAUGE)
+                at = until
         return found
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import lmdb
-from xxhash import xxh32_intdigest
+from xxhash import xxh3_64_intdigest
 
 from fastcol.errors import FastcolError
 from fastcol_server.store._layout import BLOCK_S
@@ -18,13 +18,18 @@ log = logging.getLogger(__name__)
 
 VERSION = 1
 KEY = struct.Struct(">IIH")  # start in blocks, entity, part: time first, so that sealing appends
-HEADER = struct.Struct(">IBH")  # checksum of all that follows, version, parts
+HEADER = struct.Struct(">IB")  # checksum of all that follows, version
+LAST, MORE = b"\0", b"\1"  # the byte that ends each part
 ARRIVAL_KEY = b"\0"  # when the partition last got new data
 
 # LMDB rounds a large value up to whole pages. So a chunk's first part fills its pages exactly,
-# and the rest goes into leaves, in pieces small enough to fill those well.
+# and the rest goes into leaves: cut to fit where it is appended, else in pieces that pack well.
 _PAGE_HEADER = 16
-_LEAF_PIECE = 790
+_LEAF_BYTES = mmap.PAGESIZE - _PAGE_HEADER
+_ITEM_BYTES = 10 + KEY.size + len(MORE)  # what a part takes in a leaf, besides its data
+_REFERENCE_BYTES = 10 + KEY.size + 8  # the same for a part with pages of its own
+_LEAF_PIECE_MAX = _LEAF_BYTES // 2 - _ITEM_BYTES - 2
+_LEAF_PIECE = 789
 
 
 class Damage(NamedTuple):
@@ -38,16 +43,15 @@ class Damage(NamedTuple):
         return f"{partition}: the chunk of entity {self.entity} at {self.start}: {self.cause}"
 
 
-def _checksum(key: bytes, rest: bytes) -> int:
-    return xxh32_intdigest(rest, xxh32_intdigest(key))
+def checksum_of(data: bytes, seed: int = 0) -> int:
+    return xxh3_64_intdigest(data, seed) & 0xFFFFFFFF
 
 
-def _cut(size: int) -> list[int]:
-    """Where each part of a value of `size` bytes starts."""
-    paged = (size + _PAGE_HEADER) // mmap.PAGESIZE * mmap.PAGESIZE - _PAGE_HEADER
-    if size - paged > mmap.PAGESIZE * 0.92:
-        return [0]
-    return [0, *range(paged if paged > 0 else _LEAF_PIECE, size, _LEAF_PIECE)]
+def _paged(size: int) -> int:
+    """How much of a value goes into pages of its own."""
+    whole = (size + len(MORE) + _PAGE_HEADER) // mmap.PAGESIZE * mmap.PAGESIZE
+    paged = max(0, whole - len(MORE) - _PAGE_HEADER)
+    return size if size - paged > mmap.PAGESIZE * 0.97 else paged
 
 
 def _part_keys(transaction: lmdb.Transaction, first: bytes) -> Iterator[bytes]:
@@ -89,21 +93,35 @@ class ChunkReader:
             self._snapshots[tier] = held
         return held[1]
 
+    def has_any(self, tier: int, start: int) -> bool:
+        """Whether any entity may have a chunk there."""
+        transaction, key = self.snapshot(tier, start), KEY.pack(start // BLOCK_S, 0, 0)
+        if transaction is None:
+            return False
+        try:
+            cursor = transaction.cursor()
+            return cursor.set_range(key) and cursor.key()[:4] == key[:4]
+        except (lmdb.CorruptedError, lmdb.PageNotFoundError):
+            return True
+
     def get(self, tier: int, start: int, entity: int) -> bytes | None:
         transaction = self.snapshot(tier, start)
         block = start // BLOCK_S
-        key = KEY.pack(block, entity, 0)
         try:
-            value: Any = transaction.get(key) if transaction else None
+            value: Any = transaction.get(KEY.pack(block, entity, 0)) if transaction else None
             if transaction is None or value is None:
                 return None
-            checksum, version, parts = HEADER.unpack_from(value)
-            for part in range(1, parts):
-                value += transaction.get(KEY.pack(block, entity, part), b"")
+            parts = []
+            while value[-1:] == MORE:
+                parts.append(value[:-1])
+                value = transaction.get(KEY.pack(block, entity, len(parts)), LAST)
+            if parts:
+                value = b"".join([*parts, value])
+            checksum, version = HEADER.unpack_from(value)
         except (lmdb.CorruptedError, lmdb.PageNotFoundError, struct.error) as error:
             self.report_damage(tier, start, entity, str(error))
             return None
-        if checksum != _checksum(key, value[4:]):
+        if checksum != checksum_of(value[4:], block << 32 | entity):
             self.report_damage(tier, start, entity, "its checksum is wrong")
             return None
         if version != VERSION:
@@ -111,7 +129,7 @@ class ChunkReader:
                 f"the {TIER_NAMES[tier]} tier has a chunk of format {version}, and this release "
                 f"reads format {VERSION}: upgrade fastcol"
             )
-        return bytes(value[HEADER.size :])
+        return bytes(value[HEADER.size : -1])
 
     def raw(self, tier: int, start: int, entity: int) -> bytes:
         """The stored bytes, unchecked."""
@@ -119,7 +137,7 @@ class ChunkReader:
         if transaction is None:
             return b""
         keys = _part_keys(transaction, KEY.pack(start // BLOCK_S, entity, 0))
-        return b"".join(transaction.get(key, b"") for key in keys)
+        return b"".join(transaction.get(key, b"")[:-1] for key in keys)
 
     def listing(self, partition: Partition) -> Iterator[tuple[int, int]]:
         """The start and entity of each chunk."""
@@ -147,26 +165,60 @@ def write_chunks(
         by_partition.setdefault(Partition.holding(tier, place[0]), []).append(place)
     for partition, places in by_partition.items():
         with environments.writing(partition) as transaction:
-            changed = [_put(transaction, *place, chunks[place]) for place in places]
+            writer = _Writer(transaction)
+            changed = [writer.put(*place, chunks[place]) for place in places]
             if any(changed):
                 transaction.put(ARRIVAL_KEY, now.to_bytes(8))
 
 
-def _put(transaction: lmdb.Transaction, start: int, entity: int, chunk: bytes) -> bool:
-    block = start // BLOCK_S
-    key = KEY.pack(block, entity, 0)
-    starts = _cut(HEADER.size + len(chunk))
-    rest = HEADER.pack(0, VERSION, len(starts))[4:] + chunk
-    value = _checksum(key, rest).to_bytes(4) + rest
-    if transaction.get(key) is not None:
-        old = list(_part_keys(transaction, key))
-        if value == b"".join(transaction.get(part, b"") for part in old):
+class _Writer:
+    """Takes chunks in order of their keys."""
+
+    def __init__(self, transaction: lmdb.Transaction) -> None:
+        self._transaction = transaction
+        cursor = transaction.cursor()
+        self._last_key = bytes(cursor.key()) if cursor.last() else b""
+        self._leaves = -1
+        self._room = 0  # in the last leaf; not known until a new one has been seen to start
+
+    def put(self, start: int, entity: int, chunk: bytes) -> bool:
+        """Whether anything has changed."""
+        transaction, block = self._transaction, start // BLOCK_S
+        rest = bytes([VERSION]) + chunk
+        value = checksum_of(rest + LAST, block << 32 | entity).to_bytes(4) + rest
+        key = KEY.pack(block, entity, 0)
+        appending = key > self._last_key
+        old = [] if appending else list(_part_keys(transaction, key))
+        if old and value == b"".join(transaction.get(part, b"")[:-1] for part in old):
             return False
-        for surplus in old[len(starts) :]:
+        begin, part, paged = 0, 0, _paged(len(value))
+        while begin < len(value):
+            end = paged if begin < paged else begin + self._piece_bytes(appending)
+            data = value[begin:end] + (MORE if end < len(value) else LAST)
+            if appending:
+                self._append(KEY.pack(block, entity, part), data, begin < paged)
+            else:
+                transaction.put(KEY.pack(block, entity, part), data)
+            begin, part = end, part + 1
+        for surplus in old[part:]:
             transaction.delete(surplus)
-    for part, (begin, end) in enumerate(zip(starts, [*starts[1:], None], strict=True)):
-        transaction.put(KEY.pack(block, entity, part), value[begin:end])
-    return True
+        return True
+
+    def _piece_bytes(self, appending: bool) -> int:
+        if not appending:
+            return _LEAF_PIECE
+        fits = self._room - _ITEM_BYTES
+        return fits if _ITEM_BYTES < fits < _LEAF_PIECE_MAX else _LEAF_PIECE_MAX
+
+    def _append(self, key: bytes, data: bytes, has_pages: bool) -> None:
+        if self._leaves < 0:
+            self._leaves = self._transaction.stat()["leaf_pages"]
+        added = self._transaction.put(key, data, append=True)
+        assert added, "keys must rise"
+        if (leaves := self._transaction.stat()["leaf_pages"]) != self._leaves:
+            self._leaves, self._room = leaves, _LEAF_BYTES
+        size = _REFERENCE_BYTES if has_pages else _ITEM_BYTES - len(MORE) + len(data)
+        self._room -= size + size % 2
 
 
 def last_arrival(environments: Environments, partition: Partition) -> int:

@@ -1,11 +1,15 @@
 """The default store: a journal, its head in memory, and tiers of chunks in LMDB."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from fastcol_server.store import journal
+from fastcol_server.store.changelog import record_changes
 from fastcol_server.store.head import Head, HeadReader
 from fastcol_server.store.interface import Notice, Retention, Series
 from fastcol_server.store.partitions import Environments
@@ -15,25 +19,28 @@ from fastcol_server.store.sealing import seal
 
 log = logging.getLogger(__name__)
 
-HEAD_BYTES_MAX = 2 << 30
-SLICE_CHUNKS = 128  # small enough that acknowledgements do not wait long behind sealing
-BULK_CHUNKS = 4096
+SLICE_CHUNKS = 96  # small enough that acknowledgements do not wait long behind sealing
+BULK_CHUNKS = 1024
+
+
+def _memory_bytes() -> int:
+    """This machine's, or this container's."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            memory = min(memory, int(Path("/sys/fs/cgroup", name).read_text()))
+    return memory
 
 
 class EmbeddedStore(Reader):
     """The caller holds the folder's lock."""
 
-    def __init__(
-        self,
-        folder: Path,
-        clock: Callable[[], float] = time.time,
-        head_bytes_max: int = HEAD_BYTES_MAX,
-    ) -> None:
+    def __init__(self, folder: Path, clock: Callable[[], float] = time.time) -> None:
         self.head = Head()
         super().__init__(Environments(folder, writable=True), self.head)
         self._folder = folder
         self._clock = clock
-        self._head_bytes_max = head_bytes_max
+        self._head_bytes_max = _memory_bytes() // 3
         self._notices: list[Notice] = []
         self._journal = journal.Journal(folder / "journal")
         for path in journal.segments(folder / "journal"):
@@ -48,6 +55,7 @@ class EmbeddedStore(Reader):
             self.head.add(series, self._journal.append(series, now), now)
 
     def maintain(self) -> bool:
+        self.head.settle(self._clock(), partial(record_changes, self._environments))
         return self._seal(self._clock(), SLICE_CHUNKS)
 
     def seal_all(self, seconds_max: float = float("inf")) -> None:
@@ -69,9 +77,9 @@ class EmbeddedStore(Reader):
         super().close()
 
     def _seal(self, due_at: float | None, most: int) -> bool:
-        unsealed = self.head.due(due_at, most)
+        unsealed, changed = self.head.due(due_at, most)
         if unsealed:
-            seal(self._environments, unsealed, int(self._clock()), self._set_aside)
+            seal(self._environments, unsealed, changed, int(self._clock()), self._set_aside)
             self.head.drop(unsealed)
         self._journal.trim(self.head.oldest_segment())
         return len(unsealed) == most

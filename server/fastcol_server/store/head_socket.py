@@ -21,12 +21,12 @@ def _sized(message: object) -> bytes:
 async def serve_head(
     head: Head, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
-    """One request a connection: nil for the open ranges, or the arguments of `unsealed`."""
+    """One request a connection: nil for the changing ranges, or the arguments of `unsealed`."""
     with closing(writer), suppress(OSError, asyncio.IncompleteReadError):
         size = int.from_bytes(await reader.readexactly(8))
         request = msgpack.unpackb(await reader.readexactly(size))
         reply = await asyncio.to_thread(
-            lambda: _sized(head.unsealed(*request) if request else head.open_ranges())
+            lambda: _sized(head.unsealed(*request) if request else head.changing_ranges())
         )
         writer.write(reply)
         await writer.drain()
@@ -37,12 +37,12 @@ class RemoteHead:
         self._connect = connect
 
     def unsealed(
-        self, entities: Sequence[int], metrics: Sequence[int] | None, start: int, end: int
+        self, entities: Sequence[int], metrics: Sequence[int] | None, ranges: Sequence[Range]
     ) -> Sequence[Unsealed]:
-        found: Sequence[Unsealed] = self._ask([entities, metrics, start, end])
+        found: Sequence[Unsealed] = self._ask([entities, metrics, ranges])
         return found
 
-    def open_ranges(self) -> Sequence[Range]:
+    def changing_ranges(self) -> Sequence[Range]:
         found: Sequence[Range] = self._ask(None)
         return found
 

@@ -1,6 +1,5 @@
 """What the layers above need from a store. Ranges are half-open, in epoch seconds."""
 
-from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -40,7 +39,7 @@ class Series(NamedTuple):
     rows: int
     spans: Sequence[int] | None  # each sample's seconds, where they differ from the interval
     metrics: Sequence[int]
-    values: "array[int]"
+    values: bytes  # the columns, in the wire protocol's bit-packed form
 
 
 class Changes(NamedTuple):

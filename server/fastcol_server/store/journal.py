@@ -2,19 +2,13 @@
 
 import os
 import struct
-from array import array
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-import lz4.block
 import msgpack
-from xxhash import xxh32_intdigest
 
 from fastcol.errors import FastcolError, Unavailable
-from fastcol.metrics import FIRST_CUSTOM_ID
-from fastcol.wire._packed import pack, unpack
-from fastcol.wire.records import ROLLUP_COLUMNS
+from fastcol_server.store.chunks import checksum_of
 from fastcol_server.store.interface import Series
 from fastcol_server.store.partitions import sync_folder
 
@@ -25,25 +19,9 @@ SEGMENT_BYTES = 64 << 20
 SEGMENT_S = 60
 
 
-def _is_packed(metrics: Sequence[int]) -> bool:
-    return max(metrics) < FIRST_CUSTOM_ID  # differences of floats do not always fit
-
-
 def _encode(series: Sequence[Series]) -> bytes:
-    rows = [
-        (*one[:-1], pack(one.values, one.rows) if _is_packed(one.metrics) else one.values.tobytes())
-        for one in series
-    ]
-    body: bytes = bytes([VERSION]) + lz4.block.compress(msgpack.packb(rows))
-    return HEADER.pack(MAGIC, len(body), xxh32_intdigest(body)) + body
-
-
-def _decode(row: Sequence[Any]) -> Series:
-    series = Series(*row)
-    if not _is_packed(series.metrics):
-        return series._replace(values=array("q", row[-1]))
-    columns = len(series.metrics) * (ROLLUP_COLUMNS if series.width else 1)
-    return series._replace(values=unpack(row[-1], columns, series.rows))
+    body: bytes = bytes([VERSION]) + msgpack.packb(series)
+    return HEADER.pack(MAGIC, len(body), checksum_of(body)) + body
 
 
 def segments(folder: Path) -> list[Path]:
@@ -60,13 +38,13 @@ def replay(path: Path, on_damage: Callable[[Path, int], None]) -> Iterator[list[
     while 0 <= at <= len(data) - HEADER.size:
         magic, size, checksum = HEADER.unpack_from(data, at)
         body = data[at + HEADER.size : at + HEADER.size + size]
-        if magic == MAGIC and body and xxh32_intdigest(body) == checksum:
+        if magic == MAGIC and body and checksum_of(body) == checksum:
             if body[0] != VERSION:
                 raise FastcolError(
                     f"{path} has journal format {body[0]}, and this release reads format "
                     f"{VERSION}: upgrade fastcol"
                 )
-            yield [_decode(row) for row in msgpack.unpackb(lz4.block.decompress(body[1:]))]
+            yield list(map(Series._make, msgpack.unpackb(body[1:], use_list=False)))
             at += HEADER.size + size
             continue
         following = data.find(MAGIC, at + 1)

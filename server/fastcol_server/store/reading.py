@@ -1,20 +1,23 @@
 """Reads the tiers and the head as one."""
 
 from array import array
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcol_server.store._day import Day
+from fastcol.metrics import WINDOW_S
+from fastcol.wire._packed import pack
+from fastcol_server.store._day import Day, Shelf
 from fastcol_server.store._grid import Grid
 from fastcol_server.store._layout import BLOCK_S, DAY_S, HOUR_S, Wanted
 from fastcol_server.store._samples import SampleTable
 from fastcol_server.store._scan import Scan
 from fastcol_server.store.changelog import changes_since
 from fastcol_server.store.chunks import ChunkReader
-from fastcol_server.store.head import HeadReader
-from fastcol_server.store.interface import Aggregates, Changes, Series, Spans
+from fastcol_server.store.head import HeadReader, Unsealed
+from fastcol_server.store.interface import Aggregates, Changes, Range, Series, Spans
 from fastcol_server.store.inventory import TierUse, tier_use
 from fastcol_server.store.partitions import Environments
 from fastcol_server.store.sealing import by_day
@@ -35,29 +38,38 @@ class Reader:
         spans["start"] = np.maximum(spans["start"], edges[0])
         spans["end"] = np.minimum(spans["end"], edges[-1])
         spans = spans[spans["start"] < spans["end"]]
-        scan, wanted = Scan(spans, metrics, edges, groups), Wanted(metrics)
+        scan = Scan(spans, metrics, edges, groups)
         if not len(spans):
             return scan.result
-        start, end = int(spans["start"].min()), int(spans["end"].max())
-        entities = np.unique(spans["entity"]).tolist()
-        # Whole hours, since an hour's rollup may win or lose against all of its windows.
-        unsealed = by_day(
-            self._unsealed.unsealed(entities, metrics, start - start % HOUR_S, end + -end % HOUR_S)
-        )
-        with ChunkReader(self._environments) as chunks:
-            for midnight in self._days(start, end, {day for day, _ in unsealed}):
-                for entity, first, last in _runs(spans, midnight):
-                    day = Day(chunks, entity, midnight, wanted)
-                    if pending := unsealed.get((midnight, entity)):
-                        day.merge(pending)
-                    scan.add(day, first, last)
+        # An hour's rollup may win or lose against all of its windows. It seldom has such a rival,
+        # so the unsealed data of whole hours is fetched only when one turns up.
+        entities, windows = np.unique(spans["entity"]).tolist(), _union(spans, WINDOW_S)
+        unsealed = self._unsealed.unsealed(entities, metrics, windows)
+        done = self._scan(scan, Wanted(metrics), unsealed, windows)
+        if not done or scan.result["prorated"].max(initial=0) == HOUR_S:
+            hours = _union(spans, HOUR_S)
+            more = self._unsealed.unsealed(entities, metrics, hours)
+            if not done or more != unsealed:
+                scan = Scan(spans, metrics, edges, groups)
+                self._scan(scan, Wanted(metrics), more, hours)
         return scan.result
 
+    def _scan(
+        self, scan: Scan, wanted: Wanted, unsealed: Sequence[Unsealed], ranges: Sequence[Range]
+    ) -> bool:
+        pending = by_day(unsealed)
+        with ChunkReader(self._environments) as chunks:
+            return all(
+                scan.add_day(Shelf(chunks), midnight, wanted, pending, whole_hours)
+                for midnight, whole_hours in self._days(ranges, {day for day, _ in pending}).items()
+            )
+
     def export(self, entity: int, start: int, end: int) -> Iterator[Series]:
-        unsealed = by_day(self._unsealed.unsealed([entity], None, start, end))
-        for midnight in self._days(start, end, {day for day, _ in unsealed}):
+        hours = [(start - start % HOUR_S, end + -end % HOUR_S)]
+        unsealed = by_day(self._unsealed.unsealed([entity], None, hours))
+        for midnight in self._days(hours, {day for day, _ in unsealed}):
             with ChunkReader(self._environments) as chunks:
-                day = Day(chunks, entity, midnight)
+                day = Day(Shelf(chunks), entity, midnight)
                 day.merge(unsealed.get((midnight, entity), []))
                 found = list(_rollups_of(entity, day.hours, start, end))
                 first = max(midnight, start - start % BLOCK_S)
@@ -68,8 +80,8 @@ class Reader:
 
     def changes(self, since: int) -> Changes:
         self._environments.close_removed()
-        open_ranges = self._unsealed.open_ranges()
-        return Changes(*changes_since(self._environments, since), open_ranges)
+        changing = self._unsealed.changing_ranges()
+        return Changes(*changes_since(self._environments, since), changing)
 
     def tier_use(self) -> dict[str, TierUse]:
         return tier_use(self._environments)
@@ -77,13 +89,29 @@ class Reader:
     def close(self) -> None:
         self._environments.close()
 
-    def _days(self, start: int, end: int, unsealed: set[int]) -> list[int]:
-        sealed = {
-            day
+    def _days(self, ranges: Sequence[Range], unsealed: set[int]) -> dict[int, int]:
+        """The days in the ranges that may have data, with a bit for each hour that is whole."""
+        sealed = (
+            range(max(partition.start, ranges[0][0] // DAY_S * DAY_S), partition.end, DAY_S)
             for partition in self._environments.partitions(HOUR_S)
-            for day in range(partition.start, partition.end, DAY_S)
-        }
-        return sorted(day for day in sealed | unsealed if start - DAY_S < day < end)
+        )
+        known = sorted(unsealed.union(*sealed))
+        days: dict[int, int] = {}
+        for start, end in ranges:
+            for day in known[bisect_right(known, start - DAY_S) : bisect_left(known, end)]:
+                first, last = max(0, -((day - start) // HOUR_S)), min(24, (end - day) // HOUR_S)
+                days[day] = days.get(day, 0) | max(0, (1 << last) - (1 << first))
+        return days
+
+
+def _union(spans: Spans, grain: int) -> list[Range]:
+    """The time that the spans cover, widened to whole multiples of `grain`."""
+    order = np.argsort(spans["start"], kind="stable")
+    starts = spans["start"][order] // grain * grain
+    ends = np.maximum.accumulate(-(-spans["end"][order] // grain) * grain)
+    apart = np.flatnonzero(starts[1:] > ends[:-1])
+    firsts, lasts = starts[np.append(0, apart + 1)], ends[np.append(apart, -1)]
+    return list(zip(firsts.tolist(), lasts.tolist(), strict=True))
 
 
 def _joined(spans: Spans) -> Spans:
@@ -101,20 +129,10 @@ def _joined(spans: Spans) -> Spans:
     return joined
 
 
-def _runs(spans: Spans, midnight: int) -> Iterator[tuple[int, int, int]]:
-    """Each entity with a span on that day, and the slice of `spans` that holds those."""
-    places = np.flatnonzero((spans["start"] < midnight + DAY_S) & (spans["end"] > midnight))
-    entities, first, counts = np.unique(
-        spans["entity"][places], return_index=True, return_counts=True
-    )
-    ends = places[first + counts - 1] + 1
-    return zip(entities.tolist(), places[first].tolist(), ends.tolist(), strict=True)
-
-
 def _rollups_of(entity: int, grid: Grid, start: int, end: int) -> Iterator[Series]:
     for metric, interval, source, time, rollup in grid.underived():
         if start <= time < end:
-            values = array("q", rollup)
+            values = pack(array("q", rollup), 1)
             yield Series(entity, source, time, interval, grid.width, 1, None, [metric], values)
 
 
@@ -129,5 +147,5 @@ def _samples_of(entity: int, table: SampleTable, start: int, end: int) -> Iterat
                 runs[-1].append(sample)
         for run in runs:
             times, spans, values = zip(*run, strict=True)
-            column = array("q", values)
+            column = pack(array("q", values), len(run))
             yield Series(entity, source, times[0], interval, 0, len(run), spans, [metric], column)

@@ -1,15 +1,16 @@
 """Merges unsealed data into the tiers. Doing so twice, or after a crash part-way, is harmless."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from fastcol.metrics import WINDOW_S
-from fastcol_server.store._day import Day
+from fastcol_server.store._day import Day, Shelf
 from fastcol_server.store._grid import Grid
 from fastcol_server.store._layout import BLOCK_S, DAY_S, HOUR_S
 from fastcol_server.store.changelog import record_changes
 from fastcol_server.store.chunks import ChunkReader, write_chunks
 from fastcol_server.store.head import Unsealed
+from fastcol_server.store.interface import Range
 from fastcol_server.store.partitions import TIER_NAMES, Environments
 
 _Chunks = dict[int, dict[tuple[int, int], bytes]]  # by tier, then start and entity
@@ -27,6 +28,7 @@ def by_day(unsealed: Iterable[Unsealed]) -> dict[tuple[int, int], list[tuple[int
 def seal(
     environments: Environments,
     unsealed: list[Unsealed],
+    changed: Sequence[Range],
     now: int,
     set_aside: Callable[[str, bytes, str], None],
 ) -> None:
@@ -37,8 +39,9 @@ def seal(
         frozen[grid.width][grid.start, entity] = grid.encode()
 
     with ChunkReader(environments) as chunks:
+        shelf = Shelf(chunks)
         for (start, entity), pending in sorted(by_day(unsealed).items()):
-            day = Day(chunks, entity, start)
+            day = Day(shelf, entity, start)
             day.merge(pending, partial(on_freeze, entity))
             merged[HOUR_S][start, entity] = day.hours.encode()
             for length, block, _ in pending:
@@ -54,4 +57,5 @@ def seal(
     for stage in (frozen, merged):
         for tier, places in stage.items():
             write_chunks(environments, tier, {key: new for key, new in places.items() if new}, now)
-    record_changes(environments, ((start, start + length) for length, start, _, _ in unsealed))
+    if changed:
+        record_changes(environments, changed)

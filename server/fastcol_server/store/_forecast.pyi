@@ -1,0 +1,1 @@
+"""Has only C-level functions; see _forecast.pxd."""

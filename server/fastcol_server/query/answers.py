@@ -41,8 +41,11 @@ def _entities(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     start, end = parameters.range()
     rows = directory.select(scope, parameters.kind() or "gpu", parameters.where())
     rows = directory.overlapping(rows, start or 0, end or LAST_SECOND)
+    found = [directory.spans[row] for row in rows.tolist()]
+    if text := (parameters.one("search") or "").casefold():
+        found = [s for s in found if any(text in value.casefold() for value in s.labels.values())]
     spans = sorted(
-        (directory.spans[row] for row in rows.tolist()),
+        found,
         key=lambda span: (*map(natural_key, span.place), span.start),
     )
     return {
@@ -90,7 +93,7 @@ def _status(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 SERIES_QUESTIONS = {
     "query": Question(QUERY_PARAMETERS, _query),
     "metrics": Question((), _metrics),
-    "entities": Question(("kind", "where", "from", "to", "tz"), _entities),
+    "entities": Question(("kind", "where", "search", "from", "to", "tz"), _entities),
     "events": Question(("from", "to", "tz", "host", "entity", "name", "limit"), _events),
     "senders": Question((), _senders),
     "status": Question((), _status),

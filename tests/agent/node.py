@@ -78,7 +78,8 @@ class Node:
         self.write("run/fastcol/jobs/.new", text).rename(self._hook(job))
 
     def epilog(self, job):
-        self._hook(job).rename(self._hook(f"{job}.{int(self.now or time.time())}"))
+        now = self.now or time.time()
+        os.utime(self._hook(job).rename(self._hook(f"{job}.{int(now)}")), (now, now))
 
     def _hook(self, name):
         return self.root / f"run/fastcol/jobs/slurm-{name}"

@@ -30,7 +30,7 @@ def test_records_come_at_changes_and_each_half_minute(jobs):
     rig.node.slurm_job(7, "0")
     for seconds in range(100):
         rig.step(seconds)
-    assert [record.time - rig.records[0].time for record in rig.records] == [0, 30, 60, 90]
+    assert [record.time - rig.records[0].time for record in rig.records] == [0, 1, 30, 60, 90]
 
 
 @pytest.mark.parametrize("has_hook", [False, True])
@@ -57,6 +57,15 @@ def test_what_lingers_after_the_epilog_is_no_attempt(jobs):
     rig.step()
     rig.at(5).epilog(7)
     assert rig.holders() == {} and rig.attempts("7") == [(0, 5)]
+
+
+def test_a_job_that_starts_again_at_once_with_no_prolog_is_seen(jobs):
+    rig = jobs(slurm_numbering="index")
+    rig.node.prolog(7, "0")
+    rig.step()
+    rig.at(5).epilog(7)
+    rig.at(5.3).slurm_job(7, "1")
+    assert rig.holders() == {"7": ["GPU-1"]} and rig.attempts("7") == [(0, 5), (5, None)]
 
 
 def test_a_restart_goes_on_with_jobs_ends_the_gone_and_finds_the_missed(jobs):

@@ -77,7 +77,7 @@ class Cluster:
                 with contextlib.suppress(OSError):
                     os.rmdir(group)
         for log in sorted(self.folder.glob("*.log")):
-            print(f"{log.name}:", *log.read_text().splitlines()[-15:], sep="\n  ")
+            print(f"{log.name}:", *log.read_text().splitlines()[-8:], sep="\n  ")
         shutil.rmtree(self.folder)
 
     @property

@@ -30,6 +30,12 @@ class Attempt:
         self.has_news = True
 
     @property
+    def unsent_since(self) -> float:
+        """The start of a hold that had no length at the last record, and so was not in it."""
+        starts = (hold.start for hold in self.open.values() if hold.end == hold.start)
+        return min(starts, default=float("inf"))
+
+    @property
     def start(self) -> int:
         return int(self.fields["start"] or 0)
 
@@ -48,6 +54,11 @@ class Ledger:
     @property
     def used(self) -> dict[str, set[Subject]]:
         return {key: attempt.used for key, attempt in self.attempts.items()}
+
+    @property
+    def due_at(self) -> float:
+        """When there will be a record to send, if nothing changes."""
+        return min([self.report_at, *(each.unsent_since + 1 for each in self.attempts.values())])
 
     def update(
         self,
@@ -90,7 +101,11 @@ class Ledger:
         is_due = now >= self.report_at
         if is_due:
             self.report_at = now + REPORT_S
-        news = [attempt for attempt in self.attempts.values() if attempt.has_news or is_due]
+        news = [
+            each
+            for each in self.attempts.values()
+            if is_due or each.has_news or each.unsent_since < now
+        ]
         return [self._record(attempt, now) for attempt in (*finished, *news)]
 
     def _is_another(self, claim: Claim, now: int) -> bool:

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 RELABEL_S = 600
 CLOCK_TOLERANCE_S = 5
+CLOCK_BEHIND_MAX_S = 365 * 86_400
 
 
 class Publisher:
@@ -33,6 +34,7 @@ class Publisher:
         self._collector, self._outbox, self._clock = collector, outbox, clock
         self._relabel_at = float("inf")
         self._clock_ahead_s = 0
+        self._earliest = float("-inf")
 
     def publish(self, now: float, status: Mapping[str, Scalar], final: bool = False) -> None:
         """Queue all that is new, with a heartbeat. `final` closes the open windows."""
@@ -49,7 +51,7 @@ class Publisher:
                 if isinstance(record.rows, int)
             )
             self._queue(Rank.SAMPLES, values, [*samples, heartbeat], now)
-        elif self.courier.is_welcome:
+        if self.courier.is_welcome and (not samples or self._clock() < self._earliest):
             self._queue(Rank.REPEAT, 0, [heartbeat], now)
         if rollups:
             self._queue(Rank.ROLLUPS, sum(len(record.metrics) for record in rollups), rollups, now)
@@ -79,7 +81,10 @@ class Publisher:
 
     def _queue(self, rank: Rank, items: int, records: Sequence[Record], now: float) -> None:
         body = Batch(self._collector.host.id, Source.AGENT, records).encode()
-        self._outbox.put(Parcel(rank, items, body), now)
+        if rank == Rank.REPEAT or self._clock() >= self._earliest:
+            self._outbox.put(Parcel(rank, items, body), now)
+        else:  # stored years back, it would pass for history; the heartbeat tells why it is gone
+            self._outbox.losses.count(Parcel(rank, items, body))
 
     def _relabel(self, now: float) -> None:
         self._relabel_at = now + RELABEL_S
@@ -88,6 +93,8 @@ class Publisher:
 
     def _welcomed(self, welcome: Welcome, now: float) -> None:
         self._relabel(now)
+        if welcome.earliest:
+            self._earliest = welcome.earliest - CLOCK_BEHIND_MAX_S
         ahead_s = 0 if welcome.server_time is None else self._clock() - welcome.server_time
         self._clock_ahead_s = round(ahead_s) if abs(ahead_s) > CLOCK_TOLERANCE_S else 0
         if self._clock_ahead_s:

@@ -25,7 +25,7 @@ FOLLOW_UP_S = 0.25
 POLL_S = 5.0
 # Surveys may take this share of a core, and save up this much; past that they are polls.
 CPU_SHARE = 0.0003
-CPU_SAVED_S = 0.5
+CPU_SAVED_S = 0.2
 YOUNG_READ_S = 2.0
 FAREWELL_S = 0.5
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
@@ -112,7 +112,7 @@ class Tracker:
             self._logged.add(problem)
         if survey.groups.is_waiting:
             return FOLLOW_UP_S
-        wait_s = min(read_at, ledger.report_at) - now
+        wait_s = min(read_at, ledger.due_at) - now
         return max(GATHER_S, min(wait_s, POLL_S if survey.watcher.is_blind else REPORT_S))
 
     def _await_inventory(self) -> None:

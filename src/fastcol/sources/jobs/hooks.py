@@ -1,5 +1,6 @@
 """The files of the shipped Slurm prolog and epilog, and the mapping files that sites have."""
 
+import contextlib
 import os
 import re
 from collections.abc import Sequence
@@ -59,6 +60,14 @@ class Hooks:
                 self.ended[match[0]] = match[1], int(match[2])
             elif hook := self.read(match[0], match[1]):
                 self.running[hook.job] = hook
+
+    def exact_end(self, name: str) -> float:
+        """Slurm skips the prolog of a job that it starts again at once, maybe in that second."""
+        end = self.ended[name][1]
+        with contextlib.suppress(OSError):
+            if end <= (touched := os.stat(f"{self.folder}/{name}").st_mtime) < end + 1:
+                return touched
+        return end + 1
 
     def read(self, name: str, job: str) -> Hook | None:
         values = variables(files.read(f"{self.folder}/{name}") or b"", _HOOK_VARIABLES)

@@ -1,5 +1,6 @@
 """How each scheduler names its control groups, and what it puts in a job's environment."""
 
+import functools
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -52,6 +53,7 @@ class Place(NamedTuple):
     uid: int | None
 
 
+@functools.lru_cache(1024)
 def recognise(path: str) -> Place | None:
     """The job that a control group belongs to."""
     if "/user@" in path:  # users may name their own groups as they please

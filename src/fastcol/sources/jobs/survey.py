@@ -102,9 +102,9 @@ class Survey:
         for claim in self._claims.values():
             self._add_fallbacks(claim)
         # What lingers of a job after its epilog is not another attempt.
-        for job, end in self.hooks.ended.values():
-            lingering = self._claims.get(job)
-            if lingering and job not in self.hooks.running and (lingering.since or 0) < end + 1:
+        for name, (job, _) in self.hooks.ended.items():
+            seen = None if job in self.hooks.running else self._claims.get(job)
+            if seen and (seen.since or 0) < self.hooks.exact_end(name):
                 del self._claims[job]
         return [claim for claim in self._claims.values() if claim.evidence or claim.key in used]
 

@@ -1,119 +1,123 @@
 // Turns the URL into a page, and keeps a live page fresh. pages/index.js says what a page is.
 
-import { fill, h } from "./lib/dom.js";
-import { current, go, href } from "./lib/route.js";
-import { openView } from "./lib/view.js";
-import { MENU, openPage } from "./pages/index.js";
-import { startTheme } from "./ui/theme.js";
-import { Toolbar } from "./ui/toolbar.js";
+import {fill, h} from "./lib/dom.js"
+import {current, go, href} from "./lib/route.js"
 
-const RETRY_S = 5;
-const LIVE_S = 3;
-const REST_FACTOR = 4; // a costly view rests for this many times as long as it took
+import {openView, restAfter} from "./lib/view.js"
+import {MENU, openPage} from "./pages/index.js"
+import {startTheme} from "./ui/theme.js"
+import {Toolbar} from "./ui/toolbar.js"
 
-const main = document.querySelector("main");
-const failure = document.querySelector("#failure");
-const toolbar = new Toolbar();
-let shown = null;
-let loading = null;
-let timer = null;
+const RETRY_S = 5
+const LIVE_S = 2
 
-async function render({ quietly = false } = {}) {
-	clearTimeout(timer);
-	loading?.abort();
-	const { signal } = (loading = new AbortController());
-	if (!quietly) main.ariaBusy = "true";
-	let again;
-	try {
-		again = await load(current(), signal);
-		failure.hidden = true;
-	} catch (error) {
-		if (signal.aborted) return;
-		report(error);
-		again = error.passing && RETRY_S;
+const find = selector => document.querySelector(selector)
+const main = find("main")
+const failure = find("#failure")
+const toolbar = new Toolbar()
+let shown = null
+let loading = null
+let timer = null
+
+/** Loads the whole page anew, and drops the requests that are under way. */
+async function render({quietly = false} = {}) {
+	loading?.abort()
+	const {signal} = (loading = new AbortController())
+	if (!quietly) main.ariaBusy = "true"
+	const fail = error => {
+		if (signal.aborted) return
+		loading.abort()
+		report(error)
+		main.ariaBusy = "false"
+		later(error.passing && RETRY_S, () => render({quietly: true}))
 	}
-	if (signal.aborted) return;
-	main.ariaBusy = "false";
-	if (again) refreshIn(again);
+	const visit = {signal, fail, due: new Map()}
+	const update = async refreshing => {
+		const again = await load(current(), {...visit, refreshing})
+		signal.throwIfAborted()
+		failure.hidden = true
+		main.ariaBusy = "false"
+		later(again, () => update(true).catch(fail))
+	}
+	later(null)
+	await update(false).catch(fail)
 }
 
 /** Gives the seconds until the page is due again, if it is. */
-async function load(route, signal) {
-	const view = await openView(route, signal);
-	document.querySelector("#simulated").hidden = !view.status.simulated;
-	const page = openPage(view, shown);
-	if (hasRange(page)) await view.chooseRange(page);
-	signal.throwIfAborted();
-	if (page !== shown) show(page);
+async function load(route, visit) {
+	const {signal} = visit
+	const view = await openView(route, visit)
+	find("#simulated").hidden = !view.status.simulated
+	const page = openPage(view, shown)
+	if (hasRange(page)) await view.chooseRange(page)
+	signal.throwIfAborted()
+	if (page !== shown) show(page)
 	// Only a range that the user chose goes along: each page has its own to open on.
-	const { from, to } = route.params;
-	const entry = ([name, title]) =>
-		h(
-			"a",
-			{ href: view.link(name, { from, to }), "aria-current": name === route.page && "page" },
-			title,
-		);
-	fill(document.querySelector("#pages"), MENU.map(entry));
+	const {from, to} = route.params
+	const here = name => name === (route.page === "job" ? "jobs" : route.page) && "page"
+	const entry = ([name, title]) => h("a", {href: view.link(name, {from, to}), "aria-current": here(name)}, title)
+	fill(find("#pages"), MENU.map(entry))
 	if (!hasRange(page)) {
-		await page.load(view);
-		return page.refresh;
+		await page.load(view)
+		return page.refresh
 	}
-	toolbar.show(view);
-	view.onResolution = (answer) => toolbar.showResolution(answer);
-	const start = performance.now();
-	await page.load(view);
-	const took = (performance.now() - start) / 1000;
-	if (page.subject) toolbar.showPeriods(view, await view.periods(page.subject));
-	return view.range.live && Math.max(page.refresh ?? LIVE_S, REST_FACTOR * took);
+	toolbar.show(view)
+	view.onResolution = answer => toolbar.showResolution(answer)
+	const start = performance.now()
+	await page.load(view)
+	// A page of parts paces them itself.
+	const took = visit.due.size ? 0 : (performance.now() - start) / 1000
+	if (page.subject) toolbar.showPeriods(view, await view.periods(page.subject))
+	return view.range.live && Math.max(LIVE_S, restAfter(took, page.refresh))
 }
 
-const hasRange = (page) => page.subject || page.dates;
+const hasRange = page => page.subject || page.dates
 
 function show(page) {
-	toolbar.reset();
-	toolbar.element.remove();
-	toolbar.periods.remove();
-	main.replaceChildren(page.element);
+	toolbar.reset()
+	toolbar.element.remove()
+	toolbar.periods.remove()
+	main.replaceChildren(page.element)
 	if (hasRange(page)) {
-		document.querySelector("#pinned").append(toolbar.element);
-		main.prepend(toolbar.periods);
+		find("#pinned").append(toolbar.element)
+		main.prepend(toolbar.periods)
 	}
-	if (shown) main.focus({ preventScroll: true });
-	scrollTo(0, 0);
-	document.title = `${page.title} · fastcol`;
-	shown = page;
+	if (shown) main.focus({preventScroll: true})
+	scrollTo(0, 0)
+	document.title = `${page.title} · fastcol`
+	shown = page
 }
 
 function report(error) {
 	// Anything but a failed request or a wrong address is our own fault, and belongs in the console.
-	if (error.passing === undefined) console.error(error);
+	if (error.passing === undefined) console.error(error)
 	fill(
 		failure,
 		h("span", {}, h("b", {}, "Not up to date. "), error.message),
 		error.passing
-			? h("button", { type: "button", onclick: () => render() }, "Try again")
-			: h("a", { href: href("") }, "Back to the fleet"),
-	);
-	failure.hidden = false;
+			? h("button", {type: "button", onclick: () => render()}, "Try again")
+			: h("a", {href: href("")}, "Back to the fleet")
+	)
+	failure.hidden = false
 }
 
-function refreshIn(seconds) {
-	const refresh = () => (document.hidden ? refreshIn(1) : render({ quietly: true }));
-	timer = setTimeout(refresh, seconds * 1000);
+function later(seconds, act) {
+	clearTimeout(timer)
+	if (seconds) timer = setTimeout(() => (document.hidden ? later(1, act) : act()), seconds * 1000)
 }
 
-const search = document.querySelector("#search");
-search.addEventListener("submit", (event) => {
-	event.preventDefault();
-	go(href("search", { q: search.elements.q.value.trim(), tz: current().params.tz }));
-});
-addEventListener("keydown", (event) => {
-	if (event.key !== "/" || event.target.matches("input, select")) return;
-	event.preventDefault();
-	search.elements.q.select();
-});
-addEventListener("unhandledrejection", (event) => report(event.reason));
-addEventListener("hashchange", () => render());
-addEventListener("reload", () => render());
-startTheme(document.querySelector("#theme"));
-render();
+const search = find("#search")
+search.addEventListener("submit", event => {
+	event.preventDefault()
+	go(href("search", {q: search.elements.q.value.trim(), tz: current().params.tz}))
+})
+addEventListener("keydown", event => {
+	if (event.key !== "/" || event.target.matches("input, select")) return
+	event.preventDefault()
+	search.elements.q.select()
+})
+addEventListener("unhandledrejection", event => report(event.reason))
+addEventListener("hashchange", () => render())
+addEventListener("reload", () => render())
+startTheme(find("#theme"))
+render()

@@ -1,27 +1,26 @@
-import { Problem } from "./errors.js";
-import { searchText } from "./route.js";
+import {Problem, searchText} from "./route.js"
 
-const TIMEOUT_S = 60;
+const TIMEOUT_S = 60
 
 /** Asks the API a question. `where` has a value, or several, for each label. */
-export async function get(name, { where = {}, ...params } = {}, signal = undefined) {
+export async function get(name, {where = {}, ...params} = {}, signal = undefined) {
 	params.where = Object.entries(where).flatMap(([label, values]) =>
-		[values].flat().map((value) => `${label}=${value ?? ""}`),
-	);
-	const timeout = AbortSignal.timeout(TIMEOUT_S * 1000);
-	let response, answer;
+		[values].flat().map(value => `${label}=${value ?? ""}`)
+	)
+	const timeout = AbortSignal.timeout(TIMEOUT_S * 1000)
+	let response, answer
 	try {
 		response = await fetch(`api/v1/${name}?${searchText(params)}`, {
-			signal: signal ? AbortSignal.any([signal, timeout]) : timeout,
-		});
-		answer = await response.json();
+			signal: signal ? AbortSignal.any([signal, timeout]) : timeout
+		})
+		answer = await response.json()
 	} catch {
 		// Told apart below: a proxy's error page is not JSON, and a dead server has no response.
 	}
-	signal?.throwIfAborted();
-	if (timeout.aborted) throw new Problem(`The server gave no answer in ${TIMEOUT_S} s.`, true);
-	if (!response) throw new Problem("The server cannot be reached.", true);
-	if (response.ok && answer) return answer;
-	const cause = answer?.error ?? `status ${response.status}, without a readable answer`;
-	throw new Problem(`The request failed: ${cause}.`, response.status !== 400);
+	signal?.throwIfAborted()
+	if (timeout.aborted) throw new Problem(`The server gave no answer in ${TIMEOUT_S} s.`, true)
+	if (!response) throw new Problem("The server cannot be reached.", true)
+	if (response.ok && answer) return answer
+	const cause = answer?.error ?? `status ${response.status}, without a readable answer`
+	throw new Problem(`The request failed: ${cause}.`, response.status !== 400)
 }

@@ -1,4 +1,7 @@
-// How GPUs and MIG instances are named and linked to, from their labels.
+// How GPUs and MIG instances are named and linked to, and how agents are doing.
+
+const LATE_S = 90
+const SKEWED_S = 5
 
 export const LABEL_TITLES = new Map(
 	Object.entries({
@@ -14,24 +17,39 @@ export const LABEL_TITLES = new Map(
 		driver: "Driver",
 		parent: "Parent GPU",
 		instance: "Instance",
-		profile: "Profile",
-	}),
-);
+		profile: "Profile"
+	})
+)
 
-export const MIG_LABELS = ["parent", "instance", "profile", "uuid"];
+export const MIG_LABELS = ["parent", "instance", "profile", "uuid"]
 
-export const gpuName = ({ gpu, uuid }) => (gpu == null ? uuid : `GPU ${gpu}`);
+export const gpuName = ({gpu, uuid}) => (gpu == null ? uuid : `GPU ${gpu}`)
 
-export const migName = ({ instance, profile }) => `MIG ${instance ?? ""} ${profile ?? ""}`.trim();
+export const migName = ({instance, profile}) => `MIG ${instance ?? ""} ${profile ?? ""}`.trim()
 
 /** A GPU is its UUID. One that has none is its place: a host and an index. */
-export const gpuLink = (view, { uuid, host, gpu }, params = {}) =>
-	view.link("gpu", { ...(uuid ? { uuid } : { host, gpu }), ...params });
+export const gpuLink = (view, {uuid, host, gpu}, params = {}) =>
+	view.link("gpu", {...(uuid ? {uuid} : {host, gpu}), ...params})
 
-export const hostLink = (view, host, params = {}) => view.link("host", { host, ...params });
+export const hostLink = (view, host, params = {}) => view.link("host", {host, ...params})
+
+export const dropped = status =>
+	["samples", "rollups", "events", "rows"].reduce((total, kind) => total + (status[`dropped_${kind}`] ?? 0), 0)
+
+/** The worst that is wrong with an agent now, in words, if anything is. */
+export function troubleOf({source, last_seen, skew, status}, now) {
+	if (source !== "agent") return null
+	if (status?.state === "stopped") return "stopped"
+	if (now - last_seen > LATE_S) return "silent"
+	if (status?.gpus_failing) return "GPU failing"
+	if (status?.state === "waiting") return "no driver"
+	if (status?.spooled_bytes) return "spooling"
+	if (Math.abs(skew) > SKEWED_S) return "clock is off"
+	return status && dropped(status) ? "dropped data" : null
+}
 
 /** The labels of the span that holds at a range's end, or else of the nearest. */
-export function labelsAt(spans, { to }) {
-	const ordered = spans.toSorted((a, b) => a.from - b.from);
-	return (ordered.findLast((span) => span.from < to) ?? ordered[0])?.labels;
+export function labelsAt(spans, {to}) {
+	const ordered = spans.toSorted((a, b) => a.from - b.from)
+	return (ordered.findLast(span => span.from < to) ?? ordered[0])?.labels
 }

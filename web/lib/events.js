@@ -1,22 +1,27 @@
 // Events in words.
 
-// The commonest XIDs. NVIDIA's catalogue has the rest.
+// The commonest XIDs of NVIDIA's catalogue.
 const XIDS = {
-	13: "graphics engine exception",
-	31: "GPU memory page fault",
-	43: "GPU stopped processing",
-	45: "work removed after an earlier error",
+	13: "graphics engine exception, usually the application's",
+	31: "memory page fault, usually the application's",
+	43: "the application's work was stopped",
+	45: "cleanup after another error",
 	48: "double-bit ECC error",
-	63: "memory row remapped",
-	64: "memory row remap failed",
+	62: "microcontroller halt",
+	63: "row remap recorded, applies at the next reset",
+	64: "row remap failed",
 	74: "NVLink error",
 	79: "GPU has fallen off the bus",
-	92: "high rate of single-bit ECC errors",
+	92: "frequent single-bit ECC errors",
 	94: "contained memory error",
 	95: "uncontained memory error",
+	109: "context switch timeout",
 	119: "GSP timeout",
 	120: "GSP error",
-};
+	140: "unrecovered ECC error",
+	154: "recovery action changed"
+}
+for (let xid = 144; xid <= 150; xid++) XIDS[xid] = XIDS[74]
 const FAULTS = new Map([
 	["gpu_lost", "GPU lost"],
 	["gpu_hung", "GPU hung"],
@@ -24,25 +29,25 @@ const FAULTS = new Map([
 	["source_suspect", "Reading suspect"],
 	["driver_missing", "Driver missing"],
 	["disk_pressure", "Server short of disk"],
-	["damaged", "Damaged data"],
-]);
+	["damaged", "Damaged data"]
+])
 const NOTICES = new Map([
 	["gpu_back", "GPU back"],
 	["source_sound", "Reading sound again"],
 	["mig_changed", "MIG layout changed"],
 	["attached", "Agent attached"],
 	["detached", "Agent detached"],
-	["expired", "Old data expired"],
-]);
+	["expired", "Old data expired"]
+])
 
-export const FAULT_NAMES = ["xid", ...FAULTS.keys()];
+export const FAULT_NAMES = ["xid", ...FAULTS.keys()]
 
-export const isFault = (event) => FAULT_NAMES.includes(event.name);
+export const isFault = event => FAULT_NAMES.includes(event.name)
 
-export const eventTitle = ({ name, fields }) =>
-	name === "xid" ? `XID ${fields.xid ?? ""}` : (FAULTS.get(name) ?? NOTICES.get(name) ?? name);
+export const eventTitle = ({name, fields}) =>
+	name === "xid" ? `XID ${fields.xid ?? ""}` : (FAULTS.get(name) ?? NOTICES.get(name) ?? name)
 
-export function eventDetail({ fields: { xid, message, reason, detail, ...rest } }) {
-	const others = Object.entries(rest).map(([name, value]) => `${name} ${value}`);
-	return [XIDS[Number(xid)], message, reason, detail, ...others].filter(Boolean).join(", ");
+export function eventDetail({fields: {xid, message, reason, detail, ...rest}}) {
+	const others = Object.entries(rest).map(([name, value]) => `${name} ${value}`)
+	return [XIDS[Number(xid)], message, reason, detail, ...others].filter(Boolean).join(", ")
 }

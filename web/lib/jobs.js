@@ -1,6 +1,6 @@
 // How jobs are named and linked to.
 
-export const OWN_DATES = { from: null, to: null };
+export const OWN_DATES = {from: null, to: null}
 
 export const FINDINGS = new Map(
 	Object.entries({
@@ -17,25 +17,19 @@ export const FINDINGS = new Map(
 		xid: "XID",
 		out_of_memory: "out of memory",
 		shared: "shared GPU",
-		thin_coverage: "little data",
-	}),
-);
-export const WASTE = ["idle", "unused_gpus", "idle_stretch", "busy_not_working"];
-export const OWNERS = {
-	user: "User",
-	account: "Team",
-	workflow: "Workflow",
-	partition: "Partition",
-};
-export const BASES = { sm_active: "SM activity", gpu_util: "GPU utilisation" };
+		thin_coverage: "little data"
+	})
+)
+export const WASTE = ["idle", "unused_gpus", "idle_stretch", "busy_not_working"]
+export const OWNERS = {user: "User", account: "Team", workflow: "Workflow", partition: "Partition"}
+export const BASES = {gpu_util: "GPU utilisation", sm_active: "SM activity"}
 
 /** The start tells attempts apart, and stays right when an earlier one is imported later. */
-export const jobLink = (view, { job, cluster, start }) =>
-	view.link("job", { id: job, cluster, at: start, ...OWN_DATES });
+export const jobLink = (view, {job, cluster, start}) => view.link("job", {id: job, cluster, at: start, ...OWN_DATES})
 
 /** The dates of all GPU data and jobs. A page opens on the last `opening` seconds of them. */
-export function allDates({ status, now }, opening) {
-	const known = [status, status.jobs].filter((range) => range?.from != null);
-	const [from, to] = [Math.min(...known.map((r) => r.from)), Math.max(...known.map((r) => r.to))];
-	return { from, to: Math.max(to, from + 1), live: now - to < 600, opening };
+export function allDates({status, now}, opening) {
+	const known = [status, status.jobs].filter(range => range?.from != null)
+	const [from, to] = [Math.min(...known.map(r => r.from)), Math.max(...known.map(r => r.to))]
+	return {from, to: Math.max(to, from + 1), live: now - to < 600, opening}
 }

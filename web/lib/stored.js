@@ -1,19 +1,13 @@
-// What this browser remembers. It may forbid storage, and then remembers until the page is left.
+// What this browser remembers, unless it forbids storage.
 
-const kept = new Map();
-
-export function recall(name) {
+function stored(use) {
 	try {
-		return localStorage.getItem(`fastcol-${name}`);
+		return use(localStorage)
 	} catch {
-		return kept.get(name);
+		return null
 	}
 }
 
-export function keep(name, value) {
-	try {
-		localStorage.setItem(`fastcol-${name}`, value);
-	} catch {
-		kept.set(name, value);
-	}
-}
+export const recall = name => stored(storage => storage.getItem(`fastcol-${name}`))
+
+export const keep = (name, value) => stored(storage => storage.setItem(`fastcol-${name}`, value))

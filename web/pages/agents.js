@@ -1,54 +1,62 @@
-import { h } from "../lib/dom.js";
-import { hostLink } from "../lib/entities.js";
-import { count, duration } from "../lib/format.js";
-import { badge, heading } from "../ui/parts.js";
-import { Table, linkColumn, numberColumn } from "../ui/table.js";
-
-const LATE_S = 90;
-const SKEWED_S = 5;
-
-/** The worst that is wrong with an agent now, in words, if anything is. */
-export function troubleOf({ source, last_seen, skew, status }, now) {
-	if (source !== "agent") return null;
-	if (status?.state === "stopped") return "stopped";
-	if (now - last_seen > LATE_S) return "silent";
-	if (status?.gpus_failing) return `${count(status.gpus_failing, "GPU")} failing`;
-	if (status?.state === "waiting") return "no driver";
-	if (status?.spooled_bytes) return "spooling";
-	return Math.abs(skew) > SKEWED_S ? "clock is off" : null;
-}
+import {box, div, fill} from "../lib/dom.js"
+import {dropped, troubleOf} from "../lib/entities.js"
+import {duration, quantity} from "../lib/format.js"
+import {OWN_DATES} from "../lib/jobs.js"
+import {badge, heading, tile} from "../ui/parts.js"
+import {Table, durationColumn, hostColumn, numberColumn, textColumn, timeColumn} from "../ui/table.js"
 
 export function agentsPage() {
-	const table = new Table("agents", "Senders", { empty: "Nothing has sent data yet.", rows: 50 });
-	const element = h("div", {}, h("div", { class: "heading" }, heading("Agents")), table.element);
+	const head = box("heading")
+	const tiles = box("tiles")
+	const tiers = new Table("tiers", "Storage")
+	const table = new Table("agents", "Senders", {empty: "Nothing has sent data yet.", rows: 25})
 
 	async function load(view) {
-		const { senders } = await view.get("senders");
-		const trouble = (row) => troubleOf(row, view.now);
-		const state = (row) => trouble(row) ?? row.status?.state;
-		const shownState = (row) => state(row) && badge(state(row), trouble(row) ? "fault" : "");
-		const seconds = (title, value) => ({
-			...numberColumn(title, value, "s"),
-			show: (row) => duration(value(row)),
-		});
+		const [{senders}, server] = await Promise.all([view.get("senders"), view.get("server")])
+		const trouble = row => troubleOf(row, view.now)
+		const state = row => trouble(row) ?? row.status?.state
+		const shownState = row => state(row) && badge(state(row), trouble(row) ? "fault" : "")
 		// A heartbeat leaves out counts that are zero; a sender without one has no counts.
-		const reported = (name) => (row) => (row.status?.state ? (row.status[name] ?? 0) : null);
-		const ownDates = (row) => hostLink(view, row.host, { from: null, to: null });
+		const reported = count => row => (row.status?.state ? (count(row.status) ?? 0) : null)
 		const columns = [
-			linkColumn("Host", (row) => row.host, ownDates),
-			{ title: "Source", value: (row) => row.source },
-			{ title: "State", value: state, show: shownState },
-			seconds("Silent for", (row) => Math.max(0, Math.round(view.now - row.last_seen))),
-			seconds("Clock skew", (row) => row.skew),
-			numberColumn("Spooled", reported("spooled_bytes"), "B"),
-			numberColumn("Batches dropped", reported("dropped_batches")),
-			numberColumn("Batches refused", (row) => row.refused),
-			numberColumn("Values rejected", (row) => row.rejected),
-			{ title: "Last error", value: (row) => row.last_error },
-		];
-		const worstFirst = senders.toSorted((a, b) => !trouble(a) - !trouble(b));
-		table.show(view, columns, worstFirst);
+			hostColumn(view, OWN_DATES),
+			textColumn("Source", "source"),
+			textColumn("State", state, shownState),
+			durationColumn("Silent for", row => Math.max(0, Math.round(view.now - row.last_seen))),
+			durationColumn("Clock skew", "skew"),
+			numberColumn(
+				"Spooled",
+				reported(status => status.spooled_bytes),
+				"B"
+			),
+			numberColumn("Dropped", reported(dropped)),
+			numberColumn("Batches refused", "refused"),
+			numberColumn("Values rejected", "rejected"),
+			textColumn("Last error", "last_error")
+		]
+		const worstFirst = senders.toSorted((a, b) => !trouble(a) - !trouble(b))
+		table.show(view, columns, worstFirst)
+
+		const stored = Object.entries(server.tiers).map(([name, tier]) => ({name, ...tier}))
+		const used = stored.reduce((n, tier) => n + tier.file_bytes, server.journal_bytes + server.catalog_bytes)
+		fill(head, heading("Agents", `fastcol ${view.status.version} takes agents at ${server.listen}`))
+		fill(
+			tiles,
+			tile("In trouble", senders.filter(trouble).length, `of ${senders.length} senders`),
+			tile("Server CPU", quantity(server.cpu_percent, "%"), `of one core, over ${duration(server.cpu_over_s)}`),
+			tile("Server memory", quantity(server.memory_bytes, "B"), `up for ${duration(view.now - server.started)}`),
+			tile("Disk used", quantity(used, "B"), `${quantity(server.free_bytes, "B")} free`)
+		)
+		const reach = [
+			textColumn("Tier", "name"),
+			timeColumn(view, "Reaches back to", "from"),
+			durationColumn("Age", tier => tier.from && view.now - tier.from),
+			durationColumn("Kept for", "kept_s"),
+			numberColumn("On disk", "file_bytes", "B")
+		]
+		tiers.show(view, reach, stored, `Time zone ${view.zone.name}`)
 	}
 
-	return { title: "Agents", element, refresh: 5, load };
+	const element = div(head, tiles, tiers, table)
+	return {title: "Agents", element, refresh: 5, load}
 }

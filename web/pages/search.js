@@ -1,39 +1,32 @@
-import { h } from "../lib/dom.js";
-import { gpuLink, gpuName, hostLink } from "../lib/entities.js";
-import { heading } from "../ui/parts.js";
-import { Table, labelColumns, linkColumn } from "../ui/table.js";
+import {box, div, fill} from "../lib/dom.js"
+import {gpuLink, gpuName} from "../lib/entities.js"
+import {showJobs} from "../ui/joblist.js"
+import {heading} from "../ui/parts.js"
+import {Table, hostColumn, linkColumn, textColumn} from "../ui/table.js"
 
-export function searchPage({ q = "" }) {
-	const hosts = new Table("hosts", "Hosts", { empty: "No host matches." });
-	const gpus = new Table("gpus", "GPUs", { empty: "No GPU matches." });
-	const head = h("div", { class: "heading" }, heading("Search", q));
-	const has = (text) => text?.toLowerCase().includes(q.toLowerCase());
-	const latest = (spans, key) => [...new Map(spans.map((one) => [key(one.labels), one])).values()];
+export function searchPage({q}) {
+	const [jobs, gpus] = [new Table("jobs", "Jobs"), new Table("gpus", "GPUs")]
+	const none = box("empty")
 
 	async function load(view) {
-		const [{ entities: devices }, { entities: machines }] = await Promise.all(
-			["gpu", "host"].map((kind) => view.get("entities", { kind })),
-		);
-		const named = [...devices, ...machines].filter((span) => has(span.labels.host));
-		const hostRows = latest(named, (labels) => labels.host);
-		const host = linkColumn(
-			"Host",
-			(row) => row.labels.host,
-			(row) => hostLink(view, row.labels.host),
-		);
-		const site = labelColumns(hostRows, { cluster: "Cluster", rack: "Rack" });
-		hosts.show(view, [host, ...site], hostRows);
-
-		const found = devices.filter(({ labels: l }) => [l.host, l.uuid, l.serial, l.model].some(has));
-		const gpuRows = latest(found, (labels) => labels.uuid ?? `${labels.gpu} ${labels.host}`);
-		const gpu = linkColumn(
-			"GPU",
-			(row) => gpuName(row.labels),
-			(row) => gpuLink(view, row.labels),
-		);
-		const card = labelColumns(gpuRows, { model: "Model", uuid: "UUID", serial: "Serial" });
-		gpus.show(view, [gpu, host, ...card], gpuRows);
+		const ask = name => view.get("jobs", {where: {[name]: q}})
+		const [{entities}, ...lists] = await Promise.all([
+			view.get("entities", {search: q}),
+			...(q ? ["job", "user", "account"] : []).map(ask)
+		])
+		const named = lists.find(list => list.jobs.length) ?? {jobs: []}
+		showJobs(jobs, view, named.jobs, named.more)
+		const latest = new Map(entities.map(({labels: l}) => [l.uuid ?? `${l.gpu} ${l.host}`, l]))
+		const labels = ["Model", "UUID", "Serial"].map(title => textColumn(title, title.toLowerCase()))
+		gpus.show(
+			view,
+			[linkColumn("GPU", gpuName, gpu => gpuLink(view, gpu)), hostColumn(view), ...labels],
+			[...latest.values()]
+		)
+		gpus.element.hidden = !latest.size
+		none.hidden = latest.size + named.jobs.length > 0
+		fill(none, "Nothing matches. A job's id, a user and a team must be given in full.")
 	}
 
-	return { title: "Search", element: h("div", {}, head, hosts.element, gpus.element), load };
+	return {title: "Search", element: div(box("heading", heading("Search", q)), none, jobs, gpus), load}
 }

@@ -1,123 +1,134 @@
 // Charts of the API's answers.
 
-import { arrange, h } from "../lib/dom.js";
-import { NONE, quantity, share } from "../lib/format.js";
-import { coverage, hasData, seriesOf, slowdowns, sum, summary } from "../lib/metrics.js";
-import { Chart } from "./chart.js";
-import { approximate, badge, heatScale, muted } from "./parts.js";
-import { COLOURS, heatColour, heatTop, lanePlot, linePlot } from "./plots.js";
+import {arrange, box, h} from "../lib/dom.js"
+import {NONE, quantity, share} from "../lib/format.js"
+import {coverage, hasData, seriesOf, slowdowns, sum, summary} from "../lib/metrics.js"
+import {Chart} from "./chart.js"
+import {approximate, badge, heatScale, muted} from "./parts.js"
+import {COLOURS, heatColour, heatTop, lanePlot, linePlot} from "./plots.js"
 
-const MOST_LINES = 2 * COLOURS;
-const MOST_READINGS = 8;
-const THIN_COVERAGE = 0.9;
-const SETTINGS = ["mem_total", "power_limit"];
+const MOST_LINES = 2 * COLOURS
+const MOST_READINGS = 8
+const THIN_COVERAGE = 0.9
+const SETTINGS = ["mem_total", "power_limit"]
 
 /** A grid of charts that last from one load to the next, and so keep the keyboard's focus. */
 export class Panels {
-	#charts = new Map();
-	#empty = h("p", { class: "card empty" }, "No data in this range.");
-	element = h("div", { class: "panels" });
+	#charts = new Map()
+	#empty = h("p", {class: "card empty"}, "No data in this range.")
+	element = box("panels")
 
 	/** `marks` has the `events` and `shading` that every chart shows. */
 	show(view, panels, marks = {}) {
-		panels = panels.filter(Boolean);
-		const old = this.#charts;
-		this.#charts = new Map(panels.map(({ key }) => [key, old.get(key) ?? new Chart()]));
-		const charts = [...this.#charts.values()];
-		arrange(this.element, charts.length ? charts.map((chart) => chart.element) : [this.#empty]);
-		panels.forEach((panel, i) => charts[i].element.classList.toggle("wide", Boolean(panel.wide)));
-		panels.forEach((panel, i) => charts[i].show(view, { ...marks, ...panel }));
+		panels = panels.filter(Boolean)
+		const old = this.#charts
+		this.#charts = new Map(panels.map(({key}) => [key, old.get(key) ?? new Chart()]))
+		const charts = [...this.#charts.values()]
+		arrange(this.element, charts.length ? charts.map(chart => chart.element) : [this.#empty])
+		panels.forEach((panel, i) => charts[i].element.classList.toggle("wide", Boolean(panel.wide)))
+		panels.forEach((panel, i) => charts[i].show(view, {...marks, ...panel}))
 	}
 }
 
-function notes(answer, name) {
-	const all = answer.series.filter((series) => series.metric === name);
-	const covered = coverage(all);
-	const why = "The share of GPU or host time in this range that has this metric";
+export function notes(answer, name, title = "") {
+	const all = answer.series.filter(series => series.metric === name)
+	const covered = coverage(all)
+	const why = "The share of GPU or host time in this range that has this metric"
 	return [
-		all.some((series) => series.approximate) && approximate(),
-		covered < THIN_COVERAGE && badge(`${Math.round(100 * covered) || "<1"}% coverage`, "", why),
-	];
+		all.some(series => series.approximate) && approximate(),
+		covered < THIN_COVERAGE && badge(`${title} ${Math.round(100 * covered) || "<1"}% coverage`.trim(), "", why)
+	]
 }
 
 /** A line for each group of an answer. Null if the metric has no data. */
-export function metricPanel(view, answer, name, { wide = false } = {}) {
-	const metric = view.metrics.get(name);
-	const counter = metric.type === "counter";
-	const groups = answer.series.filter((series) => series.metric === name);
+export function metricPanel(view, answer, name, {wide = false, height} = {}) {
+	const metric = view.metrics.get(name)
+	const counter = metric.type === "counter"
+	const groups = answer.series.filter(series => series.metric === name)
 	// A group keeps its colour in every chart, also where another has no data.
 	const lines = groups.slice(0, MOST_LINES).flatMap((series, style) => {
-		if (!hasData(series)) return [];
-		const [label] = Object.entries(series.labels);
-		const line = { style, name: label && (label[1] ?? `no ${label[0]}`) };
-		if (counter) return { ...line, mean: series.increase, overall: { mean: sum(series.increase) } };
-		const band = groups.length === 1 && { min: series.min, max: series.max };
-		return { ...line, mean: series.mean, ...band, overall: summary([series]) };
-	});
-	if (!lines.length) return null;
-	const cut = groups.length > MOST_LINES && `first ${MOST_LINES} of ${groups.length}`;
-	const options = { height: wide ? 170 : 124, overallName: counter ? "in all" : "mean" };
+		if (!hasData(series)) return []
+		const [label] = Object.entries(series.labels)
+		const line = {style, name: label && (label[1] ?? `no ${label[0]}`)}
+		if (counter) return {...line, mean: series.increase, overall: {mean: sum(series.increase)}}
+		const band = groups.length === 1 && {min: series.min, max: series.max}
+		return {...line, mean: series.mean, ...band, overall: summary([series])}
+	})
+	if (!lines.length) return null
+
+	const options = {height, overallName: counter ? "in all" : "mean"}
 	return {
 		key: name,
 		title: `${metric.title}${counter ? ", increase" : ""}`,
-		notes: [notes(answer, name), cut && badge(cut, "caution")],
+		notes: [notes(answer, name), cut(groups)],
 		answer,
 		wide,
-		plot: linePlot(lines, metric.unit, options),
-	};
+		plot: linePlot(lines, metric.unit, options)
+	}
 }
+
+/** A chart of lines that were worked out here, as for `linePlot`. Null if none has data. */
+export function linesPanel(title, answer, all, unit, {wide, height}) {
+	const lines = all.slice(0, MOST_LINES).flatMap((line, style) => {
+		const known = line.mean.filter(value => value != null)
+		return known.length ? {style, overall: {mean: sum(known) / known.length}, ...line} : []
+	})
+	if (!lines.length) return null
+	return {key: title, title, notes: cut(all), answer, wide, plot: linePlot(lines, unit, {height})}
+}
+
+const cut = ({length}) => length > MOST_LINES && badge(`first ${MOST_LINES} of ${length}`, "caution")
 
 /** A chart for each metric that tells something: not a limit or an error count that stood still. */
 export function metricPanels(view, answer) {
-	const tells = (series) => {
-		const { type, unit, id } = view.metrics.get(series.metric);
-		const { min, max } = summary([series]);
-		if (type === "mask") return false;
-		if (series.metric === "energy") return !seriesOf(answer, "power").length;
-		if (SETTINGS.includes(series.metric)) return min < max;
-		return unit || id === null || max > 0;
-	};
-	const telling = answer.series.filter(hasData).filter(tells);
-	return telling.map((series) => metricPanel(view, answer, series.metric));
+	const tells = series => {
+		const {type, unit, id} = view.metrics.get(series.metric)
+		const {min, max} = summary([series])
+		if (type === "mask") return false
+		if (series.metric === "energy") return !seriesOf(answer, "power").length
+		if (SETTINGS.includes(series.metric)) return min < max
+		return unit || id === null || max > 0
+	}
+	const telling = answer.series.filter(hasData).filter(tells)
+	return telling.map(series => metricPanel(view, answer, series.metric))
 }
 
 /** A lane for each group, coloured by its mean. `describe` gives a group's `name` and `href`. */
 export function heatPanel(view, answer, name, describe) {
-	const { title, unit } = view.metrics.get(name);
-	if (!seriesOf(answer, name).length) return null;
-	const groups = answer.series.filter((series) => series.metric === name);
-	const lanes = groups.map((series) => ({ ...describe(series.labels), values: series.mean }));
-	const means = lanes.flatMap((lane) => lane.values);
-	const top = heatTop(means, unit);
-	const reading = (lane, i) =>
-		h("span", {}, muted(lane.name), h("b", {}, quantity(lane.values[i], unit)));
+	const {title, unit} = view.metrics.get(name)
+	if (!seriesOf(answer, name).length) return null
+	const groups = answer.series.filter(series => series.metric === name)
+	const lanes = groups.map(series => ({...describe(series.labels), values: series.mean}))
+	const means = lanes.flatMap(lane => lane.values)
+	const top = heatTop(means, unit)
+	const reading = (lane, i) => h("span", {}, muted(lane.name), h("b", {}, quantity(lane.values[i], unit)))
 	const legend = (i, lane) => {
-		const read = lanes.length <= MOST_READINGS ? lanes : lane && [lane];
-		return i !== null && read ? read.map((lane) => reading(lane, i)) : heatScale(top, unit);
-	};
+		const read = lanes.length <= MOST_READINGS ? lanes : lane && [lane]
+		return i !== null && read ? read.map(lane => reading(lane, i)) : heatScale(top, unit)
+	}
 	return {
 		key: "heat",
 		title: `${title} of each GPU`,
 		notes: notes(answer, name),
 		answer,
 		wide: true,
-		plot: lanePlot(lanes, { colourOf: heatColour(top), legend }),
-	};
+		plot: lanePlot(lanes, {colourOf: heatColour(top), legend})
+	}
 }
 
 /** When clocks were held down, and why. A mask's `max` has every bit that was set. */
 export function throttlePanel(answer) {
-	const [series] = seriesOf(answer, "throttle");
-	if (!series) return null;
-	const legend = (i) => {
-		const part = i === null ? summary([series]).mean : series.mean[i];
-		const mask = i === null ? series.max.reduce((all, bits) => all | bits, 0) : series.max[i];
-		const figure = [h("b", {}, part == null ? NONE : share(part)), muted("of the time")];
-		const none = i === null ? "none in the data there is" : "not throttled";
-		const key = h("i", { class: "key throttle" });
-		return h("span", {}, key, part === 0 ? none : figure, slowdowns(mask).join(", "));
-	};
-	const colourOf = (part) => (part >= 0.5 ? "throttle" : part ? "throttle-soft" : "grid");
+	const [series] = seriesOf(answer, "throttle")
+	if (!series) return null
+	const legend = i => {
+		const part = i === null ? summary([series]).mean : series.mean[i]
+		const mask = i === null ? series.max.reduce((all, bits) => all | bits, 0) : series.max[i]
+		const figure = [h("b", {}, part == null ? NONE : share(part)), muted("of the time")]
+		const none = i === null ? "none in the data there is" : "not throttled"
+		const key = h("i", {class: "key throttle"})
+		return h("span", {}, key, part === 0 ? none : figure, slowdowns(mask).join(", "))
+	}
+	const colourOf = part => (part >= 0.5 ? "throttle" : part ? "throttle-soft" : "grid")
 	return {
 		key: "throttle",
 		title: "Throttling",
@@ -125,6 +136,6 @@ export function throttlePanel(answer) {
 		answer,
 		wide: true,
 		shading: [],
-		plot: lanePlot([{ name: "", values: series.mean }], { colourOf, legend }),
-	};
+		plot: lanePlot([{name: "", values: series.mean}], {colourOf, legend})
+	}
 }

@@ -1,98 +1,103 @@
 // Small pieces that pages share.
 
-import { fill, h } from "../lib/dom.js";
-import { LABEL_TITLES } from "../lib/entities.js";
-import { NONE, quantity } from "../lib/format.js";
-import { change, changed } from "../lib/route.js";
-import { HEAT_LEVELS } from "./theme.js";
+import {box, div, fill, h} from "../lib/dom.js"
+import {LABEL_TITLES} from "../lib/entities.js"
+import {NONE, number, quantity, share} from "../lib/format.js"
+import {change, changed} from "../lib/route.js"
+import {HEAT_LEVELS} from "./theme.js"
 
-export const link = (href, ...text) => h("a", { href }, text);
+export const link = (href, ...text) => h("a", {href}, text)
 
-export const muted = (...text) => h("span", { class: "muted" }, text);
+export const muted = (...text) => h("span", {class: "muted"}, text)
 
-export const badge = (text, kind, title) => h("span", { class: `badge ${kind}`, title }, text);
+export const badge = (text, kind, title) => h("span", {class: `badge ${kind}`, title}, text)
 
 export const approximate = () =>
-	badge(
-		"approximate",
-		"caution",
-		"Only coarser rollups exist for some of this: they were prorated",
-	);
+	badge("approximate", "caution", "Only coarser rollups exist for some of this: they were prorated")
 
 export function section(title, tools, ...content) {
-	const head = h("header", {}, h("h2", {}, title), h("div", { class: "tools" }, tools));
-	return h("section", { "aria-label": title }, head, content);
+	const head = h("header", {}, h("h2", {}, title), box("tools", tools))
+	return h("section", {"aria-label": title}, head, content)
 }
 
 /** A page's title, under the pages that lead to it, which are pairs of address and name. */
 export function heading(title, subtitle = null, trail = []) {
-	const crumbs = trail.map(([href, name]) => [link(href, name), muted(" / ")]);
+	const crumbs = trail.map(([href, name]) => [link(href, name), muted(" / ")])
 	return [
-		trail.length > 0 && h("nav", { "aria-label": "Breadcrumb" }, crumbs),
+		trail.length > 0 && h("nav", {"aria-label": "Breadcrumb"}, crumbs),
 		h("h1", {}, title),
-		subtitle && h("p", { class: "muted" }, subtitle),
-	];
+		subtitle && h("p", {class: "muted"}, subtitle)
+	]
 }
 
 export function tile(title, value, note) {
-	return h("div", { class: "card tile" }, muted(title), h("b", {}, value ?? NONE), muted(note));
+	return box("card tile", muted(title), h("b", {}, value ?? NONE), muted(note))
 }
 
 /** Pairs of name and value. */
 export function facts(pairs) {
-	const fact = ([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value));
-	return h("dl", { class: "card facts" }, pairs.map(fact));
+	const fact = ([name, value]) => div(h("dt", {}, name), h("dd", {}, value))
+	return h("dl", {class: "card facts"}, pairs.map(fact))
 }
 
 /** An entity's labels: the usual ones first and by their titles, then the site's own. */
-export function labelFacts(labels) {
-	const usual = [...LABEL_TITLES].filter(([name]) => labels[name]);
-	const others = Object.entries(labels).filter(([name]) => !LABEL_TITLES.has(name));
-	return facts([...usual.map(([name, title]) => [title, labels[name]]), ...others]);
+export function labelFacts(labels, more = []) {
+	const usual = [...LABEL_TITLES].filter(([name]) => labels[name])
+	const others = Object.entries(labels).filter(([name]) => !LABEL_TITLES.has(name))
+	return facts([...usual.map(([name, title]) => [title, labels[name]]), ...others, ...more])
 }
 
 export function heatScale(top, unit) {
-	const steps = Array.from({ length: HEAT_LEVELS }, (_, i) => h("i", { class: `heat${i}` }));
-	const scale = ["0", h("span", {}, steps), quantity(top, unit)];
-	return h("span", { class: "scale" }, scale, h("i", { class: "missing" }), "no data");
+	const steps = Array.from({length: HEAT_LEVELS}, (_, i) => h("i", {class: `heat${i}`}))
+	const scale = ["0", h("span", {}, steps), quantity(top, unit)]
+	return h("span", {class: "scale"}, scale, h("i", {class: "missing"}), "no data")
 }
 
 /** Those of the named parameters that the URL has. */
 export const filtersOf = (params, names) =>
-	Object.fromEntries(Object.entries(params).filter(([name]) => names.includes(name)));
+	Object.fromEntries(Object.entries(params).filter(([name]) => names.includes(name)))
 
 /** Each filter as a link that removes it. */
-export const chips = (filters) =>
+export const chips = filters =>
 	Object.entries(filters).map(([name, value]) =>
 		h(
 			"a",
-			{ class: "badge active", href: changed({ [name]: null }), title: "Remove this filter" },
-			`${name === "account" ? "team" : name}: ${value} ✕`,
-		),
-	);
+			{class: "badge active", href: changed({[name]: null}), title: "Remove this filter"},
+			`${name === "account" ? "team" : name}: ${value} ✕`
+		)
+	)
+
+/** Parts of a whole, each as a name, a size and the class of its colour. */
+export function bar(parts, sized = true) {
+	const whole = parts.reduce((total, [, size]) => total + size, 0) || 1
+	const segment = ([name, size, shade]) => h("i", {class: shade, title: name, style: `flex: ${size / whole}`})
+	const key = ([name, size, shade]) =>
+		h("span", {}, h("i", {class: shade}), name, h("b", {}, share(size / whole)), sized && muted(number(size)))
+	return [box("bar", parts.map(segment)), box("legend parts", parts.map(key))]
+}
 
 /** A menu that sets one parameter of the URL. */
 export class Choice {
 	constructor(title, parameter) {
-		const onchange = () => change({ [parameter]: this.select.value });
-		this.select = h("select", { "aria-label": title, onchange });
-		this.element = h("label", { class: "choice" }, muted(title), this.select);
+		const onchange = () => change({[parameter]: this.select.value})
+		this.select = h("select", {"aria-label": title, onchange})
+		this.element = h("label", {class: "choice"}, muted(title), this.select)
 	}
 
 	/** `options` are pairs of value and text. */
 	show(options, chosen) {
 		fill(
 			this.select,
-			options.map(([value, text]) => h("option", { value }, text)),
-		);
-		if (this.select.value !== chosen) this.select.value = chosen;
+			options.map(([value, text]) => h("option", {value}, text))
+		)
+		if (this.select.value !== chosen) this.select.value = chosen
 	}
 
 	showMetrics(view, names, chosen) {
 		this.show(
-			names.map((name) => [name, view.metrics.get(name).title]),
-			chosen,
-		);
-		this.element.hidden = !chosen;
+			names.map(name => [name, view.metrics.get(name).title]),
+			chosen
+		)
+		this.element.hidden = !chosen
 	}
 }

@@ -1,0 +1,134 @@
+import {box, div, fill, h} from "../lib/dom.js"
+import {duration, number, share} from "../lib/format.js"
+import {OWNERS, allDates} from "../lib/jobs.js"
+import {changed} from "../lib/route.js"
+import {Panels, linesPanel} from "../ui/panels.js"
+import {Choice, bar, heading, link, muted, section, tile} from "../ui/parts.js"
+import {Table, durationColumn, numberColumn, percentColumn, textColumn} from "../ui/table.js"
+
+const pair = ends => ends && [...new Set(ends.map(number))].join(" to ")
+const rangeColumn = (title, ends) => ({
+	...numberColumn(title, row => ends(row)?.[1]),
+	show: row => pair(ends(row)),
+	csv: row => ends(row)?.join(" to ")
+})
+
+export function capacityPage() {
+	const choices = [
+		["Plan for each", "by", "account", Object.entries(OWNERS)],
+		["95% of jobs start within", "wait", "1h", ["1m", "10m", "30m", "1h", "4h", "12h", "1d"]],
+		["GPUs in a node", "node_gpus", "8", ["1", "2", "4", "8", "16"]]
+	].map(([title, name, usual, options]) => ({menu: new Choice(title, name), name, usual, options}))
+	const menus = box(
+		"tools",
+		choices.map(({menu}) => menu)
+	)
+	const plans = new Table("plans", "GPUs needed", {rows: 16})
+	const [about, notes] = [div(), div()]
+	const demand = new Panels()
+	const bounds = new Table("bounds", "What bound the work")
+	const candidates = new Table("candidates", "Candidate GPUs", {
+		empty: "Start the server with --candidates FILE to compare GPUs that you might buy."
+	})
+	const chosen = div(about, demand, bounds, candidates, notes)
+	const head = box("heading", heading("Capacity"), menus)
+	let known = {}
+
+	async function load(view) {
+		const ask = {...view.range.params, tz: view.zone.name}
+		for (const {menu, name, usual, options} of choices) {
+			ask[name] = view.params[name] ?? usual
+			menu.show(
+				options.map(one => (one.map ? one : [one, one])),
+				ask[name]
+			)
+		}
+		// Choosing another row needs no new replay.
+		const key = JSON.stringify(ask)
+		if (key !== known.key || view.refreshing) known = {key, ...(await view.get("plan", ask))}
+		const id = plan => JSON.stringify([plan.model, plan.group, known.pools.includes(plan)])
+		const name = plan => (known.pools.includes(plan) ? "All, sharing a pool" : (plan.group ?? "(none)"))
+		const rows = [...known.pools, ...known.groups]
+		const plan = rows.find(plan => id(plan) === view.params.plan) ?? rows[0]
+		const show = row => (row === plan ? h("b", {}, name(row)) : link(changed({plan: id(row)}), name(row)))
+		const left = [
+			known.omitted > 0 && `${known.omitted} smaller groups left out. `,
+			known.unsized_jobs > 0 && `${known.unsized_jobs} jobs of unknown size left out.`
+		]
+		plans.show(view, [{title: OWNERS[known.by], value: name, show}, ...PLAN], rows, left)
+		chosen.hidden = !plan
+		if (plan) showPlan(view, plan, `${name(plan)}: ${plan.model ?? "unknown model"}`)
+	}
+
+	function showPlan(view, plan, title) {
+		const {running, queued, peaks} = plan.demand
+		view.onResolution({step: known.step})
+		fill(about, section(title, null, box("tiles above", tilesOf(plan))))
+		const lines = [
+			{name: "Running", mean: running},
+			{name: "With the queue", mean: running.map((n, i) => n + queued[i]), min: running, max: peaks},
+			{name: "Needed", style: 5, mean: running.map(() => plan.needed?.gpus)}
+		]
+		demand.show(view, [linesPanel("Demand in GPUs", known, lines, "", {height: 170})])
+		const limits = Object.entries(plan.bound).map(([name, shares]) => ({name, ...shares}))
+		const columns = [
+			{title: "Limit", value: row => row.name.replace("_", " ")},
+			percentColumn("Bound", "bound"),
+			percentColumn("Unknown", "unknown"),
+			{title: "Rule", value: row => known.rules[row.name], wraps: true}
+		]
+		bounds.show(view, columns, limits, "Shares of its GPU-hours")
+		candidates.show(view, CANDIDATE, plan.candidates)
+		const {bins, unknown} = plan.memory
+		const sizes = bins
+			.filter(bin => bin.share)
+			.map(({up_to_gib: most, share}, i, all) => [
+				most ? `up to ${most} GiB` : "more",
+				share,
+				`heat${Math.ceil((6 * (i + 1)) / all.length)}`
+			])
+		const card = (title, content) => section(title, null, box("card stack", content))
+		fill(
+			notes,
+			card("Peak GPU memory, by share of GPU-hours", bar([...sizes, ["unknown", unknown, "missing"]], false)),
+			card(
+				"Assumptions",
+				known.assumptions.map(text => muted(text))
+			)
+		)
+	}
+
+	const element = div(head, plans, chosen)
+	return {title: "Capacity", element, dates: allDates, refresh: 600, load}
+}
+
+function tilesOf({needed, reclaim, forecast}) {
+	const month = ({ahead, gpus}) => tile(`Forecast, month ${ahead}`, pair(gpus), "GPUs")
+	return [
+		needed && [
+			tile("GPUs needed", needed.gpus, `${share(needed.allocated)} of them would be allocated`),
+			tile("95% would start within", duration(needed.wait_p95_s))
+		],
+		tile("Reclaimable", number(reclaim.gpu_hours), "idle GPU-hours"),
+		forecast.refused ? tile("Forecast", null, forecast.refused) : forecast.months.map(month)
+	]
+}
+
+const PLAN = [
+	textColumn("Model", "model"),
+	numberColumn("GPU-hours", "gpu_hours"),
+	...Object.entries({median: "Median demand", p95: "95th pct.", peak: "Peak"}).map(([name, title]) =>
+		numberColumn(title, plan => plan.demand[name])
+	),
+	durationColumn("95% waited", "observed_wait_p95_s"),
+	numberColumn("Needed", plan => plan.needed?.gpus),
+	numberColumn("If reclaimed", plan => plan.reclaim.gpus),
+	rangeColumn("Next month", plan => plan.forecast.months[0]?.gpus)
+]
+
+const CANDIDATE = [
+	textColumn("Name", "name"),
+	...["GPUs", "Nodes", "Cost", "kW"].map(title => rangeColumn(title, row => row[title.toLowerCase()])),
+	percentColumn("Too large", "too_large"),
+	percentColumn("Size unknown", "unknown")
+]

@@ -1,0 +1,103 @@
+import {box, div, fill} from "../lib/dom.js"
+import {number, quantity, share} from "../lib/format.js"
+import {OWNERS, allDates} from "../lib/jobs.js"
+import {changed} from "../lib/route.js"
+import {DAY, HOUR} from "../lib/time.js"
+import {Panels, linesPanel} from "../ui/panels.js"
+import {Choice, bar, chips, filtersOf, heading, link, muted, section, tile} from "../ui/parts.js"
+import {Table, numberColumn, percentColumn} from "../ui/table.js"
+import {asGpus, hourlyUsage, stepsOf} from "../ui/trends.js"
+
+const GROUPS = {...OWNERS, cluster: "Cluster", model: "Model"}
+const PARTS = ["active", "idle", "unallocated", "unavailable", "unobserved"]
+const SHADES = ["heat5", "throttle", "heat1", "muted", "missing"]
+const MOST_STEPS = 200
+
+const hours = name => row => row[`${name}_gpu_hours`]
+
+export function usagePage() {
+	const grouping = new Choice("Group by", "by")
+	const [active, tiles, parts] = [div(), box("tiles"), box("card")]
+	const trend = new Panels()
+	const table = new Table("usage", "GPU-hours", {tools: grouping, rows: 25})
+	const element = div(
+		[box("heading", heading("Usage"), active), tiles],
+		[section("Where the GPU-hours went", null, parts), table],
+		section("Over time", null, trend)
+	)
+
+	async function load(view) {
+		const by = view.params.by ?? "account"
+		const where = filtersOf(view.params, Object.keys(GROUPS))
+		const length = view.range.to - view.range.from
+		const step = [HOUR, 6 * HOUR, DAY].find(s => length / s <= MOST_STEPS) ?? 30 * DAY
+		const {live, from, to} = view.range
+		const [usage, series] = await Promise.all([
+			hourlyUsage(view, {by, where, ...(!live && {from, to})}),
+			hourlyUsage(view, {by: "cluster", where, step: `${step}s`})
+		])
+		const {total, rows} = usage
+		view.onResolution({step})
+		grouping.show(Object.entries(GROUPS), by)
+		fill(active, chips(where))
+		fill(tiles, tilesOf(total))
+		const known = PARTS.map((name, i) => [name, hours(name)(total), SHADES[i]])
+		fill(parts, bar(known.filter(([, value]) => value != null)))
+		const note = view.zone.span(usage.from, usage.to)
+		table.show(view, columnsOf(view, by, where, rows), rows, note)
+		const line = (name, style) => ({
+			name,
+			style,
+			mean: asGpus(series, stepsOf(series, series.rows, name.toLowerCase()))
+		})
+		const lines = [line("Available", 2), line("Allocated", 5), line("Active", 0)]
+		trend.show(view, [linesPanel("GPUs", {...series, step}, lines, "", {height: 170})])
+	}
+
+	return {title: "Usage", element, dates: view => allDates(view, 30 * DAY), refresh: 60, load}
+}
+
+function tilesOf(total) {
+	const step = (name, of) => {
+		const [part, whole] = [hours(name.toLowerCase())(total), hours(of)(total)]
+		return tile(name, number(part), ["GPU-h", part != null && whole > 0 && `, ${share(part / whole)} of ${of}`])
+	}
+	return [
+		step("Installed"),
+		step("Available", "installed"),
+		step("Allocated", "available"),
+		step("Active", "allocated"),
+		tile("Energy", quantity(total.energy_kwh, "kWh")),
+		total.cost != null && tile("Cost", number(total.cost), `${number(total.idle_cost)} of it idle`)
+	]
+}
+
+function columnsOf(view, by, where, rows) {
+	const name = row => (row.no_job ? "(no job)" : row.labels[by])
+	const own = row => row.labels[by] && {[by]: row.labels[by]}
+	const inner = by === "account" ? "user" : by === "user" ? "workflow" : "account"
+	const jobs = row => view.link("jobs", {...where, ...own(row), "jobs.sort": "-Idle GPU-h"})
+	const line = title => numberColumn(title, hours(title.toLowerCase()))
+	const figures = [
+		...["Installed", "Unavailable", "Unallocated", "Allocated", "Unobserved"].map(line),
+		// Hours by the two bases are never ranked against each other.
+		...Object.entries({sm_active: "SM", gpu_util: "util."}).flatMap(([basis, short]) =>
+			["Active", "Idle"].map(title => numberColumn(`${title} by ${short}`, hours(`${title.toLowerCase()}_by_${basis}`)))
+		),
+		percentColumn("Coverage", "coverage"),
+		numberColumn("Energy", "energy_kwh", "kWh"),
+		numberColumn("Cost", "cost"),
+		numberColumn("Idle cost", "idle_cost")
+	]
+	return [
+		{
+			title: GROUPS[by],
+			value: name,
+			show: row =>
+				own(row)
+					? [link(changed({...own(row), by: inner}), name(row)), muted(" · "), link(jobs(row), "jobs")]
+					: name(row)
+		},
+		...figures.map(column => ({...column, csvOnly: !rows.some(row => !row.no_job && column.value(row) != null)}))
+	]
+}

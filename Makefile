@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find src server -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: run test test-packaging lint bench clean
+.PHONY: run test test-packaging soak fuzz lint bench clean
 
 # ARGS goes to the command, as in: make run ARGS="--http 127.0.0.1:9000"
 run: .venv/.installed
@@ -16,6 +16,13 @@ test: .venv/.dev
 # Compiles everything twice more, which is too slow for `make test`.
 test-packaging: .venv/.dev
 	$(BIN)/pytest -n 2 -m packaging
+
+soak: .venv/.dev
+	FASTCOL_KILLS=200 FASTCOL_SEEDS=0-199 $(BIN)/pytest -n 2 -rP --show-capture=stdout \
+		tests/faults/test_kills.py tests/faults/test_simulation.py
+
+fuzz: .venv/.dev
+	tests/faults/sanitize.sh
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

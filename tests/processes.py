@@ -41,7 +41,7 @@ class Server:
         )
         banner = "".join(self.process.stdout.readline() for _ in range(3))
         assert "Dashboard" in banner, "the server did not start"
-        self.banner = banner
+        self.banner, self.data = banner, data
         self.listen = re.search(r"Agents: +(\S+)", banner)[1]
         self.address = ("127.0.0.1", int(self.listen.rpartition(":")[2]))
         self.url = re.search(r"http://\S+", banner)[0]
@@ -67,7 +67,7 @@ class Server:
         except urllib.error.HTTPError as error:
             return error.code, error.read()
 
-    def get(self, name, **parameters):
+    def get(self, name, /, **parameters):
         """Write `start` and `end` for from and to."""
         renamed = {{"start": "from", "end": "to"}.get(k, k): v for k, v in parameters.items()}
         status, body = self.request(f"/api/v1/{name}?{urllib.parse.urlencode(renamed, True)}")
@@ -81,3 +81,9 @@ class Server:
         )
         assert status == 200, body
         return json.loads(body)
+
+
+def patched(*statements):
+    """The program, with a limit or a timer changed in its main process."""
+    lines = ["from fastcol import limits", *statements, "from fastcol.cli.main import main"]
+    return [sys.executable, "-c", "\n".join([*lines, "raise SystemExit(main())"])]

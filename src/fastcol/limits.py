@@ -4,6 +4,9 @@ FRAME_BYTES = 8 << 20
 DECOMPRESSED_BYTES = 16 << 20
 UNANSWERED_BATCHES = 64  # on one connection
 UNANSWERED_BYTES = 64 << 20  # on all connections together
+UNFINISHED_BYTES = 256 << 20  # of frames that are still arriving, on all connections together
+CONNECTIONS = 65_536
+SILENCE_S = 30  # before HELLO, or while answers are not being read
 
 RECORDS_IN_BATCH = 65_536
 VALUES_IN_BATCH = 4 << 20
@@ -16,8 +19,15 @@ TEXT_CHARS = 1024
 LABELS_ON_ENTITY = 64
 HOSTS_IN_JOB = 65_536
 HOLDS_IN_JOB = 4096
-CUSTOM_METRICS = 10_000
 
+ENTITIES = 2_000_000
+ENTITIES_ON_HOST = 4096
+LABEL_CHANGES = 10_000  # of one entity
+CUSTOM_METRICS = 10_000
+CUSTOM_METRICS_OF_HOST = 1000
+
+QUERY_S = 60
+QUERIES_AT_ONCE = 256  # running and waiting
 QUERY_POINTS = 5_000_000  # groups x metrics x buckets
 EVENTS_LISTED = 10_000
 JOBS_LISTED = 10_000

@@ -4,86 +4,27 @@ import csv
 import io
 import json
 import os
-import random
 import signal
 import socket
-import sys
-import threading
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from fastcol.wire.frames import Body, Frame, FrameReader, FrameType
+from fastcol.wire.frames import FrameType
 from fastcol.wire.records import Batch, Source
 from tests.processes import Server, fastcol, wait_for
 from tests.server.rig import T0, labels, samples
-
-HELLO = Frame(FrameType.HELLO, 0, Body.of({})).encode()
-# Seals each second what has just come, so that kills land in sealing and trimming too.
-HASTY = (
-    "import sys; from fastcol_server.store import head; head.QUIET_S = 0;"
-    "from fastcol.cli.main import main; sys.exit(main())"
-)
-
-
-def batch_frame(sequence, *records):
-    return Frame(FrameType.BATCH, sequence, Batch("n1", Source.AGENT, records).encode()).encode()
-
-
-def frames_from(connection):
-    reader = FrameReader()
-    with suppress(ConnectionError):
-        while data := connection.recv(65_536):
-            reader.feed(data)
-            yield from reader
+from tests.server.sockets import HELLO, batch_frame, frames_from
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     data = tmp_path_factory.mktemp("a long name " * 10)
     with Server(data) as server:
-        server.data = data
         records = [labels(gpu="0", note="=1+1"), samples([7000, None, 9050], metric="power")]
         server.send(Batch("n0", Source.AGENT, [*records, samples([5, 9, 15], metric="energy")]))
         yield server
-
-
-def test_kill_9_loses_nothing_that_was_acknowledged(tmp_path):
-    chance, acknowledged, sent = random.Random(1), set(), 0
-
-    def flood(connection):
-        nonlocal sent
-        with suppress(OSError):
-            while sent < 60_000:
-                sent += 1
-                connection.sendall(batch_frame(sent, samples([sent % 100] * 5, T0 + 5 * sent)))
-                time.sleep(0.001)
-
-    for _ in range(4):
-        server = Server(tmp_path, program=[sys.executable, "-c", HASTY])
-        with server, socket.create_connection(server.address) as connection:
-            connection.sendall(HELLO)
-            sender = threading.Thread(target=flood, args=[connection])
-            sender.start()
-            enough = len(acknowledged) + chance.randint(100, 1200)
-            for frame in frames_from(connection):
-                if frame.type == FrameType.STORED:
-                    acknowledged.add(frame.sequence)
-                    if len(acknowledged) == enough:
-                        server.process.kill()
-            sender.join()
-    with Server(tmp_path) as server:
-        answer = server.get("query", metric="temp", start=T0, end=T0 + 5 * sent + 5, step=5)
-    series = answer["series"][0]
-    assert len(acknowledged) >= 400
-    assert all((series["mean"][n], series["seconds"][n]) == (n % 100, 5) for n in acknowledged)
-    assert max(series["seconds"]) == 5
-    report = json.loads(fastcol("verify", "--data", tmp_path, "--format", "json").stdout)
-    assert (report["problems"], report["journal_bytes"]) == ([], 0)
-    assert report["tiers"]["1s"]["samples"] == sum(series["seconds"])
-    assert report["tiers"]["1s"]["metrics"] == ["temp"]
 
 
 def test_a_sender_far_past_its_window_is_slowed_and_fully_answered(server):

@@ -14,6 +14,7 @@ from fastcol.errors import BadInput, FastcolError
 from fastcol.wire.frames import HEADER, Body, FrameReader, FrameType
 from fastcol_server.analysis.questions import all_questions
 from fastcol_server.api.job_intake import take_jobs
+from fastcol_server.api.load import limit_load
 from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.query.answers import Question
 from fastcol_server.query.planner import Planner
@@ -48,7 +49,8 @@ def make_app(
 ) -> web.Application:
     """`submit` stores a batch and gives its counts; both callables raise when they cannot."""
     app = web.Application(
-        middlewares=[_errors_as_json], client_max_size=limits.FRAME_BYTES + HEADER.size
+        middlewares=[_errors_as_json, limit_load()],
+        client_max_size=limits.FRAME_BYTES + HEADER.size,
     )
     app.router.add_get("/healthz", partial(_health, check_ready))
     for name, question in {**all_questions(LIST_WAITS_S), "server": vitals}.items():

@@ -9,12 +9,15 @@ from functools import partial
 from pathlib import Path
 
 from fastcol.errors import BadInput, Unavailable
+from fastcol_server.app.filesystems import require_local
 from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.query.planner import Planner
 from fastcol_server.query.preaggregates import Preaggregates
 from fastcol_server.store.embedded import EmbeddedStore, open_reader
 from fastcol_server.store.head_socket import RemoteHead
 
+CATALOG = "catalog.db"
+BACKUP_MANIFEST = "backup.json"
 HEAD_SOCKET = "head.sock"
 INGEST_SOCKET = "ingest.sock"
 SOCKET_TIMEOUT_S = 120
@@ -27,13 +30,18 @@ def default_path() -> Path:
 class Folder:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser()
-        self._catalog = self.path / "catalog.db"
+        self._catalog = self.path / CATALOG
 
     @property
     def has_data(self) -> bool:
         return self._catalog.exists()
 
+    @property
+    def is_backup(self) -> bool:
+        return (self.path / BACKUP_MANIFEST).exists()
+
     def open_catalog(self) -> Catalog:
+        self._refuse_backup()
         if not self.has_data:
             raise BadInput(f"{self.path} is not a fastcol data folder: it has no catalog.db")
         return Catalog(self._catalog)
@@ -43,6 +51,8 @@ class Folder:
         """`role` is what another process is told when it finds the folder in use."""
         if self.path.exists() and not self.path.is_dir():
             raise BadInput(f"{self.path} is a file, and the data needs a folder")
+        self._refuse_backup()
+        require_local(self.path)
         self.path.mkdir(parents=True, exist_ok=True)
         with open(self.path / "lock", "a+") as lock:
             try:
@@ -62,6 +72,10 @@ class Folder:
                 closing(EmbeddedStore(self.path)) as store,
             ):
                 yield catalog, store
+
+    def _refuse_backup(self) -> None:
+        if self.is_backup:  # opening it would change files that other backups may share
+            raise BadInput(f"{self.path} is a backup: `fastcol restore` makes a data folder of it")
 
     def describe_holder(self, role: str) -> None:
         (self.path / "lock").write_text(role)

@@ -38,6 +38,7 @@ from fastcol_server.times import format_duration, parse_duration
 
 log = logging.getLogger(__name__)
 
+UPKEEP_PAUSE_S = 1
 SEAL_AT_EXIT_S = 10
 
 
@@ -56,6 +57,8 @@ def configure(parser: argparse.ArgumentParser, default_data: str | None = None) 
     add_rate_option(parser)
     text = "a CSV of the GPUs that the site might buy, for the capacity plan"
     parser.add_argument("--candidates", type=Path, metavar="FILE", help=text)
+    text = "take the clock as right after a jump or a long stop, and expire by it at once"
+    parser.add_argument("--trust-clock", action="store_true", help=text)
     kept = Retention()
     for tier, seconds in (("1s", kept.samples_s), ("30s", kept.windows_s), ("1h", kept.hours_s)):
         parser.add_argument(
@@ -100,6 +103,10 @@ def serve(
         pipeline = Pipeline(catalog, store)
         upkeep = Upkeep(pipeline, retention, args.hosts)
         upkeep.load_hosts()
+        if args.trust_clock:
+            with catalog.transaction():
+                catalog.steady_time.set(time.time())
+        upkeep.keep_time()
         prepare(pipeline, store)
         settings = {
             "listen": str(Address(*agents.getsockname()[:2])),
@@ -172,7 +179,7 @@ class _Service:
         loop = asyncio.get_running_loop()
         while True:
             if not await loop.run_in_executor(self.worker, self.upkeep.step):
-                await asyncio.sleep(1)
+                await asyncio.sleep(UPKEEP_PAUSE_S)
 
 
 async def _announce(http: Address, banner: str) -> None:

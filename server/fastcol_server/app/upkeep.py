@@ -3,16 +3,19 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
-from fastcol.errors import FastcolError
+from fastcol.errors import FastcolError, Unavailable
 from fastcol_server.ingest.pipeline import Pipeline
 from fastcol_server.inputs.hosts import read_hosts
 from fastcol_server.store.interface import Retention
 
 log = logging.getLogger(__name__)
 
+EXPIRE_EVERY_S = 60
 PAUSE_AFTER_ERROR_S = 10
+DOUBT_AFTER_S = 7 * 86_400
 
 
 class Upkeep:
@@ -21,11 +24,12 @@ class Upkeep:
         self._retention = retention
         self._hosts = hosts
         self._hosts_read: object = None
+        self._ticks, self._time_at_least, self._doubts_clock = time.monotonic(), 0.0, False
         self._due: dict[Callable[[], object], float] = {}
 
     def step(self) -> bool:
         """Whether more work is waiting."""
-        self._every(60, self._expire)
+        self._every(EXPIRE_EVERY_S, self._expire)
         self._every(5, self.load_hosts)
         self._every(5, self._pipeline.save_reports)
         return bool(self._every(0, self._pipeline.store.maintain))
@@ -41,11 +45,32 @@ class Upkeep:
             with self._pipeline.catalog.transaction():
                 self._pipeline.catalog.entities.set_host_labels(rows)
 
+    def keep_time(self) -> None:
+        """Expiry and ingest go by a time that a jump of the clock does not move."""
+        pipeline, clock, ticks = self._pipeline, time.time(), time.monotonic()
+        elapsed_s, self._ticks = ticks - self._ticks, ticks
+        steady = pipeline.catalog.steady_time.after(elapsed_s, clock)
+        self._time_at_least = max(self._time_at_least + elapsed_s, steady)
+        # On a full disk the server must still start, answer, and make room.
+        with suppress(Unavailable), pipeline.catalog.transaction():
+            pipeline.catalog.steady_time.set(steady)
+        pipeline.time_at_least = int(self._time_at_least)
+        doubted, self._doubts_clock = self._doubts_clock, clock - steady > DOUBT_AFTER_S
+        if self._doubts_clock and not doubted:
+            pipeline.announce(
+                "clock_jump",
+                f"the clock is {(clock - steady) / 86_400:.0f} days ahead of the time that this "
+                "server has lived through, and expiry is that far behind; if the clock is right, "
+                "start once with --trust-clock",
+            )
+
     def _expire(self) -> None:
-        self._pipeline.store.expire(self._retention)
-        with self._pipeline.catalog.transaction():
-            self._pipeline.catalog.events.expire(int(time.time()) - self._retention.hours_s)
-            self._pipeline.catalog.job_intake.give_up_on_silent(int(time.time()))
+        self.keep_time()
+        catalog, now = self._pipeline.catalog, int(min(time.time(), self._time_at_least))
+        self._pipeline.store.expire(self._retention, now)
+        with catalog.transaction():
+            catalog.events.expire(now - self._retention.hours_s)
+            catalog.job_intake.give_up_on_silent(now)
 
     def _every(self, seconds: float, task: Callable[[], object]) -> object:
         now = time.monotonic()

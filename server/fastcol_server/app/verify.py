@@ -6,8 +6,10 @@ import sys
 from contextlib import closing
 from datetime import UTC
 
+from fastcol_server.app import archive
 from fastcol_server.app.folder import Folder, default_path
 from fastcol_server.app.output import print_table
+from fastcol_server.ingest.pipeline import Pipeline
 from fastcol_server.store.census import take_census
 from fastcol_server.times import format_time
 
@@ -18,11 +20,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", metavar="DIR", help=f"the data folder (default: {default_path()})"
     )
+    text = "first set damage aside and remake rollups from finer data; the server must be stopped"
+    parser.add_argument("--repair", action="store_true", help=text)
     parser.add_argument("--format", choices=("table", "json"), default="table")
 
 
 def run(args: argparse.Namespace) -> int:
     folder = Folder(args.data or default_path())
+    if folder.is_backup:
+        problems = archive.check(folder.path)
+        found = f"Problems found in the backup: {len(problems)}."
+        print(json.dumps({"problems": problems}) if args.format == "json" else found)
+        return _status(problems)
+    if args.repair and folder.has_data:
+        with folder.writing("a repair") as (catalog, store):
+            store.repair()
+            store.seal_all()
+            Pipeline(catalog, store).save_reports()
     with closing(folder.open_catalog()) as catalog:
         census = take_census(folder.path)
         names = {metric.id: metric.name for metric in catalog.metrics.all()}
@@ -51,6 +65,10 @@ def run(args: argparse.Namespace) -> int:
         )
         print_table(["tier", "from", "to", "metrics", *_COUNTS], rows)
         print(f"The journal has {census.journal_bytes} bytes. Problems found: {len(problems)}.")
+    return _status(problems)
+
+
+def _status(problems: list[str]) -> int:
     for problem in problems:
         print(f"fastcol verify: {problem}", file=sys.stderr)
     return 1 if problems else 0

@@ -17,6 +17,7 @@ from fastcol_server.store.inventory import file_bytes
 from fastcol_server.store.reading import Reader
 
 LOAD_OVER_S = 30
+_COUNTS = ("batches", "refused", "rejected")
 _OWN = ("http_process", "analysis_process", "app.polling")  # not an agent that `up` started
 
 
@@ -33,6 +34,7 @@ class Vitals:
         then, cpu_s_then = old[-1] if old else self._readings[0]
         if now - self._readings[-1][0] >= 1:
             self._readings.append((now, cpu_s))
+        senders = planner.catalog.senders.find(scope)
         assert isinstance(planner.store, Reader)
         return {
             "listen": self._settings["listen"],
@@ -44,6 +46,7 @@ class Vitals:
                 name: {"from": start, "file_bytes": size, "kept_s": self._settings["kept_s"][name]}
                 for name, (start, size) in planner.store.tier_use().items()
             },
+            **{count: sum(sender[count] for sender in senders) for count in _COUNTS},
             "journal_bytes": sum(map(file_bytes, self._folder.glob("journal/*"))),
             "catalog_bytes": sum(map(file_bytes, self._folder.glob("*.db*"))),
             "free_bytes": shutil.disk_usage(self._folder).free,

@@ -11,6 +11,7 @@ from fastcol_server.catalog.job_intake import JobIntake
 from fastcol_server.catalog.jobs import Jobs
 from fastcol_server.catalog.metric_names import MetricNames
 from fastcol_server.catalog.senders import Senders
+from fastcol_server.catalog.steady_time import SteadyTime
 
 MIGRATIONS = ["CREATE TABLE marks (name TEXT PRIMARY KEY)"]
 
@@ -23,6 +24,7 @@ class Catalog:
         self.metrics = MetricNames(self._database)
         self.events = Events(self._database)
         self.senders = Senders(self._database)
+        self.steady_time = SteadyTime(self._database)
         self.jobs = Jobs(self._database)
         self.job_intake = JobIntake(self._database)
 
@@ -45,6 +47,9 @@ class Catalog:
     def mark_simulated(self) -> None:
         with self.transaction():
             self._database.execute("INSERT OR IGNORE INTO marks VALUES ('simulated')")
+
+    def copy(self, destination: Path) -> None:
+        self._database.copy(destination)
 
     def problems(self) -> list[str]:
         found = self._database.execute("PRAGMA quick_check")

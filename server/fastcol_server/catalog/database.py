@@ -58,6 +58,9 @@ class Database:
         finally:
             self.execute("RELEASE snapshot")
 
+    def copy(self, destination: Path) -> None:
+        self.execute("VACUUM INTO ?", str(destination))
+
     def close(self) -> None:
         while self._connections:
             self._connections.pop().close()

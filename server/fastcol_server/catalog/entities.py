@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterable, Mapping
 
+from fastcol import limits
+from fastcol.errors import BadInput
 from fastcol_server.catalog.database import Database
 from fastcol_server.catalog.directory import Directory
 from fastcol_server.catalog.timeline import HOUR_S, EntityRow, HostRow, Observation, label_spans
@@ -12,6 +14,7 @@ MIGRATIONS = [
     CREATE TABLE entities (
         id INTEGER PRIMARY KEY, kind TEXT NOT NULL, key TEXT NOT NULL, host TEXT NOT NULL,
         slot INT, first INT, last INT, live INT NOT NULL DEFAULT 0, UNIQUE (kind, key));
+    CREATE INDEX entities_by_host ON entities (host);
     CREATE TABLE labels (
         entity INT, source INT, time INT, labels TEXT NOT NULL,
         PRIMARY KEY (entity, source, time)) WITHOUT ROWID;
@@ -26,6 +29,10 @@ MIGRATIONS = [
 
 def _text(labels: Mapping[str, str]) -> str:
     return json.dumps(labels, sort_keys=True, ensure_ascii=False)
+
+
+def _key(entity: str | int, host: str) -> str:
+    return entity if isinstance(entity, str) else f"{host}\n{entity}"
 
 
 class Entities:
@@ -47,7 +54,7 @@ class Entities:
         """An integer names a slot: the place of a GPU whose UUID is not known."""
         if number := self._ids.get((kind, entity)):
             return number
-        slot, key = (None, entity) if isinstance(entity, str) else (entity, f"{host}\n{entity}")
+        slot, key = None if isinstance(entity, str) else entity, _key(entity, host)
         number = self._ids.get((kind, key))
         if number is None:
             run = self._database.value
@@ -58,6 +65,32 @@ class Entities:
                 number = run("SELECT last_insert_rowid()")
             self._ids[kind, key] = number
         return int(number)
+
+    def require_room(self, host: str, named: Iterable[tuple[str, str | int]]) -> None:
+        """Refuse entities, by kind and name, that would take a host or the fleet past its limit."""
+        run, select = self._database.value, "SELECT 1 FROM entities WHERE kind = ? AND key = ?"
+        unseen = {one for one in named if one not in self._ids}
+        keys = ((kind, _key(name, host)) for kind, name in unseen)
+        if not (new := sum(key not in self._ids and not run(select, *key) for key in keys)):
+            return
+        if (
+            new + run("SELECT count(*) FROM entities WHERE host = ?", host)
+            > limits.ENTITIES_ON_HOST
+        ):
+            raise BadInput(f"'{host}' is over the limit of {limits.ENTITIES_ON_HOST} entities")
+        if new + (run("SELECT max(id) FROM entities") or 0) > limits.ENTITIES:
+            raise BadInput(f"the server is at its limit of {limits.ENTITIES} entities")
+
+    def require_room_for_labels(self, kind: str, entity: str | int, host: str, new: int) -> None:
+        count = self._database.value(
+            "SELECT count(*) FROM entities JOIN labels ON entity = id WHERE kind = ? AND key = ?",
+            *(kind, _key(entity, host)),
+        )
+        if count + new > limits.LABEL_CHANGES:
+            raise BadInput(
+                f"the labels of {entity} are over the limit of {limits.LABEL_CHANGES} changes; "
+                "what changes often is a metric or a job, not a label"
+            )
 
     def cover(self, entity: int, start: int, end: int, now: int | None) -> None:
         """Note data for a range. `now` is None for sources that are not expected to go on."""

@@ -7,7 +7,9 @@ from fastcol.errors import BadInput
 from fastcol.metrics import FIRST_CUSTOM_ID, METRICS, Metric, custom_metric
 from fastcol_server.catalog.database import Database
 
-MIGRATIONS = ["CREATE TABLE custom_metrics (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)"]
+MIGRATIONS = [
+    "CREATE TABLE custom_metrics (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, host TEXT)"
+]
 
 
 class MetricNames:
@@ -19,7 +21,7 @@ class MetricNames:
     def forget(self) -> None:
         self._ids.clear()
 
-    def register(self, names: Iterable[str]) -> dict[str, int]:
+    def register(self, names: Iterable[str], host: str) -> dict[str, int]:
         """The id of every custom metric, with these among them. It adds all of them or none."""
         if not self._ids:
             self._ids.update(self._database.execute("SELECT name, id FROM custom_metrics"))
@@ -28,9 +30,15 @@ class MetricNames:
             raise BadInput(
                 f"'{new[0]}' is over the limit of {limits.CUSTOM_METRICS} custom metrics"
             )
+        own = "SELECT count(*) FROM custom_metrics WHERE host = ?"
+        if new and len(new) + self._database.value(own, host) > limits.CUSTOM_METRICS_OF_HOST:
+            most = limits.CUSTOM_METRICS_OF_HOST
+            raise BadInput(f"'{new[0]}' is over the limit of {most} new custom metrics from a host")
         for name in new:
             number = self._ids[name] = FIRST_CUSTOM_ID + len(self._ids)
-            self._database.execute("INSERT INTO custom_metrics VALUES (?, ?)", number, name)
+            self._database.execute(
+                "INSERT INTO custom_metrics VALUES (?, ?, ?)", number, name, host
+            )
         return self._ids
 
     def all(self) -> list[Metric]:

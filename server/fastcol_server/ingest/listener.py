@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import resource
 import time
 from concurrent.futures import Executor
 from typing import cast
@@ -14,7 +15,8 @@ from fastcol_server.ingest.pipeline import Answer, Pipeline
 log = logging.getLogger(__name__)
 
 COMMIT_EVERY_S = 0.1
-HELLO_WITHIN_S = 30
+SMALL_FRAME_BYTES = 64 << 10  # these still get through while large ones are turned away
+SPARE_FILES = 512
 
 
 class Connection(asyncio.Protocol):
@@ -22,20 +24,34 @@ class Connection(asyncio.Protocol):
         self._listener = listener
         self._reading = self._writing = True
         self._at_end = False
+        self._buffered = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._receiver = Receiver(self._write, time.time)
         self._listener.connections.add(self)
-        self._timer = asyncio.get_running_loop().call_later(HELLO_WITHIN_S, self._check_greeting)
+        self._timer = asyncio.get_running_loop().call_later(limits.SILENCE_S, self._check_greeting)
+        self._receiver.earliest = self._listener.earliest()
+        if len(self._listener.connections) > (most := self._listener.connections_max):
+            self._receiver.fail(f"the server is at its limit of {most} connections")
+            self._settle()
 
     def connection_lost(self, error: Exception | None) -> None:
         self._timer.cancel()
         self._listener.connections.discard(self)
+        self._listener.unfinished_bytes -= self._buffered
 
     def data_received(self, data: bytes) -> None:
+        if self._transport.is_closing():
+            return
+        listener = self._listener
         for frame in self._receiver.receive(data):
-            self._listener.enqueue(self, frame)
+            listener.enqueue(self, frame)
+        if (buffered := self._receiver.buffered) != self._buffered:
+            listener.unfinished_bytes += buffered - self._buffered
+            self._buffered = buffered
+            if buffered > SMALL_FRAME_BYTES and listener.unfinished_bytes > limits.UNFINISHED_BYTES:
+                self._receiver.fail("too many large frames are arriving at once; try again later")
         self._settle()
 
     def eof_received(self) -> bool:
@@ -46,8 +62,11 @@ class Connection(asyncio.Protocol):
 
     def pause_writing(self) -> None:
         self._writing = False  # a peer that does not read its answers gets to send no more
+        self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(limits.SILENCE_S, self._transport.abort)
 
     def resume_writing(self) -> None:
+        self._timer.cancel()
         self._writing = True
         self._settle()
 
@@ -63,7 +82,7 @@ class Connection(asyncio.Protocol):
 
     def _check_greeting(self) -> None:
         if not self._receiver.greeted:
-            self._receiver.fail(f"no HELLO came within {HELLO_WITHIN_S} s")
+            self._receiver.fail(f"no HELLO came within {limits.SILENCE_S} s")
             self._settle()
 
     def _settle(self) -> None:
@@ -91,6 +110,9 @@ class Listener:
 
     def __init__(self, pipeline: Pipeline, worker: Executor) -> None:
         self.connections: set[Connection] = set()
+        files_max = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self.connections_max = min(limits.CONNECTIONS, max(files_max // 2, files_max - SPARE_FILES))
+        self.unfinished_bytes = 0
         self._pipeline = pipeline
         self._worker = worker
         self._waiting: list[tuple[Connection, Frame]] = []
@@ -101,6 +123,9 @@ class Listener:
     @property
     def is_full(self) -> bool:
         return self._bytes >= limits.UNANSWERED_BYTES
+
+    def earliest(self) -> int:
+        return min(self._pipeline.time_at_least, int(time.time()))
 
     def connect(self) -> Connection:
         return Connection(self)

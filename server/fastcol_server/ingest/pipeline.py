@@ -2,13 +2,13 @@
 
 import logging
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from fastcol.errors import BadInput, Unavailable
 from fastcol.wire.frames import Body, FrameType
-from fastcol.wire.records import Batch, Source
+from fastcol.wire.records import Batch, Event, Hold, Labels, Source
 from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.catalog.events import SERVER
 from fastcol_server.catalog.senders import Tally
@@ -41,8 +41,10 @@ class Pipeline:
     def __init__(self, catalog: Catalog, store: Store, clock: Callable[[], float] = time.time):
         self.catalog = catalog
         self.store = store
+        self.time_at_least = 0  # so that a clock that steps back does not make all data early
         self._clock = clock
         self._tallies: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
+        self._notices: deque[tuple[int, str, str]] = deque(maxlen=1000)
         self._adopted_revision = -1
         self._values = 0  # in the commit that is being gathered
 
@@ -63,14 +65,20 @@ class Pipeline:
 
     def save_reports(self) -> None:
         """Write the senders' counts and the store's notices to the catalog."""
+        for notice in self.store.take_notices():
+            self.announce(*notice)
         with self.catalog.transaction():
-            for name, message in self.store.take_notices():
-                log.log(logging.INFO if name == "expired" else logging.WARNING, "%s", message)
-                now = int(self._clock())
+            for now, name, message in self._notices:
                 self.catalog.events.add(SERVER, None, now, name, message, {"message": message})
             if self._tallies:
                 self.catalog.senders.save(self._tallies)
         self._tallies.clear()
+        self._notices.clear()
+
+    def announce(self, name: str, message: str) -> None:
+        """Log it now, and keep it as an event for when the catalog can be written."""
+        log.log(logging.INFO if name == "expired" else logging.WARNING, "%s", message)
+        self._notices.append((int(self._clock()), name, message))
 
     def _commit(self, bodies: Sequence[Body]) -> list[Answer]:
         """Answers as many of the batches as fit in one commit."""
@@ -94,12 +102,13 @@ class Pipeline:
     def _take(self, body: Body, now: int, series: list[Series]) -> Answer:
         tally = None  # a batch that does not even name its sender is counted for nobody
         try:
-            batch = CheckedBatch(body.decode(), now)
+            batch = CheckedBatch(body.decode(), max(now, self.time_at_least))
             tally = self._tallies[batch.host, batch.source_name]
             tally.last_seen = now
             batch.check_records()
+            self._require_room(batch)
             custom, rejected = batch.tables.custom, batch.tables.rejected
-            custom_ids = self.catalog.metrics.register(custom) if custom else {}
+            custom_ids = self.catalog.metrics.register(custom, batch.host) if custom else {}
         except BadInput as error:
             if tally:
                 tally.refused += 1
@@ -116,6 +125,17 @@ class Pipeline:
         tally.rejected += rejected
         tally.skipped += batch.skipped
         return Answer(FrameType.STORED, {"rejected": rejected, "skipped": batch.skipped})
+
+    def _require_room(self, batch: CheckedBatch) -> None:
+        entities = self.catalog.entities
+        named = [(table.kind, table.entity) for table in batch.tables.passed]
+        if batch.labels or batch.events or batch.jobs:
+            holds = (hold for job in batch.jobs for hold in job.holds)
+            others: list[Labels | Event | Hold] = [*batch.labels, *batch.events, *holds]
+            named += ((record.kind, record.entity) for record in others)
+            for (kind, name), count in Counter(labels[:2] for labels in batch.labels).items():
+                entities.require_room_for_labels(kind, name, batch.host, count)
+        entities.require_room(batch.host, named)
 
     def _catalogue(self, batch: CheckedBatch, now: int) -> None:
         entities = self.catalog.entities

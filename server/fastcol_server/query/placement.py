@@ -8,6 +8,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
+from fastcol_server import deadline
 from fastcol_server.catalog.directory import Directory
 from fastcol_server.catalog.job_merge import short_name
 from fastcol_server.catalog.jobs import Jobs, Running
@@ -61,6 +62,7 @@ def place(
     pieces: list[Piece] = []
 
     def add(job: Running, row: int, begin: int, until: int, share: float, inferred: bool) -> None:
+        deadline.check()
         span = directory.spans[row]
         begin = max(begin, job.start, span.start, start)
         until = min(until, job.seen, span.expected_end if inferred else span.end, end)

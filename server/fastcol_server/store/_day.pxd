@@ -6,6 +6,7 @@ from fastcol_server.store._samples cimport SampleTable
 
 
 cdef class Shelf:
+    cdef Py_ssize_t days
     cdef object chunks
     cdef dict filled
     cdef bytes get(self, int64_t tier, int64_t start, entity)

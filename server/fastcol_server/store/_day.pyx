@@ -13,6 +13,8 @@ from fastcol_server.store._merge cimport (
 from fastcol_server.store._pending cimport unpack_pending
 from fastcol_server.store._samples cimport SampleTable
 
+from fastcol_server import deadline
+
 
 cdef class Shelf:
     def __init__(self, chunks):
@@ -30,6 +32,9 @@ cdef class Day:
     def __init__(self, Shelf shelf not None, entity, int64_t start, Wanted wanted=None):
         self.shelf, self.entity, self.start, self.wanted = shelf, entity, start, wanted
         self.grids, self.tables = {}, {}
+        shelf.days += 1
+        if shelf.days % 64 == 1:
+            deadline.check()
         self.hours = self.load(HOUR, start)
 
     cdef object load(self, int64_t tier, int64_t start):

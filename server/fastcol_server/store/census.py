@@ -46,28 +46,38 @@ def take_census(folder: Path) -> Census:
                 counted = census.tiers[name] = TierCensus()
                 for partition in environments.partitions(tier):
                     counted.file_bytes += file_bytes(folder / str(partition))
-                    for start, entity in chunks.listing(partition):
-                        _count(counted, chunks, tier, start, entity)
+                    for start, entity in (
+                        chunks.listing(partition) if environments.is_sound(partition) else ()
+                    ):
+                        if found := read_chunk(chunks, tier, start, entity):
+                            _count(counted, *found)
             census.problems += map(str, chunks.damage)
+            census.problems += map(": ".join, environments.unreadable.items())
     finally:
         environments.close()
     return census
 
 
-def _count(counted: TierCensus, chunks: ChunkReader, tier: int, start: int, entity: int) -> None:
+def read_chunk(
+    chunks: ChunkReader, tier: int, start: int, entity: int
+) -> tuple[SampleTable | Grid, int] | None:
+    """A chunk that is listed, decoded and with its size; or None, and its damage is reported."""
     chunk = chunks.get(tier, start, entity)
     if chunk is None:
         if not chunks.damage or chunks.damage[-1][:3] != (tier, start, entity):
             chunks.report_damage(tier, start, entity, "its first part is missing")
-        return
+        return None
     try:
-        decoded = SampleTable(start, chunk) if tier == 1 else Grid(start, tier, chunk)
+        return SampleTable(start, chunk) if tier == 1 else Grid(start, tier, chunk), len(chunk)
     except ValueError as error:
         chunks.report_damage(tier, start, entity, str(error))
-        return
+        return None
+
+
+def _count(counted: TierCensus, decoded: SampleTable | Grid, size: int) -> None:
     metrics, samples, first, end = decoded.census()
     counted.chunks += 1
-    counted.chunk_bytes += HEADER.size + len(chunk)
+    counted.chunk_bytes += HEADER.size + size
     counted.metrics.update(metrics)
     counted.samples += samples
     if samples:

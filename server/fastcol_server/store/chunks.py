@@ -4,7 +4,7 @@ import logging
 import mmap
 import struct
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 import lmdb
@@ -12,7 +12,13 @@ from xxhash import xxh3_64_intdigest
 
 from fastcol.errors import FastcolError
 from fastcol_server.store._layout import BLOCK_S
-from fastcol_server.store.partitions import PARTITION_S, TIER_NAMES, Environments, Partition
+from fastcol_server.store.partitions import (
+    DAMAGE_ERRORS,
+    PARTITION_S,
+    TIER_NAMES,
+    Environments,
+    Partition,
+)
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +27,8 @@ KEY = struct.Struct(">IIH")  # start in blocks, entity, part: time first, so tha
 HEADER = struct.Struct(">IB")  # checksum of all that follows, version
 LAST, MORE = b"\0", b"\1"  # the byte that ends each part
 ARRIVAL_KEY = b"\0"  # when the partition last got new data
+READ_ERRORS = (*DAMAGE_ERRORS, lmdb.BadTxnError)
+WHOLE_FILE = 0  # in place of an entity
 
 # LMDB rounds a large value up to whole pages. So a chunk's first part fills its pages exactly,
 # and the rest goes into leaves: cut to fit where it is appended, else in pieces that pack well.
@@ -40,6 +48,8 @@ class Damage(NamedTuple):
 
     def __str__(self) -> str:
         partition = Partition.holding(self.tier, self.start)
+        if self.entity == WHOLE_FILE:
+            return f"{partition}: {self.cause}"
         return f"{partition}: the chunk of entity {self.entity} at {self.start}: {self.cause}"
 
 
@@ -101,7 +111,7 @@ class ChunkReader:
         try:
             cursor = transaction.cursor()
             return cursor.set_range(key) and cursor.key()[:4] == key[:4]
-        except (lmdb.CorruptedError, lmdb.PageNotFoundError):
+        except READ_ERRORS:
             return True
 
     def get(self, tier: int, start: int, entity: int) -> bytes | None:
@@ -118,8 +128,10 @@ class ChunkReader:
             if parts:
                 value = b"".join([*parts, value])
             checksum, version = HEADER.unpack_from(value)
-        except (lmdb.CorruptedError, lmdb.PageNotFoundError, struct.error) as error:
+        except (*READ_ERRORS, struct.error) as error:
             self.report_damage(tier, start, entity, str(error))
+            if isinstance(error, lmdb.Error):  # the snapshot answers no more after one
+                self._snapshots.pop(tier)[2].close()
             return None
         if checksum != checksum_of(value[4:], block << 32 | entity):
             self.report_damage(tier, start, entity, "its checksum is wrong")
@@ -137,17 +149,24 @@ class ChunkReader:
         if transaction is None:
             return b""
         keys = _part_keys(transaction, KEY.pack(start // BLOCK_S, entity, 0))
-        return b"".join(transaction.get(key, b"")[:-1] for key in keys)
+        try:
+            return b"".join(transaction.get(key, b"")[:-1] for key in keys)
+        except READ_ERRORS:
+            return b""
 
     def listing(self, partition: Partition) -> Iterator[tuple[int, int]]:
         """The start and entity of each chunk."""
-        transaction = self.snapshot(*partition)
         previous = None
-        for key in transaction.cursor().iternext(values=False) if transaction else ():
-            if len(key) == KEY.size and key[:8] != previous:
-                previous = key[:8]
-                block, entity, _ = KEY.unpack(key)
-                yield block * BLOCK_S, entity
+        with self._environments.reading(partition) as transaction:
+            try:
+                for key in transaction.cursor().iternext(values=False) if transaction else ():
+                    if len(key) == KEY.size and key[:8] != previous:
+                        previous = key[:8]
+                        block, entity, _ = KEY.unpack(key)
+                        if partition.start <= block * BLOCK_S < partition.end:
+                            yield block * BLOCK_S, entity
+            except READ_ERRORS as error:
+                self.report_damage(*partition, WHOLE_FILE, str(error))
 
     def report_damage(self, tier: int, start: int, entity: int, cause: str) -> None:
         damage = Damage(tier, start, entity, cause)
@@ -221,6 +240,13 @@ class _Writer:
         self._room -= size + size % 2
 
 
+def delete_chunk(environments: Environments, tier: int, start: int, entity: int) -> None:
+    with environments.writing(Partition.holding(tier, start)) as transaction:
+        for key in list(_part_keys(transaction, KEY.pack(start // BLOCK_S, entity, 0))):
+            transaction.delete(key)
+
+
 def last_arrival(environments: Environments, partition: Partition) -> int:
-    with environments.reading(partition) as transaction:
+    with environments.reading(partition) as transaction, suppress(*READ_ERRORS):
         return int.from_bytes(transaction.get(ARRIVAL_KEY, b"")) if transaction else 0
+    return 0

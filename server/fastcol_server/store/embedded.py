@@ -14,6 +14,7 @@ from fastcol_server.store.head import Head, HeadReader
 from fastcol_server.store.interface import Notice, Retention, Series
 from fastcol_server.store.partitions import Environments
 from fastcol_server.store.reading import Reader
+from fastcol_server.store.repair import repair
 from fastcol_server.store.retention import expire
 from fastcol_server.store.sealing import seal
 
@@ -64,12 +65,19 @@ class EmbeddedStore(Reader):
         while time.monotonic() < deadline and self._seal(None, BULK_CHUNKS):
             pass
 
-    def expire(self, retention: Retention) -> None:
-        for notice in expire(self._environments, retention, int(self._clock())):
+    def repair(self) -> None:
+        repair(self._environments, int(self._clock()), self._set_aside)
+
+    def expire(self, retention: Retention, now: int | None = None) -> None:
+        for notice in expire(
+            self._environments, retention, int(self._clock()) if now is None else now
+        ):
             self._notices.append(notice)
 
     def take_notices(self) -> list[Notice]:
         notices, self._notices = self._notices, []
+        while self._environments.salvaged:
+            notices.append(Notice("damaged", self._environments.salvaged.pop(0)))
         return notices
 
     def close(self) -> None:

@@ -90,6 +90,7 @@ class Store(StoreReader, Protocol):
     def maintain(self) -> bool:
         """Do a short piece of background work, and say whether more is waiting."""
 
-    def expire(self, retention: Retention) -> None: ...
+    def expire(self, retention: Retention, now: int | None = None) -> None:
+        """`now` is for a caller that knows better than the clock."""
 
     def take_notices(self) -> list[Notice]: ...

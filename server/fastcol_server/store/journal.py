@@ -1,8 +1,10 @@
 """Append-only files of what was acknowledged and may not be sealed yet."""
 
+import fcntl
 import os
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgpack
@@ -26,6 +28,17 @@ def _encode(series: Sequence[Series]) -> bytes:
 
 def segments(folder: Path) -> list[Path]:
     return sorted(folder.glob("[0-9]*.log"))
+
+
+@contextmanager
+def held(folder: Path, mode: int = fcntl.LOCK_SH) -> Iterator[None]:
+    """While any process is inside, no segment is removed."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, mode)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def replay(path: Path, on_damage: Callable[[Path, int], None]) -> Iterator[list[Series]]:
@@ -84,8 +97,12 @@ class Journal:
         """Remove the segments before one, or all of them."""
         if oldest_needed is None:
             self.close()
-        while self._numbers and (oldest_needed is None or self._numbers[0] < oldest_needed):
-            self._path(self._numbers.pop(0)).unlink(missing_ok=True)
+        done = [n for n in self._numbers if oldest_needed is None or n < oldest_needed]
+        if done:
+            with suppress(BlockingIOError), held(self._folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                for number in done:
+                    self._path(number).unlink(missing_ok=True)
+                    self._numbers.remove(number)
 
     def close(self) -> None:
         if self._descriptor is not None:

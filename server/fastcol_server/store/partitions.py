@@ -1,10 +1,12 @@
 """Each tier is cut by time into LMDB files, so that expiry can give space back."""
 
+import logging
 import os
 import resource
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,12 +15,16 @@ from typing import NamedTuple
 import lmdb
 
 from fastcol.errors import Unavailable
+from fastcol_server.store import probe
 from fastcol_server.store._layout import DAY_S
+
+log = logging.getLogger(__name__)
 
 # A tier is known by its resolution in seconds. Finer partitions lie within coarser ones.
 TIER_NAMES = {1: "1s", 30: "30s", 3600: "1h"}
 PARTITION_S = {1: DAY_S, 30: 8 * DAY_S, 3600: 64 * DAY_S}
 IDLE_OPEN_MAX = 32
+DAMAGE_ERRORS = (lmdb.CorruptedError, lmdb.PageNotFoundError, lmdb.InvalidError)
 
 
 class Partition(NamedTuple):
@@ -71,6 +77,9 @@ class Environments:
     def __init__(self, folder: Path, writable: bool) -> None:
         self.folder = folder
         self.writable = writable
+        self.unreadable: dict[str, str] = {}  # the files that did not open, each with the cause
+        self.salvaged: list[str] = []  # for the writer to take and report
+        self._refused: dict[str, int | None] = {}  # their inodes, so as not to try them again
         self._open: dict[str, _Handle] = {}
         self._lock = threading.Lock()
 
@@ -91,11 +100,57 @@ class Environments:
 
     @contextmanager
     def writing(self, name: Partition | str) -> Iterator[lmdb.Transaction]:
-        with self._using(str(name), create=True) as environment:
-            assert environment is not None
-            environment.reader_check()  # a killed reader would keep pages from being reused
-            with environment.begin(write=True) as transaction:
-                yield transaction
+        """A file that turns out damaged is salvaged, so that the next try succeeds."""
+        try:
+            with self._using(str(name), create=True) as environment:
+                assert environment is not None
+                environment.reader_check()  # a killed reader would keep pages from being reused
+                with environment.begin(write=True) as transaction:
+                    yield transaction
+        except Unavailable as error:
+            if isinstance(error.__cause__, (*DAMAGE_ERRORS, lmdb.BadTxnError)):
+                self.salvage(name)
+            raise
+
+    def is_sound(self, name: Partition | str) -> bool:
+        """Check the file's own structure, which has no checksums, before walking all of it."""
+        path = self.folder / str(name)
+        if not probe.is_sound(path) and path.exists():
+            self.unreadable[str(name)] = "its pages are damaged, or it is cut short"
+        return str(name) not in self.unreadable
+
+    def copy(self, name: str, destination: Path) -> None:
+        with self._using(name, create=False) as environment:
+            if name in self.unreadable:
+                raise Unavailable(f"{name} is damaged ({self.unreadable[name]})")
+            if environment is None:
+                raise FileNotFoundError(name)
+            environment.copy(str(destination), compact=True)
+
+    def salvage(self, name: Partition | str) -> None:
+        """Put in a damaged file's place what can be read of it from either end."""
+        path, draft = self.folder / str(name), (self.folder / str(name)).with_suffix(".saved")
+        self._create(draft)
+        size = 2 * path.stat().st_size + (1 << 24)
+        with (
+            lmdb.open(str(draft), size, subdir=False, lock=False) as fresh,
+            fresh.begin(write=True) as new,
+        ):
+            for direction in ("forward", "backward"):
+                for key, value in probe.readable_entries(path, direction):
+                    if 0 < len(key) <= fresh.max_key_size() and not new.put(
+                        key, value, overwrite=False
+                    ):
+                        break
+        kept = Path("damaged", f"{int(time.time())}-{str(name).replace('/', '-')}")
+        (self.folder / "damaged").mkdir(exist_ok=True)
+        with suppress(FileExistsError):
+            os.link(path, self.folder / kept)
+        Path(f"{path}-lock").unlink(missing_ok=True)
+        draft.rename(path)
+        self.close_removed()
+        self.unreadable.pop(str(name), None)
+        self.salvaged.append(f"{name} was damaged, and has been rewritten; a copy is in {kept}")
 
     def remove(self, partition: Partition) -> None:
         path = self.folder / str(partition)
@@ -145,7 +200,17 @@ class Environments:
             idle = [key for key, other in self._open.items() if not other.users]
             for key in idle[:-IDLE_OPEN_MAX]:
                 self._open.pop(key).environment.close()
-            handle = _Handle(self._connect(path), path.stat().st_ino)
+            if not create and self._refused.get(name) == inode:
+                return None
+            try:
+                handle = _Handle(self._connect(path), path.stat().st_ino)
+            except DAMAGE_ERRORS as error:
+                log.error("damaged data in %s: %s", name, error)
+                self.unreadable[name], self._refused[name] = str(error), inode
+                if create:
+                    raise
+                return None
+            self.unreadable.pop(name, None)
         self._open[name] = handle  # last in the dict is the most recently used
         return handle
 
@@ -161,7 +226,9 @@ class Environments:
         sync_folder(self.folder)
 
     def _connect(self, path: Path) -> lmdb.Environment:
-        return lmdb.open(
+        if not path.stat().st_size:
+            raise lmdb.InvalidError("the file is empty")
+        environment = lmdb.open(
             str(path),
             subdir=False,
             create=False,
@@ -170,3 +237,10 @@ class Environments:
             readahead=False,
             mode=0o666,
         )
+        # Reading past the end of a cut file would kill the process. A sound one may be short too,
+        # if its last pages were freed before they were ever written.
+        size = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
+        if path.stat().st_size < size and not probe.is_sound(path):
+            environment.close()
+            raise lmdb.InvalidError("the file is cut short")
+        return environment

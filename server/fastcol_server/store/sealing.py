@@ -13,6 +13,7 @@ from fastcol_server.store.head import Unsealed
 from fastcol_server.store.interface import Range
 from fastcol_server.store.partitions import TIER_NAMES, Environments
 
+SetAside = Callable[[str, bytes, str], None]  # a file's name, its content, the cause
 _Chunks = dict[int, dict[tuple[int, int], bytes]]  # by tier, then start and entity
 
 
@@ -25,12 +26,19 @@ def by_day(unsealed: Iterable[Unsealed]) -> dict[tuple[int, int], list[tuple[int
     return days
 
 
+def set_chunks_aside(chunks: ChunkReader, set_aside: SetAside) -> None:
+    for damage in chunks.damage:
+        if data := chunks.raw(*damage[:3]):
+            name = f"{TIER_NAMES[damage.tier]}-{damage.start}-{damage.entity}.chunk"
+            set_aside(name, data, str(damage))
+
+
 def seal(
     environments: Environments,
     unsealed: list[Unsealed],
     changed: Sequence[Range],
     now: int,
-    set_aside: Callable[[str, bytes, str], None],
+    set_aside: SetAside,
 ) -> None:
     merged: _Chunks = {tier: {} for tier in TIER_NAMES}
     frozen: _Chunks = {tier: {} for tier in TIER_NAMES}
@@ -48,9 +56,7 @@ def seal(
                 if length == BLOCK_S:
                     merged[1][block, entity] = day.samples(block).encode()
                     merged[WINDOW_S][block, entity] = day.windows(block).encode()
-        for damage in chunks.damage:
-            name = f"{TIER_NAMES[damage.tier]}-{damage.start}-{damage.entity}.chunk"
-            set_aside(name, chunks.raw(*damage[:3]), str(damage))
+        set_chunks_aside(chunks, set_aside)
 
     # Fine before coarse: a rollup marked as derived must never lack its finer data, unless that
     # has gone for good. Those are frozen first, or new finer data would pass for the old.

@@ -33,12 +33,17 @@ class Publisher:
         self.courier = Courier(collector.host.id, outbox, jitter, self._welcomed, timeout_s)
         self._collector, self._outbox, self._clock = collector, outbox, clock
         self._relabel_at = float("inf")
-        self._clock_ahead_s = 0
+        self._clock_ahead_s = self._misdated = 0
         self._earliest = float("-inf")
 
     def publish(self, now: float, status: Mapping[str, Scalar], final: bool = False) -> None:
         """Queue all that is new, with a heartbeat. `final` closes the open windows."""
-        notes, rollups, samples = self._collector.collect(final)
+        harvest = self._collector.collect(final)
+        # Stored years back, these would pass for history. The heartbeat tells that they are gone.
+        notes = [note for note in harvest.notes if note.time >= self._earliest]
+        rollups = [record for record in harvest.rollups if record.start >= self._earliest]
+        samples = [record for record in harvest.samples if record.start >= self._earliest]
+        self._misdated += sum(map(len, harvest)) - len(notes) - len(rollups) - len(samples)
         if notes:
             self._queue(Rank.NOTES, len(notes), notes, now)
         if now >= self._relabel_at:
@@ -51,7 +56,7 @@ class Publisher:
                 if isinstance(record.rows, int)
             )
             self._queue(Rank.SAMPLES, values, [*samples, heartbeat], now)
-        if self.courier.is_welcome and (not samples or self._clock() < self._earliest):
+        elif self.courier.is_welcome:
             self._queue(Rank.REPEAT, 0, [heartbeat], now)
         if rollups:
             self._queue(Rank.ROLLUPS, sum(len(record.metrics) for record in rollups), rollups, now)
@@ -73,6 +78,7 @@ class Publisher:
             "dropped_rollups": losses.items[Rank.ROLLUPS],
             "dropped_events": losses.items[Rank.NOTES] + self._collector.dropped_events,
             "dropped_rows": self._collector.overflowed_rows,
+            "dropped_misdated": self._misdated,
             "refused_batches": self.courier.refused,
             "rejected_by_server": self.courier.rejected,
             "clock_ahead_s": self._clock_ahead_s,
@@ -81,10 +87,7 @@ class Publisher:
 
     def _queue(self, rank: Rank, items: int, records: Sequence[Record], now: float) -> None:
         body = Batch(self._collector.host.id, Source.AGENT, records).encode()
-        if rank == Rank.REPEAT or self._clock() >= self._earliest:
-            self._outbox.put(Parcel(rank, items, body), now)
-        else:  # stored years back, it would pass for history; the heartbeat tells why it is gone
-            self._outbox.losses.count(Parcel(rank, items, body))
+        self._outbox.put(Parcel(rank, items, body), now)
 
     def _relabel(self, now: float) -> None:
         self._relabel_at = now + RELABEL_S

@@ -27,6 +27,8 @@ COMMANDS = {
     "report": ("fastcol_server.app.report", "report usage and waste by team, user or model"),
     "plan": ("fastcol_server.app.plan", "say how many GPUs of what kind each team needs"),
     "top": ("fastcol_server.app.top", "watch the fleet or a job in a terminal"),
+    "backup": ("fastcol_server.app.backup", "copy a data folder, also while its server runs"),
+    "restore": ("fastcol_server.app.restore", "make a data folder of a backup"),
     "verify": ("fastcol_server.app.verify", "check every stored chunk and list the tiers"),
 }
 

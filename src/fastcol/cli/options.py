@@ -12,6 +12,9 @@ SYSTEM_CONFIG = "/etc/fastcol/fastcol.toml"
 # These commands act on another command's process or files, and so read its table too.
 ALSO_READS = {
     "up": ("server", "agent"),
+    "backup": ("server",),
+    "restore": ("server",),
+    "verify": ("server",),
     "detach": ("agent",),
     "attach": ("agent",),
     "doctor": ("agent",),

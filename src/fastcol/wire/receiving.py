@@ -14,9 +14,14 @@ class Receiver:
         self.greeted = False
         self.failure: str | None = None  # once set, the connection is to be closed
         self.unanswered = 0
+        self.earliest = 0  # a time that has surely passed, even if the clock is wrong
         self._write = write
         self._clock = clock
         self._reader = FrameReader()
+
+    @property
+    def buffered(self) -> int:
+        return self._reader.buffered
 
     @property
     def is_full(self) -> bool:
@@ -55,6 +60,7 @@ class Receiver:
         welcome = {
             "window": limits.UNANSWERED_BATCHES,
             "time": int(self._clock()),
+            "earliest": self.earliest,
             "software": f"fastcol {__version__}",
         }
         self._write(Frame(FrameType.WELCOME, 0, _plain(welcome)).encode())

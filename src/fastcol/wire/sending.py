@@ -17,6 +17,7 @@ _ANSWERS = (FrameType.STORED, FrameType.RETRY, FrameType.REFUSED)
 
 class Welcome(NamedTuple):
     server_time: float | None
+    earliest: float | None = None
 
 
 class Answer(NamedTuple, Generic[Token]):
@@ -91,7 +92,7 @@ class Sender(Generic[Token]):
         if window < 1:
             raise ProtocolError(f"the server's window of {fields.get('window')!r} is no count")
         self.window = min(window, limits.UNANSWERED_BATCHES)
-        return Welcome(_number(fields, "time"))
+        return Welcome(_number(fields, "time"), _number(fields, "earliest"))
 
 
 def _fields(frame: Frame) -> dict[str, Any]:

@@ -118,7 +118,10 @@ class TextFile:
         try:
             with io.BufferedReader(cursor, 1 << 16) as raw:
                 stream = _decompressed(raw)
-                encoding = _encoding(stream.peek(4096)[:4096])
+                try:
+                    encoding = _encoding(stream.peek(4096)[:4096])
+                except EOFError:
+                    raise BadInput("the compressed data ends before its first line") from None
                 errors = "fastcol-cp1252" if encoding == "utf-8" else "replace"
                 with io.TextIOWrapper(stream, encoding, errors) as text:
                     yield text, cursor

@@ -1,0 +1,135 @@
+"""Copies a data folder, in use or not, to a backup and back."""
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from xxhash import xxh3_128
+
+from fastcol import __version__
+from fastcol.errors import BadInput
+from fastcol_server.app.folder import BACKUP_MANIFEST, CATALOG, Folder
+from fastcol_server.store import changelog, journal
+from fastcol_server.store.partitions import TIER_NAMES, Environments, sync_folder
+
+VERSION = 1
+SETTLED_S = 5  # a file that was written to just now may be so again within its time stamp
+
+
+def back_up(folder: Folder, target: Path, since: Path | None = None) -> dict[str, Any]:
+    """The backup has all that was acknowledged before it began, and perhaps more."""
+    earlier = read_manifest(since)["files"] if since else {}
+    files: dict[str, dict[str, Any]] = {}
+    began = time.time()
+
+    def add(name: str, write: Callable[[Path], object], stamp: list[int] | None = None) -> None:
+        (target / name).parent.mkdir(exist_ok=True)
+        if since and stamp and earlier.get(name, {}).get("stamp") == stamp:
+            with suppress(OSError):  # on another file system, it is copied instead
+                os.link(since / name, target / name)
+                files[name] = earlier[name]
+                return
+        with suppress(FileNotFoundError):  # it has expired meanwhile
+            write(target / name)
+            files[name] = {"stamp": stamp, **_digest(target / name)}
+
+    with closing(folder.open_catalog()) as catalog:
+        _make_empty(target)
+        # While the journal is held, it has whatever gets sealed during the copy. Each step copies
+        # what the ones before it rest on: finer tiers, then the journal, then the entities.
+        environments = Environments(folder.path, writable=False)
+        with journal.held(folder.path / "journal"), closing(environments):
+            for tier in sorted(TIER_NAMES, reverse=True):
+                for name in map(str, environments.partitions(tier)):
+                    add(name, partial(environments.copy, name), _stamp(folder.path / name))
+            for path in journal.segments(folder.path / "journal"):
+                add(f"journal/{path.name}", partial(shutil.copyfile, path))
+            add(CATALOG, catalog.copy)
+            add(changelog.FILE, partial(environments.copy, changelog.FILE))
+    manifest = {"format": VERSION, "software": __version__, "time": int(began), "files": files}
+    _finish(target, BACKUP_MANIFEST, partial(Path.write_text, data=json.dumps(manifest, indent=1)))
+    return manifest
+
+
+def restore(backup: Path, target: Path) -> dict[str, Any]:
+    """The catalog comes last, so a restore that was cut short is no data folder."""
+    manifest = read_manifest(backup)
+    _make_empty(target)
+
+    def copy(name: str, destination: Path) -> None:
+        destination.parent.mkdir(exist_ok=True)
+        shutil.copyfile(backup / name, destination)
+        if _digest(destination)["checksum"] != manifest["files"][name]["checksum"]:
+            raise BadInput(f"{backup / name} is damaged: its checksum is wrong")
+
+    for name in sorted(manifest["files"].keys() - {CATALOG}):
+        copy(name, target / name)
+    _finish(target, CATALOG, partial(copy, CATALOG))
+    return manifest
+
+
+def check(backup: Path) -> list[str]:
+    problems = []
+    for name, entry in read_manifest(backup)["files"].items():
+        if not (backup / name).is_file():
+            problems.append(f"{name} is missing")
+        elif _digest(backup / name)["checksum"] != entry["checksum"]:
+            problems.append(f"{name} is damaged: its checksum is wrong")
+    return problems
+
+
+def read_manifest(backup: Path) -> dict[str, Any]:
+    try:
+        manifest = dict(json.loads((backup / BACKUP_MANIFEST).read_bytes()))
+        if manifest["format"] != VERSION:
+            raise BadInput(
+                f"{backup} has backup format {manifest['format']}, and this release reads format "
+                f"{VERSION}: upgrade fastcol"
+            )
+        for name, entry in manifest["files"].items():
+            if name.startswith("/") or ".." in name or "checksum" not in entry:
+                raise ValueError(f"it lists '{name}'")
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise BadInput(f"{backup} is not a finished backup ({BACKUP_MANIFEST}: {error})") from None
+    return manifest
+
+
+def _make_empty(folder: Path) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if any(path.name != "lost+found" for path in folder.iterdir()):
+        raise BadInput(f"{folder} is not empty; nothing is ever written over, so name a new folder")
+
+
+def _stamp(path: Path) -> list[int] | None:
+    with suppress(FileNotFoundError):
+        status = path.stat()
+        if status.st_mtime < time.time() - SETTLED_S:
+            return [status.st_ino, status.st_size, status.st_mtime_ns]
+    return None
+
+
+def _digest(path: Path) -> dict[str, Any]:
+    """It also syncs the file, which every copy needs before it is listed as done."""
+    digest = xxh3_128()
+    with open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+        with suppress(OSError):  # a backup may lie on read-only media
+            os.fsync(file.fileno())
+        return {"bytes": file.tell(), "checksum": digest.hexdigest()}
+
+
+def _finish(folder: Path, name: str, write: Callable[[Path], object]) -> None:
+    draft = folder / f"{name}.new"
+    write(draft)
+    _digest(draft)
+    for inner in filter(Path.is_dir, folder.iterdir()):
+        sync_folder(inner)
+    draft.rename(folder / name)
+    sync_folder(folder)

@@ -1,0 +1,23 @@
+"""`fastcol restore`."""
+
+import argparse
+from pathlib import Path
+
+from fastcol_server.app.archive import restore
+from fastcol_server.app.filesystems import require_local
+from fastcol_server.app.folder import Folder, default_path
+from fastcol_server.times import format_time, parse_zone
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("backup", type=Path, metavar="BACKUP", help="a folder that `fastcol backup` has made")
+    add("--data", metavar="DIR", help=f"a new or empty data folder (default: {default_path()})")
+
+
+def run(args: argparse.Namespace) -> int:
+    target = Folder(args.data or default_path()).path
+    require_local(target)
+    made = restore(args.backup, target)["time"]
+    print(f"Restored the backup of {format_time(made, parse_zone(None))} to {target}")
+    return 0

@@ -43,7 +43,8 @@ class Publisher:
         notes = [note for note in harvest.notes if note.time >= self._earliest]
         rollups = [record for record in harvest.rollups if record.start >= self._earliest]
         samples = [record for record in harvest.samples if record.start >= self._earliest]
-        self._misdated += sum(map(len, harvest)) - len(notes) - len(rollups) - len(samples)
+        self._misdated += len(harvest.notes) + len(harvest.rollups) + len(harvest.samples)
+        self._misdated -= len(notes) + len(rollups) + len(samples)
         if notes:
             self._queue(Rank.NOTES, len(notes), notes, now)
         if now >= self._relabel_at:

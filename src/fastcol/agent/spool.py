@@ -45,6 +45,16 @@ def decode(data: bytes, rank: Rank) -> tuple[list[Parcel], int]:
     return parcels, len(data) - good
 
 
+def _is_newer(path: str) -> bool:
+    """After a downgrade, a file is kept for the release that can read it."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        magic = file.read(len(MAGIC))
+        if re.fullmatch(rb"FCS[2-9]", magic):
+            log.error("%s has spool format %c, which needs a newer agent", path, magic[-1])
+            return True
+    return False
+
+
 class Spool:
     def __init__(self, folder: str, bytes_max: int, losses: Losses) -> None:
         self.bytes = self.damaged_files = 0
@@ -55,10 +65,12 @@ class Spool:
         self._lent: _File | None = None
         self._failing = False
         os.makedirs(folder, mode=0o700, exist_ok=True)
+        self._serial = 0
         for entry in os.scandir(folder):
             if match := _NAME.fullmatch(entry.name):
-                self._grow((Rank(int(match[1])), int(match[2])), entry.stat().st_size)
-        self._serial = max((serial for _, serial in self._sizes), default=0)
+                self._serial = max(self._serial, int(match[2]))
+                if not _is_newer(entry.path):
+                    self._grow((Rank(int(match[1])), int(match[2])), entry.stat().st_size)
         self._make_room(0, Rank.NOTES)
 
     def add(self, parcel: Parcel) -> bool:

@@ -12,10 +12,11 @@ from pathlib import Path
 import pytest
 
 from fastcol.wire.frames import FrameType
-from fastcol.wire.records import Batch, Source
+from fastcol.wire.records import Batch, Rollups, Source
 from tests.processes import Server, fastcol, wait_for
 from tests.server.rig import T0, labels, samples
 from tests.server.sockets import HELLO, batch_frame, frames_from
+from tests.standin import StandIn
 
 
 @pytest.fixture(scope="module")
@@ -139,3 +140,23 @@ def test_the_demo_keeps_out_of_real_data(rig):
     rig.send(samples([1]))
     ports = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
     assert "holds real data" in fastcol("demo", "--data", rig.folder, *ports, check=False).stderr
+
+
+def test_up_shows_this_hosts_gpus_beside_a_host_of_rollups_and_stops_cleanly(tmp_path):
+    host, state = StandIn(tmp_path / "nvml", "h100", 2), ["--state", tmp_path / "state"]
+    host.pin(0, gpu_util=40)
+    host.pin(1, gpu_util=60)
+    options = [*state, "--host", "n1", "--label", "cluster=lab"]
+    with Server(tmp_path / "data", *options, command="up", env=host.environ) as server:
+        start = int(time.time()) // 30 * 30 - 30
+        window = [[30], [1000], [1000], [30_000], [None]]
+        rollups = Rollups("gpu", "GPU-far", start, 1, 30, 1, ["gpu_util"], window)
+        server.send(Batch("n2", Source.AGENT, [rollups]))
+
+        def means():
+            answer = server.get("query", metric="gpu_util", step="total", by="cluster,host")
+            return {tuple(one["labels"].values()): one["mean"][0] for one in answer["series"]}
+
+        wait_for(lambda: means() == {("lab", "n1"): 50, (None, "n2"): 10})
+        assert server.stop() == 0
+    assert not list((tmp_path / "state").rglob("*.spool"))

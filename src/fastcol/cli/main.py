@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import sys
@@ -51,6 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     name = _overview().parse_args(words[:1] or ["--help"]).command
     module, summary = COMMANDS[name]
     start_logging()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name must not stop output in an ASCII locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         command = importlib.import_module(module)
         parser = argparse.ArgumentParser(f"fastcol {name}", description=summary, allow_abbrev=False)

@@ -2,10 +2,13 @@
 
     python examples/sender.py 127.0.0.1:7470
 
-It sends the last minute of one made-up GPU, on the host `example`.
+It sends the last minute of one made-up GPU, on the host `example`. For a server with a token or
+TLS, set FASTCOL_TOKEN, FASTCOL_CA_FILE and, if it asks, FASTCOL_CLIENT_CERT (with its key inside).
 """
 
+import os
 import socket
+import ssl
 import struct
 import sys
 import time
@@ -56,12 +59,23 @@ def exchange(connection: socket.socket, request: bytes) -> tuple[int, dict]:
     return frame_type, msgpack.unpackb(receive(size)) if size else {}
 
 
+def connect(server: tuple[str, int]) -> socket.socket:
+    connection = socket.create_connection(server, timeout=30)
+    if not (authority := os.environ.get("FASTCOL_CA_FILE")):
+        return connection
+    context = ssl.create_default_context(cafile=authority)
+    if certificate := os.environ.get("FASTCOL_CLIENT_CERT"):
+        context.load_cert_chain(certificate)
+    return context.wrap_socket(connection, server_hostname=server[0])
+
+
 def deliver(server: tuple[str, int], host: str, records: list) -> dict:
     """Sending twice is harmless, so after any doubt the batch simply goes again."""
+    hello = {"host": host, "token": os.environ.get("FASTCOL_TOKEN")}
     for attempt in range(ATTEMPTS):
         try:
-            with socket.create_connection(server, timeout=30) as connection:
-                answer, details = exchange(connection, frame(HELLO, 0, {"host": host}))
+            with connect(server) as connection:
+                answer, details = exchange(connection, frame(HELLO, 0, hello))
                 if answer == WELCOME:
                     batch = frame(BATCH, 1, [host, "push", records])
                     answer, details = exchange(connection, batch)

@@ -44,7 +44,7 @@ class Server:
         self.banner, self.data = banner, data
         self.listen = re.search(r"Agents: +(\S+)", banner)[1]
         self.address = ("127.0.0.1", int(self.listen.rpartition(":")[2]))
-        self.url = re.search(r"http://\S+", banner)[0]
+        self.url = re.search(r"https?://\S+", banner)[0]
 
     def __enter__(self):
         return self

@@ -130,9 +130,9 @@ def test_jobs_are_filtered_sorted_and_paged(site, monkeypatch, few):
     assert (ids(sort="wait", limit=2, page=2), ids(start=100)) == ("3", "2")
     assert all(sorted(ids(sort=sort, start=0)) == list("123") for sort in jobs.SORTS)
     assert ids(where=["user=a'; --", "user="]) == "13"
-    assert ids(where="host=n2.example.org") == ids(scope=Scope(frozenset(["n2"]))) == "2"
+    assert ids(where="host=n2.example.org") == ids(scope=Scope("b")) == "2"
     with pytest.raises(BadInput, match="no job has the id '1'"):
-        site.ask("job", Scope(frozenset(["n2"])), id="1")
+        site.ask("job", Scope("b"), id="1")
     with pytest.raises(BadInput, match="cannot be filtered by 'team'"):
         ids(where="team=x")
 

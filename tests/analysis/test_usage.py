@@ -68,8 +68,8 @@ def test_filters_groups_steps_and_scope(worked):
     mine = worked.ask("usage", where="user=u2", step="5h", start=HOUR, end=9 * HOUR)
     assert hours(mine["total"], "installed", "allocated") == [None, 6]
     assert sum(mine["rows"][0]["steps"]["allocated_gpu_hours"]) == 6
-    scoped = worked.ask("usage", Scope(frozenset(["n2"])))
-    assert hours(scoped["total"], "installed", "allocated") == [10, 6]
+    scoped = worked.ask("usage", Scope("u2"))
+    assert hours(scoped["total"], "installed", "allocated") == [None, 6]
 
 
 def test_three_pods_on_one_gpu_never_sum_to_more_than_the_device(site):

@@ -3,8 +3,7 @@ from itertools import permutations
 import pytest
 
 from fastcol.errors import BadInput
-from fastcol.wire.records import Event, Source
-from fastcol_server.catalog.scope import Scope
+from fastcol.wire.records import Source
 from fastcol_server.catalog.timeline import HostRow
 from fastcol_server.inputs.hosts import read_hosts
 from fastcol_server.query.planner import CACHE_FROM_SPANS
@@ -94,16 +93,6 @@ def test_a_damaged_cache_is_made_anew(rig):
     (rig.folder / "cache.db").write_bytes(b"not a database" * 99)
     rig.open()
     assert rig.cache.plan(rig.query("temp").edges, T0, T0 + 1).covered == []
-
-
-def test_a_scope_hides_other_hosts(rig):
-    for host in ("n1", "n2"):
-        rig.send(samples([1], entity=host), Event("gpu", host, T0, "xid", "", {}), host=host)
-    rig.pipeline.save_reports()
-    scope = Scope(frozenset(["n2"]))
-    assert list(rig.by("host", scope=scope)) == ["n2"]
-    assert [e["host"] for e in rig.catalog.events.find(scope, 0, 2**40, {}, 9)] == ["n2"]
-    assert [s["host"] for s in rig.catalog.senders.find(scope)] == ["n2"]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
@@ -12,8 +11,8 @@ from aiohttp import web
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.wire.frames import Body
 from fastcol.wire.records import JOB_FIELDS, Batch, Job, Source
+from fastcol_server.api.guard import Submit, hosts_of
 from fastcol_server.ingest.fields import shown
 from fastcol_server.ingest.job_checks import check_job
 
@@ -22,7 +21,7 @@ _TIMES = ("time", "submit", "eligible", "start", "end")
 _KEYS = ("id", "time", "hosts", *JOB_FIELDS)
 
 
-async def take_jobs(submit: Callable[[Body], object], request: web.Request) -> web.Response:
+async def take_jobs(submit: Submit, request: web.Request) -> web.Response:
     # A page on another site cannot send this type without the server's consent.
     if request.content_type != "application/json":
         raise web.HTTPUnsupportedMediaType(text="the content type must be application/json")
@@ -30,7 +29,7 @@ async def take_jobs(submit: Callable[[Body], object], request: web.Request) -> w
 
     def store() -> int:
         jobs = parse_jobs(data, int(time.time()))
-        submit(Batch(SENDER, Source.PUSH, jobs).encode())  # as one batch: all are stored, or none
+        submit(Batch(SENDER, Source.PUSH, jobs).encode(), hosts_of(request))  # all or none
         return len(jobs)
 
     return web.json_response({"stored": await asyncio.to_thread(store)})

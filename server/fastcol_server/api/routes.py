@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -11,11 +11,13 @@ from aiohttp import web
 
 from fastcol import limits
 from fastcol.errors import BadInput, FastcolError
-from fastcol.wire.frames import HEADER, Body, FrameReader, FrameType
+from fastcol.wire.frames import HEADER, FrameReader, FrameType
 from fastcol_server.analysis.questions import all_questions
+from fastcol_server.api.account import add_account_page
+from fastcol_server.api.guard import Guard, Handler, Need, Policy, Submit, hosts_of, scope_of
 from fastcol_server.api.job_intake import take_jobs
 from fastcol_server.api.load import limit_load
-from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.api.token_routes import add_token_routes
 from fastcol_server.query.answers import Question
 from fastcol_server.query.planner import Planner
 
@@ -29,6 +31,11 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
+# The questions that keep to a private scope. Any other is only for those who see everything.
+SCOPED = {
+    *("query", "metrics", "entities", "events", "senders", "status"),
+    *("jobs", "job", "holds", "usage", "plan"),
+}
 _PAGE_TYPES = {
     ".html": "text/html",
     ".css": "text/css",
@@ -37,31 +44,37 @@ _PAGE_TYPES = {
 }
 
 Defaults = Mapping[str, Sequence[str]]  # the site's values for parameters that a request lacks
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 def make_app(
     planner: Planner,
-    submit: Callable[[Body], object],
+    submit: Submit,
     check_ready: Callable[[], object],
     defaults: Defaults,
     vitals: Question,
+    policy: Policy,
 ) -> web.Application:
     """`submit` stores a batch and gives its counts; both callables raise when they cannot."""
     app = web.Application(
         middlewares=[_errors_as_json, limit_load()],
         client_max_size=limits.FRAME_BYTES + HEADER.size,
     )
-    app.router.add_get("/healthz", partial(_health, check_ready))
+    guard = Guard(app, policy, planner.catalog.tokens)
+    guard.add("GET", "/healthz", Need.NOTHING, partial(_health, check_ready), root=True)
     for name, question in {**all_questions(LIST_WAITS_S), "server": vitals}.items():
-        app.router.add_get(f"/api/v1/{name}", partial(_ask, planner, question, defaults))
-    app.router.add_post("/api/v1/batches", partial(_take_batch, submit))
-    app.router.add_post("/api/v1/jobs", partial(take_jobs, submit))
+        need = Need.READ_OWN if name in SCOPED else Need.READ_ALL
+        guard.add("GET", f"/api/v1/{name}", need, partial(_ask, planner, question, defaults))
+    guard.add("POST", "/api/v1/batches", Need.WRITE, partial(_take_batch, submit))
+    guard.add("POST", "/api/v1/jobs", Need.WRITE, partial(take_jobs, submit))
+    add_token_routes(guard)
+    if policy.prefix:  # the pages' links are relative, and need the slash
+        guard.add("GET", "", Need.NOTHING, _add_slash)
     pages = Path(str(files("fastcol_web")))
+    add_account_page(guard, pages / "index.html")
     for path in pages.rglob("*"):
-        if path.suffix in _PAGE_TYPES:
+        if path.suffix in _PAGE_TYPES and not (policy.auth and path.name == "index.html"):
             name = path.relative_to(pages).as_posix().removesuffix("index.html")
-            app.router.add_get(f"/{name}", partial(_page, path))
+            guard.add("GET", f"/{name}", Need.NOTHING, partial(_page, path))
     return app
 
 
@@ -77,6 +90,10 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
         log.exception("%s %s failed", request.method, request.path_qs)
         response = _error(500, "the server has met a fault of its own; its log has the details")
     response.headers.update(HEADERS)
+    if not isinstance(response, web.FileResponse):  # an answer is one caller's alone
+        response.headers["Cache-Control"] = "no-store"
+    if response.status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
     return response
 
 
@@ -94,11 +111,11 @@ async def _ask(
 ) -> web.Response:
     lacking = (name for name in question.parameters if name not in request.query)
     pairs = [*request.query.items(), *((n, v) for n in lacking for v in defaults.get(n, ()))]
-    body = await asyncio.to_thread(question.ask, planner, EVERYTHING, pairs)
+    body = await asyncio.to_thread(question.ask, planner, scope_of(request), pairs)
     return web.Response(body=body, content_type="application/json")
 
 
-async def _take_batch(submit: Callable[[Body], object], request: web.Request) -> web.Response:
+async def _take_batch(submit: Submit, request: web.Request) -> web.Response:
     # A page on another site cannot send this type without the server's consent.
     if request.content_type != BATCH_TYPE:
         return _error(415, f"the content type must be {BATCH_TYPE}")
@@ -107,7 +124,11 @@ async def _take_batch(submit: Callable[[Body], object], request: web.Request) ->
     frame = next(iter(reader), None)
     if frame is None or frame.type != FrameType.BATCH or reader.buffered:
         raise BadInput("the request's body must be exactly one BATCH frame")
-    return web.json_response(await asyncio.to_thread(submit, frame.body))
+    return web.json_response(await asyncio.to_thread(submit, frame.body, hosts_of(request)))
+
+
+async def _add_slash(request: web.Request) -> web.Response:
+    return web.Response(status=308, headers={"Location": f"{request.path}/"})
 
 
 async def _page(path: Path, request: web.Request) -> web.FileResponse:

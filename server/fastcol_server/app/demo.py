@@ -5,10 +5,10 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 from tqdm import tqdm
 
-from fastcol.cli.values import Address
 from fastcol.errors import BadInput
 from fastcol_server.app import server
 from fastcol_server.app.children import Child
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
             pipeline.send(scheduler_history(partition, now))
         store.seal_all()
 
-    def agents(where: Address) -> list[Child]:
+    def agents(where: Path) -> list[Child]:
         live = ["-m", "fastcol_server.inputs.simulation.live", str(where), str(args.gpus), str(now)]
         return [Child("simulated agents", live)]
 

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import socket
+import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -53,7 +54,8 @@ class Folder:
             raise BadInput(f"{self.path} is a file, and the data needs a folder")
         self._refuse_backup()
         require_local(self.path)
-        self.path.mkdir(parents=True, exist_ok=True)
+        self.path.mkdir(0o700, parents=True, exist_ok=True)
+        self._shut_others_out()
         with open(self.path / "lock", "a+") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -77,6 +79,19 @@ class Folder:
         if self.is_backup:  # opening it would change files that other backups may share
             raise BadInput(f"{self.path} is a backup: `fastcol restore` makes a data folder of it")
 
+    def _shut_others_out(self) -> None:
+        """Whoever can enter the folder can read everything, and write through its sockets."""
+        if not (mode := self.path.stat().st_mode) & 0o077:
+            return
+        advice = f"give the data a folder of its own, such as {self.path / 'fastcol'}"
+        others = {path.name for path in self.path.iterdir()} - {"lost+found"}
+        if mode & stat.S_ISVTX or (others and not self.has_data and "lock" not in others):
+            raise BadInput(f"{self.path} holds other files, and other users can enter it; {advice}")
+        try:
+            self.path.chmod(0o700)
+        except PermissionError:
+            raise BadInput(f"{self.path} is another user's, and open to others; {advice}") from None
+
     def describe_holder(self, role: str) -> None:
         (self.path / "lock").write_text(role)
 
@@ -99,6 +114,7 @@ class Folder:
         listener = socket.socket(socket.AF_UNIX)
         with self._short_path(name) as path:
             listener.bind(path)
+            os.chmod(path, 0o600)
         listener.listen(socket.SOMAXCONN)
         return listener
 

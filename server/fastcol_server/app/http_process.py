@@ -5,7 +5,7 @@ import json
 import logging
 import socket
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -16,8 +16,11 @@ from aiohttp import web
 from fastcol.cli.main import start_logging
 from fastcol.errors import FastcolError
 from fastcol.wire.frames import Body
+from fastcol_server.api.guard import Policy
 from fastcol_server.api.routes import make_app
 from fastcol_server.app.folder import HEAD_SOCKET, INGEST_SOCKET, Folder
+from fastcol_server.app.security import keep_tokens_out_of_log
+from fastcol_server.app.tls import TlsFiles, reloading_context
 from fastcol_server.app.vitals import Vitals
 from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.ingest.relay import relay
@@ -55,8 +58,8 @@ async def _keep_warm(planner: Planner) -> None:
 
 
 def serve(folder: Folder, listener: socket.socket, settings: dict[str, Any]) -> None:
-    def submit(body: Body) -> object:
-        answer = relay(partial(folder.connect, INGEST_SOCKET), body)
+    def submit(body: Body, hosts: Sequence[str] | None) -> object:
+        answer = relay(partial(folder.connect, INGEST_SOCKET), body, hosts)
         answer.raise_unless_stored()
         return {"rejected": 0, "skipped": 0, **(answer.details or {})}
 
@@ -70,11 +73,22 @@ def serve(folder: Folder, listener: socket.socket, settings: dict[str, Any]) -> 
         loop.set_default_executor(threads)
         check_ready = RemoteHead(partial(folder.connect, HEAD_SOCKET)).changing_ranges
         vitals = Question((), Vitals(folder.path, settings).answer)
-        app = make_app(planner, submit, check_ready, settings["defaults"], vitals)
+        policy = Policy(*settings["policy"])
+        tls = reloading_context(TlsFiles(*settings["tls"])) if settings["tls"] else None
+        app = make_app(planner, submit, check_ready, settings["defaults"], vitals, policy)
         app.cleanup_ctx.append(warming)
-        web.run_app(app, sock=listener, loop=loop, print=None, access_log=None, shutdown_timeout=2)
+        web.run_app(
+            app,
+            sock=listener,
+            ssl_context=tls,
+            loop=loop,
+            print=None,
+            access_log=None,
+            shutdown_timeout=2,
+        )
 
 
 if __name__ == "__main__":
     start_logging()
+    keep_tokens_out_of_log()
     serve(Folder(sys.argv[1]), socket.socket(fileno=int(sys.argv[2])), json.loads(sys.argv[3]))

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from fastcol.cli.main import start_logging
 from fastcol.errors import BadInput, FastcolError
 from fastcol.wire.records import Batch
+from fastcol_server.app import members
 from fastcol_server.app.children import Child
 from fastcol_server.app.folder import INGEST_SOCKET, Folder
 from fastcol_server.ingest.relay import relay
@@ -31,7 +32,7 @@ log = logging.getLogger(__name__)
 SINFO_TIMEOUT_S = 60
 SINFO_BYTES = 64 << 20
 REPEAT_ERROR_AFTER_S = 3600
-_SUBJECTS = {"sacct": "jobs", "sinfo": "drained and down nodes"}
+_SUBJECTS = {"sacct": "jobs", "sinfo": "drained and down nodes", "sacctmgr": "accounts' members"}
 
 Poller = SacctPoller | SinfoPoller
 
@@ -70,8 +71,14 @@ def children(args: argparse.Namespace, folder: Folder) -> list[Child]:
         if words := _words(name, getattr(args, name)):
             settings = Settings(name, words, every_s, history_s, args.gpu_jobs_only)
             arguments = ["-m", __name__, str(folder.path), json.dumps(settings)]
+            if name == "sacctmgr":
+                arguments = ["-m", members.__name__, str(folder.path), str(every_s), *words]
             pollers.append(Child(f"{name} poller", arguments))
     return pollers
+
+
+def polls_members(args: argparse.Namespace) -> bool:
+    return bool(_words("sacctmgr", args.sacctmgr))
 
 
 def _words(name: str, command: str | None) -> list[str]:

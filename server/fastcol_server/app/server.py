@@ -2,16 +2,17 @@
 
 import argparse
 import asyncio
-import ipaddress
 import json
 import logging
 import os
 import resource
 import signal
 import socket
+import ssl
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,13 +23,15 @@ from fastcol.cli.values import Address, address, size_bytes
 from fastcol.errors import BadInput, Unavailable
 from fastcol.wire.frames import DEFAULT_PORT
 from fastcol_server.analysis.usage.question import parse_rates
-from fastcol_server.app import polling
+from fastcol_server.app import polling, security
 from fastcol_server.app.access import DEFAULT_HTTP
 from fastcol_server.app.children import Child, supervise
 from fastcol_server.app.folder import HEAD_SOCKET, INGEST_SOCKET, Folder, default_path
 from fastcol_server.app.report import add_rate_option
+from fastcol_server.app.tls import reloading_context
 from fastcol_server.app.upkeep import Upkeep
-from fastcol_server.ingest.listener import Listener
+from fastcol_server.ingest.admission import admit_anyone, admit_by_token, admit_own_process
+from fastcol_server.ingest.listener import Admit, Listener
 from fastcol_server.ingest.pipeline import Pipeline
 from fastcol_server.inputs.candidates import candidate_parameters
 from fastcol_server.store.embedded import EmbeddedStore
@@ -75,6 +78,7 @@ def configure(parser: argparse.ArgumentParser, default_data: str | None = None) 
         help="with less disk free, the oldest days of 1 s data are removed (default: 1GiB)",
     )
     polling.configure(parser)
+    security.configure(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -83,11 +87,12 @@ def run(args: argparse.Namespace) -> int:
 
 def serve(
     args: argparse.Namespace,
-    companions: Callable[[Address], Sequence[Child]] = lambda _: (),
+    companions: Callable[[Path], Sequence[Child]] = lambda _: (),
     prepare: Callable[[Pipeline, EmbeddedStore], None] = lambda *_: None,
 ) -> int:
-    """`prepare` runs before anything is served; `companions` gets the agents' address."""
+    """`prepare` runs before anything is served; `companions` gets the socket to send to."""
     retention, defaults = _retention(args), _defaults(args)
+    access = security.settle(args)
     folder = Folder(args.data or default_path())
     pollers = polling.children(args, folder)
     files_max = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -98,7 +103,7 @@ def serve(
         _bind(args.listen, "--listen") as agents,
         _bind(args.http, "--http") as http,
     ):
-        url = f"http://{_reachable(http)}"
+        url = access.url(_reachable(http))
         folder.describe_holder(f"a server (process {os.getpid()}): reach it with --url {url}")
         pipeline = Pipeline(catalog, store)
         upkeep = Upkeep(pipeline, retention, args.hosts)
@@ -107,6 +112,10 @@ def serve(
             with catalog.transaction():
                 catalog.steady_time.set(time.time())
         upkeep.keep_time()
+        if not polling.polls_members(args):
+            catalog.tokens.set_members([])  # what nothing keeps current must not grant access
+        if access.policy.auth and not catalog.tokens.live_ids(int(time.time())):
+            log.warning("nobody has a token yet: see `fastcol token create --data %s`", folder.path)
         prepare(pipeline, store)
         settings = {
             "listen": str(Address(*agents.getsockname()[:2])),
@@ -117,13 +126,15 @@ def serve(
                 "1h": retention.hours_s,
             },
             "defaults": defaults,
+            "policy": access.policy,
+            "tls": access.http_tls,
         }
         web = ["-m", "fastcol_server.app.http_process", str(folder.path), str(http.fileno())]
         analysis = ["-m", "fastcol_server.app.analysis_process", str(folder.path)]
         children = [
             Child("HTTP process", [*web, json.dumps(settings)], [http.fileno()]),
             Child("analysis process", analysis),
-            *companions(_reachable(agents)),
+            *companions((folder.path / INGEST_SOCKET).absolute()),
             *([] if catalog.simulated else pollers),  # real jobs stay out of a demo
         ]
         mark = " (simulated data)" if catalog.simulated else ""
@@ -131,7 +142,11 @@ def serve(
             f"Agents:    {_reachable(agents)}\nData:      {folder.path}\nDashboard: {url}{mark}"
         )
         with ThreadPoolExecutor(1) as worker:
-            service = _Service(folder, store, Listener(pipeline, worker), worker, upkeep)
+            admit = partial(admit_by_token, catalog.tokens) if access.policy.auth else admit_anyone
+            tls = reloading_context(access.agents_tls) if access.agents_tls else None
+            service = _Service(
+                folder, store, Listener(pipeline, worker), worker, upkeep, admit, tls
+            )
             uvloop.run(service.run(agents.dup(), http, children, banner))
         store.seal_all(SEAL_AT_EXIT_S)
         pipeline.save_reports()
@@ -145,6 +160,8 @@ class _Service:
     listener: Listener
     worker: Executor
     upkeep: Upkeep
+    admit: Admit
+    tls: ssl.SSLContext | None
 
     async def run(
         self, agents: socket.socket, http: socket.socket, children: Sequence[Child], banner: str
@@ -155,14 +172,26 @@ class _Service:
             loop.add_signal_handler(number, stop.set)
         connect, backlog = self.listener.connect, socket.SOMAXCONN
         servers = [
-            await loop.create_server(connect, sock=agents, backlog=backlog),
-            await loop.create_unix_server(connect, sock=self.folder.listen(INGEST_SOCKET)),
+            await loop.create_server(
+                partial(connect, self.admit), sock=agents, backlog=backlog, ssl=self.tls
+            ),
+            await loop.create_unix_server(
+                partial(connect, admit_own_process),
+                sock=self.folder.listen(INGEST_SOCKET),
+                backlog=backlog,
+            ),
             await asyncio.start_unix_server(
                 partial(serve_head, self.store.head), sock=self.folder.listen(HEAD_SOCKET)
             ),
         ]
         announcing = asyncio.create_task(_announce(_reachable(http), banner))
-        work = [stop.wait(), self.listener.run(), self._keep_up(), *map(supervise, children)]
+        work = [
+            stop.wait(),
+            self.listener.run(),
+            self.listener.watch_tokens(),
+            self._keep_up(),
+            *map(supervise, children),
+        ]
         tasks = [asyncio.create_task(one) for one in work]
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         # Children go first, so that an agent can still hand over what it holds.
@@ -186,7 +215,8 @@ async def _announce(http: Address, banner: str) -> None:
     """The request waits in the socket's queue until the HTTP process is ready."""
     reader, writer = await asyncio.open_connection(*http)
     writer.write(b"GET /healthz HTTP/1.0\r\n\r\n")
-    await reader.readline()
+    with suppress(ConnectionError):  # over TLS, being hung up on is the answer
+        await reader.readline()
     writer.close()
     print(banner, flush=True)
 
@@ -217,8 +247,6 @@ def _bind(where: Address, flag: str) -> socket.socket:
             f"cannot listen on {where}: {cause}; choose another with {flag}"
         ) from None
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # connections inherit it
-    if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
-        log.warning("%s %s is open to the network, with no authentication or TLS", flag, where)
     return listener
 
 

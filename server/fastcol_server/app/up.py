@@ -1,8 +1,8 @@
 """`fastcol up`."""
 
 import argparse
+from pathlib import Path
 
-from fastcol.cli.values import Address
 from fastcol_server.app import server
 from fastcol_server.app.children import Child
 
@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
         if getattr(args, name) is not None:
             options.append(f"--{name}={getattr(args, name)}")
 
-    def this_host(where: Address) -> list[Child]:
+    def this_host(where: Path) -> list[Child]:
         return [Child("agent", ["-m", "fastcol", "agent", f"--server={where}", *options])]
 
     return server.serve(args, this_host)

@@ -18,7 +18,7 @@ from fastcol_server.store.reading import Reader
 
 LOAD_OVER_S = 30
 _COUNTS = ("batches", "refused", "rejected")
-_OWN = ("http_process", "analysis_process", "app.polling")  # not an agent that `up` started
+_OWN = ("http_process", "analysis_process", "app.polling", "app.members")  # not an agent
 
 
 class Vitals:

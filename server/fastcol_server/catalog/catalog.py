@@ -12,6 +12,7 @@ from fastcol_server.catalog.jobs import Jobs
 from fastcol_server.catalog.metric_names import MetricNames
 from fastcol_server.catalog.senders import Senders
 from fastcol_server.catalog.steady_time import SteadyTime
+from fastcol_server.catalog.tokens import Tokens
 
 MIGRATIONS = ["CREATE TABLE marks (name TEXT PRIMARY KEY)"]
 
@@ -27,6 +28,7 @@ class Catalog:
         self.steady_time = SteadyTime(self._database)
         self.jobs = Jobs(self._database)
         self.job_intake = JobIntake(self._database)
+        self.tokens = Tokens(self._database)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

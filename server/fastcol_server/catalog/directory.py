@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcol.errors import BadInput
-from fastcol_server.catalog.scope import Scope
+from fastcol_server.catalog.scope import EVERYTHING, Scope
 from fastcol_server.catalog.timeline import LabelSpan, Timeline
 
 STANDARD_LABELS = ("cluster", "host", "gpu", "uuid", "model", "rack")
@@ -30,6 +30,8 @@ def natural_key(text: str | None) -> tuple[bool, list[str | int], str]:
 
 
 class Directory:
+    scope = EVERYTHING
+
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         self.spans = timeline.spans
@@ -44,9 +46,10 @@ class Directory:
 
     def select(self, scope: Scope, kind: str, where: Where) -> Integers:
         """The rows of the spans that match."""
+        if scope != self.scope:
+            raise PermissionError("a private scope must take its directory from Planner.view")
         chosen = self._kinds == kind
-        conditions = [*where.items(), *([] if scope.hosts is None else [("host", scope.hosts)])]
-        for name, values in conditions:
+        for name, values in where.items():
             codes, known = self._coded(name)
             chosen &= np.isin(codes, [known.get(value or None, -1) for value in values])
         return np.flatnonzero(chosen)

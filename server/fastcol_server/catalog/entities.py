@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from itertools import groupby
 
 from fastcol import limits
 from fastcol.errors import BadInput
@@ -43,11 +44,13 @@ class Entities:
         self._database = database
         self._ids: dict[tuple[str, str | int], int] = {}
         self._extents: dict[int, tuple[int, int]] = {}
+        self._homes: dict[int, list[tuple[int, str]]] = {}
         self._directory: tuple[int, Directory] | None = None
 
     def forget(self) -> None:
         self._ids.clear()
         self._extents.clear()
+        self._homes.clear()
         self._directory = None
 
     def id_of(self, kind: str, entity: str | int, host: str) -> int:
@@ -92,6 +95,22 @@ class Entities:
                 "what changes often is a metric or a job, not a label"
             )
 
+    def known(self, kind: str, entity: str | int) -> int | None:
+        """The id for a UUID, if it has one."""
+        select = "SELECT id FROM entities WHERE kind = ? AND key = ?"
+        return self._ids.get((kind, str(entity))) or self._database.value(select, kind, str(entity))
+
+    def homes(self, entity: int) -> list[tuple[int, str]]:
+        """Each host that an entity has been in, with the time at which it came there."""
+        if entity not in self._homes:
+            rows = self._database.execute(
+                "SELECT 0, host FROM entities WHERE id = ?1 UNION ALL SELECT time, "
+                "json_extract(labels, '$.host') FROM labels WHERE entity = ?1 ORDER BY 1",
+                entity,
+            )
+            self._homes[entity] = [next(run) for _, run in groupby(rows, lambda row: row[1])]
+        return self._homes[entity]
+
     def cover(self, entity: int, start: int, end: int, now: int | None) -> None:
         """Note data for a range. `now` is None for sources that are not expected to go on."""
         first, last = self._extents.get(entity, (end, start))
@@ -110,6 +129,7 @@ class Entities:
         self._extents[entity] = extent
 
     def observe(self, entity: int, source: int, time: int, labels: Mapping[str, str]) -> None:
+        self._homes.pop(entity, None)
         text = _text(labels)
         before = self._database.execute(
             "SELECT time, labels FROM labels WHERE entity = ? AND source = ? AND time <= ? "

@@ -1,7 +1,7 @@
 """Things that happened at one moment: XIDs, lost GPUs, and the server's own notices."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from fastcol_server.catalog.database import Database
@@ -15,6 +15,11 @@ MIGRATIONS = [
     """
 ]
 SERVER = 0  # in place of an entity
+_WITHIN_HELD = (
+    "AND (time, entity) IN (SELECT time, entity FROM json_each(?) CROSS JOIN events "
+    "ON time >= json_extract(value, '$[1]') AND time < json_extract(value, '$[2]') "
+    "AND entity = json_extract(value, '$[0]')) "
+)
 
 
 class Events:
@@ -44,18 +49,25 @@ class Events:
         end: int,
         equal: Mapping[str, Collection[str]],
         most: int,
+        held: Sequence[Sequence[int]] = (),
     ) -> list[dict[str, Any]]:
-        """Newest first. `equal` may list values of `host`, `entity` and `name`."""
+        """Newest first. `equal` may list values of `host`, `entity` and `name`.
+
+        A private scope gets only those within `held`: entity, start and end.
+        """
         columns = {"host": "events.host", "entity": "entities.key", "name": "events.name"}
         conditions = [(columns[name], values) for name, values in equal.items() if values]
-        if scope.hosts is not None:
-            conditions.append((columns["host"], scope.hosts))
+        clauses = [f"AND {c} IN (SELECT value FROM json_each(?)) " for c, _ in conditions]
+        lists = [json.dumps(list(values)) for _, values in conditions]
+        if scope.is_private:
+            clauses.append(_WITHIN_HELD)
+            lists.append(json.dumps(held))
         rows = self._database.execute(
             "SELECT time, name, events.host, kind, entities.key, slot, fields FROM events "
             "LEFT JOIN entities ON id = entity WHERE time >= ? AND time < ? "
-            + "".join(f"AND {c} IN (SELECT value FROM json_each(?)) " for c, _ in conditions)
+            + "".join(clauses)
             + "ORDER BY time DESC LIMIT ?",
-            *(start, end, *(json.dumps(list(values)) for _, values in conditions), most),
+            *(start, end, *lists, most),
         )
         return [
             {

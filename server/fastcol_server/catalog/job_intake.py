@@ -73,6 +73,18 @@ class JobIntake:
         elif new != old:
             self._derive(new)
 
+    def known_hosts(self, job: Job) -> set[str]:
+        """The hosts of the stored reports that a scheduler's record might be merged with."""
+        fields: Mapping[str, Any] = job.fields
+        since = min(fields.get("submit", job.time), fields.get("start", job.time))
+        hosts: set[str] = set()
+        for report in self._family({job.id, fields.get("alias", job.id)}):
+            clusters = {fields.get("cluster"), report.fields.get("cluster")} - {None}
+            if len(clusters) < 2 and report.fields.get("end", since) >= since:
+                # A waiting job has no host yet, and is then nobody's but the scheduler's.
+                hosts |= set(report.hosts) or {report.host}
+        return hosts
+
     def add_outage(self, outage: Outage) -> None:
         host = short_name(outage.host)
         select = "SELECT end FROM outages WHERE host = ? AND start = ?"

@@ -112,7 +112,7 @@ class Jobs:
             source = JOBS_IN_RANGE
         # Few matches are sorted here. Many are so dense that the sort's own index finds them soon.
         select = f"SELECT {', '.join(keys)}, number FROM {source} WHERE {clause} LIMIT ?"
-        is_filtered = period or where or scope.hosts is not None
+        is_filtered = period or where or scope.is_private
         if is_filtered and len(few := self._run(select, *values, FEW + 1)) <= FEW:
             rows = sorted((row for row in few if row[-2] is not None), reverse=descending)
             rows += sorted(((row[-1],) for row in few if row[-2] is None), reverse=True)
@@ -175,9 +175,8 @@ class Jobs:
                 ends.append((first, self._database.value(select, *values, last - reach)))
         return (min(first for first, _ in ends), max(last for _, last in ends)) if ends else None
 
-    def running(self, start: int, end: int, where: Where) -> list[Running]:
-        """For the planner, which applies the scope to the entities that these are placed on."""
-        clause, values = _conditions(Scope(), where)
+    def running(self, scope: Scope, start: int, end: int, where: Where) -> list[Running]:
+        clause, values = _conditions(scope, where)
         source = JOBS_IN_RANGE
         if "job" in where:
             source, clause = "jobs", f"seen >= ?1 AND {clause}"
@@ -206,9 +205,8 @@ class Jobs:
         return [(host, time, orjson.loads(text)) for host, time, text in self._run(select, number)]
 
     def outages(self, scope: Scope, start: int, end: int) -> list[tuple[str, int, int, str, str]]:
-        rows = self._run("SELECT * FROM outages WHERE end > ? AND start < ?", start, end)
-        hosts = None if scope.hosts is None else set(map(short_name, scope.hosts))
-        return [row for row in rows if hosts is None or row[0] in hosts]
+        select = "SELECT * FROM outages WHERE end > ? AND start < ?"
+        return [] if scope.is_private else self._run(select, start, end)
 
     def hour_revisions(self, start: int, end: int) -> dict[int, int]:
         """An hour's number changes whenever its jobs, outages or telemetry do."""
@@ -254,8 +252,10 @@ _RUNNING = (
 def _conditions(scope: Scope, where: Where) -> tuple[str, list[Any]]:
     """An empty value matches jobs that lack the field."""
     clauses, values = ["1"], list[Any]()
-    hosts = [] if scope.hosts is None else [("host", scope.hosts)]
-    for name, allowed in [*where.items(), *hosts]:
+    if scope.is_private:
+        clauses.append(f"(user = ? OR account IN {_EACH})")
+        values += [scope.user, json.dumps(sorted(scope.accounts))]
+    for name, allowed in where.items():
         if name not in FILTERS:
             raise BadInput(f"jobs cannot be filtered by '{name}', only by {', '.join(FILTERS)}")
         marks = ", ".join("?" * len(allowed))

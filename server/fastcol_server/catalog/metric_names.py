@@ -6,6 +6,7 @@ from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.metrics import FIRST_CUSTOM_ID, METRICS, Metric, custom_metric
 from fastcol_server.catalog.database import Database
+from fastcol_server.catalog.scope import EVERYTHING, Scope
 
 MIGRATIONS = [
     "CREATE TABLE custom_metrics (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, host TEXT)"
@@ -41,6 +42,8 @@ class MetricNames:
             )
         return self._ids
 
-    def all(self) -> list[Metric]:
+    def all(self, scope: Scope = EVERYTHING) -> list[Metric]:
+        if scope.is_private:  # a custom metric's name may tell what somebody else works on
+            return list(METRICS)
         rows = self._database.execute("SELECT id, name FROM custom_metrics ORDER BY name")
         return [*METRICS, *(custom_metric(*row) for row in rows)]

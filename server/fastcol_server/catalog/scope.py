@@ -5,10 +5,14 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Scope:
-    hosts: frozenset[str] | None = None  # None for all
+    """Everything, or the jobs of one user and of some accounts, with their GPUs for that time."""
 
-    def allows(self, host: str | None) -> bool:
-        return self.hosts is None or host in self.hosts
+    user: str | None = None
+    accounts: frozenset[str] = frozenset()
+
+    @property
+    def is_private(self) -> bool:
+        return self.user is not None
 
 
 EVERYTHING = Scope()

@@ -59,5 +59,5 @@ class Senders:
         return [
             dict(zip(_COLUMNS.split(), (*row, json.loads(status or "{}")), strict=True))
             for *row, status in self._database.execute("SELECT * FROM senders")
-            if scope.allows(row[0])
+            if not scope.is_private
         ]

@@ -4,12 +4,17 @@ import asyncio
 import logging
 import resource
 import time
+from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import cast
+from contextlib import suppress
+from typing import Any, cast
 
 from fastcol import limits
-from fastcol.wire.frames import Frame
+from fastcol.errors import Unavailable
+from fastcol.wire.frames import Frame, ProtocolError
 from fastcol.wire.receiving import Receiver
+from fastcol_server.ingest.admission import Grant, admit_anyone
+from fastcol_server.ingest.binding import bind
 from fastcol_server.ingest.pipeline import Answer, Pipeline
 
 log = logging.getLogger(__name__)
@@ -17,18 +22,22 @@ log = logging.getLogger(__name__)
 COMMIT_EVERY_S = 0.1
 SMALL_FRAME_BYTES = 64 << 10  # these still get through while large ones are turned away
 SPARE_FILES = 512
+CHECK_TOKENS_EVERY_S = 1
+
+Admit = Callable[[dict[str, Any]], Grant]
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, listener: "Listener") -> None:
-        self._listener = listener
+    def __init__(self, listener: "Listener", admit: Admit) -> None:
+        self.grant = Grant()
+        self._listener, self._admit = listener, admit
         self._reading = self._writing = True
         self._at_end = False
         self._buffered = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._receiver = Receiver(self._write, time.time)
+        self._receiver = Receiver(self._write, time.time, self._greeted)
         self._listener.connections.add(self)
         self._timer = asyncio.get_running_loop().call_later(limits.SILENCE_S, self._check_greeting)
         self._receiver.earliest = self._listener.earliest()
@@ -46,7 +55,7 @@ class Connection(asyncio.Protocol):
             return
         listener = self._listener
         for frame in self._receiver.receive(data):
-            listener.enqueue(self, frame)
+            listener.enqueue(self, frame._replace(body=bind(frame.body, self.grant.hosts)))
         if (buffered := self._receiver.buffered) != self._buffered:
             listener.unfinished_bytes += buffered - self._buffered
             self._buffered = buffered
@@ -58,7 +67,7 @@ class Connection(asyncio.Protocol):
         """A sender may close its side and still wait for its answers."""
         self._at_end = True
         self._settle()
-        return True
+        return not self._transport.get_extra_info("sslcontext")  # TLS has no half-closed state
 
     def pause_writing(self) -> None:
         self._writing = False  # a peer that does not read its answers gets to send no more
@@ -75,6 +84,18 @@ class Connection(asyncio.Protocol):
 
     def close(self) -> None:
         self._transport.close()
+
+    def turn_away(self, reason: str) -> None:
+        if not self._receiver.failure:
+            self._receiver.fail(reason)
+            self._settle()
+
+    def _greeted(self, hello: dict[str, Any]) -> None:
+        try:
+            self.grant = self._admit(hello)
+        except Unavailable as error:
+            log.error("%s", error)
+            raise ProtocolError("the server cannot check tokens now") from None
 
     def _write(self, data: bytes) -> None:
         if not self._transport.is_closing():
@@ -127,8 +148,20 @@ class Listener:
     def earliest(self) -> int:
         return min(self._pipeline.time_at_least, int(time.time()))
 
-    def connect(self) -> Connection:
-        return Connection(self)
+    def connect(self, admit: Admit = admit_anyone) -> Connection:
+        return Connection(self, admit)
+
+    async def watch_tokens(self) -> None:
+        """Ends the connections whose token has been revoked or has expired."""
+        tokens = self._pipeline.catalog.tokens
+        while True:
+            await asyncio.sleep(CHECK_TOKENS_EVERY_S)
+            if holders := [one for one in self.connections if one.grant.token_id]:
+                with suppress(Unavailable):
+                    live = tokens.live_ids(int(time.time()))
+                    for connection in holders:
+                        if (id := connection.grant.token_id) not in live:
+                            connection.turn_away(f"the token {id} is revoked or has expired")
 
     def enqueue(self, connection: Connection, frame: Frame) -> None:
         self._waiting.append((connection, frame))

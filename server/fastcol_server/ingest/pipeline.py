@@ -12,6 +12,7 @@ from fastcol.wire.records import Batch, Event, Hold, Labels, Source
 from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.catalog.events import SERVER
 from fastcol_server.catalog.senders import Tally
+from fastcol_server.ingest.binding import Binding, BoundBody, StillElsewhere, check_sender
 from fastcol_server.ingest.slots import adopt, share_out
 from fastcol_server.ingest.validation import CheckedBatch
 from fastcol_server.store.interface import Series, Store
@@ -103,12 +104,19 @@ class Pipeline:
         tally = None  # a batch that does not even name its sender is counted for nobody
         try:
             batch = CheckedBatch(body.decode(), max(now, self.time_at_least))
+            if isinstance(body, BoundBody):
+                check_sender(batch, body.hosts)
             tally = self._tallies[batch.host, batch.source_name]
             tally.last_seen = now
             batch.check_records()
+            if isinstance(body, BoundBody):
+                Binding(self.catalog, self.store, batch, body.hosts, now).check()
             self._require_room(batch)
             custom, rejected = batch.tables.custom, batch.tables.rejected
             custom_ids = self.catalog.metrics.register(custom, batch.host) if custom else {}
+        except StillElsewhere as error:
+            self._tallies[batch.host, batch.source_name].last_error = str(error)
+            return Answer(FrameType.RETRY, {"reason": str(error), "after_ms": RETRY_AFTER_MS})
         except BadInput as error:
             if tally:
                 tally.refused += 1

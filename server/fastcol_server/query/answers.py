@@ -33,12 +33,12 @@ def _query(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 
 
 def _metrics(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
-    return {"metrics": [describe_metric(metric) for metric in planner.catalog.metrics.all()]}
+    return {"metrics": [describe_metric(metric) for metric in planner.catalog.metrics.all(scope)]}
 
 
 def _entities(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
-    directory, now = planner.catalog.entities.directory(), int(planner.clock())
     start, end = parameters.range()
+    directory, now = planner.view(scope, start, end).directory, int(planner.clock())
     rows = directory.select(scope, parameters.kind() or "gpu", parameters.where())
     rows = directory.overlapping(rows, start or 0, end or LAST_SECOND)
     found = [directory.spans[row] for row in rows.tolist()]
@@ -65,7 +65,10 @@ def _events(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     start, end = parameters.range()
     equal = {name: parameters.all(name) for name in ("host", "entity", "name")}
     most = parameters.count("limit", 1000, limits.EVENTS_LISTED)
-    events = planner.catalog.events.find(scope, start or 0, end or LAST_SECOND, equal, most + 1)
+    spans = planner.view(scope, start, end).directory.spans if scope.is_private else ()
+    held = [(span.entity, span.start, span.end) for span in spans]
+    period = start or 0, end or LAST_SECOND
+    events = planner.catalog.events.find(scope, *period, equal, most + 1, held)
     return {"events": events[:most], "truncated": len(events) > most}
 
 
@@ -75,7 +78,7 @@ def _senders(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 
 
 def _status(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
-    directory, now = planner.catalog.entities.directory(), int(planner.clock())
+    directory, now = planner.view(scope).directory, int(planner.clock())
     by_kind = {kind: directory.select(scope, kind, {}) for kind in ENTITY_KINDS}
     rows = np.concatenate(list(by_kind.values()))
     jobs = planner.catalog.jobs.extent(scope)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from fastcol_server import deadline
 from fastcol_server.catalog.directory import Directory
+from fastcol_server.catalog.excerpt import Excerpt
 from fastcol_server.catalog.job_merge import short_name
 from fastcol_server.catalog.jobs import Jobs, Running
 from fastcol_server.catalog.timeline import LabelSpan
@@ -58,6 +59,10 @@ def gpu_fraction(span: LabelSpan) -> float:
 def place(
     catalog: Jobs, directory: Directory, jobs: Sequence[Running], start: int, end: int
 ) -> Placement:
+    if isinstance(directory, Excerpt):  # which GPUs a job had depends on all that its hosts have
+        whole = place(catalog, directory.whole, jobs, start, end)
+        parts = ((piece, part) for piece in whole.pieces for part in directory.parts(*piece[1:4]))
+        return Placement([Piece(one.job, *part, *one[4:]) for one, part in parts], whole.hosts)
     index, by_number = index_of(directory), {job.number: job for job in jobs}
     pieces: list[Piece] = []
 

@@ -21,6 +21,7 @@ from fastcol_server.query.preaggregates import COHORT_LABELS, Cohorts, Preaggreg
 from fastcol_server.query.request import Query
 from fastcol_server.query.result import Result
 from fastcol_server.query.selection import JOB_LABELS, by_jobs, by_labels, read_shared
+from fastcol_server.query.views import Views
 from fastcol_server.store.interface import Aggregates, Range, Spans, StoreReader
 from fastcol_server.times import format_duration
 
@@ -41,11 +42,12 @@ class Planner:
         self.cache = cache
         self.clock = clock
         self.store = store
+        self.view = Views(catalog, store).of
 
     def run(self, query: Query, scope: Scope) -> Result:
-        metrics = self._metrics(query.metrics)
+        metrics = self._metrics(query.metrics, scope)
         kind = _kind(query.kind, metrics)
-        directory = self.catalog.entities.directory()
+        directory, store = self.view(scope, query.start, query.end)
         of_jobs = {name: values for name, values in query.where.items() if name in JOB_LABELS}
         of_entities = {name: values for name, values in query.where.items() if name not in of_jobs}
         rows = directory.select(scope, kind, of_entities)
@@ -72,7 +74,7 @@ class Planner:
         if scope == EVERYTHING and {*query.by, *query.where} <= {*COHORT_LABELS}:
             aggregates = self._read_cached(directory, kind, rows, spans, ids, reach)
         if aggregates is None:
-            aggregates = read_shared(self.store, spans, shares, len(groups), ids, reach)
+            aggregates = read_shared(store, spans, shares, len(groups), ids, reach)
 
         if query.step == "auto" and (width := _finest_left(aggregates)):
             # Finer points than the data has would only repeat each rollup.
@@ -85,10 +87,10 @@ class Planner:
         entities = np.bincount(members, minlength=len(groups))
         return Result(kind, metrics, query.by, groups, entities, step, edges, aggregates, expected)
 
-    def _metrics(self, names: Sequence[str]) -> list[Metric]:
+    def _metrics(self, names: Sequence[str], scope: Scope) -> list[Metric]:
         known = BY_NAME
         if not known.keys() >= set(names):
-            known = {metric.name: metric for metric in self.catalog.metrics.all()}
+            known = {metric.name: metric for metric in self.catalog.metrics.all(scope)}
         for name in names:
             if name not in known:
                 close = difflib.get_close_matches(name, known, 1)

@@ -46,7 +46,7 @@ def by_jobs(
     """`where` has the conditions on jobs. Time in no job has no value for a job's labels."""
     directory.group(rows[:0], [name for name in by if name not in JOB_LABELS])  # checks the names
     vacant = all("" in values for values in where.values())
-    running = jobs.running(*period, {} if vacant else where)
+    running = jobs.running(directory.scope, *period, {} if vacant else where)
     held: defaultdict[int, list[Piece]] = defaultdict(list)
     for piece in within_capacity(place(jobs, directory, running, *period).pieces):
         held[piece.row].append(piece)

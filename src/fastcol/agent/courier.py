@@ -45,9 +45,11 @@ class Courier:
         """Nothing but the backlog is left to send or to hear of."""
         return not self._outbox.has_live and not (self._sender and self._sender.unanswered)
 
-    def connected(self, now: float) -> bytes:
+    def connected(self, now: float, token: str | None = None) -> bytes:
         """Returns the greeting to write."""
-        self._sender = Sender(self._host, f"fastcol-agent {__version__}", now, self.timeout_s)
+        self._sender = Sender(
+            self._host, f"fastcol-agent {__version__}", now, self.timeout_s, token
+        )
         return self._sender.hello
 
     def disconnected(self) -> float:

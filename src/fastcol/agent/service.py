@@ -18,7 +18,7 @@ from fastcol.agent import process
 from fastcol.agent.collector import Collector
 from fastcol.agent.driver import Driver
 from fastcol.agent.ledger import Ledger
-from fastcol.agent.link import Link
+from fastcol.agent.link import Link, Route
 from fastcol.agent.outbox import Outbox
 from fastcol.agent.parcel import Losses
 from fastcol.agent.publisher import Publisher
@@ -36,7 +36,7 @@ WATCHES = 24
 
 
 class Settings(NamedTuple):
-    server: tuple[str, int]
+    route: Route
     host: str
     state: str | None
     resolution: str
@@ -69,7 +69,7 @@ class Service:
         self._publisher = Publisher(
             collector, outbox, time.time, random.Random(), settings.timeout_s
         )
-        self._link = Link(*settings.server, self._publisher.courier)
+        self._link = Link(settings.route, self._publisher.courier)
         self._tracker = Tracker(
             Survey(settings.host, settings.jobs),
             Ledger(settings.labels.get("cluster")),

@@ -8,6 +8,7 @@ from fastcol.agent.lean import import_loop_without_tls
 from fastcol.cli import agent_options, values
 from fastcol.cli.values import RESERVED_LABELS
 from fastcol.errors import BadInput
+from fastcol.wire import credentials
 from fastcol.wire.frames import DEFAULT_PORT
 
 SITE_LABELS_MAX = limits.LABELS_ON_ENTITY - len(RESERVED_LABELS)
@@ -17,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--server",
         metavar="HOST:PORT",
-        type=values.address,
+        type=_server,
         default=f"127.0.0.1:{DEFAULT_PORT}",
         help="where to send (default: %(default)s)",
     )
@@ -58,20 +59,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="64MiB",
         help="the most that an outage may put on disk; 0 for nothing (default: %(default)s)",
     )
+    text = "connect with TLS; --ca-file and --client-cert imply it"
+    parser.add_argument("--tls", action="store_true", help=text)
+    credentials.add_options(parser)
     agent_options.add_nvml(parser)
     agent_options.add_jobs(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    import_loop_without_tls()
+    given, remote = credentials.Credentials.of(args), not isinstance(args.server, str)
+    tls = remote and bool(args.tls or given.ca_file or given.client_cert)
+    if remote:
+        given.token()  # so that a wrong file stops the start
+    if tls:
+        given.tls()
+    else:
+        import_loop_without_tls()
+    from fastcol.agent.link import Route
     from fastcol.agent.service import Settings, serve
 
     host = agent_options.host(args)
-    if args.server.port == 0:
+    if remote and args.server.port == 0:
         raise BadInput(f"--server needs the server's port, such as {DEFAULT_PORT}, not 0")
     serve(
         Settings(
-            server=args.server,
+            route=Route(args.server, given, tls),
             host=host,
             state=args.state,
             resolution=args.resolution,
@@ -84,6 +96,10 @@ def run(args: argparse.Namespace) -> int:
         )
     )
     return 0
+
+
+def _server(text: str) -> values.Address | str:
+    return text if text.startswith("/") else values.address(text)
 
 
 def _site_labels(pairs: list[tuple[str, str]]) -> dict[str, str]:

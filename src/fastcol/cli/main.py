@@ -30,6 +30,7 @@ COMMANDS = {
     "top": ("fastcol_server.app.top", "watch the fleet or a job in a terminal"),
     "backup": ("fastcol_server.app.backup", "copy a data folder, also while its server runs"),
     "restore": ("fastcol_server.app.restore", "make a data folder of a backup"),
+    "token": ("fastcol_server.app.token", "create, list and revoke tokens"),
     "verify": ("fastcol_server.app.verify", "check every stored chunk and list the tiers"),
 }
 

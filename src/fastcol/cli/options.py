@@ -15,6 +15,7 @@ ALSO_READS = {
     "backup": ("server",),
     "restore": ("server",),
     "verify": ("server",),
+    "token": ("server",),
     "detach": ("agent",),
     "attach": ("agent",),
     "doctor": ("agent",),

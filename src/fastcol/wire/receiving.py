@@ -1,6 +1,7 @@
 """The server's side of a connection: bytes in, batches and bytes out."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import msgpack
 
@@ -10,7 +11,14 @@ from fastcol.wire.frames import EMPTY, Body, Frame, FrameReader, FrameType, Prot
 
 
 class Receiver:
-    def __init__(self, write: Callable[[bytes], None], clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        write: Callable[[bytes], None],
+        clock: Callable[[], float],
+        admit: Callable[[dict[str, Any]], None] = lambda hello: None,
+    ) -> None:
+        """`admit` raises BadInput to turn a sender away."""
+        self._admit = admit
         self.greeted = False
         self.failure: str | None = None  # once set, the connection is to be closed
         self.unanswered = 0
@@ -54,8 +62,9 @@ class Receiver:
         self._write(Frame(FrameType.ERROR, 0, _plain({"reason": reason})).encode())
 
     def _greet(self, frame: Frame) -> None:
-        if frame.type != FrameType.HELLO or not isinstance(frame.body.decode(), dict):
+        if frame.type != FrameType.HELLO or not isinstance(hello := frame.body.decode(), dict):
             raise ProtocolError("the first frame must be HELLO, with a map as its body")
+        self._admit(hello)
         self.greeted = True
         welcome = {
             "window": limits.UNANSWERED_BATCHES,

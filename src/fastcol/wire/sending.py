@@ -31,8 +31,12 @@ class Answer(NamedTuple, Generic[Token]):
 class Sender(Generic[Token]):
     """Matches answers to the caller's tokens. After a ProtocolError, close the connection."""
 
-    def __init__(self, host: str, software: str, now: float, timeout_s: float) -> None:
-        body = Body.of({"host": host, "software": software})
+    def __init__(
+        self, host: str, software: str, now: float, timeout_s: float, secret: str | None = None
+    ) -> None:
+        body = Body.of(
+            {"host": host, "software": software, **({"token": secret} if secret else {})}
+        )
         self.hello = Frame(FrameType.HELLO, 0, body).encode()
         self.window = 0
         self._opened_at = now

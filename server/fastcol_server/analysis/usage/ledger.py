@@ -9,7 +9,7 @@ import numpy as np
 from fastcol_server.analysis.readings import Floats, Readings, has_activity, is_stuck, metric_ids
 from fastcol_server.catalog.directory import Directory
 from fastcol_server.catalog.jobs import Running
-from fastcol_server.catalog.scope import EVERYTHING, Scope
+from fastcol_server.catalog.scope import Scope
 from fastcol_server.catalog.timeline import subtract
 from fastcol_server.query.buckets import Integers, seconds_within
 from fastcol_server.query.placement import (
@@ -71,18 +71,17 @@ class _Accountant:
         self._planner, self._scope, self._edges = planner, scope, edges
         self._directory: Directory = planner.catalog.entities.directory()
         self._start, self._end = int(edges[0]), min(int(edges[-1]), int(planner.clock()))
+        self._store = planner.view(scope, self._start, int(edges[-1])).store
         self._owners: dict[Owner, int] = {}
 
     def ledger(self) -> Ledger:
         directory, jobs = self._directory, self._planner.catalog.jobs
-        running = jobs.running(self._start, self._end, {})
+        running = jobs.running(self._scope, self._start, self._end, {})
         placement = place(jobs, directory, running, self._start, self._end)
-        pieces = [
-            piece
-            for piece in within_capacity(placement.pieces)
-            if self._scope.allows(directory.spans[piece.row].labels["host"])
-        ]
-        rows = directory.select(self._scope, "gpu", {})
+        pieces = within_capacity(placement.pieces)
+        # A private scope has its jobs, and no fleet around them.
+        private = self._scope.is_private
+        rows = np.empty(0, np.int64) if private else directory.select(self._scope, "gpu", {})
         fleet = [
             _Stretch(self._owner(row), row, span.start, min(span.expected_end, self._end), 1)
             for row in directory.overlapping(rows, self._start, self._end).tolist()
@@ -90,7 +89,7 @@ class _Accountant:
         ]
         held = [self._held(piece) for piece in pieces]
         down = self._down({stretch.row for stretch in fleet}, pieces)
-        promised = self._promised(running if self._scope == EVERYTHING else [], placement)
+        promised = self._promised(running, placement)
         pools = np.array(
             [self._number(Owner(*owner[:2])) for owner in list(self._owners)], np.int64
         )
@@ -201,7 +200,7 @@ class _Accountant:
             [(labelled[s.row].entity, s.start, s.end, s.owner) for s in stretches], SPAN
         )
         weights = np.array([stretch.weight for stretch in stretches], float)
-        store, groups = self._planner.store, len(self._owners)
+        store, groups = self._store, len(self._owners)
         read = read_shared(store, spans, weights, groups, metric_ids(_METRICS), self._edges)
         return Readings(_METRICS, read)
 

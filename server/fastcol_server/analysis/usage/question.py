@@ -49,7 +49,7 @@ def _edges(planner: Planner, scope: Scope, parameters: Parameters) -> Integers:
     start, end = parameters.range()
     now = int(planner.clock())
     if start is None or end is None:
-        directory = planner.catalog.entities.directory()
+        directory = planner.view(scope).directory
         rows = directory.select(scope, "gpu", {})
         extents = [extent] if (extent := planner.catalog.jobs.extent(scope)) else []
         if len(rows):
@@ -125,6 +125,8 @@ def _usage(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     lines = _with_money(lines, owners, rates)
 
     rows_have_fleet, total_has_fleet = {*by, *where} <= {*OF_FLEET}, {*where} <= {*OF_FLEET}
+    if scope.is_private:
+        rows_have_fleet = total_has_fleet = False
     groups: dict[tuple[bool, tuple[str | None, ...]], list[int]] = {}
     for number, owner in enumerate(owners):
         if (owner.in_job or total_has_fleet) and all(

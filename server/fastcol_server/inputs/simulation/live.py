@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 
-from fastcol.cli.values import Address, address
 from fastcol.errors import FastcolError
 from fastcol.wire.frames import Body, Frame, FrameReader, FrameType
+from fastcol.wire.local import connect_local
 from fastcol.wire.records import Batch, Record, Source, Status
 from fastcol_server.inputs.simulation.fleet import Host, hosts, partitions
 from fastcol_server.inputs.simulation.readings import Sensors
@@ -36,10 +36,10 @@ def _agent_records(host: Host) -> Records:
 
 
 async def _sender(
-    server: Address, name: str, source: Source, make: Records, start: int, phase: float
+    server: str, name: str, source: Source, make: Records, start: int, phase: float
 ) -> None:
     frames = FrameReader()
-    reader, writer = await asyncio.open_connection(*server)
+    reader, writer = await asyncio.open_unix_connection(sock=connect_local(server))
 
     async def exchange(frame: Frame, expected: FrameType) -> None:
         writer.write(frame.encode())
@@ -62,7 +62,7 @@ async def _sender(
             await asyncio.sleep((phase - time.time()) % SEND_EVERY_S)
 
 
-async def _fleet(server: Address, gpus: int, start: int) -> None:
+async def _fleet(server: str, gpus: int, start: int) -> None:
     fleet = hosts(gpus)
     senders = [(host.name, Source.AGENT, _agent_records(host)) for host in fleet]
     senders += [
@@ -79,4 +79,4 @@ async def _fleet(server: Address, gpus: int, start: int) -> None:
 
 if __name__ == "__main__":
     with suppress(ConnectionError):
-        asyncio.run(_fleet(address(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])))
+        asyncio.run(_fleet(sys.argv[1], int(sys.argv[2]), int(sys.argv[3])))

@@ -1,0 +1,50 @@
+"""`fastcol server --sacctmgr`: the process that learns who belongs to which account."""
+
+import logging
+import signal
+import sys
+import time
+from contextlib import closing
+
+from fastcol.cli.main import start_logging
+from fastcol.errors import FastcolError, Unavailable
+from fastcol_server.app.folder import Folder
+from fastcol_server.inputs.jobs.command import Command
+
+log = logging.getLogger(__name__)
+
+TIMEOUT_S = 120
+OUTPUT_BYTES = 64 << 20
+
+
+def read_members(command: Command) -> set[tuple[str, str]]:
+    """Each user and account. An account's own association has no user."""
+    pairs = set()
+    with command.run("-n", "-P", "show", "associations", "format=User,Account") as output:
+        for line in filter(None, map(bytes.strip, output)):
+            cells = line.decode(errors="replace").split("|")
+            if len(cells) != 2:
+                raise Unavailable(f"sacctmgr printed {line[:80]!r}, which is not USER|ACCOUNT")
+            if all(cells):
+                pairs.add((cells[0], cells[1]))
+    return pairs
+
+
+def _poll(folder: Folder, every_s: int, command: Command) -> None:
+    failure = ""
+    with closing(folder.open_catalog()) as catalog:
+        while True:
+            try:
+                catalog.tokens.set_members(read_members(command))
+                failure = ""
+            except (FastcolError, OSError) as error:
+                if str(error) != failure:
+                    log.error("polling sacctmgr has failed; members stay as they were: %s", error)
+                failure = str(error)
+            time.sleep(every_s)
+
+
+if __name__ == "__main__":
+    start_logging()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinding stops the command
+    _poll(Folder(sys.argv[1]), int(sys.argv[2]), Command(sys.argv[3:], TIMEOUT_S, OUTPUT_BYTES))

@@ -1,0 +1,37 @@
+"""Who may send on a connection, and for which hosts."""
+
+import time
+from typing import Any, NamedTuple
+
+from fastcol.errors import BadInput
+from fastcol_server.catalog.tokens import Tokens
+from fastcol_server.ingest.binding import Hosts
+
+
+class Grant(NamedTuple):
+    token_id: str | None = None
+    hosts: Hosts | None = None
+
+
+def admit_anyone(hello: dict[str, Any]) -> Grant:
+    return Grant()
+
+
+def admit_own_process(hello: dict[str, Any]) -> Grant:
+    """On the data folder's socket, where the HTTP process passes on its caller's hosts."""
+    names = hello.get("bound_to")
+    return Grant(None, None if names is None else Hosts(names))
+
+
+def admit_by_token(tokens: Tokens, hello: dict[str, Any]) -> Grant:
+    if hello.get("token") is None:
+        raise BadInput("this server needs a token; give the agent one with --token-file")
+    if (token := tokens.check(hello["token"], int(time.time()))) is None:
+        raise BadInput("the token is unknown, revoked or expired")
+    if token.role not in ("ingest", "admin"):
+        raise BadInput(f"the token {token.id} has the role {token.role}, and sending needs ingest")
+    hosts = None if token.hosts is None else Hosts(token.hosts)
+    # Said now, it makes an agent keep its batches. Refused one by one, they would be dropped.
+    if hosts and type(host := hello.get("host")) is str and host not in hosts:
+        raise BadInput(f"the token {token.id} is not for the host {host[:80]!r}")
+    return Grant(token.id, hosts)

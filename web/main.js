@@ -51,6 +51,7 @@ async function load(route, visit) {
 	const page = openPage(view, shown)
 	if (hasRange(page)) await view.chooseRange(page)
 	signal.throwIfAborted()
+	view.refreshing &&= page === shown
 	if (page !== shown) show(page)
 	// Only a range that the user chose goes along: each page has its own to open on.
 	const {from, to} = route.params

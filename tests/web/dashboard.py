@@ -40,9 +40,13 @@ class Dashboard:
     def text(self, selector):
         return " ".join(self.page.locator(selector).inner_text().split())
 
-    def follow(self, name):
+    def follow(self, name, exact=False):
         with self.loading():
-            self.page.get_by_role("link", name=name).first.click()
+            self.page.get_by_role("link", name=name, exact=exact).first.click()
+
+    def choose(self, menu, option):
+        with self.loading():
+            self.page.get_by_label(menu, exact=True).select_option(label=option)
 
     def press(self, key):
         with self.loading():
@@ -51,13 +55,13 @@ class Dashboard:
     def chart(self, title):
         return self.page.get_by_role("figure", name=title, exact=True)
 
-    def spot(self, title, part):
+    def spot(self, title, part, down=0.5):
         """The place on the screen of a share of a chart's time axis."""
         plot = self.chart(title).locator(".plot")
         plot.evaluate("plot => plot.scrollIntoView({block: 'center'})")
         box = plot.bounding_box()
         width = box["width"] - PLOT_LEFT_PX - PLOT_RIGHT_PX
-        return box["x"] + PLOT_LEFT_PX + part * width, box["y"] + box["height"] / 2
+        return box["x"] + PLOT_LEFT_PX + part * width, box["y"] + box["height"] * down
 
     def part(self, time):
         start, end = self.range
@@ -71,9 +75,9 @@ class Dashboard:
             mouse.move(*self.spot(title, end), steps=3)
             mouse.up()
 
-    def click(self, title, part):
+    def click(self, title, part, down=0.5):
         with self.loading():
-            self.page.mouse.click(*self.spot(title, part))
+            self.page.mouse.click(*self.spot(title, part, down))
 
     def point(self, title, time):
         self.page.mouse.move(*self.spot(title, self.part(time + 0.5)))

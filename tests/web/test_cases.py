@@ -31,7 +31,7 @@ def card(uuid, since, **labels):
 
 def test_an_empty_install_explains_itself_and_then_goes_live(server, visit):
     dashboard = visit(server.url)
-    assert "fastcol agent --server" in dashboard.text("main")
+    assert f"fastcol agent --server {server.listen}" in dashboard.text("main")
     expect(dashboard.page.get_by_text("Simulated data.")).to_be_hidden()
     now = int(time.time())
     send(server, card("GPU-a", now - 20), seconds("GPU-a", now - 20, gpu_util=[20] * 10))
@@ -147,6 +147,35 @@ def test_names_stay_text(server, visit):
         assert dashboard.text("h1") == name
         assert model in dashboard.text("main")
         assert dashboard.page.locator("#named").count() == 0
+
+
+def test_a_large_fleets_cells_name_themselves_under_the_pointer(server, visit):
+    for host in range(17):
+        uuids = [f"GPU-{host}-{gpu}" for gpu in range(64)]
+        cards = [card(uuid, OLD, gpu=str(i), rack=f"r{host}") for i, uuid in enumerate(uuids)]
+        readings = [seconds(uuid, OLD, gpu_util=[i] * 60) for i, uuid in enumerate(uuids)]
+        send(server, *cards, *readings, host=f"n{host}")
+    dashboard = visit(server.url)
+    cells = dashboard.page.locator(".cell")
+    assert cells.count() == 17 * 64
+    cells.nth(64 + 42).hover()
+    assert dashboard.text(".heatmap .legend b") == "n1 GPU 42: 42%"
+    with dashboard.loading():
+        cells.nth(64 + 42).click()
+    assert dashboard.legend(UTIL) == "mean 42%"
+
+
+def test_a_slow_part_does_not_hold_up_live_data(server, visit):
+    now = int(time.time())
+    send(server, card("GPU-a", now - 20), seconds("GPU-a", now - 20, gpu_util=[20] * 10))
+    dashboard, held = visit(server.url), []
+    with dashboard.page.expect_request("**/senders?*"):
+        dashboard.page.route("**/senders?*", lambda route: held.append(route))
+    send(server, seconds("GPU-a", now - 10, gpu_util=[80] * 10))
+    expect(dashboard.chart(UTIL).locator(".legend")).to_contain_text("50%")
+    expect(dashboard.page.locator(".cell")).to_have_text("50")
+    assert len(held) == 1
+    held[0].continue_()
 
 
 def test_a_failed_request_says_so_and_keeps_the_page(server, visit):

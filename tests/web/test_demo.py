@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests.processes import Server
 
-UTIL = "GPU utilisation"
+UTIL, TREND = "GPU utilisation", "Allocated, busy and SM-active"
 DAY_S = 86_400
 
 
@@ -31,7 +31,7 @@ def test_dragging_leads_from_the_fleet_by_a_host_to_a_gpus_second(demo, visit):
     assert dashboard.text(".segments [aria-current]") == "90d"
     assert dashboard.text("#resolution") == "Resolution 6 h"
 
-    dashboard.drag(UTIL, 0.99, 1.005)
+    dashboard.drag(TREND, 0.99, 1.005)
     start, end = dashboard.range
     assert end - start == pytest.approx(0.9 * DAY_S, rel=0.1)
     dashboard.follow("sim-node002")
@@ -57,7 +57,7 @@ def test_dragging_leads_from_the_fleet_by_a_host_to_a_gpus_second(demo, visit):
 
 def test_four_clicks_reach_single_seconds(demo, visit):
     dashboard, moment = visit(demo.url), int(time.time()) - 1800
-    dashboard.click(UTIL, 0.999)
+    dashboard.click(TREND, 0.999)
     dashboard.follow("sim-node001 GPU 3")
     dashboard.click(UTIL, dashboard.part(moment))
     dashboard.click(UTIL, dashboard.part(moment))
@@ -68,14 +68,15 @@ def test_four_clicks_reach_single_seconds(demo, visit):
 def test_the_keyboard_alone_zooms_and_picks_a_gpu(demo, visit):
     dashboard = visit(demo.url, "#/?from=-1h")
     keys = dashboard.page.keyboard
-    dashboard.chart(UTIL).locator(".plot").focus()
+    dashboard.chart(TREND).locator(".plot").focus()
     keys.press("End")
     keys.press("Shift+ArrowLeft")
     dashboard.press("Enter")
     assert dashboard.text("#resolution") == "Resolution 1 s"
     dashboard.press("-")
     assert dashboard.range[1] - dashboard.range[0] == 480
-    for key in ("Tab", "Tab", "Tab", "ArrowDown", "ArrowRight", "ArrowRight"):
+    dashboard.page.get_by_label("Time", exact=True).focus()
+    for key in ("Tab", "ArrowDown", "ArrowRight", "ArrowRight"):
         keys.press(key)
     dashboard.press("Enter")
     assert dashboard.text(".heading").startswith("Fleet / sim-node002 / GPU 2")
@@ -88,7 +89,7 @@ def test_the_keyboard_alone_zooms_and_picks_a_gpu(demo, visit):
 
 
 def test_a_gpu_without_sm_activity_shows_none(demo, visit):
-    dashboard = visit(demo.url, "#/?from=-1h")
+    dashboard = visit(demo.url, "#/?from=-1h&by=cluster")
     _, rows = dashboard.download("Hosts")
     assert [bool(row["SM activity (%)"]) for row in rows] == [True, True, True, False]
     assert "sim-south" in dashboard.legend(UTIL)
@@ -109,7 +110,8 @@ def test_a_tables_order_is_in_the_url(demo, visit):
 def test_every_page_fits_a_phone_in_the_dark(demo, visit):
     dashboard = visit(demo.url, viewport={"width": 360, "height": 740}, color_scheme="dark")
     page = dashboard.page
-    for name in ("sim-node001", "GPU 0", "Agents", "Fleet"):
+    job = demo.get("jobs", where="state=COMPLETED")["jobs"][0]["job"]
+    for name in ("sim-node001", "GPU 0", "Jobs", job, "Usage", "Capacity", "Agents", "Fleet"):
         dashboard.follow(name)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, name
     expect(page.locator("html")).to_have_css("color-scheme", "dark")

@@ -34,7 +34,10 @@ export const gpuLink = (view, {uuid, host, gpu}, params = {}) =>
 export const hostLink = (view, host, params = {}) => view.link("host", {host, ...params})
 
 export const dropped = status =>
-	["samples", "rollups", "events", "rows", "misdated"].reduce((total, kind) => total + (status[`dropped_${kind}`] ?? 0), 0)
+	["samples", "rollups", "events", "rows", "misdated"].reduce(
+		(total, kind) => total + (status[`dropped_${kind}`] ?? 0),
+		0
+	)
 
 /** The worst that is wrong with an agent now, in words, if anything is. */
 export function troubleOf({source, last_seen, skew, status}, now) {

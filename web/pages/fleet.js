@@ -70,7 +70,7 @@ export function fleetPage() {
 		trend = answer
 		present = OVERVIEW.filter(name => seriesOf(trend, name).length)
 		const rest = present.filter(name => !(name in BASES))
-		const panels = rest.map(name => metricPanel(view, trend, name))
+		const panels = rest.map((name, i) => metricPanel(view, trend, name, {wide: !i && rest.length % 2}))
 		const standIn = rest.length === present.length && panels.shift()
 		drawTop = () => {
 			const own = by === TEAM ? ofJobs : trendPanels(view, trend, ofJobs, by)

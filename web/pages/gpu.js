@@ -75,7 +75,7 @@ function devicePage(kind, where) {
 		const jobs = [...last].map(job => div(link(jobLink(view, job), workload(job))))
 		const caption = view.range.live ? "Workload" : "Workload at the range's end"
 		fill(head, headingOf(view, kind, labels))
-		fill(identity, labelFacts(labels, view.status.jobs ? [[caption, jobs.length ? jobs : "no job"]] : []))
+		fill(identity, labelFacts(labels, view.status.jobs ? [[caption, jobs.length ? jobs : "none known"]] : []))
 		const shading = seriesOf(answer, "throttle")[0]?.mean
 		const charts = [holdsPanel(view, answer, held), throttlePanel(answer), ...metricPanels(view, answer)]
 		panels.show(view, charts, {events: happened.events, shading})

@@ -20,7 +20,7 @@ export function jobsPage() {
 		keep("user", name.value.trim())
 		change({user: name.value.trim(), me: null})
 	}
-	const asking = h("form", {class: "tools", onsubmit}, name, h("button", {}, "Remember me"))
+	const asking = h("form", {class: "tools", onsubmit, hidden: true}, name, h("button", {}, "Remember me"))
 	const active = box("tools")
 	const [state, finding] = [new Choice("State", "state"), new Choice("Finding", "finding")]
 	const by = h(
@@ -28,7 +28,7 @@ export function jobsPage() {
 		{"aria-label": "Filter by"},
 		FILTERS.map(name => h("option", {value: name}, name === "account" ? "team" : name))
 	)
-	const wanted = h("input", {type: "search", placeholder: "is…", "aria-label": "Filter jobs"})
+	const wanted = h("input", {type: "search", placeholder: "is…", "aria-label": "Filter value"})
 	const narrow = event => {
 		event.preventDefault()
 		change({[by.value]: wanted.value.trim()})

@@ -1,0 +1,163 @@
+"""The dashboard's speed in Chromium, on a simulated fleet: python -m bench.dashboard"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from fastcol.wire.records import Batch, Source
+from fastcol_server.analysis.jobs.summaries import catch_up
+from fastcol_server.app.analysis_process import keep_books
+from fastcol_server.app.folder import Folder
+from fastcol_server.ingest.pipeline import Pipeline
+from fastcol_server.inputs.simulation.fleet import hosts, partitions
+from fastcol_server.inputs.simulation.readings import Sensors
+from fastcol_server.inputs.simulation.reports import agent_jobs, scheduler_name, scheduler_records
+from tests.processes import Server
+from tests.web.conftest import QUIET
+from tests.web.dashboard import Dashboard
+
+HOUR_S, DAY_S = 3600, 86_400
+TARGETS_MS = {"first chart": 1000, "zoom": 200, "live": 10_000}
+LIVE_WATCHED_S = 30
+
+# Times are taken in the page, from the user's action to the frame after a chart is drawn.
+STOPWATCH = """
+window.watch = {start: 0};
+const afterPaint = (name, mine = watch) => {
+    if (name in mine) return;
+    mine[name] = null;
+    requestAnimationFrame(() => setTimeout(() => (mine[name] = performance.now() - mine.start)));
+};
+addEventListener("pointerup", (event) => (window.watch = {start: event.timeStamp}), true);
+const stroke = CanvasRenderingContext2D.prototype.stroke;
+CanvasRenderingContext2D.prototype.stroke = function () {
+    afterPaint("chart");
+    stroke.call(this);
+};
+new MutationObserver(([{target}]) => target.ariaBusy === "false" && afterPaint("page"))
+    .observe(document, {subtree: true, attributeFilter: ["aria-busy"]});
+"""
+
+
+def fill(folder, gpus, days, seconds):
+    """Hourly rollups, then an hour or two of 30 s rollups, then single seconds up to `end`."""
+    end = int(time.time()) // 30 * 30
+    fine = end - seconds
+    coarse = fine // HOUR_S * HOUR_S - HOUR_S
+    start, fleet = coarse - days * DAY_S, hosts(gpus)
+    with folder.writing("the benchmark") as (catalog, store):
+        catalog.mark_simulated()
+        pipeline = Pipeline(catalog, store)
+        for host in fleet:
+            sensors = Sensors(host)
+            for records in (
+                [*host.labels(start), *sensors.rollups(start, coarse, HOUR_S)],
+                sensors.rollups(coarse, fine, 30),
+                [*sensors.samples(fine, end), *agent_jobs(host, start, end, since=start)],
+            ):
+                pipeline.send(Batch(host.name, Source.AGENT, records))
+        for partition in partitions(fleet):
+            records = scheduler_records(partition, start, end, since=start)
+            pipeline.send(Batch(scheduler_name(partition), Source.SCRAPE, records))
+        store.seal_all()
+    with folder.reading() as planner:
+        catch_up(planner, float("inf"))
+        keep_books(planner)
+    return {"gpus": gpus, "from": start, "to": end}
+
+
+def timed(dashboard):
+    dashboard.page.wait_for_function("() => watch.chart && watch.page")
+    watch = dashboard.page.evaluate("watch")
+    return watch["chart"], watch["page"]
+
+
+def descend(browser, url, made, number):
+    """From the whole history to single seconds, by clicks that differ from round to round."""
+    page = browser.new_page(viewport={"width": 1280, "height": 900})
+    page.set_default_timeout(120_000)
+    page.add_init_script(STOPWATCH)
+    dashboard = Dashboard(page, url)
+    dashboard.open(f"#/?from={made['from']}&to={made['to']}")
+    times = {"first chart": timed(dashboard)}
+    while (length := dashboard.range[1] - dashboard.range[0]) > 120:
+        title = page.get_by_role("figure").first.get_attribute("aria-label")
+        dashboard.click(title, min(0.999, dashboard.part(made["to"] - 70 - 10 * number)))
+        times[f"zoom to {dashboard.range[1] - dashboard.range[0]} s from {length} s"] = timed(
+            dashboard
+        )
+    assert not dashboard.console, dashboard.console
+    page.context.close()
+    return times
+
+
+def live_lag(browser, server, gpus):
+    """The greatest age that the newest second with every GPU's data reaches on the screen."""
+    words = ["-m", "fastcol_server.inputs.simulation.live", server.listen, gpus, int(time.time())]
+    page, lags, newest = browser.new_page(), [], None
+    with subprocess.Popen([sys.executable, *map(str, words)]) as agents:
+        try:
+            page.goto(f"{server.url}/#/?from=-5m")
+            while len(lags) < 3 or time.time() < lags[0][0] + LIVE_WATCHED_S:
+                with page.expect_response(lambda r: "points=" in r.url and "temp" in r.url) as got:
+                    pass
+                answer = got.value.json()
+                if newest:
+                    lags.append((time.time(), 1000 * (time.time() - newest)))
+                whole = zip(answer["times"], answer["series"][0]["seconds"], strict=True)
+                recent = [t + 1 for t, seconds in whole if seconds == gpus and t >= words[-1]]
+                newest = max(recent, default=newest)
+                assert newest or time.time() < words[-1] + 120, "live data never showed"
+        finally:
+            agents.terminate()
+    return max(lag for _, lag in lags)
+
+
+def report(name, first, rest, whole=None):
+    target = next(ms for start, ms in TARGETS_MS.items() if name.startswith(start))
+    figures = [f"{ms:10.0f}" if ms else " " * 10 for ms in (first, rest, whole)]
+    print(f"{name:36}{''.join(figures)}{rest / target:10.2f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gpus", type=int, default=4096)
+    parser.add_argument("--days", type=int, default=90)
+    parser.add_argument("--seconds", type=int, default=600, help="of 1 s data; a multiple of 30")
+    parser.add_argument("--rounds", type=int, default=5, help="after the first")
+    parser.add_argument("--data", type=Path, help="a folder to fill once and use again")
+    parser.add_argument("--no-live", action="store_true", help="which adds data to the folder")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        data = args.data or Path(scratch)
+        if not (note := data / "bench.json").exists():
+            if Folder(data).has_data:
+                parser.error(f"{data} holds data that this benchmark did not make")
+            note.write_text(json.dumps(fill(Folder(data), args.gpus, args.days, args.seconds)))
+        made = json.loads(note.read_text())
+        program = os.environ.get("FASTCOL_CHROMIUM") or shutil.which("chromium")
+        with Server(data) as server, sync_playwright() as playwright:
+            browser = playwright.chromium.launch(executable_path=program, args=QUIET)
+            first, *rest = [descend(browser, server.url, made, n) for n in range(args.rounds + 1)]
+            print(f"{made['gpus']} simulated GPUs, {(made['to'] - made['from']) // DAY_S} days.")
+            print("Each round has a new browser profile; the server's caches fill in the first.")
+            print(f"{'ms':36}{'first':>10}{'median':>10}{'all page':>10}{'/ target':>10}")
+            for name, (cold, _) in first.items():
+                report(
+                    name, cold, *map(statistics.median, zip(*(r[name] for r in rest), strict=True))
+                )
+            if not args.no_live:
+                report("live, most behind", None, live_lag(browser, server, made["gpus"]))
+
+
+if __name__ == "__main__":
+    main()

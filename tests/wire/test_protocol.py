@@ -17,8 +17,10 @@ from fastcol.metrics import METRICS, MISSING
 from fastcol.wire._packed import pack, unpack
 from fastcol.wire.frames import HEADER, Body, Frame, FrameReader, FrameType
 from fastcol.wire.receiving import Receiver
+from fastcol.wire.records import Batch, Samples, Source
 from tests.processes import Server
 
+UUID = "GPU-5fd4f087-86f3-7a43-b711-4771313afc50"
 DOCS = Path(__file__).parents[2] / "docs"
 GOLDEN = re.findall(r"```hex\n(.*?)```", (DOCS / "protocol.md").read_text(), re.S)
 HELLO, PLAIN, PACKED, BITS, STORED = map(bytes.fromhex, GOLDEN)
@@ -100,6 +102,16 @@ def test_bit_packing_takes_any_values_and_refuses_any_cut():
         for wrong in (packed[: chance.randrange(len(packed))], packed + b"\0"):
             with pytest.raises(ValueError, match="are not 3 columns"):
                 unpack(wrong, 3, rows)
+
+
+@pytest.mark.parametrize(
+    ("entity", "is_short"),
+    [(UUID, True), (UUID.upper(), False), (UUID[:-1] + "g", False), ("MIG" + UUID[3:], False)],
+)
+def test_a_uuid_travels_as_sixteen_bytes_and_other_ids_as_they_are(entity, is_short):
+    body = Batch("n1", Source.PUSH, [Samples("gpu", entity, 0, 1, 1, [1], b"")]).encode()
+    assert body.decode()[2][0][2] == entity
+    assert (b"\xd8\1" + bytes.fromhex(UUID[4:].replace("-", "")) in body.data) == is_short
 
 
 def test_frames_arrive_whole_however_the_bytes_are_cut():

@@ -32,20 +32,29 @@ from fastcol_server.store.head_socket import RemoteHead
 log = logging.getLogger(__name__)
 
 THREADS = 8
-WARM_EVERY_S = 120
-WARM_METRICS = ("gpu_util", "sm_active", "mem_used", "power")
-WARM_DAYS = {3600: 92, 600: 1}  # by step
+WARM_EVERY_S = 60
+WARM_METRICS = ("gpu_util", "sm_active", "mem_used", "power", "temp")
+DAY_S = 86_400
+# The step, how far back, and how much at once. Nobody then waits long behind one piece.
+WARM_TRENDS = ((3600, 92 * DAY_S, 8 * DAY_S), (600, DAY_S, DAY_S // 4), (10, 3600, 1200))
+WARM_TOTALS_DAYS = 7
 
 
 def warm(planner: Planner) -> None:
     """Build the pre-aggregates that the dashboard opens with, before somebody waits for them."""
     now = int(planner.clock())
-    for step, days in WARM_DAYS.items():
-        end = now - now % step - step
-        for start in range(end - days * 86_400, end, 86_400):
-            planner.run(Query(WARM_METRICS, start, start + 86_400, step), EVERYTHING)
+    end = now - now % 30 - 90  # what is later still changes
+    for step, back_s, piece_s in WARM_TRENDS:
+        for start in reversed(range((now - back_s) // piece_s * piece_s, end, piece_s)):
+            until = min(start + piece_s, end - end % step)
+            if start < until:
+                planner.run(Query(WARM_METRICS, start, until, step), EVERYTHING)
+    for midnight in range((now // DAY_S - WARM_TOTALS_DAYS) * DAY_S, end, DAY_S):
+        until = min(midnight + DAY_S, end - end % 600)
+        if midnight < until:
+            planner.run(Query(WARM_METRICS, midnight, until, "total", by=["host"]), EVERYTHING)
     if planner.cache:
-        planner.cache.drop_windows_before(now - 8 * 86_400)
+        planner.cache.drop_fine_entries(now)
 
 
 async def _keep_warm(planner: Planner) -> None:

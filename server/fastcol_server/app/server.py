@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import json
 import logging
 import os
@@ -141,6 +142,7 @@ def serve(
         banner = (
             f"Agents:    {_reachable(agents)}\nData:      {folder.path}\nDashboard: {url}{mark}"
         )
+        gc.set_threshold(100_000)  # a commit's many objects have no cycles, and go by themselves
         with ThreadPoolExecutor(1) as worker:
             admit = partial(admit_by_token, catalog.tokens) if access.policy.auth else admit_anyone
             tls = reloading_context(access.agents_tls) if access.agents_tls else None

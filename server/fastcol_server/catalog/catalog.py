@@ -35,6 +35,7 @@ class Catalog:
         try:
             with self._database.transaction():
                 yield
+                self.entities.flush()
                 self.job_intake.flush()
         except BaseException:
             # Ids that were handed out inside are void, and will be handed out again.

@@ -1,18 +1,21 @@
 """All label spans in memory, as columns, to filter and group a fleet at once."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastcol.errors import BadInput
+from fastcol.metrics import ENTITY_KINDS
 from fastcol_server.catalog.scope import EVERYTHING, Scope
 from fastcol_server.catalog.timeline import LabelSpan, Timeline
 
 STANDARD_LABELS = ("cluster", "host", "gpu", "uuid", "model", "rack")
+REMEMBERED_MAX = 32
 
+T = TypeVar("T")
 Integers = NDArray[np.int64]
 Where = Mapping[str, Collection[str]]  # a label has one of the values; "" matches no label
 Group = tuple[str | None, ...]
@@ -23,10 +26,14 @@ class Grouping(NamedTuple):
     of_rows: Integers
 
 
-def natural_key(text: str | None) -> tuple[bool, list[str | int], str]:
+_NUMBER = re.compile(r"([0-9]{1,18})")
+
+
+def natural_key(text: str | None) -> tuple[bool, list[Any], str]:
     """Sorts node2 before node10, and no value last."""
-    parts = re.split(r"([0-9]{1,18})", text or "")
-    return text is None, [int(p) if i % 2 else p for i, p in enumerate(parts)], text or ""
+    parts: list[Any] = _NUMBER.split(text or "")
+    parts[1::2] = map(int, parts[1::2])
+    return text is None, parts, text or ""
 
 
 class Directory:
@@ -40,18 +47,30 @@ class Directory:
         ).reshape(-1, 5)
         self.entity, self.start, self.end, self.data_end, self.expected_end = columns.T.copy()
         self.reach = np.array([span.reach for span in self.spans], np.int64).reshape(-1, 2)
-        self._kinds = np.array([span.kind for span in self.spans], str)
-        self.label_names = {*STANDARD_LABELS, *(name for s in self.spans for name in s.labels)}
+        self._kinds = np.array([ENTITY_KINDS.index(span.kind) for span in self.spans], np.int8)
+        self.label_names = {*STANDARD_LABELS}.union(*(span.labels for span in self.spans))
         self._codes: dict[str, tuple[Integers, dict[str | None, int]]] = {}
+        self._remembered: dict[Hashable, Any] = {}
+
+    def remember(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Keeps what follows from this directory alone. The caller must not change it."""
+        found: T | None = self._remembered.get(key)
+        if found is None:
+            if len(self._remembered) >= REMEMBERED_MAX:
+                self._remembered = {}
+            found = self._remembered[key] = make()
+        return found
 
     def select(self, scope: Scope, kind: str, where: Where) -> Integers:
         """The rows of the spans that match."""
         if scope != self.scope:
             raise PermissionError("a private scope must take its directory from Planner.view")
-        chosen = self._kinds == kind
+        chosen = self._kinds == ENTITY_KINDS.index(kind)
         for name, values in where.items():
             codes, known = self._coded(name)
-            chosen &= np.isin(codes, [known.get(value or None, -1) for value in values])
+            allowed = np.zeros(len(known) + 1, bool)
+            allowed[[known.get(value or None, -1) for value in values]] = True
+            chosen &= allowed[codes]
         return np.flatnonzero(chosen)
 
     def overlapping(self, rows: Integers, start: int, end: int) -> Integers:
@@ -59,6 +78,11 @@ class Directory:
 
     def group(self, rows: Integers, by: Sequence[str]) -> Grouping:
         """Groups come in the natural order of their values."""
+        if len(rows) < 256:
+            return self._group(rows, by)
+        return self.remember((*by, rows.tobytes()), lambda: self._group(rows, by))
+
+    def _group(self, rows: Integers, by: Sequence[str]) -> Grouping:
         of_rows = np.zeros(len(rows), np.int64)
         first = np.arange(min(1, len(rows)))
         for name in by:

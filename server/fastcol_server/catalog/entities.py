@@ -42,21 +42,21 @@ class Entities:
     def __init__(self, database: Database) -> None:
         database.migrate("entities", MIGRATIONS)
         self._database = database
-        self._ids: dict[tuple[str, str | int], int] = {}
+        self._ids: dict[tuple[str, str], int] = {}
         self._extents: dict[int, tuple[int, int]] = {}
         self._homes: dict[int, list[tuple[int, str]]] = {}
+        self._grown: dict[int, bool] = {}  # whether each is live
         self._directory: tuple[int, Directory] | None = None
 
     def forget(self) -> None:
         self._ids.clear()
         self._extents.clear()
         self._homes.clear()
+        self._grown.clear()
         self._directory = None
 
     def id_of(self, kind: str, entity: str | int, host: str) -> int:
         """An integer names a slot: the place of a GPU whose UUID is not known."""
-        if number := self._ids.get((kind, entity)):
-            return number
         slot, key = None if isinstance(entity, str) else entity, _key(entity, host)
         number = self._ids.get((kind, key))
         if number is None:
@@ -111,22 +111,34 @@ class Entities:
             self._homes[entity] = [next(run) for _, run in groupby(rows, lambda row: row[1])]
         return self._homes[entity]
 
-    def cover(self, entity: int, start: int, end: int, now: int | None) -> None:
-        """Note data for a range. `now` is None for sources that are not expected to go on."""
+    def cover(self, entity: int, start: int, end: int, now: int | None) -> tuple[int, int]:
+        """Note data for a range. `now` is None for sources that are not expected to go on.
+
+        Gives a range within which there is no need to call again.
+        """
         first, last = self._extents.get(entity, (end, start))
-        if first <= start and end <= last:
+        if start < first or last < end:
+            live = now is not None and end > now - HOUR_S
+            if live:
+                end += -end % HOUR_S  # so that a running agent costs one write an hour
+            first, last = self._extents[entity] = min(first, start), max(last, end)
+            self._grown[entity] = live or self._grown.get(entity, False)
+        return first, last
+
+    def flush(self) -> None:
+        """Write what `cover` has noted. A transaction does so as it ends."""
+        if not self._grown:
             return
-        live = now is not None and end > now - HOUR_S
-        if live:
-            end += -end % HOUR_S  # so that a running agent costs one write an hour
-        stored = self._database.execute("SELECT first, last FROM entities WHERE id = ?", entity)[0]
-        extent = (start, end) if stored[0] is None else (min(start, stored[0]), max(end, stored[1]))
-        if extent != stored:
-            self._change(
-                "UPDATE entities SET first = ?, last = ?, live = max(live, ?) WHERE id = ?",
-                *(*extent, live, entity),
-            )
-        self._extents[entity] = extent
+        grown, self._grown = self._grown, {}
+        before = self._database.value("SELECT total_changes()")
+        self._database.execute_many(
+            "UPDATE entities SET first = min(coalesce(first, ?1), ?1), "
+            "last = max(coalesce(last, ?2), ?2), live = max(live, ?3) "
+            "WHERE id = ?4 AND (first IS NULL OR first > ?1 OR last < ?2)",
+            [(*self._extents[entity], live, entity) for entity, live in grown.items()],
+        )
+        if self._database.value("SELECT total_changes()") != before:
+            self._revise()
 
     def observe(self, entity: int, source: int, time: int, labels: Mapping[str, str]) -> None:
         self._homes.pop(entity, None)

@@ -19,7 +19,6 @@ class Tables:
 
     passed: list[Table]
     custom: list[str]  # the names of the metrics that are not in the metric table
-    values: int
     rejected: int
     def __init__(self, now: int) -> None: ...
     def take(self, record: object) -> bool:

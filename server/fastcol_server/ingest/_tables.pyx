@@ -10,6 +10,7 @@ from fastcol_server.ingest._ranges cimport Ranges
 
 from fastcol import limits
 from fastcol.errors import BadInput
+from fastcol.metrics import ENTITY_KINDS
 from fastcol.wire.records import ROLLUP_COLUMNS, ROLLUP_WIDTHS
 from fastcol_server.ingest import fields
 from fastcol_server.ingest.columns import check_metrics, packed_lists
@@ -18,6 +19,8 @@ from fastcol_server.store.interface import Series
 cdef int64_t EARLIEST = fields.EARLIEST, FUTURE_S = limits.FUTURE_S
 cdef int64_t INTERVAL_S = limits.INTERVAL_S, RECORD_SPAN_S = limits.RECORD_SPAN_S
 cdef int64_t VALUES_IN_BATCH = limits.VALUES_IN_BATCH, LANES = ROLLUP_COLUMNS
+cdef int64_t NAME_CHARS = limits.NAME_CHARS
+cdef tuple KINDS = ENTITY_KINDS
 
 
 cdef inline bint _is_within(value, int64_t low, int64_t high) except -1:
@@ -33,13 +36,48 @@ cdef inline int64_t _integer(value, str what, int64_t low, int64_t high) except 
     return value if _is_within(value, low, high) else fields.integer(value, what, low, high)
 
 
-cdef bint _same_names(names, list known) noexcept:
-    """By identity, which holds for metrics' ids and tells 1 from true and 1.0."""
-    if type(names) is not list or len(<list>names) != len(known):
+cdef class _Checked:
+    """A list of metrics that has passed."""
+
+    cdef object kind, columns, ids
+    cdef list names
+    cdef tuple custom
+    cdef Ranges ranges
+
+    cdef bint is_for(self, kind, names) except -1:
+        # By identity, which holds for metrics' ids and tells 1 from true and 1.0.
+        if type(names) is not list or len(<list>names) != len(self.names) or kind != self.kind:
+            return False
+        cdef Py_ssize_t i
+        for i in range(len(self.names)):
+            if (<list>names)[i] is not self.names[i]:
+                return False
+        return True
+
+
+cdef list recently_checked = []  # a fleet's agents send the same few lists over and over
+
+
+cdef _Checked _checked(kind, names):
+    cdef _Checked checked
+    for checked in recently_checked:
+        if checked.is_for(kind, names):
+            return checked
+    checked = _Checked.__new__(_Checked)
+    checked.kind, checked.columns = kind, check_metrics(kind, names)
+    checked.names, checked.ids = names, checked.columns.ids
+    checked.custom, checked.ranges = checked.columns.custom, checked.columns.ranges
+    recently_checked.insert(0, checked)
+    del recently_checked[8:]
+    return checked
+
+
+cdef inline bint _is_plain_id(kind, entity) except -1:
+    if type(entity) is not str or not 0 < len(<str>entity) <= NAME_CHARS or kind not in KINDS:
         return False
-    cdef Py_ssize_t i
-    for i in range(len(known)):
-        if (<list>names)[i] is not known[i]:
+    cdef Py_UCS4 letter
+    for letter in <str>entity:
+        if not " " <= letter <= "~":
             return False
     return True
 
@@ -47,13 +85,7 @@ cdef bint _same_names(names, list known) noexcept:
 @cython.freelist(64)
 @cython.no_gc
 cdef class Table:
-    cdef readonly object kind, entity, columns
-    cdef readonly int64_t start, end
-    cdef int64_t interval, width, rows
-    cdef object spans
-    cdef bytes values
-
-    def series(self, entity, source, metrics):
+    cpdef series(self, entity, source, metrics):
         return tuple.__new__(Series, (
             entity, source, self.start, self.interval, self.width, self.rows, self.spans, metrics,
             self.values,
@@ -61,16 +93,6 @@ cdef class Table:
 
 
 cdef class Tables:
-    cdef readonly list passed
-    cdef readonly list custom
-    cdef readonly Py_ssize_t values, rejected
-    cdef int64_t now
-    cdef int64_t* scratch
-    cdef Py_ssize_t room
-    # A batch's records mostly repeat the last one's metrics.
-    cdef object kind, columns
-    cdef list names
-
     def __init__(self, int64_t now):
         self.passed, self.custom, self.now = [], [], now
 
@@ -118,7 +140,8 @@ cdef class Tables:
     cdef int add(self, Table table, list record, rows, names, values) except -1:
         cdef int64_t last = table.width or table.interval, length, lanes = LANES if table.width else 1
         table.kind, table.entity = record[1], record[2]
-        fields.entity(table.kind, table.entity)
+        if not _is_plain_id(table.kind, table.entity):
+            fields.entity(table.kind, table.entity)
         table.rows = _integer(rows, "the number of rows", 1, VALUES_IN_BATCH)
         length = table.rows * last
         if table.spans is not None:
@@ -126,28 +149,28 @@ cdef class Tables:
         table.start = self.moment(record[3])
         table.end = table.start + length
         self.moment(table.end - last)
-        if self.names is None or table.kind != self.kind or not _same_names(names, self.names):
-            self.columns = check_metrics(table.kind, names)
-            self.kind, self.names = table.kind, names
-            self.custom += self.columns.custom
-        table.columns = self.columns
+        cdef _Checked checked = _checked(table.kind, names)
+        cdef Py_ssize_t metrics = len(checked.names)
+        table.columns, table.ids = checked.columns, checked.ids
+        self.custom.extend(checked.custom)
         # A long sample is kept once in each ten minutes that it reaches, and counts as often.
-        self.values += len(self.names) * (table.rows * lanes + (0 if table.width else length // 600))
+        self.values += metrics * (table.rows * lanes + (0 if table.width else length // 600))
         if self.values > VALUES_IN_BATCH:
             raise BadInput(f"the batch is over the limit of {VALUES_IN_BATCH} values")
         if length > RECORD_SPAN_S:
             raise BadInput(f"it spans {length} s, and the limit is {RECORD_SPAN_S} s")
         if type(values) is not bytes:
-            values = packed_lists(values, self.columns, lanes, table.rows)
-        elif self.custom and self.columns.custom:
-            raise BadInput(f"'{self.columns.custom[0]}' is a custom metric, which cannot be packed")
-        table.values = self.cleaned(values, len(self.names) * lanes, table.rows, table.width)
+            values = packed_lists(values, checked.columns, lanes, table.rows)
+        elif checked.custom:
+            raise BadInput(f"'{checked.custom[0]}' is a custom metric, which cannot be packed")
+        table.values = self.cleaned(checked.ranges, values, metrics * lanes, table.rows, table.width)
         self.passed.append(table)
         return 0
 
-    cdef bytes cleaned(self, bytes packed, Py_ssize_t count, Py_ssize_t rows, int64_t width):
+    cdef bytes cleaned(
+        self, Ranges ranges, bytes packed, Py_ssize_t count, Py_ssize_t rows, int64_t width
+    ):
         """Bit-packed, with impossible values missing. Mostly these are the sender's own bytes."""
-        cdef Ranges ranges = self.columns.ranges
         cdef Py_ssize_t rejected
         cdef void* larger
         if not width and is_bit_packed(packed) and ranges.surely_hold(packed, rows):

@@ -34,10 +34,11 @@ class Connection(asyncio.Protocol):
         self._reading = self._writing = True
         self._at_end = False
         self._buffered = 0
+        self._unsent = bytearray()  # a commit's answers leave in one write
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._receiver = Receiver(self._write, time.time, self._greeted)
+        self._receiver = Receiver(self._unsent.extend, time.time, self._greeted)
         self._listener.connections.add(self)
         self._timer = asyncio.get_running_loop().call_later(limits.SILENCE_S, self._check_greeting)
         self._receiver.earliest = self._listener.earliest()
@@ -97,10 +98,6 @@ class Connection(asyncio.Protocol):
             log.error("%s", error)
             raise ProtocolError("the server cannot check tokens now") from None
 
-    def _write(self, data: bytes) -> None:
-        if not self._transport.is_closing():
-            self._transport.write(data)
-
     def _check_greeting(self) -> None:
         if not self._receiver.greeted:
             self._receiver.fail(f"no HELLO came within {limits.SILENCE_S} s")
@@ -110,6 +107,9 @@ class Connection(asyncio.Protocol):
         receiver = self._receiver
         if self._transport.is_closing():
             return
+        if self._unsent:
+            self._transport.write(bytes(self._unsent))
+            self._unsent.clear()
         if receiver.failure:
             log.warning(
                 "closed %s: %s", self._transport.get_extra_info("peername"), receiver.failure

@@ -12,6 +12,8 @@ from fastcol.wire.records import Batch, Event, Hold, Labels, Source
 from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.catalog.events import SERVER
 from fastcol_server.catalog.senders import Tally
+from fastcol_server.ingest._gathering import Gathering
+from fastcol_server.ingest._tables import Table
 from fastcol_server.ingest.binding import Binding, BoundBody, StillElsewhere, check_sender
 from fastcol_server.ingest.slots import adopt, share_out
 from fastcol_server.ingest.validation import CheckedBatch
@@ -47,7 +49,7 @@ class Pipeline:
         self._tallies: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
         self._notices: deque[tuple[int, str, str]] = deque(maxlen=1000)
         self._adopted_revision = -1
-        self._values = 0  # in the commit that is being gathered
+        self._gathering = Gathering(catalog.entities)
 
     def send(self, batch: Batch) -> None:
         self.submit([batch.encode()])[0].raise_unless_stored()
@@ -85,22 +87,27 @@ class Pipeline:
         """Answers as many of the batches as fit in one commit."""
         now = int(self._clock())
         answers: list[Answer] = []
-        series: list[Series] = []
-        self._values = 0
+        gathering = self._gathering
+        gathering.begin()
         # The catalog goes first: the journal must never name an entity that a crash could undo.
-        with self.catalog.transaction():
-            for body in bodies:
-                answers.append(self._take(body, now, series))
-                if self._values >= VALUES_IN_COMMIT:
-                    break
-        self.store.write(series)
+        try:
+            with self.catalog.transaction():
+                for body in bodies:
+                    answers.append(self._take(body, now))
+                    if gathering.values >= VALUES_IN_COMMIT:
+                        break
+                gathering.finish(now)
+        except BaseException:
+            gathering.forget()
+            raise
+        self.store.write(gathering.series)
         if (revision := self.catalog.entities.revision()) != self._adopted_revision:
             if self.catalog.entities.has_slots():
                 adopt(self.catalog, self.store)
             self._adopted_revision = revision
         return answers
 
-    def _take(self, body: Body, now: int, series: list[Series]) -> Answer:
+    def _take(self, body: Body, now: int) -> Answer:
         tally = None  # a batch that does not even name its sender is counted for nobody
         try:
             batch = CheckedBatch(body.decode(), max(now, self.time_at_least))
@@ -123,8 +130,9 @@ class Pipeline:
                 tally.last_error = str(error)
             return Answer(FrameType.REFUSED, {"reason": str(error)})
         self._catalogue(batch, now)
-        series += self._series(batch, custom_ids, now)
-        self._values += batch.tables.values
+        gathering, source = self._gathering, batch.source
+        if others := gathering.take(batch.tables, batch.host, int(source), source != Source.FILE):
+            gathering.series.extend(self._series(batch, others, custom_ids, now))
         tally.batches += 1
         if batch.status:
             tally.skew, tally.status = batch.status.time - now, batch.status.fields
@@ -136,14 +144,15 @@ class Pipeline:
 
     def _require_room(self, batch: CheckedBatch) -> None:
         entities = self.catalog.entities
-        named = [(table.kind, table.entity) for table in batch.tables.passed]
+        named = self._gathering.strangers(batch.tables)
         if batch.labels or batch.events or batch.jobs:
             holds = (hold for job in batch.jobs for hold in job.holds)
             others: list[Labels | Event | Hold] = [*batch.labels, *batch.events, *holds]
             named += ((record.kind, record.entity) for record in others)
             for (kind, name), count in Counter(labels[:2] for labels in batch.labels).items():
                 entities.require_room_for_labels(kind, name, batch.host, count)
-        entities.require_room(batch.host, named)
+        if named:
+            entities.require_room(batch.host, named)
 
     def _catalogue(self, batch: CheckedBatch, now: int) -> None:
         entities = self.catalog.entities
@@ -164,12 +173,12 @@ class Pipeline:
             self.catalog.job_intake.add_outage(outage)
 
     def _series(
-        self, batch: CheckedBatch, custom_ids: dict[str, int], now: int
+        self, batch: CheckedBatch, tables: list[Table], custom_ids: dict[str, int], now: int
     ) -> Iterator[Series]:
         entities = self.catalog.entities
         live_at = None if batch.source == Source.FILE else now
         source, directory = int(batch.source), None
-        for table in batch.tables.passed:
+        for table in tables:
             name, columns = table.entity, table.columns
             entity = entities.id_of(table.kind, name, batch.host)
             ids: Sequence[int] = columns.ids

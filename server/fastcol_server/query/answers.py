@@ -7,12 +7,13 @@ import numpy as np
 import orjson
 
 from fastcol import __version__, limits
+from fastcol.errors import BadInput
 from fastcol.metrics import ENTITY_KINDS
 from fastcol_server.catalog.directory import natural_key
 from fastcol_server.catalog.scope import Scope
 from fastcol_server.query.planner import Planner
 from fastcol_server.query.request import QUERY_PARAMETERS, Parameters, parse_query
-from fastcol_server.query.result import describe_metric
+from fastcol_server.query.result import FIGURES, describe_metric
 from fastcol_server.times import LAST_SECOND
 
 Json = dict[str, Any]
@@ -29,7 +30,15 @@ class Question(NamedTuple):
 
 
 def _query(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
-    return planner.run(parse_query(parameters), scope).as_json()
+    figures = parameters.names("figures") or FIGURES
+    if unknown := [name for name in figures if name not in FIGURES]:
+        raise BadInput(f"there is no figure '{unknown[0]}'; the figures are {', '.join(FIGURES)}")
+    ends = [end for end in ("lowest", "highest") if parameters.one(end)]
+    if len(ends) > 1:
+        raise BadInput("give 'lowest' or 'highest', not both")
+    most = parameters.count(ends[0], 0, limits.QUERY_POINTS) if ends else None
+    result = planner.run(parse_query(parameters), scope)
+    return (result.ranked(most, ends == ["highest"]) if most else result).as_json(figures)
 
 
 def _metrics(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
@@ -94,7 +103,7 @@ def _status(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 
 
 SERIES_QUESTIONS = {
-    "query": Question(QUERY_PARAMETERS, _query),
+    "query": Question((*QUERY_PARAMETERS, "figures", "lowest", "highest"), _query),
     "metrics": Question((), _metrics),
     "entities": Question(("kind", "where", "search", "from", "to", "tz"), _entities),
     "events": Question(("from", "to", "tz", "host", "entity", "name", "limit"), _events),

@@ -22,22 +22,24 @@ def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return values ^ (values >> np.uint64(31))
 
 
-def fingerprints(spans: Spans, keys: Integers, starts: Integers, length: int) -> list[int]:
-    """For each period, a hash of which entity was in which group when. `keys` name the groups."""
-    member = _mix(_mix(spans["entity"].astype(np.uint64)) + keys[spans["group"]].view(np.uint64))
-    times = np.concatenate([spans["start"], spans["end"]])
-    signs = np.repeat(np.array([1, -1]).view(np.uint64), len(spans))
-    order = np.argsort(times)
-    times, members, signs = times[order], np.tile(member, 2)[order], signs[order]
-    present, moves = (
-        np.concatenate([np.zeros(1, np.uint64), np.cumsum(signs * terms)])
-        for terms in (members, _mix(members + times.view(np.uint64)))
-    )
-    at_start, at_end = (
-        np.searchsorted(times, starts, "right"),
-        np.searchsorted(times, starts + length),
-    )
-    prints: list[int] = (
-        (present[at_start] + moves[at_end] - moves[at_start]).view(np.int64).tolist()
-    )
-    return prints
+class Fingerprints:
+    """For any period, a hash of which entity was in which group when. `keys` name the groups."""
+
+    def __init__(self, spans: Spans, keys: Integers) -> None:
+        entities = _mix(spans["entity"].astype(np.uint64))
+        member = _mix(entities + keys[spans["group"]].view(np.uint64))
+        times = np.concatenate([spans["start"], spans["end"]])
+        signs = np.repeat(np.array([1, -1]).view(np.uint64), len(spans))
+        order = np.argsort(times)
+        self._times, members, signs = times[order], np.tile(member, 2)[order], signs[order]
+        self._present, self._moves = (
+            np.concatenate([np.zeros(1, np.uint64), np.cumsum(signs * terms)])
+            for terms in (members, _mix(members + self._times.view(np.uint64)))
+        )
+
+    def of(self, starts: Integers, length: int) -> list[int]:
+        first = self._times.searchsorted(starts, "right")
+        last = self._times.searchsorted(starts + length)
+        hashes = self._present[first] + self._moves[last] - self._moves[first]
+        prints: list[int] = hashes.view(np.int64).tolist()
+        return prints

@@ -16,11 +16,11 @@ from fastcol_server.catalog.directory import Directory
 from fastcol_server.catalog.scope import EVERYTHING, Scope
 from fastcol_server.catalog.timeline import HOUR_S, subtract
 from fastcol_server.query.buckets import Integers, aligned_edges, automatic_step, seconds_within
-from fastcol_server.query.fingerprints import keys_of
+from fastcol_server.query.fingerprints import Fingerprints, keys_of
 from fastcol_server.query.preaggregates import COHORT_LABELS, Cohorts, Preaggregates
 from fastcol_server.query.request import Query
 from fastcol_server.query.result import Result
-from fastcol_server.query.selection import JOB_LABELS, by_jobs, by_labels, read_shared
+from fastcol_server.query.selection import JOB_LABELS, Selection, by_jobs, by_labels, read_shared
 from fastcol_server.query.views import Views
 from fastcol_server.store.interface import Aggregates, Range, Spans, StoreReader
 from fastcol_server.times import format_duration
@@ -28,6 +28,8 @@ from fastcol_server.times import format_duration
 log = logging.getLogger(__name__)
 
 CACHE_FROM_SPANS = 32  # fewer entities are read faster than a cohort is built
+WIDE_FROM_ONE_IN = 3  # of all entities: a query for fewer does not pay for building all of theirs
+COHORT_SPANS_MIN = 16  # on average; smaller cohorts take too much room for what they save
 
 
 class Planner:
@@ -71,8 +73,12 @@ class Planner:
 
         ids, reach = [metric.id for metric in metrics], _reach(query, edges)
         aggregates = None
-        if scope == EVERYTHING and {*query.by, *query.where} <= {*COHORT_LABELS}:
-            aggregates = self._read_cached(directory, kind, rows, spans, ids, reach)
+        if self.cache and scope == EVERYTHING and len(rows) >= CACHE_FROM_SPANS and shares is None:
+            labels = {*query.by, *query.where}
+            try:
+                aggregates = self._read_cached(self.cache, directory, labels, chosen, ids, reach)
+            except Unavailable as error:
+                log.warning("answering without pre-aggregates: %s", error)
         if aggregates is None:
             aggregates = read_shared(store, spans, shares, len(groups), ids, reach)
 
@@ -83,8 +89,9 @@ class Planner:
         since = np.maximum(directory.start[rows], spans["start"])
         until = np.minimum(directory.expected_end[rows], spans["end"]).clip(max=int(self.clock()))
         expected = seconds_within(since, until, spans["group"], len(groups), edges, shares)
-        members = np.unique(spans["group"] << 32 | spans["entity"]) >> 32
-        entities = np.bincount(members, minlength=len(groups))
+        members = np.sort(spans["group"] << 32 | spans["entity"])
+        members = members[np.diff(members, prepend=-1) != 0]
+        entities = np.bincount(members >> 32, minlength=len(groups))
         return Result(kind, metrics, query.by, groups, entities, step, edges, aggregates, expected)
 
     def _metrics(self, names: Sequence[str], scope: Scope) -> list[Metric]:
@@ -113,30 +120,46 @@ class Planner:
 
     def _read_cached(
         self,
+        cache: Preaggregates,
         directory: Directory,
-        kind: str,
-        rows: Integers,
-        spans: Spans,
+        labels: set[str],
+        chosen: Selection,
         metrics: Sequence[int],
         edges: Integers,
     ) -> Aggregates | None:
-        if self.cache is None or len(rows) < CACHE_FROM_SPANS:
+        groups, rows, spans, _ = chosen
+        kind, entities = directory.spans[rows[0]].kind, int(directory.entity.max()) + 1
+        is_wide = len(rows) * WIDE_FROM_ONE_IN >= entities
+        cohorts = None
+        if labels <= {*COHORT_LABELS}:
+            cohorts = _cohorts(directory, kind, COHORT_LABELS)
+        elif is_wide and len(groups) * COHORT_SPANS_MIN <= len(rows):
+            cohorts = _cohorts(directory, kind, tuple(sorted(labels)))
+            if len(cohorts.keys) * COHORT_SPANS_MIN > len(cohorts.rows):
+                cohorts = None
+        if cohorts is None:
+            if is_wide:
+                return cache.totals.read(spans, len(groups), metrics, edges, entities)
             return None
-        everyone = directory.select(EVERYTHING, kind, {})
-        by_cohort = by_labels(directory, everyone, COHORT_LABELS)
-        cohorts = Cohorts(kind, by_cohort.spans, keys_of(by_cohort.groups))
         group_of_cohort = np.full(len(cohorts.keys), -1)
-        group_of_cohort[cohorts.spans["group"][np.searchsorted(everyone, rows)]] = spans["group"]
-        try:
-            plan = self.cache.plan(edges, int(spans["start"].min()), int(spans["end"].max()))
-            rest = subtract(int(edges[0]), int(edges[-1]), plan.covered)
-            uncached = np.concatenate([spans[:0], *(_clipped(spans, *part) for part in rest)])
-            result = self.store.read(uncached, int(spans["group"].max()) + 1, metrics, edges)
-            self.cache.add_to(result, plan, cohorts, group_of_cohort, metrics, edges)
-        except Unavailable as error:
-            log.warning("answering without pre-aggregates: %s", error)
-            return None
+        group_of_cohort[cohorts.spans["group"][cohorts.rows.searchsorted(rows)]] = spans["group"]
+        plan = cache.plan(edges, int(spans["start"].min()), int(spans["end"].max()))
+        rest = subtract(int(edges[0]), int(edges[-1]), plan.covered)
+        uncached = np.concatenate([spans[:0], *(_clipped(spans, *part) for part in rest)])
+        result = self.store.read(uncached, len(groups), metrics, edges)
+        cache.add_to(result, plan, cohorts, group_of_cohort, metrics, edges)
         return result
+
+
+def _cohorts(directory: Directory, kind: str, labels: tuple[str, ...]) -> Cohorts:
+    def make() -> Cohorts:
+        groups, rows, spans, _ = by_labels(
+            directory, directory.select(EVERYTHING, kind, {}), labels
+        )
+        keys = keys_of(groups)
+        return Cohorts(" ".join([kind, *labels]), rows, spans, keys, Fingerprints(spans, keys))
+
+    return directory.remember(("cohorts", kind, labels), make)
 
 
 def _kind(asked: str | None, metrics: Sequence[Metric]) -> str:

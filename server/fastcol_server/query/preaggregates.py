@@ -1,8 +1,8 @@
 """Aggregates by cluster and model, cached so that a fleet's trend costs by the point.
 
-An entry holds one metric for an hour, or for ten minutes in 30 s cells. It is dropped when the
-store reports a change in its time, and ignored when the labels that it was made with have changed.
-The file may be deleted whenever the server is stopped.
+An entry holds one metric for one period. It is dropped when the store reports a change in its time,
+and ignored when the labels that it was made with have changed. The file may be deleted whenever
+the server is stopped.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,23 +13,41 @@ import numpy as np
 
 from fastcol.errors import FastcolError
 from fastcol_server.catalog.database import Database
-from fastcol_server.query.buckets import Integers
-from fastcol_server.query.fingerprints import fingerprints
+from fastcol_server.query.buckets import DAY_S, Integers
+from fastcol_server.query.fingerprints import Fingerprints
+from fastcol_server.query.periods import (
+    BLOCK_S,
+    HOUR_S,
+    WINDOW_S,
+    Level,
+    Runs,
+    cover,
+    joined,
+    starts_of,
+)
+from fastcol_server.query.totals import Totals
 from fastcol_server.store._scan import combine
 from fastcol_server.store.interface import AGGREGATE, Aggregates, Range, Spans, StoreReader
 
 COHORT_LABELS = ("cluster", "model")
-HOUR_S, BLOCK_S, WINDOW_S = 3600, 600, 30
-CELL_S = {HOUR_S: HOUR_S, BLOCK_S: WINDOW_S}  # by the entry's length
+SECONDS = Level(WINDOW_S, 1)
+LEVELS = (
+    Level(DAY_S, HOUR_S),
+    Level(HOUR_S, HOUR_S),
+    Level(BLOCK_S, WINDOW_S),
+    Level(WINDOW_S, WINDOW_S),
+    SECONDS,
+)
 POINTS_BUILT_AT_ONCE = 200_000
 
 _CELL = np.dtype([("cohort", "i8"), ("time", "i8"), ("aggregate", AGGREGATE)])
+# `cut` marks an entry with parts of an hourly rollup, which a change anywhere in its hour may undo.
 _MIGRATIONS = [
     """
     CREATE TABLE entries (
-        kind TEXT, metric INT, length INT, start INT, fingerprint INT, cells BLOB,
-        PRIMARY KEY (kind, metric, length, start));
-    CREATE INDEX entries_by_time ON entries (start);
+        cohorts TEXT, metric INT, length INT, cell INT, start INT, fingerprint INT, cut INT,
+        cells BLOB, PRIMARY KEY (cohorts, metric, length, cell, start));
+    CREATE INDEX entries_by_time ON entries (length, start);
     CREATE TABLE store (version INT NOT NULL);
     INSERT INTO store VALUES (-1)
     """
@@ -37,22 +55,25 @@ _MIGRATIONS = [
 
 
 class Cohorts(NamedTuple):
-    """All entities of a kind, grouped by COHORT_LABELS."""
+    """All entities of a kind, grouped by some labels."""
 
-    kind: str
+    name: str  # of the kind and the labels
+    rows: Integers  # in the directory
     spans: Spans
     keys: Integers  # for each group, a hash of its labels that is the same in every process
+    fingerprints: Fingerprints
 
 
 class Plan(NamedTuple):
     version: int
-    starts: dict[int, Integers]  # of the periods, by their length
+    runs: Runs
     covered: list[Range]
 
 
 class Preaggregates:
     def __init__(self, path: Path, store: StoreReader) -> None:
         self._store = store
+        self.totals = Totals(store)
         self.database = Database(path, durable=False)
         try:
             self.database.migrate("entries", _MIGRATIONS)
@@ -65,11 +86,8 @@ class Preaggregates:
     def plan(self, edges: Integers, start: int, end: int) -> Plan:
         """The periods that can serve a query whose entities have no data outside a range."""
         version, open_ranges = self._catch_up()
-        within = max(start, int(edges[0])), min(end, int(edges[-1]))
-        hours = _usable(edges, within, HOUR_S, open_ranges)
-        covered = _joined(hours, HOUR_S)
-        blocks = _usable(edges, within, BLOCK_S, [*open_ranges, *covered])
-        return Plan(version, {HOUR_S: hours, BLOCK_S: blocks}, covered + _joined(blocks, BLOCK_S))
+        runs = cover(edges, (start, end), open_ranges, LEVELS)
+        return Plan(version, runs, [run for some in runs.values() for run in some])
 
     def add_to(
         self,
@@ -81,23 +99,22 @@ class Preaggregates:
         edges: Integers,
     ) -> None:
         """A cohort whose group is negative is left out."""
-        version, order = plan.version, np.argsort(cohorts.keys)
-        for length, starts in plan.starts.items():
-            if not len(starts):
-                continue
-            for place, blobs in enumerate(self._entries(cohorts, metrics, length, starts, version)):
-                cells = np.frombuffer(b"".join(blobs), _CELL)
-                cohort = order[np.searchsorted(cohorts.keys, cells["cohort"], sorter=order)]
-                group = group_of_cohort[cohort]
-                bucket = np.searchsorted(edges, cells["time"], "right") - 1
-                places = (group * len(metrics) + place) * result.shape[2] + bucket
-                parts = np.ascontiguousarray(cells["aggregate"])
-                combine(result.reshape(-1), places, parts, metrics[place])
+        order = np.argsort(cohorts.keys)
+        keys, groups = cohorts.keys[order], group_of_cohort[order]
+        found = [self._entries(cohorts, metrics, *part, plan.version) for part in plan.runs.items()]
+        for place, metric in enumerate(metrics):
+            cells = np.frombuffer(b"".join(b for blobs in found for b in blobs[place]), _CELL)
+            group = groups[keys.searchsorted(cells["cohort"])]
+            bucket = edges.searchsorted(cells["time"], "right") - 1
+            places = (group * len(metrics) + place) * result.shape[2] + bucket
+            combine(result.reshape(-1), places, cells["aggregate"], metric)
 
-    def drop_windows_before(self, time: int) -> None:
+    def drop_fine_entries(self, now: int) -> None:
+        """They are many, and old ones are seldom asked for twice."""
         with self.database.transaction():
-            delete = "DELETE FROM entries WHERE length = ? AND start < ?"
-            self.database.execute(delete, BLOCK_S, time)
+            for length, kept_s in ((BLOCK_S, 8 * DAY_S), (WINDOW_S, DAY_S)):
+                delete = "DELETE FROM entries WHERE length = ? AND start < ?"
+                self.database.execute(delete, length, now - kept_s)
 
     def close(self) -> None:
         self.database.close()
@@ -110,79 +127,73 @@ class Preaggregates:
         changes = self._store.changes(known)
         if changes.version != known:
             with self.database.transaction():
-                for start, end in changes.changed:
-                    delete = "DELETE FROM entries WHERE start >= ? AND start < ?"
-                    self.database.execute(delete, start - start % HOUR_S, end + -end % HOUR_S)
+                self.database.execute_many(
+                    "DELETE FROM entries WHERE length = ?1 AND start > ?2 - max(?1, 3600) "
+                    "AND start < ?3 + 3600 AND (cut OR start > ?2 - ?1 AND start < ?3)",
+                    [(length, *part) for length in dict(LEVELS) for part in changes.changed],
+                )
                 update = "UPDATE store SET version = ? WHERE version = ?"
                 self.database.execute(update, changes.version, known)
         return changes.version, changes.open
 
     def _entries(
-        self, cohorts: Cohorts, metrics: Sequence[int], length: int, starts: Integers, version: int
+        self,
+        cohorts: Cohorts,
+        metrics: Sequence[int],
+        level: Level,
+        runs: list[Range],
+        version: int,
     ) -> list[list[bytes]]:
         """For each metric, the cells of each period, built where they are missing."""
-        prints = dict(
-            zip(
-                starts.tolist(),
-                fingerprints(cohorts.spans, cohorts.keys, starts, length),
-                strict=True,
-            )
-        )
+        starts = starts_of(runs, level.length)
+        marks = cohorts.fingerprints.of(starts, level.length)
+        prints = dict(zip(starts.tolist(), marks, strict=True))
         found: list[dict[int, bytes]] = []
         for metric in metrics:
-            rows = self.database.execute(
-                "SELECT start, fingerprint, cells FROM entries "
-                "WHERE kind = ? AND metric = ? AND length = ? AND start BETWEEN ? AND ?",
-                *(cohorts.kind, metric, length, int(starts[0]), int(starts[-1])),
+            select = (
+                "SELECT start, fingerprint, cells FROM entries WHERE cohorts = ? AND metric = ? "
+                "AND length = ? AND cell = ? AND start >= ? AND start < ?"
             )
-            found.append({start: cells for start, mark, cells in rows if prints.get(start) == mark})
+            held = (self.database.execute(select, cohorts.name, metric, *level, *r) for r in runs)
+            found.append(
+                {t: cells for rows in held for t, mark, cells in rows if prints[t] == mark}
+            )
         lacking = [place for place, held in enumerate(found) if len(held) < len(prints)]
         missing = sorted({start for place in lacking for start in prints.keys() - found[place]})
         rows = []
-        for start, blobs in self._build(cohorts, [metrics[p] for p in lacking], length, missing):
+        for start, cut, blobs in self._build(
+            cohorts, [metrics[p] for p in lacking], level, missing
+        ):
             for place, blob in zip(lacking, blobs, strict=True):
                 found[place][start] = blob
-                rows.append((cohorts.kind, metrics[place], length, start, prints[start], blob))
+                rows.append((cohorts.name, metrics[place], *level, start, prints[start], cut, blob))
         if rows:
             with self.database.transaction():
                 # Only if nobody has caught up since: they could not drop what was not yet saved.
                 self.database.execute("UPDATE store SET version = version")
-                if self._version() == version:
-                    insert = "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?)"
+                if self._version() == version or self._is_unchanged(version, runs):
+                    insert = "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
                     self.database.execute_many(insert, rows)
         return [list(held.values()) for held in found]
 
+    def _is_unchanged(self, version: int, runs: list[Range]) -> bool:
+        start, end = runs[0][0] - HOUR_S, runs[-1][1] + HOUR_S
+        return not any(a < end and b > start for a, b in self._store.changes(version).changed)
+
     def _build(
-        self, cohorts: Cohorts, metrics: Sequence[int], length: int, starts: Sequence[int]
-    ) -> Iterator[tuple[int, list[bytes]]]:
-        width, count = CELL_S[length], len(cohorts.keys)
-        each = length // width
-        stride = length * max(1, POINTS_BUILT_AT_ONCE // max(1, count * len(metrics) * each))
-        for run_start, run_end in _joined(np.array(starts, np.int64), length):
-            for start in range(run_start, run_end, stride):
-                edges = np.arange(start, min(start + stride, run_end) + 1, width)
-                read = self._store.read(cohorts.spans, count, metrics, edges)
-                cells = np.empty((len(metrics), len(edges) - 1, count), _CELL)
-                cells["cohort"], cells["time"] = cohorts.keys, edges[:-1, None]
-                cells["aggregate"] = read.transpose(1, 2, 0)
-                used = (cells["aggregate"]["seconds"] > 0) | (cells["aggregate"]["last_time"] > 0)
-                for first in range(0, len(edges) - 1, each):
-                    part = slice(first, first + each)
-                    blobs = [cells[m, part][used[m, part]].tobytes() for m in range(len(metrics))]
-                    yield int(edges[first]), blobs
-
-
-def _usable(edges: Integers, within: Range, length: int, excluded: Sequence[Range]) -> Integers:
-    """The periods within a range whose cells no edge cuts."""
-    first = within[0] + -within[0] % length
-    usable = np.ones(max(0, (within[1] - first) // length), bool)
-    cut = (edges[edges % CELL_S[length] != 0] - first) // length
-    usable[cut[(cut >= 0) & (cut < len(usable))]] = False
-    for start, end in excluded:
-        usable[max(0, (start - first) // length) : max(0, -((first - end) // length))] = False
-    return first + np.flatnonzero(usable) * length
-
-
-def _joined(starts: Integers, length: int) -> list[Range]:
-    runs = np.split(starts, np.flatnonzero(np.diff(starts) != length) + 1)
-    return [(int(run[0]), int(run[-1]) + length) for run in runs if len(run)]
+        self, cohorts: Cohorts, metrics: Sequence[int], level: Level, starts: Sequence[int]
+    ) -> Iterator[tuple[int, bool, list[bytes]]]:
+        count, each = len(cohorts.keys), level.length // level.cell
+        most = POINTS_BUILT_AT_ONCE // max(1, count * len(metrics) * each)
+        for start, end in joined(starts, level.length, most):
+            edges = np.arange(start, end + 1, level.cell)
+            read = self._store.read(cohorts.spans, count, metrics, edges)
+            cells = np.empty((len(metrics), len(edges) - 1, count), _CELL)
+            cells["cohort"], cells["time"] = cohorts.keys, edges[:-1, None]
+            cells["aggregate"] = read.transpose(1, 2, 0)
+            used = (cells["aggregate"]["seconds"] > 0) | (cells["aggregate"]["last_time"] > 0)
+            cut = bool(read["prorated"].max() == HOUR_S)
+            for first in range(0, len(edges) - 1, each):
+                part = slice(first, first + each)
+                blobs = [cells[m, part][used[m, part]].tobytes() for m in range(len(metrics))]
+                yield int(edges[first]), cut, blobs

@@ -1,7 +1,7 @@
 """A query's answer, in the users' units."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from fastcol_server.query.buckets import Integers
 from fastcol_server.store.interface import Aggregates
 
 Floats = NDArray[np.float64]
+
+FIGURES = ("mean", "min", "max", "seconds", "coverage", "increase", "last")
 
 
 def describe_metric(metric: Metric) -> dict[str, Any]:
@@ -45,29 +47,60 @@ class Result:
         tier = next(width for width in (3600, 30, 1) if not (self.edges % width).any())
         return max(tier, int(self.aggregates["prorated"].max(initial=0)))
 
-    def columns(self, place: int) -> dict[str, Floats]:
+    def columns(self, place: int, figures: Collection[str] = FIGURES) -> dict[str, Floats]:
         """One metric's figures by group and bucket. NaN is missing."""
         metric, cells = self.metrics[place], self.aggregates[:, place]
         seconds = np.ascontiguousarray(cells["seconds"])
         scale = np.where(seconds > 0, metric.scale, np.nan)
-        with np.errstate(invalid="ignore"):
-            columns = {
-                "mean": cells["total"] / (seconds * scale),
-                "min": cells["low"] / scale,
-                "max": cells["high"] / scale,
-                "seconds": seconds,
-                "coverage": seconds / np.maximum(self.expected, seconds),
-            }
+        ways: dict[str, Callable[[], Floats]] = {
+            "mean": lambda: cells["total"] / (seconds * scale),
+            "min": lambda: cells["low"] / scale,
+            "max": lambda: cells["high"] / scale,
+            "seconds": lambda: seconds,
+            "coverage": lambda: seconds / np.maximum(self.expected, seconds),
+        }
         if metric.kind == Kind.COUNTER:
             alone = (self.entities == 1)[:, None] & (cells["last_time"] > 0)
-            columns["increase"] = cells["total"] / scale
-            columns["last"] = np.where(alone, cells["last"] / metric.scale, np.nan)
-        return columns
+            ways["increase"] = lambda: cells["total"] / scale
+            ways["last"] = lambda: np.where(alone, cells["last"] / metric.scale, np.nan)
+        with np.errstate(invalid="ignore"):
+            return {name: way() for name, way in ways.items() if name in figures}
 
-    def as_json(self) -> dict[str, Any]:
+    def ranked(self, most: int, highest: bool) -> "Result":
+        """The groups with the lowest or highest mean of the first metric. One with no data has
+        no rank."""
+        cells = self.aggregates[:, 0]
+        seconds = cells["seconds"].sum(axis=1)
+        rows = np.flatnonzero(seconds)
+        means = cells["total"].sum(axis=1)[rows] / seconds[rows]
+        rows = rows[np.argsort(-means if highest else means, kind="stable")[:most]]
+        return replace(
+            self,
+            groups=[self.groups[row] for row in rows.tolist()],
+            entities=self.entities[rows],
+            aggregates=self.aggregates[rows],
+            expected=self.expected[rows],
+        )
+
+    def as_json(self, figures: Collection[str] = FIGURES) -> dict[str, Any]:
         """For orjson, which writes the arrays natively and NaN as null."""
-        columns = [self.columns(place) for place in range(len(self.metrics))]
-        approximate = self.aggregates["prorated"].max(axis=2).astype(bool).tolist()
+        labels = [dict(zip(self.by, group, strict=True)) for group in self.groups]
+        approximate = self.aggregates["prorated"].max(axis=2).astype(bool).T.tolist()
+        series: list[dict[str, Any] | None] = [None] * (len(labels) * len(self.metrics))
+        for place, metric in enumerate(self.metrics):
+            name, unit = metric.name, metric.unit
+            some = [
+                {"labels": one, "metric": name, "unit": unit, "entities": n, "approximate": rough}
+                for one, n, rough in zip(
+                    labels, self.entities.tolist(), approximate[place], strict=True
+                )
+            ]
+            for figure, column in self.columns(place, figures).items():
+                # An array costs orjson as much as a list of a dozen numbers.
+                rows = column.tolist() if column.shape[1] < 12 else column
+                for one, row in zip(some, rows, strict=True):
+                    one[figure] = row
+            series[place :: len(self.metrics)] = some
         return {
             "kind": self.kind,
             "from": int(self.edges[0]),
@@ -75,16 +108,5 @@ class Result:
             "step": None if isinstance(self.step, str) else self.step,
             "resolution": self.resolution,
             "times": self.edges[:-1],
-            "series": [
-                {
-                    "labels": dict(zip(self.by, group, strict=True)),
-                    "metric": metric.name,
-                    "unit": metric.unit,
-                    "entities": int(self.entities[row]),
-                    "approximate": approximate[row][place],
-                    **{name: column[row] for name, column in columns[place].items()},
-                }
-                for row, group in enumerate(self.groups)
-                for place, metric in enumerate(self.metrics)
-            ],
+            "series": series,
         }

@@ -4,10 +4,15 @@ A value is mostly one symbol out of sixteen and some plain bits, and a table of 
 learns in a few vector instructions. docs/storage.md describes the model.
 """
 
-from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
 from fastcol.wire._bits cimport bit_length
 from fastcol.wire._varint cimport unzigzag, zigzag
+
+cdef extern from "<endian.h>":
+    uint32_t htobe32(uint32_t) noexcept nogil
+    uint32_t be32toh(uint32_t) noexcept nogil
 
 cdef enum:
     SYMBOLS = 16
@@ -91,14 +96,19 @@ cdef inline void _add(Encoder* coder, uint64_t amount) noexcept nogil:
 
 
 cdef inline void _move_on(Coder* coder) noexcept nogil:
+    cdef uint32_t word
     cdef int i
-    for i in range(4):
-        if Coder is Encoder:
-            coder.at[0] = <uint8_t>(coder.low >> 56)
-            coder.low <<= 8
-        else:
-            coder.code = coder.code << 8 | (coder.at[0] if coder.at < coder.end else 0)
-        coder.at += 1
+    if Coder is Encoder:
+        word = htobe32(coder.low >> 32)
+        memcpy(coder.at, &word, 4)
+        coder.low <<= 32
+    elif coder.end - coder.at >= 4:
+        memcpy(&word, coder.at, 4)
+        coder.code = coder.code << 32 | be32toh(word)
+    else:
+        for i in range(4):
+            coder.code = coder.code << 8 | (coder.at[i] if i < coder.end - coder.at else 0)
+    coder.at += 4
 
 
 cdef inline void _narrow(Coder* coder, uint64_t unit, uint64_t start, uint64_t size) noexcept nogil:
@@ -172,7 +182,9 @@ cdef inline void _remember(int64_t* recent, int place, int64_t value) noexcept n
     recent[0] = value
 
 
-cdef inline void _walk(Coder* coder, Forecast by, int64_t* values, Py_ssize_t count) noexcept nogil:
+cdef inline void _walk(Coder* state, Forecast by, int64_t* values, Py_ssize_t count) noexcept nogil:
+    cdef Coder copy = state[0]  # which nothing else can point to, so it stays in registers
+    cdef Coder* coder = &copy
     cdef Table tables[CONTEXTS]
     cdef Table places = PLACES
     cdef int64_t recent[RECENT]
@@ -225,6 +237,7 @@ cdef inline void _walk(Coder* coder, Forecast by, int64_t* values, Py_ssize_t co
         if Coder is Decoder:
             values[i] = value
         previous, average = value, follow(average, value)
+    state[0] = copy
 
 
 cdef uint8_t* entropy_encode(

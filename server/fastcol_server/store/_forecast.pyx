@@ -119,7 +119,7 @@ cdef void _fit(const Trials* trials, bint guided, double* weights) noexcept nogi
     cdef double aa, ab, ac, bb, bc, cc, ay, by, cy, a, b, c, y, miss, usual, share
     cdef int i, lengths
     weights[0] = weights[1] = weights[2] = 0
-    for _ in range(ROUNDS):
+    for _ in range(ROUNDS if guided else 2):
         lengths = 0
         for i in range(trials.count):
             lengths += _length(_miss(trials, i, weights))

@@ -2,10 +2,10 @@
 
 from libc.stdint cimport int64_t
 
-from fastcol._rollup cimport Rollup, is_empty, merge, roll
+from fastcol._rollup cimport GAUGE, Rollup, Sample, clear, is_empty, merge, roll
 from fastcol_server.store._grid cimport ABSENT, DERIVED, FROZEN, SENT, Cell, Grid
 from fastcol_server.store._layout cimport (
-    HOUR, WINDOW, WINDOWS_IN_BLOCK, alarm_bits_of, kind_of
+    BLOCK, HOUR, WINDOW, WINDOWS_IN_BLOCK, alarm_bits_of, kind_of
 )
 from fastcol_server.store._samples cimport Column, SampleTable
 
@@ -58,6 +58,32 @@ cdef int _settle_all(Grid grid, Grid other) except -1:
     return 0
 
 
+cdef bint _roll_plain_gauge(const Column* column, int64_t start, Rollup* rolled) noexcept:
+    """The usual case, at a fraction of the cost: single seconds with no gap between them."""
+    cdef const Sample* samples = column.samples
+    cdef Py_ssize_t count = column.count, window, first, end, i
+    if count == 0 or kind_of(column.metric) != GAUGE:
+        return False
+    cdef int64_t offset = samples[0].time - start, low, high, total
+    if (
+        not 0 <= offset <= BLOCK - count
+        or samples[count - 1].time != samples[0].time + count - 1
+        or samples[count - 1].span != 1
+    ):
+        return False
+    for window in range(WINDOWS_IN_BLOCK):
+        clear(&rolled[window])
+        first, end = max(0, window * WINDOW - offset), min(count, (window + 1) * WINDOW - offset)
+        if first < end:
+            low = high = total = samples[first].value
+            for i in range(first + 1, end):
+                low, high = min(low, samples[i].value), max(high, samples[i].value)
+                total += samples[i].value
+            rolled[window].seconds, rolled[window].total = end - first, total
+            rolled[window].low, rolled[window].high = low, high
+    return True
+
+
 cdef Grid _windows_of(SampleTable table):
     cdef Grid windows = Grid(table.start, WINDOW)
     cdef Rollup rolled[WINDOWS_IN_BLOCK]
@@ -66,10 +92,11 @@ cdef Grid _windows_of(SampleTable table):
     cdef Py_ssize_t place, i
     for place in range(table.count):  # in order of rank, so the first to fill a window wins it
         column = &table.columns[place]
-        roll(
-            column.samples, column.count, kind_of(column.metric), alarm_bits_of(column.metric),
-            table.start, WINDOW, WINDOWS_IN_BLOCK, rolled,
-        )
+        if not _roll_plain_gauge(column, table.start, rolled):
+            roll(
+                column.samples, column.count, kind_of(column.metric), alarm_bits_of(column.metric),
+                table.start, WINDOW, WINDOWS_IN_BLOCK, rolled,
+            )
         cells = windows.ensure(column.metric)
         for i in range(WINDOWS_IN_BLOCK):
             if cells[i].origin == ABSENT and not is_empty(&rolled[i]):

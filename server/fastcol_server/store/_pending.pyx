@@ -135,7 +135,7 @@ cdef int _take_samples(Cursor* cursor, Column* column, int64_t time, Py_ssize_t 
     cdef Py_ssize_t i
     get_bit_column(cursor, rows, values)
     for i in range(rows):
-        sample[0] = Sample(time, spans[i], values[i])
+        sample.time, sample.span, sample.value = time, spans[i], values[i]
         sample += values[i] != INT64_MIN
         time += spans[i]
     column.count = sample - column.samples

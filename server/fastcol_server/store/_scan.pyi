@@ -24,3 +24,8 @@ class Scan:
 
 def combine(into: Aggregates, places: NDArray[np.int64], parts: Aggregates, metric: int) -> None:
     """Merge each part into `into[place]`; a negative place leaves the part out."""
+
+def add_totals(
+    into: Aggregates, spans: Spans, totals: Aggregates, start: int, end: int, metric: int
+) -> None:
+    """Merge an entity's total for a period into the group of each span that has all of it."""

@@ -240,7 +240,7 @@ cdef class Scan:
         return found
 
 
-def combine(Aggregate[::1] into, const int64_t[::1] places, const Aggregate[::1] parts, int metric):
+def combine(Aggregate[::1] into, const int64_t[::1] places, const Aggregate[:] parts, int metric):
     cdef Py_ssize_t i
     cdef int kind = kind_of(metric)
     if places.shape[0] != parts.shape[0]:
@@ -248,3 +248,18 @@ def combine(Aggregate[::1] into, const int64_t[::1] places, const Aggregate[::1]
     for i in range(places.shape[0]):
         if 0 <= places[i] < into.shape[0]:
             _combine(&into[places[i]], &parts[i], kind)
+
+
+def add_totals(
+    Aggregate[:] into, const Span[::1] spans, const Aggregate[::1] totals, int64_t start,
+    int64_t end, int metric,
+):
+    cdef const Span* span
+    cdef Py_ssize_t i
+    cdef int kind = kind_of(metric)
+    for i in range(spans.shape[0]):
+        span = &spans[i]
+        if not (0 <= span.entity < totals.shape[0] and 0 <= span.group < into.shape[0]):
+            raise ValueError("a span's entity or group is out of range")
+        if span.start <= start and end <= span.end:
+            _combine(&into[span.group], &totals[span.entity], kind)

@@ -10,11 +10,14 @@ import msgpack
 
 from fastcol import limits
 from fastcol.errors import BadInput
+from fastcol.wire._ids import expanded
 
 VERSION = 1
 DEFAULT_PORT = 7470
 MAGIC = b"FC"
 HEADER = struct.Struct(">2sBBIII")  # magic, version, type, sequence, body size, size unpacked
+
+_new = tuple.__new__  # a named tuple's own constructor takes three times as long
 
 
 class ProtocolError(BadInput):
@@ -57,7 +60,7 @@ class Body(NamedTuple):
                     "(it takes no size prefix and no LZ4 frame header)"
                 )
         try:
-            return msgpack.unpackb(data) if data else None
+            return msgpack.unpackb(data, ext_hook=expanded) if data else None
         except (ValueError, TypeError, msgpack.UnpackException) as error:
             cause = str(error) or type(error).__name__
             raise BadInput(f"the body is not one msgpack value: {cause}") from None
@@ -94,7 +97,7 @@ class FrameReader:
         """The whole frames so far. Those not taken stay for the next iteration."""
         buffer = self._buffer
         while buffer:
-            if not MAGIC.startswith(buffer[:2]):
+            if not buffer.startswith(MAGIC) and buffer != MAGIC[:1]:
                 raise ProtocolError(f"a frame starts with 'FC', not {bytes(buffer[:8])!r}")
             if len(buffer) < HEADER.size:
                 return
@@ -103,9 +106,9 @@ class FrameReader:
             end = HEADER.size + size
             if len(buffer) < end:
                 return
-            body = Body(bytes(buffer[HEADER.size : end]), unpacked_size)
+            body = _new(Body, (bytes(buffer[HEADER.size : end]), unpacked_size))
             del buffer[:end]
-            yield Frame(frame_type, sequence, body)
+            yield _new(Frame, (frame_type, sequence, body))
 
 
 def _check_header(version: int, size: int, unpacked_size: int) -> None:

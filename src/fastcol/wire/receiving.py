@@ -7,7 +7,18 @@ import msgpack
 
 from fastcol import __version__, limits
 from fastcol.errors import BadInput
-from fastcol.wire.frames import EMPTY, Body, Frame, FrameReader, FrameType, ProtocolError
+from fastcol.wire.frames import (
+    HEADER,
+    MAGIC,
+    VERSION,
+    Body,
+    Frame,
+    FrameReader,
+    FrameType,
+    ProtocolError,
+)
+
+_BATCH = int(FrameType.BATCH)  # an enum's member is slow to look up
 
 
 class Receiver:
@@ -37,15 +48,15 @@ class Receiver:
 
     def receive(self, data: bytes) -> Iterator[Frame]:
         """The batches that the window has room for. After answers, call again with no data."""
-        if self.failure:
+        if self.failure or not (data or self._reader.buffered):
             return
         self._reader.feed(data)
         frames = iter(self._reader)
         try:
-            while not self.is_full and (frame := next(frames, None)):
+            while self.unanswered < limits.UNANSWERED_BATCHES and (frame := next(frames, None)):
                 if not self.greeted:
                     self._greet(frame)
-                elif frame.type == FrameType.BATCH:
+                elif frame.type == _BATCH:
                     self.unanswered += 1
                     yield frame
                 else:
@@ -55,7 +66,10 @@ class Receiver:
 
     def answer(self, sequence: int, frame_type: FrameType, details: object = None) -> None:
         self.unanswered -= 1
-        self._write(Frame(frame_type, sequence, _plain(details)).encode())
+        if details is None:
+            self._write(HEADER.pack(MAGIC, VERSION, frame_type, sequence, 0, 0))
+        else:
+            self._write(Frame(frame_type, sequence, _plain(details)).encode())
 
     def fail(self, reason: str) -> None:
         self.failure = reason
@@ -77,4 +91,4 @@ class Receiver:
 
 def _plain(message: object) -> Body:
     """Answers are never compressed, so that a sender needs no decompressor."""
-    return EMPTY if message is None else Body(msgpack.packb(message))
+    return Body(msgpack.packb(message))

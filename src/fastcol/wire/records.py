@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+from fastcol.wire._ids import shortened
 from fastcol.wire.frames import Body
 
 FIRST_OPTIONAL_TYPE = 64
@@ -110,6 +111,7 @@ RECORD_TYPES: Mapping[type, int] = {
     Outage: 6,
     Status: 64,
 }
+_TABLE_TYPES = RECORD_TYPES[Samples], RECORD_TYPES[Rollups]
 
 # Every field is optional, and nil is the same as absent. An integer will do for a float.
 JOB_FIELDS: Mapping[str, type] = {
@@ -149,5 +151,8 @@ class Batch(NamedTuple):
     records: Sequence[Record]
 
     def encode(self) -> Body:
-        records = [(RECORD_TYPES[type(record)], *record) for record in self.records]
+        records = [[RECORD_TYPES[type(record)], *record] for record in self.records]
+        for record in records:
+            if record[0] in _TABLE_TYPES:
+                record[2] = shortened(record[2])
         return Body.of((self.host, self.source.name.lower(), records))

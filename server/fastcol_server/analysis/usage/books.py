@@ -14,7 +14,7 @@ from fastcol_server.analysis.usage.ledger import LINES, Ledger, Owner, account
 from fastcol_server.catalog.database import Database
 from fastcol_server.catalog.scope import EVERYTHING, Scope
 from fastcol_server.query.buckets import DAY_S, Integers
-from fastcol_server.query.fingerprints import fingerprints, keys_of
+from fastcol_server.query.fingerprints import Fingerprints, keys_of
 from fastcol_server.query.planner import Planner
 from fastcol_server.query.selection import by_labels
 from fastcol_server.store.interface import Range
@@ -69,7 +69,7 @@ class Books:
         rows = np.concatenate([directory.select(EVERYTHING, kind, {}) for kind in ("gpu", "mig")])
         groups, _, spans, _ = by_labels(directory, rows, ("cluster", "model", "host", "gpu"))
         spans["start"], spans["end"] = directory.start[rows], directory.expected_end[rows]
-        prints = fingerprints(spans, keys_of(groups), hours, HOUR_S)
+        prints = Fingerprints(spans, keys_of(groups)).of(hours, HOUR_S)
         revisions = catalog.jobs.hour_revisions(first, end)
         return {h: (revisions.get(h, 0), p) for h, p in zip(hours.tolist(), prints, strict=True)}
 

@@ -1,0 +1,19 @@
+from fastcol_server.catalog.entities import Entities
+from fastcol_server.ingest._tables import Table, Tables
+from fastcol_server.store.interface import Series
+
+class Gathering:
+    """`take` and `finish` belong inside one transaction; after one that failed, call `forget`."""
+
+    series: list[Series]
+    values: int
+    def __init__(self, entities: Entities) -> None: ...
+    def begin(self) -> None: ...
+    def strangers(self, tables: Tables) -> list[tuple[str, str | int]]:
+        """The kinds and names of the entities that may be new to the catalog."""
+
+    def take(self, tables: Tables, host: str, source: int, is_live: bool) -> list[Table]:
+        """Gives back what needs more care: files' tables, slots' and custom metrics."""
+
+    def finish(self, now: int) -> None: ...
+    def forget(self) -> None: ...

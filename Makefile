@@ -30,10 +30,11 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# ARGS names parts and sizes, as in: make bench ARGS="compare --quick"
 bench: .venv/.dev
-	$(BIN)/pytest bench --benchmark-only --benchmark-columns=median,ops
-	$(BIN)/python -m bench.agent_overhead
-	$(BIN)/python -m bench.ingest
+	-$(BIN)/pip install --quiet --disable-pip-version-check chdb cramjam
+	$(if $(ARGS),,$(BIN)/pytest bench --benchmark-only --benchmark-columns=median,ops)
+	$(BIN)/python -m bench $(ARGS)
 
 clean:
 	rm -rf .venv build dist src/*.egg-info

@@ -1,6 +1,7 @@
 """The process that answers HTTP, so that no query can hold up ingest."""
 
 import asyncio
+import gc
 import json
 import logging
 import socket
@@ -36,7 +37,7 @@ WARM_EVERY_S = 60
 WARM_METRICS = ("gpu_util", "sm_active", "mem_used", "power", "temp")
 DAY_S = 86_400
 # The step, how far back, and how much at once. Nobody then waits long behind one piece.
-WARM_TRENDS = ((3600, 92 * DAY_S, 8 * DAY_S), (600, DAY_S, DAY_S // 4), (10, 3600, 1200))
+WARM_TRENDS = ((3600, 92 * DAY_S, 8 * DAY_S), (600, 7 * DAY_S, DAY_S // 4), (10, 3600, 1200))
 WARM_TOTALS_DAYS = 7
 
 
@@ -100,4 +101,5 @@ def serve(folder: Folder, listener: socket.socket, settings: dict[str, Any]) -> 
 if __name__ == "__main__":
     start_logging()
     keep_tokens_out_of_log()
+    gc.set_threshold(100_000)  # an answer's many objects have no cycles, and go by themselves
     serve(Folder(sys.argv[1]), socket.socket(fileno=int(sys.argv[2])), json.loads(sys.argv[3]))

@@ -1,4 +1,4 @@
-"""Each entity's aggregate for whole days, hours and ten minutes, kept in memory.
+"""Each entity's aggregate for whole periods, from a day down to 30 s, kept in memory.
 
 They serve figures for every GPU or host of a fleet. They know no labels, so only new data makes
 one stale.
@@ -10,11 +10,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastcol_server.query.buckets import DAY_S, Integers
-from fastcol_server.query.periods import BLOCK_S, HOUR_S, Level, Runs, cover, joined, starts_of
+from fastcol_server.query.periods import (
+    BLOCK_S,
+    HOUR_S,
+    WINDOW_S,
+    Level,
+    Runs,
+    cover,
+    joined,
+    starts_of,
+)
 from fastcol_server.store._scan import add_totals
 from fastcol_server.store.interface import AGGREGATE, SPAN, Aggregates, Range, Spans, StoreReader
 
-LEVELS = tuple(Level(length, length) for length in (DAY_S, 6 * HOUR_S, HOUR_S, BLOCK_S))
+LEVELS = tuple(Level(length, length) for length in (DAY_S, 6 * HOUR_S, HOUR_S, BLOCK_S, WINDOW_S))
 BYTES_MAX = 256 << 20
 POINTS_BUILT_AT_ONCE = 1_000_000
 

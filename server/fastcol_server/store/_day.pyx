@@ -73,7 +73,7 @@ cdef class Day:
             elif self.hours.rows[i].cells[hour].origin != ABSENT:
                 return False
         for i in range(BLOCKS_IN_HOUR if derived else 0):
-            if self.shelf.get(WINDOW, self.start + hour * HOUR + i * BLOCK, self.entity) is not None:
+            if self.shelf.chunks.has(WINDOW, self.start + hour * HOUR + i * BLOCK, self.entity):
                 return True
         return not derived
 

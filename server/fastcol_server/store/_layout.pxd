@@ -23,4 +23,6 @@ cdef int64_t alarm_bits_of(int metric) noexcept
 cdef class Wanted:
     cdef dict places
     cdef int table[1024]
+    cdef dict picks
+    cdef bytes pick(self, tuple metrics)
     cdef int place(self, int metric) except -2

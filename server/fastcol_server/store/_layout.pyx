@@ -26,10 +26,19 @@ cdef int64_t alarm_bits_of(int metric) noexcept:
 
 cdef class Wanted:
     def __init__(self, metrics):
+        self.picks = {}
         self.places = {metric: place for place, metric in enumerate(metrics)}
         for metric, place in self.places.items():
             if 0 <= metric < 1024:
                 self.table[metric] = place + 1
+
+    cdef bytes pick(self, tuple metrics):
+        """A byte for each metric up to the last that is wanted, which is 1 for those that are."""
+        found = self.picks.get(metrics)
+        if found is None:
+            found = bytes([self.place(metric) >= 0 for metric in metrics]).rstrip(b"\0")
+            self.picks[metrics] = found
+        return found
 
     cdef int place(self, int metric) except -2:
         """The metric's place in the list, or -1."""

@@ -42,7 +42,7 @@ cdef class Pending:
     cdef int append(self, tuple metrics, const Piece* piece) except -1
     cdef bytes export(self, Buffer* out, Wanted wanted, int64_t start, int64_t end)
     cdef int export_piece(
-        self, Buffer* out, Cursor piece, Wanted wanted, int64_t start, int64_t end
+        self, Buffer* out, Cursor piece, Wanted wanted, list picks, int64_t start, int64_t end
     ) except -1
 
 

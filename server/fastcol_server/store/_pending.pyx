@@ -12,7 +12,7 @@ from libc.stdlib cimport free
 from libc.string cimport memcpy
 
 from fastcol._rollup cimport Sample, is_empty
-from fastcol.wire._bits cimport BitColumn, get_bit_column, open_bit_column
+from fastcol.wire._bits cimport get_bit_column, past_bit_column
 from fastcol.wire._varint cimport Cursor, get_varint, put_varint, unzigzag, zigzag
 from fastcol_server.store._buffer cimport Buffer, grow, reserve
 from fastcol_server.store._codec cimport COLUMN_ROWS_MAX
@@ -87,6 +87,7 @@ cdef class Pending:
         cdef Page* page = self.first
         cdef Cursor pieces, piece
         cdef Py_ssize_t size
+        cdef list picks = [None] * len(self.layouts)
         out.size = 0
         while page != NULL:
             if page.start < end and page.end > start:
@@ -95,38 +96,40 @@ cdef class Pending:
                     size = get_varint(&pieces)
                     piece = Cursor(pieces.at, pieces.at + size, False)
                     pieces.at += size
-                    self.export_piece(out, piece, wanted, start, end)
+                    self.export_piece(out, piece, wanted, picks, start, end)
             page = page.next
         return out.data[:out.size] if out.size else b""
 
     cdef int export_piece(
-        self, Buffer* out, Cursor piece, Wanted wanted, int64_t start, int64_t end
+        self, Buffer* out, Cursor piece, Wanted wanted, list picks, int64_t start, int64_t end
     ) except -1:
-        cdef tuple metrics = self.layouts[get_varint(&piece)]
+        cdef Py_ssize_t layout = get_varint(&piece), i
         cdef int64_t length = get_varint(&piece)
         cdef const uint8_t* mark = piece.at
-        cdef int key = <int>get_varint(&piece), metric, lane
+        cdef int key = <int>get_varint(&piece), lane
         cdef int64_t time = unzigzag(get_varint(&piece))
         if time - reach_of(key) >= end or time + length + reach_of(key) <= start:
             return 0
+        cdef tuple metrics = self.layouts[layout]
+        if picks[layout] is None:
+            picks[layout] = b"\1" * len(metrics) if wanted is None else wanted.pick(metrics)
+        cdef bytes picked = picks[layout]
+        if not picked:
+            return 0
         cdef Py_ssize_t rows = get_varint(&piece)
-        cdef BitColumn column
-        if key & UNEVEN:
-            open_bit_column(&piece, rows, &column)
-        cdef uint8_t* at = reserve(out, piece.end - mark + 5 * len(metrics) + 1)
-        memcpy(at, mark, piece.at - mark)
-        at += piece.at - mark
-        cdef uint8_t* no_columns = at
-        for metric in metrics:
-            mark = piece.at
+        cdef const uint8_t* column = past_bit_column(piece.at, rows) if key & UNEVEN else piece.at
+        cdef uint8_t* at = reserve(out, piece.end - mark + 5 * len(picked) + 1)
+        memcpy(at, mark, column - mark)
+        at += column - mark
+        for i in range(len(picked)):
+            mark = column
             for lane in range(5 if key & ROLLUPS else 1):
-                open_bit_column(&piece, rows, &column)
-            if wanted is None or wanted.place(metric) >= 0:
-                at = put_varint(at, metric + 1)
-                memcpy(at, mark, piece.at - mark)
-                at += piece.at - mark
-        if at != no_columns:
-            out.size = put_varint(at, 0) - out.data
+                column = past_bit_column(column, rows)
+            if (<const char*>picked)[i]:
+                at = put_varint(at, <int>metrics[i] + 1)
+                memcpy(at, mark, column - mark)
+                at += column - mark
+        out.size = put_varint(at, 0) - out.data
         return 0
 
 

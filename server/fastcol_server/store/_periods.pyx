@@ -11,6 +11,10 @@ from fastcol_server.store._grid cimport CELLS_MAX
 from fastcol_server.store._layout cimport BLOCK, DAY, HOUR, WINDOW, Wanted, kind_of, rank_of
 from fastcol_server.store._pending cimport ROLLUPS, UNEVEN, Pending, Piece, reach_of
 
+from fastcol.wire.records import Source
+
+cdef int AGENT = Source.AGENT
+
 
 cdef class Period:
     cdef readonly int64_t start, length, segment
@@ -19,6 +23,7 @@ cdef class Period:
     cdef dict chunks
     cdef list order  # the entities, last first, or None if that is not known
     cdef int64_t width
+    cdef bint is_uneven
     cdef double written[CELLS_MAX]  # when each window or hour last changed, or 0 once it is settled
 
     def __init__(self, int64_t start, int64_t length, int64_t segment, double now):
@@ -37,8 +42,12 @@ cdef class Period:
         pending.append(metrics, piece)
         self.size += pending.size
         self.last_write = now
-        cdef int64_t start = max(0, piece.start - reach_of(piece.key)), cell
-        cdef int64_t end = min(self.length, piece.start + piece.length + reach_of(piece.key))
+        cdef int64_t back = reach_of(piece.key), ahead = back, cell
+        self.is_uneven |= piece.key & UNEVEN
+        if piece.key >> 2 & 3 == AGENT and not self.is_uneven:
+            back, ahead = back // 2, 0  # the sample before this one lasted one interval, not two
+        cdef int64_t start = max(0, piece.start - back)
+        cdef int64_t end = min(self.length, piece.start + piece.length + ahead)
         for cell in range(start // self.width, (end + self.width - 1) // self.width):
             self.written[cell] = max(now, 1)
         return 0

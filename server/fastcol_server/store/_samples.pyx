@@ -250,7 +250,9 @@ cdef class SampleTable:
         if column.count + room > column.capacity:
             if column.count > BLOCK:  # repeats must not pile up
                 _sort_samples(column)
-            capacity = max(2 * column.count + room, BLOCK // (rank >> 2 or 1) + 4)
+            capacity = 2 * column.count + room
+            # Reading the last minute needs little room, and sealing a whole block.
+            capacity = max(capacity, 40 if capacity <= 40 else 160 if capacity <= 160 else BLOCK + 4)
             column.samples = <Sample*>grow(column.samples, capacity * sizeof(Sample))
             column.capacity = capacity
         return column

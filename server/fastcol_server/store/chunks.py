@@ -114,6 +114,13 @@ class ChunkReader:
         except READ_ERRORS:
             return True
 
+    def has(self, tier: int, start: int, entity: int) -> bool:
+        transaction = self.snapshot(tier, start)
+        try:
+            return bool(transaction and transaction.get(KEY.pack(start // BLOCK_S, entity, 0)))
+        except READ_ERRORS:
+            return self.get(tier, start, entity) is not None  # which reports it
+
     def get(self, tier: int, start: int, entity: int) -> bytes | None:
         transaction = self.snapshot(tier, start)
         block = start // BLOCK_S

@@ -116,6 +116,18 @@ cdef inline void open_bit_column(Cursor* cursor, Py_ssize_t rows, BitColumn* col
     cursor.at += size
 
 
+cdef inline const uint8_t* past_bit_column(const uint8_t* at, Py_ssize_t rows) noexcept nogil:
+    """For a column that is known to be sound."""
+    cdef int head = at[0], varints = 1
+    if head & VARIED:
+        varints += 2 if head & STEPPED else 1
+        head = head & 0x7F | at[1] << 7 if head & 0x80 else head
+    while varints:
+        varints -= at[0] < 0x80
+        at += 1
+    return at + ((head >> 3) * rows + 7) // 8 if head & VARIED else at
+
+
 cdef inline uint64_t code_at(const BitColumn* column, Py_ssize_t row) noexcept nogil:
     cdef uint64_t bit = row * column.width, word = 0
     cdef const uint8_t* at = column.codes + (bit >> 3)

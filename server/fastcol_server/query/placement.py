@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 from fastcol_server import deadline
@@ -36,12 +36,35 @@ class Index:
     """The directory's rows by entity and by host."""
 
     def __init__(self, directory: Directory) -> None:
+        self._spans = directory.spans
         self.of_entity: defaultdict[int, list[int]] = defaultdict(list)
         self.gpus_of_host: defaultdict[str, list[int]] = defaultdict(list)
         for row, span in enumerate(directory.spans):
             self.of_entity[span.entity].append(row)
             if span.kind == "gpu":
                 self.gpus_of_host[short_name(span.labels["host"])].append(row)
+        self._homes = {
+            host: {_home(directory.spans[row]) for row in rows}
+            for host, rows in self.gpus_of_host.items()
+        }
+
+    def may_be_several(self, host: str) -> bool:
+        """Two clusters may each have a node of this name."""
+        return len(self._homes.get(host, ())) > 1
+
+    def gpus_in(self, cluster: str | None, host: str) -> list[int]:
+        """A cluster label need not be the scheduler's name, so it decides only where it fits."""
+        rows, spans = self.gpus_of_host.get(host, []), self._spans
+        if not cluster or not self.may_be_several(host):
+            return rows
+        own = {spans[row].entity for row in rows if spans[row].labels.get("cluster") == cluster}
+        if not own:
+            return rows
+        return [r for r in rows if spans[r].entity in own or "cluster" not in spans[r].labels]
+
+
+def _home(span: LabelSpan) -> tuple[str, str | None]:
+    return span.labels["host"], span.labels.get("cluster")
 
 
 index_of = lru_cache(maxsize=1)(Index)
@@ -84,17 +107,31 @@ def place(
     for number, host, _ in listed:
         hosts.setdefault(number, []).append(host)
     for number, host, indexes in listed:
-        if (number, host) not in sighted and (rows := index.gpus_of_host.get(host)):
-            job = by_number[number]
-            for row, share in _told(directory, job, rows, indexes, len(hosts[number])):
+        job = by_number[number]
+        if (number, host) not in sighted and (rows := index.gpus_in(job.cluster, host)):
+            told = _told(directory, job, rows, indexes, len(hosts[number]))
+            if index.may_be_several(host) and _coexist([directory.spans[row] for row, _ in told]):
+                continue
+            for row, share in told:
                 add(job, row, start, end, share, True)
     return Placement(pieces, hosts)
+
+
+def _coexist(spans: Sequence[LabelSpan]) -> bool:
+    """Whether these are of two machines, and not of one that was renamed."""
+    return any(
+        _home(a) != _home(b) and a.start < b.expected_end and b.start < a.expected_end
+        for a, b in combinations(spans, 2)
+        if a.labels.get("gpu") == b.labels.get("gpu")
+    )
 
 
 def _told(
     directory: Directory, job: Running, rows: Sequence[int], indexes: str | None, hosts: int
 ) -> list[tuple[int, float]]:
     """The scheduler tells which GPUs a job had by their indexes, or by giving it all of them."""
+    if job.gpus == 0:
+        return []
     spans = {row: directory.spans[row] for row in rows}
     present = {r: s for r, s in spans.items() if s.start < job.seen and s.expected_end > job.start}
     if indexes:

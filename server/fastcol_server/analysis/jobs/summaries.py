@@ -72,7 +72,7 @@ def summarise(
             # Each summary reads the whole job, so a long one that still runs is summed up rarely.
             length = 0 if job.attempt.end else job.attempt.seen - (job.attempt.start or now)
             due = now + max(AGAIN_AFTER_S, length // 10)
-        model = model_of_hosts(directory, placement.hosts.get(job.number, ()))
+        model = model_of_hosts(directory, job.attempt.cluster, placement.hosts.get(job.number, ()))
         summary = Summary(job.number, job.version, due, None, model, None, [], Figures(), None)
         if own := pieces.get(job.number):
             told = own[0].job
@@ -87,8 +87,8 @@ def summarise(
             catalog.jobs.save(summary)
 
 
-def model_of_hosts(directory: Directory, hosts: Sequence[str]) -> str | None:
-    rows = (row for host in hosts for row in index_of(directory).gpus_of_host.get(host, ()))
+def model_of_hosts(directory: Directory, cluster: str | None, hosts: Sequence[str]) -> str | None:
+    rows = (row for host in hosts for row in index_of(directory).gpus_in(cluster, host))
     return next((directory.spans[row].labels.get("model") for row in rows), None)
 
 

@@ -43,10 +43,12 @@ class Owner(NamedTuple):
     user: str | None = None
     workflow: str | None = None
     partition: str | None = None
+    job_cluster: str | None = None  # the scheduler's name, where the GPU has no cluster label
 
     @classmethod
     def of(cls, job: Running, cluster: str | None, model: str | None) -> "Owner":
-        return cls(cluster, model, True, job.account, job.user, job.workflow, job.partition)
+        owner = job.account, job.user, job.workflow, job.partition
+        return cls(cluster, model, True, *owner, None if cluster else job.cluster)
 
 
 class Ledger(NamedTuple):
@@ -176,7 +178,7 @@ class _Accountant:
             if not job.gpus:
                 continue
             hosts, pieces = placement.hosts.get(job.number, ()), own.get(job.number, ())
-            known = (row for host in hosts for row in index.gpus_of_host.get(host, ()))
+            known = (row for host in hosts for row in index.gpus_in(job.cluster, host))
             row = pieces[0].row if pieces else next(known, None)
             owner = (
                 self._number(Owner.of(job, job.cluster, job.model))

@@ -122,6 +122,7 @@ def _usage(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
             raise BadInput(f"usage has no '{name}' to group or filter by, only {', '.join(GROUPS)}")
     rates, edges = parse_rates(parameters.all("rate")), _edges(planner, scope, parameters)
     owners, lines = Books(planner, scope, edges).ledger()
+    owners = [o._replace(cluster=o.job_cluster) if o.job_cluster else o for o in owners]
     lines = _with_money(lines, owners, rates)
 
     rows_have_fleet, total_has_fleet = {*by, *where} <= {*OF_FLEET}, {*where} <= {*OF_FLEET}

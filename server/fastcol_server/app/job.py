@@ -8,7 +8,7 @@ from typing import Any
 
 from fastcol_server.analysis.jobs.findings import spoken
 from fastcol_server.app import reading
-from fastcol_server.app.access import add_target_options, open_source
+from fastcol_server.app.access import Ask, add_target_options, open_source
 from fastcol_server.app.output import print_json, print_table, printable
 from fastcol_server.times import format_time, parse_zone
 
@@ -28,17 +28,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     zone = parse_zone(args.tz)
+    notes = reading.Notes()
     with open_source(args) as ask:
-        job = ask("job", [(name, vars(args)[name] or "") for name in ("id", "attempt", "cluster")])
+        job = _find(ask, args, notes)
     if args.format == "json":
         print_json(job)
+        notes.print()
         return 0
     print(printable(f"Job {job['job']}: {job['state'] or 'state unknown'}"))
     for name, text in _facts(job, zone):
         print(f"  {name:<10} {printable(text)}")
     _print_findings(job)
     _print_devices(job)
-    notes = reading.Notes()
     notes.add_if(job["approximate"], "Its start or end cuts a rollup, which was prorated.")
     inferred = any(device["inferred"] for device in job["devices"])
     notes.add_if(inferred, "No agent saw it: its GPUs are known from the scheduler's record.")
@@ -47,12 +48,30 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _find(ask: Ask, args: argparse.Namespace, notes: reading.Notes) -> Any:
+    """Another cluster's job of the same id is no attempt of this one."""
+    cluster = args.cluster or ""
+    job = ask("job", [("id", args.id), ("cluster", cluster)])
+    others = {attempt["cluster"] for attempt in job["attempts"]} - {job["cluster"], None}
+    if others and job["cluster"]:
+        cluster, names = job["cluster"], printable(", ".join(sorted(others)))
+        notes.append(f"The id is also used on {names}; --cluster chooses.")
+    if args.attempt or others:
+        job = ask("job", [("id", args.id), ("cluster", cluster), ("attempt", args.attempt or "")])
+    is_part = job["job"].startswith((f"{args.id}_", f"{args.id}+"))
+    hint = f"This is one part of it; 'fastcol jobs --where job={args.id}' lists them all."
+    notes.add_if(is_part and args.id.isdigit(), hint)
+    return job
+
+
 def _facts(job: Any, zone: tzinfo) -> Iterator[tuple[str, str]]:
     yield from ((name, job[name]) for name in _IDENTITY if job[name])
     if len(job["attempts"]) > 1:
         yield "attempt", f"{job['attempt']} of {len(job['attempts'])}; --attempt shows another"
     if job["start"] is None:
-        yield "ran", "it has not started"
+        yield "ran", "it ended before it started" if job["end"] else "it has not started"
+        if job["gpus"]:
+            yield "asked for", f"{job['gpus']:g} GPU{'s' * (job['gpus'] != 1)}"
     else:
         end = format_time(job["end"] or job["seen"], zone) + ("" if job["end"] else " so far")
         yield "ran", f"{format_time(job['start'], zone)} to {end} ({spoken(job['duration_s'])})"
@@ -62,7 +81,10 @@ def _facts(job: Any, zone: tzinfo) -> Iterator[tuple[str, str]]:
         yield "allocated", f"{job['allocated_gpu_hours']:.2f} GPU-hours on {job['gpus']:g} GPUs"
     if job["basis"]:
         used = f"{job['active_gpu_hours']:.2f} GPU-hours by {job['basis']}"
-        yield "used", f"{used}; data covers {job['coverage']:.0%} of the job"
+        covered = (
+            "" if job["coverage"] is None else f"; data covers {job['coverage']:.0%} of the job"
+        )
+        yield "used", used + covered
     means = job["means"]
     shown = [name for name in ("gpu_util", "sm_active", "tensor_active") if means[name] is not None]
     if shown:

@@ -61,6 +61,8 @@ class Group:
         agents_are_ahead = self.sightings and (values["end"] or "start" not in told)
         if agents_are_ahead and told.get("state") in LIVE_STATES:
             told.pop("state", None)
+        if self.sightings and told.get("gpus") == 0:
+            del told["gpus"]  # Slurm lists none unless it is set up to account for them
         values.update(told)
         reports = [*self.sightings, *self.records]
         named = max(reversed(reports), key=lambda report: "alias" in report.fields)

@@ -43,6 +43,7 @@ _LISTED = f"number, version, due, {_GPU_SECONDS}, findings, " + ", ".join(
 )
 FEW = 30_000
 _PAGE = 50_000
+_NUMBERS_MAX = 400  # SQLite bounds the depth of an expression
 _FLOAT_FIELDS = {"gpus", "cpus", *Figures._fields} - {"basis"}
 _EACH = "(SELECT value FROM json_each(?))"
 
@@ -263,8 +264,15 @@ def _conditions(scope: Scope, where: Where) -> tuple[str, list[Any]]:
             clauses.append(f"number IN (SELECT job FROM job_hosts WHERE host IN {_EACH})")
             values.append(json.dumps([short_name(host) for host in allowed]))
         elif name == "job":
-            clauses.append(f"(id IN ({marks}) OR alias IN ({marks}))")
-            values += [*allowed, *allowed]
+            # As for sacct, a number also stands for its array's tasks or its job's components.
+            parts = [
+                (f"{n}{mark}0", f"{n}{mark}:") for n in allowed if n.isdigit() for mark in "_+"
+            ]
+            if len(parts) > 2 * _NUMBERS_MAX:
+                raise BadInput(f"a filter may name {_NUMBERS_MAX} job numbers at most")
+            ranges = " OR (id >= ? AND id < ?)" * len(parts)
+            clauses.append(f"(id IN ({marks}) OR alias IN ({marks}){ranges})")
+            values += [*allowed, *allowed, *(bound for part in parts for bound in part)]
         elif name == "finding":
             each = "instr(' ' || findings || ' ', ' ' || ? || ' ')"
             clauses.append(f"({' OR '.join([each] * len(allowed))})")

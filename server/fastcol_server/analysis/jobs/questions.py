@@ -13,7 +13,7 @@ from fastcol_server.analysis.jobs.summaries import (
     summarise,
 )
 from fastcol_server.catalog.directory import natural_key
-from fastcol_server.catalog.jobs import Listed
+from fastcol_server.catalog.jobs import Jobs, Listed
 from fastcol_server.catalog.scope import Scope
 from fastcol_server.query.answers import Json, Question
 from fastcol_server.query.placement import place
@@ -102,11 +102,8 @@ def _holds(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 def _job(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     if not (name := parameters.one("id")):
         raise BadInput("name the job with 'id'")
-    where = {"job": [name], **{n: parameters.all(n) for n in ["cluster"] if parameters.one(n)}}
     unsealed, jobs = follow_store(planner), planner.catalog.jobs
-    attempts = jobs.find(scope, where, None, "-start", ATTEMPTS_LISTED)[::-1]
-    if not attempts:
-        raise BadInput(f"no job has the id '{name}'")
+    attempts = _attempts(jobs, scope, name, parameters.one("cluster"))
     job = _chosen(attempts, parameters)
     if job.due is not None or is_unsettled(job, unsealed):
         summarise(planner, [job], unsealed)
@@ -130,6 +127,28 @@ def _job(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         "xids": details.get("xids", []),
         "findings": details.get("findings", []),
     }
+
+
+def _attempts(jobs: Jobs, scope: Scope, name: str, cluster: str | None) -> list[Listed]:
+    """Oldest first."""
+
+    def find(field: str, most: int) -> list[Listed]:
+        where = {field: [name], **({"cluster": [cluster]} if cluster else {})}
+        return jobs.find(scope, where, None, "-start", most)
+
+    found = {job.number: job for field in ("id", "alias") for job in find(field, ATTEMPTS_LISTED)}
+    if found:
+        return sorted(found.values(), key=_order)
+    if part := find("job", 1):
+        raise BadInput(
+            f"job {name} has parts, such as {part[0].attempt.id}; name one, or list them with "
+            f"'fastcol jobs --where job={name}'"
+        )
+    raise BadInput(f"no job has the id '{name}'" + (f" on cluster '{cluster}'" if cluster else ""))
+
+
+def _order(job: Listed) -> tuple[int, int]:
+    return job.attempt.start or job.attempt.submit or job.attempt.seen, job.number
 
 
 def _chosen(attempts: Sequence[Listed], parameters: Parameters) -> Listed:

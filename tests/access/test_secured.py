@@ -18,7 +18,7 @@ from fastcol_server.app import security, server
 from fastcol_server.app.folder import Folder
 from tests.processes import FASTCOL, Server, wait_for
 
-SACCTMGR = "sh -c 'printf \"|physics\\nu1|physics\\n\"'"  # a stand-in
+SACCTMGR = "sh -c 'printf \"root|\\nu1|physics\\n\"'"  # a stand-in
 EXAMPLE = Path(__file__).parents[2] / "examples/sender.py"
 
 
@@ -183,6 +183,9 @@ def test_the_folder_and_its_sockets_are_closed_to_others(secured, tmp_path):
     (tmp_path / "notes.txt").unlink()
     with Folder(tmp_path).writing("a test"):
         assert tmp_path.stat().st_mode & 0o777 == 0o700
+    (copy := secured.folder / "copy").mkdir(0o755)
+    assert main(["backup", "--data", str(tmp_path), str(copy)]) == 0
+    assert copy.stat().st_mode & 0o777 == 0o700
 
 
 @pytest.mark.parametrize(

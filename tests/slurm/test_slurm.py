@@ -2,10 +2,12 @@
 
 import json
 import subprocess
+from contextlib import closing
 from functools import partial
 
 import pytest
 
+from fastcol_server.catalog.catalog import Catalog
 from tests.processes import FASTCOL, Server, fastcol, wait_for
 from tests.slurm.cluster import Cluster
 from tests.standin import StandIn
@@ -45,7 +47,15 @@ class Site:
 @pytest.fixture
 def site(tmp_path):
     with Cluster(accounting=True) as slurm:
-        polling = ["--sacct", "--sinfo", "--poll-every", "1s", "--sacct-history", "1h"]
+        polling = [
+            "--sacct",
+            "--sinfo",
+            "--sacctmgr",
+            "--poll-every",
+            "1s",
+            "--sacct-history",
+            "1h",
+        ]
         with Server(tmp_path / "data", *polling, env=slurm.environ) as server:
             made = Site(slurm, server, tmp_path)
             yield made
@@ -61,6 +71,15 @@ def test_jobs_from_submission_to_report(site):
     with_the_prolog(site)
     a_requeue(site)
     a_drained_node(site)
+    a_new_member(site)
+
+
+def a_new_member(site):
+    account = "an-account-with-a-long-name"
+    site.slurm.run("sacctmgr", "-i", "add", "account", account)
+    site.slurm.run("sacctmgr", "-i", "add", "user", "nobody", f"account={account}")
+    with closing(Catalog(site.folder / "data/catalog.db")) as catalog:
+        assert wait_for(lambda: catalog.tokens.accounts_of("nobody")) == {account}
 
 
 def without_a_hook(site):

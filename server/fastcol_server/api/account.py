@@ -30,11 +30,12 @@ def _form(action: str, button: str, fields: str = "") -> str:
     )
 
 
-_SIGN_IN = _form(
+_SIGN_IN = "<p>An admin makes tokens with <code>fastcol token create</code>.</p>" + _form(
     "sign-in",
     "Sign in",
-    '<label>Token <input type="password" name="token" size="40" required autofocus></label>',
-) + ("<p>An admin makes one with <code>fastcol token create</code>.</p>")
+    '<label>Token <input type="password" name="token" size="40" required autofocus '
+    'autocomplete="current-password"></label>',
+)
 
 
 def _page(content: str, status: int = 200) -> web.Response:

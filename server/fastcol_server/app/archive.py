@@ -104,6 +104,7 @@ def _make_empty(folder: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if any(path.name != "lost+found" for path in folder.iterdir()):
         raise BadInput(f"{folder} is not empty; nothing is ever written over, so name a new folder")
+    folder.chmod(0o700)  # one that was there already may be open to other users
 
 
 def _stamp(path: Path) -> list[int] | None:

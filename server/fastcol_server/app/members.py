@@ -18,9 +18,9 @@ OUTPUT_BYTES = 64 << 20
 
 
 def read_members(command: Command) -> set[tuple[str, str]]:
-    """Each user and account. An account's own association has no user."""
+    """Each user and account. A user with no association has no account."""
     pairs = set()
-    with command.run("-n", "-P", "show", "associations", "format=User,Account") as output:
+    with command.run("-n", "-P", "show", "users", "withassoc", "format=User,Account") as output:
         for line in filter(None, map(bytes.strip, output)):
             cells = line.decode(errors="replace").split("|")
             if len(cells) != 2:

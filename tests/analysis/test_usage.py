@@ -188,3 +188,11 @@ def test_the_commands_print_the_same_from_a_folder_and_a_server(worked):
     with Server(worked.folder, "--rate", "3") as server:
         priced = fastcol("report", "--url", server.url, "--format", "json").stdout
         assert json.loads(priced)["total"]["cost"] == approx(42)
+
+
+def test_time_on_hosts_with_no_data_is_not_taken_from_other_hosts(site):
+    site.gpu(0, 0, HOUR, host="n1", gpu_util=50)
+    site.gpu(0, 0, HOUR, host="n2", gpu_util=0)
+    site.deliver(record("1", {"n1": None, "n3": None}, start=0, end=HOUR, gpus=2))
+    total = site.ask("usage", start=0, end=HOUR)["total"]
+    assert hours(total, "installed", "allocated", "unallocated", "unobserved") == [3, 2, 1, 1]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from fastcol_server.analysis.readings import Floats, Readings, has_activity, is_
 from fastcol_server.catalog.directory import Directory
 from fastcol_server.catalog.jobs import Running
 from fastcol_server.catalog.scope import Scope
-from fastcol_server.catalog.timeline import subtract
+from fastcol_server.catalog.timeline import Range, subtract
 from fastcol_server.query.buckets import Integers, seconds_within
 from fastcol_server.query.placement import (
     Piece,
@@ -91,7 +92,7 @@ class _Accountant:
         ]
         held = [self._held(piece) for piece in pieces]
         down = self._down({stretch.row for stretch in fleet}, pieces)
-        promised = self._promised(running, placement)
+        promised, on_fleet = self._promised(running, placement)
         pools = np.array(
             [self._number(Owner(*owner[:2])) for owner in list(self._owners)], np.int64
         )
@@ -106,7 +107,10 @@ class _Accountant:
         for has_hosts, stretches in promised.items():
             unplaced = self._seconds(stretches).clip(0)
             lines["allocated"] += unplaced
-            _make_room(lines, _pooled(unplaced, pools) if has_hosts else unplaced.sum(0))
+            if has_hosts:
+                _make_room(lines, _pooled(self._seconds(on_fleet).clip(0, unplaced), pools))
+            else:
+                _make_room(lines, unplaced.sum(0))
         return Ledger(list(self._owners), np.stack([lines[name] for name in LINES], axis=-1))
 
     def _fill_pools(
@@ -164,16 +168,25 @@ class _Accountant:
 
     def _promised(
         self, running: Sequence[Running], placement: Placement
-    ) -> dict[bool, list[_Stretch]]:
+    ) -> tuple[dict[bool, list[_Stretch]], list[_Stretch]]:
         """What the scheduler gave each job, less what it is known to have held.
 
         Apart for jobs whose hosts are named, and so their pool, and for those that ran anywhere.
+        Then the part of the former that was on hosts whose GPUs count as installed already.
         """
         index = index_of(self._directory)
         own: defaultdict[int, list[Piece]] = defaultdict(list)
         for piece in placement.pieces:
             own[piece.job.number].append(piece)
         promised: dict[bool, list[_Stretch]] = {True: [], False: []}
+        on_fleet: list[_Stretch] = []
+
+        @cache
+        def installed(cluster: str | None, host: str) -> list[Range]:
+            spans = (self._directory.spans[row] for row in index.gpus_in(cluster, host))
+            absent = subtract(self._start, self._end, [(s.start, s.expected_end) for s in spans])
+            return list(subtract(self._start, self._end, absent))
+
         for job in running:
             if not job.gpus:
                 continue
@@ -185,11 +198,19 @@ class _Accountant:
                 if row is None
                 else self._owner(row, job)
             )
-            promised[bool(hosts)] += [
-                _Stretch(owner, -1, job.start, min(job.seen, self._end), job.gpus),
-                *(s._replace(owner=owner, weight=-s.weight) for s in map(self._held, pieces)),
-            ]
-        return promised
+            held = [s._replace(owner=owner, weight=-s.weight) for s in map(self._held, pieces)]
+            whole = _Stretch(owner, -1, job.start, min(job.seen, self._end), job.gpus)
+            promised[bool(hosts)] += [whole, *held]
+            on_fleet += held if hosts else ()
+            on_fleet += (
+                _Stretch(
+                    owner, -1, max(start, job.start), min(end, job.seen), job.gpus / len(hosts)
+                )
+                for host in hosts
+                for start, end in installed(job.cluster, host)
+                if start < job.seen and job.start < end
+            )
+        return promised, on_fleet
 
     def _seconds(self, stretches: Sequence[_Stretch]) -> Floats:
         table = np.array(stretches, float).reshape(-1, len(_Stretch._fields))

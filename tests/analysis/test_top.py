@@ -54,3 +54,16 @@ def test_in_a_terminal_it_takes_keys_and_restores_the_screen(server):
             assert top.wait(10) == 0
         finally:
             top.kill()
+
+
+def test_a_gpu_is_in_a_job_that_holds_one_of_its_mig_instances(tmp_path):
+    with Server(tmp_path) as server:
+        start, records = int(time.time()) - 100, []
+        for kind, key in (("gpu", "GPU-a0"), ("mig", "GPU-a0/1/3g.40gb")):
+            records.append(Labels(kind, key, start, {"gpu": "0"}))
+            records.append(Samples(kind, key, start, 1, 400, ["mem_used"], [[1024] * 400]))
+        hold = Hold("mig", "GPU-a0/1/3g.40gb", start, start + 400, 1)
+        records.append(Job("9", start + 400, {"start": start, "user": "u"}, {}, [hold]))
+        server.send(Batch("a", Source.AGENT, records))
+        view = json.loads(fastcol("top", "--url", server.url, "--format", "json").stdout)
+    assert [gpu["jobs"] for gpu in view["gpus"]] == [[{"job": "9", "user": "u"}]]

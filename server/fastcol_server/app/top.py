@@ -73,10 +73,11 @@ def _read(ask: Ask, args: argparse.Namespace) -> dict[str, Any]:
         if job is None or place in (held or ()):
             latest = next((mean for mean in reversed(series["mean"]) if mean is not None), None)
             gpus.setdefault(place, {**series["labels"], "jobs": []})[series["metric"]] = latest
-    owners = ask(
-        "query", [*recent, ("metric", "power"), ("step", "total"), ("by", "host,gpu,job,user")]
+    whose = [*recent, ("metric", "mem_used"), ("step", "total"), ("by", "host,gpu,job,user")]
+    owners = (
+        s for kind in ("gpu", "mig") for s in ask("query", [*whose, ("kind", kind)])["series"]
     )
-    for labels in (series["labels"] for series in owners["series"]):
+    for labels in (series["labels"] for series in owners):
         if labels["job"] and (gpu := gpus.get((labels["host"], labels["gpu"]))):
             gpu["jobs"].append({"job": labels["job"], "user": labels["user"]})
     return {"time": now, "job": job, "gpus": list(gpus.values()), "simulated": answer["simulated"]}

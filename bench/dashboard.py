@@ -48,11 +48,11 @@ new MutationObserver(([{target}]) => target.ariaBusy === "false" && afterPaint("
 """
 
 
-def fill(folder, gpus, days, seconds):
-    """Hourly rollups, then an hour or two of 30 s rollups, then single seconds up to `end`."""
+def fill(folder, gpus, days, hours, seconds):
+    """Hourly rollups, then 30 s rollups, then single seconds up to now."""
     end = int(time.time()) // 30 * 30
     fine = end - seconds
-    coarse = fine // HOUR_S * HOUR_S - HOUR_S
+    coarse = (fine // HOUR_S - hours) * HOUR_S
     start, fleet = coarse - days * DAY_S, hosts(gpus)
     with folder.writing("the benchmark") as (catalog, store):
         catalog.mark_simulated()
@@ -72,7 +72,14 @@ def fill(folder, gpus, days, seconds):
     with folder.reading() as planner:
         catch_up(planner, float("inf"))
         keep_books(planner)
-    return {"gpus": gpus, "from": start, "to": end}
+    return {
+        "gpus": gpus,
+        "days": days,
+        "hours": hours,
+        "seconds": seconds,
+        "from": start,
+        "to": end,
+    }
 
 
 def timed(dashboard):
@@ -89,12 +96,10 @@ def descend(browser, url, made, number):
     dashboard = Dashboard(page, url)
     dashboard.open(f"#/?from={made['from']}&to={made['to']}")
     times = {"first chart": timed(dashboard)}
-    while (length := dashboard.range[1] - dashboard.range[0]) > 120:
+    while dashboard.range[1] - dashboard.range[0] > 120:
         title = page.get_by_role("figure").first.get_attribute("aria-label")
         dashboard.click(title, min(0.999, dashboard.part(made["to"] - 70 - 10 * number)))
-        times[f"zoom to {dashboard.range[1] - dashboard.range[0]} s from {length} s"] = timed(
-            dashboard
-        )
+        times[f"zoom to {dashboard.range[1] - dashboard.range[0]} s"] = timed(dashboard)
     assert not dashboard.console, dashboard.console
     page.context.close()
     return times
@@ -108,7 +113,9 @@ def live_lag(browser, server, gpus):
         try:
             page.goto(f"{server.url}/#/?from=-5m")
             while len(lags) < 3 or time.time() < lags[0][0] + LIVE_WATCHED_S:
-                with page.expect_response(lambda r: "points=" in r.url and "temp" in r.url) as got:
+                with page.expect_response(
+                    lambda r: "points=400" in r.url and "_util" in r.url
+                ) as got:
                     pass
                 answer = got.value.json()
                 if newest:
@@ -132,7 +139,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpus", type=int, default=4096)
     parser.add_argument("--days", type=int, default=90)
-    parser.add_argument("--seconds", type=int, default=600, help="of 1 s data; a multiple of 30")
+    # With less fine data than a zoom spans, it is answered from rollups and seems faster.
+    parser.add_argument("--hours", type=int, default=48, help="of 30 s data")
+    parser.add_argument("--seconds", type=int, default=3600, help="of 1 s data; a multiple of 30")
     parser.add_argument("--rounds", type=int, default=5, help="after the first")
     parser.add_argument("--data", type=Path, help="a folder to fill once and use again")
     parser.add_argument("--no-live", action="store_true", help="which adds data to the folder")
@@ -142,13 +151,14 @@ def main():
         if not (note := data / "bench.json").exists():
             if Folder(data).has_data:
                 parser.error(f"{data} holds data that this benchmark did not make")
-            note.write_text(json.dumps(fill(Folder(data), args.gpus, args.days, args.seconds)))
+            made = fill(Folder(data), args.gpus, args.days, args.hours, args.seconds)
+            note.write_text(json.dumps(made))
         made = json.loads(note.read_text())
         program = os.environ.get("FASTCOL_CHROMIUM") or shutil.which("chromium")
         with Server(data) as server, sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=program, args=QUIET)
             first, *rest = [descend(browser, server.url, made, n) for n in range(args.rounds + 1)]
-            print(f"{made['gpus']} simulated GPUs, {(made['to'] - made['from']) // DAY_S} days.")
+            print("Simulated:", ", ".join(f"{name} {value}" for name, value in made.items()))
             print("Each round has a new browser profile; the server's caches fill in the first.")
             print(f"{'ms':36}{'first':>10}{'median':>10}{'all page':>10}{'/ target':>10}")
             for name, (cold, _) in first.items():

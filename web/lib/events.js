@@ -2,8 +2,8 @@
 
 // The commonest XIDs of NVIDIA's catalogue.
 const XIDS = {
-	13: "graphics engine exception, usually the application's",
-	31: "memory page fault, usually the application's",
+	13: "graphics engine exception",
+	31: "memory page fault",
 	43: "the application's work was stopped",
 	45: "cleanup after another error",
 	48: "double-bit ECC error",

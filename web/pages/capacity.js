@@ -106,7 +106,7 @@ function tilesOf({needed, reclaim, forecast}) {
 	const month = ({ahead, gpus}) => tile(`Forecast, month ${ahead}`, pair(gpus), "GPUs")
 	return [
 		needed && [
-			tile("GPUs needed", needed.gpus, `${share(needed.allocated)} of them would be allocated`),
+			tile("GPUs needed", number(needed.gpus), `${share(needed.allocated)} of them would be allocated`),
 			tile("95% would start within", duration(needed.wait_p95_s))
 		],
 		tile("Reclaimable", number(reclaim.gpu_hours), "idle GPU-hours"),

@@ -1,7 +1,7 @@
 import {box, div, fill, h} from "../lib/dom.js"
 
 import {FAULT_NAMES} from "../lib/events.js"
-import {count, number, quantity} from "../lib/format.js"
+import {number, quantity} from "../lib/format.js"
 import {BASES} from "../lib/jobs.js"
 import {OVERVIEW, rowsOf, seriesOf, sum, summary} from "../lib/metrics.js"
 import {DAY, HOUR, MINUTE} from "../lib/time.js"
@@ -23,7 +23,7 @@ export function fleetPage() {
 	const urgent = box("card attention")
 	const tiles = box("tiles")
 	const split = new Choice("Split by", "by")
-	const [top, others] = [new Panels(), new Panels()]
+	const [top, others] = [new Panels("utilisation"), new Panels()]
 	const colouring = new Choice("Colour by", "metric")
 	const moment = new Choice("Time", "at")
 	const map = new HeatMap()
@@ -63,23 +63,27 @@ export function fleetPage() {
 	}
 
 	async function loadTrend(view) {
-		const [answer, events] = await Promise.all([
-			view.mainSeries({metric: OVERVIEW, by: by === TEAM ? null : by}),
+		const label = by === TEAM ? null : by
+		const [first, events] = await Promise.all([
+			view.mainSeries({metric: Object.keys(BASES), by: label}),
 			eventsIn(view, {name: FAULT_NAMES})
 		])
-		trend = answer
-		present = OVERVIEW.filter(name => seriesOf(trend, name).length)
-		const rest = present.filter(name => !(name in BASES))
-		const panels = rest.map((name, i) => metricPanel(view, trend, name, {wide: !i && rest.length % 2}))
-		const standIn = rest.length === present.length && panels.shift()
 		drawTop = () => {
-			const own = by === TEAM ? ofJobs : trendPanels(view, trend, ofJobs, by)
-			if (own.length) top.show(view, [standIn, ...own], events)
+			const panels = by === TEAM ? ofJobs : trendPanels(view, first, ofJobs, by)
+			if (by !== TEAM || panels.length) top.show(view, panels, events)
 		}
 		drawTop()
-		fill(tiles, present.length > 0 && tilesOf(view, trend, events))
-		othersSection.hidden = !panels.length
-		others.show(view, panels)
+		// The other metrics would more than double the wait for the first chart.
+		const rest = OVERVIEW.filter(name => !(name in BASES))
+		const more = await view.series({metric: rest, by: label})
+		trend = {...first, series: [...first.series, ...more.series]}
+		present = OVERVIEW.filter(name => seriesOf(trend, name).length)
+		fill(tiles, present.length > 0 && tilesOf(view, trend))
+		others.show(
+			view,
+			rest.map((name, i) => metricPanel(view, more, name, {wide: !i}))
+		)
+		othersSection.hidden = !rest.some(name => present.includes(name))
 		showEvents(faults, view, events)
 	}
 
@@ -123,19 +127,18 @@ function affordable(view, trend) {
 	return {from: Math.max(from, to - days * DAY), to}
 }
 
-function tilesOf(view, answer, {events, truncated}) {
+function tilesOf(view, answer) {
 	const groups = answer.series.filter(series => series.metric === OVERVIEW[0])
 	const mean = (name, note) => {
 		const {title, unit} = view.metrics.get(name)
 		const found = summary(seriesOf(answer, name))
 		return tile(title, quantity(found?.mean, unit), found ? note : "not reported")
 	}
-	const xids = events.filter(event => event.name === "xid").length
+
 	return [
 		tile("GPUs", number(sum(groups.map(series => series.entities))), "in this range"),
 		mean("gpu_util", "mean"),
 		mean("sm_active", "mean, where reported"),
-		mean("power", "mean for one GPU"),
-		tile("Faults", number(events.length) + (truncated ? "+" : ""), count(xids, "XID"))
+		mean("power", "mean for one GPU")
 	]
 }

@@ -27,7 +27,7 @@ export class HeatMap {
 	element = box("card heatmap", this.#racks, this.#legend)
 
 	constructor() {
-		for (const name of ["pointerover", "pointerdown", "focusin"]) {
+		for (const name of ["pointerover", "focusin"]) {
 			this.#racks.addEventListener(name, ({target}) => {
 				this.#reading.textContent = target.matches(".cell") ? this.#describe(target) : ""
 				this.#legend.append(this.#reading)

@@ -15,8 +15,12 @@ const SETTINGS = ["mem_total", "power_limit"]
 /** A grid of charts that last from one load to the next, and so keep the keyboard's focus. */
 export class Panels {
 	#charts = new Map()
-	#empty = h("p", {class: "card empty"}, "No data in this range.")
+	#empty
 	element = box("panels")
+
+	constructor(what = "data") {
+		this.#empty = h("p", {class: "card empty"}, `No ${what} in this range.`)
+	}
 
 	/** `marks` has the `events` and `shading` that every chart shows. */
 	show(view, panels, marks = {}) {

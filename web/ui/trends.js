@@ -59,7 +59,10 @@ export function trendPanels(view, trend, allocated, by) {
 	if (by || (present.length < 2 && !view.status.jobs)) {
 		const options = {wide: true, height: by ? 96 : 190}
 		const each = present.map(name => metricPanel(view, trend, name, options))
-		return [...each, linesPanel(allocated[0]?.title, trend, allocated, "%", options)]
+		return [
+			...each,
+			linesPanel(allocated[0]?.title, {...trend, step: Math.max(trend.step, HOUR)}, allocated, "%", options)
+		]
 	}
 	const lines = present.map((metric, i) => {
 		const [series] = seriesOf(trend, metric)
@@ -68,7 +71,8 @@ export function trendPanels(view, trend, allocated, by) {
 	})
 	const title = "Allocated, busy and SM-active"
 	const panel = linesPanel(title, trend, [...allocated, ...lines], "%", {wide: true, height: 190})
-	return [panel && {...panel, notes: present.map(name => notes(trend, name, BASES[name]))}]
+	const last = present.at(-1)
+	return [panel && {...panel, notes: notes(trend, last, BASES[last])}]
 }
 
 /** Teams are not labels of the hardware, so long ranges come from the usage report. */

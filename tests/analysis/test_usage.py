@@ -78,6 +78,7 @@ def test_three_pods_on_one_gpu_never_sum_to_more_than_the_device(site):
     report = site.ask("usage", by="user")
     assert hours(report["total"], "installed", "allocated") == approx([1, 1])
     assert [row["energy_kwh"] for row in report["rows"][:3]] == approx([0.1] * 3)
+    assert site.figures("power", where={"job": ["a"]})["seconds"] == approx([HOUR / 3])
 
 
 @pytest.mark.parametrize("hosts", [{"n1": None}, None])

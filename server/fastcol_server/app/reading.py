@@ -5,6 +5,7 @@ import sys
 import time
 from datetime import datetime, tzinfo
 
+from fastcol.errors import BadInput
 from fastcol_server.app.access import add_target_options
 from fastcol_server.times import parse_time
 
@@ -29,7 +30,10 @@ def add_zone_option(parser: argparse.ArgumentParser) -> None:
 
 def period(args: argparse.Namespace, zone: tzinfo) -> dict[str, int]:
     now, ends = time.time(), (("from", args.start), ("to", args.end))
-    return {name: parse_time(text, zone, now) for name, text in ends if text}
+    given = {name: parse_time(text, zone, now) for name, text in ends if text}
+    if len(given) == 2 and given["from"] >= given["to"]:
+        raise BadInput(f"--from {args.start} must be before --to {args.end}")
+    return given
 
 
 def zone_name(zone: tzinfo) -> str:

@@ -83,7 +83,7 @@ def _print_tables(report: Any, zone: tzinfo) -> None:
     ]
     print_table(["", "GPU-hours", "%"], rows)
     if (busy := total["busy_unallocated_gpu_hours"] or 0) > 0.01 * whole:
-        print(f"GPUs in no known job were busy for {busy:,.2f} GPU-hours, by gpu_util.")
+        print(f"GPUs that no job is tied to were busy for {busy:,.2f} GPU-hours, by gpu_util.")
     print()
     shown = [name for name in _ROW if any(row[name] is not None for row in report["rows"])]
     print_table(

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from fastcol_server.catalog.directory import Directory, Group, Integers, Where, natural_key
 from fastcol_server.catalog.jobs import Jobs, Running
+from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.query.placement import Piece, place, stretches, within_capacity
 from fastcol_server.store._scan import combine
 from fastcol_server.store.interface import AGGREGATE, SPAN, Aggregates, Spans, StoreReader
@@ -47,9 +49,17 @@ def by_jobs(
     directory.group(rows[:0], [name for name in by if name not in JOB_LABELS])  # checks the names
     vacant = all("" in values for values in where.values())
     running = jobs.running(directory.scope, *period, {} if vacant else where)
-    held: defaultdict[int, list[Piece]] = defaultdict(list)
-    for piece in within_capacity(place(jobs, directory, running, *period).pieces):
-        held[piece.row].append(piece)
+    pieces, hosts = place(jobs, directory, running, *period)
+    if (
+        pieces and not vacant
+    ):  # a job's share of a GPU must not depend on which others are asked for
+        busy = min(piece.start for piece in pieces), max(piece.end for piece in pieces)
+        near = jobs.running(EVERYTHING, *busy, {"host": {*chain(*hosts.values())}})
+        pieces = place(jobs, directory, near, *busy).pieces
+    asked, held = {job.number for job in running}, defaultdict[int, list[Piece]](list)
+    for piece in within_capacity(pieces):
+        if piece.job.number in asked:
+            held[piece.row].append(piece)
 
     def group_of(row: int, job: Running | None) -> Group:
         labels = directory.spans[row].labels

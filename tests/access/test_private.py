@@ -6,6 +6,7 @@ from fastcol.errors import BadInput
 from fastcol.wire.records import Event, Labels, Outage, Rollups, Samples, Source
 from fastcol_server.api.routes import SCOPED
 from fastcol_server.catalog.scope import Scope
+from fastcol_server.query import views
 from tests.analysis.site import HOUR, Site, record, sighting
 from tests.server.rig import T0, samples
 
@@ -107,6 +108,15 @@ def test_a_user_sees_their_own_and_their_accounts_work(site):
     assert total["installed_gpu_hours"] is None
     with pytest.raises(PermissionError):
         site.catalog.entities.directory().select(ME, "gpu", {})
+
+
+def test_a_view_that_is_kept_serves_only_its_own_scope(site, monkeypatch):
+    monkeypatch.setattr(views, "COSTLY_S", 0)
+    other_work(site)
+    own_work(site)
+    assert site.planner.view(ME) is site.planner.view(ME)
+    scopes = ME, Scope("u1"), Scope("u9")
+    assert [site.ask("status", scope)["entities"]["gpu"] for scope in scopes] == [2, 1, 0]
 
 
 @pytest.mark.parametrize("width", [30, 3600])

@@ -28,7 +28,7 @@ export async function attention(view) {
 	}
 	const running = view.link("jobs", {state: "RUNNING", finding: "waste", ...OWN_DATES})
 	return [
-		group(troubled, "agent", "in trouble", view.link("agents"), agent => [
+		senders[0] && group(troubled, "agent", "in trouble", view.link("agents"), agent => [
 			link(hostLink(view, agent.host, OWN_DATES), agent.host),
 			badge(troubleOf(agent, view.now), "fault")
 		]),

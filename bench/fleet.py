@@ -17,7 +17,7 @@ from fastcol.metrics import WINDOW_S
 from tests.processes import wait_for
 
 CORE_PERCENT_MAX = {4096: 5}
-DESCRIPTORS_SPARE = 500
+DESCRIPTORS_SPARE = 600
 
 
 def run(args, folder, report):

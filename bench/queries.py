@@ -40,7 +40,7 @@ def run(args, folder, report):
         report.figure(
             "The outage's backlog, sent flat out, is stored in s", time.monotonic() - began
         )
-        wait_for(lambda: _is_resting(server, 0.03), 3600)
+        wait_for(lambda: any(folder.glob("1s/*.mdb")) and server.is_resting(), 3600)
         report.figure("  and sealed, in all CPU-seconds", cpu_seconds(server.pid) - cpu_s)
         senders.flood(server.address, hosts, _backlog(agents, hosts, now, int(time.time())))
     for tier in ("1s", "30s"):
@@ -61,13 +61,6 @@ def run(args, folder, report):
         _strain(server, hosts, first, now - 2 * w.DAY_S)
         waits = 1000 * percentile(live.take_waits(), 0.99)
         report.figure("Acknowledgement p99 in sealing, expiry and a heavy query, ms", waits, 250)
-
-
-def _is_resting(server, share, seconds=3):
-    """Whether the server has sealed something, and now rests."""
-    before = cpu_seconds(server.pid)
-    time.sleep(seconds)
-    return any(server.data.glob("1s/*.mdb")) and cpu_seconds(server.pid) - before < share * seconds
 
 
 def _history(hosts, start, end, width):
@@ -133,7 +126,7 @@ def _time_queries(server, args, report):
 
     queries = _queries(args.days)
     cold = {title: milliseconds(query) for title, query in queries.items()}
-    wait_for(lambda: _is_resting(server, 0.15), 600)  # it builds its pre-aggregates as it starts
+    wait_for(lambda: server.is_resting(0.15), 600)  # it builds its pre-aggregates as it starts
     rounds = [[milliseconds(query) for query in queries.values()] for _ in range(5 * args.runs)]
     for title, times in zip(queries, zip(*rounds, strict=True), strict=True):
         report.figure(f"{title}: p99, ms", percentile(times, 0.99), QUERY_MS_MAX)

@@ -38,9 +38,9 @@ class Report:
         }
         if "best" in targets and leads:
             targets[min(leads, key=leads.get)] = targets.pop("best")
-        lines = [f"  {measure}", f"    {'fastcol':30}{_shown(ours):>10}"]
+        lines = [f"  {measure}", f"    {'fastcol':36}{_shown(ours):>10}"]
         for name, lead in leads.items():
-            lines.append(f"    {name:30}{_shown(values[name]):>10}   fastcol {lead:.2f}x as good")
+            lines.append(f"    {name:36}{_shown(values[name]):>10}   fastcol {lead:.2f}x as good")
             for kind, least in zip(("must", "aim"), targets.get(name, ()), strict=False):
                 lines[-1] += f"; {kind} {least:.3g}x: {'met' if lead >= least else 'MISSED'}"
         row = {"measure": measure, "values": values, "leads": leads, "must_and_aim": targets}

@@ -98,5 +98,10 @@ class Fastcol(Server):
     def ask(self, name="query", /, **parameters):
         return json.loads(self.http(f"/api/v1/{name}", **parameters))
 
+    def is_resting(self, share=0.03, seconds=2):
+        before = cpu_seconds(self.pid)
+        time.sleep(seconds)
+        return cpu_seconds(self.pid) - before < share * seconds
+
     def wait_until_sealed(self):
         wait_for(lambda: not any(self.data.glob("journal/*.log")), 3600)

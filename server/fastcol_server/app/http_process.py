@@ -39,6 +39,7 @@ DAY_S = 86_400
 # The step, how far back, and how much at once. Nobody then waits long behind one piece.
 WARM_TRENDS = ((3600, 92 * DAY_S, 8 * DAY_S), (600, 7 * DAY_S, DAY_S // 4), (10, 3600, 1200))
 WARM_TOTALS_DAYS = 7
+WARM_TOTALS_SPANS_MAX = 20_000  # a larger fleet's would push each other out of memory
 
 
 def warm(planner: Planner) -> None:
@@ -50,7 +51,8 @@ def warm(planner: Planner) -> None:
             until = min(start + piece_s, end - end % step)
             if start < until:
                 planner.run(Query(WARM_METRICS, start, until, step), EVERYTHING)
-    for midnight in range((now // DAY_S - WARM_TOTALS_DAYS) * DAY_S, end, DAY_S):
+    fits = len(planner.catalog.entities.directory().spans) <= WARM_TOTALS_SPANS_MAX
+    for midnight in range((now // DAY_S - WARM_TOTALS_DAYS) * DAY_S, end if fits else 0, DAY_S):
         until = min(midnight + DAY_S, end - end % 600)
         if midnight < until:
             planner.run(Query(WARM_METRICS, midnight, until, "total", by=["host"]), EVERYTHING)

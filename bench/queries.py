@@ -10,6 +10,7 @@ from bench import workload as w
 from bench.servers import Fastcol, cpu_seconds, file_bytes, forget_pages, percentile
 from fastcol.metrics import WINDOW_S
 from fastcol.wire.records import Rollups, Samples
+from fastcol_server.store.head import GRACE_S
 from tests.processes import wait_for
 
 HEAT_MAP = "cluster,rack,host,gpu,uuid"
@@ -23,7 +24,7 @@ def run(args, folder, report):
         f"The dashboard at {gpus:,} simulated GPUs: {args.days} days by the hour, "
         f"{args.window_hours} h at 30 s, {args.outage} s at 1 s"
     )
-    now = int(time.time()) // w.BLOCK_S * w.BLOCK_S
+    now = (int(time.time()) - GRACE_S) // w.BLOCK_S * w.BLOCK_S  # all before it can be sealed
     outage = now - args.outage
     windows = outage - outage % w.HOUR_S - args.window_hours * w.HOUR_S
     first = windows - args.days * w.DAY_S
@@ -40,12 +41,12 @@ def run(args, folder, report):
         report.figure(
             "The outage's backlog, sent flat out, is stored in s", time.monotonic() - began
         )
-        wait_for(lambda: any(folder.glob("1s/*.mdb")) and server.is_resting(), 3600)
+        server.wait_until_sealed()
         report.figure("  and sealed, in all CPU-seconds", cpu_seconds(server.pid) - cpu_s)
+        for tier in ("1s", "30s"):
+            daily = (file_bytes(folder / tier, "*.mdb") - before[tier]) * w.DAY_S / args.outage
+            report.figure(f"Disk a day in the {tier} tier, kB a GPU", daily / gpus / 1e3)
         senders.flood(server.address, hosts, _backlog(agents, hosts, now, int(time.time())))
-    for tier in ("1s", "30s"):
-        daily = (file_bytes(folder / tier, "*.mdb") - before[tier]) * w.DAY_S / args.outage
-        report.figure(f"Disk a day in the {tier} tier, kB a GPU", daily / gpus / 1e3)
 
     for path in folder.glob("cache.db*"):
         path.unlink()

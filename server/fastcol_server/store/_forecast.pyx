@@ -11,7 +11,7 @@ cdef extern from *:
     int __builtin_popcountll(unsigned long long) noexcept nogil
 
 cdef enum:
-    TRIALS = 96  # of the rows where the value changes
+    TRIALS = 64  # of the rows where the value changes
     ROUNDS = 3
     GUIDE_BITS = 32  # what naming a guide costs
 
@@ -119,7 +119,7 @@ cdef void _fit(const Trials* trials, bint guided, double* weights) noexcept nogi
     cdef double aa, ab, ac, bb, bc, cc, ay, by, cy, a, b, c, y, miss, usual, share
     cdef int i, lengths
     weights[0] = weights[1] = weights[2] = 0
-    for _ in range(ROUNDS if guided else 2):
+    for _ in range(ROUNDS - (not guided)):
         lengths = 0
         for i in range(trials.count):
             lengths += _length(_miss(trials, i, weights))

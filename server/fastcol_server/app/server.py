@@ -96,6 +96,7 @@ def serve(
     access = security.settle(args)
     folder = Folder(args.data or default_path())
     pollers = polling.children(args, folder)
+    gc.set_threshold(100_000)  # a commit's many objects have no cycles, and go by themselves
     files_max = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))  # one for each agent
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the event loop takes over
@@ -142,7 +143,6 @@ def serve(
         banner = (
             f"Agents:    {_reachable(agents)}\nData:      {folder.path}\nDashboard: {url}{mark}"
         )
-        gc.set_threshold(100_000)  # a commit's many objects have no cycles, and go by themselves
         with ThreadPoolExecutor(1) as worker:
             admit = partial(admit_by_token, catalog.tokens) if access.policy.auth else admit_anyone
             tls = reloading_context(access.agents_tls) if access.agents_tls else None

@@ -16,7 +16,7 @@ from playwright.sync_api import sync_playwright
 from fastcol.wire.records import Batch, Source
 from fastcol_server.analysis.jobs.summaries import catch_up
 from fastcol_server.app.analysis_process import keep_books
-from fastcol_server.app.folder import Folder
+from fastcol_server.app.folder import INGEST_SOCKET, Folder
 from fastcol_server.ingest.pipeline import Pipeline
 from fastcol_server.inputs.simulation.fleet import hosts, partitions
 from fastcol_server.inputs.simulation.readings import Sensors
@@ -105,13 +105,14 @@ def descend(browser, url, made, number):
     return times
 
 
-def live_lag(browser, server, gpus):
+def live_lag(browser, url, data, gpus):
     """The greatest age that the newest second with every GPU's data reaches on the screen."""
-    words = ["-m", "fastcol_server.inputs.simulation.live", server.listen, gpus, int(time.time())]
+    began = int(time.time())
+    words = ["-m", "fastcol_server.inputs.simulation.live", data / INGEST_SOCKET, gpus, began]
     page, lags, newest = browser.new_page(), [], None
     with subprocess.Popen([sys.executable, *map(str, words)]) as agents:
         try:
-            page.goto(f"{server.url}/#/?from=-5m")
+            page.goto(f"{url}/#/?from=-5m")
             while len(lags) < 3 or time.time() < lags[0][0] + LIVE_WATCHED_S:
                 with page.expect_response(
                     lambda r: "points=400" in r.url and "_util" in r.url
@@ -121,9 +122,10 @@ def live_lag(browser, server, gpus):
                 if newest:
                     lags.append((time.time(), 1000 * (time.time() - newest)))
                 whole = zip(answer["times"], answer["series"][0]["seconds"], strict=True)
-                recent = [t + 1 for t, seconds in whole if seconds == gpus and t >= words[-1]]
+                recent = [t + 1 for t, seconds in whole if seconds == gpus and t >= began]
                 newest = max(recent, default=newest)
-                assert newest or time.time() < words[-1] + 120, "live data never showed"
+                assert agents.poll() is None, "the simulated agents have stopped"
+                assert newest or time.time() < began + 120, "live data never showed"
         finally:
             agents.terminate()
     return max(lag for _, lag in lags)
@@ -166,7 +168,7 @@ def main():
                     name, cold, *map(statistics.median, zip(*(r[name] for r in rest), strict=True))
                 )
             if not args.no_live:
-                report("live, most behind", None, live_lag(browser, server, made["gpus"]))
+                report("live, most behind", None, live_lag(browser, server.url, data, made["gpus"]))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from fastcol.errors import FastcolError, Unavailable
-from fastcol_server.store import chunks, journal, sealing
+from fastcol_server.store import chunks, embedded, journal, sealing
 from fastcol_server.store.census import take_census
 from fastcol_server.store.embedded import open_reader
 from fastcol_server.store.interface import Retention
@@ -29,6 +29,15 @@ def test_a_block_is_sealed_once_it_is_over_and_its_journal_then_goes(rig):
     assert len(files(rig, "journal")) == 3
     rig.restart()
     assert rig.figures("temp")["seconds"] == [780]
+
+
+def test_slices_of_sealing_grow_when_they_come_seldom(rig, monkeypatch):
+    monkeypatch.setattr(embedded, "SLICE_CHUNKS", 2)
+    rig.send(*(samples([1], entity=f"GPU-{gpu}") for gpu in range(32)))
+    rig.now += 60
+    assert rig.store.maintain() and rig.store.head.entities == 30
+    rig.store._sliced_at -= 101  # a sixth of a block, in which twice a sixth is owed
+    assert rig.store.maintain() and rig.store.head.entities == 20
 
 
 def test_a_full_head_is_sealed_early(rig):

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from fastcol_server.store import journal
+from fastcol_server.store._layout import BLOCK_S
 from fastcol_server.store.changelog import record_changes
 from fastcol_server.store.head import Head, HeadReader
 from fastcol_server.store.interface import Notice, Retention, Series
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 SLICE_CHUNKS = 96  # small enough that acknowledgements do not wait long behind sealing
 BULK_CHUNKS = 1024
+SEALING_PACE = 2  # at least so many times as fast as chunks arrive
 
 
 def _memory_bytes() -> int:
@@ -42,6 +44,7 @@ class EmbeddedStore(Reader):
         self._folder = folder
         self._clock = clock
         self._head_bytes_max = _memory_bytes() // 3
+        self._sliced_at: float | None = None
         self._notices: list[Notice] = []
         self._journal = journal.Journal(folder / "journal")
         for path in journal.segments(folder / "journal"):
@@ -57,7 +60,13 @@ class EmbeddedStore(Reader):
 
     def maintain(self) -> bool:
         self.head.settle(self._clock(), partial(record_changes, self._environments))
-        return self._seal(self._clock(), SLICE_CHUNKS)
+        # Commits and slices take turns, so under long commits a slice must grow to keep up.
+        now = time.monotonic()
+        waited_s = now - (self._sliced_at or now)
+        owed = int(SEALING_PACE * self.head.entities * waited_s / BLOCK_S)
+        has_more = self._seal(self._clock(), min(max(SLICE_CHUNKS, owed), BULK_CHUNKS))
+        self._sliced_at = now if has_more else None
+        return has_more
 
     def seal_all(self, seconds_max: float = float("inf")) -> None:
         """What the time does not suffice for stays in the journal."""

@@ -40,6 +40,11 @@ class Head:
     def size_bytes(self) -> int:
         return sum(period.size for period in self._periods.values())
 
+    @property
+    def entities(self) -> int:
+        """In the fullest period."""
+        return max(map(len, self._periods.values()), default=0)
+
     def add(self, series: Iterable[Series], segment: int, now: float) -> None:
         with self._lock:
             Router(self._periods, segment, now).add(series)

@@ -21,7 +21,9 @@ def job(submit, start, end, gpus=1, **fields):
 def plans(jobs, hours, wait_s=0, node_gpus=1, **options):
     """`hours` are the buckets' edges."""
     columns = {
-        name: np.array([j.get(name) for j in jobs], object if name in ("account", "model") else float)
+        name: np.array(
+            [j.get(name) for j in jobs], object if name in ("account", "model") else float
+        )
         for name in ("account", *COLUMNS)
     }
     request = Request("account", Target(wait_s, node_gpus), **options)

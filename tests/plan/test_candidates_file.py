@@ -16,9 +16,18 @@ def read(tmp_path, text, encoding="utf-8"):
     ("text", "encoding"),
     [
         (HEADER + "H200,141,30000,700,1.5-2", "utf-8"),
-        ('GPU,Memory (GB),Price ($),TDP,Speed-up\nH200,141 GB,"$30,000",700 W,1.5x to 2x\n', "utf-16"),
-        ("Quotes\n\nname;memory;price;power;speedup;note\nH200;141;30.000 €;700;1,5-2;ok\n", "cp1252"),
-        ("name\tmem_mib\tcost\tpower_kw\tspeedup\tspeedup_high\nH200\t144384\t3e4\t0.7\t1.5\t2", "ascii"),
+        (
+            'GPU,Memory (GB),Price ($),TDP,Speed-up\nH200,141 GB,"$30,000",700 W,1.5x to 2x\n',
+            "utf-16",
+        ),
+        (
+            "Quotes\n\nname;memory;price;power;speedup;note\nH200;141;30.000 €;700;1,5-2;ok\n",
+            "cp1252",
+        ),
+        (
+            "name\tmem_mib\tcost\tpower_kw\tspeedup\tspeedup_high\nH200\t144384\t3e4\t0.7\t1.5\t2",
+            "ascii",
+        ),
     ],
 )
 def test_the_ways_to_write_one_table(tmp_path, text, encoding):

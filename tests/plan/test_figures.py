@@ -68,7 +68,9 @@ def test_what_is_not_known_is_counted():
 def test_teams_that_take_turns_need_fewer_gpus_together():
     jobs = [job(0, 0, 1, 4), job(1, 1, 3, 4, account="b"), job(0, 0, 1, model="H100")]
     found = plans(jobs, [0, 3], limit=2)
-    sizes = [(p["group"], p["model"], p["needed"]["gpus"]) for p in found["groups"] + found["pools"]]
+    sizes = [
+        (p["group"], p["model"], p["needed"]["gpus"]) for p in found["groups"] + found["pools"]
+    ]
     assert sizes == [("b", "A100", 4), ("a", "A100", 4), (None, "A100", 4), (None, "H100", 1)]
     assert found["omitted"] == 1
 
@@ -101,9 +103,16 @@ def test_missing_telemetry_is_unknown_rather_than_not_bound(name, bound, free):
 
 
 def test_memory_is_weighted_by_gpu_hours():
-    jobs = [job(0, 0, 6, mem_peak_mib=5 * GIB), job(0, 0, 1, 2, mem_peak_mib=70 * GIB), job(0, 0, 2)]
+    jobs = [
+        job(0, 0, 6, mem_peak_mib=5 * GIB),
+        job(0, 0, 1, 2, mem_peak_mib=70 * GIB),
+        job(0, 0, 2),
+    ]
     memory = plan(jobs, [0, 6])["memory"]
-    assert {b["up_to_gib"]: b["share"] for b in memory.pop("bins") if b["share"]} == {5: 0.6, 80: 0.2}
+    assert {b["up_to_gib"]: b["share"] for b in memory.pop("bins") if b["share"]} == {
+        5: 0.6,
+        80: 0.2,
+    }
     assert memory == {"median_gib": 5, "p95_gib": 70, "peak_gib": 70, "unknown": 0.2}
 
 
@@ -140,7 +149,12 @@ def test_a_speedup_holds_only_for_its_baseline():
     ]
     jobs = back_to_back(gpu_util=100, model="NVIDIA A100-SXM4")
     [found] = plan(jobs, [0, 13], candidates=table)["candidates"]
-    assert (found["name"], found["gpus"], found["nodes"], found["cost"]) == ("x", [2, 2], [1, 1], None)
+    assert (found["name"], found["gpus"], found["nodes"], found["cost"]) == (
+        "x",
+        [2, 2],
+        [1, 1],
+        None,
+    )
 
 
 def growing(weeks):

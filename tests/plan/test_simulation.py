@@ -24,7 +24,9 @@ def test_no_gpu_has_two_jobs_or_a_job_while_it_is_drained(gpus):
         for drain, index in itertools.product(partition.drains(T0, T0 + 120 * DAY), range(8)):
             spans[drain.host, index].append((drain.start, drain.end))
         assert len(spans) == 8 * len(partition.hosts)
-        assert all(a[1] <= b[0] for one in spans.values() for a, b in itertools.pairwise(sorted(one)))
+        assert all(
+            a[1] <= b[0] for one in spans.values() for a, b in itertools.pairwise(sorted(one))
+        )
         assert all(sum(map(len, job.places.values())) in (0, job.gpus) for job in work)
         assert len({job.id for job in work}) == len(work)
 

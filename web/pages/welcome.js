@@ -22,7 +22,7 @@ export function welcomePage() {
 				"Connect the first agent",
 				[
 					"Run this on a host with GPUs; it needs no privileges.",
-					local && ` For other hosts than its own, start the server with --listen 0.0.0.0:${port}.`
+					local && ` For other hosts, start the server with --listen 0.0.0.0:${port} and --auth.`
 				],
 				`fastcol agent --server ${everywhere ? location.hostname : host}:${port}`
 			),

@@ -112,7 +112,9 @@ def compare(candidate: Candidate, jobs: Workload, sizer: Sizer) -> dict[str, Any
     shortest = np.minimum(1 / fast, 1 - busy + busy / fast) * jobs.gpus / wider
     longest = np.maximum(1 / slow, 1 - busy + busy / slow)
     node_gpus = candidate.node_gpus or 0
-    pools = sorted(sizer.pool(longer, wider, node_gpus, RANGE_PRECISION) for longer in (shortest, longest))
+    pools = sorted(
+        sizer.pool(longer, wider, node_gpus, RANGE_PRECISION) for longer in (shortest, longest)
+    )
     price, watts = candidate.price, candidate.power_w
     return {
         "name": candidate.name,

@@ -44,7 +44,11 @@ class Sizer:
         self._found: list[tuple[float, int]] = []  # loads, and the GPUs that each took
 
     def pool(
-        self, longer: Floats | None = None, wider: Floats | None = None, node_gpus: int = 0, precision: float = PRECISION,
+        self,
+        longer: Floats | None = None,
+        wider: Floats | None = None,
+        node_gpus: int = 0,
+        precision: float = PRECISION,
     ) -> Pool:
         """`longer` multiplies each job's run time, and `wider` is its new number of GPUs."""
         durations = self._durations if longer is None else self._durations * longer[self._ran]

@@ -55,7 +55,11 @@ def _sighting(host: Host, work: Work, now: int) -> Job:
 
 def scheduler_records(partition: Partition, start: int, end: int, since: int = 0) -> list[Record]:
     return [
-        *(_account(partition, work, end) for work in partition.work(start, end) if work.submit >= since),
+        *(
+            _account(partition, work, end)
+            for work in partition.work(start, end)
+            if work.submit >= since
+        ),
         *(
             Outage(host_name(drain.host), drain.start, min(end, drain.end), "drained", drain.reason)
             for drain in partition.drains(start, end)

@@ -2,7 +2,6 @@
 
 import {fill, h} from "./lib/dom.js"
 import {current, go, href} from "./lib/route.js"
-
 import {openView, restAfter} from "./lib/view.js"
 import {MENU, openPage} from "./pages/index.js"
 import {startTheme} from "./ui/theme.js"
@@ -48,7 +47,7 @@ async function load(route, visit) {
 	const {signal} = visit
 	const view = await openView(route, visit)
 	find("#simulated").hidden = !view.status.simulated
-	const page = openPage(view, shown)
+	const page = await openPage(view, shown)
 	if (hasRange(page)) await view.chooseRange(page)
 	signal.throwIfAborted()
 	view.refreshing &&= page === shown

@@ -1,5 +1,7 @@
 """The dashboard on the simulated fleet."""
 
+import gzip
+import re
 import time
 from importlib.resources import files
 from pathlib import Path
@@ -134,7 +136,22 @@ def test_it_works_under_a_path_prefix(demo, visit):
     assert (dashboard.text("h1"), outside) == ("sim-node001", [])
 
 
-def test_the_files_are_small():
-    paths = Path(str(files("fastcol_web"))).rglob("*")
-    served = [path for path in paths if path.suffix in (".html", ".css", ".js", ".svg")]
-    assert 0 < sum(path.stat().st_size for path in served) < 150_000
+def test_the_files_are_small(demo):
+    """All of them as they are sent, and what any one page needs before compression."""
+    root = Path(str(files("fastcol_web"))).resolve()
+    served = {path for path in root.rglob("*") if path.suffix in (".html", ".css", ".js", ".svg")}
+    sent = 0
+    for path in served:
+        name = path.relative_to(root).as_posix().removesuffix("index.html")
+        status, body = demo.request(f"/{name}", headers={"Accept-Encoding": "gzip"})
+        assert (status, gzip.decompress(body)) == (200, path.read_bytes())
+        sent += len(body)
+    assert 0 < sent < 150_000
+
+    def needed(path):
+        names = re.findall(r'^import [^"]*"([^"]+)"', path.read_text(), re.M)
+        return {path}.union(*(needed((path.parent / name).resolve()) for name in names))
+
+    always = {path for path in served if path.suffix != ".js"} | needed(root / "main.js")
+    for page in (root / "pages").glob("*.js"):
+        assert sum(path.stat().st_size for path in always | needed(page)) < 150_000, page.name

@@ -6,16 +6,6 @@
 //   refresh      the seconds between loads, for a live range or a page without one
 
 import {Problem} from "../lib/route.js"
-import {agentsPage} from "./agents.js"
-import {capacityPage} from "./capacity.js"
-import {fleetPage} from "./fleet.js"
-import {gpuPage, migPage} from "./gpu.js"
-import {hostPage} from "./host.js"
-import {jobPage} from "./job.js"
-import {jobsPage} from "./jobs.js"
-import {searchPage} from "./search.js"
-import {usagePage} from "./usage.js"
-import {welcomePage} from "./welcome.js"
 
 export const MENU = [
 	["", "Fleet"],
@@ -25,28 +15,43 @@ export const MENU = [
 	["agents", "Agents"]
 ]
 
-// With each page, the parameters that name its subject: another subject is another page.
+// Each page's file, which is fetched when it is first opened; its function there; and the parameters
+// that name its subject: another subject is another page.
 const PAGES = new Map([
-	["", [fleetPage]],
-	["host", [hostPage, "host"]],
-	["gpu", [gpuPage, "uuid", "host", "gpu"]],
-	["mig", [migPage, "uuid"]],
-	["jobs", [jobsPage]],
-	["job", [jobPage, "id", "cluster", "at", "attempt"]],
-	["usage", [usagePage]],
-	["capacity", [capacityPage]],
-	["agents", [agentsPage]],
-	["search", [searchPage, "q"]]
+	["", ["fleet", "fleetPage"]],
+	["host", ["host", "hostPage", "host"]],
+	["gpu", ["gpu", "gpuPage", "uuid", "host", "gpu"]],
+	["mig", ["gpu", "migPage", "uuid"]],
+	["jobs", ["jobs", "jobsPage"]],
+	["job", ["job", "jobPage", "id", "cluster", "at", "attempt"]],
+	["usage", ["usage", "usagePage"]],
+	["capacity", ["capacity", "capacityPage"]],
+	["agents", ["agents", "agentsPage"]],
+	["search", ["search", "searchPage", "q"]]
 ])
 
 const HARDWARE = new Set(["", "host", "gpu", "mig"])
+const NEED_NO_DATA = new Set(["agents"])
+const failed = new Set()
 
 /** The page for a view: the one that is shown, if it still fits. */
-export function openPage({page, params, status}, shown) {
+export async function openPage({page, params, status}, shown) {
 	if (!PAGES.has(page)) throw new Problem(`There is no page '${page}'.`)
 	// A scheduler's records alone fill every page but those of the hardware.
-	const filled = page === "agents" || status.from !== null || (status.jobs && !HARDWARE.has(page))
-	const [make, ...names] = filled ? PAGES.get(page) : [welcomePage]
-	const key = JSON.stringify([make.name, names.map(name => params[name])])
-	return key === shown?.key ? shown : {...make(params), key}
+	const filled = NEED_NO_DATA.has(page) || status.from !== null || (status.jobs && !HARDWARE.has(page))
+	const [file, make, ...names] = filled ? PAGES.get(page) : ["welcome", "welcomePage"]
+	const key = JSON.stringify([make, names.map(name => params[name])])
+	return key === shown?.key ? shown : {...(await fetchPage(file))[make](params), key}
+}
+
+async function fetchPage(file) {
+	// A browser never fetches a failed module again, so the second try starts the dashboard anew.
+	if (failed.has(file)) location.reload()
+	try {
+		return await import(`./${file}.js`)
+	} catch (error) {
+		if (!(error instanceof TypeError)) throw error
+		failed.add(file)
+		throw new Problem("The server did not send this page.", true)
+	}
 }

@@ -1,11 +1,9 @@
-"""`/api/v1`, readiness and the dashboard's files."""
+"""`/api/v1` and readiness."""
 
 import asyncio
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from importlib.resources import files
-from pathlib import Path
 
 from aiohttp import web
 
@@ -13,10 +11,10 @@ from fastcol import limits
 from fastcol.errors import BadInput, FastcolError
 from fastcol.wire.frames import HEADER, FrameReader, FrameType
 from fastcol_server.analysis.questions import all_questions
-from fastcol_server.api.account import add_account_page
 from fastcol_server.api.guard import Guard, Handler, Need, Policy, Submit, hosts_of, scope_of
 from fastcol_server.api.job_intake import take_jobs
 from fastcol_server.api.load import limit_load
+from fastcol_server.api.pages import add_pages
 from fastcol_server.api.token_routes import add_token_routes
 from fastcol_server.query.answers import Question
 from fastcol_server.query.planner import Planner
@@ -29,18 +27,11 @@ HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; "
     "frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
 }
 # The questions that keep to a private scope. Any other is only for those who see everything.
 SCOPED = {
     *("query", "metrics", "entities", "events", "senders", "status"),
     *("jobs", "job", "holds", "usage", "plan"),
-}
-_PAGE_TYPES = {
-    ".html": "text/html",
-    ".css": "text/css",
-    ".js": "text/javascript",
-    ".svg": "image/svg+xml",
 }
 
 Defaults = Mapping[str, Sequence[str]]  # the site's values for parameters that a request lacks
@@ -67,14 +58,7 @@ def make_app(
     guard.add("POST", "/api/v1/batches", Need.WRITE, partial(_take_batch, submit))
     guard.add("POST", "/api/v1/jobs", Need.WRITE, partial(take_jobs, submit))
     add_token_routes(guard)
-    if policy.prefix:  # the pages' links are relative, and need the slash
-        guard.add("GET", "", Need.NOTHING, _add_slash)
-    pages = Path(str(files("fastcol_web")))
-    add_account_page(guard, pages / "index.html")
-    for path in pages.rglob("*"):
-        if path.suffix in _PAGE_TYPES and not (policy.auth and path.name == "index.html"):
-            name = path.relative_to(pages).as_posix().removesuffix("index.html")
-            guard.add("GET", f"/{name}", Need.NOTHING, partial(_page, path))
+    add_pages(guard)
     return app
 
 
@@ -90,8 +74,7 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
         log.exception("%s %s failed", request.method, request.path_qs)
         response = _error(500, "the server has met a fault of its own; its log has the details")
     response.headers.update(HEADERS)
-    if not isinstance(response, web.FileResponse):  # an answer is one caller's alone
-        response.headers["Cache-Control"] = "no-store"
+    response.headers.setdefault("Cache-Control", "no-store")  # an answer is one caller's alone
     if response.status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     return response
@@ -125,13 +108,3 @@ async def _take_batch(submit: Submit, request: web.Request) -> web.Response:
     if frame is None or frame.type != FrameType.BATCH or reader.buffered:
         raise BadInput("the request's body must be exactly one BATCH frame")
     return web.json_response(await asyncio.to_thread(submit, frame.body, hosts_of(request)))
-
-
-async def _add_slash(request: web.Request) -> web.Response:
-    return web.Response(status=308, headers={"Location": f"{request.path}/"})
-
-
-async def _page(path: Path, request: web.Request) -> web.FileResponse:
-    return web.FileResponse(
-        path, headers={"Content-Type": f"{_PAGE_TYPES[path.suffix]}; charset=utf-8"}
-    )

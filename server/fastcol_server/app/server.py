@@ -21,11 +21,11 @@ from pathlib import Path
 import uvloop
 
 from fastcol.cli.values import Address, address, size_bytes
+from fastcol.client.http import DEFAULT_HTTP
 from fastcol.errors import BadInput, Unavailable
 from fastcol.wire.frames import DEFAULT_PORT
 from fastcol_server.analysis.usage.question import parse_rates
 from fastcol_server.app import polling, security
-from fastcol_server.app.access import DEFAULT_HTTP
 from fastcol_server.app.children import Child, supervise
 from fastcol_server.app.folder import HEAD_SOCKET, INGEST_SOCKET, Folder, default_path
 from fastcol_server.app.report import add_rate_option

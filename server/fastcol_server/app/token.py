@@ -14,7 +14,7 @@ from fastcol.errors import BadInput
 from fastcol.wire import credentials
 from fastcol_server.api.guard import Caller
 from fastcol_server.api.token_routes import create_token, list_tokens, revoke_token
-from fastcol_server.app.access import Remote
+from fastcol_server.app.access import remote_of
 from fastcol_server.app.folder import Folder, default_path
 from fastcol_server.app.output import print_json, print_table
 from fastcol_server.catalog.scope import EVERYTHING
@@ -76,7 +76,7 @@ def _wanted(args: argparse.Namespace) -> dict[str, Any]:
 @contextmanager
 def _manager(args: argparse.Namespace) -> Iterator[dict[str, Callable[[Any], Any]]]:
     if args.url:
-        request = Remote(args).request
+        request = remote_of(args).request
         yield {
             "create": lambda asked: request("tokens", orjson.dumps(asked), "application/json"),
             "list": lambda _: request("tokens"),

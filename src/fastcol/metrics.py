@@ -8,7 +8,7 @@ from typing import NamedTuple
 MISSING = -(2**63)  # stands for "no value" in columns of 64-bit integers
 FIRST_CUSTOM_ID = 1024
 WINDOW_S = 30
-ENTITY_KINDS = ("gpu", "mig", "host")
+ENTITY_KINDS = ("gpu", "mig", "host", "nic", "port", "queue")
 
 MIB = 2**20
 COUNTER_MAX = 2**46  # just under DCGM's blank double, 2**47
@@ -57,6 +57,12 @@ _MHZ = ("MHz", Kind.GAUGE, 1, 0, 50_000)
 _RATE = ("MiB/s", Kind.GAUGE, 1, 0, 2**24)
 _COUNT = ("", Kind.COUNTER, 1, 0, COUNT_MAX)
 _FLAG = ("", Kind.GAUGE, 1, 0, 1)
+_MANY = ("", Kind.COUNTER, 1, 0, COUNTER_MAX)
+_TRAFFIC = ("MiB", Kind.COUNTER, 1, 0, COUNTER_MAX)
+_PAUSED = ("µs", Kind.COUNTER, 1, 0, COUNTER_MAX)
+_BUFFER = ("KiB", Kind.GAUGE, 1, 0, 2**28)
+_NIC, _QUEUE, _LINK = ("nic",), ("queue",), ("nic", "port")
+_ANY_PORT = ("nic", "port", "queue")
 
 # fmt: off
 METRICS: tuple[Metric, ...] = (
@@ -136,6 +142,42 @@ METRICS: tuple[Metric, ...] = (
     Metric(33, "cpu_util", "CPU utilisation", *_PERCENT, entities=("host",)),
     Metric(34, "host_mem_used", "Host memory used", *_MIB, entities=("host",)),
     Metric(35, "host_mem_total", "Host memory size", *_MIB, entities=("host",)),
+    Metric(36, "io_pressure", "Time stalled on I/O", *_PERCENT, entities=("host",)),
+    Metric(37, "nccl_time", "Time in a collective", "ms", Kind.GAUGE, 1000, 0, 2**40,
+           entities=("gpu",)),
+    Metric(38, "nccl_busbw", "Bus bandwidth of collectives", "GB/s", Kind.GAUGE, 100, 0, 2**24,
+           entities=("gpu",)),
+    Metric(39, "nccl_ops", "Collectives", *_MANY, entities=("gpu",)),
+    Metric(40, "net_tx", "Sent", *_TRAFFIC, entities=_ANY_PORT),
+    Metric(41, "net_rx", "Received", *_TRAFFIC, entities=_LINK),
+    Metric(42, "link_up", "Link up", *_FLAG, entities=_LINK),
+    Metric(43, "link_rate", "Link rate", "Gb/s", Kind.GAUGE, 10, 0, 2**20, entities=_LINK),
+    Metric(44, "link_downs", "Times that the link went down", *_MANY, entities=_LINK),
+    Metric(45, "link_recoveries", "Link recoveries", *_MANY, entities=_LINK),
+    Metric(46, "symbol_errors", "Symbol errors", *_MANY, entities=_LINK),
+    Metric(47, "rx_errors", "Packets received with errors", *_MANY, entities=_LINK),
+    Metric(48, "rx_discards", "Received packets dropped", *_MANY, entities=_LINK),
+    Metric(49, "tx_discards", "Packets dropped before sending", *_MANY, entities=_ANY_PORT),
+    Metric(50, "xmit_wait", "Ticks spent waiting to send", *_MANY, entities=_LINK),
+    Metric(51, "ecn_marked", "Packets marked by ECN", *_MANY, entities=_ANY_PORT),
+    Metric(52, "cnp_sent", "Congestion notices sent", *_MANY, entities=_NIC),
+    Metric(53, "cnp_handled", "Congestion notices obeyed", *_MANY, entities=_NIC),
+    Metric(54, "out_of_sequence", "Packets out of sequence", *_MANY, entities=_NIC),
+    Metric(55, "sequence_errors", "Sequence errors reported by peers", *_MANY, entities=_NIC),
+    Metric(56, "ack_timeouts", "Acknowledgement timeouts", *_MANY, entities=_NIC),
+    Metric(57, "rnr_retries", "Receiver-not-ready errors", *_MANY, entities=_NIC),
+    Metric(58, "out_of_buffer", "Drops for want of a receive buffer", *_MANY, entities=_NIC),
+    Metric(59, "retransmits", "Adaptive retransmissions", *_MANY, entities=_NIC),
+    Metric(60, "pause_rx", "Pause frames received", *_MANY, entities=_ANY_PORT),
+    Metric(61, "pause_tx", "Pause frames sent", *_MANY, entities=_ANY_PORT),
+    Metric(62, "pause_rx_time", "Time paused by the peer", *_PAUSED, entities=_ANY_PORT),
+    Metric(63, "pause_tx_time", "Time that it paused the peer", *_PAUSED, entities=_ANY_PORT),
+    Metric(64, "queue_peak", "Egress buffer watermark", *_BUFFER, entities=_QUEUE),
+    Metric(65, "ingress_peak", "Ingress buffer watermark", *_BUFFER, entities=_QUEUE),
+    Metric(66, "headroom_peak", "Headroom watermark", *_BUFFER, entities=_QUEUE),
+    Metric(67, "watchdog_storms", "Stalls found by the PFC watchdog", *_MANY, entities=_QUEUE),
+    Metric(68, "watchdog_restores", "Stalls ended by the PFC watchdog", *_MANY, entities=_QUEUE),
+    Metric(69, "watchdog_stormed", "Held stalled by the PFC watchdog", *_FLAG, entities=_QUEUE),
 )
 # fmt: on
 

@@ -9,17 +9,29 @@ from typing import Any
 from fastcol_server.inputs.files.summary import Summary
 from fastcol_server.inputs.files.tally import Tally
 from fastcol_server.inputs.jobs.summary import JobSummary
+from fastcol_server.inputs.reader import Account
 from fastcol_server.times import format_time
 
 NAMES_SHOWN = 12
 
 Facts = list[tuple[str, str]]
+AnySummary = Summary | JobSummary | Account
 
 
-def as_json(summary: Summary | JobSummary) -> dict[str, Any]:
+def as_json(summary: AnySummary) -> dict[str, Any]:
     def causes(tally: Tally) -> list[dict[str, Any]]:
         return [{"cause": cause, **dataclasses.asdict(seen)} for cause, seen in tally.items()]
 
+    if isinstance(summary, Account):
+        return {
+            "format": summary.format,
+            "found": dict(summary.found),
+            "rows_skipped": summary.skipped.total,
+            "skipped": causes(summary.skipped),
+            "from": summary.start,
+            "to": summary.end,
+            "notes": summary.notes,
+        }
     own: dict[str, Any]
     if isinstance(summary, JobSummary):
         own = {
@@ -57,7 +69,9 @@ def as_json(summary: Summary | JobSummary) -> dict[str, Any]:
     }
 
 
-def as_text(path: str, summary: Summary | JobSummary, zone: tzinfo) -> str:
+def as_text(path: str, summary: AnySummary, zone: tzinfo) -> str:
+    if isinstance(summary, Account):
+        return _laid_out(f"{path}: {summary.format}", _of_account(summary, zone))
     kept = f"{_many(summary.rows, 'row')} kept, {summary.skipped.total:,} skipped"
     if isinstance(summary, Summary) and summary.rows_ignored:
         kept += f", {summary.rows_ignored:,} of other metrics"
@@ -72,8 +86,22 @@ def as_text(path: str, summary: Summary | JobSummary, zone: tzinfo) -> str:
         *(("rejected", cause) for cause in summary.rejected.describe()),
         *(("note", note) for note in summary.notes),
     ]
+    return _laid_out(f"{path}: {summary.format}, {kept}", facts)
+
+
+def _laid_out(heading: str, facts: Facts) -> str:
     lines = [f"  {name:<9}{text}" for name, text in facts if text]
-    return _printable("\n".join([f"{path}: {summary.format}, {kept}", *lines]))
+    return _printable("\n".join([heading, *lines]))
+
+
+def _of_account(account: Account, zone: tzinfo) -> Facts:
+    times = [format_time(one, zone) for one in (account.start, account.end) if one is not None]
+    return [
+        ("found", ", ".join(f"{noun}: {n:,}" for noun, n in account.found.items()) or "nothing"),
+        ("time", " to ".join(times)),
+        *(("skipped", cause) for cause in account.skipped.describe()),
+        *(("note", note) for note in account.notes),
+    ]
 
 
 def _of_log(summary: Summary) -> Facts:

@@ -18,20 +18,21 @@ from fastcol.cli.values import RESERVED_LABELS, label
 from fastcol.errors import BadInput
 from fastcol.wire.records import Batch
 from fastcol_server.app.access import add_target_options, open_sink
-from fastcol_server.app.import_summary import as_json, as_text
+from fastcol_server.app.import_summary import AnySummary, as_json, as_text
 from fastcol_server.inputs.files import formats, units
 from fastcol_server.inputs.files.clock import EARLIEST
 from fastcol_server.inputs.files.columns import meaning_of
 from fastcol_server.inputs.files.gpulog import GpuLog, read_log
 from fastcol_server.inputs.files.options import Options
-from fastcol_server.inputs.files.summary import Summary
 from fastcol_server.inputs.files.text import Progress, open_text
 from fastcol_server.inputs.jobs.columns import Columns
 from fastcol_server.inputs.jobs.reading import JobFile, find_jobs, read_jobs
-from fastcol_server.inputs.jobs.summary import JobSummary
+from fastcol_server.inputs.reader import Account
+from fastcol_server.inputs.readers import READERS
 from fastcol_server.times import parse_duration, parse_time, parse_zone
 
 MOST_GPUS = 1024
+ENDS_EARLY = "the compressed data ends early; the rows before are kept"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -160,7 +161,7 @@ def run(args: argparse.Namespace) -> int:
     return int(any("error" in report for report in reports))
 
 
-def _import(path: str, options: Options, send: Callable[[Batch], None]) -> Summary | JobSummary:
+def _import(path: str, options: Options, send: Callable[[Batch], None]) -> AnySummary:
     if options.host:
         place = Path(path).absolute()
         host = options.host.replace("{file}", place.name.partition(".")[0])
@@ -168,11 +169,18 @@ def _import(path: str, options: Options, send: Callable[[Batch], None]) -> Summa
     with ExitStack() as stack:
         with _bar("reading", path) as progress:
             file = stack.enter_context(open_text(path, progress))
+            if reader := next((one for one in READERS if one.recognises(file)), None):
+                account = Account(format=reader.format)
+                for batch in reader.read(file, options, account):
+                    send(batch)
+                if file.ends_early:
+                    account.notes.append(ENDS_EARLY)
+                return account
             read: JobFile | GpuLog
             if table := find_jobs(file, options):
                 read = stack.enter_context(read_jobs(table, options))
                 if file.ends_early:
-                    read.summary.note("the compressed data ends early; the rows before are kept")
+                    read.summary.note(ENDS_EARLY)
             else:
                 read = stack.enter_context(read_log(file, formats.detect(file.head), options))
         with _bar("storing", path) as progress:

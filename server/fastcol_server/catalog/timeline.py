@@ -150,6 +150,6 @@ def _labels_at(
     labels.pop("uuid", None)
     if entity.slot is not None:
         labels["gpu"] = str(entity.slot)
-    elif entity.kind != "host":
+    elif entity.kind in ("gpu", "mig"):
         labels["uuid"] = entity.key
     return {name: value for name, value in labels.items() if value}

@@ -10,6 +10,7 @@ from fastcol import limits
 RESERVED_LABELS = {
     *("host", "uuid", "job", "user", "account"),
     *("gpu", "model", "serial", "minor", "bus_id", "driver", "parent", "instance", "profile"),
+    *("nic", "port", "class"),
 }
 
 

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 from fastcol._ringbuf cimport Ring
 
 cdef enum:
-    SLOTS = 64  # values are indexed by metric id
+    SLOTS = 96  # values are indexed by metric id
     WINDOW_S = 30
 
 

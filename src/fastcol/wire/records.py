@@ -10,6 +10,7 @@ from fastcol.wire.frames import Body
 FIRST_OPTIONAL_TYPE = 64
 ROLLUP_COLUMNS = 5  # seconds, min, max, sum, last
 ROLLUP_WIDTHS = (30, 3600)
+LINK_ORIGINS = ("cabling", "lldp", "ibnetdiscover", "pci")  # where they disagree, the first wins
 
 Entity = str | int  # an id, or a GPU's index on the batch's host
 Values = bytes | Sequence[Sequence[float | None]]  # packed, or a list of columns
@@ -94,6 +95,28 @@ class Outage(NamedTuple):
     reason: str
 
 
+class Links(NamedTuple):
+    """All that an entity is joined to from `time` on, as `via` knows. No peers ends that."""
+
+    kind: str
+    entity: Entity
+    time: int
+    via: str  # one of LINK_ORIGINS
+    peers: Sequence[tuple[str, Entity]]  # each with its kind
+
+
+class Member(NamedTuple):
+    """A GPU became a rank of a communicator, and stays so for as long as its job holds it."""
+
+    gpu: Entity
+    time: int
+    communicator: str  # the same text on all its ranks
+    rank: int
+    ranks: int
+    nics: Sequence[str]  # those that it sends or receives through
+    job: str | None = None  # where the sender knows; else whichever job held the GPU
+
+
 class Status(NamedTuple):
     """A sender's heartbeat."""
 
@@ -101,7 +124,7 @@ class Status(NamedTuple):
     fields: Mapping[str, Scalar]
 
 
-Record = Samples | Rollups | Labels | Event | Job | Outage | Status
+Record = Samples | Rollups | Labels | Event | Job | Outage | Links | Member | Status
 RECORD_TYPES: Mapping[type, int] = {
     Samples: 1,
     Rollups: 2,
@@ -109,6 +132,8 @@ RECORD_TYPES: Mapping[type, int] = {
     Event: 4,
     Job: 5,
     Outage: 6,
+    Links: 7,
+    Member: 8,
     Status: 64,
 }
 _TABLE_TYPES = RECORD_TYPES[Samples], RECORD_TYPES[Rollups]

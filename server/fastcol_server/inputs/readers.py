@@ -1,0 +1,5 @@
+"""The formats that `fastcol import` tries, in order, before job records and GPU logs."""
+
+from fastcol_server.inputs.reader import Reader
+
+READERS: tuple[Reader, ...] = ()

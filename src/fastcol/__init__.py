@@ -1,4 +1,28 @@
 """GPU-cluster telemetry. Only the names in `__all__` are public; the rest is internal."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+# A public name is in three places: here for type checkers, in `_HOMES` and in `__all__`.
+if TYPE_CHECKING:
+    from fastcol.errors import FastcolError
+
 __version__ = "0.1.0"
-__all__ = ["__version__"]
+__all__ = ["FastcolError", "__version__"]
+
+# Imported on first use, as the agent imports this package and must stay small.
+_HOMES = {
+    "FastcolError": "fastcol.errors",
+}
+
+if not TYPE_CHECKING:  # else a misspelt name would pass a type check
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'fastcol' has no attribute {name!r}")
+        globals()[name] = found = getattr(import_module(_HOMES[name]), name)
+        return found
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

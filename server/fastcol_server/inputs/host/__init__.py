@@ -1,0 +1,1 @@
+"""Files from a host: NIC traffic, kernel logs, LLDP neighbours and what NCCL writes."""

@@ -1,0 +1,96 @@
+"""Which training runs there are, whose they are, and who may read or write each."""
+
+import json
+from collections.abc import Collection
+from typing import NamedTuple
+
+from fastcol.errors import BadInput
+from fastcol_server.catalog.database import Database
+from fastcol_server.catalog.scope import Scope
+
+MIGRATIONS = [
+    """
+    CREATE TABLE runs (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, name TEXT NOT NULL,
+        user TEXT, account TEXT, by_ingest INT NOT NULL);
+    CREATE INDEX runs_by_user ON runs (user);
+    CREATE TABLE deleted_runs (id TEXT PRIMARY KEY, time INT NOT NULL) WITHOUT ROWID
+    """
+]
+_EACH = "(SELECT value FROM json_each(?))"
+
+
+class Writer(NamedTuple):
+    role: str
+    user: str | None = None
+
+
+ADMIN = Writer("admin")
+
+
+class Entry(NamedTuple):
+    number: int  # never used again, though an id may be once its run is deleted
+    id: str
+    name: str
+    user: str | None
+    account: str | None
+    by_ingest: bool  # an ingest token has begun it
+
+    def is_open_to(self, writer: Writer) -> bool:
+        if writer.role == "viewer":
+            return writer.user is not None and writer.user == self.user
+        return writer.role == "admin" or (writer.role == "ingest" and bool(self.by_ingest))
+
+
+class Runs:
+    """Each write commits by itself."""
+
+    def __init__(self, database: Database) -> None:
+        database.migrate("runs", MIGRATIONS)
+        self._database = database
+        self._run = database.execute
+
+    def find(self, scope: Scope, ids: Collection[str] | None = None) -> list[Entry]:
+        clauses, values = ["1"], list[object]()
+        if scope.is_private:
+            clauses.append(f"(user = ? OR account IN {_EACH})")
+            values += [scope.user, json.dumps(sorted(scope.accounts))]
+        if ids is not None:
+            clauses.append(f"id IN {_EACH}")
+            values.append(json.dumps(list(ids)))
+        rows = self._run(f"SELECT * FROM runs WHERE {' AND '.join(clauses)}", *values)
+        return list(map(Entry._make, rows))
+
+    def get(self, scope: Scope, id: str) -> Entry:
+        """Another's run gets the same error as one that does not exist."""
+        if not (found := self.find(scope, [id])):
+            raise BadInput(f"no run has the id '{id}'")
+        return found[0]
+
+    def may_read(self, scope: Scope, id: str) -> bool:
+        return bool(self.find(scope, [id]))
+
+    def may_write(self, writer: Writer, id: str) -> bool:
+        """False also where there is no such run."""
+        return any(entry.is_open_to(writer) for entry in self.find(Scope(), [id]))
+
+    def begin(
+        self, writer: Writer, id: str, name: str, user: str | None, account: str | None
+    ) -> Entry:
+        """Gives the run of this id, which may be another's. A user's token names the user."""
+        if not (found := self.find(Scope(), [id])):
+            user = writer.user if writer.role == "viewer" else user
+            with self._database.transaction():
+                row = id, name, user, account, writer.role == "ingest"
+                self._run("INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?, ?)", *row)
+                found = self.find(Scope(), [id])
+        return found[0]
+
+    def remove(self, id: str, now: int) -> None:
+        with self._database.transaction():
+            self._run("DELETE FROM runs WHERE id = ?", id)
+            self._run("INSERT OR REPLACE INTO deleted_runs VALUES (?, ?)", id, now)
+
+    def deleted_at(self, id: str) -> int | None:
+        time: int | None = self._database.value("SELECT time FROM deleted_runs WHERE id = ?", id)
+        return time

@@ -27,6 +27,7 @@ class Need(Enum):
     READ_OWN = auto()  # the handler keeps to the caller's scope
     READ_ALL = auto()
     WRITE = auto()
+    WRITE_OWN = auto()  # the handler keeps to the runs that the caller may write to
 
 
 class Policy(NamedTuple):
@@ -170,6 +171,13 @@ def _authorise(caller: Caller, need: Need) -> None:
     if need == Need.WRITE:
         if caller.role not in ("ingest", "admin"):
             raise web.HTTPForbidden(text=f"sending needs the role ingest, not {caller.role}")
+    elif need == Need.WRITE_OWN:
+        is_bound = caller.token is not None and caller.token.hosts is not None
+        if is_bound or not (caller.user or caller.role in ("ingest", "admin")):
+            raise web.HTTPForbidden(
+                text="writing to a run needs a user's own token, an admin's, or an ingest token "
+                "that is not bound to hosts"
+            )
     elif caller.role not in ("viewer", "admin"):
         raise web.HTTPForbidden(text=f"this needs the role viewer or admin, not {caller.role}")
     elif caller.scope is None:

@@ -70,6 +70,7 @@ class Upkeep:
         self._pipeline.store.expire(self._retention, now)
         with catalog.transaction():
             catalog.events.expire(now - self._retention.hours_s)
+            catalog.links.expire(now - self._retention.hours_s)
             catalog.job_intake.give_up_on_silent(now)
 
     def _every(self, seconds: float, task: Callable[[], object]) -> object:

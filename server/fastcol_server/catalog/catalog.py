@@ -9,6 +9,7 @@ from fastcol_server.catalog.entities import Entities
 from fastcol_server.catalog.events import Events
 from fastcol_server.catalog.job_intake import JobIntake
 from fastcol_server.catalog.jobs import Jobs
+from fastcol_server.catalog.links import LinkTables
 from fastcol_server.catalog.metric_names import MetricNames
 from fastcol_server.catalog.runs import Runs
 from fastcol_server.catalog.senders import Senders
@@ -29,6 +30,7 @@ class Catalog:
         self.steady_time = SteadyTime(self._database)
         self.jobs = Jobs(self._database)
         self.job_intake = JobIntake(self._database)
+        self.links = LinkTables(self._database)
         self.tokens = Tokens(self._database)
         self.runs = Runs(self._database)
 

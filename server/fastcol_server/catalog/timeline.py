@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from fastcol_server.catalog.fabric_names import FABRIC_KINDS, implied_labels
+
 # A silent agent counts against coverage for this long, and is then taken to be retired.
 EXPECTED_AFTER_SILENCE_S = 7 * 86_400
 HOUR_S = 3600
@@ -80,9 +82,13 @@ def label_spans(
         by_host[row.host].append(row)
 
     timeline = Timeline([], [], {})
+    nics = {entity.key for entity in entities if entity.kind == "nic"}
     for entity in entities:
         for span in _spans_of(entity, reported[entity.id], by_host):
-            if entity.slot is not None:
+            if entity.kind in FABRIC_KINDS:
+                labels = implied_labels(entity.kind, entity.key, span.labels, nics)
+                timeline.spans.append(span._replace(labels=labels))
+            elif entity.slot is not None:
                 timeline.slots.append(span)
             elif entity.kind == "gpu" and "gpu" in span.labels:
                 timeline.holders.setdefault(span.place, []).append(span)

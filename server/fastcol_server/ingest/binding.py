@@ -7,7 +7,9 @@ from fastcol.errors import BadInput
 from fastcol.wire.frames import Body
 from fastcol.wire.records import Entity, Job, Source
 from fastcol_server.catalog.catalog import Catalog
+from fastcol_server.catalog.fabric_names import FABRIC_KINDS
 from fastcol_server.catalog.job_merge import short_name
+from fastcol_server.ingest.link_checks import spoken_for
 from fastcol_server.ingest.validation import CheckedBatch
 from fastcol_server.store.interface import Store
 
@@ -73,13 +75,18 @@ class Binding:
             for job in batch.jobs:
                 self._check_record(job)
         uses = sorted(self._uses(), key=lambda use: use[2])
-        if uses or batch.labels or batch.status:
+        if uses or batch.labels or batch.status or batch.links or batch.members:
             self._hosts.require(batch.host)
         # An agent dates labels from its own start, which may be before the card had come.
         batch.labels = [
             one._replace(time=self._own_from(one.kind, one.entity, one.time, one.time + 1))
             for one in batch.labels
         ]
+        batch.links = [
+            one._replace(time=self._own_from(one.kind, one.entity, one.time, one.time + 1))
+            for one in batch.links
+        ]
+        uses += ((*one, one[2] + 1) for one in spoken_for(batch.links, batch.members))
         for kind, name, start, end in uses:
             if self._own_from(kind, name, start, end) > start:
                 raise BadInput(f"{name} was in a host that the token is not for at {start}")
@@ -105,8 +112,8 @@ class Binding:
         """The first moment from `start` on at which the entity is, or can become, the token's."""
         if isinstance(name, int):  # an index on the batch's own host
             return start
-        if kind == "host":
-            self._hosts.require(name)
+        if kind == "host" or kind in FABRIC_KINDS:
+            self._hosts.require(name if kind == "host" else name.partition("/")[0])
             return start
         if kind == "mig":
             start = self._own_from("gpu", name.partition("/")[0], start, end)

@@ -151,6 +151,8 @@ class Pipeline:
             named += ((record.kind, record.entity) for record in others)
             for (kind, name), count in Counter(labels[:2] for labels in batch.labels).items():
                 entities.require_room_for_labels(kind, name, batch.host, count)
+        if batch.links or batch.members:
+            self.catalog.links.require_room(batch.host, batch.links, batch.members)
         if named:
             entities.require_room(batch.host, named)
 
@@ -171,6 +173,10 @@ class Pipeline:
             self.catalog.job_intake.add(job, seen_by, holds)
         for outage in batch.outages:
             self.catalog.job_intake.add_outage(outage)
+        for links in batch.links:
+            self.catalog.links.add(links, batch.host)
+        for member in batch.members:
+            self.catalog.links.add_member(member, batch.host)
 
     def _series(
         self, batch: CheckedBatch, tables: list[Table], custom_ids: dict[str, int], now: int

@@ -6,10 +6,11 @@ from typing import Any
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.wire import records
-from fastcol.wire.records import Event, Job, Labels, Outage, Source, Status
+from fastcol.wire.records import Event, Job, Labels, Links, Member, Outage, Source, Status
 from fastcol_server.ingest import fields
 from fastcol_server.ingest._tables import Tables
 from fastcol_server.ingest.job_checks import check_job, check_outage
+from fastcol_server.ingest.link_checks import check_links, check_member
 
 _SOURCES = {source.name.lower(): source for source in Source}
 
@@ -30,6 +31,8 @@ class CheckedBatch:
         self.events: list[Event] = []
         self.jobs: list[Job] = []
         self.outages: list[Outage] = []
+        self.links: list[Links] = []
+        self.members: list[Member] = []
         self.status: Status | None = None
         self.skipped = 0  # records
         self._records = message[2]
@@ -79,6 +82,12 @@ class CheckedBatch:
     def _outage(self, *values: Any) -> None:
         self.outages.append(check_outage(Outage(*values), self._now))
 
+    def _links(self, *values: Any) -> None:
+        self.links.append(check_links(Links(*values), self._now))
+
+    def _member(self, *values: Any) -> None:
+        self.members.append(check_member(Member(*values), self.host, self._now))
+
     def _status(self, time: Any, more: Any) -> None:
         fields.integer(time, "a status' time", 0, 2**53)
         self.status = Status(time, fields.scalars(more, "the fields"))
@@ -93,6 +102,8 @@ _CHECKS: dict[int, tuple[tuple[str, ...], Callable[..., None] | None]] = {
         (Event, CheckedBatch._event),
         (Job, CheckedBatch._job),
         (Outage, CheckedBatch._outage),
+        (Links, CheckedBatch._links),
+        (Member, CheckedBatch._member),
         (Status, CheckedBatch._status),
     )
 }

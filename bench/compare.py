@@ -1,8 +1,9 @@
 """One simulated workload through fastcol and its peers: ingest, then three queries."""
 
 import json
+import statistics
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from tests.processes import fastcol, wait_for
 
 BATCH_S = 10
 GPUS_IN_REQUEST = 64  # remote write gets hosts merged, as a forwarder would send them
+ROUNDS = 7
 WEEK_H = 7 * 24
 QUERIES = {
     "trend": ("Fleet trend over the whole history, by the hour, ms", (3, 10)),
@@ -66,28 +68,24 @@ def run(args, folder, report):
         f"Beside the peers: {load.gpus:,} simulated GPUs, {args.seconds} s in {BATCH_S} s batches, "
         f"{args.days} days by the hour"
     )
-    rates, wire, first, warm = {}, {}, {}, {name: {} for name in QUERIES}
-
-    def measure(system, outcome):
-        rates.update({name: load.timed.size / s / 1e6 for name, s in outcome.cpu_s.items()})
-        if outcome.wire_bytes:
-            wire[system if system == "fastcol" else "remote write"] = outcome.wire_bytes
-        for name, (ask, read) in outcome.queries.items():
-            answer, first[system, name], warm[name][system] = median_ms(ask, args.runs)
-            values, message = read(json.loads(answer)), f"{system} disagrees on '{name}'"
-            np.testing.assert_allclose(values, load.answers()[name], 1e-9, err_msg=message)
-
+    outcomes = {}
     with Fastcol(folder / "fastcol") as server:
         _fill_fastcol(server, load)
     # A new server builds the history's pre-aggregates at once, and so not while ingest is timed.
-    with Fastcol(folder / "fastcol") as server:
+    with Fastcol(folder / "fastcol") as server, ExitStack() as running:
         wait_for(server.is_resting, 600)
-        measure("fastcol", _through_fastcol(server, load))
-    for kind in peers.installed(report):
-        with closing(kind(folder)) as peer:
+        outcomes["fastcol"] = _through_fastcol(server, load)
+        for kind in peers.installed(report):
+            peer = running.enter_context(closing(kind(folder)))
             through = _through_clickhouse if kind is peers.ClickHouse else _through_remote_write
-            measure(peer.name, through(peer, load))
+            outcomes[peer.name] = through(peer, load)
+        times = {name: _time_query(name, outcomes, load, args.runs) for name in QUERIES}
 
+    rates, wire = {}, {}
+    for system, outcome in outcomes.items():
+        rates |= {name: load.timed.size / s / 1e6 for name, s in outcome.cpu_s.items()}
+        if outcome.wire_bytes:
+            wire[system if system == "fastcol" else "remote write"] = outcome.wire_bytes
     targets = {"VictoriaMetrics": (5, 10)} | {name: (1, 2) for name in rates if "House" in name}
     report.comparison("Million samples a CPU-second", rates, True, targets)
     per_sample = {name: size / load.timed.size for name, size in wire.items()}
@@ -96,9 +94,24 @@ def run(args, folder, report):
     ratio = tier["1s"]["file_bytes"] / tier["1s"]["chunk_bytes"]
     report.figure("The 1 s tier's files over its chunks' bytes", ratio, 1.15, 1.05)
     for name, (title, target) in QUERIES.items():
-        report.comparison(title, warm[name], targets={"best": target})
-        report.figure("  fastcol's first answer", first["fastcol", name])
+        first, warm = times[name]
+        report.comparison(title, warm, targets={"best": target})
+        report.figure("  fastcol's first answer", first["fastcol"])
     report.note("every system's answers agree with numpy's")
+
+
+def _time_query(name, outcomes, load, runs):
+    """Each system's first and usual time. They take turns, as a machine's speed drifts."""
+    first, medians = {}, {system: [] for system in outcomes}
+    for _ in range(ROUNDS):
+        for system, outcome in outcomes.items():
+            ask, read = outcome.queries[name]
+            answer, first_ms, median = median_ms(ask, runs)
+            first.setdefault(system, first_ms)
+            medians[system].append(median)
+            values, message = read(json.loads(answer)), f"{system} disagrees on '{name}'"
+            np.testing.assert_allclose(values, load.answers()[name], 1e-9, err_msg=message)
+    return first, {system: statistics.median(times) for system, times in medians.items()}
 
 
 def _sample_batches(load, timed):

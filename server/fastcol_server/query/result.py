@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from fastcol.metrics import Kind, Metric
 from fastcol_server.catalog.directory import Group
+from fastcol_server.query._figures import means, plain_json
 from fastcol_server.query.buckets import Integers
 from fastcol_server.store.interface import Aggregates
 
@@ -45,24 +48,32 @@ class Result:
     def resolution(self) -> int:
         """The coarsest tier that these buckets allow, or that they had to make do with."""
         tier = next(width for width in (3600, 30, 1) if not (self.edges % width).any())
-        return max(tier, int(self.aggregates["prorated"].max(initial=0)))
+        return max(tier, int(self._widest_cut.max(initial=0)))
+
+    @cached_property
+    def _widest_cut(self) -> Integers:
+        """By group and metric."""
+        widths: Integers = self.aggregates["prorated"].max(axis=2)
+        return widths
 
     def columns(self, place: int, figures: Collection[str] = FIGURES) -> dict[str, Floats]:
         """One metric's figures by group and bucket. NaN is missing."""
         metric, cells = self.metrics[place], self.aggregates[:, place]
-        seconds = np.ascontiguousarray(cells["seconds"])
-        scale = np.where(seconds > 0, metric.scale, np.nan)
+        seconds = cells["seconds"]
+        scale = cache(lambda: np.where(seconds > 0, metric.scale, np.nan))
         ways: dict[str, Callable[[], Floats]] = {
-            "mean": lambda: cells["total"] / (seconds * scale),
-            "min": lambda: cells["low"] / scale,
-            "max": lambda: cells["high"] / scale,
-            "seconds": lambda: seconds,
+            "mean": lambda: means(cells, metric.scale),
+            "min": lambda: cells["low"] / scale(),
+            "max": lambda: cells["high"] / scale(),
+            "seconds": lambda: np.ascontiguousarray(seconds),
             "coverage": lambda: seconds / np.maximum(self.expected, seconds),
         }
         if metric.kind == Kind.COUNTER:
-            alone = (self.entities == 1)[:, None] & (cells["last_time"] > 0)
-            ways["increase"] = lambda: cells["total"] / scale
-            ways["last"] = lambda: np.where(alone, cells["last"] / metric.scale, np.nan)
+            alone = (self.entities == 1)[:, None]
+            ways["increase"] = lambda: cells["total"] / scale()
+            ways["last"] = lambda: np.where(
+                alone & (cells["last_time"] > 0), cells["last"] / metric.scale, np.nan
+            )
         with np.errstate(invalid="ignore"):
             return {name: way() for name, way in ways.items() if name in figures}
 
@@ -85,7 +96,7 @@ class Result:
     def as_json(self, figures: Collection[str] = FIGURES) -> dict[str, Any]:
         """For orjson, which writes the arrays natively and NaN as null."""
         labels = [dict(zip(self.by, group, strict=True)) for group in self.groups]
-        approximate = self.aggregates["prorated"].max(axis=2).astype(bool).T.tolist()
+        approximate = self._widest_cut.astype(bool).T.tolist()
         series: list[dict[str, Any] | None] = [None] * (len(labels) * len(self.metrics))
         for place, metric in enumerate(self.metrics):
             name, unit = metric.name, metric.unit
@@ -97,7 +108,7 @@ class Result:
             ]
             for figure, column in self.columns(place, figures).items():
                 # An array costs orjson as much as a list of a dozen numbers.
-                rows = column.tolist() if column.shape[1] < 12 else column
+                rows = column.tolist() if column.shape[1] < 12 else map(_written, column)
                 for one, row in zip(some, rows, strict=True):
                     one[figure] = row
             series[place :: len(self.metrics)] = some
@@ -110,3 +121,8 @@ class Result:
             "times": self.edges[:-1],
             "series": series,
         }
+
+
+def _written(row: Floats) -> orjson.Fragment | Floats:
+    text = plain_json(row)
+    return row if text is None else orjson.Fragment(text)

@@ -9,6 +9,7 @@ from fastcol_server.store.interface import Aggregates, Spans
 
 class Scan:
     result: Aggregates
+    cut_an_hour: bool
     def __init__(
         self, spans: Spans, metrics: Sequence[int], edges: NDArray[np.int64], groups: int
     ) -> None: ...

@@ -6,6 +6,7 @@ import numpy as np
 from libc.stdint cimport int64_t, INT64_MIN
 
 from fastcol._rollup cimport FLOAT, GAUGE, MASK, Rollup, Sample, is_empty, key_float, roll
+from fastcol_server.store._aggregate cimport Aggregate
 from fastcol_server.store._day cimport Day, Shelf
 from fastcol_server.store._grid cimport ABSENT, DERIVED, Cell, Grid
 from fastcol_server.store._layout cimport (
@@ -20,15 +21,6 @@ cdef packed struct Span:
     int64_t start
     int64_t end
     int64_t group
-
-cdef packed struct Aggregate:
-    double seconds
-    double total
-    double low
-    double high
-    double last
-    int64_t last_time
-    int64_t prorated
 
 
 cdef inline void _combine(Aggregate* into, const Aggregate* part, int kind) noexcept nogil:
@@ -54,6 +46,7 @@ cdef inline double _number(int64_t value, int kind) noexcept nogil:
 
 cdef class Scan:
     cdef readonly object result
+    cdef readonly bint cut_an_hour
     cdef Aggregate[:, :, ::1] out
     cdef const int64_t[::1] edges
     cdef const Span[::1] spans
@@ -136,6 +129,7 @@ cdef class Scan:
                 part.seconds = part.seconds * (until - at) / width
                 part.total = part.total * (until - at) / width
                 part.prorated = width
+                self.cut_an_hour |= width == HOUR
             _combine(&self.buckets[self.bucket], &part, self.kind)
             at = until
 
@@ -215,12 +209,36 @@ cdef class Scan:
                 found = True
         return found
 
+    cdef bint add_plain_seconds(
+        self, const Sample* samples, Py_ssize_t count, int64_t window
+    ) noexcept:
+        """The usual drill-down: a sample and a bucket for each second. False if it is not that."""
+        cdef Aggregate part = Aggregate(1, 0, 0, 0, 0, 0, 0)
+        cdef Py_ssize_t i
+        if count < WINDOW or window < self.start or window + WINDOW > self.end:
+            return False
+        if samples[0].time != window or samples[WINDOW - 1].time != window + WINDOW - 1:
+            return False
+        self.seek(window)
+        if self.bucket + WINDOW >= self.edges.shape[0]:
+            return False
+        if self.edges[self.bucket] != window or self.edges[self.bucket + WINDOW] != window + WINDOW:
+            return False
+        cdef Aggregate* buckets = self.buckets + self.bucket
+        for i in range(WINDOW):
+            part.total = part.low = part.high = samples[i].value
+            _combine(&buckets[i], &part, GAUGE)
+        self.bucket += WINDOW - 1
+        return True
+
     cdef bint add_gauge(self, const Sample* samples, Py_ssize_t count, int64_t window) noexcept:
         """As rolling up by the second would, without the detour."""
         cdef int64_t at, end, until
         cdef Aggregate part = Aggregate(0, 0, 0, 0, 0, 0, 0)
         cdef bint found = False
         cdef Py_ssize_t i
+        if self.add_plain_seconds(samples, count, window):
+            return True
         for i in range(count):
             at, end = samples[i].time, samples[i].time + samples[i].span
             if at >= window + WINDOW:

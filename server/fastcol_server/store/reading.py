@@ -46,7 +46,7 @@ class Reader:
         entities, windows = np.unique(spans["entity"]).tolist(), _union(spans, WINDOW_S)
         unsealed = self._unsealed.unsealed(entities, metrics, windows)
         done = self._scan(scan, Wanted(metrics), unsealed, windows)
-        if not done or scan.result["prorated"].max(initial=0) == HOUR_S:
+        if not done or scan.cut_an_hour:
             hours = _union(spans, HOUR_S)
             more = self._unsealed.unsealed(entities, metrics, hours)
             if not done or more != unsealed:

@@ -8,7 +8,8 @@ from fastcol_server.query._figures import plain_json
 @pytest.mark.parametrize("digits", range(1, 16))
 def test_plain_numbers_read_as_orjson_writes_them(digits):
     values = np.random.default_rng(digits).integers(1 - 10**digits, 10**digits, 2000) / 100
-    values[:4] = np.nan, 0, -0.0, 0.05
+    values[:5] = np.nan, 0, -0.0, 0.05, np.nan
+    values = values.repeat(np.arange(2000) % 3 + 1)
     assert plain_json(values) == orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.math cimport NAN, fabs, isnan, signbit
 from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
 
 from fastcol_server.store._aggregate cimport Aggregate
 
@@ -32,14 +32,21 @@ def plain_json(const double[::1] values):
     # Digits come out last first, so the text is written from its end.
     cdef char* end = text + values.shape[0] * NUMBER_CHARS + 2
     cdef char* at = end
-    cdef Py_ssize_t i
+    cdef char* before
+    cdef uint64_t recent = 0  # the eight bytes that end with the last number's comma
+    cdef Py_ssize_t i, size = NUMBER_CHARS
     try:
         for i in range(values.shape[0] - 1, -1, -1):
-            at -= 1
-            at[0] = b","
-            at = _put_before(at, values[i])
+            if size <= 8 and memcmp(&values[i], &values[i + 1], 8) == 0:
+                memcpy(at - 8, &recent, 8)
+                at -= size
+                continue
+            before, (at - 1)[0] = at, b","
+            at = _put_before(at - 1, values[i])
             if at == NULL:
                 return None
+            size = before - at
+            memcpy(&recent, before - 8, 8)
         at -= 1 if values.shape[0] else 2
         at[0], (end - 1)[0] = b"[", b"]"
         return at[:end - at]

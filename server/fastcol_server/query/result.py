@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -60,17 +60,20 @@ class Result:
         """One metric's figures by group and bucket. NaN is missing."""
         metric, cells = self.metrics[place], self.aggregates[:, place]
         seconds = cells["seconds"]
-        scale = cache(lambda: np.where(seconds > 0, metric.scale, np.nan))
+
+        def scaled(field: str) -> Floats:
+            return np.where(seconds > 0, cells[field] / metric.scale, np.nan)
+
         ways: dict[str, Callable[[], Floats]] = {
             "mean": lambda: means(cells, metric.scale),
-            "min": lambda: cells["low"] / scale(),
-            "max": lambda: cells["high"] / scale(),
+            "min": lambda: scaled("low"),
+            "max": lambda: scaled("high"),
             "seconds": lambda: np.ascontiguousarray(seconds),
             "coverage": lambda: seconds / np.maximum(self.expected, seconds),
         }
         if metric.kind == Kind.COUNTER:
             alone = (self.entities == 1)[:, None]
-            ways["increase"] = lambda: cells["total"] / scale()
+            ways["increase"] = lambda: scaled("total")
             ways["last"] = lambda: np.where(
                 alone & (cells["last_time"] > 0), cells["last"] / metric.scale, np.nan
             )

@@ -1,0 +1,82 @@
+"""The server's options for artefacts. The catalog keeps them, for backup and verify too."""
+
+import argparse
+import importlib.util
+import logging
+import re
+from dataclasses import astuple
+from pathlib import Path
+
+from fastcol import extras
+from fastcol.cli.values import size_bytes
+from fastcol.errors import BadInput, Unavailable
+from fastcol_server.artefacts import s3
+from fastcol_server.catalog.artefact_copies import OWN_STORE, Copies, Settings
+from fastcol_server.store.interface import Retention
+from fastcol_server.store.partitions import sync_folder
+from fastcol_server.times import format_duration, parse_duration
+
+log = logging.getLogger(__name__)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add, default = parser.add_argument_group("artefacts of training runs").add_argument, Settings()
+    text = "a folder or s3://BUCKET/PREFIX for new artefacts (default: the data folder)"
+    add("--artefacts", metavar="PLACE", help=text)
+    text = f"the most that they may take, cold ones aside (default: {default.quota_bytes >> 30}GiB)"
+    add("--artefact-quota", type=size_bytes, metavar="SIZE", default=default.quota_bytes, help=text)
+    add("--cold-artefacts", metavar="PLACE", help="where those that are long unread move to")
+    add(
+        "--cold-artefacts-after",
+        metavar="DURATION",
+        default=format_duration(default.cold_after_s),
+        help="how long that is (default: %(default)s)",
+    )
+    add("--s3-endpoint", metavar="URL", help=f"the keys are in {' and '.join(s3.KEY_VARIABLES)}")
+    add("--s3-region", metavar="NAME", help=f"default: {s3.DEFAULT_REGION}")
+
+
+def apply(args: argparse.Namespace, copies: Copies, retention: Retention) -> None:
+    """S3 is not asked here: telemetry must start without it."""
+    after_s = parse_duration(args.cold_artefacts_after)
+    hot, cold = (
+        place and _location(place, args) for place in (args.artefacts, args.cold_artefacts)
+    )
+    if cold and cold == hot:
+        raise BadInput("--cold-artefacts must name another place than --artefacts")
+    try:
+        with copies.transaction():
+            stores = (
+                _store(copies, hot, args) if hot else OWN_STORE,
+                _store(copies, cold, args) if cold else None,
+            )
+            kept = list(astuple(retention))
+            copies.set_settings(Settings(*stores, after_s, args.artefact_quota, kept))
+    except Unavailable as error:  # on a full disk the server must still start, and make room
+        log.error("the options for artefacts stay as they were at the last start: %s", error)
+
+
+def _location(place: str, args: argparse.Namespace) -> str:
+    if "://" not in place:
+        return str(Path(place).expanduser().absolute())
+    bucket, prefix = s3.split_location(place)
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/\S*)?", args.s3_endpoint or "", re.ASCII):
+        raise BadInput(f"{place} needs --s3-endpoint, such as https://s3.example.org:9000")
+    s3.require_keys()
+    if not importlib.util.find_spec("boto3"):  # this process is spared its memory
+        extras.require("boto3", "s3", place)
+    return f"{s3.SCHEME}{bucket}/{prefix}".rstrip("/")
+
+
+def _store(copies: Copies, location: str, args: argparse.Namespace) -> int:
+    if location.startswith(s3.SCHEME):
+        return copies.store_at(location, args.s3_endpoint, args.s3_region).id
+    store = copies.store_at(location, None, None)
+    if not store.bytes:  # later, a folder that is gone means a disk that is not mounted
+        try:
+            (Path(location) / store.tag).mkdir(0o700, parents=True, exist_ok=True)
+            sync_folder(Path(location))
+            sync_folder(Path(location).parent)
+        except OSError as error:
+            raise BadInput(f"cannot keep artefacts in {location}: {error.strerror}") from None
+    return store.id

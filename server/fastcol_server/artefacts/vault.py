@@ -1,0 +1,126 @@
+"""Writes and reads chunks, and checks each against its hash on the way."""
+
+import fcntl
+import hashlib
+import logging
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+from fastcol.errors import BadInput, Unavailable
+from fastcol_server.artefacts import room, s3
+from fastcol_server.artefacts.backend import Backend, FolderBackend
+from fastcol_server.catalog.artefact_copies import OWN_STORE, Copy, Store
+from fastcol_server.catalog.artefacts import Artefact, Artefacts, Piece
+from fastcol_server.store import journal
+
+log = logging.getLogger(__name__)
+
+
+class Damaged(BadInput):
+    pass
+
+
+def held(data: Path, to_remove: bool = False) -> AbstractContextManager[None]:
+    """While any process is inside, no chunk is removed; a remover gets BlockingIOError."""
+    return journal.held(data, fcntl.LOCK_EX | fcntl.LOCK_NB if to_remove else fcntl.LOCK_SH)
+
+
+def open_backend(data: Path, store: Store) -> Backend:
+    if store.location.startswith(s3.SCHEME):
+        return s3.S3Backend(f"{store.location}/{store.tag}", store.endpoint or "", store.region)
+    return FolderBackend(Path(store.location or data) / store.tag, store.id != OWN_STORE)
+
+
+class Vault:
+    def __init__(self, artefacts: Artefacts, data: Path | None = None) -> None:
+        self.artefacts, self.copies = artefacts, artefacts.copies
+        self.data = data or artefacts.folder
+        self._backends: dict[int, Backend] = {}
+        self._opening = threading.Lock()
+
+    def backend(self, store: int) -> Backend:
+        with self._opening:
+            if store not in self._backends:
+                self._backends[store] = open_backend(self.data, self.copies.stores()[store])
+            return self._backends[store]
+
+    def require_room(self, store: int, more: int) -> None:
+        try:
+            if store != self.copies.settings().cold_store:
+                room.require_quota(self.copies, more)
+            if isinstance(backend := self.backend(store), FolderBackend):
+                room.require_disk(self.copies, self.data, backend.root, more)
+        except room.NoRoom as error:
+            if self.artefacts.next_deleted() or self.copies.has_dead():
+                raise Unavailable(f"{error} (deleted ones are still being removed)") from None
+            raise
+
+    def reserve(self, store: int, chunks: Sequence[Piece | Copy]) -> list[Copy]:
+        now = int(time.time())
+        self.backend(store)  # opening it may be slow, and the transaction must not be
+        with self.copies.transaction():
+            reserved = [self.copies.reserve(store, c.hash, c.bytes, now) for c in chunks]
+            self.require_room(store, 0)
+        return reserved
+
+    def write(self, copy: Copy, data: bytes) -> None:
+        if hashlib.sha256(data).digest() != copy.hash:
+            # It was most likely harmed on its way, so sending it again may help.
+            raise Unavailable(f"what arrived as chunk {copy.hash.hex()} has another SHA-256")
+        self.backend(copy.store).put(copy.name, data)
+
+    def abandon(self, copies: Sequence[Copy]) -> None:
+        """If this fails, the sweeper finds them later."""
+        with suppress(Unavailable), self.copies.transaction():
+            self.copies.abandon(copies)
+
+    def read_copy(self, copy: Copy) -> bytes:
+        data = self.backend(copy.store).get(copy.name)
+        if data is None:
+            raise Damaged(f"chunk {copy.name} is missing")
+        if hashlib.sha256(data).digest() != copy.hash:
+            raise Damaged(f"chunk {copy.name} has the wrong SHA-256")
+        return data
+
+    def read(self, hash: bytes) -> bytes:
+        """It follows a chunk that moves meanwhile."""
+        while copy := self.copies.live(hash):
+            try:
+                return self.read_copy(copy)
+            except Damaged:
+                if self.copies.live(hash) == copy:
+                    raise
+        raise Damaged(f"chunk {hash.hex()} is no longer kept")
+
+    def is_sound(self, hash: bytes) -> bool:
+        """A new checkpoint must not rest on a chunk that has gone bad or is out of reach."""
+        try:
+            self.read(hash)
+        except (Damaged, Unavailable) as error:
+            log.warning("an upload must send a chunk again: %s", error)
+            return False
+        return True
+
+    def content(self, artefact: Artefact, offset: int = 0) -> Iterator[bytes]:
+        for page in self.artefacts.pieces(artefact, offset):
+            with suppress(Unavailable):  # a full disk must not keep a checkpoint from being read
+                self.artefacts.note_read(artefact, page, int(time.time()))
+            for piece in page:
+                if piece.offset > offset:
+                    break
+                yield self._piece(artefact, piece)[offset - piece.offset :]
+                offset = piece.offset + piece.bytes
+        if offset != artefact.bytes:
+            raise BadInput(f"artefact {artefact.id} was deleted while it was being read")
+
+    def _piece(self, artefact: Artefact, piece: Piece) -> bytes:
+        try:
+            return self.read(piece.hash)
+        except Damaged as error:
+            self.artefacts.get(artefact.id, lambda _: True, "saved")  # deleted is not damaged
+            message = f"artefact {artefact.id} is damaged at byte {piece.offset:,}: {error}"
+            log.error("%s", message)
+            raise Damaged(message) from None

@@ -1,0 +1,199 @@
+"""Saves and fetches a run's artefacts. docs/artefacts.md has the protocol."""
+
+import hashlib
+import logging
+import operator
+import os
+import random
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+import orjson
+from pyfastcdc import FastCDC
+
+from fastcol import limits
+from fastcol.client.artefact_files import Reader, Source, write_out
+from fastcol.client.http import Busy, Remote
+from fastcol.errors import BadInput, FastcolError, Unavailable
+
+log = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+
+CHUNKS_TYPE = "application/x-fastcol-chunks"
+PATIENCE_S = 60
+BUSY_PATIENCE = 5  # times as long, for a server that answers and asks to wait
+# With other sizes, new uploads would share no chunks with the old ones.
+CHUNK_MEAN_BYTES, CHUNK_MIN_BYTES, CHUNK_MAX_BYTES = 1 << 20, 1 << 18, 1 << 22
+
+
+class _Chunk(NamedTuple):
+    offset: int
+    sha256: str
+    data: bytes
+
+
+class _Patience:
+    """Waits out a server's absence, and raises once nothing has moved for too long."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self.reset()
+
+    def reset(self) -> None:
+        self._since: float | None = None
+        self._pause_s = 0.1
+
+    def wait(self, error: Unavailable) -> None:
+        now = time.monotonic()
+        left = self._seconds * (BUSY_PATIENCE if isinstance(error, Busy) else 1)
+        if (left := left - (now - (self._since or now))) <= 0:
+            raise error
+        if self._since is None:
+            log.warning("fastcol: %s; trying again for up to %.0f s", error, left)
+            self._since = now
+        # A generator of its own: the program's seeded one must give what it would have given.
+        time.sleep(min(left, self._pause_s * random.SystemRandom().uniform(0.5, 1.5)))
+        self._pause_s = min(2 * self._pause_s, 5)
+
+
+def _request(
+    remote: Remote, patience_s: float, path: str, data: Json | bytes | None = None
+) -> Json:
+    media = "" if data is None else CHUNKS_TYPE if isinstance(data, bytes) else "application/json"
+    body = orjson.dumps(data) if isinstance(data, dict) else data
+    patience = _Patience(patience_s)
+    while True:
+        try:
+            answer: Json = remote.request(path, body, media)
+            return answer
+        except Unavailable as error:
+            patience.wait(error)
+
+
+def upload(
+    remote: Remote,
+    run_id: str,
+    path: str | os.PathLike[str],
+    name: str | None = None,
+    step: int | None = None,
+    patience_s: float = PATIENCE_S,
+) -> Json:
+    """Saves a file or a folder. It returns once that is durable, or raises a FastcolError.
+
+    Gives the artefact as the server lists it, and `sent_bytes`. What an interrupted upload has
+    sent need not be sent again.
+    """
+    source = Source(Path(path))
+    name = os.path.basename(os.path.abspath(path)) if name is None else name
+    try:
+        asked = {
+            "run": run_id,
+            "name": name,
+            "step": step if step is None else operator.index(step),
+        }
+        orjson.dumps(asked)
+    except TypeError:
+        raise BadInput(
+            f"an artefact's name is text and its step a whole number, not {name!r} and {step!r}"
+        ) from None
+    id = _request(remote, patience_s, "artefacts/uploads", asked)["id"]
+    whole, size, sent = hashlib.sha256(), 0, 0
+    try:
+        for batch in _batches(source):
+            for chunk in batch:
+                whole.update(chunk.data)
+                size += len(chunk.data)
+            sent += _deliver(remote, patience_s, id, batch)
+        summary = {"bytes": size, "files": source.files, "sha256": whole.hexdigest()}
+        saved = _request(remote, patience_s, f"artefacts/finish?id={id}", summary)
+    except BadInput:  # there is nothing to resume, so its share of the quota is given back
+        with suppress(FastcolError):
+            remote.request(f"artefacts/uploads?id={id}", method="DELETE")
+        raise
+    return saved | {"sent_bytes": sent}
+
+
+def _batches(source: Source) -> Iterator[list[_Chunk]]:
+    cutter = FastCDC(CHUNK_MEAN_BYTES, min_size=CHUNK_MIN_BYTES, max_size=CHUNK_MAX_BYTES)
+    batch: list[_Chunk] = []
+    for cut in cutter.cut_stream(Reader(source.blocks())):
+        if batch and cut.offset + cut.length - batch[0].offset > limits.CHUNK_BYTES_IN_REQUEST:
+            yield batch
+            batch.clear()
+        batch.append(_Chunk(cut.offset, hashlib.sha256(cut.data).hexdigest(), bytes(cut.data)))
+    if batch:
+        yield batch
+
+
+def _deliver(remote: Remote, patience_s: float, id: str, batch: list[_Chunk]) -> int:
+    """Gives the bytes that the server lacked."""
+
+    def listed(chunks: list[_Chunk]) -> Json:
+        return {"chunks": [[chunk.offset, chunk.sha256, len(chunk.data)] for chunk in chunks]}
+
+    answer = _request(remote, patience_s, f"artefacts/offers?id={id}", listed(batch))
+    if not (missing := [chunk for chunk in batch if chunk.offset in answer["missing"]]):
+        return 0
+    contents = {chunk.sha256: chunk.data for chunk in missing}.values()
+    body = b"".join([orjson.dumps(listed(missing)), b"\n", *contents])
+    _request(remote, patience_s, f"artefacts/chunks?id={id}", body)
+    return sum(map(len, contents))
+
+
+def download(
+    remote: Remote,
+    run_id: str,
+    name: str,
+    target: str | os.PathLike[str] | None = None,
+    step: int | None = None,
+    patience_s: float = PATIENCE_S,
+) -> Path:
+    """Fetches the newest artefact of that name, and of that step if one is given."""
+    asked = {"run": run_id, "name": name, "limit": 1} | ({} if step is None else {"step": step})
+    if not (found := _request(remote, patience_s, f"artefacts?{urlencode(asked)}")["artefacts"]):
+        at = "" if step is None else f" at step {step}"
+        raise BadInput(f"run {run_id} has no artefact '{name}'{at}")
+    return store_locally(found[0], content(remote, found[0], patience_s), target)
+
+
+def content(remote: Remote, artefact: Json, patience_s: float = PATIENCE_S) -> Iterator[bytes]:
+    """After a break, it goes on from the byte that it had reached."""
+    offset, patience = 0, _Patience(patience_s)
+    while True:
+        try:
+            asked = urlencode({"id": artefact["id"], "offset": offset})
+            for block in remote.stream(f"artefacts/content?{asked}"):
+                offset += len(block)
+                patience.reset()
+                yield block
+            return
+        except Unavailable as error:
+            patience.wait(error)
+
+
+def store_locally(
+    artefact: Json, blocks: Iterator[bytes], target: str | os.PathLike[str] | None
+) -> Path:
+    """Writes to `target`, or into it if it is a folder, once the SHA-256 is right."""
+
+    def checked() -> Iterator[bytes]:
+        whole = hashlib.sha256()
+        for block in blocks:
+            whole.update(block)
+            yield block
+        if whole.hexdigest() != artefact["sha256"]:
+            raise FastcolError(
+                f"what arrived as '{artefact['name']}' has the SHA-256 {whole.hexdigest()}, and "
+                f"{artefact['sha256']} was saved"
+            )
+
+    path = Path(target or ".")
+    if path.is_dir() or str(target).endswith("/"):
+        path /= Path(artefact["name"]).name
+    write_out(checked(), path, artefact["files"] is not None)
+    return path

@@ -1,0 +1,115 @@
+"""The real routes and client on a catalog in this process, with a sweeper that tests step."""
+
+import asyncio
+import random
+import threading
+import time
+from pathlib import Path
+
+from aiohttp import web
+
+from fastcol.client import artefacts as client
+from fastcol.client.http import Remote
+from fastcol.wire.credentials import Credentials
+from fastcol_server.api.guard import Policy
+from fastcol_server.api.routes import make_app
+from fastcol_server.app.folder import Folder
+from fastcol_server.artefacts.sweeper import Sweeper
+from fastcol_server.artefacts.vault import Vault
+from fastcol_server.catalog.artefact_copies import Settings
+from fastcol_server.catalog.runs import ADMIN
+from fastcol_server.catalog.tokens import Token
+from fastcol_server.query.answers import Question
+from fastcol_server.query.planner import Planner
+
+KIB, MIB, DAY = 1 << 10, 1 << 20, 86_400
+
+
+def noise(size, seed=0):
+    return random.Random(seed).randbytes(size)
+
+
+def chunk_files(folder):
+    return sorted(path for path in Path(folder).rglob("??/*") if len(path.name) >= 64)
+
+
+def chunk_bytes(folder):
+    return sum(path.stat().st_size for path in chunk_files(folder))
+
+
+def flip_a_byte(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def add_runs(data, *ids):
+    with Folder(data).writing("a test") as (catalog, _):
+        for id in ids:
+            catalog.runs.begin(ADMIN, id, id, None, None)
+
+
+class Depot:
+    def __init__(self, folder, private=False):
+        self.folder, self.data = folder, folder / "data"
+        self._writing = Folder(self.data).writing("a test")
+        self.catalog, store = self._writing.__enter__()
+        self.artefacts, self.copies = self.catalog.artefacts, self.catalog.artefacts.copies
+        self.vault = Vault(self.artefacts)
+        self.configure()
+        for run, user in ("r1", "u1"), ("r1b", "u1"), ("r2", "u2"):
+            self.catalog.runs.begin(ADMIN, run, run, user, None)
+        app = make_app(
+            Planner(self.catalog, store),
+            *(lambda *_: {}, lambda: None, {}, Question((), lambda *_: {})),
+            Policy(auth=private, private=private),
+        )
+        self._loop, self._runner = asyncio.new_event_loop(), web.AppRunner(app)
+        self._loop.run_until_complete(self._runner.setup())
+        self._loop.run_until_complete(web.TCPSite(self._runner, "127.0.0.1", 0).start())
+        self._thread = threading.Thread(target=self._loop.run_forever)
+        self._thread.start()
+        self.port = self._runner.addresses[0][1]
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.remote = self.signed_in(role="admin")
+
+    def close(self):
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+        self._writing.__exit__(None, None, None)
+
+    def configure(self, **changes):
+        with self.copies.transaction():
+            self.copies.set_settings(Settings(retention=[DAY, DAY, DAY, 0])._replace(**changes))
+
+    def add_store(self, location, endpoint=None):
+        with self.copies.transaction():
+            store = self.copies.store_at(str(location), endpoint, None)
+        if not endpoint:
+            (location / store.tag).mkdir(parents=True)
+        return store.id
+
+    def signed_in(self, **fields):
+        token, secret = self.catalog.tokens.create(Token(**fields), int(time.time()))
+        (self.folder / token.id).write_text(secret)
+        return Remote(self.url, Credentials(str(self.folder / token.id)))
+
+    def put(self, content, run="r1", name="model.pt", step=None, remote=None):
+        (self.folder / "source").write_bytes(content)
+        return client.upload(remote or self.remote, run, self.folder / "source", name, step, 0)
+
+    def get(self, artefact, remote=None):
+        return b"".join(client.content(remote or self.remote, artefact, 0.2))
+
+    def delete(self, artefact, remote=None):
+        (remote or self.remote).request(f"artefacts?id={artefact['id']}", method="DELETE")
+
+    def listed(self, query="", remote=None):
+        return (remote or self.remote).request(f"artefacts?{query}")
+
+    def sweep(self, later_s=0):
+        sweeper = Sweeper(self.vault, lambda: time.time() + later_s)
+        while sweeper.step():
+            pass

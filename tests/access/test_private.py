@@ -27,6 +27,7 @@ ASKED = {
     "entities": [{}, {"kind": "host"}, {"where": "rack=9"}, {"where": "x=1"}],
     "events": [{}, {"host": "n2"}, {"start": 0, "end": HOUR}],
     "senders": [{}],
+    "artefacts": [{}, {"run": "r1"}],
     "status": [{}],
     "jobs": [{}, {"where": "user=u2"}, {"sort": "idle", "start": 0}],
     "job": [{"id": "1"}, {"id": "2"}, {"id": "3"}],

@@ -85,6 +85,10 @@ def test_every_route_lets_in_only_those_it_should(serve):
             expected = set(callers)
         elif (method, name) == ("POST", "tokens"):
             expected = {"admin"}
+        elif name.startswith("artefacts") and method in ("POST", "DELETE"):
+            expected = {"user", "admin", *([] if name == "artefacts" else ["ingest"])}
+        elif name == "artefacts/content":
+            expected = {"user", "staff", "admin"}
         elif method == "POST":
             expected = {"ingest", "admin"}
         else:

@@ -1,5 +1,6 @@
 """Every question under `/api/v1`."""
 
+from fastcol_server.analysis.artefacts import ARTEFACTS
 from fastcol_server.analysis.jobs.questions import HOLDS, JOB, JOBS, with_summaries
 from fastcol_server.analysis.plan.question import PLAN
 from fastcol_server.analysis.usage.question import USAGE
@@ -13,6 +14,7 @@ def all_questions(patience_s: float) -> dict[str, Question]:
         "jobs": with_summaries(JOBS, patience_s),
         "job": JOB,
         "holds": HOLDS,
+        "artefacts": ARTEFACTS,
         "usage": USAGE,
         "plan": with_summaries(PLAN, 10 * patience_s),
     }

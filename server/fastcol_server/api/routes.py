@@ -11,6 +11,7 @@ from fastcol import limits
 from fastcol.errors import BadInput, FastcolError
 from fastcol.wire.frames import HEADER, FrameReader, FrameType
 from fastcol_server.analysis.questions import all_questions
+from fastcol_server.api.artefact_routes import add_artefact_routes
 from fastcol_server.api.guard import Guard, Handler, Need, Policy, Submit, hosts_of, scope_of
 from fastcol_server.api.job_intake import take_jobs
 from fastcol_server.api.load import limit_load
@@ -30,6 +31,7 @@ HEADERS = {
 }
 # The questions that keep to a private scope. Any other is only for those who see everything.
 SCOPED = {
+    "artefacts",
     *("query", "metrics", "entities", "events", "senders", "status"),
     *("jobs", "job", "holds", "usage", "plan"),
 }
@@ -58,6 +60,7 @@ def make_app(
     guard.add("POST", "/api/v1/batches", Need.WRITE, partial(_take_batch, submit))
     guard.add("POST", "/api/v1/jobs", Need.WRITE, partial(take_jobs, submit))
     add_token_routes(guard)
+    add_artefact_routes(app, guard, planner.catalog, HEADERS)
     add_pages(guard)
     return app
 

@@ -15,6 +15,8 @@ from xxhash import xxh3_128
 from fastcol import __version__
 from fastcol.errors import BadInput
 from fastcol_server.app.folder import BACKUP_MANIFEST, CATALOG, Folder
+from fastcol_server.artefacts import archive as artefacts
+from fastcol_server.artefacts.vault import held
 from fastcol_server.store import changelog, journal
 from fastcol_server.store.partitions import TIER_NAMES, Environments, sync_folder
 
@@ -22,7 +24,9 @@ VERSION = 1
 SETTLED_S = 5  # a file that was written to just now may be so again within its time stamp
 
 
-def back_up(folder: Folder, target: Path, since: Path | None = None) -> dict[str, Any]:
+def back_up(
+    folder: Folder, target: Path, since: Path | None = None, with_artefacts: bool = True
+) -> dict[str, Any]:
     """The backup has all that was acknowledged before it began, and perhaps more."""
     earlier = read_manifest(since)["files"] if since else {}
     files: dict[str, dict[str, Any]] = {}
@@ -39,7 +43,7 @@ def back_up(folder: Folder, target: Path, since: Path | None = None) -> dict[str
             write(target / name)
             files[name] = {"stamp": stamp, **_digest(target / name)}
 
-    with closing(folder.open_catalog()) as catalog:
+    with closing(folder.open_catalog()) as catalog, held(folder.path):
         _make_empty(target)
         # While the journal is held, it has whatever gets sealed during the copy. Each step copies
         # what the ones before it rest on: finer tiers, then the journal, then the entities.
@@ -52,7 +56,11 @@ def back_up(folder: Folder, target: Path, since: Path | None = None) -> dict[str
                 add(f"journal/{path.name}", partial(shutil.copyfile, path))
             add(CATALOG, catalog.copy)
             add(changelog.FILE, partial(environments.copy, changelog.FILE))
+        chunks = artefacts.back_up(folder.path, target / CATALOG, since, with_artefacts)
+        for name in (CATALOG, artefacts.INDEX):  # which that step has written to
+            add(name, lambda _: None)
     manifest = {"format": VERSION, "software": __version__, "time": int(began), "files": files}
+    manifest["artefacts"] = chunks
     _finish(target, BACKUP_MANIFEST, partial(Path.write_text, data=json.dumps(manifest, indent=1)))
     return manifest
 
@@ -70,6 +78,7 @@ def restore(backup: Path, target: Path) -> dict[str, Any]:
 
     for name in sorted(manifest["files"].keys() - {CATALOG}):
         copy(name, target / name)
+    artefacts.restore(backup, target)
     _finish(target, CATALOG, partial(copy, CATALOG))
     return manifest
 
@@ -81,7 +90,7 @@ def check(backup: Path) -> list[str]:
             problems.append(f"{name} is missing")
         elif _digest(backup / name)["checksum"] != entry["checksum"]:
             problems.append(f"{name} is damaged: its checksum is wrong")
-    return problems
+    return problems + artefacts.check_backup(backup)
 
 
 def read_manifest(backup: Path) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from fastcol.client.http import DEFAULT_HTTP
 from fastcol.errors import BadInput, Unavailable
 from fastcol.wire.frames import DEFAULT_PORT
 from fastcol_server.analysis.usage.question import parse_rates
-from fastcol_server.app import polling, security
+from fastcol_server.app import artefact_options, polling, security
 from fastcol_server.app.children import Child, supervise
 from fastcol_server.app.folder import HEAD_SOCKET, INGEST_SOCKET, Folder, default_path
 from fastcol_server.app.report import add_rate_option
@@ -78,6 +78,7 @@ def configure(parser: argparse.ArgumentParser, default_data: str | None = None) 
         default=kept.free_bytes_min,
         help="with less disk free, the oldest days of 1 s data are removed (default: 1GiB)",
     )
+    artefact_options.configure(parser)
     polling.configure(parser)
     security.configure(parser)
 
@@ -110,6 +111,7 @@ def serve(
         pipeline = Pipeline(catalog, store)
         upkeep = Upkeep(pipeline, retention, args.hosts)
         upkeep.load_hosts()
+        artefact_options.apply(args, catalog.artefacts.copies, retention)
         if args.trust_clock:
             with catalog.transaction():
                 catalog.steady_time.set(time.time())

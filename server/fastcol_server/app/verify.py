@@ -9,6 +9,7 @@ from datetime import UTC
 from fastcol_server.app import archive
 from fastcol_server.app.folder import Folder, default_path
 from fastcol_server.app.output import print_table
+from fastcol_server.artefacts.archive import check as check_artefacts
 from fastcol_server.ingest.pipeline import Pipeline
 from fastcol_server.store.census import take_census
 from fastcol_server.times import format_time
@@ -22,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     text = "first set damage aside and remake rollups from finer data; the server must be stopped"
     parser.add_argument("--repair", action="store_true", help=text)
+    parser.add_argument("--skip-artefacts", action="store_true", help="do not read runs' artefacts")
     parser.add_argument("--format", choices=("table", "json"), default="table")
 
 
@@ -41,6 +43,8 @@ def run(args: argparse.Namespace) -> int:
         census = take_census(folder.path)
         names = {metric.id: metric.name for metric in catalog.metrics.all()}
         problems = census.problems + catalog.problems()
+        chunks = None if args.skip_artefacts else check_artefacts(catalog.artefacts)
+        problems += chunks.pop("problems") if chunks else []
     if args.format == "json":
         tiers = {
             name: {
@@ -52,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
             for name, tier in census.tiers.items()
         }
         report = {"tiers": tiers, "journal_bytes": census.journal_bytes, "problems": problems}
-        print(json.dumps(report))
+        print(json.dumps(report | {"artefacts": chunks}))
     else:
         rows = (
             [
@@ -64,6 +68,8 @@ def run(args: argparse.Namespace) -> int:
             for name, tier in census.tiers.items()
         )
         print_table(["tier", "from", "to", "metrics", *_COUNTS], rows)
+        if chunks and chunks["chunks"]:
+            print(f"Artefacts have {chunks['bytes']} bytes in {chunks['chunks']} chunks.")
         print(f"The journal has {census.journal_bytes} bytes. Problems found: {len(problems)}.")
     return _status(problems)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from fastcol_server.catalog.artefacts import Artefacts
 from fastcol_server.catalog.database import Database
 from fastcol_server.catalog.entities import Entities
 from fastcol_server.catalog.events import Events
@@ -33,6 +34,7 @@ class Catalog:
         self.links = LinkTables(self._database)
         self.tokens = Tokens(self._database)
         self.runs = Runs(self._database)
+        self.artefacts = Artefacts(self._database)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

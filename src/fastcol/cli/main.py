@@ -28,6 +28,7 @@ COMMANDS = {
     "report": ("fastcol_server.app.report", "report usage and waste by team, user or model"),
     "plan": ("fastcol_server.app.plan", "say how many GPUs of what kind each team needs"),
     "top": ("fastcol_server.app.top", "watch the fleet or a job in a terminal"),
+    "artefacts": ("fastcol_server.app.artefacts", "list, put, get and delete runs' files"),
     "backup": ("fastcol_server.app.backup", "copy a data folder, also while its server runs"),
     "restore": ("fastcol_server.app.restore", "make a data folder of a backup"),
     "token": ("fastcol_server.app.token", "create, list and revoke tokens"),

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find src server -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: run test test-packaging soak fuzz lint bench clean
+.PHONY: run test test-packaging soak fuzz lint bench bundle clean
 
 # ARGS goes to the command, as in: make run ARGS="--http 127.0.0.1:9000"
 run: .venv/.installed
@@ -35,6 +35,9 @@ bench: .venv/.dev
 	-$(BIN)/pip install --quiet --disable-pip-version-check chdb cramjam
 	$(if $(ARGS),,$(BIN)/pytest bench --benchmark-only --benchmark-columns=median,ops)
 	$(BIN)/python -m bench $(ARGS)
+
+bundle:
+	deploy/bundle/build.sh dist
 
 clean:
 	rm -rf .venv build dist src/*.egg-info

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +23,7 @@ import uvloop
 from fastcol.cli.values import Address, address, size_bytes
 from fastcol.client.http import DEFAULT_HTTP
 from fastcol.errors import BadInput, Unavailable
+from fastcol.systemd import Notifier
 from fastcol.wire.frames import DEFAULT_PORT
 from fastcol_server.analysis.usage.question import parse_rates
 from fastcol_server.app import artefact_options, polling, security
@@ -166,6 +167,7 @@ class _Service:
     upkeep: Upkeep
     admit: Admit
     tls: ssl.SSLContext | None
+    systemd: Notifier = field(default_factory=Notifier.taken)
 
     async def run(
         self, agents: socket.socket, http: socket.socket, children: Sequence[Child], banner: str
@@ -188,7 +190,7 @@ class _Service:
                 partial(serve_head, self.store.head), sock=self.folder.listen(HEAD_SOCKET)
             ),
         ]
-        announcing = asyncio.create_task(_announce(_reachable(http), banner))
+        announcing = asyncio.create_task(_announce(_reachable(http), banner, self.systemd))
         work = [
             stop.wait(),
             self.listener.run(),
@@ -198,6 +200,7 @@ class _Service:
         ]
         tasks = [asyncio.create_task(one) for one in work]
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        self.systemd.stopping()
         # Children go first, so that an agent can still hand over what it holds.
         for task in [announcing, *reversed(tasks)]:
             task.cancel()
@@ -211,17 +214,19 @@ class _Service:
     async def _keep_up(self) -> None:
         loop = asyncio.get_running_loop()
         while True:
+            self.systemd.alive()
             if not await loop.run_in_executor(self.worker, self.upkeep.step):
                 await asyncio.sleep(UPKEEP_PAUSE_S)
 
 
-async def _announce(http: Address, banner: str) -> None:
+async def _announce(http: Address, banner: str, systemd: Notifier) -> None:
     """The request waits in the socket's queue until the HTTP process is ready."""
     reader, writer = await asyncio.open_connection(*http)
     writer.write(b"GET /healthz HTTP/1.0\r\n\r\n")
     with suppress(ConnectionError):  # over TLS, being hung up on is the answer
         await reader.readline()
     writer.close()
+    systemd.ready()
     print(banner, flush=True)
 
 

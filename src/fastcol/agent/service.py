@@ -14,6 +14,7 @@ from typing import NamedTuple, NoReturn
 
 import uvloop
 
+from fastcol import systemd
 from fastcol.agent import process
 from fastcol.agent.collector import Collector
 from fastcol.agent.driver import Driver
@@ -79,6 +80,8 @@ class Service:
         self._driver = Driver(settings.library, folder, collector, self._tracker)
         self._host_sampler = HostSampler()
         collector.track(collector.host, {}, [self._host_sampler.channel])
+        # The variable stays, for when the agent executes itself again.
+        self._systemd = systemd.Notifier(os.environ.get(systemd.VARIABLE))
         self._ending = asyncio.Event()
         self._exit_status: int | None = None  # stays None for a restart
         log.info("agent for %s, with its state in %s", settings.host, folder.folder)
@@ -97,6 +100,7 @@ class Service:
         connecting.add_done_callback(lambda task: task.cancelled() or task.result())
         self._schedule()
         gc.freeze()
+        self._systemd.ready()
         await self._ending.wait()
         await self._say_farewell(connecting)
         if self._exit_status is None:
@@ -128,6 +132,7 @@ class Service:
         if not self._ending.is_set():
             self._schedule()
             self._publish()
+            self._systemd.alive()
             self._watch_driver(0)
 
     def _publish(self, final: bool = False) -> None:
@@ -151,6 +156,7 @@ class Service:
 
     def _end(self, status: int) -> None:
         self._exit_status = status
+        self._systemd.stopping()
         self._ending.set()
 
     def _thread_failed(self, failure: threading.ExceptHookArgs) -> None:

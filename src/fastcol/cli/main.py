@@ -7,6 +7,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from fastcol import __version__
 from fastcol.cli.options import parse_options
@@ -33,16 +34,27 @@ COMMANDS = {
     "restore": ("fastcol_server.app.restore", "make a data folder of a backup"),
     "token": ("fastcol_server.app.token", "create, list and revoke tokens"),
     "verify": ("fastcol_server.app.verify", "check every stored chunk and list the tiers"),
+    "completion": ("fastcol.cli.completion", "print a script that completes these commands"),
 }
 
 
-def _overview() -> argparse.ArgumentParser:
+def top_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """With each command's parser, which has no options yet."""
     parser = argparse.ArgumentParser(prog="fastcol", description="GPU-cluster telemetry.")
     parser.add_argument("--version", action="version", version=f"fastcol {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, (_, summary) in COMMANDS.items():
         commands.add_parser(name, help=summary)
-    return parser
+    return parser, commands.choices
+
+
+def load(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(COMMANDS[name][0])
+    except ModuleNotFoundError as error:
+        if error.name != "fastcol_server":
+            raise
+        raise FastcolError("this is the agent's bundle; the command needs a full install") from None
 
 
 def start_logging() -> None:
@@ -51,13 +63,13 @@ def start_logging() -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    name = _overview().parse_args(words[:1] or ["--help"]).command
-    module, summary = COMMANDS[name]
+    name = top_parser()[0].parse_args(words[:1] or ["--help"]).command
+    summary = COMMANDS[name][1]
     start_logging()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name must not stop output in an ASCII locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        command = importlib.import_module(module)
+        command = load(name)
         parser = argparse.ArgumentParser(f"fastcol {name}", description=summary, allow_abbrev=False)
         command.configure(parser)
         status: int = command.run(parse_options(parser, name, words[1:], os.environ))

@@ -23,12 +23,16 @@ ALSO_READS = {
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
-def parse_options(
-    parser: argparse.ArgumentParser, command: str, words: Sequence[str], environ: Mapping[str, str]
-) -> argparse.Namespace:
+def add_config_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config", metavar="FILE", help=f"a TOML file of options (default: {SYSTEM_CONFIG})"
     )
+
+
+def parse_options(
+    parser: argparse.ArgumentParser, command: str, words: Sequence[str], environ: Mapping[str, str]
+) -> argparse.Namespace:
+    add_config_option(parser)
     options = {
         action.option_strings[-1]: action
         for action in parser._actions

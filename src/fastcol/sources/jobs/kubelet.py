@@ -15,7 +15,7 @@ from fastcol.sources.jobs import files
 ANSWER_S = 8.0
 FRESH_S = 20.0
 ANSWER_BYTES = 1 << 20
-NO_GRPC = "reading the kubelet's socket needs gRPC: pip install 'fastcol[kubernetes]'"
+NO_GRPC = "reading the kubelet's socket needs gRPC: pip install '.[kubernetes]'"
 
 
 class Pod(NamedTuple):

@@ -1,0 +1,1 @@
+from tests.agent.conftest import site, standin  # noqa: F401

@@ -66,8 +66,9 @@ def _claims(statements: Sequence[Statement]) -> Iterator[_Claim]:
         inward = subject[0] == "gpu" or via == "pci"
         for side in {inward, *("gpu" in (subject[0], peer[0]) for peer in peers)}:
             spoken[(subject, side), via].append(time)
-        if via == "ibnetdiscover":  # there, nothing has two cables
-            for peer in peers:
+        for peer in peers:
+            # A port has one cable. So has a NIC, unless it is an Ethernet bond.
+            if via == "ibnetdiscover" or (via == "cabling" and peer[0] == "port"):
                 spoken[(peer, False), via].append(time)
     for subject, via, time, peers in statements:
         standing = LINK_ORIGINS.index(via)

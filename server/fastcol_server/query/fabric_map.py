@@ -157,6 +157,15 @@ class FabricMap:
             routes.append(Route(piece, gpu, joined[0].rank if joined else None, joined, paths))
         return routes
 
+    def crossed(self, pieces: Sequence[Piece]) -> Iterator[tuple[int, int, int]]:
+        """Row, start and end of the NICs, ports and queues on these pieces' paths."""
+        routes = self.routes(self._directory, pieces) if self._rows else ()
+        for nic, port, start, end in {path[:4] for route in routes for path in route.paths}:
+            for row in [*self.rows(nic), *(self.rows(port) if port else ())]:
+                span = self._directory.spans[row]
+                if max(start, span.start) < min(end, span.end):
+                    yield row, max(start, span.start), min(end, span.end)
+
     def gpus(self, part: Part, start: int, end: int) -> Iterator[tuple[int, int, int]]:
         """Row in the whole directory, start and end of the GPUs behind a NIC or a port.
 
@@ -184,9 +193,10 @@ class FabricMap:
         self._entities[name] = span.entity
         if guid := span.labels.get("guid"):
             self._spellings[name[0], guid].add(name)
-        for label in "alias", "netdev":
-            if other := span.labels.get(label):
-                self._spellings[_loosely((name[0], f"{span.labels['host']}/{other}"))].add(name)
+        if alias := span.labels.get("alias"):
+            self._spellings[_loosely((name[0], f"{span.labels['host']}/{alias}"))].add(name)
+        if netdev := span.labels.get("netdev"):
+            self._spellings[_loosely((name[0], f"{span.labels['host']}/{netdev}/1"))].add(name)
 
     def _known(self, name: Name) -> Name:
         """Sources differ in case, in domains, and in which of its names they call a thing by."""

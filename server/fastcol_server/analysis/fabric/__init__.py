@@ -1,0 +1,1 @@
+"""Shows the map, and finds the ports that are in trouble."""

@@ -1,0 +1,73 @@
+"""What keeps signals from being joined: missing links, and clocks that disagree."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from fastcol_server.catalog.catalog import Catalog
+from fastcol_server.catalog.directory import Directory, natural_key
+from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.catalog.timeline import LabelSpan, Range
+from fastcol_server.query.fabric_map import FabricMap, Part, Path
+
+CLOCKS_APART_S = 5
+NAMES_LISTED = 200
+
+
+class Wiring(NamedTuple):
+    gpu: LabelSpan
+    paths: Sequence[Path]
+
+
+def gpu_name(gpu: LabelSpan) -> str:
+    return f"{gpu.labels['host']}/{gpu.labels.get('gpu') or gpu.labels.get('uuid')}"
+
+
+def listed(names: Iterable[str]) -> dict[str, Any]:
+    ordered = sorted(set(names), key=natural_key)
+    return {"count": len(ordered), "names": ordered[:NAMES_LISTED]}
+
+
+def unmapped(
+    fabric: FabricMap, directory: Directory, wirings: Sequence[Wiring], period: Range
+) -> dict[str, Any]:
+    """Where the way from each GPU ends early, and what on it has no counters in the range."""
+    paths = [path for one in wirings for path in one.paths]
+    counted = {
+        entity
+        for kind in ("nic", "port", "queue")
+        for rows in [directory.overlapping(directory.select(directory.scope, kind, {}), *period)]
+        for entity in directory.entity[rows].tolist()
+    }
+
+    def silent(parts: Collection[Part]) -> Iterable[str]:
+        for part in parts:
+            if part.entity not in counted and counted.isdisjoint(fabric.queues(part).values()):
+                yield part.name
+
+    return {
+        "gpus_without_nic": listed(gpu_name(one.gpu) for one in wirings if not one.paths),
+        "nics_without_port": listed(path.nic.name for path in paths if not path.port),
+        "nics_without_counters": listed(silent({path.nic for path in paths})),
+        "ports_without_counters": listed(silent({path.port for path in paths if path.port})),
+    }
+
+
+def stray_clocks(catalog: Catalog, hosts: Collection[str]) -> list[dict[str, Any]]:
+    """The hosts outside the largest group whose clocks agree, as their agents last reported."""
+    senders = catalog.senders.find(EVERYTHING)
+    skews = {
+        sender["host"]: sender["skew"]
+        for sender in senders
+        if sender["source"] == "agent" and sender["host"] in hosts and sender["skew"] is not None
+    }
+
+    def agreeing(low: int) -> list[int]:
+        return [skew for skew in skews.values() if low <= skew <= low + CLOCKS_APART_S]
+
+    groups = map(agreeing, set(skews.values()))
+    most = sorted(max(groups, key=lambda one: (len(one), -min(map(abs, one))), default=[0]))
+    return [
+        {"host": host, "ahead_s": skews[host] - most[len(most) // 2]}
+        for host in sorted(skews, key=natural_key)
+        if not most[0] <= skews[host] <= most[-1]
+    ]

@@ -31,6 +31,7 @@ ASKED = {
     "status": [{}],
     "jobs": [{}, {"where": "user=u2"}, {"sort": "idle", "start": 0}],
     "job": [{"id": "1"}, {"id": "2"}, {"id": "3"}],
+    "map": [{}, {"where": "job=3"}, {"where": "host=n2"}, {"where": "switch=leaf0"}],
     "holds": [{"host": "n1"}, {"host": "n2"}],
     "usage": [{}, {"by": "model"}, {"by": "user", "start": 0, "end": 9 * HOUR, "step": "1h"}],
     "plan": [{}, {"by": "user"}],

@@ -1,6 +1,8 @@
 """Every question under `/api/v1`."""
 
 from fastcol_server.analysis.artefacts import ARTEFACTS
+from fastcol_server.analysis.fabric.listing import MAP
+from fastcol_server.analysis.fabric.ports import FABRIC
 from fastcol_server.analysis.jobs.questions import HOLDS, JOB, JOBS, with_summaries
 from fastcol_server.analysis.plan.question import PLAN
 from fastcol_server.analysis.usage.question import USAGE
@@ -15,6 +17,8 @@ def all_questions(patience_s: float) -> dict[str, Question]:
         "job": JOB,
         "holds": HOLDS,
         "artefacts": ARTEFACTS,
+        "map": MAP,
+        "fabric": FABRIC,
         "usage": USAGE,
         "plan": with_summaries(PLAN, 10 * patience_s),
     }

@@ -32,7 +32,7 @@ HEADERS = {
 # The questions that keep to a private scope. Any other is only for those who see everything.
 SCOPED = {
     "artefacts",
-    *("query", "metrics", "entities", "events", "senders", "status"),
+    *("query", "metrics", "entities", "events", "senders", "status", "map"),
     *("jobs", "job", "holds", "usage", "plan"),
 }
 

@@ -18,6 +18,7 @@ from fastcol_server.times import format_time, parse_duration, parse_zone
 POINTS = 60
 PAGE_POINTS = limits.QUERY_POINTS // 8
 _NO_DATA = "No data matches."
+_SIDES = {"nic": "Counted at the NICs.", "port": "Counted at the switch ports."}
 _APPROXIMATE = "Some figures are approximate: only rollups are left there, and were prorated."
 
 
@@ -28,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--metric", metavar="NAME", nargs="+", action="extend", required=True, help=names)
     add("--step", default="auto", help=f"such as 1s, 5m or total (default: up to {POINTS} steps)")
     add("--by", metavar="LABEL,...", action="append", default=[], help="group by these labels")
-    add("--kind", choices=ENTITY_KINDS, help="the kind of entity (default: gpu)")
+    add("--kind", choices=ENTITY_KINDS, help="the kind of entity (default: by the metric)")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -44,6 +45,7 @@ def run(args: argparse.Namespace) -> int:
             print_json(first)
             return 0
         notes.add_if(first["simulated"], reading.SIMULATED)
+        notes.add_if(first.get("side"), _SIDES.get(first.get("side"), ""))
         rows = (row for page in chain([first], pages) for row in _rows(page, figures, zone, notes))
         if table:
             print_table([*header, "coverage", "unit"], rows)

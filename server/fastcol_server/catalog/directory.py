@@ -13,6 +13,7 @@ from fastcol_server.catalog.scope import EVERYTHING, Scope
 from fastcol_server.catalog.timeline import LabelSpan, Timeline
 
 STANDARD_LABELS = ("cluster", "host", "gpu", "uuid", "model", "rack")
+FABRIC_LABELS = ("nic", "switch", "port", "class")
 REMEMBERED_MAX = 32
 
 T = TypeVar("T")
@@ -48,7 +49,8 @@ class Directory:
         self.entity, self.start, self.end, self.data_end, self.expected_end = columns.T.copy()
         self.reach = np.array([span.reach for span in self.spans], np.int64).reshape(-1, 2)
         self._kinds = np.array([ENTITY_KINDS.index(span.kind) for span in self.spans], np.int8)
-        self.label_names = {*STANDARD_LABELS}.union(*(span.labels for span in self.spans))
+        self.label_names = {*STANDARD_LABELS, *FABRIC_LABELS}
+        self.label_names.update(*(span.labels for span in self.spans))
         self._codes: dict[str, tuple[Integers, dict[str | None, int]]] = {}
         self._remembered: dict[Hashable, Any] = {}
 

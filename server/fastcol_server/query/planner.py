@@ -17,6 +17,7 @@ from fastcol_server.catalog.scope import EVERYTHING, Scope
 from fastcol_server.catalog.timeline import HOUR_S, subtract
 from fastcol_server.query.buckets import Integers, aligned_edges, automatic_step, seconds_within
 from fastcol_server.query.fingerprints import Fingerprints, keys_of
+from fastcol_server.query.joins import Vantage, through_map, vantages
 from fastcol_server.query.preaggregates import COHORT_LABELS, Cohorts, Preaggregates
 from fastcol_server.query.request import Query
 from fastcol_server.query.result import Result
@@ -48,18 +49,30 @@ class Planner:
 
     def run(self, query: Query, scope: Scope) -> Result:
         metrics = self._metrics(query.metrics, scope)
-        kind = _kind(query.kind, metrics)
+        first, *others = vantages(query, metrics)
+        result = self._run(query, scope, metrics, first)
+        for vantage in others:
+            if _metrics_found(result) < len(metrics):
+                result = max(result, self._run(query, scope, metrics, vantage), key=_metrics_found)
+        return result
+
+    def _run(
+        self, query: Query, scope: Scope, metrics: Sequence[Metric], vantage: Vantage
+    ) -> Result:
+        kind, joined = vantage.kind, vantage.needs_map(query)
         directory, store = self.view(scope, query.start, query.end)
-        of_jobs = {name: values for name, values in query.where.items() if name in JOB_LABELS}
-        of_entities = {name: values for name, values in query.where.items() if name not in of_jobs}
+        of_entities, of_jobs = vantage.split(query.where)
         rows = directory.select(scope, kind, of_entities)
         start, end = self._range(query, directory, rows)
         rows = directory.overlapping(rows, start, end)
         step = automatic_step(end - start, query.points) if query.step == "auto" else query.step
-        if of_jobs or not {*query.by}.isdisjoint(JOB_LABELS):
+        if joined or of_jobs or not {*query.by}.isdisjoint(JOB_LABELS):
             edges = _reach(query, _edges(query, start, end, step, 1))
             period = int(edges[0]), int(edges[-1])
-            chosen = by_jobs(self.catalog.jobs, directory, rows, query.by, of_jobs, period)
+            if joined:
+                chosen = through_map(self.catalog, directory, vantage, rows, query, period)
+            else:
+                chosen = by_jobs(self.catalog.jobs, directory, rows, query.by, of_jobs, period)
             if of_jobs and len(chosen.rows) and (query.start is None or query.end is None):
                 start = (
                     max(start, int(chosen.spans["start"].min())) if query.start is None else start
@@ -74,7 +87,7 @@ class Planner:
         ids, reach = [metric.id for metric in metrics], _reach(query, edges)
         aggregates = None
         if self.cache and scope == EVERYTHING and len(rows) >= CACHE_FROM_SPANS and shares is None:
-            labels = {*query.by, *query.where}
+            labels = {*query.by, *of_entities}
             try:
                 aggregates = self._read_cached(self.cache, directory, labels, chosen, ids, reach)
             except Unavailable as error:
@@ -85,14 +98,16 @@ class Planner:
         if query.step == "auto" and (width := _finest_left(aggregates)):
             # Finer points than the data has would only repeat each rollup.
             start, end = start - start % width, end + -end % width
-            return self.run(replace(query, start=start, end=end, step=width), scope)
+            query = replace(query, start=start, end=end, step=width)
+            return self._run(query, scope, metrics, vantage)
         since = np.maximum(directory.start[rows], spans["start"])
         until = np.minimum(directory.expected_end[rows], spans["end"]).clip(max=int(self.clock()))
         expected = seconds_within(since, until, spans["group"], len(groups), edges, shares)
         members = np.sort(spans["group"] << 32 | spans["entity"])
         members = members[np.diff(members, prepend=-1) != 0]
         entities = np.bincount(members >> 32, minlength=len(groups))
-        return Result(kind, metrics, query.by, groups, entities, step, edges, aggregates, expected)
+        figures = entities, step, edges, aggregates, expected
+        return Result(kind, metrics, query.by, groups, *figures, vantage.side)
 
     def _metrics(self, names: Sequence[str], scope: Scope) -> list[Metric]:
         known = BY_NAME
@@ -162,14 +177,8 @@ def _cohorts(directory: Directory, kind: str, labels: tuple[str, ...]) -> Cohort
     return directory.remember(("cohorts", kind, labels), make)
 
 
-def _kind(asked: str | None, metrics: Sequence[Metric]) -> str:
-    kind = asked or ("host" if any(metric.entities == ("host",) for metric in metrics) else "gpu")
-    for metric in metrics:
-        if kind not in metric.entities:
-            raise BadInput(
-                f"'{metric.name}' is not a metric of a {kind}, and one query covers one kind"
-            )
-    return kind
+def _metrics_found(result: Result) -> int:
+    return int(result.aggregates["seconds"].any(axis=(0, 2)).sum())
 
 
 def _edges(query: Query, start: int, end: int, step: int | str, series: int) -> Integers:

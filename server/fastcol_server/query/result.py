@@ -43,6 +43,7 @@ class Result:
     edges: Integers
     aggregates: Aggregates
     expected: Floats  # entity-seconds, by group and bucket
+    side: str | None = None  # nic or port: the end of the cables that was read
 
     @property
     def resolution(self) -> int:
@@ -117,6 +118,7 @@ class Result:
             series[place :: len(self.metrics)] = some
         return {
             "kind": self.kind,
+            **({"side": self.side} if self.side else {}),
             "from": int(self.edges[0]),
             "to": int(self.edges[-1]),
             "step": None if isinstance(self.step, str) else self.step,

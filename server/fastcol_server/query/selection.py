@@ -17,6 +17,8 @@ from fastcol_server.store.interface import AGGREGATE, SPAN, Aggregates, Spans, S
 
 JOB_LABELS = ("job", "user", "account", "partition", "workflow")
 
+Found = tuple[Group, int, int, int, float]  # with the row, start, end and share
+
 
 class Selection(NamedTuple):
     groups: list[Group]
@@ -47,6 +49,19 @@ def by_jobs(
 ) -> Selection:
     """`where` has the conditions on jobs. Time in no job has no value for a job's labels."""
     directory.group(rows[:0], [name for name in by if name not in JOB_LABELS])  # checks the names
+
+    def group_of(row: int, job: Running | None) -> Group:
+        labels = directory.spans[row].labels
+        return tuple(getattr(job, n, None) if n in JOB_LABELS else labels.get(n) for n in by)
+
+    found = stays(jobs, directory, rows, where, period)
+    return selection_of(directory, [(group_of(one[1], one[0]), *one[1:]) for one in found])
+
+
+def stays(
+    jobs: Jobs, directory: Directory, rows: Integers, where: Where, period: tuple[int, int]
+) -> Iterator[tuple[Running | None, int, int, int, float]]:
+    """Job, row, start, end and share of each stretch of the rows' time that matches."""
     vacant = all("" in values for values in where.values())
     running = jobs.running(directory.scope, *period, {} if vacant else where)
     pieces, hosts = place(jobs, directory, running, *period)
@@ -60,20 +75,17 @@ def by_jobs(
     for piece in within_capacity(pieces):
         if piece.job.number in asked:
             held[piece.row].append(piece)
-
-    def group_of(row: int, job: Running | None) -> Group:
-        labels = directory.spans[row].labels
-        return tuple(getattr(job, n, None) if n in JOB_LABELS else labels.get(n) for n in by)
-
-    found: list[tuple[Group, int, int, int, float]] = []
     for row in rows.tolist() if vacant else held.keys() & rows.tolist():
         for piece in held[row]:
             if not vacant or all((getattr(piece.job, n) or "") in where[n] for n in where):
-                found.append((group_of(row, piece.job), *piece[1:5]))
+                yield piece[:5]
         if vacant:
             reach = directory.spans[row].reach
             free = _vacancies(held[row], max(reach[0], period[0]), min(reach[1], period[1]))
-            found += ((group_of(row, None), row, *part) for part in free)
+            yield from ((None, row, *part) for part in free)
+
+
+def selection_of(directory: Directory, found: Sequence[Found]) -> Selection:
     groups = sorted({one[0] for one in found}, key=lambda group: [*map(natural_key, group)])
     numbers = {group: number for number, group in enumerate(groups)}
     spans = [(directory.spans[row].entity, a, b, numbers[group]) for group, row, a, b, _ in found]

@@ -1,4 +1,4 @@
-"""The entities and series that a scope sees: for a private one, its jobs' GPUs while they ran."""
+"""The entities and series that a scope sees: for a private one, its jobs' hardware as they ran."""
 
 import time
 from collections import defaultdict
@@ -13,6 +13,7 @@ from fastcol_server.catalog.directory import Directory
 from fastcol_server.catalog.excerpt import Excerpt, touching, united
 from fastcol_server.catalog.scope import Scope
 from fastcol_server.catalog.timeline import HOUR_S
+from fastcol_server.query.fabric_map import fabric_map
 from fastcol_server.query.placement import place
 from fastcol_server.store.interface import SPAN, Aggregates, Changes, Range, Spans, StoreReader
 
@@ -53,9 +54,11 @@ class Views:
         jobs, whole = self._catalog.jobs, self._catalog.entities.directory()
         by_row: defaultdict[int, list[Range]] = defaultdict(list)
         by_entity: defaultdict[int, list[Range]] = defaultdict(list)
-        for piece in place(jobs, whole, jobs.running(scope, *period, {}), *ALL_TIME).pieces:
-            by_row[piece.row].append((piece.start, piece.end))
-            by_entity[whole.spans[piece.row].entity].append((piece.start, piece.end))
+        pieces = place(jobs, whole, jobs.running(scope, *period, {}), *ALL_TIME).pieces
+        on_paths = fabric_map(self._catalog, whole).crossed(pieces)
+        for row, start, end in [*(piece[1:4] for piece in pieces), *on_paths]:
+            by_row[row].append((start, end))
+            by_entity[whole.spans[row].entity].append((start, end))
         return View(
             Excerpt(whole, scope, {row: united(held) for row, held in by_row.items()}),
             _Fenced(self._store, {entity: united(held) for entity, held in by_entity.items()}),

@@ -1,0 +1,140 @@
+"""Finds when a job ran slower than it usually did."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from fastcol.metrics import WINDOW_S
+from fastcol_server.analysis.readings import COVERAGE_MIN, Floats, Readings, is_stuck
+from fastcol_server.analysis.why.scene import Scene
+from fastcol_server.catalog.timeline import HOUR_S
+from fastcol_server.store.interface import Range
+
+BASES = ("nccl_ops", "sm_active", "power", "gpu_util")  # the nearest to progress comes first
+GPUS_SAMPLED = 32  # all ranks of a synchronous job slow together
+BUCKETS_MAX = 2880
+LOSS_MIN = 0.07
+SLOW_FOR_S = 150  # what is shorter is taken for a checkpoint
+STRETCH_S = 1800  # how much of a slow stretch, and of the time beside it, is compared
+MARGIN_S = 60  # a cause may show a little before its effect
+PAUSE_MAX_S = 900
+IDLE_PERCENT = 5
+
+
+class Slowdown(NamedTuple):
+    start: int
+    end: int
+    loss: float  # the share of its usual pace
+    usual: Range | None  # a good stretch beside it
+    excuse: str | None  # where healthy jobs do the same
+
+
+class Pace(NamedTuple):
+    basis: str
+    step: int
+    working: Range | None  # without the idle time at its start; None if it was idle throughout
+    slowdowns: list[Slowdown]
+
+
+def edges_over(start: int, end: int, buckets: int, grain: int = WINDOW_S) -> NDArray[np.int64]:
+    """Whole rollups, which are the cheapest to read."""
+    step = -((start - end) // (buckets * grain)) * grain
+    step += -step % HOUR_S if step > HOUR_S / 2 else 0
+    return np.arange(start - start % step, end + step, step)
+
+
+def sampled(scene: Scene) -> list[int]:
+    places = np.linspace(0, len(scene.gpus) - 1, min(GPUS_SAMPLED, len(scene.gpus)))
+    return [scene.gpus[round(place)].entity for place in places]
+
+
+def find_pace(scene: Scene, start: int, end: int) -> Pace | None:
+    """None where no metric covers enough."""
+    groups = [[entity] for entity in sampled(scene)]
+    edges = edges_over(start, end, BUCKETS_MAX)
+    readings = scene.follow(groups, BASES, edges)
+    if any((cells["prorated"] == HOUR_S).any() for cells in readings.cells.values()):
+        edges = edges_over(start, end, BUCKETS_MAX, HOUR_S)
+        readings = scene.follow(groups, BASES, edges)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # for all-NaN rows
+        return _pace(scene, readings, edges.clip(start, end), int(edges[1] - edges[0]))
+
+
+def _pace(scene: Scene, readings: Readings, edges: NDArray[np.int64], step: int) -> Pace | None:
+    means = {name: readings.mean(name) for name in BASES}
+    means["sm_active"][is_stuck(means["sm_active"], means["gpu_util"])] = np.nan
+    known = {name: np.isfinite(values).sum() for name, values in means.items()}
+    if not (most := max(known.values())):
+        return None
+    usable = [name for name in BASES if known[name] >= COVERAGE_MIN * most]
+    # A log of collectives may be stale, where its job is not.
+    basis = next(name for name in usable if name == usable[-1] or np.nanmax(means[name]) > 0)
+    activity = means["gpu_util" if known["gpu_util"] else "sm_active"]
+    peak = np.nanmax(activity, axis=0)
+    working = np.flatnonzero(~(peak < IDLE_PERCENT) & np.isfinite(means[basis]).any(0))
+    if not len(working):
+        return Pace(basis, step, None, [])
+    first = working[0]
+    values = means[basis][~(np.nanmax(activity, axis=1) < IDLE_PERCENT), first:]
+    edges = edges[first:]
+    relative = values / np.nanmean(values, axis=1, keepdims=True)
+    pace = np.nanquantile(relative, 0.5, axis=0, method="lower")
+    pace[np.isfinite(relative).mean(0) < 0.5] = np.nan
+    return Pace(basis, step, (int(edges[0]), int(edges[-1])), _slowdowns(scene, pace, edges, step))
+
+
+def _slowdowns(scene: Scene, pace: Floats, edges: NDArray[np.int64], step: int) -> list[Slowdown]:
+    reach = min((SLOW_FOR_S - 1) // step, len(pace) - 1)
+    smooth = np.nanmedian(sliding_window_view(np.pad(pace, reach, "reflect"), 2 * reach + 1), 1)
+    # A job that has been slow for nearly all its time may still have begun well.
+    best = np.fmax(np.nanquantile(smooth, 0.9), np.nanquantile(smooth[: 600 // step + 1], 0.25))
+    usual = np.nanmedian(smooth[smooth >= best * (1 - LOSS_MIN)])
+    jitter = np.nan_to_num(np.nanmedian(np.abs(np.diff(pace))) / usual)
+    slow = smooth < usual * (1 - max(LOSS_MIN, 2 * jitter))
+    turns = np.flatnonzero(np.diff(slow, prepend=False, append=False)).reshape(-1, 2).tolist()
+    turns = [_trimmed(pace / usual, a, b, reach) for a, b in turns]
+    runs = [
+        (int(edges[a]), int(edges[b]), float(1 - np.nanmedian(pace[a:b]) / usual))
+        for a, b in turns
+        if np.diff(edges[a : b + 1]) @ np.isfinite(pace[a:b]) >= max(SLOW_FOR_S, step)
+    ]
+    runs = [run for run in runs if run[2] >= LOSS_MIN]
+    pauses = [run for run in runs if run[2] >= 0.5 and run[1] - run[0] <= PAUSE_MAX_S]
+    apart = np.diff([run[0] for run in pauses])
+    if len(apart) < 2 or np.median(np.abs(apart / np.median(apart) - 1)) > 0.15:
+        pauses = []
+    bounds = [int(edges[0]), *(time for run in runs for time in run[:2]), int(edges[-1])]
+    attempt, found = scene.job.attempt, []
+    for number, (start, end, loss) in enumerate(runs):
+        excuse = None
+        if (start, end, loss) in pauses:
+            excuse = f"it paused {len(pauses)} times at even intervals, as for checkpoints"
+        elif start == edges[0] and end - start <= max(PAUSE_MAX_S, step):
+            excuse = "it was slower while it started"
+        elif (
+            end == attempt.end
+            and attempt.state == "COMPLETED"
+            and end - start <= max(PAUSE_MAX_S, step)
+        ):
+            excuse = "it was slower while it finished"
+        beside = _beside(bounds[2 * number], start, end, bounds[2 * number + 3], step)
+        found.append(Slowdown(start, end, loss, beside, excuse))
+    return found
+
+
+def _trimmed(pace: Floats, first: int, last: int, reach: int) -> tuple[int, int]:
+    """Smoothing joins a checkpoint to a slowdown that is near it."""
+    good = np.flatnonzero(pace[first:last] > (3 + np.nanmedian(pace[first:last])) / 4)
+    inward = min(2 * reach, (last - first) // 3)
+    early, late = good[good < inward], good[good >= last - first - inward]
+    return first + int(early.max(initial=-1)) + 1, first + int(late.min(initial=last - first))
+
+
+def _beside(since: int, start: int, end: int, until: int, step: int) -> Range | None:
+    length = max(STRETCH_S, 2 * step)
+    before = max(since, start - MARGIN_S - length), start - MARGIN_S
+    after = end + MARGIN_S, min(until, end + MARGIN_S + length)
+    return next((one for one in (before, after) if one[1] - one[0] >= MARGIN_S), None)

@@ -1,0 +1,142 @@
+"""The question `why`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastcol.errors import BadInput
+from fastcol.metrics import BY_NAME, Kind
+from fastcol_server.analysis.jobs.questions import JOB, named_job
+from fastcol_server.analysis.why.pace import edges_over, sampled
+from fastcol_server.analysis.why.scene import Scene
+from fastcol_server.analysis.why.suspects import CAUSES, Case, Remark, Trace
+from fastcol_server.analysis.why.verdict import Verdict, judge
+from fastcol_server.catalog.scope import Scope
+from fastcol_server.query.answers import Json, Question
+from fastcol_server.query.planner import Planner
+from fastcol_server.query.request import Parameters
+from fastcol_server.store.interface import Range
+
+AROUND_S = 6 * 3600  # at least so much on each side of a range tells the job's usual pace
+POINTS = 240
+
+
+def _why(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
+    job = named_job(planner.catalog.jobs, scope, parameters)
+    attempt, (since, until) = job.attempt, parameters.range()
+    first, last = attempt.start or attempt.seen, attempt.seen
+    start, end = max(first, since or first), min(last, until or last)
+    answer: Json = {"job": attempt.id, "cluster": attempt.cluster, "start": attempt.start}
+    if first >= last:
+        return answer | _told(Verdict("unknown", "It has not run."), None)
+    if start >= end:
+        if not attempt.end and start >= last:  # reports of a running job lag a little
+            start = max(first, last - 60)
+        else:
+            raise BadInput(f"job {attempt.id} did not run between 'from' and 'to'")
+    reach = max(AROUND_S, 2 * (end - start))
+    around = max(first, start - reach), min(last, end + reach)
+    scene = Scene(planner, scope, job, *around)
+    if not scene.gpus:
+        verdict = Verdict("unknown", "No GPU telemetry is tied to it.", 0, ["No GPU readings."])
+        return answer | _told(verdict, None)
+    verdict = judge(scene, (start, end), around)
+    return answer | _told(verdict, scene) | _shown(verdict, scene, (start, end))
+
+
+def _told(verdict: Verdict, scene: Scene | None) -> Json:
+    suspect, slowdown = verdict.suspect, verdict.slowdown
+    component = suspect and suspect.component
+    straggler = None
+    if scene and verdict.straggler is not None:
+        gpu = scene.gpus[verdict.straggler]
+        straggler = {"rank": gpu.rank, **{n: gpu.labels.get(n) for n in ("host", "gpu", "uuid")}}
+    return {
+        "layer": verdict.layer,
+        "cause": suspect and suspect.cause,
+        "component": component and component.name,
+        "kind": component and component.kind,
+        "host": component and component.host,
+        "summary": verdict.summary,
+        "advice": suspect and CAUSES[suspect.cause][1],
+        "basis": verdict.pace and verdict.pace.basis,
+        "slowdown": slowdown
+        and {"from": slowdown.start, "to": slowdown.end, "loss": slowdown.loss},
+        "straggler": straggler,
+        "coverage": verdict.coverage,
+        "missing": list(verdict.missing),
+        "evidence": [],
+        "times": [],
+        "step": None,
+        "from": None,
+        "to": None,
+    }
+
+
+def _shown(verdict: Verdict, scene: Scene, asked: Range) -> Json:
+    """The evidence, all on one time axis."""
+    case = verdict.case
+    times = [*asked, *(case.during if case else ()), *((case and case.usual) or ())]
+    edges = edges_over(min(times), max(times), POINTS)
+    return {
+        "from": int(edges[0]),
+        "to": int(edges[-1]),
+        "step": int(edges[1] - edges[0]),
+        "times": edges[:-1].tolist(),
+        "evidence": list(_evidence(verdict, scene, edges)),
+    }
+
+
+def _evidence(verdict: Verdict, scene: Scene, edges: Any) -> Iterator[Json]:
+    if verdict.pace and verdict.case:
+        yield _series(verdict.case, "its GPUs", verdict.pace.basis, [sampled(scene)], edges)
+    for one in verdict.evidence:
+        if isinstance(one, Remark):
+            yield {"text": one.text, "component": one.component.name, "time": one.time}
+        elif verdict.case:
+            shown = _series(verdict.case, _place(one), one.metric, [[one.entity], one.peers], edges)
+            if np.isfinite(shown["values"]).any():
+                yield shown
+
+
+def _place(trace: Trace) -> str:
+    name = trace.component.name
+    return f"{name}, class {trace.traffic_class}" if trace.traffic_class else name
+
+
+def _series(case: Case, where: str, name: str, groups: Any, edges: Any) -> Json:
+    metric, scene = BY_NAME[name], case.scene
+    unit, factor = metric.unit, 1.0
+    if metric.kind == Kind.MASK or unit == "µs":
+        unit, factor = "%", 100 if metric.kind == Kind.MASK else 1e-4  # of the time
+    elif metric.kind == Kind.COUNTER:
+        unit += "/s"
+
+    def means(over: Any) -> Any:
+        return np.ascontiguousarray(
+            factor * scene.follow(groups, [name], np.array(over)).mean(name)
+        )
+
+    def said(value: float) -> str:
+        number = f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 3):.3g}"
+        return f"{number}{' ' * (unit[:1] not in ('%', '/', ''))}{unit}"
+
+    lines, during = means(edges), means(case.during)[:, 0]
+    title = "Time throttled" if metric.kind == Kind.MASK else metric.title
+    text = f"{title} on {where}: " + (said(during[0]) if np.isfinite(during[0]) else "no data")
+    if case.usual and np.isfinite(usual := means(case.usual)[0, 0]):
+        text += f", usually {said(usual)}"
+    has_peers = len(groups) > 1 and np.isfinite(during[1])
+    return {
+        "text": text + (f"; its peers {said(during[1])}" if has_peers else ""),
+        "component": where,
+        "metric": name,
+        "title": title,
+        "unit": unit,
+        "values": lines[0].round(4),
+        "peers": lines[1].round(4) if has_peers else None,
+    }
+
+
+WHY = Question((*JOB.parameters, "from", "to"), _why)

@@ -1,0 +1,274 @@
+"""Weighs what the searches found, and says what was missing."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcol_server.analysis.jobs.findings import spoken
+from fastcol_server.analysis.readings import COVERAGE_MIN
+from fastcol_server.analysis.why.machines import Machines, reported_faults
+from fastcol_server.analysis.why.network import Network
+from fastcol_server.analysis.why.pace import (
+    BASES,
+    MARGIN_S,
+    SLOW_FOR_S,
+    STRETCH_S,
+    Pace,
+    Slowdown,
+    find_pace,
+)
+from fastcol_server.analysis.why.ports import RESENDS
+from fastcol_server.analysis.why.scene import Scene
+from fastcol_server.analysis.why.suspects import CAUSES, Case, Remark, Suspect, Trace
+from fastcol_server.catalog.timeline import HOUR_S
+from fastcol_server.store.interface import Range
+
+SKEW_MAX_S = 30
+STOPPED_PERCENT = 20  # of gpu_util, in a stretch that may begin before the stop
+BEFORE_S, AFTER_S = 180, 300  # around a slowdown's start, in which its cause must have begun
+TIMEOUT_S = 1800  # a job that has lost a GPU waits about this long at most before it ends
+# What a checkpoint or a job's start does to a host or a switch is no fault.
+_LOADS = {"starved", "buffer_drops", "congestion", "backpressure", "application_error"}
+
+
+class Verdict(NamedTuple):
+    layer: str
+    summary: str
+    coverage: float | None = None
+    missing: Sequence[str] = ()
+    suspect: Suspect | None = None
+    pace: Pace | None = None
+    slowdown: Slowdown | None = None
+    case: Case | None = None
+    straggler: int | None = None
+    evidence: Sequence[Trace | Remark] = ()
+
+
+def judge(scene: Scene, asked: Range, around: Range) -> Verdict:
+    """The slowdown is sought in `asked`, and the job's usual pace in all of `around`."""
+    coverage = scene.coverage(BASES, *asked)
+    pace = find_pace(scene, *around)
+    if not (doubt := _doubt(scene, pace, coverage, asked)):
+        assert pace is not None
+        return _weigh(scene, pace, asked)._replace(coverage=coverage, pace=pace)
+    # A GPU that has failed is a fact, and may be why there is no more data.
+    if found := _fatal(scene, *asked):
+        return _blaming(found, f"Its pace cannot be judged, but {found.clause}.")._replace(
+            coverage=coverage, missing=[f"{doubt[0].upper()}{doubt[1:]}."]
+        )
+    missing = [f"{doubt[0].upper()}{doubt[1:]}."]
+    return Verdict("unknown", f"There is not enough evidence: {doubt}.", coverage, missing)
+
+
+def _doubt(scene: Scene, pace: Pace | None, coverage: float, asked: Range) -> str | None:
+    if pace is None or coverage < COVERAGE_MIN:
+        return f"data covers only {coverage:.0%} of its GPUs' time"
+    skews = scene.skews(asked[1])
+    if skews and (apart := max(skews.values()) - min(skews.values())) > SKEW_MAX_S:
+        centre = float(np.median([0, *skews.values()]))
+        host = max(skews, key=lambda name: abs(skews[name] - centre))
+        return f"its hosts' clocks are {spoken(apart)} apart, with that of {host} the furthest off"
+    if pace.working and (worked := pace.working[1] - pace.working[0]) < max(
+        SLOW_FOR_S, 3 * pace.step
+    ):
+        coarse = ", and only hourly data is left" * (pace.step >= HOUR_S)
+        return f"it has worked for only {spoken(worked)}{coarse}"
+    if not pace.working and asked[1] - (scene.job.attempt.start or 0) < 2 * AFTER_S:
+        return "it has not begun to use its GPUs"
+    return None
+
+
+def _fatal(scene: Scene, start: int, end: int) -> Suspect | None:
+    return next((s for s in reported_faults(scene, start, end) if s.cause == "gpu_fault"), None)
+
+
+def _blaming(suspect: Suspect, summary: str) -> Verdict:
+    layer = CAUSES[suspect.cause][0]
+    return Verdict(
+        layer, summary, suspect=suspect, straggler=suspect.gpu, evidence=suspect.evidence
+    )
+
+
+def _weigh(scene: Scene, pace: Pace, asked: Range) -> Verdict:
+    if not pace.working:
+        idle = _fatal(scene, *asked) or Suspect("idle", None, "it gave them no work", [])
+        return _blaming(idle, f"Its GPUs were idle throughout: {idle.clause}.")
+    attempt = scene.job.attempt
+
+    def weight(one: Slowdown) -> tuple[bool, bool, float]:
+        """Of a running job, one wants to know why it is slow now."""
+        is_current = not attempt.end and one.end == attempt.seen
+        return (
+            not one.excuse,
+            is_current,
+            one.loss * (min(one.end, asked[1]) - max(one.start, asked[0])),
+        )
+
+    near = [one for one in pace.slowdowns if one.start < asked[1] and one.end > asked[0]]
+    slowdown = max(near, key=weight, default=None)
+    if slowdown and slowdown.usual and (verdict := _explain(scene, pace, slowdown, asked)):
+        return verdict
+    return _without_slowdown(scene, pace, asked, slowdown)
+
+
+def _explain(scene: Scene, pace: Pace, slowdown: Slowdown, asked: Range) -> Verdict | None:
+    length = max(STRETCH_S, 2 * pace.step)
+    start = max(slowdown.start, min(asked[0], slowdown.end - SLOW_FOR_S))
+    end = min(slowdown.end, start + length, max(asked[1], start + SLOW_FOR_S))
+    case = Case(scene, (start, end), slowdown.usual, slowdown.start, slowdown.loss)
+    machines, network = Machines(case), Network(case)
+    suspects = [*reported_faults(scene, case.onset - BEFORE_S - pace.step, end)]
+    suspects += *machines.suspects(), *network.suspects()
+    if machines.got_less_work:  # a GPU that waits for the network stays busy
+        suspects = [
+            one
+            for one in suspects
+            if one.cause == "starved" or one.cause not in _LOADS - {"application_error"}
+        ]
+    if slowdown.excuse:
+        suspects = [one for one in suspects if one.cause not in _LOADS]
+    suspects.sort(key=lambda one: list(CAUSES).index(one.cause))
+    timely = (one for one in suspects if _began_with(case, pace.step, one.evidence[0]))
+    suspect = next(timely, suspects[0] if suspects else None)
+    if not suspect and slowdown.excuse:
+        return None
+
+    lasted = spoken(slowdown.end - slowdown.start)
+    lead = f"It ran {slowdown.loss:.0%} below its usual pace for {lasted}"
+    straggler = machines.straggler()
+    if suspect:
+        verdict = _blaming(suspect, f"{lead}: {suspect.clause}.")
+    else:
+        verdict = _by_exclusion(scene, machines, network, straggler, lead)
+    if straggler and verdict.straggler is None:
+        verdict = verdict._replace(straggler=straggler[0])
+    if straggler and verdict.straggler == straggler[0] and straggler[1] not in verdict.evidence:
+        verdict = verdict._replace(evidence=[*verdict.evidence, straggler[1]])
+    missing = list(_missing(scene, pace, machines, network))
+    return verdict._replace(slowdown=slowdown, case=case, missing=missing)
+
+
+def _began_with(case: Case, step: int, sign: Trace | Remark) -> bool:
+    """What began well before the slowdown, or after it, is a poorer suspect."""
+    before, after = case.onset - BEFORE_S - step, case.onset + AFTER_S + step
+    if isinstance(sign, Remark):
+        return before <= sign.time <= after
+    assert case.usual
+    ranges = [case.usual, case.during, (before, case.onset - MARGIN_S - step), (case.onset, after)]
+    usual, during, *edge = case.scene.compare([sign.entity], [sign.metric], ranges).mean(
+        sign.metric
+    )[0]
+    early, late = (np.array(edge) - usual) / ((during - usual) or np.nan)
+    return not (early > 0.5 or late < 0.2)
+
+
+def _by_exclusion(
+    scene: Scene,
+    machines: Machines,
+    network: Network,
+    straggler: tuple[int, Trace] | None,
+    lead: str,
+) -> Verdict:
+    """The application is named only where the layers that could do the same were seen."""
+    unseen = None
+    if straggler:
+        gpu = scene.gpus[straggler[0]]
+        seen = f"the other ranks waited for {gpu.component.name}"
+        found = Suspect(
+            "straggler", gpu.component, f"{seen}, which shows no fault", [], straggler[0]
+        )
+        unseen = None if machines.gpus.has("sm_clock", "throttle") else "its clocks"
+        if machines.gpus.during["gpu_util"][straggler[0]] < STOPPED_PERCENT:
+            clause = f"{seen}, which had stopped working and reported no error"
+            found, unseen = found._replace(cause="rank_stopped", clause=clause), None
+    elif machines.got_less_work:
+        seen = "its GPUs were given less to do"
+        trace = machines.trace(0, "gpu_util")
+        found = Suspect("less_work", None, f"{seen}, on hosts that were not under strain", [trace])
+        unseen = None if machines.sees_hosts else "its hosts"
+    else:
+        seen = "its GPUs stayed busy and did less, as when they wait in collectives"
+        found = Suspect(
+            "less_work", None, "all ranks did less together, and no part shows a fault", []
+        )
+        counters = "ecn_marked", "pause_rx", "pause_rx_time", "xmit_wait", *RESENDS
+        if scene.has_several_hosts and not network.nics.contrast.has(*counters):
+            unseen = "the network"
+        elif not machines.gpus.has("sm_clock", "throttle"):
+            unseen = "their clocks"
+    if unseen:
+        summary = f"{lead}: {seen}, and there is no data on {unseen} to say why."
+        return Verdict("unknown", summary, evidence=found.evidence)
+    return _blaming(found, f"{lead}: {found.clause}.")
+
+
+def _without_slowdown(scene: Scene, pace: Pace, asked: Range, slowdown: Slowdown | None) -> Verdict:
+    """A job that was slow from its start has no better time, so its parts are set side by side."""
+    assert pace.working
+    end = max(asked[1], pace.working[0] + SLOW_FOR_S)
+    if slowdown and slowdown.excuse and slowdown.end >= end:
+        end = max(slowdown.start, pace.working[0] + SLOW_FOR_S)
+    start = max(
+        pace.working[0], min(asked[0], end - STRETCH_S // 3), end - max(STRETCH_S, 2 * pace.step)
+    )
+    case = Case(scene, (start, end), None, start, 0)
+    machines, network = Machines(case), Network(case)
+    suspects = sorted(
+        [*machines.suspects(), *network.suspects()], key=lambda one: list(CAUSES).index(one.cause)
+    )
+    # A job that outlived the error at its usual pace was not hurt by it.
+    if fatal := _fatal(scene, max(asked[0], (scene.job.attempt.seen) - TIMEOUT_S // 3), asked[1]):
+        verdict = _blaming(fatal, f"Its pace has not fallen for long, but {fatal.clause}.")
+    elif suspects:
+        verdict = _blaming(
+            suspects[0], f"It has no faster stretch to compare, but {suspects[0].clause}."
+        )
+    elif slowdown and not slowdown.excuse:
+        verdict = Verdict(
+            "unknown", "Its pace varies, with no steady stretch to compare.", slowdown=slowdown
+        )
+    elif pace.basis == "gpu_util" and len(scene.gpus) > 1:
+        verdict = Verdict(
+            "unknown", "Its GPUs stayed as busy as ever, but so do GPUs that wait in a collective."
+        )
+    else:
+        aside = f"; {slowdown.excuse}" if slowdown else ""
+        verdict = Verdict("none", f"It kept its pace, and no part shows a fault{aside}.")
+    return verdict._replace(case=case, missing=list(_missing(scene, pace, machines, network)))
+
+
+def _missing(scene: Scene, pace: Pace, machines: Machines, network: Network) -> Iterator[str]:
+    gpus, several = machines.gpus, len(scene.gpus) > 1
+    if pace.step >= HOUR_S:
+        yield "Its pace was read by the hour, so a shorter slowdown would not show."
+    if scene.is_shared:
+        yield "It shared GPUs, whose readings include other jobs' work."
+    if not gpus.has("sm_active"):
+        yield "No SM activity: a GPU that waits in a collective looks busy."
+    if not gpus.has("sm_clock", "throttle"):
+        yield "No GPU clocks or throttle reasons."
+    silent = (
+        np.isnan([gpus.during[name] for name in ("gpu_util", "sm_active", "power")]).all(0).sum()
+    )
+    if silent:
+        yield f"No readings from {silent} of its {len(scene.gpus)} GPUs."
+    if several and not gpus.has("nccl_time"):
+        yield "No NCCL timings."
+    if several and all(gpu.rank is None for gpu in scene.gpus):
+        yield "No NCCL log, so ranks are not known."
+    if scene.scope.is_private:
+        yield "Hosts, their clocks and the fabric are hidden from you; an operator can see more."
+        return
+    if not machines.sees_hosts:
+        yield "No CPU or I/O readings from its hosts."
+    if not scene.has_several_hosts:
+        return
+    if not network.nics.contrast.has("net_tx", "link_rate", "rx_errors"):
+        yield "No NIC counters."
+    elif not network.nics.contrast.has("pause_rx", "pause_rx_time", "xmit_wait"):
+        yield "No pause or wait counters from its NICs."
+    if not network.facing:
+        yield "Which switch ports its NICs are cabled to is not known."
+    elif not network.ports.contrast.has("net_tx", "ecn_marked", "pause_rx", "xmit_wait"):
+        yield "No switch counters."

@@ -1,0 +1,1 @@
+"""A simulated training cluster with its fabric, and the faults that can befall it."""

@@ -32,6 +32,7 @@ ASKED = {
     "jobs": [{}, {"where": "user=u2"}, {"sort": "idle", "start": 0}],
     "job": [{"id": "1"}, {"id": "2"}, {"id": "3"}],
     "map": [{}, {"where": "job=3"}, {"where": "host=n2"}, {"where": "switch=leaf0"}],
+    "why": [{"id": "1"}, {"id": "2"}, {"id": "3"}],
     "holds": [{"host": "n1"}, {"host": "n2"}],
     "usage": [{}, {"by": "model"}, {"by": "user", "start": 0, "end": 9 * HOUR, "step": "1h"}],
     "plan": [{}, {"by": "user"}],

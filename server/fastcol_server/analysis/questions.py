@@ -6,6 +6,7 @@ from fastcol_server.analysis.fabric.ports import FABRIC
 from fastcol_server.analysis.jobs.questions import HOLDS, JOB, JOBS, with_summaries
 from fastcol_server.analysis.plan.question import PLAN
 from fastcol_server.analysis.usage.question import USAGE
+from fastcol_server.analysis.why.question import WHY
 from fastcol_server.query.answers import SERIES_QUESTIONS, Question
 
 
@@ -15,6 +16,7 @@ def all_questions(patience_s: float) -> dict[str, Question]:
         **SERIES_QUESTIONS,
         "jobs": with_summaries(JOBS, patience_s),
         "job": JOB,
+        "why": WHY,
         "holds": HOLDS,
         "artefacts": ARTEFACTS,
         "map": MAP,

@@ -33,7 +33,7 @@ HEADERS = {
 SCOPED = {
     "artefacts",
     *("query", "metrics", "entities", "events", "senders", "status", "map"),
-    *("jobs", "job", "holds", "usage", "plan"),
+    *("jobs", "job", "why", "holds", "usage", "plan"),
 }
 
 Defaults = Mapping[str, Sequence[str]]  # the site's values for parameters that a request lacks

@@ -27,6 +27,7 @@ COMMANDS = {
     "jobs": ("fastcol_server.app.jobs", "list, filter and sort jobs"),
     "job": ("fastcol_server.app.job", "report how one job used its GPUs"),
     "map": ("fastcol_server.app.map", "list each GPU's NICs and switch ports, and the gaps"),
+    "why": ("fastcol_server.app.why", "say why a job is slow, and which part to suspect"),
     "report": ("fastcol_server.app.report", "report usage and waste by team, user or model"),
     "plan": ("fastcol_server.app.plan", "say how many GPUs of what kind each team needs"),
     "top": ("fastcol_server.app.top", "watch the fleet or a job in a terminal"),

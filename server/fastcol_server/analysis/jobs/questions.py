@@ -129,6 +129,13 @@ def _job(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     }
 
 
+def named_job(jobs: Jobs, scope: Scope, parameters: Parameters) -> Listed:
+    """The attempt that the parameters of `JOB` mean."""
+    if not (name := parameters.one("id")):
+        raise BadInput("name the job with 'id'")
+    return _chosen(_attempts(jobs, scope, name, parameters.one("cluster")), parameters)
+
+
 def _attempts(jobs: Jobs, scope: Scope, name: str, cluster: str | None) -> list[Listed]:
     """Oldest first."""
 

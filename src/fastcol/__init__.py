@@ -5,14 +5,30 @@ from typing import TYPE_CHECKING
 
 # A public name is in three places: here for type checkers, in `_HOMES` and in `__all__`.
 if TYPE_CHECKING:
-    from fastcol.errors import FastcolError
+    from fastcol.client.api import Client
+    from fastcol.client.result import QueryResult
+    from fastcol.client.sender import Sender
+    from fastcol.errors import BadInput, FastcolError, Unavailable
 
 __version__ = "0.1.0"
-__all__ = ["FastcolError", "__version__"]
+__all__ = [
+    "BadInput",
+    "Client",
+    "FastcolError",
+    "QueryResult",
+    "Sender",
+    "Unavailable",
+    "__version__",
+]
 
 # Imported on first use, as the agent imports this package and must stay small.
 _HOMES = {
+    "BadInput": "fastcol.errors",
+    "Client": "fastcol.client.api",
     "FastcolError": "fastcol.errors",
+    "QueryResult": "fastcol.client.result",
+    "Sender": "fastcol.client.sender",
+    "Unavailable": "fastcol.errors",
 }
 
 if not TYPE_CHECKING:  # else a misspelt name would pass a type check

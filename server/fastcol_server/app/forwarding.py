@@ -1,0 +1,134 @@
+"""`fastcol server --forward URL`: a process of its own, so that no receiver holds up ingest."""
+
+import argparse
+import json
+import logging
+import os
+import re
+import signal
+import sys
+import time
+import urllib.parse
+from typing import Any
+
+from fastcol.cli.main import start_logging
+from fastcol.cli.values import label
+from fastcol.errors import BadInput, FastcolError
+from fastcol.metrics import WINDOW_S
+from fastcol_server.app.children import Child
+from fastcol_server.app.folder import Folder
+from fastcol_server.outputs.forwarded import Choices
+from fastcol_server.outputs.forwarding import STATE_FILE, Forwarder, Progress
+from fastcol_server.outputs.remote_write import Target, Writer
+from fastcol_server.times import parse_duration
+
+log = logging.getLogger(__name__)
+
+PAUSE_S = 2
+AFTER_ERROR_S = 30
+_FILES = {
+    "token_file": "holds a bearer token",
+    "password_file": "holds the password of --forward-user",
+    "ca_file": "who signed the receiver's certificate, as PEM",
+    "client_cert": "a certificate, for a receiver that asks for one",
+    "client_key": "its key, if that is in a file of its own",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("forwarding by remote write").add_argument
+    add("--forward", metavar="URL", help="send 30 s rollups to this remote-write address")
+    text = "how old a window is when it is sent (default: %(default)s)"
+    add("--forward-delay", metavar="DURATION", default="2m", help=text)
+    text = "how much of the past the first start sends (default: none)"
+    add("--forward-history", metavar="DURATION", default="0", help=text)
+    add("--forward-jobs", action="store_true", help="label series with their jobs")
+    add("--forward-extremes", action="store_true", help="also send each window's min and max")
+    many: dict[str, Any] = {"metavar": "K=V", "type": label, "action": "append", "default": []}
+    add("--forward-label", help="a label for every series; may be repeated", **many)
+    add("--forward-header", help="such as X-Scope-OrgID=hpc; may be repeated", **many)
+    add("--forward-user", metavar="NAME", help="for basic authentication")
+    for name, text in _FILES.items():
+        add(f"--forward-{name.replace('_', '-')}", metavar="FILE", help=text)
+
+
+def children(args: argparse.Namespace, folder: Folder) -> list[Child]:
+    if not args.forward:
+        return []
+    target = _target(args)
+    target.check()
+    for name, value in args.forward_label:
+        if not re.fullmatch(r"(?!__)\w+", name) or not value or not value.isprintable():
+            raise BadInput(
+                f"--forward-label {name}={value}: a name has letters, digits and _, does not "
+                "start with __, and needs a printable value"
+            )
+    delay_s, history_s = parse_duration(args.forward_delay), parse_duration(args.forward_history)
+    if delay_s > 3600:
+        raise BadInput(f"--forward-delay must be at most 1h, not {args.forward_delay}")
+    choices = Choices(dict(args.forward_label), args.forward_jobs, args.forward_extremes)
+    settings = json.dumps([target, choices, delay_s, history_s])
+    return [Child("forwarder", ["-m", __name__, str(folder.path), settings])]
+
+
+def _target(args: argparse.Namespace) -> Target:
+    """No secret may be among these, as every user of the machine can read command lines."""
+    try:
+        parts = urllib.parse.urlsplit(args.forward)
+        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_sound = False
+    if is_sound and "@" in parts.netloc:
+        raise BadInput("--forward takes no password: give --forward-user, --forward-password-file")
+    if not is_sound or not re.fullmatch(r"[!-~]+", args.forward):
+        raise BadInput("--forward takes an address such as http://victoria:8428/api/v1/write")
+    for name, value in args.forward_header:
+        if name.lower() == "authorization":
+            raise BadInput("give --forward-token-file or --forward-password-file, not a header")
+        if not (re.fullmatch(r"[\w.-]+", name) and value.isascii() and value.isprintable()):
+            raise BadInput(f"--forward-header {name} is not a header's name and printable ASCII")
+    if bool(args.forward_user) != bool(args.forward_password_file):
+        raise BadInput("--forward-user and --forward-password-file go together")
+    if args.forward_user and args.forward_token_file:
+        raise BadInput("give --forward-token-file or --forward-user, not both")
+    if args.forward_client_key and not args.forward_client_cert:
+        raise BadInput("--forward-client-key needs --forward-client-cert")
+    if (args.forward_ca_file or args.forward_client_cert) and parts.scheme != "https":
+        raise BadInput("--forward-ca-file and --forward-client-cert need an https:// address")
+    files = {name: getattr(args, f"forward_{name}") for name in _FILES}
+    return Target(args.forward, dict(args.forward_header), user=args.forward_user, **files)
+
+
+def _main(folder: Folder, target: Target, choices: Choices, delay_s: int, history_s: int) -> None:
+    path, now = folder.path / STATE_FILE, int(time.time())
+    first = max(0, now - delay_s - history_s) // WINDOW_S * WINDOW_S
+    progress = Progress.load(path) or Progress(first)
+    if progress.at > now:
+        log.warning("forwarding was ahead of the clock, and goes on from now")
+        progress = Progress(first)
+    progress.save(path, durably=True)
+
+    def failed(problem: str) -> None:
+        progress.failures, progress.error = progress.failures + 1, problem
+        progress.save(path)
+
+    with folder.reading(need_server=True) as planner:
+        forwarder = Forwarder(
+            planner, progress, path, Writer(target, failed).write, choices, delay_s
+        )
+        while True:
+            try:
+                if not forwarder.step():
+                    time.sleep(PAUSE_S)
+            except FastcolError as error:
+                log.warning("forwarding must wait: %s", error)
+                failed(str(error))
+                time.sleep(AFTER_ERROR_S)
+
+
+if __name__ == "__main__":
+    start_logging()
+    os.nice(5)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    where, what, *durations = json.loads(sys.argv[2])
+    _main(Folder(sys.argv[1]), Target(*where), Choices(*what), *durations)

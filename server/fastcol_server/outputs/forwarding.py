@@ -1,0 +1,210 @@
+"""Walks through the 30 s tier in order of time, and keeps its place. The store is the queue."""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastcol.metrics import WINDOW_S
+from fastcol_server.catalog.directory import Directory
+from fastcol_server.catalog.timeline import EXPECTED_AFTER_SILENCE_S
+from fastcol_server.outputs import remote_write, windows
+from fastcol_server.outputs.forwarded import Choices, series_of
+from fastcol_server.outputs.windows import Device, host_of
+from fastcol_server.query.planner import Planner
+from fastcol_server.store.interface import Aggregates
+
+log = logging.getLogger(__name__)
+
+STATE_FILE = "forward.json"
+PIECE_S = 600  # a stored block
+DEVICES_AT_ONCE = 64
+BACKLOG_PATIENCE_S = 600
+
+
+@dataclass
+class Progress:
+    """All before `at` has been sent, and for hosts up to `host`, all before `until`."""
+
+    at: int
+    until: int | None = None
+    host: str = ""
+    # Hosts that gave nothing from a time on. If one comes back, it brings that time along.
+    silent: dict[str, int] = field(default_factory=dict)
+    sent: int = 0
+    refused: int = 0
+    failures: int = 0
+    error: str | None = None  # why the last request failed, if it did
+    last_refusal: str | None = None
+
+    @classmethod
+    def load(cls, path: Path) -> "Progress | None":
+        try:
+            found = cls(**json.loads(path.read_bytes()))
+            times = [found.at, found.until or 0, *found.silent.values()]
+            counts = [found.sent, found.refused, found.failures]
+            if any(type(number) is not int for number in times + counts):
+                raise ValueError("a time or a count is not an integer")
+            if any(at % WINDOW_S for at in times) or type(found.host) is not str:
+                raise ValueError("it names no place to go on from")
+            return found
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, TypeError, AttributeError) as error:
+            log.warning("%s cannot be read (%r), and is of no use", path, error)
+            return None
+
+    def save(self, path: Path, durably: bool = False) -> None:
+        """A full disk must not stop the forwarding, which may be what tells of it."""
+        draft = path.with_suffix(".new")
+        try:
+            with draft.open("w") as file:
+                json.dump(asdict(self), file)
+                file.flush()
+                if durably:
+                    os.fsync(file.fileno())
+            draft.replace(path)
+        except OSError as error:
+            if durably:
+                log.warning("forwarding cannot note its place: %s", error)
+
+
+def status(folder: Path) -> dict[str, Any] | None:
+    if (progress := Progress.load(folder / STATE_FILE)) is None:
+        return None
+    shown = ("sent", "refused", "failures", "error", "last_refusal")
+    return {
+        "to": progress.at,
+        "lag_s": max(0, int(time.time()) - progress.at),
+        **{name: getattr(progress, name) for name in shown},
+    }
+
+
+class Forwarder:
+    """`write` is `remote_write.Writer.write`."""
+
+    def __init__(
+        self,
+        planner: Planner,
+        progress: Progress,
+        path: Path,
+        write: Callable[[bytes], str | None],
+        choices: Choices,
+        delay_s: int,
+    ) -> None:
+        self._planner, self._progress, self._path = planner, progress, path
+        self._write, self._choices, self._delay_s = write, choices, delay_s
+        self._waiting_since: float | None = None
+
+    def step(self) -> bool:
+        """Sends one piece of time if one is due, and says whether it did."""
+        progress, now = self._progress, int(self._planner.clock())
+        due = (now - self._delay_s) // WINDOW_S * WINDOW_S
+        start = progress.at
+        end = progress.until or min(due, start - start % PIECE_S + PIECE_S)
+        if end <= start:
+            return False
+        directory = self._planner.catalog.entities.directory()
+        devices = [d for d in self._devices(directory, start, end) if host_of(d) > progress.host]
+        silent = [device for device in devices if host_of(device) in progress.silent]
+        back = self._having_data(directory, silent, start, end)
+        if back and not self._fill_gaps(directory, back, start):
+            return False
+
+        progress.until = end
+        held = self._held(directory, start, end)
+        for some in windows.in_slices(devices, DEVICES_AT_ONCE):
+            cells = self._send(directory, some, start, end, [start] * len(some), held)
+            self._note_silence(some, cells, start)
+            progress.host = host_of(some[-1])
+            progress.save(self._path)
+        progress.at, progress.until, progress.host = end, None, ""
+        oldest = end - EXPECTED_AFTER_SILENCE_S
+        progress.silent = {host: at for host, at in progress.silent.items() if at > oldest}
+        progress.save(self._path, durably=bool(devices) or end == due)
+        return True
+
+    def _devices(self, directory: Directory, start: int, end: int) -> list[Device]:
+        rows = np.flatnonzero(directory.data_end > start - WINDOW_S)
+        rows = directory.overlapping(rows, start - WINDOW_S, end)
+        return windows.devices_of(directory, rows.tolist(), self._planner.catalog.simulated)
+
+    def _having_data(
+        self, directory: Directory, devices: Sequence[Device], start: int, end: int
+    ) -> set[str]:
+        hosts: set[str] = set()
+        for some in windows.in_slices(devices, DEVICES_AT_ONCE):
+            cells = windows.read_windows(self._planner, directory, some, start, end)
+            hosts.update(host_of(some[i]) for i in np.flatnonzero(_filled(cells).any(axis=1)))
+        return hosts
+
+    def _fill_gaps(self, directory: Directory, hosts: Iterable[str], end: int) -> bool:
+        """Receivers take a series only in order of time, so what these hosts had spooled goes
+        before their new data. False while more of it is arriving."""
+        silent, now = self._progress.silent, self._planner.clock()
+        gaps = {host: silent[host] for host in hosts if silent[host] < end}
+        start = min(gaps.values(), default=end)
+        if any(a < end and b > start for a, b in self._planner.store.changes(-1).open) and gaps:
+            self._waiting_since = self._waiting_since or now
+            if abs(now - self._waiting_since) < BACKLOG_PATIENCE_S:
+                return False
+        self._waiting_since = None
+        while start < end:
+            until = min(end, start - start % PIECE_S + PIECE_S)
+            devices = self._devices(directory, start, until)
+            devices = [device for device in devices if gaps.get(host_of(device), end) < until]
+            held = self._held(directory, start, until)
+            for some in windows.in_slices(devices, DEVICES_AT_ONCE):
+                self._send(directory, some, start, until, [gaps[host_of(d)] for d in some], held)
+                silent.update(dict.fromkeys(map(host_of, some), until))
+                self._progress.save(self._path)
+            start = until
+        return True
+
+    def _held(self, directory: Directory, start: int, end: int) -> dict[int, list[windows.Held]]:
+        if not self._choices.jobs:
+            return {}
+        return windows.holds_by_row(self._planner, directory, start - WINDOW_S, end)
+
+    def _send(
+        self,
+        directory: Directory,
+        devices: Sequence[Device],
+        start: int,
+        end: int,
+        since: Sequence[int],
+        held: dict[int, list[windows.Held]],
+    ) -> Aggregates:
+        progress = self._progress
+        cells = windows.read_windows(self._planner, directory, devices, start - WINDOW_S, end)
+        series = series_of(devices, cells, start, since, held, self._choices)
+        for body, samples in remote_write.requests(series):
+            if refusal := self._write(body):
+                progress.refused += samples
+                progress.last_refusal = refusal
+            else:
+                progress.sent += samples
+            progress.error = refusal
+        return cells
+
+    def _note_silence(self, devices: Sequence[Device], cells: Aggregates, start: int) -> None:
+        ends = start + WINDOW_S * np.arange(cells.shape[2])
+        last: dict[str, int] = {}
+        for device, end in zip(devices, (_filled(cells) * ends).max(axis=1).tolist(), strict=True):
+            last[host_of(device)] = max(end, last.get(host_of(device), 0))
+        for host, end in last.items():
+            if end == ends[-1]:
+                self._progress.silent.pop(host, None)
+            elif end:
+                self._progress.silent[host] = end
+
+
+def _filled(cells: Aggregates) -> Any:
+    """By device and window."""
+    return (~np.isnan(windows.typical(cells))).any(axis=1)

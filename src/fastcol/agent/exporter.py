@@ -1,0 +1,144 @@
+"""`fastcol agent --metrics-listen`: the latest readings, for Prometheus to scrape."""
+
+import asyncio
+import logging
+import socket
+import time
+from contextlib import closing, suppress
+from http import HTTPStatus
+
+from fastcol import exposition
+from fastcol.agent.collector import Collector
+from fastcol.agent.ledger import Ledger
+from fastcol.cli.values import Address
+from fastcol.errors import Unavailable
+from fastcol.exposition import FAMILIES, Holder, device_labels, label_text, parent_of
+from fastcol.metrics import MISSING
+from fastcol.sources.sink import Subject
+
+log = logging.getLogger(__name__)
+
+CONNECTIONS = 16
+HEAD_BYTES = 16 << 10
+EXCHANGE_S = 10
+REUSED_S = 1.0  # however often it is asked, the page is made no more often
+LATE_S = 3  # past the time when the next reading was due
+
+
+def page(collector: Collector, ledger: Ledger | None, now: float) -> str:
+    """With a ledger, series carry their jobs' labels."""
+    values = _current(collector, now)
+    holders = _holders(ledger) if ledger else {}
+    labels = _labels(collector)
+    jobs = {one: exposition.job_labels(holders.get(one, ())) for one in labels}
+    texts = {one: label_text(labels[one] | jobs[one]) for one in values if one in labels}
+    parts = []
+    for family in FAMILIES:
+        having = [one for one in texts if family.terms.keys() <= values[one].keys()]
+        split = {parent_of(one.id) for one in having if one.kind == "mig"}
+        samples = (
+            (texts[one], sum(values[one][n] * w for n, w in family.terms.items()) / family.per)
+            for one in having
+            if one.kind != "gpu" or one.id not in split  # or a sum would count it twice
+        )
+        parts.append(family.text(samples))
+    since = now - exposition.XID_SHOWN_S
+    xids = {one: xid for one, xid in collector.last_xids.copy().items() if xid[0] > since}
+    gpus = (one for one in labels if one.kind == "gpu" and (one in values or one in xids))
+    parts.append(exposition.xid_text((labels[one] | jobs[one], xids.get(one)) for one in gpus))
+    shares = (exposition.share_samples(labels[one], holders.get(one, ())) for one in texts)
+    parts.append(exposition.JOB_SHARE.text(sample for some in shares for sample in some))
+    return "".join(parts)
+
+
+def _current(collector: Collector, now: float) -> dict[Subject, dict[str, int]]:
+    values: dict[Subject, dict[str, int]] = {}
+    # The finest channel comes last, so its values win.
+    for subject, channel, row in sorted(collector.latest(), key=lambda one: -one[1].interval):
+        if abs(now - row[0]) <= 2 * channel.interval + LATE_S:
+            for metric, value in zip(channel.metrics, row[1:], strict=True):
+                if value != MISSING:
+                    values.setdefault(subject, {})[metric.name] = value
+    return values
+
+
+def _labels(collector: Collector) -> dict[Subject, dict[str, str]]:
+    own = {Subject(one.kind, str(one.entity)): one.labels for one in collector.labels()}
+    found = {}
+    for subject, labels in own.items():
+        uuid = {"uuid": subject.id} if subject.kind in ("gpu", "mig") else {}
+        parent = own.get(Subject("gpu", parent_of(subject.id)), {}) if uuid else {}
+        whole = {**parent, **labels, **uuid, "host": collector.host.id}
+        found[subject] = device_labels(subject.kind, whole)
+    return found
+
+
+def _holders(ledger: Ledger) -> dict[Subject, list[Holder]]:
+    """Another thread keeps the ledger, hence the copies."""
+    holders: dict[Subject, list[Holder]] = {}
+    for attempt in ledger.attempts.copy().values():
+        fields = (attempt.fields.get(name) for name in ("scheduler", "user", "account"))
+        scheduler, user, account = (str(value) if value else None for value in fields)
+        for subject, hold in attempt.open.copy().items():
+            holder = Holder(attempt.id, scheduler, user, account, hold.share)
+            holders.setdefault(subject, []).append(holder)
+    return holders
+
+
+class Exporter:
+    """Serves on the running loop, one request for each connection."""
+
+    def __init__(self, where: Address, collector: Collector, ledger: Ledger | None) -> None:
+        family = socket.AF_INET6 if ":" in where.host else socket.AF_INET
+        try:
+            listener = socket.create_server(where, family=family)
+        except OSError as error:
+            cause = (error.strerror or str(error)).partition(" (while")[0]
+            raise Unavailable(
+                f"cannot listen on {where}: {cause}; choose another with --metrics-listen"
+            ) from None
+        self._collector, self._ledger = collector, ledger
+        self._page, self._made_at = b"", -REUSED_S
+        self._open: dict[asyncio.StreamWriter, None] = {}  # oldest first
+        serving = asyncio.start_server(self._serve, sock=listener, limit=HEAD_BYTES)
+        self._server = asyncio.create_task(serving)
+        log.info("metrics at http://%s/metrics", Address(*listener.getsockname()[:2]))
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if len(self._open) >= CONNECTIONS:  # idle ones must not keep a scraper out
+            self._drop(next(iter(self._open)))
+        self._open[writer] = None
+        try:
+            with suppress(OSError, EOFError, asyncio.LimitOverrunError):
+                async with asyncio.timeout(EXCHANGE_S):
+                    answer = self._answer(await reader.readuntil(b"\r\n\r\n"))
+                    if not writer.is_closing():
+                        with closing(writer):
+                            writer.write(answer)
+                        await writer.wait_closed()
+        finally:
+            self._drop(writer)
+
+    def _drop(self, writer: asyncio.StreamWriter) -> None:
+        self._open.pop(writer, None)
+        writer.transport.abort()
+
+    def _answer(self, head: bytes) -> bytes:
+        words = head.partition(b"\r\n")[0].split()
+        if len(words) != 3:
+            status, body = HTTPStatus.BAD_REQUEST, b"this is not an HTTP request\n"
+        elif words[0] not in (b"GET", b"HEAD"):
+            status, body = HTTPStatus.METHOD_NOT_ALLOWED, b"only GET and HEAD are answered\n"
+        elif words[1].partition(b"?")[0] != b"/metrics":
+            status, body = HTTPStatus.NOT_FOUND, b"the only page is /metrics\n"
+        else:
+            if time.monotonic() - self._made_at >= REUSED_S:
+                text = page(self._collector, self._ledger, time.time())
+                self._page = text.encode(errors="replace")
+                self._made_at = time.monotonic()
+            status, body = HTTPStatus.OK, self._page
+        lines = (
+            f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: {exposition.MEDIA_TYPE}\r\n"
+            f"Content-Length: {len(body)}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n"
+        )
+        return lines.encode() + (b"" if words[:1] == [b"HEAD"] else body)

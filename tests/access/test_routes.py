@@ -92,7 +92,11 @@ def test_every_route_lets_in_only_those_it_should(serve):
         elif method == "POST":
             expected = {"ingest", "admin"}
         else:
-            expected = {"staff", "admin", *(["user"] if name in (*SCOPED, "tokens") else [])}
+            expected = {
+                "staff",
+                "admin",
+                *(["user"] if name in (*SCOPED, "tokens", "export") else []),
+            }
         assert (route in client.app[NEEDS]) == bool(expected), path
         tried = ["nobody"] if "." in name else callers
         body = {"json": {}} if method == "POST" else {}

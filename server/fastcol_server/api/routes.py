@@ -15,6 +15,7 @@ from fastcol_server.api.artefact_routes import add_artefact_routes
 from fastcol_server.api.guard import Guard, Handler, Need, Policy, Submit, hosts_of, scope_of
 from fastcol_server.api.job_intake import take_jobs
 from fastcol_server.api.load import limit_load
+from fastcol_server.api.output_routes import add_output_routes
 from fastcol_server.api.pages import add_pages
 from fastcol_server.api.token_routes import add_token_routes
 from fastcol_server.query.answers import Question
@@ -59,6 +60,7 @@ def make_app(
         guard.add("GET", f"/api/v1/{name}", need, partial(_ask, planner, question, defaults))
     guard.add("POST", "/api/v1/batches", Need.WRITE, partial(_take_batch, submit))
     guard.add("POST", "/api/v1/jobs", Need.WRITE, partial(take_jobs, submit))
+    add_output_routes(guard, planner, vitals)
     add_token_routes(guard)
     add_artefact_routes(app, guard, planner.catalog, HEADERS)
     add_pages(guard)

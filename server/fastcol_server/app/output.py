@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 
 import orjson
 
+from fastcol_server.outputs.formats import inert
+
 Cell = str | int | float | None
 
 
@@ -28,8 +30,7 @@ def _number(value: float, exact: bool) -> str:
 
 def _csv_cell(cell: Cell) -> str:
     if isinstance(cell, str):
-        # A spreadsheet would run these as formulas.
-        return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+        return inert(cell)
     return "" if cell is None else _number(cell, exact=True)
 
 

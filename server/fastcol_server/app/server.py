@@ -26,7 +26,7 @@ from fastcol.errors import BadInput, Unavailable
 from fastcol.systemd import Notifier
 from fastcol.wire.frames import DEFAULT_PORT
 from fastcol_server.analysis.usage.question import parse_rates
-from fastcol_server.app import artefact_options, polling, security
+from fastcol_server.app import artefact_options, forwarding, polling, security
 from fastcol_server.app.children import Child, supervise
 from fastcol_server.app.folder import HEAD_SOCKET, INGEST_SOCKET, Folder, default_path
 from fastcol_server.app.report import add_rate_option
@@ -81,6 +81,7 @@ def configure(parser: argparse.ArgumentParser, default_data: str | None = None) 
     )
     artefact_options.configure(parser)
     polling.configure(parser)
+    forwarding.configure(parser)
     security.configure(parser)
 
 
@@ -98,6 +99,7 @@ def serve(
     access = security.settle(args)
     folder = Folder(args.data or default_path())
     pollers = polling.children(args, folder)
+    forwarders = forwarding.children(args, folder)
     gc.set_threshold(100_000)  # a commit's many objects have no cycles, and go by themselves
     files_max = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))  # one for each agent
@@ -131,6 +133,7 @@ def serve(
                 "1h": retention.hours_s,
             },
             "defaults": defaults,
+            "forwards": bool(forwarders),
             "policy": access.policy,
             "tls": access.http_tls,
         }
@@ -139,6 +142,7 @@ def serve(
         children = [
             Child("HTTP process", [*web, json.dumps(settings)], [http.fileno()]),
             Child("analysis process", analysis),
+            *forwarders,
             *companions((folder.path / INGEST_SOCKET).absolute()),
             *([] if catalog.simulated else pollers),  # real jobs stay out of a demo
         ]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fastcol_server.catalog.scope import Scope
+from fastcol_server.outputs import forwarding
 from fastcol_server.query.answers import Json
 from fastcol_server.query.planner import Planner
 from fastcol_server.query.request import Parameters
@@ -18,7 +19,13 @@ from fastcol_server.store.reading import Reader
 
 LOAD_OVER_S = 30
 _COUNTS = ("batches", "refused", "rejected")
-_OWN = ("http_process", "analysis_process", "app.polling", "app.members")  # not an agent
+_OWN = (
+    "http_process",
+    "analysis_process",
+    "app.polling",
+    "app.members",
+    "app.forwarding",
+)  # not an agent
 
 
 class Vitals:
@@ -49,6 +56,7 @@ class Vitals:
             **{count: sum(sender[count] for sender in senders) for count in _COUNTS},
             "journal_bytes": sum(map(file_bytes, self._folder.glob("journal/*"))),
             "catalog_bytes": sum(map(file_bytes, self._folder.glob("*.db*"))),
+            "forwarding": forwarding.status(self._folder) if self._settings["forwards"] else None,
             "free_bytes": shutil.disk_usage(self._folder).free,
         }
 

@@ -1,6 +1,7 @@
 """Gathers what the sources report, and makes records of it."""
 
 import threading
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ class _Feed:
         self.subject = subject
         self.series = Series(subject, channel.metrics, channel.interval)
         self.channel: Channel | None = channel
+        self.last_row = array("q")
 
 
 class Collector:
@@ -37,6 +39,7 @@ class Collector:
     ) -> None:
         self.host = Subject("host", host)
         self.dropped_events = 0
+        self.last_xids: dict[Subject, tuple[int, int]] = {}  # time and code
         self._site_labels, self._with_samples, self._clock = labels, with_samples, clock
         self._lock = threading.Lock()
         self._labels: dict[Subject, Labels] = {}
@@ -67,6 +70,8 @@ class Collector:
 
     def event(self, subject: Subject, name: str, **fields: Scalar) -> None:
         with self._lock:
+            if name == "xid":
+                self.last_xids[subject] = int(self._clock()), int(fields.get("xid") or 0)
             # A storm of XIDs must leave room for the news that the GPU is gone.
             limit = XIDS_BETWEEN_SENDS if name == "xid" else EVENTS_BETWEEN_SENDS
             if self._pending_events >= limit:
@@ -88,6 +93,14 @@ class Collector:
         with self._lock:
             return list(self._labels.values())
 
+    def latest(self) -> list[tuple[Subject, Channel, Sequence[int]]]:
+        """Each channel's last row."""
+        with self._lock:
+            for feed in self._feeds.values():
+                self._drain(feed)
+            feeds = self._feeds.values()
+            return [(f.subject, f.channel, f.last_row) for f in feeds if f.channel and f.last_row]
+
     def collect(self, final: bool = False) -> Harvest:
         """All that is new. `final` closes the open windows."""
         now = self._clock()
@@ -105,6 +118,7 @@ class Collector:
     def _drain(self, feed: _Feed) -> None:
         if feed.channel is None or not (rows := feed.channel.drain()):
             return
+        feed.last_row = rows[-feed.channel.width :]
         labels = self._labels[feed.subject]
         earliest = min(rows[:: feed.channel.width])
         if earliest < labels.time:  # the clock has stepped back

@@ -26,6 +26,7 @@ from fastcol.agent.publisher import Publisher
 from fastcol.agent.spool import Spool
 from fastcol.agent.state import StateFolder
 from fastcol.agent.tracker import STATE_FILE, Tracker
+from fastcol.cli.values import Address
 from fastcol.sources._host import HostSampler
 from fastcol.sources.jobs.survey import Options, Survey
 
@@ -47,6 +48,8 @@ class Settings(NamedTuple):
     timeout_s: float
     spool_bytes: int
     jobs: Options
+    metrics_listen: Address | None = None
+    metrics_jobs: bool = False
 
 
 def seconds_to_send(host: str, interval_s: float, now: float) -> float:
@@ -71,12 +74,18 @@ class Service:
             collector, outbox, time.time, random.Random(), settings.timeout_s
         )
         self._link = Link(settings.route, self._publisher.courier)
+        ledger = Ledger(settings.labels.get("cluster"))
         self._tracker = Tracker(
             Survey(settings.host, settings.jobs),
-            Ledger(settings.labels.get("cluster")),
+            ledger,
             folder.path(STATE_FILE),
             collector.jobs,
         )
+        if settings.metrics_listen:
+            from fastcol.agent.exporter import Exporter
+
+            jobs = ledger if settings.metrics_jobs else None
+            self._exporter = Exporter(settings.metrics_listen, collector, jobs)
         self._driver = Driver(settings.library, folder, collector, self._tracker)
         self._host_sampler = HostSampler()
         collector.track(collector.host, {}, [self._host_sampler.channel])

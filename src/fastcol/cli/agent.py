@@ -59,6 +59,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="64MiB",
         help="the most that an outage may put on disk; 0 for nothing (default: %(default)s)",
     )
+    text = "serve /metrics here, to anyone, as dcgm-exporter does (default: nowhere)"
+    parser.add_argument("--metrics-listen", metavar="HOST:PORT", type=values.address, help=text)
+    text = "label those series with their jobs and users"
+    parser.add_argument("--metrics-jobs", action="store_true", help=text)
     text = "connect with TLS; --ca-file and --client-cert imply it"
     parser.add_argument("--tls", action="store_true", help=text)
     credentials.add_options(parser)
@@ -93,6 +97,8 @@ def run(args: argparse.Namespace) -> int:
             timeout_s=args.server_timeout,
             spool_bytes=args.spool_size,
             jobs=agent_options.jobs(args),
+            metrics_listen=args.metrics_listen,
+            metrics_jobs=args.metrics_jobs,
         )
     )
     return 0

@@ -24,6 +24,7 @@ COMMANDS = {
     "doctor": ("fastcol.cli.doctor", "say what this host supports and how to mend what it lacks"),
     "import": ("fastcol_server.app.importing", "read GPU logs, sacct's output and CSVs of jobs"),
     "query": ("fastcol_server.app.query", "print stored metrics"),
+    "export": ("fastcol_server.app.export", "write stored metrics as CSV or Parquet"),
     "jobs": ("fastcol_server.app.jobs", "list, filter and sort jobs"),
     "job": ("fastcol_server.app.job", "report how one job used its GPUs"),
     "map": ("fastcol_server.app.map", "list each GPU's NICs and switch ports, and the gaps"),

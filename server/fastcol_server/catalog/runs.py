@@ -1,11 +1,13 @@
 """Which training runs there are, whose they are, and who may read or write each."""
 
 import json
+import threading
 from collections.abc import Collection
 from typing import NamedTuple
 
-from fastcol.errors import BadInput
+from fastcol.errors import BadInput, Unavailable
 from fastcol_server.catalog.database import Database
+from fastcol_server.catalog.run_log import FILE, RunLog
 from fastcol_server.catalog.scope import Scope
 
 MIGRATIONS = [
@@ -49,6 +51,21 @@ class Runs:
         database.migrate("runs", MIGRATIONS)
         self._database = database
         self._run = database.execute
+        self.folder = database.path.parent
+        self._log: RunLog | None = None
+        self._opening = threading.Lock()
+
+    @property
+    def has_log(self) -> bool:
+        return (self.folder / FILE).exists()
+
+    @property
+    def log(self) -> RunLog:
+        """Opened on first use, so that nothing else depends on that file. It knows no scopes:
+        ask it only for the numbers of runs that were found here."""
+        with self._opening:
+            self._log = self._log or RunLog(self.folder)
+            return self._log
 
     def find(self, scope: Scope, ids: Collection[str] | None = None) -> list[Entry]:
         clauses, values = ["1"], list[object]()
@@ -86,11 +103,34 @@ class Runs:
                 found = self.find(Scope(), [id])
         return found[0]
 
-    def remove(self, id: str, now: int) -> None:
+    def remove(self, id: str, now: float) -> None:
         with self._database.transaction():
             self._run("DELETE FROM runs WHERE id = ?", id)
             self._run("INSERT OR REPLACE INTO deleted_runs VALUES (?, ?)", id, now)
 
-    def deleted_at(self, id: str) -> int | None:
-        time: int | None = self._database.value("SELECT time FROM deleted_runs WHERE id = ?", id)
+    def deleted_at(self, id: str) -> float | None:
+        time: float | None = self._database.value("SELECT time FROM deleted_runs WHERE id = ?", id)
         return time
+
+    def sweep(self) -> None:
+        """Removes what is left of deleted runs."""
+        if self.has_log:
+            # In this order, since a run gets its entry before anything is logged for it.
+            for number in self.log.numbers() - {entry.number for entry in self.find(Scope())}:
+                self.log.drop(number)
+
+    def problems(self) -> list[str]:
+        ids = {entry.number: entry.id for entry in self.find(Scope())}
+        if not self.has_log:
+            return [f"{FILE} is missing, and {len(ids)} runs with it"] if ids else []
+        try:
+            return [
+                f"{FILE}: {what} of run {ids.get(run)} are damaged" if run else f"{FILE}: {what}"
+                for run, what in self.log.problems()
+            ]
+        except Unavailable as error:
+            return [str(error)]
+
+    def close(self) -> None:
+        if self._log:
+            self._log.close()

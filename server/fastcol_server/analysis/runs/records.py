@@ -1,0 +1,74 @@
+"""A run as its attempts add up."""
+
+import math
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import orjson
+
+from fastcol.errors import Unavailable
+from fastcol_server.catalog.run_log import Attempt
+from fastcol_server.catalog.run_series import Series
+from fastcol_server.catalog.runs import Entry
+from fastcol_server.catalog.scope import Scope
+from fastcol_server.query.planner import Planner
+
+
+class Record(NamedTuple):
+    entry: Entry
+    attempts: list[Attempt]  # oldest first; at least one
+
+    @property
+    def described(self) -> Attempt:
+        """The attempt whose configuration and code stand for the run: the latest that has one."""
+        return next((one for one in reversed(self.attempts) if one.config), self.attempts[-1])
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return dict(orjson.loads(self.described.config or "{}"))
+
+    @property
+    def state(self) -> str:
+        states = [attempt.state for attempt in self.attempts]
+        return "running" if "running" in states else states[-1]
+
+    @property
+    def start(self) -> float:
+        return self.attempts[0].start
+
+    @property
+    def seen(self) -> float:
+        return max(attempt.seen for attempt in self.attempts)
+
+    def in_order(self, series: Collection[Series]) -> list[Series]:
+        """Those of its own, oldest attempt first."""
+        places = {attempt.number: place for place, attempt in enumerate(self.attempts)}
+        own = (one for one in series if one.attempt in places)
+        return sorted(own, key=lambda one: places[one.attempt])
+
+
+def find(planner: Planner, scope: Scope, ids: Sequence[str] | None = None) -> list[Record]:
+    """In the order of `ids`, each of which must be there."""
+    runs = planner.catalog.runs
+    entries = runs.find(scope) if ids is None else [runs.get(scope, id) for id in ids]
+    found = runs.log.attempts([e.number for e in entries], planner.clock()) if entries else {}
+    if ids and (empty := [entry.id for entry in entries if entry.number not in found]):
+        raise Unavailable(f"nothing of run '{empty[0]}' has been stored yet")
+    return [Record(entry, found[entry.number]) for entry in entries if entry.number in found]
+
+
+def settle(planner: Planner, records: Sequence[Record]) -> bool:
+    """False where the latest points cannot be made readable, as on a full disk."""
+    with suppress(Unavailable):
+        if records:
+            planner.catalog.runs.log.settle([record.entry.number for record in records])
+        return True
+    return False
+
+
+def spelt(value: float) -> float | str:
+    """JSON has no numbers for these, and its null would mean missing."""
+    if math.isfinite(value):
+        return value
+    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"

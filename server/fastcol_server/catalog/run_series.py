@@ -1,0 +1,175 @@
+"""Runs' metrics by step, in blocks that follow each other without overlap."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcol_server import deadline
+from fastcol_server.catalog import run_points
+from fastcol_server.catalog.database import Database
+from fastcol_server.catalog.run_points import CELL, POINT, Cells, Damaged, Points
+
+MIGRATIONS = [
+    """
+    CREATE TABLE series (
+        number INTEGER PRIMARY KEY, run INT, name TEXT, rank INT, attempt INT, first INT, last INT,
+        value TEXT, UNIQUE (run, rank, name, attempt));
+    CREATE TABLE blocks (
+        number INTEGER PRIMARY KEY, series INT, first INT, last INT, start REAL, end REAL,
+        shift INT, cell_s REAL, cells BLOB, points BLOB, UNIQUE (series, first));
+    CREATE TABLE set_aside (run INT, data BLOB)
+    """
+]
+ALL_RANKS = -1
+BLOCK_POINTS = 4096
+_EACH = "(SELECT value FROM json_each(?))"
+_BLOCK = "number, first, last, start, end, shift, cell_s, cells"
+
+
+class Series(NamedTuple):
+    """One attempt's part of a metric."""
+
+    number: int
+    run: int
+    name: str
+    rank: int
+    attempt: int
+    first: int
+    last: int
+    value: float  # the mean at its last step
+
+
+class Block(NamedTuple):
+    number: int
+    first: int
+    last: int
+    start: float
+    end: float
+    shift: int
+    cell_s: float
+    cells: bytes
+
+
+class RunSeries:
+    """The caller holds the transaction."""
+
+    def __init__(self, database: Database) -> None:
+        database.migrate("series", MIGRATIONS)
+        self._database = database
+        self._run = database.execute
+
+    def find(
+        self, runs: Sequence[int], names: Sequence[str] | None = None, rank: int = ALL_RANKS
+    ) -> list[Series]:
+        select = f"SELECT * FROM series WHERE run IN {_EACH} AND rank = ?"
+        values = [json.dumps(runs), rank]
+        if names is not None:
+            select, values = f"{select} AND name IN {_EACH}", [*values, json.dumps(names)]
+        return [Series._make([*row[:-1], float(row[-1])]) for row in self._run(select, *values)]
+
+    def kept(self, run: int) -> set[tuple[str, int]]:
+        """Each name and rank."""
+        return set(self._run("SELECT name, rank FROM series WHERE run = ?", run))
+
+    def add(self, run: int, attempt: int, name: str, rank: int, points: Points) -> None:
+        points = run_points.merged(points)
+        first, last = int(points["step"][0]), int(points["step"][-1])
+        [(number, last_known)] = self._run(
+            "INSERT INTO series VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL) ON CONFLICT DO UPDATE "
+            "SET first = min(first, excluded.first), last = max(last, excluded.last) "
+            "RETURNING number, last",
+            *(run, name, rank, attempt, first, last),
+        )
+        near = self._run(
+            "SELECT first, number FROM blocks WHERE series = ?1 AND first <= ?3 AND first >= "
+            "coalesce((SELECT max(first) FROM blocks WHERE series = ?1 AND first <= ?2), 0) "
+            "ORDER BY first",
+            *(number, first, last),
+        ) or [(0, None)]
+        parts = np.split(points, points["step"].searchsorted([start for start, _ in near[1:]]))
+        for (_, block), part in zip(near, parts, strict=True):
+            if len(part):
+                whole = run_points.merged(np.concatenate([self._take(run, block), part]))
+                for at in range(0, len(whole), BLOCK_POINTS):
+                    self._put(number, whole[at : at + BLOCK_POINTS])
+                if whole["step"][-1] == last_known:  # as text, since SQLite has no NaN
+                    value = repr(float(run_points.means(whole[-1:])[0]))
+                    self._run("UPDATE series SET value = ? WHERE number = ?", value, number)
+
+    def _take(self, run: int, block: int | None) -> Points:
+        for (data,) in self._run("DELETE FROM blocks WHERE number = ? RETURNING points", block):
+            try:
+                return run_points.unpack(data)
+            except Damaged:
+                self.set_aside(run, data)
+        return np.empty(0, POINT)
+
+    def _put(self, series: int, points: Points) -> None:
+        shift, cell_s, cells = run_points.digest(points)
+        steps, times = points["step"], points["time_ms"]
+        self._run(
+            "INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(series, int(steps[0]), int(steps[-1]), times.min() / 1000, times.max() / 1000),
+            *(shift, cell_s, run_points.sealed(cells.tobytes()), run_points.pack(points)),
+        )
+
+    def set_aside(self, run: int, data: bytes) -> None:
+        self._run("INSERT INTO set_aside VALUES (?, ?)", run, data)
+
+    def has_set_aside(self, run: int) -> bool:
+        return bool(self._run("SELECT 1 FROM set_aside WHERE run = ? LIMIT 1", run))
+
+    def blocks(self, series: int, first: int = 0, last: int = 2**62) -> list[Block]:
+        select = f"SELECT {_BLOCK} FROM blocks WHERE series = ? AND first <= ? AND last >= ?"
+        return list(map(Block._make, self._run(f"{select} ORDER BY first", series, last, first)))
+
+    def points(self, block: Block) -> Points:
+        deadline.check()
+        select = "SELECT points FROM blocks WHERE number = ?"
+        return run_points.unpack(self._database.value(select, block.number))
+
+    def cells(
+        self,
+        blocks: Sequence[Block],
+        digest_serves: Callable[[Block], bool],
+        keep: Callable[[Points], Points],
+    ) -> tuple[Cells, bool]:
+        """From each block its digest, or else a cell for each point that is kept. Also whether
+        any was damaged, and so is missing."""
+        parts, damaged = [], False
+        for block in blocks:
+            try:
+                if digest_serves(block):
+                    parts.append(run_points.opened(block.cells))
+                else:
+                    parts.append(run_points.as_cells(keep(self.points(block))).tobytes())
+            except Damaged:
+                damaged = True
+        return np.frombuffer(b"".join(parts), CELL), damaged
+
+    def drop_some(self, run: int) -> bool:
+        """Whether any of the run was left to remove."""
+        own = "SELECT number FROM series WHERE run = ?"
+        some = f"SELECT number FROM blocks WHERE series IN ({own}) LIMIT 512"
+        if self._run(f"DELETE FROM blocks WHERE number IN ({some}) RETURNING 1", run):
+            return True
+        for table in ("series", "set_aside"):
+            self._run(f"DELETE FROM {table} WHERE run = ?", run)
+        return False
+
+    def damaged(self) -> Iterator[tuple[Series, Block]]:
+        for row in self._run("SELECT * FROM series"):
+            for block in self.blocks(row[0]):
+                try:
+                    run_points.opened(block.cells)
+                    self.points(block)
+                except Damaged:
+                    yield Series._make(row), block
+
+    def repair(self) -> None:
+        """A damaged digest is made anew, and damaged points are set aside."""
+        for series, block in list(self.damaged()):
+            if len(points := self._take(series.run, block.number)):
+                self._put(series.number, points)

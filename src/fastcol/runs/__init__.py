@@ -1,0 +1,1 @@
+"""What a training script uses to record a run."""

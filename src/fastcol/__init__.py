@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fastcol.client.result import QueryResult
     from fastcol.client.sender import Sender
     from fastcol.errors import BadInput, FastcolError, Unavailable
+    from fastcol.runs.run import Run, start_run
 
 __version__ = "0.1.0"
 __all__ = [
@@ -16,9 +17,11 @@ __all__ = [
     "Client",
     "FastcolError",
     "QueryResult",
+    "Run",
     "Sender",
     "Unavailable",
     "__version__",
+    "start_run",
 ]
 
 # Imported on first use, as the agent imports this package and must stay small.
@@ -27,8 +30,10 @@ _HOMES = {
     "Client": "fastcol.client.api",
     "FastcolError": "fastcol.errors",
     "QueryResult": "fastcol.client.result",
+    "Run": "fastcol.runs.run",
     "Sender": "fastcol.client.sender",
     "Unavailable": "fastcol.errors",
+    "start_run": "fastcol.runs.run",
 }
 
 if not TYPE_CHECKING:  # else a misspelt name would pass a type check

@@ -40,6 +40,20 @@ UPLOADS_AT_ONCE = 48  # requests; with the downloads, well within QUERIES_AT_ONC
 DOWNLOADS_AT_ONCE = 16
 TRANSFER_SILENCE_S = 60  # for one chunk
 
+RUN_METRICS = 4096
+RUN_WORKERS = 262_144
+RUN_WORKER_SERIES = 16_384  # metrics that are kept for each worker, times workers
+RUN_CONFIG_BYTES = 256 << 10
+RUN_DIFF_CHARS = 256 << 10
+RUN_ABOUT_BYTES = 4 << 20  # configuration, command, diff and packages together
+RUN_BUFFER_NUMBERS = 2 << 20  # in a worker's memory; each call of `log` adds a step and a time
+RUN_SPOOL_BYTES = 256 << 20  # of one worker
+RUN_SILENCE_S = 180  # then a run is dead
+RUN_REQUESTS_AT_ONCE = 64
+RUNS_LISTED = 1000
+RUNS_COMPARED = 50
+STEPS_LISTED = 100_000
+
 QUERY_S = 60
 QUERIES_AT_ONCE = 256  # running and waiting
 QUERY_POINTS = 5_000_000  # groups x metrics x buckets

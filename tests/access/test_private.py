@@ -33,6 +33,8 @@ ASKED = {
     "job": [{"id": "1"}, {"id": "2"}, {"id": "3"}],
     "map": [{}, {"where": "job=3"}, {"where": "host=n2"}, {"where": "switch=leaf0"}],
     "why": [{"id": "1"}, {"id": "2"}, {"id": "3"}],
+    "runs": [{}, {"where": "user=u2"}],
+    **{name: [{"id": "r1"}] for name in ("run", "run_diff", "run_curves", "run_steps")},
     "holds": [{"host": "n1"}, {"host": "n2"}],
     "usage": [{}, {"by": "model"}, {"by": "user", "start": 0, "end": 9 * HOUR, "step": "1h"}],
     "plan": [{}, {"by": "user"}],

@@ -89,6 +89,8 @@ def test_every_route_lets_in_only_those_it_should(serve):
             expected = {"user", "admin", *([] if name == "artefacts" else ["ingest"])}
         elif name == "artefacts/content":
             expected = {"user", "staff", "admin"}
+        elif name == "runs" and method in ("POST", "DELETE"):
+            expected = {"user", "admin", *(["ingest"] if method == "POST" else [])}
         elif method == "POST":
             expected = {"ingest", "admin"}
         else:

@@ -5,6 +5,7 @@ from fastcol_server.analysis.fabric.listing import MAP
 from fastcol_server.analysis.fabric.ports import FABRIC
 from fastcol_server.analysis.jobs.questions import HOLDS, JOB, JOBS, with_summaries
 from fastcol_server.analysis.plan.question import PLAN
+from fastcol_server.analysis.runs.questions import run_questions
 from fastcol_server.analysis.usage.question import USAGE
 from fastcol_server.analysis.why.question import WHY
 from fastcol_server.query.answers import SERIES_QUESTIONS, Question
@@ -21,6 +22,7 @@ def all_questions(patience_s: float) -> dict[str, Question]:
         "artefacts": ARTEFACTS,
         "map": MAP,
         "fabric": FABRIC,
+        **run_questions(10 * patience_s),
         "usage": USAGE,
         "plan": with_summaries(PLAN, 10 * patience_s),
     }

@@ -17,6 +17,7 @@ from fastcol_server.api.job_intake import take_jobs
 from fastcol_server.api.load import limit_load
 from fastcol_server.api.output_routes import add_output_routes
 from fastcol_server.api.pages import add_pages
+from fastcol_server.api.run_routes import add_run_routes
 from fastcol_server.api.token_routes import add_token_routes
 from fastcol_server.query.answers import Question
 from fastcol_server.query.planner import Planner
@@ -32,6 +33,7 @@ HEADERS = {
 }
 # The questions that keep to a private scope. Any other is only for those who see everything.
 SCOPED = {
+    *("runs", "run", "run_diff", "run_curves", "run_steps"),
     "artefacts",
     *("query", "metrics", "entities", "events", "senders", "status", "map"),
     *("jobs", "job", "why", "holds", "usage", "plan"),
@@ -61,6 +63,7 @@ def make_app(
     guard.add("POST", "/api/v1/batches", Need.WRITE, partial(_take_batch, submit))
     guard.add("POST", "/api/v1/jobs", Need.WRITE, partial(take_jobs, submit))
     add_output_routes(guard, planner, vitals)
+    add_run_routes(app, guard, planner.catalog)
     add_token_routes(guard)
     add_artefact_routes(app, guard, planner.catalog, HEADERS)
     add_pages(guard)

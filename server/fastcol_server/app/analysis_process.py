@@ -10,6 +10,7 @@ import numpy as np
 from fastcol.cli.main import start_logging
 from fastcol.errors import FastcolError
 from fastcol_server.analysis.jobs.summaries import catch_up
+from fastcol_server.analysis.runs.cost import keep_costs
 from fastcol_server.analysis.usage.books import HOUR_S, Books
 from fastcol_server.app.folder import Folder
 from fastcol_server.catalog.scope import EVERYTHING
@@ -29,7 +30,7 @@ def keep_books(planner: Planner) -> None:
 
 
 def work(planner: Planner) -> None:
-    usage_due = 0.0
+    usage_due = runs_due = 0.0
     while True:
         try:
             if time.monotonic() >= usage_due and planner.catalog.jobs.extent(EVERYTHING):
@@ -37,6 +38,9 @@ def work(planner: Planner) -> None:
                 keep_books(planner)
             if not catch_up(planner, PAUSE_S):
                 continue
+            if time.monotonic() >= runs_due:
+                runs_due = time.monotonic() + USAGE_EVERY_S
+                keep_costs(planner)
         except FastcolError as error:
             log.warning("summing up jobs must wait: %s", error)
         time.sleep(PAUSE_S)

@@ -17,6 +17,7 @@ from fastcol.errors import BadInput
 from fastcol_server.app.folder import BACKUP_MANIFEST, CATALOG, Folder
 from fastcol_server.artefacts import archive as artefacts
 from fastcol_server.artefacts.vault import held
+from fastcol_server.catalog import run_log
 from fastcol_server.store import changelog, journal
 from fastcol_server.store.partitions import TIER_NAMES, Environments, sync_folder
 
@@ -54,6 +55,8 @@ def back_up(
                     add(name, partial(environments.copy, name), _stamp(folder.path / name))
             for path in journal.segments(folder.path / "journal"):
                 add(f"journal/{path.name}", partial(shutil.copyfile, path))
+            if catalog.runs.has_log:
+                add(run_log.FILE, catalog.runs.log.copy)
             add(CATALOG, catalog.copy)
             add(changelog.FILE, partial(environments.copy, changelog.FILE))
         chunks = artefacts.back_up(folder.path, target / CATALOG, since, with_artefacts)

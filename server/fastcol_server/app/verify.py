@@ -39,10 +39,12 @@ def run(args: argparse.Namespace) -> int:
             store.repair()
             store.seal_all()
             Pipeline(catalog, store).save_reports()
+            if catalog.runs.has_log:
+                catalog.runs.log.repair()
     with closing(folder.open_catalog()) as catalog:
         census = take_census(folder.path)
         names = {metric.id: metric.name for metric in catalog.metrics.all()}
-        problems = census.problems + catalog.problems()
+        problems = census.problems + catalog.problems() + catalog.runs.problems()
         chunks = None if args.skip_artefacts else check_artefacts(catalog.artefacts)
         problems += chunks.pop("problems") if chunks else []
     if args.format == "json":

@@ -65,4 +65,5 @@ class Catalog:
         return [f"{self._database.path.name}: {line}" for (line,) in found if line != "ok"]
 
     def close(self) -> None:
+        self.runs.close()
         self._database.close()

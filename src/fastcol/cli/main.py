@@ -31,6 +31,8 @@ COMMANDS = {
     "why": ("fastcol_server.app.why", "say why a job is slow, and which part to suspect"),
     "report": ("fastcol_server.app.report", "report usage and waste by team, user or model"),
     "plan": ("fastcol_server.app.plan", "say how many GPUs of what kind each team needs"),
+    "runs": ("fastcol_server.app.runs", "list, show, compare and delete training runs"),
+    "sync": ("fastcol.cli.sync", "send the runs that were logged without a server"),
     "top": ("fastcol_server.app.top", "watch the fleet or a job in a terminal"),
     "artefacts": ("fastcol_server.app.artefacts", "list, put, get and delete runs' files"),
     "backup": ("fastcol_server.app.backup", "copy a data folder, also while its server runs"),

@@ -16,7 +16,7 @@ from fastcol.client.saving import save
 from fastcol.errors import BadInput, Unavailable
 from fastcol.extras import MissingExtra
 from fastcol.wire.credentials import Credentials
-from fastcol.wire.records import Rollups
+from fastcol.wire.records import Rollups, Samples
 from fastcol_server.api.guard import Policy
 from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.outputs import export, formats
@@ -43,6 +43,7 @@ def rows_of(data):
 def test_the_pieces_add_up_to_the_query(site, monkeypatch, seed):
     chance = random.Random(seed)
     monkeypatch.setattr(export, "PIECE_POINTS", chance.choice([20, 300]))
+    monkeypatch.setattr(export, "ROWS_AT_ONCE", 40)
     monkeypatch.setattr(formats, "ROW_GROUP_ROWS", 50)
     site.now = T0 + 9 * DAY
     for gpu in range(3):
@@ -107,6 +108,15 @@ def test_years_with_no_data_are_skipped_and_prorated_rows_say_so(site):
         ("60", "false"),
         *[("2", "true")] * 2,
     ]
+
+
+def test_all_pieces_are_read_at_the_same_side_of_a_link(site):
+    readings = 30, 3, ["net_tx"], [[0, 30, 60]]
+    site.send(Samples("nic", "n1/mlx5_0/1", T0, *readings))
+    site.send(Samples("port", "leaf1/swp1", T0 + HOUR, *readings), host="leaf1")
+    asked = {"metric": "net_tx", "by": "host", "end": T0 + 2 * HOUR}
+    assert [row["host"] for row in rows_of(b"".join(pieces(site, **asked)))] == ["n1"] * 2
+    assert rows_of(b"".join(pieces(site, metric="net_tx", kind="port")))[0]["port"] == "leaf1/swp1"
 
 
 def test_wrong_requests_fail_before_any_byte(site, monkeypatch):

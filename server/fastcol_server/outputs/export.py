@@ -11,12 +11,14 @@ from fastcol.errors import BadInput
 from fastcol.metrics import WINDOW_S, Kind
 from fastcol_server.catalog.scope import Scope
 from fastcol_server.query.buckets import Integers, aligned_edges
+from fastcol_server.query.joins import vantages
 from fastcol_server.query.planner import Planner
 from fastcol_server.query.request import Parameters, Query, parse_query
 from fastcol_server.query.result import Floats, Result
 
 PARAMETERS = ("metric", "from", "to", "step", "by", "where", "kind", "tz", "format")
-PIECE_POINTS = 100_000
+PIECE_POINTS = 600_000  # each piece decodes the blocks that it touches whole
+ROWS_AT_ONCE = 50_000
 ENTITIES_FOR_A_POINT = 64  # reading so many into one group costs about as much as a row
 GROWTH = 4
 _EACH_ENTITY = {
@@ -40,6 +42,10 @@ class Rows(NamedTuple):
     approximate: NDArray[np.bool_]
 
 
+def _metrics_with_data(result: Result) -> int:
+    return int(result.aggregates["seconds"].any(axis=(0, 2)).sum())
+
+
 class Export:
     """Making one checks the request, so that reading it fails only if the server does."""
 
@@ -48,7 +54,12 @@ class Export:
         query = parse_query(parameters)
         if query.step == "auto":
             query = replace(query, step=WINDOW_S)
-        whole = planner.run(replace(query, step="total", by=()), scope)
+        overall = replace(query, step="total", by=())
+        whole = planner.run(overall, scope)
+        # The planner reads a pause at NICs or at ports by where there is data, which can change.
+        places = vantages(query, whole.metrics)
+        found = [(planner.run(overall, scope, at) if places[1:] else whole, at) for at in places]
+        whole, self._vantage = max(found, key=lambda one: _metrics_with_data(one[0]))
         self._range = int(whole.edges[0]), int(whole.edges[-1])
         if not parameters.all("by"):
             known = planner.view(scope, *self._range).directory.label_names
@@ -67,7 +78,7 @@ class Export:
         """None is a stretch with no data, which gives the caller a chance to stop."""
         query, (start, end) = self._query, self._range
         if isinstance(step := query.step, str):
-            yield self._rows(query)
+            yield from self._rows(query)
             return
         start = self._bucket(start, step)[0] if query.start is None else start
         end = self._bucket(end - 1, step)[1] if query.end is None else end
@@ -84,7 +95,7 @@ class Export:
             elif buckets > fitting:
                 buckets = max(fitting, buckets // GROWTH)
             else:
-                yield self._rows(replace(query, start=start, end=until))
+                yield from self._rows(replace(query, start=start, end=until))
                 start, buckets = until, min(fitting, buckets * GROWTH)
 
     def _bucket(self, time: int, step: int) -> Sequence[int]:
@@ -92,16 +103,21 @@ class Export:
         return edges
 
     def _total(self, start: int, end: int) -> Result:
+        """Of whole windows, which need no samples."""
+        start, end = start - start % WINDOW_S, end + -end % WINDOW_S
         query = replace(self._query, start=start, end=end, step="total")
-        return self._planner.run(query, self._scope)
+        return self._planner.run(query, self._scope, self._vantage)
 
-    def _rows(self, query: Query) -> Rows:
-        result = self._planner.run(query, self._scope)
+    def _rows(self, query: Query) -> Iterator[Rows]:
+        result = self._planner.run(query, self._scope, self._vantage)
         cells = result.aggregates
         bucket, group, metric = np.nonzero(cells["seconds"].transpose(2, 0, 1))
         table = np.full((*cells.shape, len(self.figures)), np.nan)
         for place in range(len(result.metrics)):
             for name, column in result.columns(place, self.figures).items():
                 table[:, place, :, self.figures.index(name)] = column
-        chosen = group, metric, bucket
-        return Rows(result, bucket, group, metric, table[chosen], cells["prorated"][chosen] > 0)
+        for at in range(0, len(bucket), ROWS_AT_ONCE):
+            some = slice(at, at + ROWS_AT_ONCE)
+            chosen = group[some], metric[some], bucket[some]
+            is_prorated = cells["prorated"][chosen] > 0
+            yield Rows(result, bucket[some], group[some], metric[some], table[chosen], is_prorated)

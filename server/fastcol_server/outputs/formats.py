@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import orjson
 
 from fastcol import extras
@@ -29,12 +30,13 @@ def _line(cells: Iterable[str | None]) -> bytes:
 def _csv(export: Export) -> Iterator[bytes]:
     yield _line(export.columns) + b"\n"
     for rows in export:
-        yield _csv_rows(export, rows) if rows and len(rows.figures) else b""
+        yield _csv_rows(export, rows) if rows else b""
 
 
 def _csv_rows(export: Export, rows: Rows) -> bytes:
     result = rows.result
-    times = [format_time(time, export.zone).encode() for time in result.edges.tolist()]
+    buckets = np.unique(rows.bucket).tolist()
+    times = {at: format_time(int(result.edges[at]), export.zone).encode() for at in buckets}
     groups = [_line(group) + b"," * bool(group) for group in result.groups]
     metrics = [_line([metric.name]) for metric in result.metrics]
     # orjson prints numbers twenty times as fast as Python does.
@@ -72,7 +74,7 @@ def _parquet(export: Export) -> Iterator[bytes]:
     tap, waiting = _Tap(), []
     with parquet.ParquetWriter(tap, schema, compression="zstd") as writer:
         for rows in export:
-            if rows and len(rows.figures):
+            if rows:
                 waiting.append(arrow.table(_arrays(arrow, rows), schema=schema))
             if sum(map(len, waiting)) >= ROW_GROUP_ROWS:
                 writer.write_table(arrow.concat_tables(waiting))

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import compare, fleet, queries, size
+from bench import compare, fleet, outputs, queries, size
 from bench.report import Report
 from fastcol import __version__
 
@@ -38,6 +38,7 @@ PARTS = {
     "compare": compare.run,
     "dashboard": queries.run,
     "fleet": fleet.run,
+    "outputs": outputs.run,
     "agent": agent,
 }
 

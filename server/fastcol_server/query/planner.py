@@ -47,9 +47,10 @@ class Planner:
         self.store = store
         self.view = Views(catalog, store).of
 
-    def run(self, query: Query, scope: Scope) -> Result:
+    def run(self, query: Query, scope: Scope, at: Vantage | None = None) -> Result:
+        """`at` says where to read, for a caller whose queries must agree on that."""
         metrics = self._metrics(query.metrics, scope)
-        first, *others = vantages(query, metrics)
+        first, *others = [at] if at else vantages(query, metrics)
         result = self._run(query, scope, metrics, first)
         for vantage in others:
             if _metrics_found(result) < len(metrics):

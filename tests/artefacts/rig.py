@@ -4,8 +4,10 @@ import asyncio
 import random
 import threading
 import time
+from hashlib import sha256
 from pathlib import Path
 
+import orjson
 from aiohttp import web
 
 from fastcol.client import artefacts as client
@@ -113,3 +115,30 @@ class Depot:
         sweeper = Sweeper(self.vault, lambda: time.time() + later_s)
         while sweeper.step():
             pass
+
+
+class ByHand:
+    """An upload, one request at a time. A chunk is (offset, bytes)."""
+
+    def __init__(self, remote, run="r1", name="by-hand"):
+        self._remote = remote
+        self.id = self.post("uploads", {"run": run, "name": name})["id"]
+
+    def post(self, path, body):
+        return self._remote.request(f"artefacts/{path}", orjson.dumps(body), "application/json")
+
+    def offer(self, *chunks):
+        return self.post(f"offers?id={self.id}", listing(chunks))["missing"]
+
+    def send(self, *chunks, instead=None):
+        data = b"".join(data for _, data in chunks) if instead is None else instead
+        body = orjson.dumps(listing(chunks)) + b"\n" + data
+        return self._remote.request(f"artefacts/chunks?id={self.id}", body, client.CHUNKS_TYPE)
+
+    def finish(self, content, **changes):
+        summary = {"bytes": len(content), "sha256": sha256(content).hexdigest()}
+        return self.post(f"finish?id={self.id}", summary | changes)
+
+
+def listing(chunks):
+    return {"chunks": [[at, sha256(data).hexdigest(), len(data)] for at, data in chunks]}

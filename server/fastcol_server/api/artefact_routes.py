@@ -8,7 +8,6 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
@@ -131,7 +130,7 @@ class _Desk:
             attached = self._artefacts.attach(upload, there, int(time.time()))
             if missing := set(pieces) - set(attached):  # a refusal now spares sending them
                 size = sum({piece.hash: piece.bytes for piece in missing}.values())
-                self._vault.require_room(self._vault.copies.settings().store, size)
+                self._vault.make_room(size)
             return missing
 
         hashes = list({piece.hash for piece in pieces})
@@ -225,13 +224,16 @@ class _Desk:
         chunk = await self._run(next, chunks, None)  # its error can still be told
         await response.prepare(request)
         # A later one cuts the answer short, and the client meets it when it goes on from there.
-        with suppress(FastcolError, ConnectionError, TimeoutError):
+        try:
             while chunk is not None:
                 async with asyncio.timeout(limits.TRANSFER_SILENCE_S):
                     await response.write(chunk)
                 chunk = await self._run(next, chunks, None)
-            return response
-        response.force_close()
+        except (FastcolError, ConnectionError):
+            response.force_close()
+        except TimeoutError:
+            if request.transport:  # closing would wait for a reader that has stopped
+                request.transport.abort()
         return response
 
 

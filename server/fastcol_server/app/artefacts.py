@@ -30,6 +30,8 @@ _COLUMNS = ("id", "run", "name", "step", "bytes", "files", "saved", "last_read",
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = _USAGE
+    # Or an option right after the action would end the words.
+    parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]
     add = parser.add_argument
     add("action", choices=tuple(_WORDS))
     text = "RUN is a run's id; an artefact's id may stand for NAME; PATH is a file or a folder"

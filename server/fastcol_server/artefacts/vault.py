@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from fastcol.errors import BadInput, Unavailable
+from fastcol.errors import BadInput, FastcolError, Unavailable
 from fastcol_server.artefacts import room, s3
 from fastcol_server.artefacts.backend import Backend, FolderBackend
 from fastcol_server.catalog.artefact_copies import OWN_STORE, Copy, Store
@@ -17,6 +17,9 @@ from fastcol_server.catalog.artefacts import Artefact, Artefacts, Piece
 from fastcol_server.store import journal
 
 log = logging.getLogger(__name__)
+
+AWAY_S = 30  # for which a store that did not answer is not asked on behalf of uploads
+UPLOAD_KEPT_WHEN_FULL_S = 900
 
 
 class Damaged(BadInput):
@@ -40,6 +43,7 @@ class Vault:
         self.data = data or artefacts.folder
         self._backends: dict[int, Backend] = {}
         self._opening = threading.Lock()
+        self._away_until: dict[int, float] = {}
 
     def backend(self, store: int) -> Backend:
         with self._opening:
@@ -57,6 +61,14 @@ class Vault:
             if self.artefacts.next_deleted() or self.copies.has_dead():
                 raise Unavailable(f"{error} (deleted ones are still being removed)") from None
             raise
+
+    def make_room(self, more: int) -> None:
+        """For an upload. Those that have fallen silent give way to it."""
+        store = self.copies.settings().store
+        with suppress(room.NoRoom):
+            return self.require_room(store, more)
+        self.artefacts.give_up_uploads(int(time.time()) - UPLOAD_KEPT_WHEN_FULL_S)
+        return self.require_room(store, more)
 
     def reserve(self, store: int, chunks: Sequence[Piece | Copy]) -> list[Copy]:
         now = int(time.time())
@@ -97,9 +109,14 @@ class Vault:
 
     def is_sound(self, hash: bytes) -> bool:
         """A new checkpoint must not rest on a chunk that has gone bad or is out of reach."""
+        copy = self.copies.live(hash)
+        if not copy or time.monotonic() < self._away_until.get(copy.store, 0):
+            return False
         try:
             self.read(hash)
-        except (Damaged, Unavailable) as error:
+        except FastcolError as error:
+            if not isinstance(error, Damaged):
+                self._away_until[copy.store] = time.monotonic() + AWAY_S
             log.warning("an upload must send a chunk again: %s", error)
             return False
         return True

@@ -129,7 +129,8 @@ def _write(path: Path, source: IO[bytes], mode: int) -> None:
 def _unpack(blocks: Iterator[bytes], folder: Path) -> None:
     """Another user may have made the archive, so only plain files and folders within it count."""
     folder.mkdir()
-    with tarfile.open(fileobj=cast(IO[bytes], Reader(blocks)), mode="r|") as archive:
+    stream = cast(IO[bytes], Reader(blocks))
+    with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 17) as archive:
         for entry in archive:
             name = Path(entry.name)
             if name.is_absolute() or ".." in name.parts or not (entry.isdir() or entry.isreg()):

@@ -46,19 +46,19 @@ class _Patience:
 
     def reset(self) -> None:
         self._since: float | None = None
-        self._pause_s = 0.1
+        self._tries = 0
 
     def wait(self, error: Unavailable) -> None:
-        now = time.monotonic()
-        left = self._seconds * (BUSY_PATIENCE if isinstance(error, Busy) else 1)
-        if (left := left - (now - (self._since or now))) <= 0:
+        self._since = self._since or time.monotonic()
+        allowed_s = self._seconds * (BUSY_PATIENCE if isinstance(error, Busy) else 1)
+        if (left := self._since + allowed_s - time.monotonic()) <= 0:
             raise error
-        if self._since is None:
+        self._tries += 1
+        if self._tries == 2:
             log.warning("fastcol: %s; trying again for up to %.0f s", error, left)
-            self._since = now
+        pause_s = 0.05 * 2 ** min(self._tries, 6)
         # A generator of its own: the program's seeded one must give what it would have given.
-        time.sleep(min(left, self._pause_s * random.SystemRandom().uniform(0.5, 1.5)))
-        self._pause_s = min(2 * self._pause_s, 5)
+        time.sleep(min(left, pause_s * random.SystemRandom().uniform(0.5, 1.5)))
 
 
 def _request(

@@ -1,0 +1,1 @@
+"""Rules, incidents, their delivery, and the closed loop."""

@@ -1,0 +1,75 @@
+"""Rules on events."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from fastcol import limits
+from fastcol_server.alerts.rules import Rule
+from fastcol_server.alerts.scene import Scene
+from fastcol_server.alerts.subjects import SITE, Finding, Firing, Subject, of_entity
+from fastcol_server.alerts.tables import fits
+from fastcol_server.catalog.fabric_names import FABRIC_KINDS, implied_labels
+from fastcol_server.catalog.recent_events import LATEST, Seen
+from fastcol_server.catalog.scope import EVERYTHING
+
+SHOWN_CHARS = 200
+
+
+def check_event(rule: Rule, scene: Scene) -> Iterator[Finding]:
+    for subject, events in by_subject(rule, scene, [rule.event]):
+        since = scene.quiet.back_since(subject.host)
+        if events := [event for event in events if event.time >= since]:
+            yield Firing(subject, told(events), events[0].time, listed(events))
+
+
+def by_subject(
+    rule: Rule, scene: Scene, names: Collection[str]
+) -> Iterator[tuple[Subject, list[Seen]]]:
+    period = scene.now - rule.over_s, scene.now + limits.FUTURE_S + 1
+    found: dict[tuple[int, str | None], list[Seen]] = {}
+    for event in scene.catalog.recent_events.find(
+        EVERYTHING, names, period, rule.match, rule.unless
+    ):
+        found.setdefault((event.entity, event.host), []).append(event)
+    for events in found.values():
+        subject = _subject(scene, events[0])
+        labels = {**scene.labels_of(subject.host), **subject.labels} if subject.host else {}
+        if fits(rule.where, labels):
+            yield subject, events
+
+
+def _subject(scene: Scene, event: Seen) -> Subject:
+    if event.host is None:
+        return SITE
+    labels = {"host": event.host}
+    if span := scene.live.by_entity.get(event.entity):
+        labels = {**span.labels, **labels}
+    elif event.kind in FABRIC_KINDS:
+        labels = implied_labels(event.kind, event.key, labels, ())
+    elif "\n" in event.key:  # a GPU that was named by its index
+        labels["gpu"] = event.key.rpartition("\n")[2]
+        for entity, start, end in scene.directory.holds(event.host, labels["gpu"]):
+            if start <= event.time < end and entity in scene.live.by_entity:
+                return _subject(scene, event._replace(entity=entity))
+    elif event.kind != "host":
+        labels["uuid"] = event.key
+    return of_entity(event.entity, event.kind, labels)
+
+
+def listed(events: Sequence[Seen]) -> list[dict[str, Any]]:
+    return [{"time": event.time, "what": _what(event)} for event in events]
+
+
+def told(events: Sequence[Seen]) -> str:
+    count = f"at least {LATEST}" if len(events) >= LATEST else len(events)
+    return _what(events[-1]) + (f" (the latest of {count})" if len(events) > 1 else "")
+
+
+def _what(event: Seen) -> str:
+    fields = dict(event.fields)
+    name = event.name
+    if name in fields:
+        name = f"{name.upper()} {fields.pop(name)}"
+    words = [str(fields.pop(key)) for key in ("reason", "message") if key in fields]
+    more = ", ".join([*words, *(f"{key} {value}" for key, value in fields.items())])
+    return (f"{name}: {more}" if more else name)[:SHOWN_CHARS]

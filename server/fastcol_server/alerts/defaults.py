@@ -1,0 +1,320 @@
+"""The rules that hold with no configuration, as a config file would give them."""
+
+import tomllib
+from typing import Any
+
+# 13, 31 and 43 come from applications, and 45 and 154 only follow another XID.
+DEFAULT_RULES: dict[str, dict[str, Any]] = tomllib.loads("""
+[xid_bus]
+title = "GPU has fallen off the bus"
+event = "xid"
+match = { xid = 79 }
+severity = "critical"
+layer = "gpu"
+ask = true
+
+[xid_memory]
+title = "Uncorrectable GPU memory error"
+event = "xid"
+match = { xid = [48, 64, 95, 140] }
+severity = "critical"
+layer = "gpu"
+ask = true
+
+[xid_nvlink]
+title = "NVLink error"
+event = "xid"
+match = { xid = [74, 144, 145, 146, 147, 148, 149, 150] }
+severity = "critical"
+layer = "gpu"
+ask = true
+
+[xid_firmware]
+title = "GPU firmware or driver fault"
+event = "xid"
+match = { xid = [62, 109, 119, 120] }
+severity = "critical"
+layer = "gpu"
+ask = true
+
+[xid_handled]
+title = "GPU memory error that was handled"
+event = "xid"
+match = { xid = [63, 92, 94] }
+layer = "gpu"
+
+[xid_other]
+title = "XID of no known class"
+event = "xid"
+unless.xid = [
+    13, 31, 43, 45, 154, 48, 62, 63, 64, 74, 79, 92, 94, 95, 109, 119, 120, 140,
+    144, 145, 146, 147, 148, 149, 150,
+]
+
+[nvswitch_fatal]
+title = "Fatal NVSwitch error"
+event = "sxid"
+match = { fatal = true }
+severity = "critical"
+layer = "gpu"
+ask = true
+
+[nvswitch_error]
+title = "NVSwitch error"
+event = "sxid"
+unless = { fatal = true }
+layer = "gpu"
+
+[ecc_uncorrected]
+title = "Uncorrected ECC errors"
+metric = "ecc_uncorrected"
+figure = "increase"
+above = 0
+keep = "1h"
+severity = "critical"
+layer = "gpu"
+ask = true
+
+[remap_failed]
+title = "Row remap has failed"
+metric = "remap_failed"
+figure = "max"
+above = 0
+severity = "critical"
+layer = "gpu"
+ask = true
+
+[remap_pending]
+title = "Row remap waits for a reset"
+metric = "remap_pending"
+figure = "max"
+above = 0
+layer = "gpu"
+
+[reset_required]
+title = "GPU needs a reset"
+metric = "reset_required"
+figure = "max"
+above = 0
+severity = "critical"
+layer = "gpu"
+ask = true
+
+[gpu_lost]
+title = "GPU lost"
+type = "lost"
+event = "gpu_lost"
+over = "1h"
+severity = "critical"
+layer = "gpu"
+ask = true
+
+[gpu_hung]
+title = "GPU does not answer"
+type = "lost"
+event = "gpu_hung"
+over = "1h"
+for = "2m"
+severity = "critical"
+layer = "gpu"
+ask = true
+
+[gpu_missing]
+title = "GPU has stopped reporting"
+type = "missing"
+over = "3m"
+for = "2m"
+severity = "critical"
+layer = "gpu"
+ask = true
+spreads = true
+
+[agent_silent]
+title = "Agent is silent"
+type = "silent"
+over = "2m"
+for = "30s"
+severity = "critical"
+layer = "host"
+spreads = true
+
+[agent_stopped]
+title = "Agent was stopped"
+type = "silent"
+stopped = true
+over = "15m"
+layer = "host"
+spreads = true
+
+[source_silent]
+title = "Polled source is silent"
+type = "silent"
+source = "scrape"
+over = "15m"
+spreads = true
+
+[clock_skew]
+title = "Host's clock is wrong"
+type = "skew"
+above = 60
+for = "5m"
+spreads = true
+
+[gpu_throttled]
+title = "GPU slowed by heat or the power brake"
+metric = "throttle"
+bits = 0xE8
+above = 0.5
+over = "2m"
+layer = "gpu"
+
+[idle_allocation]
+title = "Job leaves its GPUs idle"
+type = "idle"
+above = 50
+over = "30m"
+layer = "application"
+
+[hotter_than_usual]
+title = "GPU runs hotter than it used to"
+type = "baseline"
+metric = "temp"
+given = "power"
+above = 12
+over = "15m"
+spreads = true
+
+[pcie_replays]
+title = "More PCIe replays than usual"
+type = "baseline"
+metric = "pcie_replays"
+above = 1
+over = "15m"
+
+[nvlink_errors]
+title = "More NVLink errors than usual"
+type = "baseline"
+metric = "nvlink_errors"
+above = 0.1
+over = "15m"
+
+[link_slower]
+title = "Link runs at a lower rate than it used to"
+type = "baseline"
+metric = "link_rate"
+kind = "nic"
+below = 25
+relative = true
+over = "15m"
+layer = "nic"
+
+[slower_than_peers]
+title = "GPU's clock is below that of its job's other GPUs"
+type = "peers"
+metric = "sm_clock"
+among = ["job", "model"]
+only-if = { metric = "gpu_util", above = 50 }
+below = 15
+relative = true
+over = "15m"
+
+[hotter_than_peers]
+title = "GPU is hotter than its job's other GPUs"
+type = "peers"
+metric = "temp"
+among = ["job", "model"]
+only-if = { metric = "gpu_util", above = 50 }
+above = 20
+over = "15m"
+
+[pfc_storm]
+title = "PFC storm"
+metric = "pause_tx_time"
+above = 500_000
+over = "2m"
+severity = "critical"
+spreads = true
+
+[pfc_paused]
+title = "Held up by a PFC storm"
+metric = "pause_rx_time"
+above = 500_000
+over = "2m"
+severity = "critical"
+spreads = true
+
+[pfc_stall]
+title = "Paused, and sending nothing"
+metric = "pause_rx"
+kind = "queue"
+above = 1000
+only-if = { metric = "net_tx", below = 1 }
+over = "2m"
+severity = "critical"
+spreads = true
+
+[pfc_watchdog]
+title = "PFC watchdog has found a stalled queue"
+metric = "watchdog_storms"
+figure = "increase"
+above = 0
+over = "2m"
+keep = "15m"
+severity = "critical"
+spreads = true
+
+[pfc_deadlock]
+title = "PFC watchdog holds a queue as deadlocked"
+metric = "watchdog_stormed"
+figure = "max"
+above = 0
+over = "2m"
+severity = "critical"
+spreads = true
+
+[link_down]
+title = "Link went down"
+metric = "link_downs"
+figure = "increase"
+above = 0
+over = "2m"
+keep = "15m"
+spreads = true
+
+[link_errors]
+title = "Link has symbol errors"
+metric = "symbol_errors"
+above = 1
+over = "2m"
+keep = "15m"
+
+[availability_fast]
+title = "GPU availability is burning its budget fast"
+type = "burn"
+above = 14.4
+over = "1h"
+severity = "critical"
+
+[availability_slow]
+title = "GPU availability is burning its budget"
+type = "burn"
+above = 6
+over = "6h"
+
+[loop_busy]
+title = "The closed loop acts unusually often"
+type = "loop"
+above = 3
+over = "1d"
+severity = "critical"
+
+[loop_stuck]
+title = "The closed loop could not act"
+type = "stuck"
+severity = "critical"
+
+[alerting_fault]
+title = "A rule or a delivery is failing"
+type = "fault"
+for = "5m"
+""")

@@ -1,0 +1,191 @@
+"""Delivers notices, with a thread for each destination so that a slow one holds up nothing."""
+
+import logging
+import threading
+import time
+from abc import ABC, abstractmethod
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from fastcol.errors import BadInput, FastcolError
+from fastcol_server.alerts.notices import annotations, chat_text
+from fastcol_server.alerts.posting import Address
+from fastcol_server.catalog.catalog import Catalog
+from fastcol_server.catalog.incidents import Json
+from fastcol_server.catalog.scope import EVERYTHING
+
+log = logging.getLogger(__name__)
+
+NOTICES_AT_ONCE = 500
+PAUSE_MAX_S = 30
+RESEND_S = 60  # Alertmanager forgets its alerts when it is restarted
+LASTS_S = 7 * 86_400  # so that a dead server's incidents do not seem to resolve
+EARLIER_RUNS = 4
+
+
+class Origin(NamedTuple):
+    server: str
+    url: str
+    started: int
+    lease_s: float  # how long a round vouches for the server
+
+    def link(self, incident: int) -> str:
+        return f"{self.url}/#/incident?id={incident}"
+
+
+class Destination(ABC):
+    kind: str
+
+    def __init__(self, address: Address, catalog: Catalog, origin: Origin) -> None:
+        self._address, self._catalog, self._origin = address, catalog, origin
+        self._name = f"{self.kind} {address.digest}"
+        self._saved = catalog.incidents.state(self._name)
+        self._state = {"after": catalog.incidents.last_notice(), **self._saved}
+        self._wake = threading.Event()
+        self._sound_at: float | None = None
+        self.problem: str | None = None
+        self.delivered: int | None = self._saved.get("delivered")
+
+    def described(self) -> Json:
+        fields = {"problem": self.problem, "delivered": self.delivered}
+        return {"kind": self.kind, "address": self._address.name, **fields}
+
+    def after_round(self, is_sound: bool) -> None:
+        if is_sound:
+            self._sound_at = time.time()
+        self._wake.set()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name=self._name, daemon=True).start()
+
+    def _run(self) -> None:
+        pause_s = 1
+        self.step(deliver=False)  # where a new destination begins must outlive a crash
+        while self._wake.wait():
+            self._wake.clear()
+            if self.step():
+                pause_s = 1
+            else:
+                time.sleep(pause_s)
+                pause_s = min(2 * pause_s, PAUSE_MAX_S)
+                self._wake.set()
+
+    def step(self, deliver: bool = True) -> bool:
+        """Whether nothing is left to try again."""
+        try:
+            while deliver:
+                notices = self._catalog.incidents.notices(self._state["after"], NOTICES_AT_ONCE)
+                self._deliver(notices)
+                deliver = len(notices) == NOTICES_AT_ONCE
+            self._save()
+        except Exception as error:
+            if not isinstance(error, FastcolError):
+                log.exception("delivery has met a fault")
+            self._fail(str(error))
+            return False
+        return True
+
+    @abstractmethod
+    def _deliver(self, notices: list[Json]) -> None: ...
+
+    def _post(self, body: object) -> None:
+        self._address.post(body)
+        if self.problem:
+            log.info("the %s at %s takes notices again", self.kind, self._address.name)
+        self.problem, self.delivered = None, int(time.time())
+
+    def _fail(self, problem: str) -> None:
+        if problem != self.problem:
+            log.error("delivery to the %s at %s: %s", self.kind, self._address.name, problem)
+        self.problem = problem
+
+    def _save(self) -> None:
+        if self._state != self._saved:
+            with self._catalog.transaction():
+                self._catalog.incidents.set_state(self._name, self._state)
+            self._saved = dict(self._state)
+
+
+class Webhook(Destination):
+    """Each notice at least once, and in order."""
+
+    kind = "webhook"
+
+    def _deliver(self, notices: list[Json]) -> None:
+        for notice in notices:
+            link = self._origin.link(notice["incident"]["incident"])
+            body = {name: value for name, value in notice.items() if name != "ends"}
+            body |= {"server": self._origin.server, "url": link, "text": chat_text(notice, link)}
+            try:
+                self._post(body)
+            except BadInput as error:  # it would block all that follow
+                self._fail(f"notice {notice['notice']} is dropped: {error}")
+            self._state.update(after=notice["notice"], delivered=self.delivered)
+            self._save()
+
+
+class Alertmanager(Destination):
+    """It is told the present state: what has ended, what fires, and that the server lives."""
+
+    kind = "alertmanager"
+    _resent_at = -float(RESEND_S)
+
+    def _deliver(self, notices: list[Json]) -> None:
+        now = time.time()
+        alerts = {
+            str(one["ends"]): self._alert(one["ends"], one["incident"], one["time"])
+            for one in notices
+            if one["ends"]
+        }
+        resends = notices or self.problem or time.monotonic() >= self._resent_at + RESEND_S
+        for incident in self._catalog.incidents.open(EVERYTHING) if resends else ():
+            if labels := (incident.told or {}).get("labels"):
+                alerts[str(labels)] = self._alert(labels, incident.described(), now + LASTS_S)
+        if body := [*alerts.values(), *self._heartbeat(now)]:
+            self._post(body)
+        if resends:
+            self._resent_at = time.monotonic()
+        if notices:
+            self._state["after"] = notices[-1]["notice"]
+
+    def _alert(self, labels: Json, incident: Json, end: float) -> Json:
+        return {
+            "labels": {**labels, "server": self._origin.server},
+            "annotations": annotations(incident, "simulated" in labels),
+            "startsAt": _moment(min(incident["opened"], end)),
+            "endsAt": _moment(end),
+            "generatorURL": self._origin.link(incident["incident"]),
+        }
+
+    def _heartbeat(self, now: float) -> list[Json]:
+        """FastcolDown outlasts the heartbeat, which inhibits it: see deploy/alertmanager.yml."""
+        origin = self._origin
+        if self._sound_at is None or self._sound_at + origin.lease_s <= now:
+            return []
+        # Each start has its own pair, so that the page for an earlier one is seen to resolve.
+        earlier = [run for run in self._state.get("runs", ()) if run != origin.started]
+        self._state["runs"] = [*earlier[-EARLIER_RUNS:], origin.started]
+        self._save()
+        down = f"fastcol on {origin.server} has stopped checking its rules"
+        alive = f"fastcol on {origin.server} is checking its rules; this alert always fires"
+        beats = [
+            ("FastcolHeartbeat", alive, origin.started, self._sound_at + origin.lease_s),
+            ("FastcolDown", down, origin.started, now + LASTS_S),
+            *(("FastcolDown", down, run, origin.started) for run in earlier),
+        ]
+        common = {"severity": "none", "server": origin.server}
+        common |= {"simulated": "true"} if self._catalog.simulated else {}
+        return [
+            {
+                "labels": {"alertname": name, "started": str(run), **common},
+                "annotations": {"summary": summary},
+                "startsAt": _moment(min(run, end)),
+                "endsAt": _moment(end),
+                "generatorURL": f"{origin.url}/#/alerts",
+            }
+            for name, summary, run, end in beats
+        ]
+
+
+def _moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")

@@ -1,0 +1,206 @@
+"""One round: check the rules that are due, keep the incidents, and act."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+import orjson
+
+from fastcol.errors import BadInput, Unavailable
+from fastcol_server.alerts.checks import availability, events, idle, own, presence, series
+from fastcol_server.alerts.delivery import Destination
+from fastcol_server.alerts.grouping import Case, Grouping
+from fastcol_server.alerts.loop import ClosedLoop
+from fastcol_server.alerts.notices import notice_for
+from fastcol_server.alerts.reach import Reach
+from fastcol_server.alerts.rules import Rule
+from fastcol_server.alerts.scene import DAY_S, KeptHours, Scene, Timing
+from fastcol_server.alerts.subjects import Finding
+from fastcol_server.alerts.tracking import Tracker
+from fastcol_server.alerts.verdicts import explain
+from fastcol_server.analysis.incidents import STATUS
+from fastcol_server.catalog.incidents import Alert, Incident, Json
+from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.query.planner import Planner
+
+log = logging.getLogger(__name__)
+
+Check = Callable[[Rule, Scene], Iterable[Finding]]
+CHECKS: dict[str, Check] = {
+    "event": events.check_event,
+    "threshold": series.check_threshold,
+    "baseline": series.check_baseline,
+    "peers": series.check_peers,
+    "lost": presence.check_lost,
+    "missing": presence.check_missing,
+    "silent": presence.check_silent,
+    "skew": presence.check_skew,
+    "idle": idle.check_idle,
+    "burn": availability.check_burn,
+    "loop": own.check_loop,
+    "stuck": own.check_stuck,
+    "fault": own.check_fault,
+}
+SETTLE_ROUNDS = 4
+SHORT_S = 300
+INCIDENTS_KEPT_S = 400 * DAY_S
+NOTICES_KEPT_S = DAY_S
+SUMMED_UP_MAX = 1000
+
+
+def rounds_apart(rule: Rule) -> int:
+    """Reading the store is what costs, and a long window changes slowly."""
+    if rule.type in ("threshold", "baseline", "peers", "idle", "missing"):
+        return 4 if rule.over_s <= SHORT_S else 20
+    return 4 if rule.type in ("burn", "loop") else 1
+
+
+class Engine:
+    """The catalog has all that matters, so a round that fails, or a restart, loses nothing."""
+
+    def __init__(
+        self,
+        planner: Planner,
+        rules: Sequence[Rule],
+        loop: ClosedLoop,
+        every_s: float,
+        timing: Timing,
+        destinations: Sequence[Destination] = (),
+    ) -> None:
+        self._planner, self._catalog = planner, planner.catalog
+        self._rules, self._loop, self._destinations = rules, loop, destinations
+        self._every_s = every_s
+        self._timing = timing._replace(
+            last_round=self._catalog.incidents.state(STATUS).get("time", 0)
+        )
+        self._tracker, self._grouping = Tracker(SETTLE_ROUNDS * every_s), Grouping(rules)
+        self._kept: KeptHours = {}
+        self._rounds = 0
+        self._problems: dict[str, str] = {}
+
+    def round(self, everything: bool = False) -> None:
+        """Raises Unavailable if the store or the catalog cannot be used."""
+        scene = Scene(self._planner, self._timing, self._kept)
+        scene.dry_run = self._loop.is_dry(scene)
+        incidents = self._catalog.incidents.open(EVERYTHING)
+        saved = {id(one): orjson.dumps(one) for one in (*scene.alerts, *incidents)}
+        blind = self._check(scene, everything)
+        self._tracker.tidy({rule.name for rule in self._rules}, scene)
+        cases = self._grouping.cases(incidents, scene.alerts, scene.now)
+
+        def has_changed(one: Alert | Incident) -> bool:
+            before, saved[id(one)] = saved.get(id(one)), orjson.dumps(one)
+            return saved[id(one)] != before
+
+        for case in cases:
+            if case.firing:
+                self._grouping.sum_up(case.incident, case.firing)
+        with self._catalog.transaction():
+            for incident, alerts in cases:
+                if has_changed(incident):
+                    self._catalog.incidents.save(incident)
+                for alert in alerts:
+                    alert.incident = incident.number
+                self._catalog.incidents.save_alerts(filter(has_changed, alerts))
+        if not blind:  # half of the evidence is no ground to act on
+            self._loop.step(scene)
+        explain(self._planner, cases, scene.now)
+        notices = self._conclude(cases, scene)
+        with self._catalog.transaction():
+            for incident, _ in cases:
+                if has_changed(incident):
+                    self._catalog.incidents.save(incident)
+            for notice in notices:
+                self._catalog.incidents.add_notice(scene.now, notice)
+            if self._rounds % 240 == 0:
+                self._catalog.incidents.expire(
+                    scene.now - INCIDENTS_KEPT_S, scene.now - NOTICES_KEPT_S
+                )
+            self._catalog.incidents.set_state(STATUS, self._status(scene))
+        self._rounds += 1
+        if blind:
+            raise blind
+
+    def _check(self, scene: Scene, everything: bool) -> Unavailable | None:
+        """A rule that fails leaves its alerts as they are, and the other rules go on."""
+        due = [r for r in self._rules if everything or self._rounds % rounds_apart(r) == 0]
+        for rule in due:
+            scene.expect(rule)
+        reach, blind = Reach(scene), None
+        for rule in sorted(due, key=lambda rule: rule.type == "fault"):
+            if rule.type == "fault":
+                scene.faults = self._faults()
+            try:
+                self._tracker.follow(rule, CHECKS[rule.type](rule, scene), scene, reach)
+                problem = scene.faults.pop(f"rule {rule.name}", "")
+            except Exception as error:
+                problem = str(error) or repr(error)
+                blind = error if isinstance(error, Unavailable) else blind
+                if problem != self._problems.get(rule.name):
+                    is_ours = not isinstance(error, BadInput | Unavailable)
+                    log.error("the rule %s fails: %s", rule.name, problem, exc_info=is_ours)
+            self._problems[rule.name] = problem
+        return blind
+
+    def _faults(self) -> dict[str, str]:
+        faults = {f"rule {name}": problem for name, problem in self._problems.items() if problem}
+        for one in (destination.described() for destination in self._destinations):
+            if one["problem"]:
+                faults[f"{one['kind']} {one['address']}"] = one["problem"]
+        return faults
+
+    def _conclude(self, cases: Sequence[Case], scene: Scene) -> list[Json]:
+        actions: dict[int, list[Json]] = {}
+        for action in self._catalog.actions.find(EVERYTHING, scene.now):
+            brief = {"action": action.number, "host": action.host, "state": action.state}
+            actions.setdefault(action.incident, []).append(brief)
+        notices, simulated = [], self._catalog.simulated
+        for case in cases:
+            incident, alerts = case.incident, case.firing
+            incident.actions = actions.get(incident.number, [])
+            if not alerts:
+                incident.resolved = scene.now
+                alerts = self._catalog.incidents.alerts_of(
+                    EVERYTHING, incident.number, SUMMED_UP_MAX
+                )
+            self._grouping.sum_up(incident, alerts)
+            if notice := notice_for(incident, scene.now, simulated):
+                notices.append(notice)
+        return notices
+
+    def _status(self, scene: Scene) -> Json:
+        settings = self._loop.settings
+        return {
+            "time": scene.now,
+            "every_s": self._every_s,
+            "rules": [
+                {
+                    "rule": rule.name,
+                    **{
+                        name: getattr(rule, name)
+                        for name in ("title", "type", "severity", "over_s")
+                    },
+                    "firing": len(scene.open[rule.name]),
+                    "problem": self._problems.get(rule.name) or None,
+                }
+                for rule in self._rules
+            ],
+            "destinations": [destination.described() for destination in self._destinations],
+            "loop": "off" if not settings else "dry run" if scene.dry_run else "on",
+        }
+
+    def run(self) -> None:
+        for destination in self._destinations:
+            destination.start()
+        failure = ""
+        while True:
+            began, before, failure = time.monotonic(), failure, ""
+            try:
+                self.round()
+            except Exception as error:
+                if (failure := repr(error)) != before:
+                    is_ours = not isinstance(error, Unavailable)
+                    log.error("alerts cannot be checked: %s", error, exc_info=is_ours)
+            for destination in self._destinations:
+                destination.after_round(not failure)
+            time.sleep(max(self._every_s / 4, began + self._every_s - time.monotonic()))

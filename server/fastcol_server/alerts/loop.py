@@ -1,0 +1,143 @@
+"""The closed loop: proposes the site's command for faulty hosts, and runs it within limits."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+
+from fastcol.errors import BadInput
+from fastcol_server.alerts.command import LoopSettings, command_for
+from fastcol_server.alerts.evidence import Evidence, weigh
+from fastcol_server.alerts.rules import Rule
+from fastcol_server.alerts.scene import DAY_S, Scene
+from fastcol_server.catalog import actions as states
+from fastcol_server.catalog.actions import Action
+from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.times import format_duration
+
+log = logging.getLogger(__name__)
+
+Run = Callable[[Sequence[str], int], str]  # words and timeout; gives the output, or raises
+
+OUT_FOR_S = 7 * DAY_S  # a host that it took out counts so long, unless it is seen to return
+PATIENCE_S = 2  # a slower command's outcome is noted in a later round
+
+
+class ClosedLoop:
+    def __init__(self, settings: LoopSettings | None, rules: Sequence[Rule], run: Run) -> None:
+        self.settings, self._rules, self._run = settings, rules, run
+        self._worker = ThreadPoolExecutor(1)
+        self._running: tuple[int, Future[str]] | None = None
+
+    def is_dry(self, scene: Scene) -> bool | None:
+        """None while it is off. Simulated data never runs a command."""
+        return None if not self.settings else self.settings.dry_run or scene.catalog.simulated
+
+    def step(self, scene: Scene) -> None:
+        """The scene's alerts must have been saved."""
+        self._note_outcome(scene)
+        wanted = weigh(self.settings, self._rules, scene) if self.settings else {}
+        with scene.catalog.transaction():
+            self._review(scene, wanted)
+        for action in scene.catalog.actions.find(EVERYTHING, scene.now):
+            if action.state in (states.READY, states.HELD) and not self._running:
+                self._attempt(scene, action, wanted)
+
+    def _mode(self, scene: Scene, host: str) -> tuple[bool, Sequence[str]]:
+        assert self.settings
+        is_simulated = scene.agents.get(host, {}).get("status", {}).get("state") == "simulated"
+        return bool(self.is_dry(scene) or is_simulated), self.settings.command
+
+    def _review(self, scene: Scene, wanted: Mapping[str, Evidence]) -> None:
+        actions, answered = scene.catalog.actions, set()
+        for old in actions.find(EVERYTHING, scene.now):
+            evidence = wanted.get(old.host)
+            applies = evidence and (old.dry_run, old.template) == self._mode(scene, old.host)
+            if evidence and applies and min(one.number for one in evidence.alerts) <= old.alert:
+                if old.state != states.LAPSED:
+                    answered.add(old.host)
+                if (
+                    old.state in states.WAITING
+                    and (new := _renewed(old, evidence)).state != old.state
+                ):
+                    actions.change(old, new, scene.now)
+            elif old.state in states.WAITING:
+                why = "the fault has cleared, or the host is out of service"
+                if not self.settings or (evidence and not applies):
+                    why = "the closed loop's settings have changed"
+                actions.change(old, old._replace(state=states.LAPSED, note=why), scene.now)
+        for host in sorted(wanted.keys() - answered):
+            actions.add(self._proposed(scene, host, wanted[host]))
+
+    def _proposed(self, scene: Scene, host: str, evidence: Evidence) -> Action:
+        lead, (dry_run, template) = evidence.alerts[0], self._mode(scene, host)
+        action = Action(0, lead.incident, host, 0, scene.now, dry_run, template, [], "", "")
+        action = _renewed(action, evidence)
+        try:
+            return action._replace(command=command_for(template, host, lead.incident, lead.rule))
+        except BadInput as error:
+            return action._replace(state=states.REFUSED, note=str(error))
+
+    def _attempt(self, scene: Scene, action: Action, wanted: Mapping[str, Evidence]) -> None:
+        assert self.settings
+        if action.host not in wanted or (action.dry_run, action.template) != self._mode(
+            scene, action.host
+        ):
+            return  # it was approved after this round's review, and the next one ends it
+        new = action._replace(state=states.DRY_RUN if action.dry_run else states.RUNNING)
+        new = new._replace(note="", ran=scene.now)
+        if obstacle := _obstacle(self.settings, scene, action, wanted):
+            if action.state == states.HELD:
+                return
+            new = action._replace(state=states.HELD, note=obstacle)
+        # On record before it starts, so that a crash can neither hide it nor repeat it.
+        with scene.catalog.transaction():
+            is_ours = scene.catalog.actions.change(action, new, scene.now)
+        if is_ours and new.state == states.RUNNING:
+            log.warning("closed loop: running %s", new.command)
+            outcome = self._worker.submit(self._run, new.command, self.settings.timeout_s)
+            self._running = new.number, outcome
+            wait([outcome], PATIENCE_S)
+            self._note_outcome(scene)
+
+    def _note_outcome(self, scene: Scene) -> None:
+        number, outcome = self._running or (0, None)
+        if outcome and not outcome.done():
+            return
+        for old in scene.catalog.actions.find(EVERYTHING, scene.now):
+            if old.state == states.RUNNING:
+                state, note = states.FAILED, "the server stopped while it ran; it may have worked"
+                if outcome and old.number == number:
+                    error = outcome.exception()
+                    state, note = (state, str(error)) if error else (states.DONE, outcome.result())
+                with scene.catalog.transaction():
+                    scene.catalog.actions.change(
+                        old, old._replace(state=state, note=note), scene.now
+                    )
+        self._running = None
+
+
+def _renewed(action: Action, evidence: Evidence) -> Action:
+    new = action._replace(alert=max(one.number for one in evidence.alerts), evidence=evidence.text)
+    if evidence.doubt and not action.approver:
+        return new._replace(state=states.ASKING, note=evidence.doubt)
+    return new if action.state == states.HELD else new._replace(state=states.READY, note="")
+
+
+def _obstacle(
+    settings: LoopSettings, scene: Scene, action: Action, wanted: Mapping[str, Evidence]
+) -> str | None:
+    """Approval settles the evidence, and lifts neither limit."""
+    actions, quiet = scene.catalog.actions, scene.quiet
+    if len(actions.runs(scene.now - settings.per_s + 1, action.dry_run)) >= settings.limit:
+        return f"the limit of {settings.limit} in {format_duration(settings.per_s)} is reached"
+    out = {action.host, *filter(quiet.is_out, scene.gpus_of_host)}
+    for other in actions.find(EVERYTHING, scene.now - OUT_FOR_S):
+        # A node that still drains is in no outage yet; after a dry run, none ever begins.
+        is_out = other.host in wanted if other.dry_run else True
+        if other.ran and other.dry_run == action.dry_run and is_out:
+            out |= {other.host} if quiet.back_since(other.host) <= other.ran else set()
+    total = sum(map(len, scene.gpus_of_host.values()))
+    share = 100 * sum(len(scene.gpus_of_host.get(host, ())) for host in out) / max(total, 1)
+    if share > settings.fleet_share or not total:
+        return f"{share:.1f} % of the GPUs would be out, and the cap is {settings.fleet_share:g} %"
+    return None

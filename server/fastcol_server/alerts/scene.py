@@ -1,0 +1,175 @@
+"""The site as one round of checks sees it. Each part is read once, and only if it is needed."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcol.errors import BadInput
+from fastcol.metrics import BY_NAME, Metric
+from fastcol_server.alerts.quiet import Quiet
+from fastcol_server.alerts.rules import Rule
+from fastcol_server.alerts.subjects import Unknown
+from fastcol_server.alerts.tables import fits
+from fastcol_server.analysis.live import edges_back, live_at, read_each
+from fastcol_server.catalog.incidents import Alert
+from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.catalog.timeline import EXPECTED_AFTER_SILENCE_S, LabelSpan
+from fastcol_server.query.placement import Piece, place
+from fastcol_server.query.planner import Planner
+from fastcol_server.store.interface import Aggregates
+
+Floats = NDArray[np.float64]
+# From round to round: for each metric, where its hours end and each entity's hourly means.
+KeptHours = dict[str, tuple[int, dict[int, NDArray[np.float32]]]]
+
+DAY_S = 86_400
+REPORT_LAG_S = 180  # a running job is known only up to its last report
+JOBS_BACK_S = 3600
+
+
+class Timing(NamedTuple):
+    started: int  # the server
+    poll_s: int = 60  # between the scheduler's reports
+    last_round: int = 0  # before the server was started
+
+
+class Scene:
+    def __init__(self, planner: Planner, timing: Timing, kept: KeptHours) -> None:
+        self.kept = kept
+        self.catalog, self.store, self.timing = planner.catalog, planner.store, timing
+        self.now = int(planner.clock())
+        self.directory = self.catalog.entities.directory()
+        self.live = live_at(self.directory, self.now)
+        self.alerts = self.catalog.incidents.firing(EVERYTHING)
+        self.open: defaultdict[str, dict[str, Alert]] = defaultdict(dict)  # by rule and subject
+        for alert in self.alerts:
+            self.open[alert.rule][alert.key] = alert
+        self.faults: dict[str, str] = {}
+        self.dry_run: bool | None = None  # None while there is no closed loop
+        self._wanted: defaultdict[tuple[str, int], set[str]] = defaultdict(set)
+        self._read: dict[tuple[str, int, str], Aggregates] = {}
+        self._starts: dict[str, NDArray[np.int64]] = {}
+        self._pieces: dict[int, list[Piece]] = {}
+
+    @cached_property
+    def senders(self) -> list[dict[str, Any]]:
+        found = self.catalog.senders.find(EVERYTHING)
+        return [one for one in found if one["last_seen"] > self.now - EXPECTED_AFTER_SILENCE_S]
+
+    @cached_property
+    def agents(self) -> dict[str, dict[str, Any]]:
+        return {one["host"]: one for one in self.senders if one["source"] == "agent"}
+
+    @cached_property
+    def replaced(self) -> set[int]:
+        return self.live.replaced(self.store, self.now)
+
+    @cached_property
+    def gpus_of_host(self) -> dict[str, list[LabelSpan]]:
+        return {
+            host: [gpu for gpu in gpus if gpu.entity not in self.replaced]
+            for host, gpus in self.live.gpus_of_host.items()
+        }
+
+    @cached_property
+    def quiet(self) -> Quiet:
+        """Nodes stay drained while nothing can have told of their return."""
+        now, timing = self.now, self.timing
+        grace_s, since = 2 * timing.poll_s + 10, now - EXPECTED_AFTER_SILENCE_S - DAY_S
+        known = [now, *(s["last_seen"] for s in self.senders if s["host"] == "sinfo")]
+        if timing.last_round and now < timing.started + grace_s:
+            known.append(timing.last_round)
+        return Quiet(
+            self.catalog.maintenance.find(EVERYTHING, since),
+            self.catalog.jobs.outages(EVERYTHING, since, now + 1),
+            self.live.host_labels,
+            now,
+            min(known) - grace_s,
+        )
+
+    def labels_of(self, host: str) -> Mapping[str, str]:
+        return self.live.host_labels.get(host, {"host": host})
+
+    def is_gone(self, entity: int | None, host: str | None) -> bool:
+        """Whether a card has been replaced, or has moved on from that host."""
+        span = self.live.by_entity.get(entity or 0)
+        return bool(
+            span and span.kind == "gpu" and (span.labels["host"] != host or entity in self.replaced)
+        )
+
+    def pieces(self, back_s: int = JOBS_BACK_S) -> list[Piece]:
+        if back_s not in self._pieces:
+            period = self.now - back_s, self.now + 1
+            jobs = self.catalog.jobs.running(EVERYTHING, *period, {})
+            self._pieces[back_s] = place(self.catalog.jobs, self.directory, jobs, *period).pieces
+        return self._pieces[back_s]
+
+    def held_throughout(self, seconds: int) -> dict[int, set[int]]:
+        """For each job that runs, by number, the entities that it has held for so long."""
+        start, lag_s = self.now - seconds, REPORT_LAG_S + self.timing.poll_s
+        held: defaultdict[tuple[int, int], list[Piece]] = defaultdict(list)
+        for piece in self.pieces(max(seconds, JOBS_BACK_S)):
+            held[piece.job.number, self.directory.spans[piece.row].entity].append(piece)
+        found: defaultdict[int, set[int]] = defaultdict(set)
+        for (job, entity), own in held.items():
+            if min(p.start for p in own) <= start and max(p.end for p in own) >= self.now - lag_s:
+                found[job].add(entity)
+        over = self.catalog.jobs.listed(list(found))
+        return {job.number: found[job.number] for job in over if job.attempt.end is None}
+
+    def metric(self, name: str) -> Metric:
+        if found := BY_NAME.get(name) or self._custom.get(name):
+            return found
+        raise BadInput(f"there is no metric '{name}', and nobody has sent one of that name")
+
+    @cached_property
+    def _custom(self) -> dict[str, Metric]:
+        return {metric.name: metric for metric in self.catalog.metrics.all()}
+
+    def expect(self, rule: Rule) -> None:
+        """So that the metrics of one kind and window are read in one pass."""
+        for kind in rule.kinds:
+            names = {rule.metric, rule.given} & BY_NAME.keys()
+            self._wanted[kind, rule.over_s] |= names
+
+    def cells(self, kind: str, over_s: int, name: str) -> Aggregates:
+        """One for each of `live.of_kind[kind]`, since its host last returned to service."""
+        if (kind, over_s, name) not in self._read:
+            names = sorted({name, *self._wanted.pop((kind, over_s), ())})
+            spans, ids = self.live.of_kind[kind], [self.metric(one).id for one in names]
+            edges = edges_back(self.now, over_s)
+            read = read_each(self.store, spans, ids, edges, self._starts_of(kind))
+            self._read.update({(kind, over_s, n): read[:, i, 0] for i, n in enumerate(names)})
+        return self._read[kind, over_s, name]
+
+    def means(self, kind: str, over_s: int, name: str, coverage: float) -> Floats:
+        """NaN where less than that share of the time has data."""
+        return means_of(self.cells(kind, over_s, name), self.metric(name), coverage * over_s)
+
+    def _starts_of(self, kind: str) -> NDArray[np.int64]:
+        if kind not in self._starts:
+            back = {host: self.quiet.back_since(host) for host in self.live.host_labels}
+            hosts = (span.labels["host"] for span in self.live.of_kind[kind])
+            self._starts[kind] = np.array([back.get(host, 0) for host in hosts], np.int64)
+        return self._starts[kind]
+
+    def chosen(self, rule: Rule, kind: str, mask: NDArray[np.bool_]) -> Iterator[int]:
+        """The places in `live.of_kind[kind]` that the mask has and the rule covers."""
+        spans = self.live.of_kind[kind]
+        return (at for at in np.flatnonzero(mask).tolist() if fits(rule.where, spans[at].labels))
+
+    def unknown(self, rule: Rule, kind: str, values: Floats) -> Iterator[Unknown]:
+        """The rule's open alerts on entities whose value is NaN."""
+        alerts = [alert for alert in self.open[rule.name].values() if alert.kind == kind]
+        spans = self.live.of_kind[kind]
+        lacking = {spans[at].entity for at in np.flatnonzero(np.isnan(values))} if alerts else ()
+        return (Unknown(alert.key) for alert in alerts if alert.entity in lacking)
+
+
+def means_of(cells: Aggregates, metric: Metric, seconds_min: float) -> Floats:
+    seconds = np.where(cells["seconds"] >= max(1, seconds_min), cells["seconds"], np.nan)
+    return np.asarray(cells["total"] / seconds / metric.scale)

@@ -1,0 +1,67 @@
+"""Asks why an incident's jobs are slow."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+from fastcol.errors import FastcolError
+from fastcol_server import deadline
+from fastcol_server.alerts.grouping import Case
+from fastcol_server.alerts.rules import CRITICAL
+from fastcol_server.analysis.why.question import WHY
+from fastcol_server.catalog.incidents import Json
+from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.query.planner import Planner
+from fastcol_server.query.request import Parameters
+
+log = logging.getLogger(__name__)
+
+ROUND_S = 2  # after this, the other incidents wait for the next round
+JOB_S = 10
+JOBS_ASKED = 2
+BEFORE_S = 300  # a rule fires some minutes after its cause
+AGAIN_AFTER_S = 120
+SETTLED_S = 1800  # by then the evidence is in
+
+
+def explain(planner: Planner, cases: Sequence[Case], now: int) -> None:
+    began, answers = time.monotonic(), dict[tuple[str, ...], Json | None]()
+    due = [case for case in cases if _is_due(case, now)]
+    due.sort(key=lambda one: (one.incident.explained or 0, one.incident.severity != CRITICAL))
+    for incident, alerts in due:
+        start = (min(alert.since for alert in alerts) - BEFORE_S) // 60 * 60
+        for job in incident.jobs[:JOBS_ASKED]:
+            key = job["job"], job["cluster"] or "", str(job["start"]), str(start)
+            if key not in answers:
+                if time.monotonic() - began > ROUND_S:
+                    return
+                answers[key] = _why(planner, key)
+            if answers[key]:
+                job["verdict"] = answers[key]
+        incident.explained = now
+
+
+def _is_due(case: Case, now: int) -> bool:
+    incident, firing = case.incident, case.firing
+    if not firing or not incident.jobs or incident.muted:
+        return False
+    if incident.explained is None:
+        return True
+    latest = max(incident.opened, *(alert.since for alert in firing))
+    wait_s = max(AGAIN_AFTER_S, incident.explained - latest)
+    return incident.explained < latest + SETTLED_S and now >= incident.explained + wait_s
+
+
+def _why(planner: Planner, job: tuple[str, ...]) -> Json | None:
+    """An incident goes out without a verdict rather than not at all."""
+    try:
+        pairs = zip(("id", "cluster", "at", "from"), job, strict=True)
+        with deadline.within(JOB_S):
+            parameters = Parameters(pairs, WHY.parameters, planner.clock())
+            answer = WHY.answer(planner, EVERYTHING, parameters)
+        return {name: answer[name] for name in ("layer", "component", "summary")}
+    except FastcolError as error:
+        log.warning("there is no verdict on job %r: %s", job[0], error)
+    except Exception:
+        log.exception("the verdict on job %r has failed", job[0])
+    return None

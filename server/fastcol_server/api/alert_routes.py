@@ -1,0 +1,128 @@
+"""What an admin changes about alerts: maintenance windows, and decisions on actions."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import orjson
+from aiohttp import web
+
+from fastcol import limits
+from fastcol.cli.values import is_name
+from fastcol.errors import BadInput
+from fastcol_server.analysis.incidents import NUMBER_MAX, described_window
+from fastcol_server.api.guard import Caller, Guard, Need, caller_of
+from fastcol_server.catalog.maintenance import Window
+from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.ingest.fields import identifier, shown
+from fastcol_server.query.answers import Json
+from fastcol_server.query.planner import Planner
+from fastcol_server.times import format_duration, parse_time, parse_zone
+
+Change = Callable[[Planner, str, Any], Json]  # with who asks, and what
+
+
+def set_window(planner: Planner, who: str, asked: Any) -> Json:
+    _require_keys(asked, "hosts", "where", "site", "from", "to", "tz", "reason")
+    catalog, now = planner.catalog, int(planner.clock())
+    hosts, where = asked.get("hosts", []), asked.get("where", {})
+    if type(hosts) is not list or len(hosts) > limits.HOSTS_IN_JOB:
+        raise BadInput(f"'hosts' must be an array of up to {limits.HOSTS_IN_JOB} names")
+    if type(where) is not dict or not all(map(is_name, where)):
+        raise BadInput("'where' must be an object of labels and their values")
+    for name in (*hosts, *where.values()):
+        identifier(name, "a host's name or a label's value")
+    if bool(hosts or where) == (asked.get("site") is True):
+        raise BadInput("a window covers either some hosts, by name or label, or the whole site")
+    if "to" not in asked:
+        raise BadInput("a window needs an end")
+    zone = parse_zone(identifier(asked.get("tz", "UTC"), "'tz'"))
+    start, end = (parse_time(str(asked.get(name, now)), zone, now) for name in ("from", "to"))
+    start = max(start, now)  # the past has already paged
+    if not 0 < end - start <= limits.MAINTENANCE_S:
+        longest = format_duration(limits.MAINTENANCE_S)
+        raise BadInput(
+            f"a window must end in the future, after its start and within {longest} of it"
+        )
+    if len(catalog.maintenance.find(EVERYTHING, now)) >= limits.MAINTENANCE_WINDOWS:
+        raise BadInput(f"there are already {limits.MAINTENANCE_WINDOWS} windows; end some first")
+    window = Window(0, start, end, hosts, where, identifier(asked.get("reason"), "the reason"), who)
+    with catalog.transaction():
+        window = catalog.maintenance.add(window, now)
+    return {**described_window(window), "unknown": _unknown(planner, window)}
+
+
+def _unknown(planner: Planner, window: Window) -> list[str]:
+    """A host may be new, so a name that matches nothing is no error. It is more often a typo."""
+    spans = planner.catalog.entities.directory().spans
+    hosts = {span.labels["host"] for span in spans}
+    hosts |= {host.partition(".")[0] for host in hosts}
+    labels = (
+        f"{name}={value}"
+        for name, value in window.where.items()
+        if not any(span.labels.get(name) == value for span in spans)
+    )
+    return [*(host for host in window.hosts if host not in hosts), *labels]
+
+
+def end_window(planner: Planner, who: str, asked: Any) -> Json:
+    _require_keys(asked, "id")
+    with planner.catalog.transaction():
+        window = planner.catalog.maintenance.end(_number(asked), who, int(planner.clock()))
+    return described_window(window)
+
+
+def decide(planner: Planner, who: str, asked: Any) -> Json:
+    _require_keys(asked, "id", "approve")
+    if type(approve := asked.get("approve")) is not bool:
+        raise BadInput("'approve' must be true or false")
+    with planner.catalog.transaction():
+        action = planner.catalog.actions.decide(_number(asked), approve, who, int(planner.clock()))
+    return action.described()
+
+
+CHANGES: dict[tuple[str, str], Change] = {
+    ("POST", "maintenance"): set_window,
+    ("DELETE", "maintenance"): end_window,
+    ("POST", "actions"): decide,
+}
+
+
+def _require_keys(asked: Any, *keys: str) -> None:
+    if type(asked) is not dict or not asked.keys() <= {*keys}:
+        raise BadInput(f"the request must be an object with some of {', '.join(keys)}")
+
+
+def _number(asked: Json) -> int:
+    text = str(asked.get("id"))
+    if not (text.isascii() and text.isdigit() and len(text) <= len(str(NUMBER_MAX))):
+        raise BadInput(f"'id' must be a whole number, not {shown(asked.get('id'))}")
+    return int(text)
+
+
+def _name(caller: Caller) -> str:
+    """For the audit log."""
+    if token := caller.token:
+        owner = caller.user or token.name
+        return f"token {token.parent or token.id}" + (f" ({owner})" if owner else "")
+    return f"user {caller.user}" if caller.user else "anyone (no --auth)"
+
+
+async def _handle(planner: Planner, change: Change, request: web.Request) -> web.Response:
+    asked: Any = dict(request.query)
+    if request.method == "POST":
+        # A page on another site cannot send this type without the server's consent.
+        if request.content_type != "application/json":
+            raise web.HTTPUnsupportedMediaType(text="the content type must be application/json")
+        try:
+            asked = orjson.loads(await request.read())
+        except orjson.JSONDecodeError as error:
+            raise BadInput(f"the body is not JSON: {error}") from None
+    who = _name(caller_of(request))
+    return web.json_response(await asyncio.to_thread(change, planner, who, asked))
+
+
+def add_alert_routes(guard: Guard, planner: Planner) -> None:
+    for (method, name), change in CHANGES.items():
+        guard.add(method, f"/api/v1/{name}", Need.ADMIN, partial(_handle, planner, change))

@@ -1,0 +1,140 @@
+"""The server's options for alerts, and the process that checks and delivers them."""
+
+import argparse
+import json
+import os
+import shutil
+import socket
+import sys
+import time
+import tomllib
+import urllib.parse
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from fastcol.cli.main import start_logging
+from fastcol.cli.options import SYSTEM_CONFIG
+from fastcol.errors import BadInput
+from fastcol_server.alerts.command import parse_loop
+from fastcol_server.alerts.delivery import Alertmanager, Destination, Origin, Webhook
+from fastcol_server.alerts.engine import Engine
+from fastcol_server.alerts.loop import ClosedLoop
+from fastcol_server.alerts.posting import Address
+from fastcol_server.alerts.rules import parse_rules
+from fastcol_server.alerts.scene import Timing
+from fastcol_server.app.children import Child
+from fastcol_server.app.folder import Folder
+from fastcol_server.inputs.jobs.command import Command
+from fastcol_server.inputs.jobs.rows import printable
+from fastcol_server.times import parse_duration
+
+ALERTS_PATH = "/api/v2/alerts"
+LEASE_ROUNDS = 8
+OUTPUT_BYTES = 1 << 20
+OUTPUT_KEPT = 500
+
+
+class Settings(NamedTuple):
+    rules: Any  # the config file's tables, checked
+    loop: Any
+    alertmanagers: list[str]
+    webhooks: list[str]
+    url: str | None
+    every_s: int
+    poll_s: int
+    started: int = 0
+    server: str = ""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "alerts; rules and the closed loop are in --config"
+    ).add_argument
+    text = "send incidents and a heartbeat there; repeat it for each member of a cluster"
+    add("--alertmanager", metavar="URL", action="append", default=[], help=text)
+    text = "post each change of an incident there as JSON; may be repeated"
+    add("--webhook", metavar="URL", action="append", default=[], help=text)
+    add("--public-url", metavar="URL", help="the dashboard's address, for links in alerts")
+    add("--alert-every", metavar="DURATION", default="15s", help="between checks (default: 15s)")
+    add("--no-alerts", action="store_true", help="check no rules")
+
+
+def settle(args: argparse.Namespace, auth: bool) -> Settings | None:
+    """A wrong rule stops the start, and not the alerts."""
+    if args.no_alerts:
+        return None
+    if not 1 <= (every_s := parse_duration(args.alert_every)) <= 60:
+        raise BadInput(f"--alert-every must be from 1s to 1m, not {args.alert_every}")
+    for flag, urls in (
+        ("--alertmanager", args.alertmanager),
+        ("--webhook", args.webhook),
+        ("--public-url", filter(None, [args.public_url])),
+    ):
+        try:
+            list(map(Address, urls))
+        except BadInput as error:
+            raise BadInput(f"{flag}: {error}") from None
+    path, config = args.config or SYSTEM_CONFIG, {}
+    if args.config or os.path.exists(path):
+        with open(path, encoding="utf-8-sig") as file:
+            config = tomllib.loads(file.read())
+    rules, loop = config.get("rules", {}), config.get("closed-loop", config.get("closed_loop"))
+    try:
+        parse_rules(rules)
+        if (parsed := parse_loop(loop)) and not parsed.dry_run:
+            _check_loop(parsed.command[0], auth)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+    managers, hooks = (list(dict.fromkeys(urls)) for urls in (args.alertmanager, args.webhook))
+    poll_s = parse_duration(args.poll_every)
+    return Settings(rules, loop, managers, hooks, args.public_url, every_s, poll_s)
+
+
+def _check_loop(program: str, auth: bool) -> None:
+    if not shutil.which(program):
+        raise BadInput(f"[closed-loop]: there is no program '{program}'; give its whole path")
+    if not auth:
+        raise BadInput(
+            "[closed-loop]: dry-run = false needs --auth, or anyone who can reach the server could "
+            "report a fault or approve an action"
+        )
+
+
+def children(settings: Settings | None, folder: Folder, url: str) -> list[Child]:
+    """The settings go by a descriptor: addresses hold secrets, and anyone can read arguments."""
+    if settings is None:
+        return []
+    server = urllib.parse.urlsplit(settings.url or "").hostname or socket.gethostname()
+    url = (settings.url or url).rstrip("/")
+    descriptor = os.memfd_create("alerting")
+    with open(descriptor, "w", closefd=False) as file:
+        json.dump(settings._replace(url=url, started=int(time.time()), server=server), file)
+    arguments = ["-m", __name__, str(folder.path), str(descriptor)]
+    return [Child("alerting process", arguments, [descriptor])]
+
+
+def run_command(words: Sequence[str], timeout_s: int) -> str:
+    with Command(words, timeout_s, OUTPUT_BYTES).run() as output:
+        return printable(output.read(OUTPUT_KEPT).decode(errors="replace").strip())
+
+
+def _main(folder: Folder, settings: Settings) -> None:
+    rules = parse_rules(settings.rules)
+    loop = ClosedLoop(parse_loop(settings.loop), rules, run_command)
+    lease_s = LEASE_ROUNDS * settings.every_s
+    origin = Origin(settings.server, settings.url or "", settings.started, lease_s)
+    with folder.reading(need_server=True) as planner:
+        given = planner.catalog, origin
+        destinations: list[Destination] = [
+            *(Alertmanager(Address(url, ALERTS_PATH), *given) for url in settings.alertmanagers),
+            *(Webhook(Address(url), *given) for url in settings.webhooks),
+        ]
+        timing = Timing(settings.started, settings.poll_s)
+        Engine(planner, rules, loop, settings.every_s, timing, destinations).run()
+
+
+if __name__ == "__main__":
+    start_logging()
+    handed = int(sys.argv[2])
+    os.set_inheritable(handed, False)
+    _main(Folder(sys.argv[1]), Settings(*json.loads(os.pread(handed, 1 << 24, 0))))

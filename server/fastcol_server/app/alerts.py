@@ -1,0 +1,238 @@
+"""`fastcol alerts`."""
+
+import argparse
+import os
+import pwd
+import shlex
+import sys
+import time
+import urllib.parse
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import tzinfo
+from typing import Any
+
+import orjson
+
+from fastcol.cli.values import label
+from fastcol.errors import BadInput
+from fastcol_server.api.alert_routes import CHANGES
+from fastcol_server.app import reading
+from fastcol_server.app.access import add_target_options, open_source, remote_of
+from fastcol_server.app.folder import Folder
+from fastcol_server.app.output import Cell, print_csv, print_json, print_table, printable
+from fastcol_server.inputs.jobs.hostlist import expand_hosts
+from fastcol_server.times import (
+    format_duration,
+    format_time,
+    parse_duration,
+    parse_time,
+    parse_zone,
+)
+
+Json = dict[str, Any]
+Columns = dict[str, Callable[[Json], Cell] | None]  # with None, the field of that name
+
+_TIMES = ("time", "from", "to", "opened", "resolved", "since", "until", "ran")
+_INCIDENTS: Columns = {
+    "incident": None,
+    "state": lambda one: _state(one),
+    **dict.fromkeys(("opened", "resolved", "place", "title", "alerts")),
+    "layer": lambda one: (one["verdict"] or {}).get("layer"),
+    "jobs": lambda one: " ".join(job["job"] for job in one["jobs"]) or None,
+}
+_ALERTS: Columns = {
+    **dict.fromkeys(("since", "until", "rule", "severity", "place", "summary")),
+    "note": lambda one: one["ended"] or one["muted"],
+}
+_ACTIONS: Columns = {
+    **dict.fromkeys(("action", "incident", "host", "state")),
+    "mode": lambda one: "dry run" if one["dry_run"] else "real",
+    "command": lambda one: shlex.join(one["command"]),
+    **dict.fromkeys(("note", "evidence")),
+}
+_AUDIT: Columns = dict.fromkeys(("time", "who", "what", "host", "incident", "action", "detail"))
+_RULES: Columns = {
+    **dict.fromkeys(("rule", "type", "severity")),
+    "over": lambda one: format_duration(one["over_s"]),
+    **dict.fromkeys(("firing", "title", "problem")),
+}
+_WINDOWS: Columns = dict.fromkeys(("window", "from", "to", "covers", "reason", "who"))
+# The question, its answer's list, and that list's columns.
+_LISTS = {
+    "list": ("incidents", "incidents", _INCIDENTS),
+    "rules": ("alerting", "rules", _RULES),
+    "windows": ("maintenance", "windows", _WINDOWS),
+    "actions": ("actions", "actions", _ACTIONS),
+    "audit": ("audit", "entries", _AUDIT),
+}
+_NUMBERED = {
+    "show": "an incident",
+    "unmute": "a window",
+    "approve": "an action",
+    "reject": "an action",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    text = (
+        "list incidents (the default) or show one; list the rules; mute hosts for maintenance, "
+        "list those windows or unmute one; list, approve or reject the closed loop's actions; "
+        "or print the audit log"
+    )
+    verbs = ("list", "show", "rules", "mute", "windows", "unmute", "actions", "approve", "reject")
+    add("verb", nargs="?", choices=(*verbs, "audit"), default="list", help=text)
+    text = "the number of an incident, window or action; for mute, hosts as in node[001-064]"
+    add("subject", nargs="?", metavar="WHICH", help=text)
+    add_target_options(parser)
+    text = "ISO 8601, epoch seconds or -7d; a list then has what has ended too"
+    add("--from", dest="start", metavar="TIME", help=text)
+    add("--to", dest="end", metavar="TIME", help="not included")
+    reading.add_zone_option(parser)
+    add("--format", choices=("table", "csv", "json"), default="table")
+    add = parser.add_argument_group("for mute").add_argument
+    add("--for", dest="duration", metavar="DURATION", help="such as 4h, in place of --to")
+    add("--reason", help="what the maintenance is for")
+    text = "the hosts that have this label"
+    add("--where", metavar="LABEL=VALUE", type=label, action="append", default=[], help=text)
+    add("--whole-site", action="store_true", help="every host and switch")
+
+
+def run(args: argparse.Namespace) -> int:
+    verb, zone = args.verb, parse_zone(args.tz)
+    if verb in _NUMBERED and not args.subject:
+        raise BadInput(f"`{verb}` takes the number of {_NUMBERED[verb]}")
+    if verb in _LISTS and args.subject:
+        raise BadInput(f"`{verb}` takes no '{args.subject}'")
+    if verb in _LISTS or verb == "show":
+        _read(args, zone)
+        return 0
+    if verb == "mute":
+        answer = _change(args, "POST", "maintenance", _window(args, zone))
+        until = format_time(answer["to"], zone)
+        told = f"Window {answer['window']} mutes {answer['covers']} until {until}."
+        if unknown := answer["unknown"]:
+            print(f"No data is known of {printable(', '.join(unknown[:8]))}.", file=sys.stderr)
+    elif verb == "unmute":
+        answer = _change(args, "DELETE", "maintenance", {"id": args.subject})
+        told = f"Window {answer['window']} has ended."
+    else:
+        answer = _change(
+            args, "POST", "actions", {"id": args.subject, "approve": verb == "approve"}
+        )
+        outcome = "approved as a dry run" if answer["dry_run"] else "approved"
+        outcome = outcome if verb == "approve" else "rejected"
+        told = f"Action {answer['action']} is {outcome}: {shlex.join(answer['command'])}"
+    if args.format == "json":
+        print_json(answer)
+    else:
+        print(printable(told))
+    return 0
+
+
+def _read(args: argparse.Namespace, zone: tzinfo) -> None:
+    question, rows, columns = _LISTS.get(args.verb, ("incident", "members", _ALERTS))
+    pairs = [(name, str(moment)) for name, moment in reading.period(args, zone).items()]
+    with open_source(args) as ask:
+        answer = ask(question, [("id", args.subject)] if args.subject else pairs)
+        status = ask("alerting", [])
+    if args.format == "json":
+        print_json(answer)
+    elif args.format == "table" and args.verb == "show":
+        _show(answer, zone)
+    else:
+        _print(print_csv if args.format == "csv" else print_table, columns, answer[rows], zone)
+    notes = reading.Notes()
+    notes.add_if(answer["simulated"], reading.SIMULATED)
+    notes.add_if(answer.get("truncated"), "There are more; narrow it with --from and --to.")
+    notes.add_if(not status["running"], "No server is checking the rules now.")
+    for one in status["destinations"]:
+        notes.add_if(one["problem"], f"The {one['kind']} at {one['address']}: {one['problem']}.")
+    for incident in answer.get("incidents", ()):
+        waits = any(action["state"] == "asking" for action in incident["actions"])
+        notes.add_if(waits, "An action waits for approval: see `fastcol alerts actions`.")
+    notes.print()
+
+
+def _print(
+    write: Callable[..., None], columns: Columns, rows: Sequence[Json], zone: tzinfo
+) -> None:
+    def cell(row: Json, name: str) -> Cell:
+        value = way(row) if (way := columns[name]) else row[name]
+        return format_time(int(value), zone) if name in _TIMES and value else value
+
+    write(list(columns), [[cell(row, name) for name in columns] for row in rows])
+
+
+def _state(incident: Json) -> str:
+    return (
+        "resolved"
+        if incident["resolved"]
+        else "muted"
+        if incident["muted"]
+        else incident["severity"]
+    )
+
+
+def _show(incident: Json, zone: tzinfo) -> None:
+    verdict = incident["verdict"]
+    times = (format_time(incident[name], zone) for name in ("opened", "resolved") if incident[name])
+    lines = [
+        f"Incident {incident['incident']}: {incident['title']}: {incident['place']}",
+        f"State:   {_state(incident)}" + f" ({incident['muted']})" * bool(incident["muted"]),
+        f"Time:    {' to '.join(times)}",
+        f"Verdict: {_verdict(verdict) if verdict else 'none yet'}",
+    ]
+    for job in incident["jobs"]:
+        command = shlex.join(["fastcol", "why", *["--"] * job["job"].startswith("-"), job["job"]])
+        lines.append(
+            f"Job:     {job['job']} of {job['user'] or 'an unknown user'}; see `{command}`"
+        )
+        lines += [f"         {_verdict(job['verdict'])}"] if "verdict" in job else []
+    events = [{**event, **one} for one in incident["members"] for event in one["events"]]
+    print(*map(printable, lines), sep="\n")
+    for columns, rows in (
+        (_ALERTS, incident["members"]),
+        (dict.fromkeys(("time", "place", "what")), sorted(events, key=lambda one: one["time"])),
+        (_ACTIONS, incident["actions"]),
+        (_AUDIT, incident["audit"][::-1]),
+    ):
+        if rows:
+            print()
+            _print(print_table, columns, rows, zone)
+
+
+def _verdict(verdict: Json) -> str:
+    component = f" ({verdict['component']})" if verdict["component"] else ""
+    return f"{verdict['layer']}{component}. {verdict['summary']}"
+
+
+def _window(args: argparse.Namespace, zone: tzinfo) -> Json:
+    if bool(args.duration) == bool(args.end):
+        raise BadInput("say when the window ends, with either --for or --to")
+    if not args.reason:
+        raise BadInput("give the window's --reason")
+    if bool(args.subject or args.where) == args.whole_site:
+        raise BadInput("name the hosts, or choose them with --where, or else give --whole-site")
+    try:
+        hosts = list(expand_hosts(args.subject or ""))
+    except ValueError:
+        raise BadInput(f"'{args.subject}' is not a list of hosts, as node[001-064] is") from None
+    now = time.time()
+    start = parse_time(args.start or "now", zone, now)
+    end = parse_time(args.end, zone, now) if args.end else start + parse_duration(args.duration)
+    covers = {"hosts": hosts, "where": dict(args.where), "site": args.whole_site}
+    return {**covers, "from": start if args.start else "now", "to": end, "reason": args.reason}
+
+
+def _change(args: argparse.Namespace, method: str, name: str, asked: Json) -> Any:
+    if args.data:
+        who = str(os.getuid())
+        with suppress(KeyError):
+            who = pwd.getpwuid(os.getuid()).pw_name
+        with Folder(args.data).reading() as planner:
+            return CHANGES[method, name](planner, f"{who} on the server", asked)
+    if method == "POST":
+        return remote_of(args).request(name, orjson.dumps(asked), "application/json")
+    return remote_of(args).request(f"{name}?{urllib.parse.urlencode(asked)}", method=method)

@@ -1,0 +1,32 @@
+"""`fastcol doctor --site`."""
+
+import argparse
+from typing import Any
+
+from fastcol_server.analysis.site import LEVELS
+from fastcol_server.app import reading
+from fastcol_server.app.access import open_source
+from fastcol_server.app.output import print_json, print_table
+
+
+def run(args: argparse.Namespace) -> int:
+    """As for a host, the status is 0 only if GPUs are being sampled."""
+    with open_source(args) as ask:
+        answer = ask("site", [])
+    if args.quiet:
+        pass
+    elif args.format == "json":
+        print_json(answer)
+    else:
+        print(f"This installation is at L{answer['level']}, {answer['name']}.\n")
+        print_table(("for", "check", "met", "found"), map(_row, answer["checks"]))
+        print(f"\nNext step: {answer['next_step'] or 'none; that is the highest level.'}")
+        notes = reading.Notes()
+        notes.add_if(answer["simulated"], reading.SIMULATED)
+        notes.print()
+    return 0 if answer["level"] else 1
+
+
+def _row(check: dict[str, Any]) -> list[str]:
+    level = f"L{check['level']} {LEVELS[check['level']]}"
+    return [level, check["check"], "yes" if check["met"] else "NO", check["found"]]

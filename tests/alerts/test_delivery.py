@@ -1,0 +1,116 @@
+"""Webhooks, and the real Alertmanager."""
+
+import time
+
+import pytest
+
+from fastcol.errors import BadInput
+from fastcol_server.alerts.delivery import Alertmanager, Origin, Webhook
+from fastcol_server.alerts.posting import Address
+from fastcol_server.app.alerting import ALERTS_PATH
+from tests.alerts.receivers import RealAlertmanager, Receiver
+from tests.processes import wait_for
+
+ORIGIN = Origin("head01", "https://head01/gpu", int(time.time()) - 60, 600)
+
+
+def test_a_webhook_gets_each_notice_in_order_through_failures_and_a_restart(watch):
+    site = watch()
+    site.add_host("<!channel>")
+    with Receiver(503, 302, 401) as receiver:
+        address = Address(receiver.url.replace("//", "//ops:p%40ss@") + "/hook/SECRET?key=1")
+        hook = Webhook(address, site.catalog, ORIGIN)
+        assert hook.step()
+        site.event("xid", "<!channel>", xid=48)
+        site.wait(4200, 600)
+        assert [hook.step() for _ in range(3)] == [False] * 3 and not receiver.taken
+        described = hook.described()
+        assert (described["problem"], described["address"]) == ("it answered 401", receiver.url)
+        site.restart()
+        for _ in range(2):
+            assert Webhook(address, site.catalog, ORIGIN).step()
+    first, second = receiver.taken
+    assert [(one["notice"], one["status"]) for one in receiver.taken] == [
+        (1, "firing"),
+        (2, "resolved"),
+    ]
+    assert first["incident"]["verdict"]["component"] == "<!channel> GPU 0"
+    assert first["url"] == "https://head01/gpu/#/incident?id=1" and second["incident"]["resolved"]
+    assert "&lt;!channel&gt; GPU 0" in first["text"] and "<" not in first["text"]
+    seen = {(path, headers["Authorization"]) for path, headers in receiver.requests}
+    assert seen == {("/hook/SECRET?key=1", "Basic b3BzOnBAc3M=")}
+
+
+def test_a_notice_that_is_refused_for_good_blocks_no_other(watch):
+    site = watch()
+    site.event("xid", xid=63)
+    site.wait()
+    site.catalog.mark_simulated()
+    with Receiver(400) as receiver:
+        hook = Webhook(Address(receiver.url), site.catalog, ORIGIN)  # too late for the first
+        site.event("xid", "n1", xid=48)
+        site.event("xid", "n2", xid=48)
+        site.wait()
+        assert hook.step()
+    [taken] = receiver.taken
+    assert taken["notice"] == 3 and taken["simulated"] and "[simulated]" in taken["text"]
+
+
+@pytest.mark.parametrize("url", ["am:9093", "file:///x", "http://", "http://a:b/", "http://a/ b"])
+def test_a_wrong_address(url):
+    with pytest.raises(BadInput, match="http:// or https://"):
+        Address(url)
+
+
+def test_alertmanager_pages_resolves_and_notices_a_dead_server(watch, tmp_path):
+    site = watch()
+    with Receiver() as pager, RealAlertmanager(tmp_path, pager) as real:
+        address = Address(real.url, ALERTS_PATH)
+        sender = Alertmanager(address, site.catalog, ORIGIN)
+        sender.after_round(True)
+        site.gpu("n1", 0)["remap_pending"] = 1
+        site.wait()
+        assert not sender.step() and "no answer" in sender.problem
+        real.start()
+        assert sender.step()
+        assert real.alerts().keys() == {"remap_pending", "FastcolHeartbeat", "FastcolDown"}
+        wait_for(lambda: real.alerts()["FastcolDown"]["status"]["inhibitedBy"])
+
+        site.event("xid", xid=48)
+        site.wait()
+        sender.step()
+        wait_for(pager.pages)
+        alerts = real.alerts()
+        assert "remap_pending" not in alerts  # one incident is one alert
+        assert alerts["xid_memory"]["labels"] == {
+            "alertname": "xid_memory",
+            "severity": "critical",
+            "incident": "1",
+            "host": "n1",
+            "server": "head01",
+        }
+        assert alerts["xid_memory"]["annotations"]["component"] == "n1 GPU 0"
+        site.gpu("n1", 0)["remap_pending"] = 0
+        site.wait(4200, 600)
+        sender.step()
+        wait_for(lambda: ("xid_memory", "resolved") in pager.pages())
+        assert pager.pages() == [("xid_memory", "firing"), ("xid_memory", "resolved")]
+
+        def server(name, lease_s, started):
+            origin = ORIGIN._replace(server=name, lease_s=lease_s, started=started)
+            made = Alertmanager(address, site.catalog, origin)
+            made.after_round(True)
+            return made
+
+        failing = server("head02", 1, ORIGIN.started)
+
+        def has_paged():
+            failing.step()  # it still delivers, but no round succeeds
+            failing.after_round(False)
+            return ("FastcolDown", "firing") in pager.pages()
+
+        wait_for(lambda: failing.after_round(True) or (failing.step() and failing.delivered))
+        wait_for(has_paged)
+        server("head02", 600, int(time.time())).step()
+        wait_for(lambda: ("FastcolDown", "resolved") in pager.pages())
+        assert {body["commonLabels"]["server"] for body in pager.taken[2:]} == {"head02"}

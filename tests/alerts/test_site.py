@@ -1,0 +1,102 @@
+"""A real server, agent, Slurm and Alertmanager. Only the GPUs are simulated."""
+
+import json
+import signal
+import subprocess
+from contextlib import ExitStack
+from functools import partial
+
+import pytest
+
+from tests.alerts.receivers import RealAlertmanager, Receiver
+from tests.processes import FASTCOL, Server, fastcol, wait_for
+from tests.slurm.cluster import Cluster
+from tests.standin import GPU_IS_LOST, StandIn
+
+CONFIG = """
+[server]
+auth = true
+sinfo = true
+poll-every = "1s"
+alert-every = "1s"
+alertmanager = ["{alertmanager}"]
+webhook = ["{webhook}/SECRET"]
+
+[closed-loop]
+command = ["scontrol", "update", "NodeName={{node}}", "State=DRAIN", "Reason={{reason}}"]
+fleet-share = 100
+dry-run = false
+"""
+
+
+def test_from_a_fault_to_a_drained_node(tmp_path):
+    with ExitStack() as stack:
+        slurm, pager, hook = (
+            stack.enter_context(one) for one in (Cluster(), Receiver(), Receiver(500))
+        )
+        manager = stack.enter_context(RealAlertmanager(tmp_path, pager))
+        manager.start()
+        config, data, token = tmp_path / "site.toml", tmp_path / "data", tmp_path / "token"
+        config.write_text(CONFIG.format(alertmanager=manager.url, webhook=hook.url))
+        token.write_text(
+            fastcol("token", "create", "--role=admin", "--name=ops", "--data", data).stdout
+        )
+        server = stack.enter_context(Server(data, "--config", config, env=slurm.environ))
+        host = StandIn(tmp_path / "nvml", gpus=slurm.gpus)
+        words = ["agent", "--server", server.listen, "--token-file", token, "--nvml", host.library]
+        words += ["--host", f"{slurm.node}.north", "--state", tmp_path / "state"]
+        words += ["--send-interval=0.3", "--kubelet-socket", tmp_path / "none.sock"]
+        agent = stack.enter_context(subprocess.Popen([*FASTCOL, *map(str, words)]))
+        stack.callback(agent.kill)
+
+        def get(name):
+            headers = {"Authorization": f"Bearer {token.read_text().strip()}"}
+            return json.loads(server.request(f"/api/v1/{name}", None, headers)[1])
+
+        def states():
+            return [action["state"] for action in get("actions?from=0")["actions"]]
+
+        run = partial(fastcol, "alerts", "--url", server.url, "--token-file", token)
+        node = partial(slurm.run, "sinfo", "--noheader", "--format=%T %E")
+        wait_for(lambda: get("site")["level"])
+
+        # One signal pages, and waits for a person.
+        host.raise_xid(1, 119)
+        wait_for(lambda: states() == ["asking"] and pager.pages() and hook.taken)
+        assert pager.pages() == [("xid_firmware", "firing")] and node() == "idle none"
+        assert "waits for approval" in hook.taken[0]["text"]
+        assert "NodeName=" + slurm.node in run("approve", "1").stdout
+        wait_for(lambda: node() == "drained fastcol incident 1 xid_firmware")
+        wait_for(lambda: ("xid_firmware", "resolved") in pager.pages())
+
+        # Once it is back in service, that fault is over. Two signals drain it with nobody asked.
+        slurm.run("scontrol", "update", f"NodeName={slurm.node}", "State=RESUME")
+        wait_for(lambda: hook.taken[-1]["status"] == "resolved", 60)
+        host.raise_xid(2, 79)
+        host.fail(2, GPU_IS_LOST)
+        wait_for(lambda: node() == "drained fastcol incident 2 xid_bus")
+        wait_for(lambda: states() == ["done", "done"])
+
+        shown = run("show", "1").stdout
+        assert f"Verdict: gpu ({slurm.node}.north GPU 1)" in shown and "(ops)  approved" in shown
+        grade = fastcol("doctor", "--site", "--url", server.url, "--token-file", token).stdout
+        met = {line[16:31].strip() for line in grade.splitlines() if " yes " in line}
+        assert "at L1, monitored" in grade and met >= {"delivery", "heartbeat", "drains", "loop"}
+        assert "SECRET" not in json.dumps(get("alerting"))
+        assert "FastcolHeartbeat" in manager.alerts()
+        server.stop(signal.SIGKILL)
+        assert fastcol("alerts", "--data", data, "--format=csv").stdout.splitlines()[1][:2] == "2,"
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ("[rules.hot]\nmetric = 'temp'", "site.toml: [rules.hot] needs 'above' or 'below'"),
+        ("[closed-loop]\ncommand = ['true', '{host}']\ndry-run = false", "needs --auth"),
+    ],
+)
+def test_a_wrong_configuration_stops_the_start(tmp_path, config, message):
+    (tmp_path / "site.toml").write_text(config)
+    ports = "--listen=127.0.0.1:0", "--http=127.0.0.1:0"
+    done = fastcol("server", "--data=data", "--config=site.toml", *ports, check=False, cwd=tmp_path)
+    assert done.returncode == 1 and message in done.stderr

@@ -8,6 +8,7 @@ import pytest
 from aiohttp import DummyCookieJar, web
 from aiohttp.test_utils import TestClient, TestServer
 
+from fastcol_server.api.alert_routes import CHANGES
 from fastcol_server.api.guard import NEEDS, PROXY_HEADER, Policy
 from fastcol_server.api.routes import SCOPED, make_app
 from fastcol_server.catalog.tokens import Token
@@ -83,7 +84,7 @@ def test_every_route_lets_in_only_those_it_should(serve):
             expected = set()
         elif re.fullmatch(r"|/|/healthz|/account|/[\w/]+\.(js|css|svg)", name):
             expected = set(callers)
-        elif (method, name) == ("POST", "tokens"):
+        elif (method, name) in {("POST", "tokens"), *CHANGES}:
             expected = {"admin"}
         elif name.startswith("artefacts") and method in ("POST", "DELETE"):
             expected = {"user", "admin", *([] if name == "artefacts" else ["ingest"])}

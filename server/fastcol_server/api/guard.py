@@ -26,6 +26,7 @@ class Need(Enum):
     SIGN_IN = auto()  # the handler decides the rest
     READ_OWN = auto()  # the handler keeps to the caller's scope
     READ_ALL = auto()
+    ADMIN = auto()
     WRITE = auto()
     WRITE_OWN = auto()  # the handler keeps to the runs that the caller may write to
 
@@ -178,6 +179,8 @@ def _authorise(caller: Caller, need: Need) -> None:
                 text="writing to a run needs a user's own token, an admin's, or an ingest token "
                 "that is not bound to hosts"
             )
+    elif need == Need.ADMIN and caller.role != "admin":
+        raise web.HTTPForbidden(text=f"this needs the role admin, not {caller.role}")
     elif caller.role not in ("viewer", "admin"):
         raise web.HTTPForbidden(text=f"this needs the role viewer or admin, not {caller.role}")
     elif caller.scope is None:

@@ -11,6 +11,7 @@ from fastcol import limits
 from fastcol.errors import BadInput, FastcolError
 from fastcol.wire.frames import HEADER, FrameReader, FrameType
 from fastcol_server.analysis.questions import all_questions
+from fastcol_server.api.alert_routes import add_alert_routes
 from fastcol_server.api.artefact_routes import add_artefact_routes
 from fastcol_server.api.guard import Guard, Handler, Need, Policy, Submit, hosts_of, scope_of
 from fastcol_server.api.job_intake import take_jobs
@@ -66,6 +67,7 @@ def make_app(
     add_run_routes(app, guard, planner.catalog)
     add_token_routes(guard)
     add_artefact_routes(app, guard, planner.catalog, HEADERS)
+    add_alert_routes(guard, planner)
     add_pages(guard)
     return app
 

@@ -26,7 +26,7 @@ from fastcol.errors import BadInput, Unavailable
 from fastcol.systemd import Notifier
 from fastcol.wire.frames import DEFAULT_PORT
 from fastcol_server.analysis.usage.question import parse_rates
-from fastcol_server.app import artefact_options, forwarding, polling, security
+from fastcol_server.app import alerting, artefact_options, forwarding, polling, security
 from fastcol_server.app.children import Child, supervise
 from fastcol_server.app.folder import HEAD_SOCKET, INGEST_SOCKET, Folder, default_path
 from fastcol_server.app.report import add_rate_option
@@ -83,6 +83,7 @@ def configure(parser: argparse.ArgumentParser, default_data: str | None = None) 
     polling.configure(parser)
     forwarding.configure(parser)
     security.configure(parser)
+    alerting.configure(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -97,6 +98,7 @@ def serve(
     """`prepare` runs before anything is served; `companions` gets the socket to send to."""
     retention, defaults = _retention(args), _defaults(args)
     access = security.settle(args)
+    alerts = alerting.settle(args, access.policy.auth)
     folder = Folder(args.data or default_path())
     pollers = polling.children(args, folder)
     forwarders = forwarding.children(args, folder)
@@ -143,6 +145,7 @@ def serve(
             Child("HTTP process", [*web, json.dumps(settings)], [http.fileno()]),
             Child("analysis process", analysis),
             *forwarders,
+            *alerting.children(alerts, folder, url),
             *companions((folder.path / INGEST_SOCKET).absolute()),
             *([] if catalog.simulated else pollers),  # real jobs stay out of a demo
         ]

@@ -22,6 +22,7 @@ _COUNTS = ("batches", "refused", "rejected")
 _OWN = (
     "http_process",
     "analysis_process",
+    "app.alerting",
     "app.polling",
     "app.members",
     "app.forwarding",

@@ -4,14 +4,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from fastcol_server.catalog.actions import Actions
 from fastcol_server.catalog.artefacts import Artefacts
+from fastcol_server.catalog.audit import Audit
 from fastcol_server.catalog.database import Database
 from fastcol_server.catalog.entities import Entities
 from fastcol_server.catalog.events import Events
+from fastcol_server.catalog.incidents import Incidents
 from fastcol_server.catalog.job_intake import JobIntake
 from fastcol_server.catalog.jobs import Jobs
 from fastcol_server.catalog.links import LinkTables
+from fastcol_server.catalog.maintenance import Maintenance
 from fastcol_server.catalog.metric_names import MetricNames
+from fastcol_server.catalog.recent_events import RecentEvents
 from fastcol_server.catalog.runs import Runs
 from fastcol_server.catalog.senders import Senders
 from fastcol_server.catalog.steady_time import SteadyTime
@@ -27,6 +32,11 @@ class Catalog:
         self.entities = Entities(self._database)
         self.metrics = MetricNames(self._database)
         self.events = Events(self._database)
+        self.recent_events = RecentEvents(self._database)
+        self.incidents = Incidents(self._database)
+        self.audit = Audit(self._database)
+        self.maintenance = Maintenance(self._database, self.audit)
+        self.actions = Actions(self._database, self.audit)
         self.senders = Senders(self._database)
         self.steady_time = SteadyTime(self._database)
         self.jobs = Jobs(self._database)

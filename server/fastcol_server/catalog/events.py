@@ -12,7 +12,8 @@ MIGRATIONS = [
     CREATE TABLE events (
         time INT, entity INT, name TEXT, key TEXT, host TEXT, fields TEXT NOT NULL,
         PRIMARY KEY (time, entity, name, key)) WITHOUT ROWID
-    """
+    """,
+    "ALTER TABLE events ADD imported INT NOT NULL DEFAULT 0",
 ]
 SERVER = 0  # in place of an entity
 _WITHIN_HELD = (
@@ -35,11 +36,14 @@ class Events:
         name: str,
         key: str,
         fields: Mapping[str, object],
+        imported: bool = False,
     ) -> None:
         self._database.execute(
-            "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (time, entity, name, key) "
-            "DO UPDATE SET fields = excluded.fields WHERE excluded.fields > fields",
-            *(time, entity, name, key, host, json.dumps(fields, sort_keys=True)),
+            "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (time, entity, name, key) "
+            "DO UPDATE SET fields = max(fields, excluded.fields), "
+            "imported = min(imported, excluded.imported) "
+            "WHERE excluded.fields > fields OR excluded.imported < imported",
+            *(time, entity, name, key, host, json.dumps(fields, sort_keys=True), imported),
         )
 
     def find(

@@ -163,7 +163,7 @@ class Pipeline:
             entities.observe(entity, batch.source, since, {**labels, "host": batch.host})
         for event in batch.events:
             entity = entities.id_of(event.kind, event.entity, batch.host)
-            self.catalog.events.add(entity, batch.host, *event[2:])
+            self.catalog.events.add(entity, batch.host, *event[2:], batch.source == Source.FILE)
         for job in batch.jobs:
             holds = [(entities.id_of(h.kind, h.entity, batch.host), *h[2:]) for h in job.holds]
             for entity, start, end, _ in holds:  # a GPU that is held exists, sampled or not

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import importlib
 import json
 import textwrap
 from collections import defaultdict
@@ -12,6 +13,7 @@ from fastcol.agent.examine import Findings, GpuFindings, examine
 from fastcol.agent.explain import Attribution, Claimant
 from fastcol.agent.state import StateFolder
 from fastcol.cli import agent_options
+from fastcol.wire import credentials
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,9 +26,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     agent_options.add_nvml(parser)
     agent_options.add_wait(parser, 15, "for the driver before calling it hung")
     agent_options.add_jobs(parser)
+    site = parser.add_argument_group("the whole installation")
+    site.add_argument("--site", action="store_true", help="grade it, and name the next step")
+    target = site.add_mutually_exclusive_group()
+    target.add_argument("--data", metavar="DIR", help="its data folder on this machine")
+    target.add_argument("--url", help="its server (default: this machine's)")
+    credentials.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.site:  # a host's own examination must not need the server's libraries
+        return int(importlib.import_module("fastcol_server.app.site").run(args))
     host, jobs = agent_options.host(args), None if args.quiet else agent_options.jobs(args)
     findings, is_hanging = examine(args.nvml, StateFolder(args.state), args.wait, host, jobs)
     if args.quiet:

@@ -35,6 +35,7 @@ COMMANDS = {
     "sync": ("fastcol.cli.sync", "send the runs that were logged without a server"),
     "top": ("fastcol_server.app.top", "watch the fleet or a job in a terminal"),
     "artefacts": ("fastcol_server.app.artefacts", "list, put, get and delete runs' files"),
+    "alerts": ("fastcol_server.app.alerts", "list incidents, set maintenance, approve actions"),
     "backup": ("fastcol_server.app.backup", "copy a data folder, also while its server runs"),
     "restore": ("fastcol_server.app.restore", "make a data folder of a backup"),
     "token": ("fastcol_server.app.token", "create, list and revoke tokens"),

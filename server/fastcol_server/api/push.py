@@ -1,0 +1,174 @@
+"""Prometheus's remote write and OTLP/HTTP, each with the statuses that its senders act on."""
+
+import asyncio
+import re
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NoReturn
+
+import orjson
+from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
+
+from fastcol import limits
+from fastcol.errors import BadInput, FastcolError, Unavailable
+from fastcol.extras import MissingExtra
+from fastcol.wire.frames import Body
+from fastcol.wire.records import Source
+from fastcol_server.api.guard import Guard, Handler, Need, hosts_of
+from fastcol_server.catalog.catalog import Catalog
+from fastcol_server.ingest.pipeline import Answer
+from fastcol_server.ingest.series import otlp, remote_write
+from fastcol_server.ingest.series._tracks import Harvest
+from fastcol_server.ingest.series.allowance import Allowance
+from fastcol_server.ingest.series.delivery import deliver
+from fastcol_server.ingest.series.intake import Intake, Outcome
+
+OTLP_PATH = "/v1/metrics"
+THREADS = 32  # most of them wait for a commit
+CAUSES_SHOWN = 5
+
+SubmitAll = Callable[[Sequence[Body], Sequence[str] | None], Sequence[Answer]]
+
+
+class Receiver:
+    """A token that is bound to hosts has an intake of its own, and so changes nobody else's."""
+
+    def __init__(self, submit_all: SubmitAll, allowance: Allowance) -> None:
+        self._submit_all, self._allowance = submit_all, allowance
+        self._intakes: dict[tuple[str, ...] | None, Intake] = {}
+        self._lock = threading.Lock()
+        self._threads = ThreadPoolExecutor(THREADS)  # so that queries need not wait behind these
+        self._room = 0
+
+    async def take(
+        self,
+        request: web.Request,
+        decode: Callable[[], Any],
+        gather: Callable[[Any, Intake, Harvest], None],
+    ) -> Outcome:
+        hosts = hosts_of(request)
+
+        def store() -> Outcome:
+            with self._lock:
+                intake = self._intake(None if hosts is None else tuple(hosts))
+                harvest = intake.begin()
+                gather(decode(), intake, harvest)
+                outcome = intake.finish(harvest)
+            deliver(intake, outcome, lambda bodies: self._submit_all(bodies, hosts), self._lock)
+            return outcome
+
+        return await asyncio.get_running_loop().run_in_executor(self._threads, store)
+
+    def _intake(self, hosts: tuple[str, ...] | None) -> Intake:
+        if hosts not in self._intakes:
+            sender = hosts[0] if hosts else "unknown"
+            self._intakes[hosts] = Intake(Source.PUSH, sender, self._allowance, has_room=self._take)
+        return self._intakes[hosts]
+
+    def _take(self) -> bool:
+        """Whether one more series may be remembered."""
+        if self._room <= 0:
+            for intake in self._intakes.values():
+                intake.sweep()
+            self._room = limits.SERIES_REMEMBERED - sum(
+                len(intake.tracks) for intake in self._intakes.values()
+            )
+        self._room -= 1
+        return self._room >= 0
+
+
+def add_push_routes(
+    app: web.Application, guard: Guard, catalog: Catalog, submit_all: SubmitAll | None
+) -> None:
+    receiver = Receiver(submit_all or _without_ingest, Allowance(catalog.metrics.first_senders))
+    guard.add("POST", "/api/v1/write", Need.WRITE, partial(_take_write, receiver))
+    guard.add("POST", OTLP_PATH, Need.WRITE, partial(_take_otlp, receiver))
+    app.middlewares.insert(1, _errors_as_status)  # around those that may turn a request away
+
+
+def _without_ingest(*_: object) -> NoReturn:
+    raise Unavailable("this server has no ingest process")
+
+
+async def _take_write(receiver: Receiver, request: web.Request) -> web.Response:
+    # Read as 1.0, a request of 2.0 would look empty. On 415, senders fall back or say why not.
+    message = re.search(r'proto="?([\w.]+)', request.headers.get("Content-Type", ""))
+    if request.content_type != otlp.PROTOBUF or (
+        message and message[1] != "prometheus.WriteRequest"
+    ):
+        raise web.HTTPUnsupportedMediaType(
+            text=f"the content must be {otlp.PROTOBUF} with remote write 1.0's WriteRequest"
+        )
+    _require_encoding(request, "snappy")
+    body = await _body(request)
+    try:
+        outcome = await receiver.take(
+            request, partial(remote_write.decode, body), remote_write.gather
+        )
+    except remote_write.TooLarge as error:
+        raise _too_large(str(error)) from None
+    if outcome.lost:
+        raise BadInput(_losses(outcome))
+    return web.Response(status=204)
+
+
+async def _take_otlp(receiver: Receiver, request: web.Request) -> web.Response:
+    if (media := request.content_type) not in (otlp.PROTOBUF, otlp.JSON):
+        raise web.HTTPUnsupportedMediaType(
+            text=f"the content type must be {otlp.PROTOBUF} or {otlp.JSON}"
+        )
+    _require_encoding(request, "gzip", "deflate", "identity")
+    body, peer = await _body(request), request.remote
+    outcome = await receiver.take(
+        request,
+        partial(otlp.decode, body, media),
+        lambda message, intake, harvest: otlp.gather(message, peer, intake, harvest),
+    )
+    return web.Response(body=otlp.answer(outcome.lost, _losses(outcome), media), content_type=media)
+
+
+def _require_encoding(request: web.Request, *known: str) -> None:
+    if request.headers.get("Content-Encoding", known[0]).lower() not in known:
+        raise web.HTTPUnsupportedMediaType(text=f"the content's encoding must be {known[0]}")
+
+
+async def _body(request: web.Request) -> bytes:
+    body = bytearray()
+    try:
+        async for piece in request.content.iter_any():  # aiohttp undoes gzip
+            body += piece
+            if len(body) > limits.DECOMPRESSED_BYTES:
+                raise _too_large(f"it is over the limit of {limits.DECOMPRESSED_BYTES} bytes")
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+        raise BadInput("the body is cut short, or not in the encoding that it states") from None
+    return bytes(body)
+
+
+def _too_large(cause: str) -> web.HTTPError:
+    return web.HTTPRequestEntityTooLarge(limits.DECOMPRESSED_BYTES, 0, text=cause)
+
+
+def _losses(outcome: Outcome) -> str:
+    causes = "; ".join(outcome.causes()[:CAUSES_SHOWN])
+    return f"of {outcome.samples:,} samples, {causes}; the others are stored"
+
+
+@web.middleware
+async def _errors_as_status(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if not request.path.endswith(OTLP_PATH) or request.path.endswith(f"/api{OTLP_PATH}"):
+        return await handler(request)
+    try:
+        return await handler(request)
+    except FastcolError as error:
+        status, message = 400 if isinstance(error, BadInput) else 503, str(error)
+    except web.HTTPError as error:
+        status, message = error.status, error.text or error.reason
+    media = otlp.PROTOBUF if request.content_type == otlp.PROTOBUF else otlp.JSON
+    try:
+        body = otlp.failure(status, message, media)
+    except MissingExtra:
+        body, media = orjson.dumps({"message": message}), otlp.JSON
+    return web.Response(status=status, body=body, content_type=media)

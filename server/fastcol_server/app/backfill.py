@@ -1,0 +1,113 @@
+"""`fastcol import URL`: the history that a Prometheus or VictoriaMetrics has of the GPUs."""
+
+import argparse
+import re
+from collections.abc import Callable
+from datetime import UTC
+from typing import Any
+
+from tqdm import tqdm
+
+from fastcol.errors import BadInput, FastcolError
+from fastcol.wire.records import Batch, Job, Samples, Source
+from fastcol_server.ingest.fields import EARLIEST
+from fastcol_server.ingest.series.allowance import Allowance
+from fastcol_server.ingest.series.intake import Intake, Outcome
+from fastcol_server.inputs.exporters.history import Api, matchers, windows
+from fastcol_server.inputs.files.options import Options
+from fastcol_server.inputs.reader import Account
+from fastcol_server.times import format_time, parse_time
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("for the URL of a Prometheus or VictoriaMetrics").add_argument
+    add("--from", dest="since", metavar="TIME", default="-92d", help="default: %(default)s")
+    add("--to", dest="until", metavar="TIME", default="now", help="default: %(default)s")
+    text = """which series, such as '{cluster="north"}' (default: all of dcgm-exporter's)"""
+    add("--match", metavar="SELECTOR", help=text)
+    text = "a file that holds a bearer token for it, or USER:PASSWORD"
+    add("--source-auth-file", metavar="FILE", help=text)
+
+
+def is_url(text: str) -> bool:
+    return text.startswith(("http://", "https://"))
+
+
+def shown(text: str) -> str:
+    return re.sub(r"(?<=://)[^/]*@", "", text)
+
+
+def run(
+    url: str, args: argparse.Namespace, options: Options, send: Callable[[Batch], Any]
+) -> Account:
+    start, end = (parse_time(t, options.zone, int(options.now)) for t in (args.since, args.until))
+    start, end = max(start, EARLIEST), min(end, int(options.now) + 1)
+    if start >= end:
+        raise BadInput(f"--from {args.since} must be before --to {args.until}, and in the past")
+    api = Api(url, _secret(args.source_auth_file))
+    intake = Intake(Source.FILE, "import", Allowance(), options.labels)
+    account, total, done = Account(format="Prometheus's API"), Outcome(), start
+    cards, jobs = set[tuple[str, str, object]](), set[str]()
+    try:
+        with tqdm(desc="fetching", total=(end - start) / 3600, unit="h", leave=False, disable=None,
+                  unit_scale=True) as bar:  # fmt: skip
+            for until, outcome in windows(api, matchers(args.match), start, end, intake):
+                _store(intake, outcome, send, account, jobs)
+                cards.update(intake.cards)
+                total.add(outcome)
+                bar.update((until - done) / 3600)
+                done = until
+    except FastcolError as error:
+        advice = f"; what is before {format_time(done, UTC)} is stored, so go on with --from {done}"
+        raise BadInput(f"{error}{advice * bool(total.samples)}") from None
+    if not total.samples:
+        raise BadInput("it has no samples of those series in that time")
+    counts = {
+        "samples": total.samples - total.lost,
+        "hosts": len({host for host, _, _ in cards}),
+        "GPUs": len({_identity(*card) for card in cards if card[1] == "gpu"}),
+        "MIG instances": len({card[2] for card in cards if card[1] == "mig"}),
+        "jobs": len(jobs),
+        "samples refused": total.refused.total(),
+        "samples rejected": total.rejected,
+    }
+    account.found.update({noun: count for noun, count in counts.items() if count})
+    account.notes += [*total.causes(), *(f"it warns: {text}" for text in sorted(api.warnings))]
+    return account
+
+
+def _identity(host: str, kind: str, entity: object) -> object:
+    return entity if isinstance(entity, str) else (host, entity)
+
+
+def _store(
+    intake: Intake, outcome: Outcome, send: Callable[[Batch], Any], account: Account, jobs: set[str]
+) -> None:
+    for parcel in outcome.parcels:
+        try:
+            send(parcel.batch)
+        except BadInput as error:
+            if not parcel.is_custom:
+                raise
+            intake.note_refusal(parcel, str(error), outcome)
+            continue
+        for record in parcel.batch.records:
+            if isinstance(record, Samples):
+                rows = record.rows
+                length = rows * record.interval if isinstance(rows, int) else sum(rows)
+                account.cover(record.start, record.start + length)
+            elif isinstance(record, Job):
+                jobs.add(record.id)
+
+
+def _secret(path: str | None) -> str | None:
+    if not path:
+        return None
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            secret = file.read(16_384).strip()
+    except OSError as error:
+        raise BadInput(f"cannot read --source-auth-file {path}: {error.strerror}") from None
+    if not (secret.isprintable() and (secret.isascii() or ":" in secret) and secret):
+        raise BadInput(f"{path} must hold one line: a token, or USER:PASSWORD")
+    return secret

@@ -1,0 +1,1 @@
+"""Turns labelled series, as Prometheus and OpenTelemetry have them, into batches."""

@@ -1,0 +1,56 @@
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from fastcol.metrics import Metric
+from fastcol.wire.records import Entity, Samples
+
+class Device:
+    about: Any
+    start: int
+    latest: int
+    end: int
+    interval: int
+    def __init__(self, kind: str, entity: Entity, about: object) -> None: ...
+
+class Column:
+    def __init__(self, device: Device, name: str, metric: Metric | None) -> None: ...
+
+class Track:
+    """One series. With neither a column nor a role, its samples are only counted."""
+
+    about: Any
+    is_fresh: bool
+    def __init__(
+        self,
+        about: object,
+        column: Column | None = None,
+        factor: float = 1,
+        rank: int = 0,
+        origin: str = "",
+        has_blanks: bool = False,
+        has_role: bool = False,
+        claim: Hashable = None,
+    ) -> None: ...
+
+class Harvest:
+    """One request's samples. With no `interval` given, each series' is learnt."""
+
+    refused: dict[Track, int]
+    untimely: dict[Track, int]
+    crowded: dict[Track, int]
+    samples: int
+    def __init__(self, now: int, interval: int = 0) -> None: ...
+    def add(self, track: Track, ms: int, value: float) -> None: ...
+    def add_messages(self, track: Track, samples: Sequence[Any]) -> None:
+        """Each has `timestamp`, in milliseconds, and `value`."""
+    def add_pairs(self, track: Track, pairs: list[Any], start: int, end: int) -> None:
+        """Those from `start` to `end`, of pairs of seconds and a value as text."""
+    def finish(
+        self,
+    ) -> tuple[
+        list[tuple[Device, list[Samples], list[Samples]]],
+        list[tuple[Any, list[tuple[int, int]]]],
+        list[tuple[Any, list[tuple[int, int, int]]]],
+    ]:
+        """Each device's records of table and of custom metrics; each claim's ranges; and for
+        each track with a role, its `about` and each sample's start, end and value."""

@@ -1,0 +1,375 @@
+"""Lines up single samples into records. Senders state no interval, so each series' is learnt."""
+
+cimport cython
+from libc.math cimport fabs, isfinite, isnan, llrint
+from libc.stdint cimport int64_t, INT64_MIN
+from libc.stdlib cimport free, llabs, realloc
+
+from fastcol.wire._packed cimport pack_columns
+
+from fastcol import limits
+from fastcol.wire.records import Samples
+from fastcol_server.ingest.fields import EARLIEST
+
+cdef enum:
+    ROWS_IN_PIECE = 1024
+    # The longest first gap that is taken for an interval. A sample whose interval is not known yet
+    # is sent with this one but lasts a second, so that its later copy wins.
+    UNKNOWN_S = 300
+
+cdef int64_t INTERVAL_S = limits.INTERVAL_S, EARLIEST_MS = 1000 * EARLIEST
+cdef Py_ssize_t METRICS_IN_RECORD = limits.METRICS_IN_RECORD
+cdef double BLANK = float("nan")
+
+ctypedef struct Row:
+    int64_t span
+    double value
+
+
+cdef class Device:
+    cdef public object about
+    cdef readonly int64_t start, latest, end  # of the samples in the last harvest
+    cdef readonly int64_t interval  # that one of its series last had, or 0
+    cdef object kind, entity
+    cdef list pieces
+    cdef list ids  # every record has all its table metrics, so that ingest meets few lists
+
+    def __init__(self, kind, entity, about):
+        self.kind, self.entity, self.about, self.ids = kind, entity, about, []
+
+
+@cython.no_gc
+cdef class Column:
+    cdef Device device
+    cdef object name, origin
+    cdef int id, rank  # the id of a custom metric is 0
+    cdef double scale, low, high
+    cdef int64_t until  # so long it stays with the series that has this rank and origin
+
+    def __init__(self, Device device not None, name, metric):
+        self.device, self.name = device, name
+        if metric is not None:
+            self.id, self.scale = metric.id, metric.scale
+            self.low, self.high = metric.low, metric.high
+            device.ids = sorted({*device.ids, metric.id})
+
+
+@cython.no_gc
+cdef class Track:
+    cdef public object about
+    cdef public bint is_fresh
+    cdef Column column
+    cdef object origin, claim
+    cdef double factor
+    cdef int rank
+    cdef bint has_blanks, has_role, is_learnt
+    cdef int64_t last_ms, last_span, interval, candidate
+    cdef double last_value
+
+    def __init__(
+        self, about, Column column=None, factor=1, rank=0, origin="", has_blanks=False,
+        has_role=False, claim=None,
+    ):
+        self.about, self.column, self.rank, self.origin = about, column, rank, origin
+        self.has_blanks, self.has_role, self.claim = has_blanks, has_role, claim
+        self.factor = factor * column.scale if column is not None and column.id else 1
+        self.is_fresh = True
+
+    cdef bint learn(self, int64_t gap_ms) noexcept:
+        """Whether the interval has changed. It takes two like gaps to change a known one."""
+        cdef int64_t gap = (gap_ms + 500) // 1000
+        if self.interval and _is_near(gap_ms, self.interval):
+            self.is_learnt, self.candidate = True, 0
+        elif gap <= INTERVAL_S:
+            if self.candidate and _is_near(gap_ms, self.candidate) or (
+                not self.is_learnt and gap <= UNKNOWN_S
+            ):
+                self.is_learnt, self.interval, self.candidate = True, gap, 0
+                return True
+            self.candidate = gap
+        return False
+
+    cdef bint is_possible(self, double value) noexcept:
+        if self.column is None or not self.column.id:
+            return isfinite(value)
+        return self.column.low - 0.5 < value < self.column.high + 0.5
+
+
+cdef inline bint _is_near(int64_t gap_ms, int64_t interval) noexcept:
+    return llabs(gap_ms - 1000 * interval) <= max(500, 100 * interval)
+
+
+cdef inline bint _is_blank(double value) noexcept:
+    return value >= 2147483632.0 and (
+        value <= 2147483635.0
+        or 140737488355328.0 <= value <= 140737488355331.0
+        or 9.22e18 <= value < 9.23e18
+    )
+
+
+@cython.freelist(256)
+@cython.no_gc
+cdef class _Piece:
+    """Rows of one series with no gap between them."""
+
+    cdef Track track
+    cdef Py_ssize_t first, count, repeated  # the first `repeated` rows have been sent before
+    cdef int64_t start, interval, latest, end
+
+
+cdef class Harvest:
+    cdef readonly dict refused, untimely, crowded  # each track's count of samples
+    cdef readonly Py_ssize_t samples
+    cdef Row* rows
+    cdef Py_ssize_t count, room
+    cdef list pieces
+    cdef _Piece piece
+    cdef int64_t stated, latest_ms
+
+    def __init__(self, int64_t now, int64_t interval=0):
+        self.stated, self.latest_ms = interval, 1000 * (now + limits.FUTURE_S)
+        self.pieces, self.refused, self.untimely, self.crowded = [], {}, {}, {}
+
+    def __dealloc__(self):
+        free(self.rows)
+
+    def add(self, Track track not None, ms, double value):
+        self.take(track, ms if 0 <= ms < 2**62 else 0, value)
+
+    def add_messages(self, Track track not None, samples):
+        cdef Py_ssize_t i
+        for i in range(len(samples)):
+            sample = samples[i]
+            self.take(track, sample.timestamp, sample.value)
+
+    def add_pairs(self, Track track not None, list pairs not None, int64_t start, int64_t end):
+        cdef int64_t ms
+        cdef double seconds
+        for time, text in pairs:
+            seconds = time
+            ms = llrint(1000 * seconds)
+            if 1000 * start <= ms < 1000 * end:
+                self.take(track, ms, float(text))
+
+    cdef int take(self, Track track, int64_t ms, double value) except -1:
+        track.is_fresh = True
+        if isnan(value):  # a staleness marker, or no reading
+            track.last_ms = 0
+            return 0
+        self.samples += 1
+        if track.column is None and not track.has_role:
+            self.refused[track] = self.refused.get(track, 0) + 1
+            return 0
+        if not EARLIEST_MS <= ms <= self.latest_ms:
+            self.untimely[track] = self.untimely.get(track, 0) + 1
+            return 0
+        cdef int64_t second = ms // 1000, before = track.last_ms // 1000, gap_ms = ms - track.last_ms
+        cdef bint follows = track.last_ms and gap_ms > 0, changed = False
+        if follows and second == before:  # a second's first sample stands for it
+            track.last_ms = ms
+            return 0
+        if self.stated:
+            track.interval = self.stated
+        elif follows:
+            changed = track.learn(max(gap_ms, 1000))
+        elif not track.interval and track.column is not None:
+            track.interval = track.column.device.interval
+        cdef _Piece piece = self.piece
+        cdef bint in_hand = piece is not None and piece.track is track and piece.latest == before
+        if not follows or gap_ms > 1500 * track.interval:
+            self.begin(track, second)
+        elif in_hand and not changed:
+            self.rows[self.count - 1].span = second - before
+            if piece.count == ROWS_IN_PIECE:
+                piece.end = second
+                self.begin(track, second)
+        elif changed or second - before > track.last_span:
+            # The sample before is sent again, to last until this one. A counter needs that.
+            if in_hand:
+                self.count -= 1
+                piece.count -= 1
+                piece.end = piece.latest
+            self.begin(track, before)
+            self.piece.repeated = not in_hand
+            if in_hand or track.is_possible(track.last_value):
+                self.put(before, second - before, track.last_value)
+            else:
+                self.put(before, second - before, BLANK)  # it has been counted once
+        else:
+            self.begin(track, second)
+        track.last_ms, track.last_span = ms, track.interval or 1
+        track.last_value = BLANK if track.has_blanks and _is_blank(value) else value * track.factor
+        return self.put(second, track.last_span, track.last_value)
+
+    cdef int begin(self, Track track, int64_t start) except -1:
+        cdef _Piece piece = _Piece.__new__(_Piece)
+        piece.track, piece.first, piece.start = track, self.count, start
+        piece.interval = track.interval or UNKNOWN_S
+        self.piece = piece
+        self.pieces.append(piece)
+        return 0
+
+    cdef int put(self, int64_t start, int64_t span, double value) except -1:
+        cdef void* larger
+        if self.count == self.room:
+            larger = realloc(self.rows, (2 * self.room + 1024) * sizeof(Row))
+            if larger == NULL:
+                raise MemoryError
+            self.rows, self.room = <Row*>larger, 2 * self.room + 1024
+        self.rows[self.count] = Row(span, value)
+        self.count += 1
+        self.piece.count += 1
+        self.piece.latest, self.piece.end = start, start + span
+        return 0
+
+    def finish(self):
+        cdef list devices = [], told = []
+        cdef dict claims = {}
+        cdef _Piece piece, other
+        cdef Track track
+        cdef Column column
+        cdef Device device
+        cdef list runs
+        for piece in self.pieces:
+            track, column = piece.track, piece.track.column
+            if column is not None and column.id and piece.count and (
+                track.rank <= column.rank or piece.latest > column.until
+            ):
+                if track.rank < column.rank:
+                    column.until = 0
+                column.rank = track.rank
+                column.until = max(column.until, piece.end + 2 * piece.interval)
+        try:
+            for piece in self.pieces:
+                track, column = piece.track, piece.track.column
+                if not piece.count:
+                    continue
+                if track.claim is not None:
+                    runs = claims.get(track.claim)
+                    if runs is None:
+                        claims[track.claim] = [piece]
+                    else:
+                        other = runs[len(runs) - 1]
+                        if other.start != piece.start or other.end != piece.end:
+                            runs.append(piece)
+                if track.has_role:
+                    told.append((track.about, self.readings(piece)))
+                if column is not None and self.wins(piece, column):
+                    device = column.device
+                    if device.pieces is None:
+                        devices.append(device)
+                        device.pieces = []
+                        device.start, device.latest, device.end = piece.start, 0, 0
+                    device.pieces.append(piece)
+                    device.start = min(device.start, piece.start)
+                    device.latest = max(device.latest, piece.latest)
+                    device.end = max(device.end, piece.end)
+                    device.interval = track.interval or device.interval
+            records = [(device, *self.records(device)) for device in devices]
+        finally:
+            for device in devices:
+                device.pieces = None
+        held = [
+            (claim, [(piece.start, piece.end) for piece in runs]) for claim, runs in claims.items()
+        ]
+        return records, held, told
+
+    cdef bint wins(self, _Piece piece, Column column) except -1:
+        cdef Track track = piece.track
+        if column.id:  # a spelling that is not preferred repeats what the other says
+            return track.rank <= column.rank or piece.start < column.until - 86_400
+        if track.origin != column.origin:
+            if piece.start < column.until:
+                self.crowded[track] = self.crowded.get(track, 0) + piece.count - piece.repeated
+                return False
+            column.origin = track.origin
+        column.until = max(column.until, piece.end + (track.interval or 60))
+        return True
+
+    cdef list readings(self, _Piece piece):
+        cdef list found = []
+        cdef int64_t time = piece.start
+        cdef Row row
+        for row in self.rows[piece.first : piece.first + piece.count]:
+            if 0 <= row.value < 2.0**53:
+                found.append((time, time + row.span, <int64_t>row.value))
+            time += row.span
+        return found
+
+    cdef bint are_alike(self, _Piece a, _Piece b) noexcept:
+        cdef Py_ssize_t i
+        if a.start != b.start or a.count != b.count or a.interval != b.interval:
+            return False
+        for i in range(a.count):
+            if self.rows[a.first + i].span != self.rows[b.first + i].span:
+                return False
+        return True
+
+    cdef object shape(self, _Piece piece):
+        cdef Py_ssize_t i
+        for i in range(piece.first, piece.first + piece.count):
+            if self.rows[i].span != piece.interval:
+                return tuple([
+                    self.rows[i].span for i in range(piece.first, piece.first + piece.count)
+                ])
+        return piece.count
+
+    cdef tuple records(self, Device device):
+        cdef dict groups = {}
+        cdef _Piece piece, last = None
+        cdef list known = [], custom = [], own = None, others = None
+        for piece in device.pieces:
+            if last is None or not self.are_alike(piece, last):
+                key = piece.start, piece.interval, self.shape(piece)
+                own, others = groups.setdefault(key, ([], []))
+            (own if piece.track.column.id else others).append(piece)
+            last = piece
+        for key, (own, others) in groups.items():
+            head = (device.kind, device.entity, *key)
+            if own:
+                values = self.packed(device.ids, own)
+                known.append(tuple.__new__(Samples, (*head, device.ids, values)))
+            if others:
+                columns = self.listed(others)
+                names, values = list(columns), list(columns.values())
+                for at in range(0, len(names), METRICS_IN_RECORD):
+                    part = slice(at, at + METRICS_IN_RECORD)
+                    custom.append(tuple.__new__(Samples, (*head, names[part], values[part])))
+        return known, custom
+
+    cdef bytes packed(self, list ids, list pieces):
+        cdef _Piece piece = pieces[0]
+        cdef Py_ssize_t rows = piece.count, columns = len(ids), i, place
+        cdef int64_t* table = <int64_t*>realloc(NULL, columns * rows * sizeof(int64_t))
+        cdef double value
+        if table == NULL:
+            raise MemoryError
+        try:
+            for i in range(columns * rows):
+                table[i] = INT64_MIN
+            for piece in pieces:
+                place = ids.index(piece.track.column.id) * rows
+                for i in range(rows):
+                    value = self.rows[piece.first + i].value
+                    if not isnan(value):
+                        # Ingest rejects and counts what is out of range. Each pod on a shared GPU
+                        # repeats its series, and the larger value stays, as in the store.
+                        value = value if fabs(value) < 2.0**60 else 2.0**60
+                        table[place + i] = max(table[place + i], llrint(value))
+            return pack_columns(table, columns, rows)
+        finally:
+            free(table)
+
+    cdef dict listed(self, list pieces):
+        cdef dict columns = {}
+        cdef _Piece piece
+        cdef Py_ssize_t i
+        cdef list values
+        cdef double value
+        for piece in pieces:
+            values = columns.setdefault(piece.track.column.name, [None] * piece.count)
+            for i in range(piece.count):
+                value = self.rows[piece.first + i].value
+                if not isnan(value) and (values[i] is None or value > <double>values[i]):
+                    values[i] = value
+        return columns

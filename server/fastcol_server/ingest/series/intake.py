@@ -1,0 +1,346 @@
+"""Remembers a sender's series, and makes each request's samples into batches, host by host."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fastcol import limits
+from fastcol.errors import BadInput
+from fastcol.sources.exporters.naming import Meaning, Owner, Role, Tags, host_of, meaning_of
+from fastcol.wire.records import Batch, Event, Labels, Record, Samples, Scalar, Source, Status
+from fastcol_server.catalog.second_hand import XID_KEY
+from fastcol_server.ingest.series._tracks import Column, Device, Harvest, Track
+from fastcol_server.ingest.series.allowance import Allowance
+from fastcol_server.ingest.series.sightings import Sightings
+
+FORGET_AFTER_S = 2 * limits.INTERVAL_S
+RELABEL_AFTER_S = 600  # a card that was silent so long may have been in another host
+REFUSAL_SHOWN_S = 3600
+VALUES_IN_BATCH = 500_000  # as floats, they still fit a frame
+NOTES_OWED = 4096
+XIDS_AT_ONCE = 16
+UNTIMELY = f"its time is before 2000, or over {limits.FUTURE_S} s ahead of the server's clock"
+CROWDED = "another sender has a series of that name for the host"
+
+
+class Note(NamedTuple):
+    """What a track is, for counting what it loses."""
+
+    host: str
+    name: str
+    refusal: str = ""
+    role: Role | None = None
+    card: "_Card | None" = None
+    xid: str = ""
+
+
+class Claim(NamedTuple):
+    host: "_Host"
+    subject: tuple[str, str]
+    job: str
+    fields: tuple[tuple[str, str], ...]
+
+
+class Parcel(NamedTuple):
+    batch: Batch
+    samples: int  # that are lost if it is refused
+    is_custom: bool = False
+
+
+@dataclass
+class Outcome:
+    samples: int = 0  # that were offered
+    parcels: list[Parcel] = field(default_factory=list)
+    refused: Counter[str] = field(default_factory=Counter)  # samples, by cause
+    examples: dict[str, str] = field(default_factory=dict)  # a series' name for each cause
+    rejected: int = 0  # values that are out of their metric's range
+
+    @property
+    def lost(self) -> int:
+        return self.refused.total() + self.rejected
+
+    def add(self, other: "Outcome") -> None:
+        """Takes over its counts."""
+        self.samples += other.samples
+        self.refused += other.refused
+        self.examples = other.examples | self.examples
+        self.rejected += other.rejected
+
+    def causes(self) -> list[str]:
+        lines = [
+            f"{count:,} refused, such as of {self.examples[cause]!r}: {cause}"
+            if cause in self.examples
+            else f"{count:,} refused: {cause}"
+            for cause, count in self.refused.most_common()
+        ]
+        return [*lines, *[f"{self.rejected:,} rejected as out of range"] * bool(self.rejected)]
+
+
+class _Host:
+    def __init__(self, name: str) -> None:
+        self.name, self.sightings = name, Sightings()
+        self.cards: dict[tuple[str, object], _Card] = {}
+        self.latest = self.interval = 0
+        self.known: list[Samples] = []
+        self.custom: list[Samples] = []
+        self.notes: list[Record] = []  # those of a batch that had to wait come back here
+        self.refused, self.refusal, self.refused_at = 0, "", 0.0
+        self.reported: object = None
+
+
+class _Card:
+    """An entity in one host."""
+
+    def __init__(self, host: _Host, owner: Owner) -> None:
+        self.host, self.kind, self.entity = host, owner.kind, owner.entity
+        self.device = Device(owner.kind, owner.entity, self)
+        self.columns: dict[str, Column] = {}
+        self.labels: dict[str, str] = {}
+        self.labelled = self.first = self.end = 0  # `labelled` is 0 while its labels are unsent
+        self.xids: dict[str, tuple[int, int]] = {}  # the time and value of each last reading
+
+
+class Intake:
+    """One thread at a time may use it. `sender` is where series that name no host are counted."""
+
+    def __init__(
+        self,
+        source: Source,
+        sender: str,
+        allowance: Allowance,
+        labels: Tags | None = None,
+        clock: Callable[[], float] = time.time,
+        has_room: Callable[[], bool] | None = None,
+    ) -> None:
+        self.tracks: dict[Hashable, Track] = {}
+        self._source, self._sender, self._allowance = source, sender, allowance
+        self._labels, self._clock = labels or {}, clock
+        self._has_room = has_room or (lambda: len(self.tracks) < limits.SERIES_REMEMBERED)
+        self._hosts: dict[str, _Host] = {}
+        self._swept = clock()
+
+    @property
+    def cards(self) -> Iterator[tuple[str, str, object]]:
+        """The host, kind and name of each entity that has had samples."""
+        for host in self._hosts.values():
+            yield from ((host.name, *key) for key, card in host.cards.items() if card.first)
+
+    def begin(self, interval: int = 0) -> Harvest:
+        self.sweep()
+        return Harvest(int(self._clock()), interval)
+
+    def sweep(self) -> None:
+        """Forgets the series that have stopped, as those with a job's labels do."""
+        if abs(self._clock() - self._swept) > FORGET_AFTER_S:
+            self._swept = self._clock()
+            self.forget_idle()
+
+    def forget_idle(self) -> None:
+        self.tracks = {key: track for key, track in self.tracks.items() if track.is_fresh}
+        for track in self.tracks.values():
+            track.is_fresh = False
+        names = {track.about.host for track in self.tracks.values()}
+        self._hosts = {name: host for name, host in self._hosts.items() if name in names}
+
+    def track(
+        self,
+        key: Hashable,
+        name: str,
+        labels: Tags,
+        default_host: str | None = None,
+        context: Tags | None = None,
+        unit: str = "",
+        refusal: str | Callable[[Meaning], str] = "",
+    ) -> Track:
+        """Makes the track for a series that `tracks` lacks."""
+        if not self._has_room():
+            cause = f"it is over the limit of {limits.SERIES_REMEMBERED} series at a time"
+            return Track(Note(self._sender, name[:80], cause))
+        try:
+            if refusal and isinstance(refusal, str):
+                raise BadInput(refusal)
+            meaning = meaning_of(name, labels, default_host, context, unit)
+            if callable(refusal) and (cause := refusal(meaning)):
+                raise BadInput(cause)
+            track = self._track(meaning, labels.get("xid", ""))
+        except BadInput as error:
+            host = host_of(name, {**(context or {}), **labels}, default_host) or self._sender
+            track = Track(Note(host, name[:80], str(error)))
+        self.tracks[key] = track
+        return track
+
+    def _track(self, meaning: Meaning, xid: str) -> Track:
+        host, spelling, role = self._host(meaning.host), meaning.spelling, meaning.role
+        card, column, claim = self._card(host, meaning.owner), None, None
+        name = spelling.metric.name if spelling else meaning.name
+        if role not in (Role.JOB_ID, Role.JOB_UID):
+            if not spelling:
+                self._allowance.take(name, host.name)
+            if (column := card.columns.get(name)) is None:
+                metric = spelling.metric if spelling else None
+                column = card.columns[name] = Column(card.device, name, metric)
+        holder = self._card(host, meaning.holder)
+        if meaning.job and isinstance(holder.entity, str):
+            job, fields = meaning.job
+            cluster = {k: text for k, text in self._labels.items() if k == "cluster"}
+            claim = Claim(
+                host, (holder.kind, holder.entity), job, (*{**fields, **cluster}.items(),)
+            )
+        return Track(
+            Note(host.name, meaning.name[:80], "", role, holder if column is None else card, xid),
+            column,
+            factor=spelling.factor if spelling else 1,
+            rank=spelling.rank if spelling else 0,
+            origin=meaning.origin,
+            has_blanks=meaning.has_blanks,
+            has_role=role is not None,
+            claim=claim,
+        )
+
+    def _host(self, name: str) -> _Host:
+        return self._hosts.get(name) or self._hosts.setdefault(name, _Host(name))
+
+    def _card(self, host: _Host, owner: Owner) -> _Card:
+        card = host.cards.get(owner[:2]) or host.cards.setdefault(owner[:2], _Card(host, owner))
+        if (labels := {**card.labels, **owner.labels, **self._labels}) != card.labels:
+            card.labels, card.labelled = labels, 0
+        return card
+
+    def finish(self, harvest: Harvest, final: bool = False) -> Outcome:
+        """With `final`, jobs are reported up to the last sample."""
+        outcome, now = Outcome(harvest.samples), self._clock()
+        records, claims, told = harvest.finish()
+        touched = dict.fromkeys(self._hosts.values() if final else ())
+        for device, known, custom in records:
+            card: _Card = device.about
+            host = card.host
+            touched[host] = None
+            host.known += known
+            host.custom += custom
+            if not 0 < card.labelled <= device.start <= card.end + RELABEL_AFTER_S:
+                self._label(card, device.start)
+            if device.end > card.end:
+                card.end = device.end
+            if device.latest > host.latest and card.kind != "host":
+                host.latest, host.interval = device.latest, device.interval
+        for (host, subject, job, fields), ranges in claims:
+            for start, end in ranges:
+                host.sightings.see(job, dict(fields), subject, start, end)
+        for note, readings in sorted(told, key=lambda one: one[0].role == Role.JOB_UID):
+            touched[note.card.host] = None
+            self._interpret(note, readings)
+        for counts, cause in (
+            (harvest.refused, ""),
+            (harvest.untimely, UNTIMELY),
+            (harvest.crowded, CROWDED),
+        ):
+            for track, count in counts.items():
+                host, why = self._host(track.about.host), cause or track.about.refusal
+                touched[host] = None
+                outcome.refused[why] += count
+                outcome.examples.setdefault(why, track.about.name)
+                host.refused += count
+                host.refusal, host.refused_at = f"{track.about.name}: {why}", now
+        for host in touched:
+            outcome.parcels += self._parcels(host, now, final)
+        return outcome
+
+    def _label(self, card: _Card, start: int) -> None:
+        card.host.notes.append(Labels(card.kind, card.entity, start, card.labels))
+        card.labelled, card.first = start, card.first or start
+
+    def _interpret(self, note: Note, readings: list[tuple[int, int, int]]) -> None:
+        card = note.card
+        assert card
+        if note.role in (Role.LAST_XID, Role.XID_COUNT):
+            self._find_xids(card, note.xid if note.role == Role.XID_COUNT else "", readings)
+        elif isinstance(card.entity, str):
+            host, subject = card.host, (card.kind, card.entity)
+            fields = {name: text for name, text in card.labels.items() if name == "cluster"}
+            for start, end, value in readings:
+                host.latest = max(host.latest, start)
+                if value and note.role == Role.JOB_ID:
+                    host.sightings.see(str(value), fields, subject, start, end)
+                    if not card.labelled:
+                        self._label(card, start)
+                elif value:
+                    host.sightings.name_user(subject, start, value)
+
+    def _find_xids(self, card: _Card, counted: str, readings: list[tuple[int, int, int]]) -> None:
+        """The readings are the last code, or else the recent count of the code `counted`."""
+        for start, end, value in readings:
+            # What is there from the first happened at some time before. Some exporters leave the
+            # series out until there is an XID.
+            is_late = card.first and start > card.first + 2 * (end - start)
+            at, before = card.xids.get(counted, (0, 0 if is_late else value))
+            if start <= at:
+                continue
+            card.xids[counted] = start, value
+            code, count = value, int(value not in (0, before))
+            if counted:
+                code = int(counted) if counted.isdecimal() and len(counted) < 9 else 0
+                count = min(value - before, XIDS_AT_ONCE) if code else 0
+            for number in range(count):
+                key = f"{XID_KEY}{self._source.name.lower()}/{code}/{number}"
+                event = Event(card.kind, card.entity, start, "xid", key, {"xid": code})
+                card.host.notes.append(event)
+
+    def status_of(self, name: str) -> dict[str, Scalar]:
+        host = self._hosts.get(name)
+        if not host or not host.refused:
+            return {}
+        is_recent = self._clock() - host.refused_at < REFUSAL_SHOWN_S
+        return {"refused_samples": host.refused, "error": host.refusal if is_recent else None}
+
+    def _parcels(self, host: _Host, now: float, final: bool) -> Iterator[Parcel]:
+        notes, known, custom = host.notes, host.known, host.custom
+        host.notes, host.known, host.custom = [], [], []
+        notes += host.sightings.reports(host.latest, host.interval, int(now), final)
+        if self._source == Source.PUSH and (status := self.status_of(host.name)) != host.reported:
+            host.reported = status
+            notes.append(Status(int(now), status))
+        # Apart, so that a refusal of custom metrics takes nothing else with it.
+        for records, is_custom in ((known, False), (custom, True)):
+            for part, samples in _in_parts(records):
+                if not is_custom and len(notes) <= NOTES_OWED:
+                    part, notes = [*notes, *part], []
+                yield Parcel(Batch(host.name, self._source, part), samples, is_custom)
+        for at in range(0, len(notes), NOTES_OWED):
+            yield Parcel(Batch(host.name, self._source, notes[at : at + NOTES_OWED]), 0)
+
+    def keep(self, parcel: Parcel) -> None:
+        """For one that was not stored: its samples will be sent again, but its notes would not."""
+        notes = self._host(parcel.batch.host).notes
+        notes += (record for record in parcel.batch.records if type(record) is not Samples)
+        del notes[:-NOTES_OWED]
+
+    def note_refusal(self, parcel: Parcel, reason: str, outcome: Outcome) -> None:
+        outcome.refused[reason] += parcel.samples
+        host = self._host(parcel.batch.host)
+        host.refused += parcel.samples
+        host.refusal, host.refused_at = reason, self._clock()
+        if parcel.is_custom and "custom metrics" in reason:  # another process has used up room
+            self._allowance.forget()
+            self.tracks = {k: one for k, one in self.tracks.items() if one.about.host != host.name}
+        for record in parcel.batch.records:
+            if isinstance(record, Labels) and (card := host.cards.get(record[:2])):
+                card.labelled = 0
+
+
+def _in_parts(records: Sequence[Samples]) -> Iterator[tuple[list[Record], int]]:
+    """Each part with its number of values."""
+    part: list[Record] = []
+    values = weight = 0
+    for record in records:
+        rows = record.rows
+        count = len(record.metrics) * (rows if isinstance(rows, int) else len(rows))
+        own = count * (1 + record.interval // 300) + 64  # ingest counts long samples several times
+        if part and weight + own > VALUES_IN_BATCH:
+            yield part, values
+            part, values, weight = [], 0, 0
+        part.append(record)
+        values, weight = values + count, weight + own
+    if part:
+        yield part, values

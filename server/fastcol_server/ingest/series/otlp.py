@@ -1,0 +1,106 @@
+"""Reads an OTLP request of metrics, and writes the answers to one."""
+
+import math
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+import orjson
+from xxhash import xxh3_128_digest
+
+from fastcol.errors import BadInput
+from fastcol.extras import require
+from fastcol.sources.exporters.naming import Meaning
+from fastcol_server.ingest.series._tracks import Harvest
+from fastcol_server.ingest.series.intake import Intake
+
+PROTOBUF, JSON = "application/x-protobuf", "application/json"
+_SERVICE = "opentelemetry.proto.collector.metrics.v1.metrics_service_pb2"
+_DELTA = _NO_VALUE = 1
+# google.rpc.Code by HTTP status. Any other is an invalid argument.
+_CODES = {401: 16, 403: 7, 413: 8, 500: 13, 503: 14}
+
+
+def _module(name: str) -> ModuleType:
+    return require(name, "otlp", "taking OpenTelemetry's metrics")
+
+
+def decode(body: bytes, media: str) -> Any:
+    request = _module(_SERVICE).ExportMetricsServiceRequest()
+    json_format = _module("google.protobuf.json_format")
+    errors = _module("google.protobuf.message").DecodeError, json_format.ParseError
+    try:
+        if media == PROTOBUF:
+            request.ParseFromString(body)
+        elif body:
+            if type(message := orjson.loads(body)) is not dict:
+                raise ValueError("it is not an object")
+            json_format.ParseDict(message, request, ignore_unknown_fields=True)
+    except (*errors, ValueError, TypeError) as error:
+        cause = str(error)[:300]
+        raise BadInput(f"the body is not an ExportMetricsServiceRequest: {cause}") from None
+    return request
+
+
+def gather(request: Any, peer: str | None, intake: Intake, harvest: Harvest) -> None:
+    """`peer` stands in for a host that is not named."""
+    for group in request.resource_metrics:
+        context = _texts(group.resource.attributes)
+        common = orjson.dumps([peer, context], option=orjson.OPT_SORT_KEYS)
+        for metric in (metric for scope in group.scope_metrics for metric in scope.metrics):
+            if (form := metric.WhichOneof("data")) is None:
+                continue
+            data, name, unit = getattr(metric, form), metric.name, metric.unit
+            is_number = form in ("gauge", "sum")
+            is_delta = form == "sum" and data.aggregation_temporality == _DELTA
+            refusal = "histograms and summaries are not kept"
+            for point in data.data_points:
+                labels = _texts(point.attributes)
+                own = [name, unit, is_number, is_delta, labels]
+                key = xxh3_128_digest(common + orjson.dumps(own, option=orjson.OPT_SORT_KEYS))
+                track = intake.tracks.get(key) or intake.track(
+                    *(key, name, labels, peer, context, unit),
+                    _of_delta if is_delta else "" if is_number else refusal,
+                )
+                harvest.add(track, point.time_unix_nano // 10**6, _value(point) if is_number else 0)
+
+
+def _of_delta(meaning: Meaning) -> str:
+    """Deltas cannot be added up: a request that is sent again would count twice."""
+    if meaning.spelling:
+        return "it is sent as deltas; set the exporter's temporality to cumulative"
+    return ""
+
+
+def _value(point: Any) -> float:
+    form = point.WhichOneof("value")
+    return math.nan if form is None or point.flags & _NO_VALUE else float(getattr(point, form))
+
+
+def _texts(attributes: Iterable[Any]) -> dict[str, str]:
+    texts = {}
+    for attribute in attributes:
+        form = attribute.value.WhichOneof("value")
+        value = getattr(attribute.value, form) if form else ""
+        text = value if isinstance(value, str) else " ".join(str(value).split())
+        texts[attribute.key] = text.lower() if isinstance(value, bool) else text
+    return texts
+
+
+def answer(lost: int, message: str, media: str) -> bytes:
+    response = _module(_SERVICE).ExportMetricsServiceResponse()
+    if lost:
+        response.partial_success.rejected_data_points = lost
+        response.partial_success.error_message = message
+    return _encoded(response, media)
+
+
+def failure(status: int, message: str, media: str) -> bytes:
+    fields = {"code": _CODES.get(status, 3), "message": message}
+    return _encoded(_module("google.rpc.status_pb2").Status(**fields), media)
+
+
+def _encoded(message: Any, media: str) -> bytes:
+    if media == PROTOBUF:
+        return bytes(message.SerializeToString())
+    return orjson.dumps(_module("google.protobuf.json_format").MessageToDict(message))

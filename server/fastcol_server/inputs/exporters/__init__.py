@@ -1,0 +1,1 @@
+"""What the server and `fastcol import` fetch: exporters, and the history in a Prometheus."""

@@ -1,0 +1,59 @@
+"""Prometheus's text format. The library reads a series' labels, which is needed only once."""
+
+import io
+from collections.abc import Callable, Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from fastcol.errors import BadInput
+from fastcol.extras import require
+
+PORT = 9400
+ACCEPT = "text/plain;version=0.0.4"
+SERIES_CHARS = 8192
+
+
+def parser() -> Callable[[str], Any]:
+    module = require("prometheus_client.parser", "prometheus", "reading an exporter")
+    parse: Callable[[str], Any] = module.text_string_to_metric_families
+    return parse
+
+
+def readings(body: bytes, prefix: str = "") -> Iterator[tuple[str, float | None, int | None]]:
+    """Each line's series as written, its value, and its milliseconds. A garbled line has None."""
+    for raw in io.BytesIO(body.removeprefix(b"\xef\xbb\xbf")):
+        line = raw.decode(errors="replace").strip()
+        if not line or line[0] == "#" or not line.startswith(prefix):
+            continue
+        cut = line.rfind("}") + 1 or len(line.split(None, 1)[0])
+        try:
+            value, *time = line[cut:].split(None, 1)
+            yield line[:cut], float(value), int(time[0]) if time else None
+        except ValueError:
+            yield line, None, None
+
+
+def name_and_labels(series: str) -> tuple[str, dict[str, str]]:
+    parse = parser()
+    try:
+        [family] = parse(f"{series} 0" if len(series) <= SERIES_CHARS else "")
+        [sample] = family.samples
+    except (ValueError, IndexError):
+        raise BadInput("it is not in Prometheus's text format") from None
+    return sample.name, sample.labels
+
+
+def exporter_url(text: str, scheme: str = "http", path: str = "/metrics") -> str:
+    """From a host, a host and port, or a URL."""
+    text = text.strip()
+    try:
+        parts = urlsplit(text if "://" in text else f"{scheme}://{text}")
+        port = "" if parts.port is not None or "://" in text else f":{PORT}"
+    except ValueError:
+        parts, port = urlsplit(""), ""
+    if "@" in parts.netloc:
+        raise BadInput("an exporter's address cannot hold a user or a password")
+    is_plain = text.isascii() and text.isprintable() and " " not in text
+    if parts.scheme not in ("http", "https") or not parts.hostname or not is_plain:
+        raise BadInput(f"{text!r} is not an exporter's address, such as node1:{PORT}")
+    return parts._replace(netloc=parts.netloc + port, path=parts.path or path).geturl()

@@ -1,0 +1,70 @@
+"""The agent beside a stand-in for dcgm-exporter."""
+
+import json
+import socket
+import subprocess
+import sys
+import threading
+
+from fastcol.sources.exporters import local
+from fastcol.sources.sink import Subject
+from tests.agent.conftest import wait_for
+from tests.components import free_port
+from tests.inputs.exporter import Exporter, card, gpu, line
+
+ACTIVE = "DCGM_FI_PROF_SM_ACTIVE"
+
+
+def test_an_a100_gets_its_activity_and_doctor_leads_there(site):
+    here = site("a100")
+    own, blank = (gpu("x", UUID=uuid, hpc_job="7") for uuid in here.host.uuids)
+    page = line(ACTIVE, own, 0.4321) + line("DCGM_FI_PROF_PCIE_TX_BYTES", own, 3 << 20)
+    page += line(ACTIVE, blank, 140737488355328) + line(ACTIVE, gpu("elsewhere"), 0.9)
+    advice = " ".join(here.fastcol("doctor").stdout.split())
+    assert "--dcgm" in advice and "Nsight" in advice
+    with Exporter(metrics=page + line("DCGM_FI_DEV_POWER_USAGE", own, 9999)) as exporter:
+        report = here.fastcol("doctor", "--dcgm", exporter.address, "--format", "json")
+        assert "gives pcie_tx, sm_active" in json.loads(report.stdout)["dcgm"]
+        here.start_agent("--dcgm", exporter.address)
+        found = wait_for(lambda: here.receiver.series(own["UUID"], "sm_active"))
+    assert set(found.values()) == {43.21} and "Nsight" in here.log.read_text()
+    assert 9999 not in here.receiver.series(own["UUID"], "power").values()
+    assert not here.receiver.series(blank["UUID"], "sm_active")
+    assert not here.receiver.series(card("elsewhere"), "sm_active")
+
+
+def test_without_its_exporter_the_agent_goes_on_and_says_so(site):
+    here = site("a100", 1)
+    here.start_agent("--dcgm", f"127.0.0.1:{free_port()}")
+    assert "refused" in wait_for(lambda: here.receiver.status.get("dcgm_error"))
+    here.wait_for_samples()
+
+
+def test_an_exporter_that_is_slow_or_says_too_much_is_cut_off(monkeypatch):
+    subjects, done = {Subject("gpu", card("n1"))}, threading.Event()
+    with Exporter(metrics=line(ACTIVE, gpu("n1"), 0.5) * 20_000) as exporter:
+        reader = local.LocalExporter(exporter.address)
+        assert reader.read(subjects) == {} and "over" in reader.problem
+
+    def trickle(listener):
+        with listener.accept()[0] as connection:
+            connection.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + line(ACTIVE, gpu("n1"), "0.").encode())
+            while not done.wait(0.02):
+                try:
+                    connection.sendall(b"1")
+                except OSError:
+                    return
+
+    monkeypatch.setattr(local, "TIMEOUT_S", 0.3)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=trickle, args=(listener,), daemon=True).start()
+        reader = local.LocalExporter(f"127.0.0.1:{listener.getsockname()[1]}")
+        assert reader.read(subjects) == {} and reader.problem
+        done.set()
+
+
+def test_the_agent_loads_none_of_this_unless_asked():
+    script = "import sys, fastcol.cli.agent, fastcol.agent.service; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert "fastcol.agent.service" in loaded
+    assert "exporters" not in loaded and "prometheus_client" not in loaded

@@ -1,0 +1,145 @@
+import itertools
+import json
+import random
+import time
+
+import cramjam
+import pytest
+
+from bench.peers import varint
+from fastcol.errors import BadInput
+from fastcol_server.ingest.series import remote_write
+from tests.inputs import programs
+from tests.inputs.exporter import WRITE, Exporter, card, gpu, line, write_request
+from tests.processes import Server, fastcol, wait_for
+from tests.server.rig import T0
+
+TEMP = "DCGM_FI_DEV_GPU_TEMP"
+
+
+def snappy(data):
+    return bytes(cramjam.snappy.compress_raw(data))
+
+
+def total(server, metric, host, **more):
+    found = server.get("query", metric=metric, where=f"host={host}", step="total", **more)["series"]
+    return {k: v[0] for k, v in found[0].items() if isinstance(v, list) and v} if found else {}
+
+
+def test_a_real_prometheus_and_vmagent_write_what_they_scrape(receiver, tmp_path):
+    def page(host):
+        joules = itertools.count(0, 300)
+
+        def text():
+            labels = gpu(host, hpc_job=f"{host}-job")
+            return (
+                line(TEMP, labels, 61)
+                + line("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", labels, 1000 * next(joules))
+                + line("DCGM_FI_DEV_MEMORY_TEMP", labels, 9223372036854775794)
+                + line("DCGM_FI_DEV_FB_FREE", labels, 35690)
+            )
+
+        return text
+
+    url = f"{receiver.url}/api/v1/write"
+    writing = {"remote_write": [{"url": url, "queue_config": {"batch_send_deadline": "200ms"}}]}
+    with (
+        Exporter(metrics=page("prom")) as first,
+        Exporter(metrics=page("vm")) as second,
+        programs.prometheus(tmp_path, programs.scrape_config(first.address) | writing) as one,
+        programs.vmagent(
+            tmp_path, programs.scrape_config(second.address), f"-remoteWrite.url={url}"
+        ),
+    ):
+        for host in "vm", "prom":
+            wait_for(
+                lambda host=host: (total(receiver, "energy", host).get("increase") or 0) >= 600, 90
+            )
+            assert total(receiver, "energy", host)["increase"] % 300 == 0
+            assert total(receiver, "temp", host)["mean"] == 61
+            assert total(receiver, "DCGM_FI_DEV_FB_FREE", host)["mean"] == 35690
+            assert total(receiver, "mem_temp", host)["mean"] is None
+            assert receiver.get("job", id=f"{host}-job")["devices"][0]["uuid"] == card(host)
+        own = programs.call(f"{one}/metrics").decode().splitlines()
+    [failed] = (row for row in own if row.startswith("prometheus_remote_storage_samples_failed"))
+    assert failed.endswith(" 0")
+
+
+GOOD = write_request((TEMP, gpu("statuses"), [(T0, 50)]))
+V2 = "application/x-protobuf;proto=io.prometheus.write.v2.Request"
+
+
+@pytest.mark.parametrize(
+    ("body", "headers", "status", "cause"),
+    [
+        (GOOD, {}, 204, ""),
+        (snappy(b""), {}, 204, ""),
+        (snappy(b"\x1a\x02\x08\x01"), {}, 204, ""),  # metadata alone
+        (GOOD, {"Content-Type": "application/x-protobuf;proto=prometheus.WriteRequest"}, 204, ""),
+        (GOOD, {"Content-Type": V2}, 415, "1.0"),
+        (GOOD, {"Content-Type": "text/plain"}, 415, "x-protobuf"),
+        (GOOD, {"Content-Encoding": "lz4"}, 415, "snappy"),
+        (GOOD, {"Content-Encoding": "zstd"}, 400, ""),  # on which a newer vmagent falls back
+        (GOOD[:-3], {}, 400, "snappy"),
+        (b"", {}, 400, "snappy"),
+        (snappy(b"\x0a\x7f"), {}, 400, "protobuf"),
+        (varint(1 << 30) + b"\0", {}, 413, "limit"),
+        (write_request((TEMP, gpu("statuses"), [(1, 50), (T0, 50)])), {}, 400, "before 2000"),
+        (write_request((TEMP, gpu("statuses"), [(T0 + 5, 5000)])), {}, 400, "out of range"),
+        (write_request(("", gpu("statuses"), [(T0, 1)])), {}, 400, "no name"),
+        (snappy(b"\x0a\x09\x0a\x03\x0a\x01\xff\x12\x02\x10\x01"), {}, 400, "UTF-8"),
+        (snappy(b"\x0a\x02\x22\x00"), {}, 400, "histograms"),
+    ],
+    ids=lambda value: value if isinstance(value, int | str) else "",
+)
+def test_each_request_gets_the_status_that_senders_act_on(receiver, body, headers, status, cause):
+    answer = receiver.request("/api/v1/write", body, WRITE | headers)
+    assert answer[0] == status and cause in answer[1].decode(), answer
+
+
+def test_a_request_for_many_hosts_is_stored_when_it_is_answered(receiver):
+    now = int(time.time())
+    body = write_request(*((TEMP, gpu(f"w{n}", cluster="wide"), [(now, 40)]) for n in range(600)))
+    assert receiver.request("/api/v1/write", body, WRITE)[0] == 204
+    answer = receiver.get("query", metric="temp", where="cluster=wide", step="total")
+    assert answer["series"][0]["seconds"] == [600]
+
+
+def test_a_bound_token_writes_only_for_its_hosts(tmp_path):
+    with Server(tmp_path / "data", "--auth") as server:
+
+        def bearer(*options):
+            made = fastcol("token", "create", "--data", server.data, *options)
+            return {"Authorization": f"Bearer {made.stdout.split()[0]}"}
+
+        bound, admin = bearer("--role=ingest", "--for-hosts=n1"), bearer("--role=admin")
+        body = write_request(*((TEMP, gpu(n, hpc_job=n), [(T0, 50)]) for n in ("n1", "n2")))
+        assert server.request("/api/v1/write", body, WRITE)[0] == 401
+        status, answer = server.request("/api/v1/write", body, WRITE | bound)
+        assert status == 400 and b"not for the host 'n2'" in answer
+        jobs = json.loads(server.request("/api/v1/jobs", headers=admin)[1])["jobs"]
+        assert [job["job"] for job in jobs] == ["n1"]
+        status, answer = server.request("/v1/metrics", b"{}", {"Content-Type": "application/json"})
+        assert (status, json.loads(answer)["code"]) == (401, 16)
+
+
+def test_damaged_requests_are_refused_or_stored_and_never_break_a_batch(site):
+    chance = random.Random(7)
+    labels = gpu("n1", GPU_I_ID="1", GPU_I_PROFILE="1g.5gb", pod="p", userid="0", xid="31")
+    names = TEMP, "DCGM_EXP_XID_ERRORS_COUNT", "nvidia_gpu_jobId", "other"
+    request = write_request(*((name, labels, [(T0, 1), (T0 + 9, 2)]) for name in names))
+    plain, read = bytes(cramjam.snappy.decompress_raw(request)), 0
+    for _ in range(400):
+        damaged = bytearray(plain)
+        for _ in range(3):
+            damaged[chance.randrange(len(plain))] = chance.randrange(chance.choice([128, 256]))
+        try:
+            message = remote_write.decode(snappy(damaged))
+        except BadInput:
+            continue
+        harvest = site.intake.begin()
+        remote_write.gather(message, site.intake, harvest)
+        for parcel in site.intake.finish(harvest).parcels:
+            site.pipeline.send(parcel.batch)
+        read += 1
+    assert read > 100

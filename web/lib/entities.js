@@ -41,11 +41,14 @@ export const dropped = status =>
 
 /** The worst that is wrong with an agent now, in words, if anything is. */
 export function troubleOf({source, last_seen, skew, status}, now) {
+	// A target that is no longer scraped stops saying so.
+	if (status?.state === "down" && now - last_seen < LATE_S + 2 * status.interval_s) return "scrape failing"
 	if (source !== "agent") return null
 	if (status?.state === "stopped") return "stopped"
 	if (now - last_seen > LATE_S) return "silent"
 	if (status?.gpus_failing) return "GPU failing"
 	if (status?.state === "waiting") return "no driver"
+	if (status?.dcgm_error) return "no DCGM"
 	if (status?.spooled_bytes) return "spooling"
 	if (Math.abs(skew) > SKEWED_S) return "clock is off"
 	return status && dropped(status) ? "dropped data" : null

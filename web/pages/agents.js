@@ -31,8 +31,9 @@ export function agentsPage() {
 			),
 			numberColumn("Dropped", reported(dropped)),
 			numberColumn("Batches refused", "refused"),
+			numberColumn("Samples refused", row => row.status?.refused_samples),
 			numberColumn("Values rejected", "rejected"),
-			textColumn("Last error", "last_error")
+			textColumn("Last error", row => row.status?.error ?? row.status?.dcgm_error ?? row.last_error)
 		]
 		const worstFirst = senders.toSorted((a, b) => !trouble(a) - !trouble(b))
 		table.show(view, columns, worstFirst)

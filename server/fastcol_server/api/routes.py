@@ -18,6 +18,7 @@ from fastcol_server.api.job_intake import take_jobs
 from fastcol_server.api.load import limit_load
 from fastcol_server.api.output_routes import add_output_routes
 from fastcol_server.api.pages import add_pages
+from fastcol_server.api.push import SubmitAll, add_push_routes
 from fastcol_server.api.run_routes import add_run_routes
 from fastcol_server.api.token_routes import add_token_routes
 from fastcol_server.query.answers import Question
@@ -50,6 +51,7 @@ def make_app(
     defaults: Defaults,
     vitals: Question,
     policy: Policy,
+    submit_all: SubmitAll | None = None,
 ) -> web.Application:
     """`submit` stores a batch and gives its counts; both callables raise when they cannot."""
     app = web.Application(
@@ -65,6 +67,7 @@ def make_app(
     guard.add("POST", "/api/v1/jobs", Need.WRITE, partial(take_jobs, submit))
     add_output_routes(guard, planner, vitals)
     add_run_routes(app, guard, planner.catalog)
+    add_push_routes(app, guard, planner.catalog, submit_all)
     add_token_routes(guard)
     add_artefact_routes(app, guard, planner.catalog, HEADERS)
     add_alert_routes(guard, planner)

@@ -17,6 +17,7 @@ from fastcol import limits
 from fastcol.cli.values import RESERVED_LABELS, label
 from fastcol.errors import BadInput
 from fastcol.wire.records import Batch
+from fastcol_server.app import backfill
 from fastcol_server.app.access import add_target_options, open_sink
 from fastcol_server.app.import_summary import AnySummary, as_json, as_text
 from fastcol_server.inputs.files import formats, units
@@ -37,8 +38,9 @@ ENDS_EARLY = "the compressed data ends early; the rows before are kept"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("files", nargs="+", metavar="FILE", help="a log or job records; - is standard input")
+    add("files", nargs="+", metavar="FILE", help="a log, job records or a URL; - is standard input")
     add_target_options(parser)
+    backfill.configure(parser)
     add(
         "--host",
         type=_host,
@@ -146,9 +148,13 @@ def run(args: argparse.Namespace) -> int:
     reports: list[dict[str, Any]] = []
     with open_sink(args) as send:
         for path in args.files:
-            shown = path.encode(errors="backslashreplace").decode()
+            shown = backfill.shown(path).encode(errors="backslashreplace").decode()
             try:
-                summary = _import(path, options, send)
+                summary = (
+                    backfill.run(path, args, options, send)
+                    if backfill.is_url(path)
+                    else _import(path, options, send)
+                )
             except BadInput as error:
                 print(f"fastcol import: {shown}: {error}", file=sys.stderr)
                 reports.append({"file": shown, "error": str(error)})

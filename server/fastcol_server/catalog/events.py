@@ -6,6 +6,7 @@ from typing import Any
 
 from fastcol_server.catalog.database import Database
 from fastcol_server.catalog.scope import Scope
+from fastcol_server.catalog.second_hand import is_repeated_xid
 
 MIGRATIONS = [
     """
@@ -38,6 +39,8 @@ class Events:
         fields: Mapping[str, object],
         imported: bool = False,
     ) -> None:
+        if name == "xid" and is_repeated_xid(self._database, entity, time, key, fields):
+            return
         self._database.execute(
             "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (time, entity, name, key) "
             "DO UPDATE SET fields = max(fields, excluded.fields), "

@@ -12,6 +12,7 @@ from fastcol_server.catalog.database import Database
 from fastcol_server.catalog.job_merge import SCHEDULER, Group, Report, group_reports, short_name
 from fastcol_server.catalog.job_rows import Attempt
 from fastcol_server.catalog.job_tables import JOBS_IN_RANGE, reach_of
+from fastcol_server.catalog.second_hand import SECOND_HAND
 
 HOUR_S = 3600
 LOST_AFTER_S = 900
@@ -57,6 +58,7 @@ class JobIntake:
         fields: dict[str, Any] = {k: v for k, v in job.fields.items() if v not in (None, "")}
         new = Report(0, None, job.id, host or SCHEDULER, job.time, fields, job.hosts)
         key = "|".join(str(fields.get(name, "")) for name in ("cluster", "submit", "start"))
+        key += "|" * (SECOND_HAND in fields)
         select = "SELECT * FROM job_reports WHERE id = ? AND host = ? AND key = ?"
         old = next(map(_report, self._run(select, new.id, new.host, key)), None)
         if old is None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fastcol_server.catalog.job_rows import Attempt
+from fastcol_server.catalog.second_hand import SECOND_HAND
 
 SCHEDULER = ""  # in place of the host that reported
 LIVE_STATES = ("PENDING", "RUNNING", "SUSPENDED", "CONFIGURING", "COMPLETING", None)
@@ -53,7 +54,7 @@ class Group:
 
     def attempt(self) -> Attempt:
         values: dict[str, Any] = {}
-        for sighting in self.sightings:
+        for sighting in self._agents_last():
             values.update(sighting.fields)
         if self.sightings:
             values.update(self._seen_by_agents())
@@ -72,8 +73,13 @@ class Group:
         values["seen"] = max(seen, values.get("start", 0))
         return Attempt._make(map(values.get, Attempt._fields))
 
+    def _agents_last(self) -> list[Report]:
+        """An agent's report wins over an exporter's, of which the one that reaches further does."""
+        told = sorted((s for s in self.sightings if SECOND_HAND in s.fields), key=lambda s: s.seen)
+        return [*told, *(s for s in self.sightings if SECOND_HAND not in s.fields)]
+
     def _seen_by_agents(self) -> dict[str, Any]:
-        latest = {sighting.host: sighting for sighting in self.sightings}.values()
+        latest = {short_name(sighting.host): sighting for sighting in self._agents_last()}.values()
         ended = all("end" in sighting.fields for sighting in latest)
         return {
             "start": self.sightings[0].fields["start"],
@@ -149,6 +155,11 @@ def _fit(group: Group, sighting: Report) -> tuple[int, int] | None:
 
 def _goes_on(group: Group, sighting: Report) -> bool:
     first, start = group.sightings[0], sighting.fields["start"]
+    for other in group.sightings:  # an exporter and an agent need not agree on names
+        is_twin = SECOND_HAND in other.fields or SECOND_HAND in sighting.fields
+        lasts = start < other.seen + (0 if "end" in other.fields else SILENCE_MAX_S)
+        if is_twin and lasts and short_name(other.host) == short_name(sighting.host):
+            return True
     if any(
         _conflict(first.fields, sighting.fields, name) for name in ("cluster", "attempt", "user")
     ):

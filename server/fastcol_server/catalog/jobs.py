@@ -14,6 +14,7 @@ from fastcol_server.catalog.job_merge import short_name
 from fastcol_server.catalog.job_rows import Attempt, Figures
 from fastcol_server.catalog.job_tables import JOBS_IN_RANGE, MIGRATIONS, REACHES
 from fastcol_server.catalog.scope import Scope
+from fastcol_server.catalog.second_hand import SECOND_HAND, without_overlaps
 
 Where = Mapping[str, Collection[str]]
 
@@ -190,11 +191,12 @@ class Jobs:
 
     def holds(self, numbers: Sequence[int]) -> list[tuple[int, str, int, int, int, float]]:
         """Job, host, entity, start, end and share."""
-        return self._run(
+        holds = self._run(
             "SELECT job, host, entity, start, end, share FROM job_reports JOIN job_holds "
             f"ON report = number WHERE host != '' AND job IN {_EACH}",
             json.dumps(numbers),
         )
+        return without_overlaps(holds)
 
     def hosts(self, numbers: Sequence[int]) -> list[tuple[int, str, str | None]]:
         """Job, host, and the indexes of its GPUs there as JSON."""
@@ -203,7 +205,8 @@ class Jobs:
     def sightings(self, number: int) -> list[tuple[str, int, dict[str, Any]]]:
         """Host, time and fields of each agent's last report."""
         select = "SELECT host, time, fields FROM job_reports WHERE host != '' AND job = ?"
-        return [(host, time, orjson.loads(text)) for host, time, text in self._run(select, number)]
+        rows = [(host, time, orjson.loads(text)) for host, time, text in self._run(select, number)]
+        return [row for row in rows if SECOND_HAND not in row[2]]
 
     def outages(self, scope: Scope, start: int, end: int) -> list[tuple[str, int, int, str, str]]:
         select = "SELECT * FROM outages WHERE end > ? AND start < ?"

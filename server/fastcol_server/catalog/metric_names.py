@@ -42,6 +42,9 @@ class MetricNames:
             )
         return self._ids
 
+    def first_senders(self) -> dict[str, str]:
+        return dict(self._database.execute("SELECT name, host FROM custom_metrics"))
+
     def all(self, scope: Scope = EVERYTHING) -> list[Metric]:
         if scope.is_private:  # a custom metric's name may tell what somebody else works on
             return list(METRICS)

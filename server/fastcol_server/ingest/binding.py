@@ -73,7 +73,8 @@ class Binding:
                 raise BadInput(f"the token is not for the host '{node}'")
         if batch.source != Source.AGENT:
             for job in batch.jobs:
-                self._check_record(job)
+                if not job.holds:
+                    self._check_record(job)
         uses = sorted(self._uses(), key=lambda use: use[2])
         if uses or batch.labels or batch.status or batch.links or batch.members:
             self._hosts.require(batch.host)

@@ -20,14 +20,14 @@ def check_job(record: Job, from_agent: bool, now: int) -> Job:
             for name, value in fields.scalars(record.fields, "the fields").items()
             if name in JOB_FIELDS and value not in (None, "")
         }
-        if from_agent and "start" not in known:
-            raise BadInput("an agent must give the field 'start'")
+        if (from_agent or record.holds) and "start" not in known:
+            raise BadInput("an agent must give the field 'start', as must any record with holds")
         if known.get("end", math.inf) < known.get("start", 0):
             raise BadInput(f"it ends at {known['end']}, before its start at {known['start']}")
         if type(record.holds) is not list or len(record.holds) > limits.HOLDS_IN_JOB:
             raise BadInput(f"its holds must be an array of up to {limits.HOLDS_IN_JOB}")
-        if record.holds and not from_agent:
-            raise BadInput("only an agent sends holds; give the GPUs' indexes with the hosts")
+        if record.holds and record.hosts and not from_agent:
+            raise BadInput("give either one host's holds, or the hosts with their GPUs' indexes")
         holds = [_hold(hold, now) for hold in record.holds]
         return Job(record.id, fields.moment(record.time, now), known, _hosts(record.hosts), holds)
     except BadInput as error:

@@ -11,6 +11,7 @@ from fastcol.wire.frames import Body, FrameType
 from fastcol.wire.records import Batch, Event, Hold, Labels, Source
 from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.catalog.events import SERVER
+from fastcol_server.catalog.second_hand import SECOND_HAND
 from fastcol_server.catalog.senders import Tally
 from fastcol_server.ingest._gathering import Gathering
 from fastcol_server.ingest._tables import Table
@@ -170,6 +171,8 @@ class Pipeline:
                 if start < end:
                     entities.cover(entity, start, end, now)
             seen_by = batch.host if batch.source == Source.AGENT else None
+            if holds and not seen_by:  # a host's view too, from an exporter's labels
+                seen_by, job = batch.host, job._replace(fields={**job.fields, SECOND_HAND: True})
             self.catalog.job_intake.add(job, seen_by, holds)
         for outage in batch.outages:
             self.catalog.job_intake.add_outage(outage)

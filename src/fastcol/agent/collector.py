@@ -88,6 +88,11 @@ class Collector:
             self._pending.notes.extend(records[:room])
             self.dropped_events += len(records[room:])
 
+    def samples(self, records: Sequence[Samples]) -> None:
+        """Those of a source that has no channel."""
+        with self._lock:
+            self._pending.samples.extend(records)
+
     def labels(self) -> list[Labels]:
         """The records in force, as first sent."""
         with self._lock:

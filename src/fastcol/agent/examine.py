@@ -54,6 +54,7 @@ class Findings:
     gpus: list[GpuFindings] = field(default_factory=list)
     host_metrics: list[str] = field(default_factory=list)
     attribution: Attribution | None = None
+    dcgm: str | None = None
 
     @property
     def can_sample(self) -> bool:

@@ -50,6 +50,7 @@ class Settings(NamedTuple):
     jobs: Options
     metrics_listen: Address | None = None
     metrics_jobs: bool = False
+    dcgm: str | None = None
 
 
 def seconds_to_send(host: str, interval_s: float, now: float) -> float:
@@ -86,6 +87,11 @@ class Service:
 
             jobs = ledger if settings.metrics_jobs else None
             self._exporter = Exporter(settings.metrics_listen, collector, jobs)
+        self._dcgm = None
+        if settings.dcgm:
+            from fastcol.sources.exporters.local import LocalExporter
+
+            self._dcgm = LocalExporter(settings.dcgm, collector.labels, collector.samples)
         self._driver = Driver(settings.library, folder, collector, self._tracker)
         self._host_sampler = HostSampler()
         collector.track(collector.host, {}, [self._host_sampler.channel])
@@ -105,6 +111,8 @@ class Service:
         threading.Thread(target=self._driver.run, daemon=True).start()
         threading.Thread(target=self._sample_host, daemon=True).start()
         threading.Thread(target=self._tracker.run, daemon=True).start()
+        if self._dcgm:
+            threading.Thread(target=self._dcgm.run, daemon=True).start()
         connecting = asyncio.create_task(self._link.keep_connected())
         connecting.add_done_callback(lambda task: task.cancelled() or task.result())
         self._schedule()
@@ -147,6 +155,8 @@ class Service:
     def _publish(self, final: bool = False) -> None:
         status = self._driver.check()
         status["resolution"] = self._settings.resolution
+        if self._dcgm and self._dcgm.problem:
+            status["dcgm_error"] = self._dcgm.problem
         if final:
             status["state"] = "stopped"
         self._publisher.publish(time.monotonic(), status, final)

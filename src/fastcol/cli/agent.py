@@ -5,7 +5,7 @@ import argparse
 from fastcol import limits
 from fastcol.agent.courier import TIMEOUT_S
 from fastcol.agent.lean import import_loop_without_tls
-from fastcol.cli import agent_options, values
+from fastcol.cli import agent_options, dcgm, values
 from fastcol.cli.values import RESERVED_LABELS
 from fastcol.errors import BadInput
 from fastcol.wire import credentials
@@ -67,6 +67,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tls", action="store_true", help=text)
     credentials.add_options(parser)
     agent_options.add_nvml(parser)
+    dcgm.add_option(parser)
     agent_options.add_jobs(parser)
 
 
@@ -99,6 +100,7 @@ def run(args: argparse.Namespace) -> int:
             jobs=agent_options.jobs(args),
             metrics_listen=args.metrics_listen,
             metrics_jobs=args.metrics_jobs,
+            dcgm=dcgm.address(args),
         )
     )
     return 0

@@ -12,7 +12,7 @@ from fastcol.agent import process
 from fastcol.agent.examine import Findings, GpuFindings, examine
 from fastcol.agent.explain import Attribution, Claimant
 from fastcol.agent.state import StateFolder
-from fastcol.cli import agent_options
+from fastcol.cli import agent_options, dcgm
 from fastcol.wire import credentials
 
 
@@ -24,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     agent_options.add_host(parser)
     agent_options.add_state(parser)
     agent_options.add_nvml(parser)
+    dcgm.add_option(parser)
     agent_options.add_wait(parser, 15, "for the driver before calling it hung")
     agent_options.add_jobs(parser)
     site = parser.add_argument_group("the whole installation")
@@ -39,6 +40,7 @@ def run(args: argparse.Namespace) -> int:
         return int(importlib.import_module("fastcol_server.app.site").run(args))
     host, jobs = agent_options.host(args), None if args.quiet else agent_options.jobs(args)
     findings, is_hanging = examine(args.nvml, StateFolder(args.state), args.wait, host, jobs)
+    findings.dcgm = None if args.quiet else dcgm.verdict(args, findings)
     if args.quiet:
         pass
     elif args.format == "json":
@@ -65,6 +67,8 @@ def _rows(findings: Findings) -> Iterator[tuple[str, str]]:
     for ((_, model), *rows), indices in groups.items():
         yield "GPU", f"{', '.join(indices)}: {model}"
         yield from rows
+    if findings.dcgm:
+        yield "DCGM", findings.dcgm
     if findings.attribution:
         yield from _job_rows(findings.attribution)
     elif findings.can_sample:

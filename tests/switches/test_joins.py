@@ -114,7 +114,7 @@ def test_a_private_user_sees_their_jobs_paths_and_nothing_of_others(site, tmp_pa
             ask(one, "pause_rx", "port,job", "seconds", ME),
             ask(one, "net_tx", "host,nic,port,rank", "seconds", ME),
             ask(one, "temp", "uuid", "seconds", ME, where="port=leaf1/E1"),
-            *(one.ask(name, ME) for name in ("map", "events", "status")),
+            *(one.ask(name, ME) for name in ("map", "events", "status", "fabric")),
             one.ask("entities", ME, kind="port"),
         )
 

@@ -102,8 +102,11 @@ class LinkTables:
             *(*subject, links.time),
         )
         same_second = before and before[0][0] == links.time
-        if same_second and before[0][1] >= text:
-            return  # of two reports for one second the greater stays, in any order
+        # Of two reports for one second the greater stays, in any order. But people make
+        # mistakes in a list of cables, and must be able to correct them.
+        is_correction = same_second and links.via == "cabling" and before[0][1] != text
+        if same_second and before[0][1] >= text and not is_correction:
+            return
         insert = "INSERT OR REPLACE INTO links VALUES (?, ?, ?, ?, ?, ?)"
         self._run(insert, *subject, links.time, text, host)
         if len(before) == 2 and not same_second and before[0][1] == before[1][1] == text:

@@ -10,9 +10,6 @@ from fastcol_server.catalog.links import Name, Statement
 from fastcol_server.catalog.timeline import Range, subtract
 
 FOR_EVER = 2**62
-# These describe a whole fabric, and mostly after the fact. What they say first about something
-# also stands for the time before, where nothing else is known.
-SURVEYS = ("cabling", "ibnetdiscover")
 
 End = tuple[Name, bool]  # a NIC has two sides: True is the one toward its GPUs
 
@@ -76,7 +73,8 @@ def _claims(statements: Sequence[Statement]) -> Iterator[_Claim]:
             histories = [spoken.get((end, via), ()) for end in _ends(subject, peer)]
             until = min(_after(times, time) for times in histories)
             yield _Claim(standing, Cable(subject, peer, time, until, via))
-            if via in SURVEYS and all(not times or times[0] >= time for times in histories):
+            # A survey is mostly taken after the fact, so its first word fills the time before.
+            if via == "ibnetdiscover" and all(not times or times[0] >= time for times in histories):
                 yield _Claim(standing + len(LINK_ORIGINS), Cable(subject, peer, 0, time, via))
 
 

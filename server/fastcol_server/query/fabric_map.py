@@ -14,10 +14,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from fastcol.wire.records import LINK_ORIGINS
 from fastcol_server import deadline
 from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.catalog.directory import Directory
-from fastcol_server.catalog.excerpt import Excerpt
+from fastcol_server.catalog.excerpt import Excerpt, united
 from fastcol_server.catalog.fabric_names import FABRIC_KINDS, name_of
 from fastcol_server.catalog.job_merge import short_name
 from fastcol_server.catalog.links import LinkTables, Membership, Name, Statement, key_of
@@ -25,6 +26,7 @@ from fastcol_server.catalog.timeline import LabelSpan, subtract
 from fastcol_server.query.cables import cables
 from fastcol_server.query.placement import Piece
 
+_STANDING = {via: place for place, via in enumerate(("nccl", *LINK_ORIGINS))}
 _GUID = re.compile(r"[0-9a-f]{16}")
 
 
@@ -127,12 +129,11 @@ class FabricMap:
             if since < end and until > start
         ]
         paths: list[Path] = []
-        covered: dict[Part, list[tuple[int, int]]] = {}
-        for name, since, until, via in nics:
+        for name, since, until, via in sorted(nics, key=lambda one: _STANDING[one[3]]):
             nic = self.part(*name)
             # A GPU may be linked both by its UUID and by its index.
-            for a, b in list(subtract(since, until, covered.setdefault(nic, []))):
-                covered[nic].append((a, b))
+            taken = [one[2:4] for one in paths if one.nic == nic or one.nic_via != via]
+            for a, b in subtract(since, until, taken):
                 links = self.links(nic, a, b)
                 paths += (Path(nic, one.peer, one.start, one.end, via, one.via) for one in links)
                 loose = subtract(a, b, (one[2:4] for one in links))
@@ -175,12 +176,12 @@ class FabricMap:
         if part.kind == "port":
             nics = [one[1:4] for one in self.links(part, start, end) if one.peer.kind == "nic"]
         for nic, begin, finish in nics:
-            for (_, key), since, until, _ in self._inward.get(nic[:2], ()):
-                for row in self._gpu_rows.get(key, ()):
-                    span = self._directory.spans[row]
-                    a, b = max(since, begin, span.start), min(until, finish, span.expected_end)
-                    if a < b:
-                        yield row, a, b
+            keys = {gpu[1] for gpu, *_ in self._inward.get(nic[:2], ())}
+            for row in sorted({row for key in keys for row in self._gpu_rows.get(key, ())}):
+                span = self._directory.spans[row]
+                paths = self.paths(span, max(begin, span.start), min(finish, span.expected_end))
+                for a, b in united(one[2:4] for one in paths if one.nic[:2] == nic[:2]):
+                    yield row, a, b
 
     def _index(self, row: int, span: LabelSpan) -> None:
         name = name_of(span.kind, span.labels)

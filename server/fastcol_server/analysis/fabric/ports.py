@@ -74,7 +74,7 @@ def _fabric(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         "gpus": len({one.gpu.entity for one in wired}),
         "gpus_mapped": len({one.gpu.entity for one in wired if any(p.port for p in one.paths)}),
         "unmapped": unmapped(fabric, directory, wired, period),
-        "clocks": stray_clocks(planner.catalog, {one.gpu.labels["host"] for one in wired}),
+        "clocks": stray_clocks(planner.catalog, scope, {one.gpu.labels["host"] for one in wired}),
     }
 
 

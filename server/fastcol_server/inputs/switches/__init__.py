@@ -1,0 +1,1 @@
+"""What switches report, and the files that say how they are cabled."""

@@ -114,7 +114,7 @@ def _dumps(file: TextFile, options: Options, account: Account) -> Iterator[_Dump
                 dump, seen = _Dump(None, []), set()
             seen.add((port, extended))
             if int(port) in (0, ALL_PORTS):
-                account.skipped.add("sums over all ports, or of port 0; give -l", [number])
+                account.skipped.add("sums over all ports, or of port 0; give -a -l", [number])
                 port = None
         elif _TIME.fullmatch(line):
             time = parse_time(line, options.zone, options.now)

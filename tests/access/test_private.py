@@ -31,6 +31,7 @@ ASKED = {
     "status": [{}],
     "jobs": [{}, {"where": "user=u2"}, {"sort": "idle", "start": 0}],
     "job": [{"id": "1"}, {"id": "2"}, {"id": "3"}],
+    "fabric": [{}],
     "map": [{}, {"where": "job=3"}, {"where": "host=n2"}, {"where": "switch=leaf0"}],
     "why": [{"id": "1"}, {"id": "2"}, {"id": "3"}],
     "runs": [{}, {"where": "user=u2"}],

@@ -33,6 +33,9 @@ export const gpuLink = (view, {uuid, host, gpu}, params = {}) =>
 
 export const hostLink = (view, host, params = {}) => view.link("host", {host, ...params})
 
+export const senderLink = (view, {host, status}, params) =>
+	status?.switch ? view.link("fabric", {switch: host, ...params}) : hostLink(view, host, params)
+
 export const dropped = status =>
 	["samples", "rollups", "events", "rows", "misdated"].reduce(
 		(total, kind) => total + (status[`dropped_${kind}`] ?? 0),
@@ -43,9 +46,10 @@ export const dropped = status =>
 export function troubleOf({source, last_seen, skew, status}, now) {
 	// A target that is no longer scraped stops saying so.
 	if (status?.state === "down" && now - last_seen < LATE_S + 2 * status.interval_s) return "scrape failing"
-	if (source !== "agent") return null
+	if (source !== "agent" && !status?.switch) return null
 	if (status?.state === "stopped") return "stopped"
 	if (now - last_seen > LATE_S) return "silent"
+	if (status?.switch && status.state !== "streaming") return status.state
 	if (status?.gpus_failing) return "GPU failing"
 	if (status?.state === "waiting") return "no driver"
 	if (status?.dcgm_error) return "no DCGM"

@@ -32,6 +32,7 @@ const FAULTS = new Map([
 	["damaged", "Damaged data"]
 ])
 const NOTICES = new Map([
+	["wjh_drop", "Switch dropped packets"],
 	["gpu_back", "GPU back"],
 	["source_sound", "Reading sound again"],
 	["mig_changed", "MIG layout changed"],

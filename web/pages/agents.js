@@ -1,9 +1,9 @@
 import {box, div, fill} from "../lib/dom.js"
-import {dropped, troubleOf} from "../lib/entities.js"
+import {dropped, senderLink, troubleOf} from "../lib/entities.js"
 import {duration, quantity} from "../lib/format.js"
 import {OWN_DATES} from "../lib/jobs.js"
 import {badge, heading, tile} from "../ui/parts.js"
-import {Table, durationColumn, hostColumn, numberColumn, textColumn, timeColumn} from "../ui/table.js"
+import {Table, durationColumn, linkColumn, numberColumn, textColumn, timeColumn} from "../ui/table.js"
 
 export function agentsPage() {
 	const head = box("heading")
@@ -19,7 +19,7 @@ export function agentsPage() {
 		// A heartbeat leaves out counts that are zero; a sender without one has no counts.
 		const reported = count => row => (row.status?.state ? (count(row.status) ?? 0) : null)
 		const columns = [
-			hostColumn(view, OWN_DATES),
+			linkColumn("Host", "host", row => senderLink(view, row, OWN_DATES)),
 			textColumn("Source", "source"),
 			textColumn("State", state, shownState),
 			durationColumn("Silent for", row => Math.max(0, Math.round(view.now - row.last_seen))),

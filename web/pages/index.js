@@ -10,6 +10,7 @@ import {Problem} from "../lib/route.js"
 export const MENU = [
 	["", "Fleet"],
 	["jobs", "Jobs"],
+	["fabric", "Fabric"],
 	["usage", "Usage"],
 	["capacity", "Capacity"],
 	["agents", "Agents"]
@@ -24,13 +25,15 @@ const PAGES = new Map([
 	["mig", ["gpu", "migPage", "uuid"]],
 	["jobs", ["jobs", "jobsPage"]],
 	["job", ["job", "jobPage", "id", "cluster", "at", "attempt"]],
+	["fabric", ["fabric", "fabricPage"]],
+	["port", ["port", "portPage", "port"]],
 	["usage", ["usage", "usagePage"]],
 	["capacity", ["capacity", "capacityPage"]],
 	["agents", ["agents", "agentsPage"]],
 	["search", ["search", "searchPage", "q"]]
 ])
 
-const HARDWARE = new Set(["", "host", "gpu", "mig"])
+const HARDWARE = new Set(["", "host", "gpu", "mig", "fabric", "port"])
 const NEED_NO_DATA = new Set(["agents"])
 const failed = new Set()
 

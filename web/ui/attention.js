@@ -1,7 +1,7 @@
 // What needs attention now, whatever range is shown.
 
 import {h} from "../lib/dom.js"
-import {hostLink, troubleOf} from "../lib/entities.js"
+import {senderLink, troubleOf} from "../lib/entities.js"
 import {FAULT_NAMES, eventTitle} from "../lib/events.js"
 import {count, duration} from "../lib/format.js"
 import {OWN_DATES, WASTE, jobLink} from "../lib/jobs.js"
@@ -29,7 +29,7 @@ export async function attention(view) {
 	const running = view.link("jobs", {state: "RUNNING", finding: "waste", ...OWN_DATES})
 	return [
 		senders[0] && group(troubled, "agent", "in trouble", view.link("agents"), agent => [
-			link(hostLink(view, agent.host, OWN_DATES), agent.host),
+			link(senderLink(view, agent, OWN_DATES), agent.host),
 			badge(troubleOf(agent, view.now), "fault")
 		]),
 		group(events, "fault", "in the last 24 h", view.link("", {from: "-24h", to: null}), event => [

@@ -6,7 +6,7 @@ import {number} from "../lib/format.js"
 import {around} from "../lib/range.js"
 import {MINUTE} from "../lib/time.js"
 import {badge} from "./parts.js"
-import {hostColumn, linkColumn, timeColumn} from "./table.js"
+import {linkColumn, timeColumn} from "./table.js"
 
 export function eventsIn(view, params = {}) {
 	return view.get("events", {from: view.range.from, to: view.range.to, ...params})
@@ -14,6 +14,7 @@ export function eventsIn(view, params = {}) {
 
 function placeOf(view, {kind, entity, host}, range) {
 	if (kind === "mig") return view.link("mig", {uuid: entity, ...range})
+	if (kind === "port") return view.link("port", {port: entity, ...range})
 	if (kind !== "gpu") return host ? hostLink(view, host, range) : view.link("", range)
 	return gpuLink(view, typeof entity === "number" ? {host, gpu: entity} : {uuid: entity}, range)
 }
@@ -28,7 +29,7 @@ export function eventColumns(view) {
 		timeColumn(view, "Time", "time", seconds),
 		{title: "Event", value: eventTitle, show: title},
 		{title: "Detail", value: eventDetail},
-		hostColumn(view),
+		linkColumn("Host", "host", event => placeOf(view, event.kind === "port" ? event : {host: event.host}, {})),
 		linkColumn("GPU", gpu, event => placeOf(view, event, {}))
 	]
 }

@@ -37,7 +37,7 @@ HEADERS = {
 SCOPED = {
     *("runs", "run", "run_diff", "run_curves", "run_steps"),
     "artefacts",
-    *("query", "metrics", "entities", "events", "senders", "status", "map"),
+    *("query", "metrics", "entities", "events", "senders", "status", "map", "fabric"),
     *("jobs", "job", "why", "holds", "usage", "plan"),
 }
 

@@ -26,7 +26,15 @@ from fastcol.errors import BadInput, Unavailable
 from fastcol.systemd import Notifier
 from fastcol.wire.frames import DEFAULT_PORT
 from fastcol_server.analysis.usage.question import parse_rates
-from fastcol_server.app import alerting, artefact_options, forwarding, polling, scraping, security
+from fastcol_server.app import (
+    alerting,
+    artefact_options,
+    forwarding,
+    polling,
+    scraping,
+    security,
+    switches,
+)
 from fastcol_server.app.children import Child, supervise
 from fastcol_server.app.folder import HEAD_SOCKET, INGEST_SOCKET, Folder, default_path
 from fastcol_server.app.report import add_rate_option
@@ -82,6 +90,7 @@ def configure(parser: argparse.ArgumentParser, default_data: str | None = None) 
     artefact_options.configure(parser)
     polling.configure(parser)
     scraping.configure(parser)
+    switches.configure(parser)
     forwarding.configure(parser)
     security.configure(parser)
     alerting.configure(parser)
@@ -102,6 +111,7 @@ def serve(
     alerts = alerting.settle(args, access.policy.auth)
     folder = Folder(args.data or default_path())
     pollers = polling.children(args, folder) + scraping.children(args, folder)
+    pollers += switches.children(args, folder)
     forwarders = forwarding.children(args, folder)
     gc.set_threshold(100_000)  # a commit's many objects have no cycles, and go by themselves
     files_max = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -2,5 +2,6 @@
 
 from fastcol_server.inputs.host.readers import HOST_READERS
 from fastcol_server.inputs.reader import Reader
+from fastcol_server.inputs.switches.readers import SWITCH_READERS
 
-READERS: tuple[Reader, ...] = (*HOST_READERS,)
+READERS: tuple[Reader, ...] = (*SWITCH_READERS, *HOST_READERS)

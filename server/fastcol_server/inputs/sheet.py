@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fastcol.errors import BadInput
-from fastcol_server.inputs.files.text import open_text
+from fastcol_server.inputs.files.text import TextFile, open_text
 
 
 class Sheet(NamedTuple):
@@ -25,9 +25,13 @@ def naming(place: object) -> Iterator[None]:
 
 
 def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | None:
-    """The first row that is a header, and the rows below it less blanks and comments."""
     with open_text(str(path)) as file:
-        lines = [line + "\n" for _, line in file.lines()]
+        return sheet_in(file, is_header)
+
+
+def sheet_in(file: TextFile, is_header: Callable[[list[str]], bool]) -> Sheet | None:
+    """The first row that is a header, and the rows below it less blanks and comments."""
+    lines = [line + "\n" for _, line in file.lines()]
     found = []
     for delimiter in ",;\t|":
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)

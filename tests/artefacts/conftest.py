@@ -1,8 +1,10 @@
 import os
+import socket
 import subprocess
 import urllib.request
 import uuid
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -36,7 +38,7 @@ def small(monkeypatch):
     monkeypatch.setattr(client, "CHUNK_MAX_BYTES", 16 * KIB)
     monkeypatch.setattr(limits, "CHUNK_BYTES_IN_REQUEST", 64 * KIB)
     monkeypatch.setattr("fastcol_server.catalog.artefacts.PAGE", 7)
-    monkeypatch.setattr(artefact_routes, "SWEEP_EVERY_S", 3600)
+    monkeypatch.setattr(artefact_routes, "Sweeper", lambda _: SimpleNamespace(step=bool))
 
 
 @pytest.fixture
@@ -96,3 +98,11 @@ class Bucket:
 @pytest.fixture
 def bucket(minio, own_keys):
     return Bucket(minio)
+
+
+@pytest.fixture
+def away():
+    """An address that is the test's own, and refuses connections."""
+    with socket.socket() as taken:
+        taken.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{taken.getsockname()[1]}"

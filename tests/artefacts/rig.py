@@ -59,6 +59,7 @@ class Depot:
         self.artefacts, self.copies = self.catalog.artefacts, self.catalog.artefacts.copies
         self.vault = Vault(self.artefacts)
         self.configure()
+        self.catalog.runs.log.numbers()  # makes the file, which `verify` would miss
         for run, user in ("r1", "u1"), ("r1b", "u1"), ("r2", "u2"):
             self.catalog.runs.begin(ADMIN, run, run, user, None)
         app = make_app(
@@ -75,8 +76,13 @@ class Depot:
         self.url = f"http://127.0.0.1:{self.port}"
         self.remote = self.signed_in(role="admin")
 
+    async def _stop(self):
+        await self._runner.cleanup()
+        left = asyncio.all_tasks() - {asyncio.current_task()}  # waiting for a refused body's rest
+        await asyncio.gather(*filter(asyncio.Task.cancel, left), return_exceptions=True)
+
     def close(self):
-        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        asyncio.run_coroutine_threadsafe(self._stop(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()

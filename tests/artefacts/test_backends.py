@@ -115,3 +115,10 @@ def test_wrong_or_missing_keys_are_named(bucket, monkeypatch):
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     with pytest.raises(FastcolError, match="AWS_SECRET_ACCESS_KEY"):
         S3Backend(bucket.location, bucket.endpoint)
+
+
+def test_a_save_fails_while_s3_is_away(depot, away):
+    depot.configure(store=depot.add_store("s3://bucket", away))
+    with pytest.raises(Unavailable, match=f"cannot write to s3://bucket.* at {away}"):
+        depot.put(b"weights")
+    assert not depot.listed()["artefacts"]

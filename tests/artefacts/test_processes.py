@@ -82,11 +82,12 @@ def test_wrong_options_stop_the_start(tmp_path, options, why):
         artefact_options.apply(args, catalog.artefacts.copies, Retention())
 
 
-def test_a_real_disk_is_not_filled_past_min_free(disk, tmp_path):
+def test_a_real_disk_is_not_filled_past_min_free_and_s3_may_be_away(disk, tmp_path, away):
     add_runs(disk / "data", "r1")
     (tmp_path / "large").write_bytes(noise(12 * MIB))
     (tmp_path / "small").write_bytes(noise(100 * KIB))
-    with Server(disk / "data", "--min-free", "3MiB") as server:
+    cold = ["--cold-artefacts", "s3://bucket", "--s3-endpoint", away]
+    with Server(disk / "data", "--min-free", "3MiB", *cold) as server:
         remote = Remote(server.url, Credentials())
         with pytest.raises(BadInput, match="kept for telemetry and --min-free"):
             upload(remote, "r1", tmp_path / "large")

@@ -3,6 +3,7 @@
 import io
 import os
 import random
+import socket
 import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +20,7 @@ from fastcol.errors import BadInput, FastcolError, Unavailable
 from fastcol_server.api import artefact_routes
 from fastcol_server.artefacts import archive
 from fastcol_server.artefacts.backend import FolderBackend
-from tests.artefacts.rig import KIB, ByHand, chunk_bytes, chunk_files, flip_a_byte, noise
+from tests.artefacts.rig import KIB, MIB, ByHand, chunk_bytes, chunk_files, flip_a_byte, noise
 from tests.processes import wait_for
 
 
@@ -267,3 +268,23 @@ def test_questions_are_answered_while_uploads_are_stuck(depot, monkeypatch):
         finally:
             go_on.set()
     assert [future.result() for future in sent if future is not refused] == [{"stored": 1}] * crowd
+
+
+def test_those_who_fall_silent_lose_their_turn(depot, monkeypatch):
+    upload, block = ByHand(depot.remote), bytes(4 * MIB)
+    with monkeypatch.context() as patch:
+        patch.setattr(limits, "CHUNK_BYTES_IN_REQUEST", 16 * MIB)
+        upload.send(*((place * len(block), block) for place in range(4)), instead=block)
+    saved, stalled = upload.finish(4 * block), ByHand(depot.remote)
+    for name, value in ("TRANSFER_SILENCE_S", 0.3), ("DOWNLOADS_AT_ONCE", 1):
+        monkeypatch.setattr(limits, name, value)
+    with socket.create_connection(("127.0.0.1", depot.port), 30) as reader:
+        reader.sendall(f"GET /api/v1/artefacts/content?id={saved['id']} HTTP/1.0\r\n\r\n".encode())
+        assert reader.recv(12) == b"HTTP/1.0 200"
+        assert sum(map(len, client.content(depot.remote, saved, 5))) == saved["bytes"]
+    with socket.create_connection(("127.0.0.1", depot.port), 30) as writer:
+        head = f"POST /api/v1/artefacts/chunks?id={stalled.id} HTTP/1.0\r\nContent-Length: 999\r\n"
+        head += f"Content-Type: {client.CHUNKS_TYPE}\r\n\r\n"
+        writer.sendall(f'{head}{{"chunks": [[0, "{"0" * 64}", 500]]}}\nhalf'.encode())
+        assert writer.recv(12) == b"HTTP/1.0 503"
+    assert depot.copies.bytes_being_written() == 0

@@ -1,6 +1,7 @@
 """What the readers of a host's files share: its name, the times, and batches."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import PurePath
 
@@ -17,6 +18,13 @@ from fastcol_server.inputs.reader import Account
 
 RECORDS_IN_BATCH = 256
 TIMES_SAMPLED = 200
+_NAMELESS = {"", "localhost"}
+_GPU_HEADER = re.compile(r"utilization\.gpu|power\.draw|memory\.used|DCGM_FI_|^# *(?:gpu|Entity) ")
+
+
+def is_gpu_log(file: TextFile) -> bool:
+    """A job's output may hold one, among all else."""
+    return any(_GPU_HEADER.search(text) for _, text in file.head)
 
 
 def note(account: Account, text: str) -> None:
@@ -31,6 +39,23 @@ def host_of(file: TextFile, options: Options, account: Account) -> str:
     host = files.text(stem.encode(errors="replace"))[:64] or "log"
     note(account, f"the host is named {host} after the file; --host names it")
     return host
+
+
+class Hosts:
+    """The names that a file gives hosts, as they are stored. --host renames an only one."""
+
+    def __init__(
+        self, named: Collection[str], file: TextFile, options: Options, account: Account
+    ) -> None:
+        self._file, self._options, self._account = file, options, account
+        self._is_single = len(set(named) - _NAMELESS) <= 1
+        if options.host and not self._is_single:
+            note(account, "the file names several hosts, so --host is not used for them")
+
+    def __getitem__(self, name: str) -> str:
+        if name in _NAMELESS or (self._is_single and self._options.host):
+            return host_of(self._file, self._options, self._account)
+        return name
 
 
 def one_time(file: TextFile, options: Options, account: Account) -> int:

@@ -1,0 +1,1 @@
+"""Logs that the agent follows, and the faults that they tell of."""

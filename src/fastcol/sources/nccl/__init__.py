@@ -1,0 +1,1 @@
+"""What NCCL writes: its debug log and its inspector's timings."""

@@ -1,0 +1,1 @@
+"""The host's RDMA ports: their counters, and what they are joined to."""

@@ -1,10 +1,13 @@
-"""The real Prometheus, promtool and VictoriaMetrics, on loopback."""
+"""The real Prometheus, promtool and VictoriaMetrics, and a mock receiver, on loopback."""
 
+import http.server
 import json
 import re
 import subprocess
+import threading
 import urllib.parse
 import urllib.request
+from contextlib import contextmanager
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -44,6 +47,33 @@ def complaints(page):
     assert names <= {"modelName"}
     lines = (done.stdout + done.stderr).splitlines()
     return [line for line in lines if not re.fullmatch("|".join(_DCGM_COMPLAINTS), line)]
+
+
+@contextmanager
+def mock(*replies, tls=None):
+    """Gives its address, and the headers and body of each request."""
+    seen, waiting = [], list(replies)
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            seen.append((self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
+            status, *headers = waiting.pop(0) if waiting else (204,)
+            if status:
+                self.send_response(status)
+                for header in headers:
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.write(b"why\x1b\n" * (status >= 300))
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}/push", seen
+        server.shutdown()
 
 
 class _Program:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -16,7 +17,6 @@ import fastcol
 from fastcol import limits
 from fastcol.client import sender as sending
 from fastcol.client.jobs import JobReport, ListedJob
-from tests.components import free_port
 from tests.processes import wait_for
 from tests.server.rig import T0
 
@@ -30,7 +30,7 @@ def client(secured, monkeypatch):
     return fastcol.Client()
 
 
-def test_the_public_names_load_on_first_use():
+def test_the_public_names_load_on_first_use(client):
     code = (
         "import sys, fastcol; assert not any(m.startswith('fastcol.') for m in sys.modules);"
         "fastcol.Client().sender(); assert 'numpy' not in sys.modules; from fastcol import *;"
@@ -99,8 +99,9 @@ def test_credentials_and_errors(client, secured, monkeypatch):
     monkeypatch.delenv("FASTCOL_TOKEN")
     with pytest.raises(fastcol.BadInput, match="needs a token"):
         fastcol.Client().jobs()
-    with pytest.raises(fastcol.Unavailable):
-        fastcol.Client(f"127.0.0.1:{free_port()}").jobs()
+    with socket.socket() as deaf, pytest.raises(fastcol.Unavailable):
+        deaf.bind(("127.0.0.1", 0))
+        fastcol.Client(f"127.0.0.1:{deaf.getsockname()[1]}").jobs()
 
 
 def test_a_sender_stores_custom_and_standard_metrics(client, monkeypatch):

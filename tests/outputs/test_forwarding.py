@@ -1,14 +1,12 @@
 """Remote write, against a mock for its rules and against the real receivers."""
 
 import base64
-import http.server
 import json
 import math
 import ssl
 import struct
-import threading
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 
 import cramjam
 import pytest
@@ -21,7 +19,7 @@ from fastcol_server.outputs.forwarded import Choices
 from fastcol_server.outputs.forwarding import Forwarder, Progress
 from fastcol_server.outputs.remote_write import Target, Writer
 from tests.analysis.site import HOUR, sighting
-from tests.outputs.stack import Prometheus, Victoria, parsed
+from tests.outputs.stack import Prometheus, Victoria, mock, parsed
 from tests.processes import Server, fastcol, wait_for
 from tests.server.rig import T0, labels, samples
 
@@ -143,33 +141,6 @@ def test_a_damaged_place_is_not_used(tmp_path, text):
     assert Progress.load(tmp_path / "state") is None
 
 
-@contextmanager
-def mock(*replies, tls=None):
-    """Gives its address, and the headers and body of each request."""
-    seen, waiting = [], list(replies)
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            seen.append((self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
-            status, *headers = waiting.pop(0) if waiting else (204,)
-            if status:
-                self.send_response(status)
-                for header in headers:
-                    self.send_header(*header)
-                self.end_headers()
-                self.wfile.write(b"why\x1b\n" * (status >= 300))
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}/push", seen
-        server.shutdown()
-
-
 def test_the_protocols_retry_rules():
     pauses, failures = [], []
     busy = [(500,), (None,), (503,), (429, ("Retry-After", "90")), (200,)]
@@ -216,16 +187,19 @@ def test_tls_with_a_client_certificate_and_a_token(tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["victoria:8428"], "such as http://"),
-        (["http://u:hidden@127.0.0.1:9/"], "takes no password"),
-        (["http://127.0.0.1:9/", "--forward-user", "u"], "go together"),
-        (["http://127.0.0.1:9/", "--forward-token-file", "absent"], "cannot read absent"),
-        (["http://127.0.0.1:9/", "--forward-header", "authorization=hidden"], "not a header"),
-        (["http://127.0.0.1:9/", "--forward-label", "a.b=c"], "letters, digits and _"),
+        (["{}"], "such as http://"),
+        (["http://u:hidden@{}"], "takes no password"),
+        (["http://{}", "--forward-user", "u"], "go together"),
+        (["http://{}", "--forward-token-file", "absent"], "cannot read absent"),
+        (["http://{}", "--forward-header", "authorization=hidden"], "not a header"),
+        (["http://{}", "--forward-label", "a.b=c"], "letters, digits and _"),
     ],
 )
 def test_wrong_options_stop_the_start(tmp_path, capsys, words, message):
-    assert main(["server", "--data", str(tmp_path / "data"), "--forward", *words]) == 1
+    ports = "--listen=127.0.0.1:0", "--http=127.0.0.1:0"
+    with mock() as (url, _):
+        words = [word.format(url.removeprefix("http://")) for word in words]
+        assert main(["server", f"--data={tmp_path}/data", *ports, "--forward", *words]) == 1
     error = capsys.readouterr().err
     assert message in error and "hidden" not in error
 

@@ -16,7 +16,7 @@ from openapi_spec_validator import validate
 from fastcol.client.artefacts import CHUNKS_TYPE
 from fastcol.runs import messages
 from fastcol.wire.frames import Frame, FrameType
-from fastcol.wire.records import Batch, Event, Samples, Source, Status
+from fastcol.wire.records import Batch, Event, Hold, Job, Samples, Source, Status
 from fastcol_server.about import About, Parameter
 from fastcol_server.analysis.questions import all_questions
 from fastcol_server.api.guard import Policy
@@ -27,8 +27,8 @@ from fastcol_server.inputs.simulation.cluster.trials import draw_trial
 from fastcol_server.query import answers
 from tests.access.test_routes import serve  # noqa: F401
 from tests.analysis.site import HOUR, Site, record, sighting
-from tests.components import free_port
 from tests.outputs.contract import Contract
+from tests.outputs.stack import mock
 from tests.processes import Server, wait_for
 from tests.server.rig import DAY, T0
 from tests.switches.fabric import wire
@@ -69,7 +69,11 @@ def api(tmp_path_factory):
     secret = site.catalog.tokens.create(Token(role="admin"), site.now)[1]
     site.close()
     keep = [f"--keep-{tier}=100y" for tier in ("1s", "30s", "1h")]
-    with Server(data, "--auth", f"--forward=http://127.0.0.1:{free_port()}/", *keep) as server:
+    (config := data.parent / "config.toml").write_text(
+        "[closed-loop]\ncommand = ['true', '{node}']"
+    )
+    options = "--auth", "--alert-every=1s", f"--config={config}", *keep
+    with mock() as (url, _), Server(data, *options, "--forward", url, "--webhook", url) as server:
         yield Contract(server, {"Authorization": f"Bearer {secret}"})
 
 
@@ -105,14 +109,13 @@ def test_it_has_the_routers_routes_and_no_others(serve, monkeypatch):  # noqa: F
     ]
 
 
+def send(api, batch):
+    frame = Frame(FrameType.BATCH, 0, batch.encode()).encode()
+    api("batches", "POST", frame, "application/x-fastcol")
+
+
 def use_series(api):
-    batch = Batch("n1", Source.PUSH, [Samples("host", "n1", T0, 1, 1, ["own"], [[0.5]])])
-    api(
-        "batches",
-        "POST",
-        Frame(FrameType.BATCH, 0, batch.encode()).encode(),
-        "application/x-fastcol",
-    )
+    send(api, Batch("n1", Source.PUSH, [Samples("host", "n1", T0, 1, 1, ["own"], [[0.5]])]))
     hour = {"start": str(T0), "end": str(T0 + HOUR)}
     api("query", metric=["temp", "energy"], by=["host", "rack"], highest=2, step="10m", **hour)
     api("query", metric=["net_tx"], step="total", figures=["increase"])
@@ -150,6 +153,25 @@ def use_fabric(api):
         api("fabric", **day)
         for job in api("jobs", **day)["jobs"]:
             api("why", id=job["job"], at=str(start + DAY - 1))
+
+
+def use_alerts(api):
+    now = int(time.time())
+    job = Job("5", now, {"start": now - 60}, {}, [Hold("gpu", "GPU-live", now - 60, now, 1)])
+    readings = Samples("gpu", "GPU-live", now - 60, 30, 2, ["gpu_util"], [[9000] * 2])
+    xid = Event("gpu", "GPU-live", now, "xid", "", {"xid": 48})
+    send(api, Batch("n5", Source.AGENT, [readings, job, xid]))
+
+    def explained():
+        found = (one for one in api("incidents")["incidents"] if one["actions"] and one["jobs"])
+        return next((one for one in found if "verdict" in one["jobs"][0]), None)
+
+    incident = api("incident", id=wait_for(explained, 90)["incident"])
+    api("actions", "POST", {"id": incident["actions"][0]["action"], "approve": False})
+    window = api("maintenance", "POST", {"hosts": ["n5"], "to": now + 600, "reason": "a new fan"})
+    for name in ("alerting", "actions", "maintenance", "audit", "site"):
+        api(name)
+    api("maintenance", "DELETE", id=window["window"])
 
 
 def use_runs(api):

@@ -11,12 +11,12 @@ from aiohttp import web
 from fastcol import __version__
 from fastcol_server.about import JSON, About, Media, Parameter, Schema, Shape, named, schema_of
 from fastcol_server.api.guard import COOKIE, Guard, Need
-from fastcol_server.api.openapi import fabric, jobs, runs, series
+from fastcol_server.api.openapi import alerts, fabric, jobs, runs, series
 from fastcol_server.api.openapi.common import USUAL
 from fastcol_server.query.answers import Question
 
 PATH = "/api/v1/openapi.json"
-DESCRIBED = series.ROUTES | jobs.ROUTES | fabric.ROUTES | runs.ROUTES
+DESCRIBED = series.ROUTES | jobs.ROUTES | fabric.ROUTES | runs.ROUTES | alerts.ROUTES
 
 _PAGES = re.compile(r"|/|/account|/[\w/-]+\.(js|css|svg)")
 _ERROR = named("Error", {"error": str})
@@ -33,6 +33,7 @@ _WHO = {
     Need.READ_OWN: "For viewers and admins. On a private server a user gets only what is theirs.",
     Need.READ_ALL: "For viewers and admins who see everything.",
     Need.WRITE: "For the roles ingest and admin.",
+    Need.ADMIN: "For admins.",
     Need.WRITE_OWN: "For those who may write to the run.",
 }
 

@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import importlib
 import json
 import textwrap
 from collections import defaultdict
@@ -13,6 +12,7 @@ from fastcol.agent.examine import Findings, GpuFindings, examine
 from fastcol.agent.explain import Attribution, Claimant
 from fastcol.agent.state import StateFolder
 from fastcol.cli import agent_options, dcgm
+from fastcol.cli.main import import_part
 from fastcol.wire import credentials
 
 
@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.site:  # a host's own examination must not need the server's libraries
-        return int(importlib.import_module("fastcol_server.app.site").run(args))
+        return int(import_part("fastcol_server.app.site").run(args))
     host, jobs = agent_options.host(args), None if args.quiet else agent_options.jobs(args)
     findings, is_hanging = examine(args.nvml, StateFolder(args.state), args.wait, host, jobs)
     findings.dcgm = None if args.quiet else dcgm.verdict(args, findings)

@@ -55,8 +55,12 @@ def top_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPa
 
 
 def load(name: str) -> ModuleType:
+    return import_part(COMMANDS[name][0])
+
+
+def import_part(module: str) -> ModuleType:
     try:
-        return importlib.import_module(COMMANDS[name][0])
+        return importlib.import_module(module)
     except ModuleNotFoundError as error:
         if error.name != "fastcol_server":
             raise

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from fastcol.wire.frames import Body
+from fastcol_server.about import About
 from fastcol_server.catalog.scope import EVERYTHING, Scope
 from fastcol_server.catalog.tokens import Token, Tokens
 
@@ -79,6 +80,7 @@ class Guard:
     def __init__(self, app: web.Application, policy: Policy, tokens: Tokens) -> None:
         self.policy, self.tokens = policy, tokens
         self.needs: dict[object, Need] = {}  # by route
+        self.routes: list[tuple[str, str, Need, About | None]] = []  # as they were added
         app[NEEDS] = self.needs
         self._router = app.router
 
@@ -89,8 +91,17 @@ class Guard:
 
         app.middlewares.append(check)
 
-    def add(self, method: str, path: str, need: Need, handler: Handler, root: bool = False) -> None:
-        """`root` serves it outside the prefix as well."""
+    def add(
+        self,
+        method: str,
+        path: str,
+        need: Need,
+        handler: Handler,
+        root: bool = False,
+        about: About | None = None,
+    ) -> None:
+        """`root` serves it outside the prefix as well. `about` is for the OpenAPI description."""
+        self.routes.append((method, path, need, about))
         for full in {self.policy.prefix + path, *([path] if root else [])}:
             for one in ("GET", "HEAD") if method == "GET" else (method,):
                 self.needs[self._router.add_route(one, full, handler)] = need

@@ -16,6 +16,7 @@ from fastcol_server.api.artefact_routes import add_artefact_routes
 from fastcol_server.api.guard import Guard, Handler, Need, Policy, Submit, hosts_of, scope_of
 from fastcol_server.api.job_intake import take_jobs
 from fastcol_server.api.load import limit_load
+from fastcol_server.api.openapi.document import add_description
 from fastcol_server.api.output_routes import add_output_routes
 from fastcol_server.api.pages import add_pages
 from fastcol_server.api.push import SubmitAll, add_push_routes
@@ -60,7 +61,8 @@ def make_app(
     )
     guard = Guard(app, policy, planner.catalog.tokens)
     guard.add("GET", "/healthz", Need.NOTHING, partial(_health, check_ready), root=True)
-    for name, question in {**all_questions(LIST_WAITS_S), "server": vitals}.items():
+    questions = {**all_questions(LIST_WAITS_S), "server": vitals}
+    for name, question in questions.items():
         need = Need.READ_OWN if name in SCOPED else Need.READ_ALL
         guard.add("GET", f"/api/v1/{name}", need, partial(_ask, planner, question, defaults))
     guard.add("POST", "/api/v1/batches", Need.WRITE, partial(_take_batch, submit))
@@ -71,6 +73,7 @@ def make_app(
     add_token_routes(guard)
     add_artefact_routes(app, guard, planner.catalog, HEADERS)
     add_alert_routes(guard, planner)
+    add_description(guard, questions)
     add_pages(guard)
     return app
 

@@ -9,6 +9,7 @@ import orjson
 from fastcol import __version__, limits
 from fastcol.errors import BadInput
 from fastcol.metrics import ENTITY_KINDS
+from fastcol_server.about import About
 from fastcol_server.catalog.directory import natural_key
 from fastcol_server.catalog.scope import Scope
 from fastcol_server.query.planner import Planner
@@ -22,6 +23,7 @@ Json = dict[str, Any]
 class Question(NamedTuple):
     parameters: Sequence[str]
     answer: Callable[[Planner, Scope, Parameters], Json]
+    about: About | None = None
 
     def ask(self, planner: Planner, scope: Scope, pairs: Iterable[tuple[str, str]]) -> bytes:
         answer = self.answer(planner, scope, Parameters(pairs, self.parameters, planner.clock()))

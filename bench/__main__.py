@@ -26,10 +26,13 @@ def agent(args, folder, report):
     command = [sys.executable, "-m", "bench.agent_overhead", "--windows", "1", "--format", "json"]
     result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     report.note(result["source"])
-    targets = {"rss_mib": (32, 26), "cpu_percent": (0.1, 0.04)}
+    targets = {
+        "latencies-off": {"rss_mib": (32, 26), "cpu_percent": (0.1, 0.04)},
+        "with-nics": {"rss_mib": (32, 28), "cpu_percent": (0.2, 0.1)},
+    }
     for run, figures in result["runs"].items():
         for name, value in figures.items():
-            limits = targets.get(name, ()) if run == "latencies-off" else ()
+            limits = targets.get(run, {}).get(name, ())
             report.figure(f"{run}: {name}", value, *limits)
 
 

@@ -17,7 +17,7 @@ from tests.agent.conftest import START
 from tests.standin import GPU_IS_LOST, NO_PERMISSION, NOT_SUPPORTED, UNKNOWN
 from tests.standin.frames import recorded
 
-GPU_METRICS = {metric.name for metric in METRICS if "gpu" in metric.entities}
+GPU_METRICS = {metric.name for metric in METRICS if "gpu" in metric.entities and metric.nvml}
 
 
 def sampled(rig, gpu=0):
@@ -296,8 +296,8 @@ def test_host_cpu_and_memory(tmp_path):
     (tmp_path / "meminfo").write_text("MemTotal: 8192 kB\n")
     (tmp_path / "stat").write_text("garbage")
     sampler.sample(13)
-    rows = [10, MISSING, 6, 8, 11, 2500, 6, 8, 12, MISSING, MISSING, 8]
-    assert list(sampler.channel.drain()) == rows
+    rows = [(10, MISSING, 6, 8), (11, 2500, 6, 8), (12, MISSING, MISSING, 8)]
+    assert list(sampler.channel.drain()) == [value for row in rows for value in (*row, MISSING)]
 
 
 def test_a_host_without_proc_gives_nothing(tmp_path):

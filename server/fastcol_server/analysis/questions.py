@@ -6,6 +6,7 @@ from fastcol_server.analysis.fabric.ports import FABRIC
 from fastcol_server.analysis.incidents import ALERT_QUESTIONS
 from fastcol_server.analysis.jobs.questions import HOLDS, JOB, JOBS, with_summaries
 from fastcol_server.analysis.plan.question import PLAN
+from fastcol_server.analysis.probes import PROBES
 from fastcol_server.analysis.runs.questions import run_questions
 from fastcol_server.analysis.site import SITE
 from fastcol_server.analysis.usage.question import USAGE
@@ -28,5 +29,6 @@ def all_questions(patience_s: float) -> dict[str, Question]:
         "fabric": FABRIC,
         **run_questions(10 * patience_s),
         "usage": USAGE,
+        "probes": PROBES,
         "plan": with_summaries(PLAN, 10 * patience_s),
     }

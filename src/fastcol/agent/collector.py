@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fastcol.agent.series import Series
 from fastcol.sources._sampler import Channel
 from fastcol.sources.sink import Subject
-from fastcol.wire.records import Event, Job, Labels, Rollups, Samples, Scalar
+from fastcol.wire.records import Event, Job, Labels, Links, Member, Rollups, Samples, Scalar
 
 XIDS_BETWEEN_SENDS = 256
 EVENTS_BETWEEN_SENDS = 512
@@ -16,7 +16,7 @@ NOTES_BETWEEN_SENDS = 8192
 
 
 class Harvest(NamedTuple):
-    notes: list[Labels | Event | Job]
+    notes: list[Labels | Event | Job | Links | Member]
     rollups: list[Rollups]
     samples: list[Samples]
 
@@ -82,11 +82,19 @@ class Collector:
             event = Event(*subject, int(self._clock()), name, str(self._events), fields)
             self._pending.notes.append(event)
 
-    def jobs(self, records: Sequence[Job]) -> None:
+    def add(self, records: Sequence[Job | Event | Links | Member | Samples]) -> None:
+        """Records that a source has made whole."""
         with self._lock:
-            room = max(0, NOTES_BETWEEN_SENDS - len(self._pending.notes))
-            self._pending.notes.extend(records[:room])
-            self.dropped_events += len(records[room:])
+            for record in records:
+                if isinstance(record, Event) and record.name == "xid":
+                    subject, code = Subject(record.kind, str(record.entity)), record.fields["xid"]
+                    self.last_xids[subject] = record.time, int(code or 0)
+                if isinstance(record, Samples):
+                    self._pending.samples.append(record)
+                elif len(self._pending.notes) < NOTES_BETWEEN_SENDS:
+                    self._pending.notes.append(record)
+                else:
+                    self.dropped_events += 1
 
     def samples(self, records: Sequence[Samples]) -> None:
         """Those of a source that has no channel."""

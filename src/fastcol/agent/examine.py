@@ -45,6 +45,13 @@ class GpuFindings:
 
 
 @dataclass
+class Signal:
+    source: str
+    works: bool
+    detail: str
+
+
+@dataclass
 class Findings:
     state: str
     agent: str | None = None  # the state of the agent that is running, if one is
@@ -55,6 +62,7 @@ class Findings:
     host_metrics: list[str] = field(default_factory=list)
     attribution: Attribution | None = None
     dcgm: str | None = None
+    signals: list[Signal] = field(default_factory=list)
 
     @property
     def can_sample(self) -> bool:

@@ -15,7 +15,7 @@ from typing import NamedTuple, NoReturn
 import uvloop
 
 from fastcol import systemd
-from fastcol.agent import process
+from fastcol.agent import process, signals
 from fastcol.agent.collector import Collector
 from fastcol.agent.driver import Driver
 from fastcol.agent.ledger import Ledger
@@ -48,6 +48,7 @@ class Settings(NamedTuple):
     timeout_s: float
     spool_bytes: int
     jobs: Options
+    signals: signals.Options
     metrics_listen: Address | None = None
     metrics_jobs: bool = False
     dcgm: str | None = None
@@ -80,7 +81,7 @@ class Service:
             Survey(settings.host, settings.jobs),
             ledger,
             folder.path(STATE_FILE),
-            collector.jobs,
+            collector.add,
         )
         if settings.metrics_listen:
             from fastcol.agent.exporter import Exporter
@@ -92,7 +93,8 @@ class Service:
             from fastcol.sources.exporters.local import LocalExporter
 
             self._dcgm = LocalExporter(settings.dcgm, collector.labels, collector.samples)
-        self._driver = Driver(settings.library, folder, collector, self._tracker)
+        self._signals = signals.Signals(collector, settings.signals, folder)
+        self._driver = Driver(settings.library, folder, self._signals, self._tracker)
         self._host_sampler = HostSampler()
         collector.track(collector.host, {}, [self._host_sampler.channel])
         # The variable stays, for when the agent executes itself again.
@@ -113,6 +115,7 @@ class Service:
         threading.Thread(target=self._tracker.run, daemon=True).start()
         if self._dcgm:
             threading.Thread(target=self._dcgm.run, daemon=True).start()
+        self._signals.start(self._tracker.devices, self._settings.resolution == "1s")
         connecting = asyncio.create_task(self._link.keep_connected())
         connecting.add_done_callback(lambda task: task.cancelled() or task.result())
         self._schedule()
@@ -159,6 +162,7 @@ class Service:
             status["dcgm_error"] = self._dcgm.problem
         if final:
             status["state"] = "stopped"
+        self._signals.flush(final)
         self._publisher.publish(time.monotonic(), status, final)
         self._link.pump()
 

@@ -66,6 +66,9 @@ class Tracker:
             self._inventory[index] = devices
             os.eventfd_write(self._wake, 1)
 
+    def devices(self) -> list[Device]:
+        return [device for _, some in sorted(self._inventory.copy().items()) for device in some]
+
     def finish(self) -> None:
         """Have the holds brought up to now, if that can be done at once."""
         self._stopping.set()
@@ -100,8 +103,7 @@ class Tracker:
     def step(self, now: float) -> float:
         """Survey once. Returns the seconds until the next survey, if nothing changes."""
         survey, ledger = self._survey, self._ledger
-        inventory = sorted(self._inventory.copy().items())
-        devices = Devices(device for _, listed in inventory for device in listed)
+        devices = Devices(self.devices())
         claims = survey.take(now, devices, ledger.used)
         read_at = self._read_usage(claims, now, is_due=now >= ledger.report_at)
         if jobs := ledger.update(int(now), devices.all, claims, survey.ended(ledger.ended_files)):

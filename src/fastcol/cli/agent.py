@@ -5,7 +5,7 @@ import argparse
 from fastcol import limits
 from fastcol.agent.courier import TIMEOUT_S
 from fastcol.agent.lean import import_loop_without_tls
-from fastcol.cli import agent_options, dcgm, values
+from fastcol.cli import agent_options, dcgm, signal_options, values
 from fastcol.cli.values import RESERVED_LABELS
 from fastcol.errors import BadInput
 from fastcol.wire import credentials
@@ -69,6 +69,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     agent_options.add_nvml(parser)
     dcgm.add_option(parser)
     agent_options.add_jobs(parser)
+    signal_options.add(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -101,6 +102,7 @@ def run(args: argparse.Namespace) -> int:
             metrics_listen=args.metrics_listen,
             metrics_jobs=args.metrics_jobs,
             dcgm=dcgm.address(args),
+            signals=signal_options.chosen(args),
         )
     )
     return 0

@@ -7,11 +7,11 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fastcol.agent import process
+from fastcol.agent import examine_signals, process
 from fastcol.agent.examine import Findings, GpuFindings, examine
 from fastcol.agent.explain import Attribution, Claimant
 from fastcol.agent.state import StateFolder
-from fastcol.cli import agent_options, dcgm
+from fastcol.cli import agent_options, dcgm, signal_options
 from fastcol.cli.main import import_part
 from fastcol.wire import credentials
 
@@ -27,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     dcgm.add_option(parser)
     agent_options.add_wait(parser, 15, "for the driver before calling it hung")
     agent_options.add_jobs(parser)
+    signal_options.add(parser)
     site = parser.add_argument_group("the whole installation")
     site.add_argument("--site", action="store_true", help="grade it, and name the next step")
     target = site.add_mutually_exclusive_group()
@@ -41,6 +42,8 @@ def run(args: argparse.Namespace) -> int:
     host, jobs = agent_options.host(args), None if args.quiet else agent_options.jobs(args)
     findings, is_hanging = examine(args.nvml, StateFolder(args.state), args.wait, host, jobs)
     findings.dcgm = None if args.quiet else dcgm.verdict(args, findings)
+    if not args.quiet:
+        is_hanging |= examine_signals.add(findings, signal_options.chosen(args), args.wait)
     if args.quiet:
         pass
     elif args.format == "json":
@@ -73,6 +76,7 @@ def _rows(findings: Findings) -> Iterator[tuple[str, str]]:
         yield from _job_rows(findings.attribution)
     elif findings.can_sample:
         yield "Jobs", "none could be looked for in time, or no GPU has an instance to hold"
+    yield from examine_signals.rows(findings.signals)
     usable = sum(gpu.problem is None for gpu in findings.gpus)
     count = f"{usable} of {len(findings.gpus)} GPUs" if usable else "no GPU"
     yield "Result", f"{count} can be sampled"

@@ -33,6 +33,7 @@ COMMANDS = {
     "plan": ("fastcol_server.app.plan", "say how many GPUs of what kind each team needs"),
     "runs": ("fastcol_server.app.runs", "list, show, compare and delete training runs"),
     "sync": ("fastcol.cli.sync", "send the runs that were logged without a server"),
+    "probes": ("fastcol_server.app.probes", "compare nccl-tests results with their baselines"),
     "top": ("fastcol_server.app.top", "watch the fleet or a job in a terminal"),
     "artefacts": ("fastcol_server.app.artefacts", "list, put, get and delete runs' files"),
     "alerts": ("fastcol_server.app.alerts", "list incidents, set maintenance, approve actions"),

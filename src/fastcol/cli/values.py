@@ -11,6 +11,7 @@ RESERVED_LABELS = {
     *("host", "uuid", "job", "user", "account"),
     *("gpu", "model", "serial", "minor", "bus_id", "driver", "parent", "instance", "profile"),
     *("nic", "port", "class"),
+    *("guid", "netdev", "link_layer"),
 }
 
 

@@ -1,4 +1,4 @@
-"""The host's CPU and memory, from /proc."""
+"""The host's CPU, memory and I/O pressure, from /proc."""
 
 import os
 
@@ -15,6 +15,7 @@ from fastcol.metrics import BY_NAME
 cdef int CPU_UTIL = BY_NAME["cpu_util"].id
 cdef int MEM_USED = BY_NAME["host_mem_used"].id
 cdef int MEM_TOTAL = BY_NAME["host_mem_total"].id
+cdef int IO_PRESSURE = BY_NAME["io_pressure"].id
 
 cdef enum:
     HEAD_BYTES = 256  # all that is needed stands in each file's first lines
@@ -40,22 +41,25 @@ cdef int64_t number_after(const char* text, const char* name) noexcept nogil:
 
 cdef class HostSampler(Sampler):
     cdef readonly Channel channel
-    cdef int stat, meminfo
-    cdef int64_t busy, total
+    cdef int stat, meminfo, pressure
+    cdef int64_t busy, total, stalled_us
 
     def __cinit__(self, proc="/proc"):
-        self.stat = self.meminfo = -1
+        self.stat = self.meminfo = self.pressure = self.stalled_us = -1
         self.stat = c_open(os.fsencode(f"{proc}/stat"), O_RDONLY | O_CLOEXEC)
         self.meminfo = c_open(os.fsencode(f"{proc}/meminfo"), O_RDONLY | O_CLOEXEC)
-        self.channel = Channel(("cpu_util", "host_mem_used", "host_mem_total"), 1)
+        self.pressure = c_open(os.fsencode(f"{proc}/pressure/io"), O_RDONLY | O_CLOEXEC)
+        self.channel = Channel(("cpu_util", "host_mem_used", "host_mem_total", "io_pressure"), 1)
 
     def __dealloc__(self):
         close(self.stat)
         close(self.meminfo)
+        close(self.pressure)
 
     cdef bint tick(self, int64_t now) noexcept nogil:
         self.read_cpu(now == self.last_tick + 1)
         self.read_memory()
+        self.read_pressure(now == self.last_tick + 1)
         self.emit(self.channel, now - 1)
         return False
 
@@ -74,6 +78,14 @@ cdef class HostSampler(Sampler):
         if contiguous and 0 < self.total < total:
             self.put(CPU_UTIL, <double>(busy - self.busy) / (total - self.total), 100)
         self.busy, self.total = busy, total
+
+    cdef void read_pressure(self, bint contiguous) noexcept nogil:
+        cdef char text[HEAD_BYTES]
+        read_head(self.pressure, text)
+        cdef int64_t stalled_us = number_after(text, "total=")  # the first line's: some task
+        if contiguous and 0 <= self.stalled_us <= stalled_us:
+            self.put(IO_PRESSURE, min((stalled_us - self.stalled_us) / 1e6, 1), 100)
+        self.stalled_us = stalled_us
 
     cdef void read_memory(self) noexcept nogil:
         cdef char text[HEAD_BYTES]

@@ -36,8 +36,8 @@ cdef enum:
     ERRORS_A_LINK = 3
     SUSPECT_AFTER_S = 5
     # Calls are known by the id of their first metric; these two have slots of their own.
-    GPM = SLOTS - 1
-    LINK_TRAFFIC = SLOTS - 2
+    GPM = 63  # a bit of a 64-bit mask, and the id of no metric of a GPU
+    LINK_TRAFFIC = 62
 
 cdef int GPU_UTIL = BY_NAME["gpu_util"].id, MEM_UTIL = BY_NAME["mem_util"].id
 cdef int MEM_USED = BY_NAME["mem_used"].id, MEM_TOTAL = BY_NAME["mem_total"].id

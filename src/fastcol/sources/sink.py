@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from fastcol.sources._sampler import Channel
-from fastcol.wire.records import Scalar
+from fastcol.wire.records import Event, Links, Member, Samples, Scalar
 
 
 class Subject(NamedTuple):
@@ -25,3 +25,7 @@ class Sink(Protocol):
         """Its channels get no more rows."""
 
     def event(self, subject: Subject, name: str, **fields: Scalar) -> None: ...
+
+
+class RecordSink(Sink, Protocol):
+    def add(self, records: Sequence[Event | Links | Member | Samples]) -> None: ...

@@ -4,6 +4,7 @@ import asyncio
 import csv
 import io
 import random
+import socket
 import sys
 import tracemalloc
 
@@ -172,5 +173,9 @@ def test_a_failure_midway_is_not_taken_for_the_end(serve, site, monkeypatch, tmp
     with pytest.raises(Unavailable, match="broke off"):
         client._run(download)
     assert not [*tmp_path.glob("*a.csv*")]
+    address = client._client.host, client._client.port
+    with socket.create_connection(address, 30) as old, pytest.raises(ConnectionResetError):
+        old.sendall(b"GET /api/v1/export?metric=temp HTTP/1.0\r\n\r\n")
+        client._run(asyncio.to_thread(old.makefile("rb").read))
     monkeypatch.setattr(limits, "EXPORTS_AT_ONCE", 0)
     assert client("/api/v1/export?metric=temp").status == 503

@@ -135,6 +135,19 @@ def test_a_restart_at_any_request_neither_loses_nor_repeats(site, monkeypatch):
     assert [len(one) for one in receiver.series.values()] == [50] * 3
 
 
+def test_empty_years_are_skipped_and_a_wrong_clock_does_not_stop_it(site):
+    site.gpu(0, 600, 660, temp=60)
+    Progress(0).save(site.folder / "forward.json")
+    receiver = Receiver(site)
+    receiver.until(10**9)
+    assert receiver.got(TEMP) == [(630, 60), (660, 60), (690, "stale")]
+    receiver.until(900)
+    site.gpu(0, 900, 930, temp=61)
+    site.store.seal_all()
+    receiver.until(930)
+    assert receiver.got(TEMP)[-1] == (930, 61)
+
+
 @pytest.mark.parametrize("text", ["", "[]", '{"at": "x"}', '{"at": 31}', '{"at": 0, "silent": 1}'])
 def test_a_damaged_place_is_not_used(tmp_path, text):
     (tmp_path / "state").write_text(text)

@@ -2,8 +2,11 @@
 
 import asyncio
 import logging
+import socket
+import struct
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from aiohttp import web
 
@@ -38,8 +41,16 @@ async def stream(
             is_ours = not isinstance(error, FastcolError | TimeoutError)
             log.error("%s was cut short: %r", request.path, error, exc_info=is_ours)
         if request.transport:
-            request.transport.abort()
+            _reset(request.transport)
     return response
+
+
+def _reset(transport: asyncio.Transport) -> None:
+    """A proxy that speaks HTTP/1.0 would take a plain close for the answer's end."""
+    if connection := transport.get_extra_info("socket"):
+        with suppress(OSError):
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    transport.abort()
 
 
 async def _next(pieces: Iterator[bytes]) -> bytes | None:

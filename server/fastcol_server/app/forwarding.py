@@ -103,9 +103,6 @@ def _main(folder: Folder, target: Target, choices: Choices, delay_s: int, histor
     path, now = folder.path / STATE_FILE, int(time.time())
     first = max(0, now - delay_s - history_s) // WINDOW_S * WINDOW_S
     progress = Progress.load(path) or Progress(first)
-    if progress.at > now:
-        log.warning("forwarding was ahead of the clock, and goes on from now")
-        progress = Progress(first)
     progress.save(path, durably=True)
 
     def failed(problem: str) -> None:

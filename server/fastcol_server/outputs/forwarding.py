@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcol import limits
 from fastcol.metrics import WINDOW_S
 from fastcol_server.catalog.directory import Directory
 from fastcol_server.catalog.timeline import EXPECTED_AFTER_SILENCE_S
@@ -106,6 +107,9 @@ class Forwarder:
         """Sends one piece of time if one is due, and says whether it did."""
         progress, now = self._progress, int(self._planner.clock())
         due = (now - self._delay_s) // WINDOW_S * WINDOW_S
+        if progress.at > now + limits.FUTURE_S:
+            log.warning("forwarding was ahead of the clock, and goes on from now")
+            progress.at, progress.until, progress.host = due, None, ""
         start = progress.at
         end = progress.until or min(due, start - start % PIECE_S + PIECE_S)
         if end <= start:
@@ -124,10 +128,12 @@ class Forwarder:
             self._note_silence(some, cells, start)
             progress.host = host_of(some[-1])
             progress.save(self._path)
-        progress.at, progress.until, progress.host = end, None, ""
+        # Time in which no entity had data is passed in one step.
+        first = int(directory.start[directory.data_end >= end].min(initial=due))
+        progress.at, progress.until, progress.host = max(end, first - first % WINDOW_S), None, ""
         oldest = end - EXPECTED_AFTER_SILENCE_S
         progress.silent = {host: at for host, at in progress.silent.items() if at > oldest}
-        progress.save(self._path, durably=bool(devices) or end == due)
+        progress.save(self._path, durably=True)
         return True
 
     def _devices(self, directory: Directory, start: int, end: int) -> list[Device]:

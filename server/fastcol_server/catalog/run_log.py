@@ -138,13 +138,14 @@ class RunLog:
         if self._database.value("SELECT total(size) FROM inbox WHERE run = ?", run) > FOLD_AT_BYTES:
             self._fold(run)
 
-    def settle(self, runs: Sequence[int]) -> None:
-        """Makes all that has arrived readable."""
-        for (run,) in self._run(
-            f"SELECT DISTINCT run FROM inbox WHERE run IN {_EACH}", json.dumps(runs)
-        ):
+    def settle(self, runs: Sequence[int]) -> bool:
+        """Makes all that has arrived readable. False if there was nothing to do."""
+        select = f"SELECT DISTINCT run FROM inbox WHERE run IN {_EACH}"
+        waiting = self._run(select, json.dumps(runs))
+        for (run,) in waiting:
             with self.writing():
                 self._fold(run)
+        return bool(waiting)
 
     def _fold(self, run: int) -> None:
         kept = self.series.kept(run)

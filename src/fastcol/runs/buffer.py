@@ -32,9 +32,12 @@ class Buffer:
         self._names: set[str] = set()
         self._room = limits.RUN_BUFFER_NUMBERS
         self._wake_at = self._room * 3 // 4
-        self._timed: tuple[float, float] | None = None  # the highest step so far, and its time
+        self._timed: tuple[float, float] | None = (
+            None  # when the highest step was logged, and which
+        )
         self.step = -1
         self.dropped = 0
+        self.times_steps = True
 
     def add(self, values: Mapping[str, Any], step: int | None = None) -> None:
         try:
@@ -43,7 +46,7 @@ class Buffer:
             row = [at, time(), *[v if type(v) is float else _number(v) for v in values.values()]]
         except Exception:
             return self._add_with_care(values, step)
-        if self._room < self._wake_at or not 0 <= at <= LAST_STEP:
+        if self._room <= self._wake_at or not 0 <= at <= LAST_STEP:
             return self._add_with_care(values, step)
         self.step = at
         self._room -= len(row)
@@ -61,7 +64,7 @@ class Buffer:
             return self._drop(len(values), "step", why)
         self.step, now = at, time()
         numbers = dict(self._numbers(values, "", 0))
-        if self._room < self._wake_at:
+        if self._room <= self._wake_at:
             self._wake_at = min(self._wake_at, 0)
             self._wake()
         if self._room <= 0:
@@ -110,7 +113,8 @@ class Buffer:
                 del rows[:size]
         self._room = limits.RUN_BUFFER_NUMBERS
         self._wake_at = self._room * 3 // 4
-        if STEP_TIME not in self._names and (timed := self._step_times(taken)):
+        self.times_steps &= STEP_TIME not in self._names  # the program's own comes first
+        if self.times_steps and (timed := self._step_times(taken)):
             taken.append(((STEP_TIME,), timed))
         return [
             (list(names), rows[at : at + most].tobytes())

@@ -96,6 +96,9 @@ class Courier:
         with self._lock:
             self._spool.close()
             self._is_over = True
+        with suppress(OSError):  # unless it is empty
+            if self.blank.worker.workers == 1:  # else another may be about to write there
+                self._spool.folder.rmdir()
         if self._spool and not self._is_deleted:
             self.warn("sync", f"some of it waits in {self._spool.folder} for `fastcol sync`")
 

@@ -56,7 +56,7 @@ def _devices(pid: int) -> list[tuple[str, bool]]:
             device = pynvml.nvmlDeviceGetHandleByIndex(index)
             uuid, pids = pynvml.nvmlDeviceGetUUID(device), []
             with suppress(pynvml.NVMLError):
-                pids = [one.pid for one in pynvml.nvmlDeviceGetComputeRunningProcesses(device)]
+                pids = [one.pid for one in pynvml.nvmlDeviceGetComputeRunningProcesses_v2(device)]
             found.append((uuid, pid in pids))
     return found
 

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import socket
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -51,24 +52,35 @@ def find(environ: Mapping[str, str], rank: int | None, workers: int | None) -> L
             account = _name(environ.get(FIELDS[scheduler]["account"]))
     cluster = _name(environ.get("SLURM_CLUSTER_NAME"))
     restarts = (environ.get(f"{name}_RESTART_COUNT", "0") for name in ("SLURM", "TORCHELASTIC"))
-    mark = _mark(environ, launcher, workers, job and f"{cluster} {job}")
+    mark = _mark(environ, launcher, rank, workers, job and f"{cluster} {job}")
     return Launch(rank, workers, told[2], job, cluster, account, mark, " ".join(restarts))
 
 
 def _mark(
-    environ: Mapping[str, str], launcher: str | None, workers: int, job: str | None
+    environ: Mapping[str, str], launcher: str | None, rank: int, workers: int, job: str | None
 ) -> str | None:
     if workers == 1:
         return os.urandom(16).hex()
     if launcher == "OMPI_COMM_WORLD_RANK" and (space := environ.get("PMIX_NAMESPACE")):
         return f"{job} {space}"
     step = environ.get("SLURM_STEP_ID")
-    if launcher is None or _number(environ.get("LOCAL_WORLD_SIZE", "")) == workers:
-        # torchrun makes a folder for each launch, which holds also for workers behind a wrapper.
-        folder = re.match(r"(.+)/attempt_\d+/", environ.get("TORCHELASTIC_ERROR_FILE", ""))
-        if folder or launcher or not job:
-            return f"{socket.gethostname()} {folder[1] if folder else _parent()}"
-    return f"{job} {step} {environ.get('TORCHELASTIC_RUN_ID')}" if job else None
+    if launcher:
+        is_local = _number(environ.get("LOCAL_WORLD_SIZE", "")) == workers
+    else:
+        in_batch_script = "SLURM_JOB_ID" in environ and step is None
+        is_local = not job or in_batch_script or environ.get("SLURM_STEP_NUM_NODES") == "1"
+    if not is_local:
+        return f"{job} {step} {environ.get('TORCHELASTIC_RUN_ID')}" if job else None
+    # torchrun makes a folder for each launch, which holds also for workers behind a wrapper.
+    folder = re.match(r"(.+)/attempt_\d+/", environ.get("TORCHELASTIC_ERROR_FILE", ""))
+    return f"{socket.gethostname()} {folder[1] if folder else (_parent(), _brood(rank))}"
+
+
+def _brood(rank: int) -> int | None:
+    """One parent may start workers again and again. multiprocessing numbers its children."""
+    module = sys.modules.get("multiprocessing")
+    numbers = getattr(module and module.current_process(), "_identity", None)
+    return numbers[-1] - rank if numbers else None
 
 
 def _parent() -> str:

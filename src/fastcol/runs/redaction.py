@@ -6,7 +6,8 @@ from collections.abc import Sequence
 REDACTED = "[redacted]"
 
 _ALWAYS = {"password", "passwd", "passphrase", "secret", "secrets", "apikey"}
-_LAST = {"token", "credential", "credentials", "auth", "authorization", "cookie", "pwd", "sig"}
+_LAST = {"token", "credential", "credentials", "auth", "authorization", "cookie", "pwd"}
+_LAST |= {"sig", "signature"}  # of a signed address
 _KEY_OWNERS = {"api", "access", "private", "account", "license", "auth", "wandb", "hf", "openai"}
 # In a language model's settings, a token is mostly a piece of text.
 _TEXT_TOKENS = {"eos", "bos", "eod", "pad", "unk", "mask", "cls", "sep", "stop", "special", "per"}

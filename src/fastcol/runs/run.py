@@ -90,6 +90,7 @@ def start_run(
     blank = Message(id, name, user, place.account, worker, own, 0, now, "running", 0, None, [], [])
     run = Run(blank, settings, offline, [str(pattern) for pattern in per_worker])
     run._describe(about, place, save_diff)
+    run._begin()
     return run
 
 
@@ -104,10 +105,9 @@ class Run:
         self._lookers: list[threading.Thread] = []
         self._result: bool | None = None
         self._is_idle_fork = False
-        self._begin(blank)
+        self._courier = Courier(blank, settings, offline, per_worker)
 
-    def _begin(self, blank: Message) -> None:
-        self._courier = Courier(blank, self._settings, self._offline, self._per_worker)
+    def _begin(self) -> None:
         self._add: Callable[[Mapping[str, Any], int | None], None] = self._courier.buffer.add
         self._courier.start()
         _open.add(self)
@@ -205,8 +205,10 @@ class Run:
 
     def _add_in_fork(self, values: Mapping[str, Any], step: int | None) -> None:
         self._is_idle_fork, inherited = False, self._courier
-        self._begin(inherited.blank._replace(stream=os.urandom(8).hex()))
-        self._courier.buffer.step = inherited.buffer.step
+        blank = inherited.blank._replace(stream=os.urandom(8).hex())
+        self._courier = Courier(blank, self._settings, self._offline, self._per_worker)
+        self._courier.buffer.step, self._courier.buffer.times_steps = inherited.buffer.step, False
+        self._begin()
         self._add(values, step)
 
 

@@ -12,7 +12,7 @@ from fastcol.errors import Unavailable
 from fastcol.runs.messages import STEP_TIME
 from fastcol_server.analysis.jobs.measuring import Measured, measure
 from fastcol_server.analysis.runs import records
-from fastcol_server.analysis.runs.curves import mean_of
+from fastcol_server.analysis.runs.curves import progress
 from fastcol_server.analysis.runs.records import Record
 from fastcol_server.catalog.directory import Directory
 from fastcol_server.catalog.jobs import Running
@@ -151,14 +151,14 @@ def _work_out(planner: Planner, scope: Scope, record: Record) -> Json:
         cost["gpus"], cost["partial"] = gpus or cost["gpus"], cost["partial"] or held.partial
         if attempt.number not in timed:
             continue
-        mean_s, count = mean_of(log.series, timed[attempt.number])
-        if count and mean_s > 0:
-            steps, step_s = steps + count, step_s + count * mean_s
+        count, took_s = progress(log.series, timed[attempt.number])
+        if count and took_s:
+            steps, step_s = steps + count, step_s + took_s
             about = log.about(attempt.number)
             peak = about.get("peak_flops") or peak_flops(cost["model"])
             if about.get("flops_per_step") and peak and gpus and not held.partial:
                 done_flop += count * about["flops_per_step"]
-                peak_flop += count * mean_s * gpus * peak
+                peak_flop += took_s * gpus * peak
     figures = [one.figures for one in measures]
     observed_s = sum(one.observed_s or 0 for one in figures)
     joules = [one.energy_j for one in figures if one.energy_j is not None]

@@ -1,6 +1,5 @@
 """Reads runs' metrics: in buckets for charts, or step by step."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -84,11 +83,13 @@ def _columns(x: Integers, cells: Cells, damaged: bool) -> Json:
     }
 
 
-def mean_of(store: RunSeries, series: Series) -> tuple[float, int]:
-    """Over its finite steps, and how many those are."""
-    cells, _ = store.cells(store.blocks(series.number), lambda _: True, lambda all: all)
-    steps = int(cells["steps"].sum())
-    return float(cells["total"].sum()) / steps if steps else math.nan, steps
+def progress(store: RunSeries, series: Series) -> tuple[int, float]:
+    """The steps from its first point to its last, and the seconds that those took."""
+    blocks = store.blocks(series.number)
+    if not blocks:
+        return 0, 0
+    seconds = max(block.end for block in blocks) - min(block.start for block in blocks)
+    return blocks[-1].last - blocks[0].first, seconds
 
 
 def first_points(store: RunSeries, parts: Sequence[Part], most: int) -> tuple[Points, bool]:

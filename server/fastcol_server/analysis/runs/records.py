@@ -59,10 +59,13 @@ def find(planner: Planner, scope: Scope, ids: Sequence[str] | None = None) -> li
 
 
 def settle(planner: Planner, records: Sequence[Record]) -> bool:
-    """False where the latest points cannot be made readable, as on a full disk."""
+    """Brings them up to date. False where the latest points cannot be read, as on a full disk."""
     with suppress(Unavailable):
-        if records:
-            planner.catalog.runs.log.settle([record.entry.number for record in records])
+        numbers = [record.entry.number for record in records]
+        if numbers and planner.catalog.runs.log.settle(numbers):
+            found = planner.catalog.runs.log.attempts(numbers, planner.clock())
+            for record in records:
+                record.attempts[:] = found.get(record.entry.number, record.attempts)
         return True
     return False
 

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import artefacts, compare, fleet, outputs, queries, size
+from bench import artefacts, compare, fleet, outputs, queries, runs, size
 from bench.report import Report
 from fastcol import __version__
 
@@ -43,6 +43,7 @@ PARTS = {
     "fleet": fleet.run,
     "outputs": outputs.run,
     "agent": agent,
+    "runs": runs.run,
     "artefacts": artefacts.run,
 }
 

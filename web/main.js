@@ -54,7 +54,7 @@ async function load(route, visit) {
 	if (page !== shown) show(page)
 	// Only a range that the user chose goes along: each page has its own to open on.
 	const {from, to} = route.params
-	const here = name => name === (route.page === "job" ? "jobs" : route.page) && "page"
+	const here = name => name === ({job: "jobs", run: "runs", compare: "runs"}[route.page] ?? route.page) && "page"
 	const entry = ([name, title]) => h("a", {href: view.link(name, {from, to}), "aria-current": here(name)}, title)
 	fill(find("#pages"), MENU.map(entry))
 	if (!hasRange(page)) {

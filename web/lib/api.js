@@ -2,11 +2,12 @@ import {Problem, searchText} from "./route.js"
 
 const TIMEOUT_S = 60
 
-/** Asks the API a question. `where` has a value, or several, for each label. */
+/** Asks the API a question. `where` has a value, or several, for each label, or is a list of
+ * conditions. */
 export async function get(name, {where = {}, ...params} = {}, signal = undefined) {
-	params.where = Object.entries(where).flatMap(([label, values]) =>
-		[values].flat().map(value => `${label}=${value ?? ""}`)
-	)
+	params.where = Array.isArray(where)
+		? where
+		: Object.entries(where).flatMap(([label, values]) => [values].flat().map(value => `${label}=${value ?? ""}`))
 	const timeout = AbortSignal.timeout(TIMEOUT_S * 1000)
 	let response, answer
 	try {

@@ -11,6 +11,7 @@ export const MENU = [
 	["", "Fleet"],
 	["jobs", "Jobs"],
 	["fabric", "Fabric"],
+	["runs", "Runs"],
 	["usage", "Usage"],
 	["capacity", "Capacity"],
 	["agents", "Agents"]
@@ -27,6 +28,9 @@ const PAGES = new Map([
 	["job", ["job", "jobPage", "id", "cluster", "at", "attempt"]],
 	["fabric", ["fabric", "fabricPage"]],
 	["port", ["port", "portPage", "port"]],
+	["runs", ["runs", "runsPage"]],
+	["run", ["run", "runPage", "id"]],
+	["compare", ["compare", "comparePage", "ids"]],
 	["usage", ["usage", "usagePage"]],
 	["capacity", ["capacity", "capacityPage"]],
 	["agents", ["agents", "agentsPage"]],
@@ -34,7 +38,7 @@ const PAGES = new Map([
 ])
 
 const HARDWARE = new Set(["", "host", "gpu", "mig", "fabric", "port"])
-const NEED_NO_DATA = new Set(["agents"])
+const NEED_NO_DATA = new Set(["runs", "run", "compare", "agents"])
 const failed = new Set()
 
 /** The page for a view: the one that is shown, if it still fits. */

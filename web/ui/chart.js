@@ -153,7 +153,7 @@ export class Chart {
 			pen.fillStyle = colour("text")
 			pen.fillRect(Math.round(Math.max(left, Math.min(right, x(cursor)))), top, 1, bottom - top)
 		}
-		let when = `${duration(step)} points`
+		let when = `${(view.width ?? duration)(step)} points`
 		if (selection) when = view.zone.span(...selection.map(Math.round))
 		else if (index !== null) when = view.zone.moment(edges[index], step < 60)
 		fill(this.#when, when)
@@ -211,10 +211,10 @@ export class Chart {
 			if (!this.#drag) return
 			const [start, end, dragged] = [this.#drag.time, this.#timeAt(event), moved(event)]
 			this.#drag = null
-			if (dragged) change(between(Math.min(start, end), Math.max(start, end)))
+			if (dragged) this.#zoom(between(Math.min(start, end), Math.max(start, end)))
 			else if (this.#linkAt(event)) go(this.#linkAt(event))
 			// A finger cannot hover, so its tap only reads the values.
-			else if (event.pointerType !== "touch") change(zoomedIn(this.#data.view.range, end))
+			else if (event.pointerType !== "touch") this.#zoom(zoomedIn(this.#data.view.range, end))
 		})
 		on("pointerleave", event => event.pointerType !== "touch" && this.#cancel())
 		on("pointercancel", () => this.#cancel())
@@ -224,6 +224,11 @@ export class Chart {
 			if (event.altKey || event.ctrlKey || event.metaKey) return
 			if (this.#press(event.key, event.shiftKey ? 10 : 1)) event.preventDefault()
 		})
+	}
+
+	/** A view whose axis is not time has its own `zoom`, and `width` to name a bucket's. */
+	#zoom(range) {
+		;(this.#data.view.zoom ?? change)(range)
 	}
 
 	#cancel() {
@@ -240,8 +245,8 @@ export class Chart {
 		else if (key === "ArrowRight") moveTo(time + stride * step)
 		else if (key === "Home") moveTo(from)
 		else if (key === "End") moveTo(to)
-		else if (key === "Enter" || key === "+") change(zoomedIn(view.range, time))
-		else if (key === "-") change(zoomedOut(view.range, view.now))
+		else if (key === "Enter" || key === "+") this.#zoom(zoomedIn(view.range, time))
+		else if (key === "-") this.#zoom(zoomedOut(view.range, view.now))
 		else if (key === "Escape") this.#cancel()
 		else return false
 		return true

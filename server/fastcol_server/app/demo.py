@@ -12,8 +12,12 @@ from tqdm import tqdm
 from fastcol.errors import BadInput
 from fastcol_server.app import server
 from fastcol_server.app.children import Child
+from fastcol_server.catalog.runs import ADMIN
 from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.ingest import run_intake
 from fastcol_server.ingest.pipeline import Pipeline
+from fastcol_server.ingest.run_intake import Delivery
+from fastcol_server.inputs.simulation import runs
 from fastcol_server.inputs.simulation.fleet import hosts, partitions
 from fastcol_server.inputs.simulation.history import history, scheduler_history
 from fastcol_server.inputs.simulation.scheduler import GPUS_IN_HOST
@@ -53,6 +57,8 @@ def run(args: argparse.Namespace) -> int:
                 pipeline.send(batch)
         for partition in partitions(fleet):
             pipeline.send(scheduler_history(partition, now))
+        told = [Delivery(ADMIN, message.encode()) for message in runs.messages(fleet, now)]
+        run_intake.store(catalog.runs, told, now)
         store.seal_all()
 
     def agents(where: Path) -> list[Child]:

@@ -1,6 +1,8 @@
 """Tables and CSV in which users' text stays text."""
 
 import csv
+import json
+import math
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -21,6 +23,8 @@ def printable(text: str) -> str:
 
 
 def _number(value: float, exact: bool) -> str:
+    if not math.isfinite(value):
+        return json.dumps(value)  # NaN, Infinity or -Infinity
     if value == int(value) and abs(value) < 2**53:
         return str(int(value))
     if exact:

@@ -71,7 +71,8 @@ def live_at(directory: Directory, now: int) -> Live:
 
 def edges_back(now: int, *seconds: int) -> Integers:
     """Buckets that begin so long ago, the last up to now. They cut no rollup."""
-    return np.array([now - back for back in seconds] + [now + WINDOW_S]) // WINDOW_S * WINDOW_S
+    times = [*(now - back for back in seconds), now + WINDOW_S]
+    return np.array([time - time % WINDOW_S for time in times])
 
 
 def read_each(
@@ -102,6 +103,6 @@ def has_any(
 def reporting(store: StoreReader, gpus: Sequence[LabelSpan], edges: Integers) -> NDArray[np.bool_]:
     found = np.zeros((len(gpus), len(edges) - 1), bool)
     for names in _SIGNS_OF_LIFE:
-        lacking = np.flatnonzero(~found.all(axis=1))
+        lacking = np.flatnonzero(~found.all(axis=1)).tolist()
         found[lacking] |= has_any(store, [gpus[place] for place in lacking], names, edges)
     return found

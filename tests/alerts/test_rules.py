@@ -191,7 +191,7 @@ def test_peers_are_the_busy_gpus_of_one_job(watch):
 def test_heat_slows_a_gpu_but_the_power_cap_is_normal(watch):
     site = watch()
     site.gpu("n1", 0)["throttle"], site.gpu("n2", 0)["throttle"] = 0x04, 0x24
-    site.wait(120)
+    site.wait(240, 120)
     assert site.firing == {("gpu_throttled", "n2 GPU 0")}
 
 
@@ -309,3 +309,40 @@ def test_a_sites_own_rules(watch):
 def test_a_wrong_rule_is_named(text, message):
     with pytest.raises(BadInput, match=message):
         parse_rules(tomllib.loads(text))
+
+
+def test_hosts_with_an_exporter_in_place_of_an_agent(watch):
+    site = watch(NO_BURN, hosts=0)
+    for host in "e1", "e2":
+        site.send(
+            Samples("gpu", 0, site.now, 60, 1, ["temp"], [[50]]), host=host, source=Source.SCRAPE
+        )
+    for _ in range(12):
+        site.send(
+            Samples("gpu", 0, site.now, 60, 1, ["temp"], [[50]]), host="e1", source=Source.SCRAPE
+        )
+        site.send(
+            Status(site.now, {"state": "down", "error": "refused"}), host="e2", source=Source.SCRAPE
+        )
+        site.wait(60, 60)
+    assert site.firing == {("host_silent", "e2"), ("source_failing", "e2")}
+    assert site.told == [(1, "warning"), (1, "critical")]
+
+
+def test_events_of_nvswitches_nccl_and_switches(watch):
+    site = watch(hosts=4)
+    site.event("sxid", "n1", None, sxid=20034, fatal=True)
+    site.event("sxid", "n2", None, sxid=12028, fatal=False)
+    site.event("nccl_warning", "n3", message="Got completion with error 12", hca="mlx5_0")
+    site.event("nccl_warning", "n4", message="Cuda failure 'out of memory'")
+    for minute in range(7):
+        for port, reason in [("e0", 503), ("e1", 504), *[("e2", 503)] * (minute == 3)]:
+            drop = Event("port", f"leaf1/{port}", site.now, "wjh_drop", "", {"reason_id": reason})
+            site.send(drop, host="leaf1", source=Source.SCRAPE)
+        site.wait(60, 60)
+    assert site.firing == {
+        ("nvswitch_fatal", "n1"),
+        ("nvswitch_error", "n2"),
+        ("nccl_network", "n3 GPU 0"),
+        ("tail_drops", "leaf1/e0"),
+    }

@@ -146,6 +146,20 @@ over = "15m"
 layer = "host"
 spreads = true
 
+[host_silent]
+title = "Host's GPUs have all stopped reporting"
+type = "unheard"
+over = "10m"
+severity = "critical"
+layer = "host"
+spreads = true
+
+[source_failing]
+title = "Polled source is failing"
+type = "failing"
+for = "5m"
+spreads = true
+
 [source_silent]
 title = "Polled source is silent"
 type = "silent"
@@ -164,8 +178,8 @@ spreads = true
 title = "GPU slowed by heat or the power brake"
 metric = "throttle"
 bits = 0xE8
-above = 0.5
-over = "2m"
+above = 0.6
+keep = "15m"
 layer = "gpu"
 
 [idle_allocation]
@@ -230,16 +244,18 @@ over = "15m"
 [pfc_storm]
 title = "PFC storm"
 metric = "pause_tx_time"
-above = 500_000
+above = 300_000
 over = "2m"
+keep = "5m"
 severity = "critical"
 spreads = true
 
 [pfc_paused]
 title = "Held up by a PFC storm"
 metric = "pause_rx_time"
-above = 500_000
+above = 300_000
 over = "2m"
+keep = "5m"
 severity = "critical"
 spreads = true
 
@@ -250,6 +266,7 @@ kind = "queue"
 above = 1000
 only-if = { metric = "net_tx", below = 1 }
 over = "2m"
+keep = "5m"
 severity = "critical"
 spreads = true
 
@@ -272,6 +289,16 @@ over = "2m"
 severity = "critical"
 spreads = true
 
+# Most switches count pause frames, and not how long they last.
+[pfc_frames]
+title = "Very many pause frames"
+metric = "pause_rx"
+above = 8000
+over = "2m"
+keep = "5m"
+pages-if = ["pfc_storm", "pfc_deadlock"]
+spreads = true
+
 [link_down]
 title = "Link went down"
 metric = "link_downs"
@@ -287,6 +314,37 @@ metric = "symbol_errors"
 above = 1
 over = "2m"
 keep = "15m"
+
+[packet_errors]
+title = "Link corrupts packets"
+metric = "rx_errors"
+above = 3
+over = "2m"
+keep = "15m"
+
+[buffer_drops]
+title = "Switch drops packets for want of buffer"
+metric = "tx_discards"
+kind = ["port", "queue"]
+above = 10
+over = "2m"
+keep = "15m"
+spreads = true
+
+[tail_drops]
+title = "Switch keeps reporting tail drops"
+event = "wjh_drop"
+match = { reason_id = 503 }
+over = "2m"
+for = "5m"
+keep = "15m"
+spreads = true
+
+[nccl_network]
+title = "NCCL reports an error on a NIC"
+event = "nccl_warning"
+has = "hca"
+over = "15m"
 
 [availability_fast]
 title = "GPU availability is burning its budget fast"

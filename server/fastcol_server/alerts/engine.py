@@ -34,6 +34,8 @@ CHECKS: dict[str, Check] = {
     "lost": presence.check_lost,
     "missing": presence.check_missing,
     "silent": presence.check_silent,
+    "unheard": presence.check_unheard,
+    "failing": presence.check_failing,
     "skew": presence.check_skew,
     "idle": idle.check_idle,
     "burn": availability.check_burn,
@@ -50,7 +52,7 @@ SUMMED_UP_MAX = 1000
 
 def rounds_apart(rule: Rule) -> int:
     """Reading the store is what costs, and a long window changes slowly."""
-    if rule.type in ("threshold", "baseline", "peers", "idle", "missing"):
+    if rule.type in ("threshold", "baseline", "peers", "idle", "missing", "unheard"):
         return 4 if rule.over_s <= SHORT_S else 20
     return 4 if rule.type in ("burn", "loop") else 1
 

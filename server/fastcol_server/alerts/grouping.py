@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from fastcol_server.alerts.rules import CRITICAL, WARNING, Rule
 from fastcol_server.catalog.actions import DONE, RUNNING
-from fastcol_server.catalog.fabric_names import FABRIC_KINDS
 from fastcol_server.catalog.incidents import Alert, Incident
 
 TOGETHER_S = 600
@@ -24,6 +23,7 @@ class Case(NamedTuple):
 class Grouping:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._order = {rule.name: place for place, rule in enumerate(rules)}
+        self._pages_if = {rule.name: rule.pages_if for rule in rules}
         self._spreading = {rule.name for rule in rules if rule.spreads}
 
     def cases(self, incidents: Sequence[Incident], alerts: Sequence[Alert], now: int) -> list[Case]:
@@ -50,8 +50,7 @@ class Grouping:
         yield from (f"job {job['cluster']} {job['job']} {job['start']}" for job in alert.jobs)
         if alert.rule in self._spreading:
             # Back pressure shows under several rules, on whichever ports it has reached.
-            is_pfc = alert.kind in FABRIC_KINDS and alert.severity == CRITICAL
-            yield "wave fabric" if is_pfc else f"wave {alert.rule}"
+            yield "wave pfc" if alert.rule.startswith("pfc_") else f"wave {alert.rule}"
 
     def _related(self, alert: Alert, by_tie: Mapping[str, Case], now: int) -> Case | None:
         """A new fault must not hide in an incident that paged long ago for another host."""
@@ -68,6 +67,10 @@ class Grouping:
 
     def sum_up(self, incident: Incident, alerts: Sequence[Alert]) -> None:
         """`alerts` are those that fire; for one that has resolved, all that it had."""
+        causes = {job["verdict"]["cause"] for job in incident.jobs if "verdict" in job}
+        for alert in alerts:
+            if not causes.isdisjoint(self._pages_if.get(alert.rule, ())):
+                alert.severity = CRITICAL
         ranked = sorted(alerts, key=self._rank)
         lead = ranked[0]
         others = len({alert.key for alert in alerts if alert.rule == lead.rule}) - 1
@@ -93,8 +96,8 @@ def _home(alert: Alert) -> str:
 def _verdict(incident: Incident, lead: Alert) -> dict[str, str | None] | None:
     """A rule that knows its layer has seen the fault itself. Else the jobs' analysis decides."""
     if lead.layer:
-        summary = f"{lead.title}: {lead.summary}."
-        return {"layer": lead.layer, "component": incident.place, "summary": summary, "job": None}
+        own = {"layer": lead.layer, "cause": lead.rule, "component": incident.place}
+        return {**own, "summary": f"{lead.title}: {lead.summary}.", "advice": None, "job": None}
     found = [{**job["verdict"], "job": job["job"]} for job in incident.jobs if "verdict" in job]
     found.sort(key=lambda verdict: verdict["layer"] in ("none", "unknown"))
     return next(iter(found), None)

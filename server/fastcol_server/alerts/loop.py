@@ -55,10 +55,8 @@ class ClosedLoop:
             if evidence and applies and min(one.number for one in evidence.alerts) <= old.alert:
                 if old.state != states.LAPSED:
                     answered.add(old.host)
-                if (
-                    old.state in states.WAITING
-                    and (new := _renewed(old, evidence)).state != old.state
-                ):
+                new = _renewed(old, evidence)
+                if old.state in states.WAITING and (new.state, new.alert) != (old.state, old.alert):
                     actions.change(old, new, scene.now)
             elif old.state in states.WAITING:
                 why = "the fault has cleared, or the host is out of service"
@@ -117,7 +115,8 @@ class ClosedLoop:
 
 
 def _renewed(action: Action, evidence: Evidence) -> Action:
-    new = action._replace(alert=max(one.number for one in evidence.alerts), evidence=evidence.text)
+    last = max(action.alert, *(one.number for one in evidence.alerts))
+    new = action._replace(alert=last, evidence=evidence.text)
     if evidence.doubt and not action.approver:
         return new._replace(state=states.ASKING, note=evidence.doubt)
     return new if action.state == states.HELD else new._replace(state=states.READY, note="")

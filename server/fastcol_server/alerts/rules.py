@@ -9,22 +9,25 @@ from fastcol.errors import BadInput
 from fastcol.metrics import BY_NAME, ENTITY_KINDS, Kind
 from fastcol_server.alerts.defaults import DEFAULT_RULES
 from fastcol_server.alerts.tables import Table
+from fastcol_server.analysis.why.suspects import CAUSES
 
 CRITICAL, WARNING = "critical", "warning"
 LAYERS = ("gpu", "host", "nic", "switch", "application")
 FIGURES = ("mean", "min", "max", "increase")
 
 _COMMON = ("type", "enabled", "title", "severity", "over", "for", "keep", "where")
-_OF_PARTS = ("layer", "ask", "spreads")
+_OF_PARTS = ("layer", "ask", "spreads", "pages-if")
 _SERIES = ("metric", "kind", "above", "below", "only-if", *_OF_PARTS)
 # The further keys of each type. A site's own rules have one of the first four.
 KEYS = {
     "threshold": (*_SERIES, "figure", "bits"),
-    "event": ("event", "match", "unless", *_OF_PARTS),
+    "event": ("event", "match", "unless", "has", *_OF_PARTS),
     "baseline": (*_SERIES, "relative", "given"),
     "peers": (*_SERIES, "relative", "among"),
     "lost": ("event", *_OF_PARTS),
     "missing": _OF_PARTS,
+    "unheard": _OF_PARTS,
+    "failing": _OF_PARTS,
     "silent": ("source", "stopped", *_OF_PARTS),
     "skew": ("above", *_OF_PARTS),
     "idle": ("above", "layer"),
@@ -54,6 +57,7 @@ class Rule(NamedTuple):
     layer: str | None
     asks: bool  # the closed loop proposes its command
     spreads: bool  # one cause may set it off on many hosts at once
+    pages_if: Sequence[str]  # a warning is critical when its job's verdict has such a cause
     metric: str
     kinds: Sequence[str]
     figure: str
@@ -65,7 +69,7 @@ class Rule(NamedTuple):
     given: str
     among: Sequence[str]
     event: str
-    match: Mapping[str, Sequence[object]]
+    match: Mapping[str, Sequence[object] | None]  # None: any value
     unless: Mapping[str, Sequence[object]]
     source: str
     stopped: bool
@@ -120,10 +124,12 @@ def _rule(name: str, of_type: str, table: Table) -> Rule:
         raise table.wrong("above" if (above or 0) < 0 else "below", "a distance, so 0 or more")
     only_if = table.entries.get("only-if")
     choices = {key: table.choices(key) for key in ("match", "unless")}
-    for key, fields in choices.items():
+    for key, fields in (*choices.items(), ("has", table.texts("has"))):
         if not all(map(is_name, fields)):
-            raise table.wrong(key, "a table of an event's fields")
-    least = "30s" if is_series or of_type in ("idle", "burn", "missing") else "1s"
+            raise table.wrong(key, "made of the names of an event's fields")
+    if not {*table.texts("pages-if")} <= CAUSES.keys():
+        raise table.wrong("pages-if", f"among {', '.join(CAUSES)}")
+    least = "30s" if is_series or of_type in ("idle", "burn", "missing", "unheard") else "1s"
     return Rule(
         name=name,
         type=of_type,
@@ -136,6 +142,7 @@ def _rule(name: str, of_type: str, table: Table) -> Rule:
         layer=table.text("layer", among=LAYERS) if "layer" in table.entries else None,
         asks=table.flag("ask"),
         spreads=table.flag("spreads"),
+        pages_if=table.texts("pages-if"),
         metric=metric,
         kinds=kinds,
         figure=table.text("figure", "mean", figures),
@@ -149,7 +156,7 @@ def _rule(name: str, of_type: str, table: Table) -> Rule:
         given=table.text("given", ""),
         among=table.texts("among") or ["host"],
         event=table.text("event", None if "event" in KEYS[of_type] else ""),
-        match=choices["match"],
+        match={**dict.fromkeys(table.texts("has")), **choices["match"]},
         unless=choices["unless"],
         source=table.text("source", "agent", ("agent", "scrape", "push")),
         stopped=table.flag("stopped"),

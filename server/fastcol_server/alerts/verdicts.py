@@ -59,7 +59,7 @@ def _why(planner: Planner, job: tuple[str, ...]) -> Json | None:
         with deadline.within(JOB_S):
             parameters = Parameters(pairs, WHY.parameters, planner.clock())
             answer = WHY.answer(planner, EVERYTHING, parameters)
-        return {name: answer[name] for name in ("layer", "component", "summary")}
+        return {name: answer[name] for name in ("layer", "cause", "component", "summary", "advice")}
     except FastcolError as error:
         log.warning("there is no verdict on job %r: %s", job[0], error)
     except Exception:

@@ -28,10 +28,9 @@ class Live:
         self.of_kind: defaultdict[str, list[LabelSpan]] = defaultdict(list)
         self.gpus_of_host: dict[str, list[LabelSpan]] = {}
         self.host_labels: dict[str, Mapping[str, str]] = {}
-        rows = np.flatnonzero(directory.end > directory.data_end)
-        rows = rows[np.argsort(directory.start[rows], kind="stable")]
-        is_due = (directory.end[rows] > now) & (directory.start[rows] <= now + limits.FUTURE_S)
-        for row in rows[is_due].tolist():
+        rows = np.argsort(directory.start, kind="stable")
+        is_live = directory.end > np.maximum(directory.data_end, now)
+        for row in rows[(is_live & (directory.start <= now + limits.FUTURE_S))[rows]].tolist():
             self.by_entity[directory.spans[row].entity] = directory.spans[row]
         for span in self.by_entity.values():
             self.of_kind[span.kind].append(span)
@@ -41,8 +40,8 @@ class Live:
             self.host_labels.update({s.labels["host"]: s.labels for s in self.of_kind[kind]})
 
         seats: dict[tuple[int, str], str] = {}
-        for span in sorted(directory.spans, key=lambda span: span.start):
-            if span.kind == "gpu" and (seat := span.labels.get("bus_id") or span.labels.get("gpu")):
+        for span in (directory.spans[row] for row in rows.tolist()):
+            if span.kind == "gpu" and (seat := span.labels.get("gpu")):
                 # The first index: when a card drops out, the next ones move up at the next boot.
                 seats.setdefault((span.entity, span.labels["host"]), seat)
         self.vacated = {host for _, host in seats} - self.gpus_of_host.keys()

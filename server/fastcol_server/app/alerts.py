@@ -105,6 +105,8 @@ def run(args: argparse.Namespace) -> int:
         raise BadInput(f"`{verb}` takes the number of {_NUMBERED[verb]}")
     if verb in _LISTS and args.subject:
         raise BadInput(f"`{verb}` takes no '{args.subject}'")
+    if verb != "mute" and (args.where or args.duration or args.reason or args.whole_site):
+        raise BadInput("--for, --reason, --where and --whole-site are for `mute`")
     if verb in _LISTS or verb == "show":
         _read(args, zone)
         return 0

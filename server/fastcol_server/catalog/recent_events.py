@@ -10,7 +10,7 @@ from fastcol_server.catalog.database import Database
 from fastcol_server.catalog.scope import Scope
 
 LATEST = 20
-Values = Mapping[str, Sequence[object]]  # by field
+Values = Mapping[str, Sequence[object] | None]  # by field; None stands for any
 
 
 class Seen(NamedTuple):
@@ -36,12 +36,15 @@ class RecentEvents:
         unless: Values,
     ) -> list[Seen]:
         """Oldest first. Each entity has its own limit, so a storm on one hides no other."""
-        clauses, values = ["name IN (SELECT value FROM json_each(?))"], [json.dumps(list(names))]
+        clauses = ["name IN (SELECT value FROM json_each(?))"]
+        values: list[str | None] = [json.dumps(list(names))]
         for word, wanted in (("", match), ("NOT", unless)):
             for name, allowed in wanted.items():
                 among = "json_extract(fields, ?) IN (SELECT value FROM json_each(?))"
+                if allowed is None:
+                    among = "json_extract(fields, ?) IS NOT ?"
                 clauses.append(f"{word} coalesce({among}, 0)")
-                values += [f'$."{name}"', json.dumps(allowed)]
+                values += [f'$."{name}"', None if allowed is None else json.dumps(allowed)]
         rows = self._run(
             "SELECT entity, coalesce(kind, 'site'), coalesce(entities.key, ''), found.host, time, "
             "name, fields FROM (SELECT *, row_number() OVER (PARTITION BY entity ORDER BY time "

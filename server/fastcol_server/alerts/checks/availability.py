@@ -14,6 +14,7 @@ from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.catalog.timeline import Range, subtract
 
 OF_GPUS = ("gpu_lost", "gpu_hung", "gpu_missing", "remap_failed", "reset_required")
+OF_HOSTS = ("agent_silent", "host_silent")
 SHORT_WINDOWS = 12  # in a long one; the short one lets the alert clear soon after the cause does
 
 
@@ -23,7 +24,7 @@ def check_burn(rule: Rule, scene: Scene) -> Iterator[Finding]:
     excused = (MAINTENANCE, DRAINED) if rule.severity == CRITICAL else (MAINTENANCE,)
     faults: defaultdict[int | str | None, list[Range]] = defaultdict(list)
     for alert in scene.alerts + scene.catalog.incidents.ended_after(EVERYTHING, now - rule.over_s):
-        if (alert.rule in OF_GPUS and alert.kind == "gpu") or alert.rule == "agent_silent":
+        if (alert.rule in OF_GPUS and alert.kind == "gpu") or alert.rule in OF_HOSTS:
             whose = alert.entity if alert.kind == "gpu" else alert.host
             faults[whose].append((alert.since, alert.until or now))
     lost: list[Range] = []

@@ -34,7 +34,7 @@ def check_stuck(rule: Rule, scene: Scene) -> Iterator[Finding]:
     """It lasts as long as the fault that the action was for."""
     first: dict[str | None, int] = {}
     for alert in scene.alerts:
-        if alert.rule != rule.name:
+        if alert.number and alert.rule != rule.name:
             first.setdefault(alert.host, alert.number)
     latest = {one.host: one for one in scene.catalog.actions.find(EVERYTHING, scene.now)}
     for host, action in latest.items():

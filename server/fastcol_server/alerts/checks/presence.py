@@ -17,6 +17,8 @@ from fastcol_server.analysis.live import FRESH_S, edges_back, reporting
 BACK = "gpu_back"
 HEARD_WITHIN_S = 45
 SKEW_MAX_S = 45
+FAILING = ("down", "failing", "partly failing", "connecting")
+POLLED_WITHIN_S = 900
 
 
 def check_lost(rule: Rule, scene: Scene) -> Iterator[Finding]:
@@ -78,26 +80,43 @@ def _state_while_prompt(scene: Scene, agent: dict[str, Any] | None) -> str | Non
 
 
 def check_silent(rule: Rule, scene: Scene) -> Iterator[Finding]:
-    """Time in which the server was down, or the host out of service, is not held against it."""
     over_s = rule.over_s if rule.source == "agent" else max(rule.over_s, 3 * scene.timing.poll_s)
     for sender in scene.senders:
         host, last = sender["host"], sender["last_seen"]
-        if sender["source"] != rule.source or last > scene.now - over_s:
-            continue
-        has_stopped = sender["status"].get("state") == "stopped"
-        labels = scene.labels_of(host)
-        if (
-            has_stopped != rule.stopped
-            or host in scene.live.vacated
-            or not fits(rule.where, labels)
-        ):
-            continue
-        subject = of_host(host, labels)
-        if max(scene.timing.started, scene.quiet.back_since(host)) > scene.now - over_s:
-            yield Unknown(subject.key)
-        else:
-            since = max(last, scene.timing.started, scene.quiet.back_since(host))
-            yield Firing(subject, f"nothing has come for over {spoken(over_s)}", since)
+        if sender["source"] == rule.source and last <= scene.now - over_s:
+            has_stopped = sender["status"].get("state") == "stopped"
+            is_expected = has_stopped == rule.stopped and host not in scene.live.vacated
+            if is_expected and fits(rule.where, scene.labels_of(host)):
+                yield _silence(scene, host, over_s, last)
+
+
+def check_unheard(rule: Rule, scene: Scene) -> Iterator[Finding]:
+    """For hosts that have an exporter in place of an agent, and so no heartbeat."""
+    hosts = {host: own for host, own in scene.gpus_of_host.items() if host not in scene.agents}
+    gpus = [gpu for own in hosts.values() for gpu in own]
+    seen = reporting(scene.store, gpus, edges_back(scene.now, rule.over_s))
+    for host in sorted(hosts.keys() - {gpus[at].labels["host"] for at in np.flatnonzero(seen)}):
+        if fits(rule.where, scene.labels_of(host)):
+            yield _silence(scene, host, rule.over_s, scene.now - rule.over_s)
+
+
+def _silence(scene: Scene, host: str, over_s: int, last: int) -> Finding:
+    """Time in which the server was down, or the host out of service, is not held against it."""
+    subject = of_host(host, scene.labels_of(host))
+    since = max(last, scene.timing.started, scene.quiet.back_since(host))
+    if since > scene.now - over_s:
+        return Unknown(subject.key)
+    return Firing(subject, f"nothing has come for over {spoken(over_s)}", since)
+
+
+def check_failing(rule: Rule, scene: Scene) -> Iterator[Finding]:
+    """The server's own pollers go on reporting when their targets do not answer."""
+    for sender in scene.senders:
+        host, status = sender["host"], sender["status"]
+        if sender["source"] == "scrape" and status.get("state") in FAILING:
+            is_polled = sender["last_seen"] >= scene.now - POLLED_WITHIN_S
+            if is_polled and fits(rule.where, labels := scene.labels_of(host)):
+                yield Firing(of_host(host, labels), str(status.get("error") or status["state"]))
 
 
 def check_skew(rule: Rule, scene: Scene) -> Iterator[Finding]:

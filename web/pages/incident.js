@@ -1,0 +1,89 @@
+import {box, div, fill, h} from "../lib/dom.js"
+import {gpuLink, hostLink} from "../lib/entities.js"
+import {duration, number} from "../lib/format.js"
+import {OWN_DATES, jobLink} from "../lib/jobs.js"
+import {around} from "../lib/range.js"
+import {MINUTE} from "../lib/time.js"
+import {Changes, LAYERS, actionColumns, auditColumns, longColumn} from "../ui/alerting.js"
+import {stateBadge, stateColumn, stateOf} from "../ui/alerting.js"
+import {heading, link, section} from "../ui/parts.js"
+import {Table, linkColumn, textColumn, timeColumn} from "../ui/table.js"
+
+export function incidentPage({id}) {
+	const [head, verdict, changes] = [box("heading"), div(), new Changes()]
+	const alerts = new Table("alerts", "Alerts")
+	const jobs = new Table("jobs", "Jobs that it touched")
+	const events = new Table("events", "Events")
+	const actions = new Table("actions", "Actions of the closed loop")
+	const audit = new Table("audit", "Audit log")
+
+	async function load(view) {
+		const incident = await view.get("incident", {id})
+		const {opened, resolved, members} = incident
+		const lasted = duration(Math.max(0, (resolved ?? view.now) - opened))
+		const when = `Incident ${id}, opened ${view.zone.moment(opened)}; ${resolved ? "it lasted" : "open for"} ${lasted}`
+		const trail = [[view.link("alerts", OWN_DATES), "Alerts"]]
+		const subtitle = [when, incident.muted].filter(Boolean).join("; ")
+		fill(head, heading(`${incident.title}: ${incident.place}`, subtitle, trail), stateBadge(stateOf(incident)))
+		fill(verdict, section("Verdict", null, verdictOf(view, incident)))
+
+		const cut = incident.alerts > members.length && `The first ${number(members.length)}`
+		alerts.show(view, alertColumns(view), members, cut)
+		const told = members.flatMap(alert => alert.events.map(event => ({...alert, ...event})))
+		const eventColumns = [
+			timeColumn(view, "Time", "time", row => placeLink(view, row, around(row.time, 4 * MINUTE))),
+			textColumn("Where", "place"),
+			{...textColumn("Event", "what"), wraps: true}
+		]
+		const jobColumns = [
+			linkColumn("Job", "job", job => jobLink(view, job)),
+			textColumn("User", "user"),
+			{...textColumn("Why it is slow", job => job.verdict?.summary), wraps: true}
+		]
+		for (const [table, columns, rows] of [
+			[events, eventColumns, told.toSorted((a, b) => b.time - a.time)],
+			[jobs, jobColumns, incident.jobs],
+			[actions, actionColumns(view, changes), incident.actions],
+			[audit, auditColumns(view), incident.audit]
+		]) {
+			table.show(view, columns, rows)
+			table.element.hidden = !rows.length
+		}
+	}
+
+	const element = div(head, changes, verdict, actions, alerts, jobs, events, audit)
+	return {title: `Incident ${id}`, element, refresh: 5, load}
+}
+
+function verdictOf(view, {verdict, jobs, summary}) {
+	if (!verdict) return h("p", {class: "card"}, `No cause is known: ${summary}.`)
+	const job = jobs.find(job => job.job === verdict.job)
+	return box(
+		`card finding ${["none", "unknown"].includes(verdict.layer) ? "" : "problem"}`,
+		h("h3", {}, h("span", {}, LAYERS[verdict.layer]), verdict.component),
+		h("p", {}, verdict.summary),
+		verdict.advice && h("p", {}, h("b", {}, "What to try: "), verdict.advice),
+		job && h("p", {}, link(jobLink(view, job), `The evidence, on job ${job.job}`))
+	)
+}
+
+function placeLink(view, {kind, labels, host, jobs}, range) {
+	if (kind === "job") return jobLink(view, jobs[0])
+	if (kind === "gpu") return gpuLink(view, labels, range)
+	if (kind === "mig") return view.link("mig", {uuid: labels.uuid, ...range})
+	if (labels.port) return view.link("port", {port: labels.port, ...range})
+	return host ? hostLink(view, host, range) : view.link("", range)
+}
+
+function alertColumns(view) {
+	// From before it began, to see the change.
+	const range = ({since, until}) => ({from: since - 15 * MINUTE, to: until && until + MINUTE})
+	return [
+		textColumn("Alert", "title"),
+		stateColumn,
+		linkColumn("Where", "place", alert => placeLink(view, alert, range(alert))),
+		longColumn("Found", "summary"),
+		timeColumn(view, "Since", "since"),
+		textColumn("Ended", row => row.until && `${view.zone.brief(row.until, view.now)}: ${row.ended}`)
+	]
+}

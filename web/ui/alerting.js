@@ -1,0 +1,106 @@
+// What the pages of alerts share.
+
+import {box, fill, h} from "../lib/dom.js"
+import {OWN_DATES} from "../lib/jobs.js"
+import {Problem} from "../lib/route.js"
+import {badge} from "./parts.js"
+import {linkColumn, textColumn, timeColumn} from "./table.js"
+
+export const LAYERS = {
+	gpu: "GPU",
+	host: "Host",
+	nic: "NIC or link",
+	switch: "Switch",
+	application: "Application",
+	none: "Nothing is slow",
+	unknown: "Not enough evidence"
+}
+const SHADES = {critical: "fault", warning: "caution", failed: "fault", refused: "fault"}
+Object.assign(SHADES, {asking: "caution", held: "caution", running: "active", ready: "active"})
+
+export const stateBadge = (state, title) => badge(state, SHADES[state] ?? "", title)
+
+export const stateOf = ({resolved, until, muted, severity}) =>
+	resolved || until ? "resolved" : muted ? "muted" : severity
+
+export const stateColumn = textColumn("State", stateOf, row => stateBadge(stateOf(row), row.muted))
+
+export const incidentLink = (view, {incident}) => view.link("incident", {id: incident, ...OWN_DATES})
+
+/** A column whose text goes on over several lines. */
+export function longColumn(title, value) {
+	const column = textColumn(title, value)
+	const style = "white-space: normal; overflow-wrap: anywhere; min-width: 160px"
+	return {...column, show: row => column.value(row) && h("div", {style}, column.value(row))}
+}
+
+/** Sends changes, and tells how the last one went. */
+export class Changes {
+	element = h("p", {class: "card above", role: "status", hidden: true})
+
+	/** `ask` gives the path, the method and the body; `told` words the answer. */
+	async send(ask, told) {
+		let done = false
+		try {
+			fill(this.element, told(await request(...ask())))
+			done = true
+		} catch (error) {
+			if (!(error instanceof Problem)) throw error
+			fill(this.element, badge("Not done", "fault"), " ", error.message)
+		}
+		this.element.hidden = false
+		this.element.scrollIntoView({block: "center"})
+		dispatchEvent(new Event("reload"))
+		return done
+	}
+}
+
+async function request(path, method, body) {
+	const headers = {"Content-Type": "application/json"}
+	const response = await fetch(`api/v1/${path}`, {method, headers, body: JSON.stringify(body)}).catch(() => null)
+	const answer = await response?.json().catch(() => null)
+	if (response?.ok && answer) return answer
+	throw new Problem(answer?.error ?? "The server gave no answer.")
+}
+
+const quoted = word => (/^[\w@%+=:,./-]+$/.test(word) ? word : JSON.stringify(word))
+
+export function actionColumns(view, changes) {
+	const command = row => row.command.map(quoted).join(" ")
+	const decide = (row, approve) => {
+		const what = row.dry_run ? "Note this as a dry run?" : "Run this on the server?"
+		if (approve && !confirm(`${what}\n\n${command(row)}`)) return
+		changes.send(
+			() => ["actions", "POST", {id: row.action, approve}],
+			() => `Action ${row.action} is ${approve ? "approved" : "rejected"}.`
+		)
+	}
+	const button = (row, text, approve) => h("button", {type: "button", onclick: () => decide(row, approve)}, text)
+	const buttons = row =>
+		box(
+			"tools",
+			["asking", "failed"].includes(row.state) && button(row, "Approve", true),
+			["asking", "failed", "held", "ready"].includes(row.state) && button(row, "Reject", false)
+		)
+	const state = row => [stateBadge(row.state), row.dry_run && row.state !== "dry run" && stateBadge("dry run")]
+	return [
+		textColumn("Action", "action"),
+		linkColumn("Incident", "incident", row => incidentLink(view, row)),
+		textColumn("Host", "host"),
+		textColumn("State", "state", state),
+		longColumn("Command", command),
+		longColumn("Evidence", "evidence"),
+		longColumn("Note", "note"),
+		textColumn("Decision", "approver", buttons)
+	]
+}
+
+export const auditColumns = view => [
+	timeColumn(view, "Time", "time"),
+	textColumn("Who", "who"),
+	textColumn("What", "what"),
+	textColumn("Host", "host"),
+	linkColumn("Incident", "incident", row => incidentLink(view, row)),
+	textColumn("Action", "action"),
+	{...textColumn("Detail", "detail"), wraps: true}
+]

@@ -1,0 +1,67 @@
+// The maintenance windows, and the form that sets one.
+
+import {div, h} from "../lib/dom.js"
+import {expandHosts} from "../lib/hostlist.js"
+import {HOUR} from "../lib/time.js"
+import {longColumn} from "./alerting.js"
+import {muted} from "./parts.js"
+import {Table, textColumn, timeColumn} from "./table.js"
+
+const field = (title, attributes) => h("label", {class: "choice"}, muted(title), h("input", attributes))
+
+export class Maintenance {
+	#table = new Table("windows", "Maintenance windows", {empty: "None is set."})
+
+	constructor(changes) {
+		this.changes = changes
+		const form = h(
+			"form",
+			{class: "card legend", style: "gap: 8px 16px; margin-top: 8px", onsubmit: event => this.#submit(event)},
+			field("Hosts", {name: "hosts", required: true, placeholder: "node[01-04], rack=r07 or *", size: 26}),
+			field("From", {name: "start", type: "datetime-local", title: "Leave it empty to begin now"}),
+			field("Hours", {name: "hours", type: "number", min: 0.1, step: "any", value: 4, required: true, style: "width: 70px"}),
+			field("Reason", {name: "reason", required: true}),
+			h("button", {}, "Mute")
+		)
+		this.element = div(this.#table, form)
+	}
+
+	show(view, windows) {
+		this.view = view
+		const end = ({window}) =>
+			this.changes.send(
+				() => [`maintenance?id=${window}`, "DELETE"],
+				() => `Window ${window} has ended.`
+			)
+		const button = row => h("button", {type: "button", onclick: () => end(row)}, "End now")
+		const columns = [
+			longColumn("Covers", "covers"),
+			timeColumn(view, "From", "from"),
+			timeColumn(view, "To", "to"),
+			longColumn("Reason", "reason"),
+			textColumn("Set by", "who"),
+			textColumn("Window", "window", button)
+		]
+		this.#table.show(view, columns, windows, `Time zone ${view.zone.name}`)
+	}
+
+	async #submit(event) {
+		event.preventDefault()
+		const {zone, now} = this.view
+		const {hosts, start, hours, reason} = Object.fromEntries(new FormData(event.target))
+		const from = start ? zone.fromWall(Date.parse(`${start}Z`) / 1000) : now
+		const times = {from, to: Math.round(from + hours * HOUR)}
+		const unknown = names => (names.length ? ` No data is known of ${names.slice(0, 8).join(", ")}.` : "")
+		const done = await this.changes.send(
+			() => ["maintenance", "POST", {...covered(hosts.trim()), ...times, reason}],
+			answer => `Window ${answer.window} mutes ${answer.covers}.${unknown(answer.unknown)}`
+		)
+		if (done) event.target.reset()
+	}
+}
+
+function covered(text) {
+	const [, name, value] = text.match(/^([^=]*?)\s*=\s*(.*)$/) ?? []
+	if (name) return {where: {[name]: value}}
+	return text === "*" ? {site: true} : {hosts: expandHosts(text)}
+}

@@ -346,3 +346,20 @@ def test_events_of_nvswitches_nccl_and_switches(watch):
         ("nccl_network", "n3 GPU 0"),
         ("tail_drops", "leaf1/e0"),
     }
+
+
+def test_a_slow_probe_warns_until_a_good_one_follows(watch):
+    def probe(host, busbw, ago):
+        fields = {"test": "all_reduce", "ranks": 4, "hosts": 1, "busbw": busbw}
+        site.event("nccl_test", host, None, Source.FILE, ago, **fields)
+
+    site = watch()
+    for host, ago in ("n1", 0), ("n2", 2 * 86_400), ("archive", 0):
+        for hours in range(4):
+            probe(host, 400 if hours else 200, ago + 3600 * hours)
+    site.wait()
+    assert site.firing == {("probe_slow", "n1")} and site.told == [(1, "warning")]
+    assert site.incidents[0]["summary"] == "all_reduce reached 200 GB/s, 50% of what is usual"
+    probe("n1", 399, 0)
+    site.wait(60)
+    assert not site.firing

@@ -26,18 +26,19 @@ class Watch(Rig):
     def __init__(self, folder, config="", hosts=2, gpus=4):
         super().__init__(folder)
         self.parts, self.status, self.drained, self.jobs, self._totals = {}, {}, {}, {}, {}
-        self.commands, self.polls = [], False
+        self.commands, self.destinations, self.polls = [], [], False
         for host in (f"n{number + 1}" for number in range(hosts)):
             self.add_host(host, gpus)
         self.start(config)
         self.wait(2 * STEP_S)
 
-    def start(self, config=None, every_s=15):
+    def start(self, config=None):
         """As a server does that has just been started."""
         self.config = self.config if config is None else tomllib.loads(config)
         rules = parse_rules(self.config.get("rules", {}))
         loop = ClosedLoop(parse_loop(self.config.get("closed-loop")), rules, self.run)
-        self.engine = Engine(self.planner, rules, loop, every_s, Timing(self.now, STEP_S))
+        timing = Timing(self.now, STEP_S)
+        self.engine = Engine(self.planner, rules, loop, 15, timing, self.destinations)
 
     def run(self, words, timeout_s):
         self.commands.append(list(words))

@@ -346,6 +346,12 @@ event = "nccl_warning"
 has = "hca"
 over = "15m"
 
+[probe_slow]
+title = "nccl-tests is slow or fails"
+type = "probe"
+over = "1d"
+spreads = true
+
 [availability_fast]
 title = "GPU availability is burning its budget fast"
 type = "burn"

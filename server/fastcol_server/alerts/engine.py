@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 import orjson
 
 from fastcol.errors import BadInput, Unavailable
-from fastcol_server.alerts.checks import availability, events, idle, own, presence, series
+from fastcol_server.alerts.checks import availability, events, idle, own, presence, probes, series
 from fastcol_server.alerts.delivery import Destination
 from fastcol_server.alerts.grouping import Case, Grouping
 from fastcol_server.alerts.loop import ClosedLoop
@@ -36,6 +36,7 @@ CHECKS: dict[str, Check] = {
     "silent": presence.check_silent,
     "unheard": presence.check_unheard,
     "failing": presence.check_failing,
+    "probe": probes.check_probe,
     "skew": presence.check_skew,
     "idle": idle.check_idle,
     "burn": availability.check_burn,
@@ -52,7 +53,7 @@ SUMMED_UP_MAX = 1000
 
 def rounds_apart(rule: Rule) -> int:
     """Reading the store is what costs, and a long window changes slowly."""
-    if rule.type in ("threshold", "baseline", "peers", "idle", "missing", "unheard"):
+    if rule.type in ("threshold", "baseline", "peers", "idle", "missing", "unheard", "probe"):
         return 4 if rule.over_s <= SHORT_S else 20
     return 4 if rule.type in ("burn", "loop") else 1
 

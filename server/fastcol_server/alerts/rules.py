@@ -27,6 +27,7 @@ KEYS = {
     "lost": ("event", *_OF_PARTS),
     "missing": _OF_PARTS,
     "unheard": _OF_PARTS,
+    "probe": _OF_PARTS,
     "failing": _OF_PARTS,
     "silent": ("source", "stopped", *_OF_PARTS),
     "skew": ("above", *_OF_PARTS),

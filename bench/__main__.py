@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import artefacts, compare, fleet, outputs, queries, runs, size
+from bench import alerts, artefacts, compare, fleet, outputs, queries, runs, size
 from bench.report import Report
 from fastcol import __version__
 
@@ -42,6 +42,7 @@ PARTS = {
     "dashboard": queries.run,
     "fleet": fleet.run,
     "outputs": outputs.run,
+    "alerts": alerts.run,
     "agent": agent,
     "runs": runs.run,
     "artefacts": artefacts.run,

@@ -9,6 +9,7 @@ import {Problem} from "../lib/route.js"
 
 export const MENU = [
 	["", "Fleet"],
+	["alerts", "Alerts"],
 	["jobs", "Jobs"],
 	["fabric", "Fabric"],
 	["runs", "Runs"],
@@ -33,12 +34,14 @@ const PAGES = new Map([
 	["compare", ["compare", "comparePage", "ids"]],
 	["usage", ["usage", "usagePage"]],
 	["capacity", ["capacity", "capacityPage"]],
+	["alerts", ["alerts", "alertsPage"]],
+	["incident", ["incident", "incidentPage", "id"]],
 	["agents", ["agents", "agentsPage"]],
 	["search", ["search", "searchPage", "q"]]
 ])
 
 const HARDWARE = new Set(["", "host", "gpu", "mig", "fabric", "port"])
-const NEED_NO_DATA = new Set(["runs", "run", "compare", "agents"])
+const NEED_NO_DATA = new Set(["alerts", "incident", "runs", "run", "compare", "agents"])
 const failed = new Set()
 
 /** The page for a view: the one that is shown, if it still fits. */

@@ -145,13 +145,14 @@ def test_perfquery_counts_words_of_four_bytes_and_knows_a_stuck_counter(site, lo
     rounds = (
         f"{T0 + time}\n{dump(time * 2**18, time * 5)}{stuck}{summed}" for time in (0, 30, 61, 90)
     )
-    account = load("".join(rounds))
+    account = load("".join(rounds) + dump(0, 0, port=3) + dump(9, 9, port=4).replace("# P", "?"))
+    assert totals(site, "xmit_wait", figure="last")["ib1/3"] == 0
     assert totals(site, "net_tx") == {"ib1/1": 90, "ib1/2": 0}
     assert (totals(site, "xmit_wait"), totals(site, "symbol_errors")) == (
         {"ib1/1": 450},
         {"ib1/1": 0},
     )
-    assert sorted(cause.count for cause in account.skipped.values()) == [4, 8]
+    assert sorted(cause.count for cause in account.skipped.values()) == [1, 4, 8]
 
 
 def test_perfquerys_single_rounds_join_up_in_any_order(site, load):

@@ -102,6 +102,24 @@ def test_a_recabled_nic_counts_for_each_port_in_its_time(site):
     }
 
 
+def test_a_fleets_totals_are_still_cached_among_many_queues(site):
+    def temperatures():
+        site.store.seal_all()
+        return ask(site, "temp", "host,gpu", start=0, end=END)
+
+    site.now += 86_400
+    site.send(
+        *(Samples("queue", f"big/{n}/0", T0, 1, 1, ["pause_rx"], [[0]]) for n in range(5000)),
+        host="big",
+    )
+    for host, level in ("n3", 30), ("n4", 40):
+        for index in range(32):
+            site.gpu(index, 0, END, host=host, temp=level + index)
+        found = temperatures()
+        assert (found["n2,1"], found[f"{host},31"]) == (21, level + 31)
+        assert {len(entry) for entry in site.cache.totals._entries.values()} == {len(found)}
+
+
 def test_a_hosts_metrics_are_joined_too(site):
     site.send(Samples("host", "n2", T0, 600, 2, ["cpu_util"], [[1000, 9000]]), host="n2")
     assert ask(site, "cpu_util", "job") == {"1": 10, "None": 90}

@@ -12,6 +12,7 @@ The map itself knows everything. Pieces from a private view lead only to what th
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from fastcol.wire.records import LINK_ORIGINS
@@ -229,12 +230,12 @@ class FabricMap:
 
 def fabric_map(catalog: Catalog, directory: Directory) -> FabricMap:
     whole = directory.whole if isinstance(directory, Excerpt) else directory
-    revision = catalog.links.revision()
-    kept: dict[int, FabricMap] = whole.remember("fabric", dict)
-    if (found := kept.get(revision)) is None:
-        kept.clear()
-        found = kept[revision] = FabricMap(catalog.links, whole)
-    return found
+    return _built(catalog.links, whole, catalog.links.revision())
+
+
+@lru_cache(maxsize=1)
+def _built(tables: LinkTables, directory: Directory, revision: int) -> FabricMap:
+    return FabricMap(tables, directory)
 
 
 def gpu_keys(span: LabelSpan) -> list[str]:

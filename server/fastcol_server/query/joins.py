@@ -121,8 +121,11 @@ def through_map(
 
     of_gpus = vantage.kind == "host" or not walk.named.isdisjoint((*_OF_WORK, *_OF_GPU))
     tagged = walk.tags_from_gpus(vantage) if of_gpus else {}
+    names = directory.remember("joined names", lambda: list(map(_name, directory.spans)))
+    if any("" not in where[name] for name in where if name in (*_OF_WORK, *_OF_GPU)):
+        rows = np.array([row for row in rows.tolist() if names[row] in tagged], np.int64)
     for row in rows.tolist():
-        name = _name(directory.spans[row])
+        name = names[row]
         tags = tagged.get(name, [])
         gaps = subtract(*period, (tag[1:] for tag in tags))
         add(row, [*tags, *(tag for gap in gaps for tag in walk.tags_from_cables(name, gap))], 1)

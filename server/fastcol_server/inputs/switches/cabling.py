@@ -87,9 +87,9 @@ def _take(plan: _Plan, row: Mapping[str, str], time: int, account: Account) -> N
         nic = f"{row['host']}/{device if '/' in device else device + '/1'}"
         plan.add((ORIGIN, "nic", nic), time, "port", port)
         for index in re.findall(r"[^\s,;]+", row.get("gpu", "")):
-            if not re.fullmatch(r"[0-9]{1,3}", index):
+            if not re.fullmatch(r"[0-9]{1,3}(\.0)?", index):
                 raise BadInput(f"'gpu' takes indexes, such as 0 or 0 1, not {quote(index)}")
-            plan.add((row["host"], "gpu", int(index)), time, "nic", nic)
+            plan.add((row["host"], "gpu", int(float(index))), time, "nic", nic)
     elif port:
         plan.add((ORIGIN, "port", port), time, "port", peer)
     else:

@@ -50,7 +50,7 @@ class _Fabric:
 
 
 def _recognises(file: TextFile) -> bool:
-    lines = (line.strip() for _, line in file.head[:30])
+    lines = (" ".join(line.split()) for _, line in file.head[:30])
     return any(_GENERATED.match(line) or _NODE.match(line) or _ROW.match(line) for line in lines)
 
 
@@ -84,7 +84,7 @@ def _parsed(file: TextFile, account: Account) -> _Fabric:
     fabric, switch = _Fabric(), None
     sizes: list[tuple[str, int]] = []
     for number, line in file.lines():
-        line = line.strip()
+        line = " ".join(line.split())
         if match := _GENERATED.match(line):
             fabric.generated = match[1]
         elif match := _NODE.match(line):

@@ -49,7 +49,7 @@ class _Dump(NamedTuple):
 
 
 def _recognises(file: TextFile) -> bool:
-    return any(_HEADING.match(line.strip()) for _, line in file.head[:20])
+    return any(_HEADING.match(" ".join(line.split())) for _, line in file.head[:20])
 
 
 def _read(file: TextFile, options: Options, account: Account) -> Iterator[Batch]:
@@ -102,7 +102,7 @@ def _dumps(file: TextFile, options: Options, account: Account) -> Iterator[_Dump
     addresses: Counter[str] = Counter()
     port, extended = None, False
     for number, line in file.lines():
-        line = line.strip()
+        line = " ".join(line.split())
         if heading := _HEADING.match(line):
             addresses[heading[2]] += 1
             if len(addresses) > 1:
@@ -116,6 +116,9 @@ def _dumps(file: TextFile, options: Options, account: Account) -> Iterator[_Dump
             if int(port) in (0, ALL_PORTS):
                 account.skipped.add("sums over all ports, or of port 0; give -a -l", [number])
                 port = None
+        elif port and line.startswith("PortSelect:") and line.rpartition(".")[2] != port:
+            account.skipped.add("ports whose heading is garbled", [number])
+            port = None
         elif _TIME.fullmatch(line):
             time = parse_time(line, options.zone, options.now)
             if not EARLIEST <= time <= options.now + limits.FUTURE_S:

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import alerts, artefacts, compare, fleet, outputs, queries, runs, size
+from bench import alerts, artefacts, compare, fabric, fleet, outputs, queries, runs, size
 from bench.report import Report
 from fastcol import __version__
 
@@ -41,6 +41,7 @@ PARTS = {
     "compare": compare.run,
     "dashboard": queries.run,
     "fleet": fleet.run,
+    "fabric": fabric.run,
     "outputs": outputs.run,
     "alerts": alerts.run,
     "agent": agent,

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fastcol.errors import BadInput
 from fastcol.metrics import ENTITY_KINDS
+from fastcol_server.catalog.fabric_names import FABRIC_KINDS
 from fastcol_server.catalog.scope import EVERYTHING, Scope
 from fastcol_server.catalog.timeline import LabelSpan, Timeline
 
@@ -49,6 +50,9 @@ class Directory:
         self.entity, self.start, self.end, self.data_end, self.expected_end = columns.T.copy()
         self.reach = np.array([span.reach for span in self.spans], np.int64).reshape(-1, 2)
         self._kinds = np.array([ENTITY_KINDS.index(span.kind) for span in self.spans], np.int8)
+        # The entities but for the fabric's, which may be many times more.
+        of_fabric = np.isin(self._kinds, [ENTITY_KINDS.index(kind) for kind in FABRIC_KINDS])
+        self.fleet = np.unique(self.entity[~of_fabric])
         self.label_names = {*STANDARD_LABELS, *FABRIC_LABELS}
         self.label_names.update(*(span.labels for span in self.spans))
         self._codes: dict[str, tuple[Integers, dict[str | None, int]]] = {}

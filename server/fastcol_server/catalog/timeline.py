@@ -84,6 +84,9 @@ def label_spans(
     timeline = Timeline([], [], {})
     nics = {entity.key for entity in entities if entity.kind == "nic"}
     for entity in entities:
+        if entity.kind in FABRIC_KINDS and not (entity.id in reported or entity.host in by_host):
+            timeline.spans.append(_unlabelled(entity, nics))
+            continue
         for span in _spans_of(entity, reported[entity.id], by_host):
             if entity.kind in FABRIC_KINDS:
                 labels = implied_labels(entity.kind, entity.key, span.labels, nics)
@@ -109,6 +112,14 @@ def label_spans(
                     slot._replace(start=start, end=end, expected_end=end, reach=reach)
                 )
     return timeline
+
+
+def _unlabelled(entity: EntityRow, nics: set[str]) -> LabelSpan:
+    """As `_spans_of` would give, but quickly: a fabric has a great many such queues."""
+    first, end = entity.first, entity.last + (EXPECTED_AFTER_SILENCE_S if entity.live else 0)
+    labels = implied_labels(entity.kind, entity.key, {"host": entity.host}, nics)
+    reach = first - first % HOUR_S, end + -end % HOUR_S
+    return LabelSpan(entity.id, entity.kind, first, end, entity.last, end, reach, labels)
 
 
 def _spans_of(

@@ -13,6 +13,7 @@ from fastcol.errors import BadInput, Unavailable
 from fastcol.metrics import BY_NAME, Metric
 from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.catalog.directory import Directory
+from fastcol_server.catalog.fabric_names import FABRIC_KINDS
 from fastcol_server.catalog.scope import EVERYTHING, Scope
 from fastcol_server.catalog.timeline import HOUR_S, subtract
 from fastcol_server.query.buckets import Integers, aligned_edges, automatic_step, seconds_within
@@ -144,8 +145,8 @@ class Planner:
         edges: Integers,
     ) -> Aggregates | None:
         groups, rows, spans, _ = chosen
-        kind, entities = directory.spans[rows[0]].kind, int(directory.entity.max()) + 1
-        is_wide = len(rows) * WIDE_FROM_ONE_IN >= entities
+        kind, fleet = directory.spans[rows[0]].kind, directory.fleet
+        is_wide = kind not in FABRIC_KINDS and len(rows) * WIDE_FROM_ONE_IN >= len(fleet)
         cohorts = None
         if labels <= {*COHORT_LABELS}:
             cohorts = _cohorts(directory, kind, COHORT_LABELS)
@@ -155,7 +156,7 @@ class Planner:
                 cohorts = None
         if cohorts is None:
             if is_wide:
-                return cache.totals.read(spans, len(groups), metrics, edges, entities)
+                return cache.totals.read(spans, len(groups), metrics, edges, fleet)
             return None
         group_of_cohort = np.full(len(cohorts.keys), -1)
         group_of_cohort[cohorts.spans["group"][cohorts.rows.searchsorted(rows)]] = spans["group"]

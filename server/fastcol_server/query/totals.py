@@ -35,18 +35,25 @@ class Totals:
         self._store = store
         self._lock = threading.Lock()
         self._version = -1
-        self._entries: dict[_Key, Aggregates] = {}  # by entity id; the least recently used first
+        self._entities = np.empty(0, np.int64)  # only ever added to, so that entries stay valid
+        self._entries: dict[_Key, Aggregates] = {}  # in that order; the least recently used first
         self._bytes = 0
 
     def read(
-        self, spans: Spans, groups: int, metrics: Sequence[int], edges: Integers, entities: int
+        self, spans: Spans, groups: int, metrics: Sequence[int], edges: Integers, fleet: Integers
     ) -> Aggregates:
-        """As the store's, for spans of a large part of all `entities`."""
+        """As the store's, for spans of a large part of the entities in `fleet`."""
+        with self._lock:
+            new = fleet[~np.isin(fleet, self._entities)]
+            entities = self._entities = np.concatenate([self._entities, new])
+        places, placed = np.zeros(entities.max() + 1, np.int64), spans.copy()
+        places[entities] = np.arange(len(entities))
+        placed["entity"] = places[spans["entity"]]
         version, open_ranges = self._catch_up()
         within = int(spans["start"].min()), int(spans["end"].max())
         runs = cover(edges, within, open_ranges, LEVELS)
         periods = sum((b - a) // level.length for level, some in runs.items() for a, b in some)
-        if periods * len(metrics) * entities * AGGREGATE.itemsize > BYTES_MAX // 2:
+        if periods * len(metrics) * len(entities) * AGGREGATE.itemsize > BYTES_MAX // 2:
             runs = {}
         result = self._store.read(_left_over(spans, runs, edges), groups, metrics, edges)
         for (length, _), some in runs.items():
@@ -56,7 +63,7 @@ class Totals:
                 for place, metric in enumerate(metrics):
                     entry = entries[start, length, metric]
                     add_totals(
-                        result[:, place, bucket], spans, entry, start, start + length, metric
+                        result[:, place, bucket], placed, entry, start, start + length, metric
                     )
         return result
 
@@ -70,8 +77,9 @@ class Totals:
         return changes.version, changes.open
 
     def _find(
-        self, starts: list[int], length: int, metrics: Sequence[int], entities: int, version: int
+        self, starts: list[int], length: int, metrics: Sequence[int], ids: Integers, version: int
     ) -> dict[_Key, Aggregates]:
+        entities = len(ids)
         keys = [(start, length, metric) for start in starts for metric in metrics]
         with self._lock:
             held = {key: self._entries[key] for key in keys if key in self._entries}
@@ -81,7 +89,7 @@ class Totals:
         most = POINTS_BUILT_AT_ONCE // max(1, entities * len(lacking))
         for start, end in joined(sorted({key[0] for key in missing}), length, most):
             spans = np.empty(entities, SPAN)
-            spans["entity"] = spans["group"] = np.arange(entities)
+            spans["entity"], spans["group"] = ids, np.arange(entities)
             spans["start"], spans["end"] = start, end
             read = self._store.read(spans, entities, lacking, np.arange(start, end + 1, length))
             for period, time in enumerate(range(start, end, length)):

@@ -1,7 +1,6 @@
 """What the default rules cost on a live fleet with its fabric, and whether ingest notices.
 
-The rounds of five minutes run back to back, so the acknowledgements meet a far busier checker
-than a server has.
+The rounds of five minutes run back to back, and their CPU time is spread over those minutes.
 """
 
 import time
@@ -23,6 +22,7 @@ from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.inputs.simulation.cluster.feed import FabricFeed
 from fastcol_server.inputs.simulation.cluster.plot import Plot
 from fastcol_server.inputs.simulation.cluster.wiring import Wiring
+from fastcol_server.store.head import QUIET_S
 
 EVERY_S, ROUNDS = 15, 20
 FILLED_S = 1800
@@ -36,42 +36,40 @@ def run(args, folder, report):
     end = int(time.time()) // WINDOW_S * WINDOW_S
     with Fastcol(folder, "--no-alerts") as server:
         senders.flood(server.address, min(hosts, 64), _recent(agents, hosts, end))
-        with (
-            Folder(folder).reading(need_server=True) as planner,
-            closing(senders.Live(server.address, agents, hosts)) as live,
-        ):
+        with Folder(folder).reading(need_server=True) as planner:
+            while not server.is_resting(seconds=QUIET_S + 2):  # until the past is sealed
+                pass
             planner.clock = lambda: end  # however long the filling took
             rules = parse_rules({})
             engine = Engine(planner, rules, ClosedLoop(None, rules, None), EVERY_S, Timing(0))
             first_s = _cpu_s(engine.round)
-            while not server.is_resting(share=0.15):  # until the past is sealed
-                pass
-            live.take_waits()
-            before, began = _ingest_cpu_s(server), time.monotonic()
-            time.sleep(2 * w.SEND_EVERY_S)
-            alone, at_rest = live.take_waits(), _ingest_cpu_s(server) - before
-            at_rest /= time.monotonic() - began
-
-            before, began, costs = _ingest_cpu_s(server), time.monotonic(), []
-            while len(costs) % ROUNDS or time.monotonic() - began < 2 * w.SEND_EVERY_S:
-                costs.append(_cpu_s(engine.round))
-            added_s = _ingest_cpu_s(server) - before - at_rest * (time.monotonic() - began)
-            beside = live.take_waits()
+            before = _ingest_cpu_s(server)
+            costs = [_cpu_s(engine.round) for _ in range(ROUNDS)]
+            serving_s = _ingest_cpu_s(server) - before
+            with closing(senders.Live(server.address, agents, hosts)) as live:
+                time.sleep(w.SEND_EVERY_S + 1)  # each agent's first batch costs more
+                alone, beside = _p99_ms(live, lambda: time.sleep(0.1)), _p99_ms(live, engine.round)
             status = planner.catalog.incidents.state("status")
             assert not any(rule["problem"] for rule in status["rules"]), "a rule has failed"
-            firing = {alert.rule for alert in planner.catalog.incidents.firing(EVERYTHING)}
-            assert "idle_allocation" in firing, "the idle hosts' jobs were not found"
+            firing = planner.catalog.incidents.firing(EVERYTHING)
+            assert any(one.rule == "idle_allocation" for one in firing), "no idle job was found"
             entities = len(planner.catalog.entities.directory().spans)
-    report.note(
-        f"{entities:,} entities and {len(rules)} rules; firing: {', '.join(sorted(firing))}"
-    )
-    period_s = EVERY_S * len(costs)
+    report.note(f"{entities:,} entities, {len(rules)} rules and {len(firing)} firing alerts")
+    period_s = EVERY_S * ROUNDS
     report.figure("Checking, % of a core", 100 * sum(costs) / period_s, 2)
-    report.figure("Serving it, % of a core in the ingest process", 100 * added_s / period_s, 0.5)
+    report.figure("The ingest process meanwhile, % of a core", 100 * serving_s / period_s, 0.5)
     report.figure("The first round, with a week's baselines, CPU-seconds", first_s)
     report.figure("The costliest later round, CPU-seconds", max(costs))
-    report.figure("Acknowledgement p99 while it checks, ms", 1000 * percentile(beside, 0.99), 250)
-    report.figure("  over that with no checks", percentile(beside, 0.99) / percentile(alone, 0.99))
+    report.figure("Acknowledgement p99 while it checks without a pause, ms", beside, 250)
+    report.figure("  over that with no checks", beside / alone)
+
+
+def _p99_ms(live, work):
+    live.take_waits()
+    until = time.monotonic() + 2 * w.SEND_EVERY_S
+    while time.monotonic() < until:
+        work()
+    return 1000 * percentile(live.take_waits(), 0.99)
 
 
 def _cpu_s(work):

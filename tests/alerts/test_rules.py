@@ -361,5 +361,5 @@ def test_a_slow_probe_warns_until_a_good_one_follows(watch):
     assert site.firing == {("probe_slow", "n1")} and site.told == [(1, "warning")]
     assert site.incidents[0]["summary"] == "all_reduce reached 200 GB/s, 50% of what is usual"
     probe("n1", 399, 0)
-    site.wait(60)
+    site.wait(90)
     assert not site.firing

@@ -111,7 +111,8 @@ class _Survey:
         step = "Collect the switches' counters, by gNMI or `perfquery`."
         what = "of their ports have live congestion counters"
         yield _share(2, "switch counters", counted({*filter(None, nics.values())}), what, step)
-        stray = {one["host"] for one in stray_clocks(self._catalog, self._live.gpus_of_host)}
+        clocks = stray_clocks(self._catalog, self._scope, self._live.gpus_of_host)
+        stray = {one["host"] for one in clocks or ()}
         agree = {host: host not in stray for host in self._live.gpus_of_host}
         step = "Synchronise the hosts' clocks, with NTP or PTP."
         yield _share(2, "clocks", agree, "hosts have no clock that is known to stray", step)

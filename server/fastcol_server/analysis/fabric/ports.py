@@ -65,6 +65,7 @@ def _fabric(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         for port in shown:
             port.update(traffic.describe(fabric.part("port", port["port"])))
     wired = wirings(fabric, directory, period)
+    hosts = {one.gpu.labels["host"] for one in wired}
     return {
         "from": period[0],
         "to": period[1],
@@ -74,7 +75,7 @@ def _fabric(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         "gpus": len({one.gpu.entity for one in wired}),
         "gpus_mapped": len({one.gpu.entity for one in wired if any(p.port for p in one.paths)}),
         "unmapped": unmapped(fabric, directory, wired, period),
-        "clocks": stray_clocks(planner.catalog, scope, {one.gpu.labels["host"] for one in wired}),
+        "clocks": None if scope.is_private else stray_clocks(planner.catalog, hosts),
     }
 
 

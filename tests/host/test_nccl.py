@@ -1,12 +1,13 @@
 import json
 import os
+import random
 import time
 
 import pytest
 
 from fastcol.agent.collector import Collector
 from fastcol.sources.jobs.devices import Device
-from fastcol.sources.nccl import watch
+from fastcol.sources.nccl import files, watch
 from fastcol.sources.nccl.watch import NcclWatch
 from fastcol.sources.sink import Subject
 from fastcol.wire.records import Event, Member, Samples
@@ -316,3 +317,34 @@ def test_a_restarted_agent_sends_ranks_again_but_no_old_warning(followed):
     assert [type(one) for one in followed.step()] == [Member]
     followed.log("out", 1, warn(pid=followed.pid))
     assert [type(one) for one in followed.step()] == [Event]
+
+
+def test_the_real_proc_gives_only_what_is_open_for_writing(tmp_path):
+    (tmp_path / "nccl.read").touch()
+    with open(tmp_path / "nccl.log", "w") as log, open(tmp_path / "nccl.read"):
+        print("hello", file=log, flush=True)
+        found = [one for one in files.candidates("", os.getpid()) if "nccl." in os.readlink(one[1])]
+        ((identity, link),) = found
+        with open(files.open_log(identity, link)) as copy:
+            assert copy.read() == "hello\n"
+        assert files.open_log(identity, "/dev/null") is None
+
+
+def test_mangled_lines_never_raise_nor_get_a_batch_refused(followed, imported, server):
+    chance = random.Random(3)
+    sound = [info(USING), info(init(3, 16)), info(channel(3, 11, "send", "IB/0")), warn()]
+    sound += [info(init(1, 2, handle="0xb", rest="parent 0xa splitCount 1 color 4 key 1"))]
+    sound += [dumped(followed.now + 1, 1), *result(["n1"], 80)]
+    pieces = ["", "9" * 30, "-1", "\\ud800", "\x00", "+", "/", "null", "[]", "1e999", "\u0663", " "]
+    server.now = followed.now + 1000
+    stored = 0
+    for _ in range(40):
+        lines = []
+        for line in sound * 5:
+            at = chance.randrange(len(line))
+            mangled = line[:at] + chance.choice(pieces) + line[at + chance.randrange(3) :]
+            lines.append(chance.choice([line, mangled]))
+        followed.log("out", 1, *lines)
+        server.send(*followed.step())
+        stored += len(followed.records) + len(imported(lines, now=server.now).batches)
+    assert stored > 80

@@ -29,7 +29,8 @@ def test_a_rate_covers_the_time_since_the_row_before(imported, server):
 def test_gaps_and_blanks_are_missing_not_zero(imported, server):
     rows = [row(time, 10, 10) for time in (0, 1, 2, 3, 4, 5, 6, 10, 11)]
     rows[3] = f"{T0 + 3},run,N/A,{10 * MIB},7,1"
-    done = imported([HEADER, *rows, "cut,"])
+    done = imported([HEADER.upper(), *rows, "cut,"])
+    assert done.batches[0].records[0].entity == "n1/ib0/1"
     assert done.account.skipped.total == 1
     sent = each_second(server, "net_tx", 11)
     assert sent == [10, 10, None, None, 10, 10, None, None, None, None, 10]

@@ -33,7 +33,8 @@ def _nic_columns(names: Sequence[str]) -> dict[int, tuple[str, str]]:
     """Each column's device and metric, by its place."""
     matches = ((place, _COLUMN.fullmatch(name.strip())) for place, name in enumerate(names))
     return {
-        place: (match[1], f"net_{match[2].lower()}")
+        # Capitals are the device's own only where the rest has none.
+        place: (match[1] if match[2].islower() else match[1].lower(), f"net_{match[2].lower()}")
         for place, match in matches
         if match and not match[1].lower().startswith(_NOT_NICS)
     }
@@ -86,7 +87,8 @@ def _rows(
         lines.append(line)
         stamps.append(cells[time_at].strip())
     if len(stamps) < 2:
-        raise BadInput("it needs two rows of rates that can be read")
+        causes = "".join(f"; {cause}" for cause in account.skipped.describe())
+        raise BadInput(f"it needs two rows with plain numbers of bytes a second{causes}")
     times = common.read_times(stamps, file, options, account)
     account.skipped.add("rows with no usable time", np.array(lines)[np.isnan(times)])
     order = np.argsort(times, kind="stable")[: np.isfinite(times).sum()]

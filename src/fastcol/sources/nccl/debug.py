@@ -9,7 +9,7 @@ from fastcol import limits
 from fastcol.sources.logs.faults import MESSAGE_CHARS
 from fastcol.wire.records import Scalar
 
-COMMUNICATORS_MAX = 512  # remembered for a process
+COMMUNICATORS_MAX = 256  # remembered for a process
 DEVICES_MAX = 64
 _HOST_LETTERS = string.ascii_letters + string.digits + "._-"
 _PREFIX = re.compile(r":(\d{1,9}):\d{1,9} \[(\d{1,4})\] (?:\S{1,200} )?NCCL (INFO|WARN) ")
@@ -42,11 +42,12 @@ class Line(NamedTuple):
 class Splitter:
     """Learns the hosts' names, to tell them from text that runs into them."""
 
-    def __init__(self) -> None:
+    def __init__(self, processes_max: int = limits.HOSTS_IN_JOB) -> None:
+        self._processes_max = processes_max
         self._hosts: dict[int, str] = {}  # by pid
 
     def expect(self, host: str, pid: int) -> None:
-        if len(self._hosts) >= limits.HOSTS_IN_JOB:
+        if len(self._hosts) >= self._processes_max:
             self._hosts.clear()
         self._hosts[pid] = host
 

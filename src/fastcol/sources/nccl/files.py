@@ -47,18 +47,21 @@ def candidates(root: str, pid: int) -> Iterator[tuple[Identity, str]]:
         try:
             target = os.readlink(link)
             is_named = _NAMED.search(target) or (debug_file and debug_file.search(target))
-            if (is_named or number in _STREAMS) and _is_written(link):
+            if is_named or number in _STREAMS:
                 found = os.stat(link)
-                if stat.S_ISREG(found.st_mode):
+                if stat.S_ISREG(found.st_mode) and _is_written(link, found.st_ino):
                     yield (found.st_dev, found.st_ino), link
         except OSError:  # it has been closed
             continue
 
 
-def _is_written(link: str) -> bool:
+def _is_written(link: str, inode: int) -> bool:
+    """Linux gives the inode beside the flags from 5.14 on, so both are known to be one file's."""
     folder, _, number = link.rpartition("/")
-    flags = re.search(rb"^flags:\s+([0-7]+)", files.read(f"{folder}info/{number}") or b"", re.M)
-    return bool(flags and int(flags[1], 8) & (os.O_WRONLY | os.O_RDWR))
+    info = files.read(f"{folder}info/{number}", 1024) or b""
+    flags, told = re.search(rb"flags:\s+([0-7]+)", info), re.search(rb"\nino:\s+(\d+)", info)
+    is_same = not told or int(told[1]) == inode
+    return bool(flags and is_same and int(flags[1], 8) & (os.O_WRONLY | os.O_RDWR))
 
 
 def open_log(identity: Identity, link: str) -> int | None:

@@ -11,7 +11,7 @@ from fastcol.wire.records import Entity, Samples
 
 INTERVAL_S = 5
 QUIET_MAX_S = 300  # for this long, no record between two others means that no collective ended
-SEQUENCES_MAX = 4096
+SEQUENCES_MAX = 1024
 ROWS_IN_RECORD = 720
 _METRICS = [BY_NAME[name] for name in ("nccl_time", "nccl_busbw", "nccl_ops")]
 _TIME, _BANDWIDTH, _ = _METRICS

@@ -51,7 +51,7 @@ class _Log:
     def __init__(self, descriptor: int, is_old: bool) -> None:
         self.tail = Tail(descriptor)
         self.old_bytes = os.fstat(descriptor).st_size if is_old else 0
-        self.splitter, self.decoder = debug.Splitter(), inspector.Decoder()
+        self.splitter, self.decoder = debug.Splitter(4 * PROCESSES_MAX), inspector.Decoder()
 
 
 class NcclWatch:

@@ -188,6 +188,9 @@ class Nics:
 
     def _link(self, subject: Subject, via: str, peers: list[Subject]) -> None:
         peers = sorted(set(peers))[: ports.PORTS_MAX]
-        if peers and (subject not in self._links or self._links[subject].peers != peers):
-            self._links[subject] = Links(*subject, int(time.time()), via, peers)
+        former = self._links.get(subject)
+        if peers and (not former or former.peers != peers):
+            # Of two reports for one second, the server need not keep the later.
+            since = max(int(time.time()), former.time + 1 if former else 0)
+            self._links[subject] = Links(*subject, since, via, peers)
             self._sink.add([self._links[subject]])

@@ -4,69 +4,109 @@ import argparse
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
 from tqdm import tqdm
 
 from fastcol.errors import BadInput
+from fastcol.wire.records import Batch
 from fastcol_server.app import server
 from fastcol_server.app.children import Child
+from fastcol_server.app.scenarios import cluster_gpus
 from fastcol_server.catalog.runs import ADMIN
 from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.ingest import run_intake
 from fastcol_server.ingest.pipeline import Pipeline
 from fastcol_server.ingest.run_intake import Delivery
 from fastcol_server.inputs.simulation import runs
+from fastcol_server.inputs.simulation.cluster import shows
+from fastcol_server.inputs.simulation.cluster.plot import SCENARIOS
+from fastcol_server.inputs.simulation.fabric import fabric_history
 from fastcol_server.inputs.simulation.fleet import hosts, partitions
-from fastcol_server.inputs.simulation.history import history, scheduler_history
+from fastcol_server.inputs.simulation.history import first_second, history, scheduler_history
 from fastcol_server.inputs.simulation.scheduler import GPUS_IN_HOST
 from fastcol_server.store.embedded import EmbeddedStore
 
 GPUS_MAX = 32_768
+FLEET_GPUS, CLUSTER_GPUS = 256, 4096
+_SIMULATION = "fastcol_server.inputs.simulation"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     server.configure(parser, default_data="a temporary one, removed at exit")
-    parser.add_argument(
-        "--gpus",
-        type=int,
-        default=256,
-        metavar="N",
-        help=f"the fleet's size, in hosts of {GPUS_IN_HOST} (default: %(default)s)",
-    )
+    sizes = f"{FLEET_GPUS}, or {CLUSTER_GPUS} with --scenario"
+    text = f"the fleet's size, in hosts of {GPUS_IN_HOST} (default: {sizes})"
+    parser.add_argument("--gpus", type=int, metavar="N", help=text)
+    text = "run a training cluster and its fabric with this fault; the dashboard offers the others"
+    parser.add_argument("--scenario", choices=list(SCENARIOS), help=text)
 
 
 def run(args: argparse.Namespace) -> int:
-    if not 0 < args.gpus <= GPUS_MAX or args.gpus % GPUS_IN_HOST:
-        raise BadInput(f"--gpus must be a multiple of {GPUS_IN_HOST} up to {GPUS_MAX}")
+    least, usual = (shows.GPUS_MIN, CLUSTER_GPUS) if args.scenario else (GPUS_IN_HOST, FLEET_GPUS)
+    gpus = usual if args.gpus is None else args.gpus
+    if not least <= gpus <= GPUS_MAX or gpus % GPUS_IN_HOST:
+        raise BadInput(f"--gpus must be a multiple of {GPUS_IN_HOST} from {least} to {GPUS_MAX}")
     now = int(time.time())
+    now -= now % shows.PAST_TICK_S if args.scenario else 0
 
     def fill(pipeline: Pipeline, store: EmbeddedStore) -> None:
-        catalog, fleet = pipeline.catalog, hosts(args.gpus)
+        catalog = pipeline.catalog
         spans = catalog.entities.directory().spans
         if (spans or catalog.jobs.extent(EVERYTHING)) and not catalog.simulated:
             raise BadInput(f"{args.data} holds real data; give the demo a folder of its own")
-        # Jobs are dealt out over the whole fleet, so those of another size would overlap them.
-        if len({span.entity for span in spans if span.kind == "gpu"}) not in (0, args.gpus):
+        # Jobs are dealt out over the whole fleet, so those of another demo would overlap them.
+        if spans and (args.scenario or cluster_gpus(catalog)):
+            raise BadInput(f"{args.data} holds another demo; give this one a new folder")
+        if len({span.entity for span in spans if span.kind == "gpu"}) not in (0, gpus):
             raise BadInput(f"{args.data} holds a demo of another size; give this one a new folder")
         catalog.mark_simulated()
-        print(f"Simulating 90 days of {args.gpus} GPUs; none of it is measured.", file=sys.stderr)
-        for host in tqdm(fleet, unit="host", leave=False, disable=None):
-            for batch in history(host, now):
-                pipeline.send(batch)
-        for partition in partitions(fleet):
-            pipeline.send(scheduler_history(partition, now))
-        told = [Delivery(ADMIN, message.encode()) for message in runs.messages(fleet, now)]
-        run_intake.store(catalog.runs, told, now)
+        if args.scenario:
+            _fill_cluster(pipeline, gpus, args.scenario, now)
+        else:
+            _fill_fleet(pipeline, gpus, now)
         store.seal_all()
 
     def agents(where: Path) -> list[Child]:
-        live = ["-m", "fastcol_server.inputs.simulation.live", str(where), str(args.gpus), str(now)]
-        return [Child("simulated agents", live)]
+        def child(name: str, module: str, *more: str) -> Child:
+            words = ["-m", f"{_SIMULATION}.{module}", str(where), str(gpus), *more, str(now)]
+            return Child(f"simulated {name}", words)
+
+        if args.scenario:
+            return [child("cluster", "cluster.live", args.scenario)]
+        return [child("agents", "live"), child("fabric", "fabric")]
 
     with ExitStack() as stack:
         args.data = args.data or stack.enter_context(
             tempfile.TemporaryDirectory("", "fastcol-demo-")
         )
         return server.serve(args, agents, fill)
+
+
+def _fill_fleet(pipeline: Pipeline, gpus: int, now: int) -> None:
+    print(f"Simulating 90 days of {gpus} GPUs; none of it is measured.", file=sys.stderr)
+    fleet = hosts(gpus)
+    for host in tqdm(fleet, unit="host", leave=False, disable=None):
+        for batch in history(host, now):
+            pipeline.send(batch)
+    for partition in partitions(fleet):
+        pipeline.send(scheduler_history(partition, now))
+    told = [Delivery(ADMIN, message.encode()) for message in runs.messages(fleet, now)]
+    run_intake.store(pipeline.catalog.runs, told, now)
+    _send_all(pipeline, fabric_history(gpus, first_second(now), now))
+
+
+def _fill_cluster(pipeline: Pipeline, gpus: int, scenario: str, now: int) -> None:
+    plot = shows.running(gpus, scenario, now)
+    print(
+        f"Simulating a cluster of {gpus} GPUs; none of it is measured. "
+        f"Once it is up, try: fastcol why {plot.runs[0].id}",
+        file=sys.stderr,
+    )
+    _send_all(pipeline, shows.past(plot))
+
+
+def _send_all(pipeline: Pipeline, batches: Iterable[Batch]) -> None:
+    for answer in pipeline.submit([batch.encode() for batch in batches]):
+        answer.raise_unless_stored()

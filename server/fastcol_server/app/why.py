@@ -1,6 +1,7 @@
 """`fastcol why ID`."""
 
 import argparse
+import gc
 import textwrap
 from collections.abc import Iterator
 from datetime import tzinfo
@@ -20,6 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    gc.set_threshold(100_000)  # a large fleet's catalog is many objects with no cycles
     zone, notes = parse_zone(args.tz), reading.Notes()
     pairs = [("id", args.id), ("cluster", args.cluster or ""), ("attempt", args.attempt or "")]
     pairs += ((name, str(time)) for name, time in reading.period(args, zone).items())

@@ -41,7 +41,7 @@ class Network:
         self._is_private = case.scene.scope.is_private
         trunks = self._trunks(self._leaves) if len(self._leaves) > 1 and case.usual else []
         self._crossed = [*self.facing, *(end for link in trunks for end in link)]
-        self.ports = Ports(case, [] if self._is_private else self._crossed, PORT_METRICS)
+        self.ports = Ports(case, self._crossed, PORT_METRICS)
 
     def _peer(self, part: Part) -> Part | None:
         links = self._fabric.links(part, *self._case.during)
@@ -128,7 +128,9 @@ class Network:
             beyond = self._beyond
             peers = [self._peer(port) for port in beyond.parts]
             # Where nothing is known of a port's cable, it may lead to another switch.
-            ways.append((beyond, "rx", np.array([p and p.kind == "nic" for p in peers], bool)))
+            to_nics = np.array([peer and peer.kind == "nic" for peer in peers], bool)
+            near = np.array([port.host in self._leaves for port in beyond.parts], bool)
+            ways += (beyond, "rx", to_nics & near), (beyond, "rx", to_nics & ~near)
         for ends, side, among in ways:
             shares = ends.pausing(side, standing)
             if (place := worst(shares, among & (shares >= least))) is None:
@@ -137,11 +139,12 @@ class Network:
             peer = self._peer(part)
             nic, port = (part, peer) if side == "tx" else (peer or part, part)
             deed = "flooded " + (port.name if port else "its switch") + " with pause frames"
+            cause = "pfc_storm"
             if nic not in self._gpus:
-                deed = f"(not one of this job's NICs) {deed}, which spread to the job"
+                cause, deed = "pfc_storm_nearby", f"(not one of its own) {deed}, which spread to it"
             evidence = [*ends.pause_trace(part, side), *self._victims()]
             evidence += self._stalls(ends if side == "rx" else self.ports, port)
-            yield self._blame("pfc_storm", nic, deed, [*evidence])
+            yield self._blame(cause, nic, deed, [*evidence])
 
     @cached_property
     def _feels_pauses(self) -> bool:

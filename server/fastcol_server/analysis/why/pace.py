@@ -95,10 +95,9 @@ def _slowdowns(scene: Scene, pace: Floats, edges: NDArray[np.int64], step: int) 
     jitter = np.nan_to_num(np.nanmedian(np.abs(np.diff(pace))) / usual)
     slow = smooth < usual * (1 - max(LOSS_MIN, 2 * jitter))
     turns = np.flatnonzero(np.diff(slow, prepend=False, append=False)).reshape(-1, 2).tolist()
-    turns = [_trimmed(pace / usual, a, b, reach) for a, b in turns]
     runs = [
         (int(edges[a]), int(edges[b]), float(1 - np.nanmedian(pace[a:b]) / usual))
-        for a, b in turns
+        for a, b in (_trimmed(pace / usual, a, b, reach) for a, b in turns)
         if np.diff(edges[a : b + 1]) @ np.isfinite(pace[a:b]) >= max(SLOW_FOR_S, step)
     ]
     runs = [run for run in runs if run[2] >= LOSS_MIN]

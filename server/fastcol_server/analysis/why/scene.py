@@ -132,7 +132,8 @@ class Scene:
         return {
             sender["host"]: sender["skew"]
             for sender in self._catalog.senders.find(self.scope)
-            if sender["skew"] is not None
+            if sender["source"] == "agent"
+            and sender["skew"] is not None
             and sender["host"] in self.gpus_of_host
             and abs(sender["last_seen"] - end) <= SKEW_HOLDS_S
         }

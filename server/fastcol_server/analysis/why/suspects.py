@@ -29,6 +29,7 @@ CAUSES = {
     "pfc_deadlock": ("switch", "Check the routes for a loop, and turn the PFC watchdog on."),
     "buffer_drops": ("switch", "Check the class's PFC, headroom and ECN settings on that port."),
     "congestion": ("switch", "See which jobs cross that port, and spread or move their traffic."),
+    "pfc_storm_nearby": ("nic", "Check that NIC's PCIe link and firmware, or shut its port."),
     "backpressure": ("switch", "Follow the pauses from that switch to where they begin."),
     "packet_loss": ("unknown", "Read the counters of the switch ports between those NICs."),
     "rank_stopped": (

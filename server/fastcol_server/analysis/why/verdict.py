@@ -64,8 +64,8 @@ def judge(scene: Scene, asked: Range, around: Range) -> Verdict:
 def _doubt(scene: Scene, pace: Pace | None, coverage: float, asked: Range) -> str | None:
     if pace is None or coverage < COVERAGE_MIN:
         return f"data covers only {coverage:.0%} of its GPUs' time"
-    skews = scene.skews(asked[1])
-    if skews and (apart := max(skews.values()) - min(skews.values())) > SKEW_MAX_S:
+    skews = dict.fromkeys(scene.gpus_of_host, 0) | scene.skews(asked[1])
+    if (apart := max(skews.values()) - min(skews.values())) > SKEW_MAX_S:
         centre = float(np.median([0, *skews.values()]))
         host = max(skews, key=lambda name: abs(skews[name] - centre))
         return f"its hosts' clocks are {spoken(apart)} apart, with that of {host} the furthest off"
@@ -258,9 +258,8 @@ def _missing(scene: Scene, pace: Pace, machines: Machines, network: Network) -> 
     if several and all(gpu.rank is None for gpu in scene.gpus):
         yield "No NCCL log, so ranks are not known."
     if scene.scope.is_private:
-        yield "Hosts, their clocks and the fabric are hidden from you; an operator can see more."
-        return
-    if not machines.sees_hosts:
+        yield "Hosts, their clocks and the wider fabric are private; an operator can see more."
+    elif not machines.sees_hosts:
         yield "No CPU or I/O readings from its hosts."
     if not scene.has_several_hosts:
         return

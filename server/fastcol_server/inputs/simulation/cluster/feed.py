@@ -137,7 +137,7 @@ class Feed(FabricFeed):
                 mail[hosts[fault.host]].append(event)
         # A remapped row is routine, and costs a job nothing.
         routine = self._chance.random((len(gpus), len(times))) < self.tick_s / 5e6
-        for gpu, at in np.argwhere(routine).tolist():
+        for gpu, at in np.argwhere(routine & plot.quirks).tolist():
             host, uuid = gpus[gpu]
             mail[host].append(Event("gpu", uuid, int(times[at]), "xid", "", {"xid": 63}))
         return self.batches(mail)

@@ -24,10 +24,10 @@ class Network:
         for end in (0, 1):
             self.load[wiring.nics + end] = load[:, None]
             bursts[wiring.nics + end] = saving[:, None]
-        leaving = np.zeros((wiring.pods, len(times)))
+        crossing, leaving = load / wiring.pod_size, np.zeros((wiring.pods, len(times)))
         for run in plot.runs:
-            if len(wiring.pods_of(run.hosts)) > 1:
-                np.add.at(leaving, run.hosts // wiring.pod_size, load[run.hosts] / wiring.pod_size)
+            crossing[run.hosts] *= len(wiring.pods_of(run.hosts)) > 1
+        np.add.at(leaving, np.arange(len(load)) // wiring.pod_size, crossing)
         for end in (0, 1):
             self.load[wiring.uplinks + end] = 0.02 + leaving[:, None, None] / 2
 

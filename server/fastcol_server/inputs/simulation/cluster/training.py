@@ -36,7 +36,7 @@ def train(plot: Plot, times: Integers, chance: np.random.Generator) -> Training:
         if first < last:
             faults = [fault for fault in plot.faults if fault.run is run]
             traits = np.random.default_rng([plot.seed, number])
-            _work(training, run, faults, times[first:last], slice(first, last), traits)
+            _work(training, run, faults, times[first:last], slice(first, last), traits, plot.quirks)
     for name in ("sm_active", "power", "nccl_time"):
         gpus[name] *= 1 + plot.noise * chance.standard_normal(shape)
     gpus["gpu_util"] *= 1 - plot.noise * chance.random(shape) / 2
@@ -53,12 +53,13 @@ def _work(
     times: Integers,
     when: slice,
     traits: np.random.Generator,
+    quirks: bool,
 ) -> None:
     """`traits` gives what stays the same all through the job."""
     shape, each = (len(run.hosts), RAILS, len(times)), (len(run.hosts), RAILS, 1)
     speed = np.ones(shape) * (1 - 0.02 * traits.random(each))
     # Some cards brush their thermal limit all the time, at next to no cost.
-    warm = np.broadcast_to(traits.random(each) < 0.02, shape)
+    warm = np.broadcast_to(traits.random(each) < 0.02 * quirks, shape)
     heat = np.zeros(shape)
     fetch = np.zeros((len(run.hosts), 1, len(times)))  # the parts of a step, where healthy is 1
     talk = np.full(len(times), run.talk)

@@ -69,7 +69,7 @@ def draw_trial(seed: int, scenario: str, start: int, hosts_max: int = 128) -> Tr
     ]
     lacks = frozenset(name for name, odds in LACKS.items() if chance.random() < odds)
     noise, refresh_s = chance.uniform(0.01, 0.1), int(chance.choice([10, 30, 60]))
-    plot = Plot(wiring, runs, faults, seed, noise, lacks, refresh_s, tuple(gaps))
+    plot = Plot(wiring, runs, faults, seed, noise, lacks, refresh_s, quirks=True, gaps=tuple(gaps))
     return Trial(plot, "1", start, end, LAYERS[scenario], components)
 
 

@@ -1,0 +1,3 @@
+from tests.analysis.conftest import site
+
+__all__ = ["site"]

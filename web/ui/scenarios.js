@@ -1,0 +1,33 @@
+// The demo's picker of faults, in the banner that says the data is simulated.
+
+import {get} from "../lib/api.js"
+import {fill, h} from "../lib/dom.js"
+import {current, go, href} from "../lib/route.js"
+
+const {scenarios} = await get("scenarios")
+const state = h("span", {role: "status"})
+
+async function play({target: menu}) {
+	if (!menu.value) return
+	menu.disabled = true
+	fill(state, "Simulating a job…")
+	try {
+		const response = await fetch(`api/v1/scenarios?name=${menu.value}`, {method: "POST"})
+		const {job, cluster, start, error} = await response.json()
+		fill(state, error ?? `Job ${job} ran with this. Its verdict comes from the readings alone.`)
+		if (!error) go(href("job", {id: job, cluster, at: start, tz: current().params.tz}))
+	} catch {
+		fill(state, "The server gave no answer.")
+	}
+	menu.disabled = false
+}
+
+if (Object.keys(scenarios).length) {
+	const options = [["", "Choose a fault…"], ...Object.entries(scenarios)]
+	const menu = h(
+		"select",
+		{"aria-label": "Scenario", onchange: play},
+		options.map(([value, title]) => h("option", {value}, title))
+	)
+	document.querySelector("#simulated").append(" ", h("span", {class: "choice"}, menu, state))
+}

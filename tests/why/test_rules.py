@@ -277,3 +277,54 @@ def test_a_private_user_learns_nothing_of_others_hardware(site):
     assert "an operator can see more" in " ".join(before["missing"])
     with pytest.raises(BadInput, match="no job has the id"):
         verdict(site, Scope("u2"))
+
+
+def test_a_hang_shows_although_it_leaves_no_collectives_to_count(site):
+    job(site, WELL | {"sm_active": step(80, 10, 1500)})
+    for host in HOSTS:
+        for index in (0, 1):
+            counts = Samples(
+                "gpu", f"GPU-{host}-{index}", T0, 30, 50, ["nccl_ops"], [TIMES[:50].tolist()]
+            )
+            site.send(counts, host=host)
+    assert site.ask("why", id="1")["slowdown"]["from"] == T0 + 1500
+
+
+def test_a_gpu_that_works_hardest_and_meets_its_power_cap_is_not_at_fault(site):
+    job(
+        site,
+        WELL | {"power": 350, "throttle": 0},
+        n1_0={"power": 700, "sm_clock": 1400, "throttle": 4},
+    )
+    assert verdict(site) == ("none", None)
+
+
+def test_an_error_that_the_job_outlived_is_told_and_not_blamed(site):
+    job(site, WELL)
+    event(site, 300, xid=94)
+    assert (
+        site.ask("why", id="1")["summary"] == "It kept its pace, although n2 GPU 1 reported XID 94."
+    )
+    event(site, END - 20, gpu=0, xid=79)
+    assert verdict(site) == ("gpu", "n2 GPU 0")
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.filterwarnings("error")
+def test_any_readings_get_an_answer(site, seed):
+    chance = np.random.default_rng(seed)
+
+    def odd(top):
+        levels = chance.choice([0, top / 3, top, np.nan], 4, p=[0.2, 0.3, 0.4, 0.1])
+        return np.repeat(levels, len(TIMES) // 4)
+
+    job(
+        site,
+        {name: odd(top) for name, top in WELL.items() if chance.random() < 0.7} or WELL,
+        HOSTS[: 1 + seed % 3],
+    )
+    fabric(site, {name: np.nan_to_num(odd(top)) for name, top in CALM.items()})
+    for start in (0, 1000, END - 5):
+        answer = site.ask("why", id="1", start=start)
+        assert "nan" not in " ".join([answer["summary"], *(e["text"] for e in answer["evidence"])])
+        assert answer["component"] is None or answer["layer"] != "none"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastcol_server.analysis.jobs.findings import APPLICATION_XIDS
 from fastcol_server.analysis.readings import Floats, is_stuck
@@ -30,6 +31,7 @@ _BRAKES = {
     0x08: "a hardware slowdown",
     0x04: "its power cap",
 }
+_HARDWARE, _UNHEALTHY = 0x88, 0xE8  # of the brakes
 _METRICS = (
     *("gpu_util", "sm_active", "power", "sm_clock", "throttle", "temp", "nccl_time"),
     *("ecc_uncorrected", "nvlink_errors", "pcie_replays"),
@@ -116,17 +118,24 @@ class Machines:
         during, gpus = self.gpus.during, self._scene.gpus
         clock, usual = during["sm_clock"], self.gpus.usual["sm_clock"]
         least = max(0.06, 0.3 * self._case.loss)
-        busy = ~(during["gpu_util"] < 50)  # an idle GPU lowers its clock by itself
+        # An idle GPU lowers its clock by itself.
+        busy = ~(during["gpu_util"] < 50) & ~(during["sm_active"] < IDLE_PERCENT)
+        power = self.gpus.usual["power"]
         if not self._case.usual:
             models, least = np.array([gpu.labels.get("model", "") for gpu in gpus]), 0.12
-            usual = np.full(len(gpus), np.nan)
+            usual, power = np.full((2, len(gpus)), np.nan)
             for model in set(models):
-                usual[models == model] = middle(clock[(models == model) & busy])
+                alike = models == model
+                usual[alike], power[alike] = (
+                    middle(v[alike & busy]) for v in (clock, during["power"])
+                )
         bits = self.gpus.readings.cells["throttle"]["high"][:, 0].astype(np.int64)
-        fall = np.where(busy, 1 - clock / usual.clip(1), 0)
+        # So does one that works harder than before or than its peers, and meets its power cap.
+        toils = (bits & _UNHEALTHY == 0) & (during["power"] > 1.1 * power)
+        fall = np.where(busy & ~toils, 1 - clock / usual.clip(1), 0)
         # Without a clock to go by, only the brakes that healthy GPUs never feel count.
-        braked = np.isnan(clock) & (bits & 0xE8 > 0) & (during["throttle"] >= 0.5)
-        braked &= self.gpus.usual["throttle"] < 0.25 if self._case.usual else bits & 0x88 > 0
+        braked = np.isnan(clock) & (bits & _UNHEALTHY > 0) & (during["throttle"] >= 0.5)
+        braked &= self.gpus.usual["throttle"] < 0.25 if self._case.usual else bits & _HARDWARE > 0
         slow = (fall >= least) | braked
         if (gpu := worst(np.where(braked, during["throttle"] / 100, fall), slow)) is None:
             return
@@ -202,6 +211,11 @@ class Machines:
             if (gpu := worst(lead, lead >= least)) is not None:
                 return gpu, self.trace(gpu, metric)
         return None
+
+    @property
+    def is_silent(self) -> NDArray[np.bool_]:
+        during = [self.gpus.during[name] for name in ("gpu_util", "sm_active", "power")]
+        return np.asarray(np.isnan(during).all(0))
 
     @property
     def got_less_work(self) -> bool:

@@ -1,7 +1,7 @@
 """Finds when a job ran slower than it usually did."""
 
-import warnings
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -59,44 +59,63 @@ def find_pace(scene: Scene, start: int, end: int) -> Pace | None:
     if any((cells["prorated"] == HOUR_S).any() for cells in readings.cells.values()):
         edges = edges_over(start, end, BUCKETS_MAX, HOUR_S)
         readings = scene.follow(groups, BASES, edges)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # for all-NaN rows
+    with np.errstate(divide="ignore", invalid="ignore"):
         return _pace(scene, readings, edges.clip(start, end), int(edges[1] - edges[0]))
+
+
+def quantile(values: Floats, share: float) -> Any:
+    """Along the last axis, of what is known; the lower of two, and NaN where nothing is."""
+    known = np.isfinite(values)
+    ordered = np.sort(np.where(known, values, np.nan))
+    places = (share * (known.sum(-1, keepdims=True) - 1)).astype(np.int64).clip(0)
+    if not ordered.shape[-1]:
+        return np.full(ordered.shape[:-1], np.nan)
+    return np.take_along_axis(ordered, places, -1)[..., 0]
 
 
 def _pace(scene: Scene, readings: Readings, edges: NDArray[np.int64], step: int) -> Pace | None:
     means = {name: readings.mean(name) for name in BASES}
     means["sm_active"][is_stuck(means["sm_active"], means["gpu_util"])] = np.nan
-    known = {name: np.isfinite(values).sum() for name, values in means.items()}
-    if not (most := max(known.values())):
+    if not (basis := _basis(means, step)):
         return None
-    usable = [name for name in BASES if known[name] >= COVERAGE_MIN * most]
-    # A log of collectives may be stale, where its job is not.
-    basis = next(name for name in usable if name == usable[-1] or np.nanmax(means[name]) > 0)
-    activity = means["gpu_util" if known["gpu_util"] else "sm_active"]
-    peak = np.nanmax(activity, axis=0)
-    working = np.flatnonzero(~(peak < IDLE_PERCENT) & np.isfinite(means[basis]).any(0))
-    if not len(working):
+    activity = np.fmax(means["gpu_util"], means["sm_active"])
+    used = ~(np.fmax.reduce(activity, 1) < IDLE_PERCENT)
+    values, is_idle = means[basis][used], np.fmax.reduce(activity, 0) < IDLE_PERCENT
+    if not len(working := np.flatnonzero(~is_idle & np.isfinite(values).any(0))):
         return Pace(basis, step, None, [])
-    first = working[0]
-    values = means[basis][~(np.nanmax(activity, axis=1) < IDLE_PERCENT), first:]
-    edges = edges[first:]
-    relative = values / np.nanmean(values, axis=1, keepdims=True)
-    pace = np.nanquantile(relative, 0.5, axis=0, method="lower")
-    pace[np.isfinite(relative).mean(0) < 0.5] = np.nan
+    values, edges = values[:, working[0] :], edges[working[0] :]
+    relative = values / (np.nansum(values, 1) / np.isfinite(values).sum(1))[:, None]
+    pace = np.where(np.isfinite(relative).mean(0) >= 0.5, quantile(relative.T, 0.5), np.nan)
     return Pace(basis, step, (int(edges[0]), int(edges[-1])), _slowdowns(scene, pace, edges, step))
+
+
+def _basis(means: Mapping[str, Floats], step: int) -> str | None:
+    """The first that has no hole to hide a slowdown in: a job that hangs logs no collectives."""
+    counts = {name: np.isfinite(values).sum(0) for name, values in means.items()}
+    most = np.max(list(counts.values()), axis=0)
+
+    def is_whole(name: str) -> bool:
+        lacking = np.cumsum(2 * counts[name] < most)[int((counts[name] > 0).argmax()) :]
+        hole = -(-SLOW_FOR_S // step)
+        return not (lacking[hole:] - lacking[:-hole] == hole).any()
+
+    usable = [name for name in BASES if counts[name].sum() >= max(1, COVERAGE_MIN * most.sum())]
+    moving = [name for name in usable if (means[name] > 0).any()] or usable
+    return next(filter(is_whole, moving), moving[0] if moving else None)
 
 
 def _slowdowns(scene: Scene, pace: Floats, edges: NDArray[np.int64], step: int) -> list[Slowdown]:
     reach = min((SLOW_FOR_S - 1) // step, len(pace) - 1)
-    smooth = np.nanmedian(sliding_window_view(np.pad(pace, reach, "reflect"), 2 * reach + 1), 1)
+    # Of two middles the higher is taken, so that a gap in the data makes no pause longer.
+    smooth = -quantile(sliding_window_view(np.pad(-pace, reach, "reflect"), 2 * reach + 1), 0.5)
     # A job that has been slow for nearly all its time may still have begun well.
-    best = np.fmax(np.nanquantile(smooth, 0.9), np.nanquantile(smooth[: 600 // step + 1], 0.25))
-    usual = np.nanmedian(smooth[smooth >= best * (1 - LOSS_MIN)])
-    jitter = np.nan_to_num(np.nanmedian(np.abs(np.diff(pace))) / usual)
+    best = np.fmax(-quantile(-smooth, 0.1), quantile(smooth[: 600 // step + 1], 0.25))
+    usual = quantile(smooth[smooth >= best * (1 - LOSS_MIN)], 0.5)
+    jitter = np.nan_to_num(quantile(np.abs(np.diff(pace)), 0.5) / usual)
     slow = smooth < usual * (1 - max(LOSS_MIN, 2 * jitter))
     turns = np.flatnonzero(np.diff(slow, prepend=False, append=False)).reshape(-1, 2).tolist()
     runs = [
-        (int(edges[a]), int(edges[b]), float(1 - np.nanmedian(pace[a:b]) / usual))
+        (int(edges[a]), int(edges[b]), float(1 - quantile(pace[a:b], 0.5) / usual))
         for a, b in (_trimmed(pace / usual, a, b, reach) for a, b in turns)
         if np.diff(edges[a : b + 1]) @ np.isfinite(pace[a:b]) >= max(SLOW_FOR_S, step)
     ]
@@ -126,7 +145,7 @@ def _slowdowns(scene: Scene, pace: Floats, edges: NDArray[np.int64], step: int) 
 
 def _trimmed(pace: Floats, first: int, last: int, reach: int) -> tuple[int, int]:
     """Smoothing joins a checkpoint to a slowdown that is near it."""
-    good = np.flatnonzero(pace[first:last] > (3 + np.nanmedian(pace[first:last])) / 4)
+    good = np.flatnonzero(pace[first:last] > (3 + quantile(pace[first:last], 0.5)) / 4)
     inward = min(2 * reach, (last - first) // 3)
     early, late = good[good < inward], good[good >= last - first - inward]
     return first + int(early.max(initial=-1)) + 1, first + int(late.min(initial=last - first))

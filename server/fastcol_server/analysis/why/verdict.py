@@ -27,7 +27,7 @@ from fastcol_server.store.interface import Range
 SKEW_MAX_S = 30
 STOPPED_PERCENT = 20  # of gpu_util, in a stretch that may begin before the stop
 BEFORE_S, AFTER_S = 180, 300  # around a slowdown's start, in which its cause must have begun
-TIMEOUT_S = 1800  # a job that has lost a GPU waits about this long at most before it ends
+LAST_S = 600  # an error so near a job's end may have ended it
 # What a checkpoint or a job's start does to a host or a switch is no fault.
 _LOADS = {"starved", "buffer_drops", "congestion", "backpressure", "application_error"}
 
@@ -217,9 +217,11 @@ def _without_slowdown(scene: Scene, pace: Pace, asked: Range, slowdown: Slowdown
     suspects = sorted(
         [*machines.suspects(), *network.suspects()], key=lambda one: list(CAUSES).index(one.cause)
     )
-    # A job that outlived the error at its usual pace was not hurt by it.
-    if fatal := _fatal(scene, max(asked[0], (scene.job.attempt.seen) - TIMEOUT_S // 3), asked[1]):
-        verdict = _blaming(fatal, f"Its pace has not fallen for long, but {fatal.clause}.")
+    # A job that went on with that GPU at its usual pace was not hurt by the error.
+    fatal = _fatal(scene, max(asked[0], scene.job.attempt.seen - LAST_S), asked[1])
+    earlier = fatal or _fatal(scene, *asked)
+    if earlier and (fatal or (earlier.gpu is not None and machines.is_silent[earlier.gpu])):
+        verdict = _blaming(earlier, f"No lasting slowdown shows, but {earlier.clause}.")
     elif suspects:
         verdict = _blaming(
             suspects[0], f"It has no faster stretch to compare, but {suspects[0].clause}."
@@ -234,7 +236,9 @@ def _without_slowdown(scene: Scene, pace: Pace, asked: Range, slowdown: Slowdown
         )
     else:
         aside = f"; {slowdown.excuse}" if slowdown else ""
-        verdict = Verdict("none", f"It kept its pace, and no part shows a fault{aside}.")
+        found = f"although {earlier.clause}" if earlier else "and nothing was found to hold it back"
+        evidence = earlier.evidence if earlier else ()
+        verdict = Verdict("none", f"It kept its pace, {found}{aside}.", evidence=evidence)
     return verdict._replace(case=case, missing=list(_missing(scene, pace, machines, network)))
 
 
@@ -248,10 +252,7 @@ def _missing(scene: Scene, pace: Pace, machines: Machines, network: Network) -> 
         yield "No SM activity: a GPU that waits in a collective looks busy."
     if not gpus.has("sm_clock", "throttle"):
         yield "No GPU clocks or throttle reasons."
-    silent = (
-        np.isnan([gpus.during[name] for name in ("gpu_util", "sm_active", "power")]).all(0).sum()
-    )
-    if silent:
+    if silent := machines.is_silent.sum():
         yield f"No readings from {silent} of its {len(scene.gpus)} GPUs."
     if several and not gpus.has("nccl_time"):
         yield "No NCCL timings."

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import alerts, artefacts, compare, fabric, fleet, outputs, queries, runs, size
+from bench import alerts, artefacts, compare, fabric, fleet, outputs, queries, runs, size, why
 from bench.report import Report
 from fastcol import __version__
 
@@ -38,6 +38,8 @@ def agent(args, folder, report):
 
 PARTS = {
     "size": size.run,
+    "why": why.speed,
+    "why-trials": why.accuracy,
     "compare": compare.run,
     "dashboard": queries.run,
     "fleet": fleet.run,

@@ -47,6 +47,7 @@ async function load(route, visit) {
 	const {signal} = visit
 	const view = await openView(route, visit)
 	find("#simulated").hidden = !view.status.simulated
+	if (view.status.simulated) import("./ui/scenarios.js").catch(() => {}) // the demo does without
 	const page = await openPage(view, shown)
 	if (hasRange(page)) await view.chooseRange(page)
 	signal.throwIfAborted()

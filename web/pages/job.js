@@ -19,6 +19,7 @@ import {
 	textColumn,
 	timeColumn
 } from "../ui/table.js"
+import {Verdict} from "../ui/verdict.js"
 
 const METRICS = [...OVERVIEW, "tensor_active", "dram_active", "nvlink_tx", "pcie_rx"]
 const MOST_CELLS = 40_000
@@ -34,7 +35,8 @@ export function jobPage({id, cluster, at, attempt}) {
 	const hosts = new Table("hosts", "Hosts")
 	const activity = section("Activity", colouring, lanes)
 	const together = section("All its GPUs together", null, panels)
-	const element = div([head, report, activity, moments], [gpus, hosts, together, about])
+	const verdict = new Verdict()
+	const element = div([head, report, verdict, activity, moments], [gpus, hosts, together, about])
 	let job
 
 	async function dates(view) {
@@ -55,7 +57,7 @@ export function jobPage({id, cluster, at, attempt}) {
 		hosts.show(view, hostColumns(view), job.host_use, "The job's control groups")
 		hosts.element.hidden = !job.host_use.length
 		activity.hidden = together.hidden = gpus.element.hidden = !job.devices.length
-		if (job.devices.length) await loadCharts(view)
+		await Promise.all([verdict.load(view, job), job.devices.length && loadCharts(view)])
 	}
 
 	async function loadCharts(view) {

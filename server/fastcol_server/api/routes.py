@@ -53,6 +53,7 @@ def make_app(
     vitals: Question,
     policy: Policy,
     submit_all: SubmitAll | None = None,
+    add_more: Callable[[Guard], None] | None = None,
 ) -> web.Application:
     """`submit` stores a batch and gives its counts; both callables raise when they cannot."""
     app = web.Application(
@@ -73,6 +74,8 @@ def make_app(
     add_token_routes(guard)
     add_artefact_routes(app, guard, planner.catalog, HEADERS)
     add_alert_routes(guard, planner)
+    if add_more:
+        add_more(guard)
     add_description(guard, questions)
     add_pages(guard)
     return app

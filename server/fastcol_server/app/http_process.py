@@ -20,6 +20,7 @@ from fastcol.wire.frames import Body
 from fastcol_server.api.guard import Policy
 from fastcol_server.api.routes import make_app
 from fastcol_server.app.folder import HEAD_SOCKET, INGEST_SOCKET, Folder
+from fastcol_server.app.scenarios import add_scenario_routes
 from fastcol_server.app.security import keep_tokens_out_of_log
 from fastcol_server.app.tls import TlsFiles, reloading_context
 from fastcol_server.app.vitals import Vitals
@@ -89,8 +90,10 @@ def serve(folder: Folder, listener: socket.socket, settings: dict[str, Any]) -> 
         policy = Policy(*settings["policy"])
         tls = reloading_context(TlsFiles(*settings["tls"])) if settings["tls"] else None
         submit_all = partial(relay_all, partial(folder.connect, INGEST_SOCKET))
+        catalog = planner.catalog
+        demo = partial(add_scenario_routes, catalog, submit_all) if catalog.simulated else None
         app = make_app(
-            planner, submit, check_ready, settings["defaults"], vitals, policy, submit_all
+            planner, submit, check_ready, settings["defaults"], vitals, policy, submit_all, demo
         )
         app.cleanup_ctx.append(warming)
         web.run_app(

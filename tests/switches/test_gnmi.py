@@ -1,5 +1,6 @@
 """A real server, subscribed to stand-ins for switches."""
 
+import asyncio
 import json
 import time
 from contextlib import ExitStack
@@ -12,7 +13,10 @@ import trustme
 from google.protobuf import text_format
 from pygnmi.spec.v080 import gnmi_pb2 as pb
 
-from fastcol.errors import BadInput
+from fastcol.errors import BadInput, Unavailable
+from fastcol.wire.frames import FrameType
+from fastcol_server.app import switches
+from fastcol_server.ingest.pipeline import Answer
 from fastcol_server.inputs.switches.cadence import Reading
 from fastcol_server.inputs.switches.gnmi import found_in_notification
 from fastcol_server.inputs.switches.switch import Switch
@@ -137,6 +141,25 @@ def test_a_wrong_clock_a_gap_and_a_reset_give_no_false_rate(site):
         site.pipeline.send(batch)
     found = site.figures("rx_errors", kind="port")
     assert (found["min"], found["max"], found["seconds"]) == ([5], [5], [31])
+
+
+def test_readings_wait_while_the_server_cannot_store_them(site, monkeypatch):
+    monkeypatch.setattr(switches, "SEND_EVERY_S", 0)
+    switch, tries = Switch("s", 10), iter([Unavailable("down"), Answer(FrameType.RETRY)])
+    for now in 0, 10:
+        switch.take([Reading("port", "p", "rx_errors", 3 * now)], T0 + now, T0 + now)
+
+    def send(body):
+        if isinstance(answer := next(tries, None), Exception):
+            raise answer
+        if answer:
+            return answer
+        site.pipeline.submit([body])
+        raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        asyncio.run(switches.deliver(switch, send))
+    assert site.figures("rx_errors", kind="port")["increase"] == [30]
 
 
 def readings(*updates):

@@ -102,6 +102,15 @@ def test_a_recabled_nic_counts_for_each_port_in_its_time(site):
     }
 
 
+def test_stray_drops_do_not_hide_a_storm_of_pauses(site):
+    for n in range(12):
+        count(site, "queue", f"leaf5/E{n}/3", tx_discards=n)
+    count(site, "queue", "leaf5/E99/3", pause_tx=10**6)
+    worst = site.ask("fabric", limit=3)["classes"][0]["worst"]
+    assert [one["port"] for one in worst] == ["leaf5/E11", "leaf5/E99", "leaf5/E10"]
+    assert "class" not in site.ask("status")["labels"]
+
+
 def test_a_fleets_totals_are_still_cached_among_many_queues(site):
     def temperatures():
         site.store.seal_all()
@@ -186,7 +195,7 @@ def test_the_worst_ports_come_first_with_the_jobs_that_cross_them(site):
     for n in 1, 2:
         site.deliver(sighting("3", 0, 300, gpus=(0, 1), host=f"n{n}", share=0.1))
     answer = site.ask("fabric", start=0, end=END)
-    whole, quiet, busy = answer["classes"]
+    quiet, busy, whole = answer["classes"]
     assert [(c["class"], c["ports"], c["showing"]) for c in (whole, quiet, busy)] == [
         (None, 5, 1),
         ("0", 1, 0),
@@ -195,9 +204,9 @@ def test_the_worst_ports_come_first_with_the_jobs_that_cross_them(site):
     assert [(p["port"], p["sign"], [j["job"] for j in p["jobs"]]) for p in busy["worst"]] == [
         ("leaf1/E1", "drops", ["3", "2"]),
         ("leaf1/E2", "pauses", ["3"]),
+        ("leaf0/U1", "marks", ["3"]),
         ("leaf0/E2", "pauses", ["1", "3"]),
         ("leaf0/E1", "pauses", ["1", "3"]),
-        ("leaf0/U1", "marks", ["3"]),
     ]
     values = busy["worst"][0]["values"]
     assert (values["tx_discards"], values["ecn_marked"]) == (END, None)

@@ -74,12 +74,12 @@ export function fabricPage() {
 		const answer = await view.get("fabric", {from, to, where, limit: WORST})
 		const busy = answer.classes.filter(one => one.showing)
 		const ports = Math.max(0, ...answer.classes.map(one => one.ports))
-		const about = "The switch ports with the gravest signs first. Some pauses and ECN marks are normal."
+		const about = "The worst switch ports by each sign, in turn. Some pauses and ECN marks are normal."
 		fill(head, heading("Fabric", about), chips(where))
 		fill(
 			tiles,
 			tile("Switches", number(answer.switches), `${count(ports, "port")} with counters in this range`),
-			tile("GPUs mapped", number(answer.gpus_mapped), `of ${number(answer.gpus)}, to a switch port`)
+			answer.gpus > 0 && tile("GPUs mapped", number(answer.gpus_mapped), `of ${number(answer.gpus)}, to a switch port`)
 		)
 		arrange(
 			classes,

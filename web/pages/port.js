@@ -15,7 +15,7 @@ export function portPage({port}) {
 	if (!port) throw new Problem("The address names no port.")
 	const where = {port}
 	const head = box("heading")
-	const [whole, byClass, far] = [new Panels(), new Panels("queue that stirred"), new Panels()]
+	const [whole, byClass, far] = [new Panels(), new Panels("activity in any queue"), new Panels()]
 	const farEnd = section("The NIC at the other end", null, far)
 	const gpus = new Table("gpus", "GPUs and jobs behind it")
 	const events = new Table("events", "Events")

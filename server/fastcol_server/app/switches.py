@@ -68,7 +68,7 @@ def children(args: argparse.Namespace, folder: Folder) -> list[Child]:
     ]
 
 
-async def _deliver(switch: Switch, send: Callable[[Body], Answer]) -> None:
+async def deliver(switch: Switch, send: Callable[[Body], Answer]) -> None:
     held: deque[tuple[int, Body]] = deque()  # each with its number of records
     refusal = None
     while True:
@@ -96,7 +96,7 @@ async def stream(
     switches = {one.switch: Switch(one.switch, every_s) for one in targets}
     await asyncio.gather(
         *(Subscriber(one, access, switches[one.switch]).run() for one in targets),
-        *(_deliver(switch, send) for switch in switches.values()),
+        *(deliver(switch, send) for switch in switches.values()),
     )
 
 

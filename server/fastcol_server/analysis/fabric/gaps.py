@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.catalog.directory import Directory, natural_key
-from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.catalog.scope import Scope
 from fastcol_server.catalog.timeline import LabelSpan, Range
 from fastcol_server.query.fabric_map import FabricMap, Part, Path
 
@@ -52,9 +52,13 @@ def unmapped(
     }
 
 
-def stray_clocks(catalog: Catalog, hosts: Collection[str]) -> list[dict[str, Any]]:
+def stray_clocks(
+    catalog: Catalog, scope: Scope, hosts: Collection[str]
+) -> list[dict[str, Any]] | None:
     """The hosts outside the largest group whose clocks agree, as their agents last reported."""
-    senders = catalog.senders.find(EVERYTHING)
+    if scope.is_private:
+        return None
+    senders = catalog.senders.find(scope)
     skews = {
         sender["host"]: sender["skew"]
         for sender in senders

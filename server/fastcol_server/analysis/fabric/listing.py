@@ -92,7 +92,7 @@ def _map(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         "trunks": trunks[:most],
         "truncated": max(len(paths), len(trunks)) > most,
         "unmapped": gaps,
-        "clocks": None if scope.is_private else stray_clocks(planner.catalog, hosts),
+        "clocks": stray_clocks(planner.catalog, scope, hosts),
     }
 
 

@@ -23,7 +23,7 @@ from fastcol_server.store.interface import StoreReader
 
 PORTS_MAX = 1000
 JOBS_ON_PORT = 20
-# Signs of trouble, the gravest first. A port ranks by the gravest that it shows, then by how much.
+# Signs of trouble, the gravest first.
 SIGNS: Mapping[str, Mapping[str, Sequence[str]]] = {
     "queue": {
         "stalled": ("watchdog_storms", "watchdog_stormed"),
@@ -54,9 +54,7 @@ def _fabric(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     period = end - HOUR_S if start is None else start, end
 
     classes = [
-        one
-        for kind in ("port", "queue")
-        for one in _worst(directory, store, kind, rows[kind], period, most)
+        one for kind in SIGNS for one in _worst(directory, store, kind, rows[kind], period, most)
     ]
     fabric = fabric_map(planner.catalog, directory)
     shown = [port for one in classes for port in one["worst"]]
@@ -75,7 +73,7 @@ def _fabric(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         "gpus": len({one.gpu.entity for one in wired}),
         "gpus_mapped": len({one.gpu.entity for one in wired if any(p.port for p in one.paths)}),
         "unmapped": unmapped(fabric, directory, wired, period),
-        "clocks": None if scope.is_private else stray_clocks(planner.catalog, hosts),
+        "clocks": stray_clocks(planner.catalog, scope, hosts),
     }
 
 
@@ -97,27 +95,35 @@ def _worst(
         figure = cells[:, column]["high" if is_peak else "total"] / BY_NAME[name].scale
         values[name] = np.where(cells[:, column]["seconds"] > 0, figure, np.nan)
     amounts = np.array([np.nansum([values[n] for n in one], axis=0) for one in signs.values()])
-    gravest = (amounts > 0).argmax(axis=0)
-    amount = amounts[gravest, np.arange(len(groups))]
-    has_data = cells["seconds"].sum(axis=1) > 0
-
     members: defaultdict[str | None, list[int]] = defaultdict(list)
-    for group in np.lexsort((-amount, gravest)).tolist():
-        if has_data[group]:
-            members[groups[group][0]].append(group)
+    for group in np.flatnonzero(cells["seconds"].sum(axis=1)).tolist():
+        members[groups[group][0]].append(group)
     for label in sorted(members, key=natural_key):
-        troubled = [one for one in members[label] if amount[one] > 0]
+        ports = np.array(members[label])
         worst = [
             {
-                "port": groups[one][1],
-                "sign": list(signs)[gravest[one]],
-                "values": {metric: float(column[one]) for metric, column in values.items()},
-                "approximate": bool(cells[one]["prorated"].any()),
+                "port": groups[ports[one]][1],
+                "sign": list(signs)[sign],
+                "values": {name: float(column[ports[one]]) for name, column in values.items()},
+                "approximate": bool(cells[ports[one]]["prorated"].any()),
             }
-            for one in troubled[:most]
+            for one, sign in _in_turn(amounts[:, ports], most).items()
         ]
-        counts = {"ports": len(members[label]), "showing": len(troubled)}
-        yield {"class": label, **counts, "worst": worst}
+        showing = int(np.count_nonzero(amounts[:, ports].sum(axis=0)))
+        yield {"class": label, "ports": len(ports), "showing": showing, "worst": worst}
+
+
+def _in_turn(amounts: Floats, most: int) -> dict[int, int]:
+    """The worst port by each sign, then the second worst, each with its sign.
+
+    Signs have no common scale, and a few stray drops must not hide a storm of pauses.
+    """
+    chosen: dict[int, int] = {}
+    for ports in np.argsort(-amounts, kind="stable").T[:most].tolist():
+        for sign, port in enumerate(ports):
+            if amounts[sign, port] > 0 and len(chosen) < most:
+                chosen.setdefault(port, sign)
+    return chosen
 
 
 class _Traffic:

@@ -85,6 +85,7 @@ class Subscriber:
             self._heard, access = False, self._files()
             problem, is_denied = await self._connected()
             for one in self._streams:
+                self._switch.lacking.discard(one.path)
                 self._note(one, problem)
             pause_s = FIRST_PAUSE_S if self._heard else min(2 * pause_s, LONGEST_PAUSE_S)
             await asyncio.sleep(random.uniform(pause_s / 2, pause_s))

@@ -92,6 +92,7 @@ def _status(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     directory, now = planner.view(scope).directory, int(planner.clock())
     by_kind = {kind: directory.select(scope, kind, {}) for kind in ENTITY_KINDS}
     rows = np.concatenate(list(by_kind.values()))
+    fleet = rows[np.isin(directory.entity[rows], directory.fleet)]
     jobs = planner.catalog.jobs.extent(scope)
     return {
         "jobs": jobs and {"from": jobs[0], "to": jobs[1]},
@@ -100,7 +101,7 @@ def _status(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         "from": int(directory.start[rows].min()) if len(rows) else None,
         "to": min(now, int(directory.data_end[rows].max())) if len(rows) else None,
         "entities": {kind: len(np.unique(directory.entity[by_kind[kind]])) for kind in by_kind},
-        "labels": sorted({name for row in rows.tolist() for name in directory.spans[row].labels}),
+        "labels": sorted({name for row in fleet.tolist() for name in directory.spans[row].labels}),
     }
 
 

@@ -26,9 +26,10 @@ class About(NamedTuple):
     """Method, path, who may call, and a question's parameter names come from the route itself."""
 
     summary: str
-    answer: Shape  # a question's `simulated` is added
+    answer: Shape  # a question's `simulated` is added; None is status 204
     parameters: Mapping[str, Parameter] = {}  # beyond, or unlike, the usual ones
     body: Shape = None
+    errors: Shape = None  # where a protocol prescribes its own
 
 
 class Media(dict[str, Shape]):

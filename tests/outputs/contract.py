@@ -43,7 +43,7 @@ class Contract:
         query = {{"start": "from", "end": "to"}.get(k, k): v for k, v in query.items()}
         if body is not None and not isinstance(body, bytes):
             body, media = json.dumps(body).encode(), "application/json"
-        if status == 200:
+        if status < 300:
             self._check_request(operation, query, body, media)
         spelt = {k: json.dumps(v) if isinstance(v, bool) else v for k, v in query.items()}
         headers = {**(self._headers if headers is None else headers)}
@@ -58,7 +58,7 @@ class Contract:
         assert reply.status == status, (path, data)
         responses = operation["responses"]
         described = self._resolved(responses.get(str(status)) or responses["default"])
-        self.answered |= {(method, path)} if status == 200 else set()
+        self.answered |= {(method, path)} if status < 300 else set()
         if not data and "content" not in described:
             return None
         schema = described["content"][kind]["schema"]

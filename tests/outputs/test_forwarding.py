@@ -14,7 +14,8 @@ import trustme
 
 from fastcol.cli.main import main
 from fastcol.wire.records import Rollups
-from fastcol_server.outputs import forwarding, remote_write
+from fastcol_server.ingest.series.remote_write import classes
+from fastcol_server.outputs import forwarding
 from fastcol_server.outputs.forwarded import Choices
 from fastcol_server.outputs.forwarding import Forwarder, Progress
 from fastcol_server.outputs.remote_write import Target, Writer
@@ -45,8 +46,9 @@ class Receiver:
             raise SystemExit
         self.requests_left = left - 1
         data = bytes(cramjam.snappy.decompress_raw(body))
-        for series in remote_write._messages()["WriteRequest"].FromString(data).timeseries:
-            pairs = tuple((label.name, label.value) for label in series.labels)
+        for series in classes()["Request"].FromString(data).series:
+            own = map(classes()["Label"].FromString, series.labels)
+            pairs = tuple((label.name, label.value) for label in own)
             assert list(pairs) == sorted(dict(pairs).items()) and all(dict(pairs).values())
             stored = self.series.setdefault(pairs, [])
             for sample in series.samples:

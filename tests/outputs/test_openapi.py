@@ -127,6 +127,13 @@ def use_series(api):
     wait_for(lambda: api("server")["forwarding"])
 
 
+def use_protocols(api):
+    api("write", "POST", b"\0", "application/x-protobuf", status=204)
+    api("/v1/metrics", "POST", b"", "application/x-protobuf")
+    nameless = {"gauge": {"dataPoints": [{"asInt": 1, "timeUnixNano": T0 * 10**9}]}}
+    api("/v1/metrics", "POST", {"resourceMetrics": [{"scopeMetrics": [{"metrics": [nameless]}]}]})
+
+
 def use_tokens(api):
     made = api("tokens", "POST", {"role": "ingest", "hosts": ["n1"], "lifetime_s": 60})
     api("tokens")
@@ -147,6 +154,9 @@ def use_jobs(api):
 
 
 def use_fabric(api):
+    result = {"test": "all_reduce", "ranks": 8, "hosts": 1, "bytes": 2**30, "busbw": 480.5}
+    send(api, Batch("n1", Source.FILE, [Event("host", "n1", T0, "nccl_test", "", result)]))
+    api("probes", host=["n1"])
     for start in T0, FAULT_DAY:
         day = {"start": str(start), "end": str(start + DAY)}
         api("map", **day)

@@ -4,7 +4,7 @@ import gzip
 import re
 import socket
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -19,6 +19,7 @@ from fastcol_server.query.request import Parameters
 from tests.agent.conftest import START, rig  # noqa: F401
 from tests.analysis.site import sighting
 from tests.components import free_port
+from tests.inputs.site import Site as ScrapedSite
 from tests.outputs.stack import Prometheus, complaints, fetch, parsed
 from tests.processes import FASTCOL, fastcol, wait_for
 from tests.server.rig import T0, labels, samples
@@ -84,6 +85,32 @@ def test_names_units_and_labels_are_dcgm_exporters(site):
         }
         | {"cluster": "north", "row_rack": "7", "site_UUID": "x", "site___name__": "y"}
     ]
+
+
+def test_a_real_exporters_page_comes_out_as_it_went_in(tmp_path, request):
+    real = (request.getfixturevalue("samples") / "dcgm/a100_mig.prom").read_text()
+    with closing(ScrapedSite(tmp_path)) as site:
+        site.now = T0 + 60
+        for at in 0, 30:
+            site.scrape(real, at)
+        ours, lacking = parsed(page(site, 60)), set()
+    for name, series in parsed(real).items():
+        if name not in ours:
+            lacking.add(name.split("_", 3)[3])
+            continue
+        theirs, value = series[-1]  # its instance's, where it has that metric
+        own, found = ours[name][-1]
+        if name != XID:
+            assert own.items() >= theirs.items()
+        resolution = MIB if name.endswith("BYTES") else 1000 if "ENERGY" in name else 0
+        assert found == pytest.approx(value, abs=resolution / 2, rel=1e-4), name
+    # Free memory and NVLink's total need fields that this exporter was not set to give.
+    assert lacking == {
+        "GR_ENGINE_ACTIVE",
+        "VGPU_LICENSE_STATUS",
+        "FB_FREE",
+        "NVLINK_BANDWIDTH_TOTAL",
+    }
 
 
 def test_promtool_takes_every_metric_of_the_table(site):

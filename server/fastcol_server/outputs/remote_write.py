@@ -11,13 +11,14 @@ import urllib.parse
 import urllib.request
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastcol import __version__, extras
 from fastcol.errors import BadInput
 from fastcol.wire.credentials import Credentials
+from fastcol_server.ingest.series.remote_write import classes
 
 log = logging.getLogger(__name__)
 
@@ -39,37 +40,13 @@ class SeriesSet(NamedTuple):
     series: Iterable[tuple[str, Sequence[int], Sequence[float]]]
 
 
-@cache
-def _messages() -> Any:
-    protobuf = {
-        name: extras.require(f"google.protobuf.{name}", "prometheus", _PURPOSE)
-        for name in ("descriptor_pb2", "descriptor_pool", "message_factory")
-    }
-    file = protobuf["descriptor_pb2"].FileDescriptorProto(name="write.proto", syntax="proto3")
-    double, int64, text, message = 1, 3, 9, 11
-    for name, fields in {
-        "Label": {"name": text, "value": text},
-        "Sample": {"value": double, "timestamp": int64},
-        "TimeSeries": {"labels": "Label", "samples": "Sample"},
-        "WriteRequest": {"timeseries": "TimeSeries"},
-    }.items():
-        add = file.message_type.add(name=name).field.add
-        for number, (field, kind) in enumerate(dict[str, Any](fields).items(), 1):  # type: ignore
-            if isinstance(kind, str):
-                add(name=field, number=number, type=message, type_name=kind, label="LABEL_REPEATED")
-            else:
-                add(name=field, number=number, type=kind)
-    pool = protobuf["descriptor_pool"].DescriptorPool()
-    return protobuf["message_factory"].GetMessages([file], pool)
-
-
 def _snappy(data: bytes) -> bytes:
     return bytes(extras.require("cramjam", "prometheus", _PURPOSE).snappy.compress_raw(data))
 
 
 def _label_bytes(pairs: Iterable[tuple[str, str]]) -> bytes:
-    labels = [{"name": name, "value": value} for name, value in pairs]
-    data: bytes = _messages()["TimeSeries"](labels=labels).SerializeToString()
+    labels = [classes()["Label"](name=n, value=v).SerializeToString() for n, v in pairs]
+    data: bytes = classes()["Series"](labels=labels).SerializeToString()
     return data
 
 
@@ -80,19 +57,19 @@ def _name_bytes(name: str) -> bytes:
 
 def requests(sets: Iterable[SeriesSet]) -> Iterator[tuple[bytes, int]]:
     """Each request's body, and how many samples it holds."""
-    request, count = _messages()["WriteRequest"](), 0
+    request, count = classes()["Request"](), 0
     for labels, series in sets:
         # Labels go in order, so the name lies between those in capitals and the others.
         pairs = sorted(labels.items())
         before = _label_bytes(pair for pair in pairs if pair[0] < "__name__")
         after = _label_bytes(pair for pair in pairs if pair[0] > "__name__")
         for name, times, values in series:
-            added = request.timeseries.add()
+            added = request.series.add()
             added.MergeFromString(before + _name_bytes(name) + after)
             for moment, value in zip(times, values, strict=True):
                 added.samples.add(value=value, timestamp=moment)
             count += len(times)
-        if len(request.timeseries) >= SERIES_IN_REQUEST or count >= SAMPLES_IN_REQUEST:
+        if len(request.series) >= SERIES_IN_REQUEST or count >= SAMPLES_IN_REQUEST:
             yield _snappy(request.SerializeToString()), count
             request, count = type(request)(), 0
     if count:
@@ -139,7 +116,7 @@ class Target(NamedTuple):
 
     def check(self) -> None:
         """So that a missing library or file stops the server's start."""
-        _messages()
+        extras.require("google.protobuf", "prometheus", _PURPOSE)
         self.prepare(_snappy(b""))
 
 

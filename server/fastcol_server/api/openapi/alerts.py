@@ -4,7 +4,7 @@ from fastcol_server.about import About, Parameter, by_name, named, nullable, one
 from fastcol_server.analysis.site import LEVELS
 from fastcol_server.api.openapi.common import TEXT, WHOLE
 
-_VERDICT = {"layer summary": str, "component": TEXT}
+_VERDICT = {"layer summary": str, "cause component advice": TEXT}
 _JOB = {"job": str, "cluster user": TEXT, "start": int}
 _INCIDENT = {
     "incident opened firing alerts": int,

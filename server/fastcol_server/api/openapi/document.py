@@ -64,10 +64,7 @@ def describe(guard: Guard, questions: Mapping[str, Question]) -> dict[str, Any]:
                 **({"security": []} if need == Need.NOTHING else {}),
             }
             paths.setdefault(path, {})[method.lower()] = operation
-    errors = {
-        status: {"description": text, "content": _content(_ERROR, schemas)}
-        for status, text in _STATUSES.items()
-    }
+    errors = _errors(_ERROR, schemas)
     return {
         "openapi": "3.1.0",
         "info": {
@@ -96,6 +93,11 @@ def _operation(about: About, question: Question | None, schemas: dict[str, Schem
         usual = {name: USUAL.get(name, Parameter("")) for name in question.parameters}
         parameters = {**usual, **parameters}
         answer = {**answer, "simulated": bool} if isinstance(answer, dict) else answer
+    responses: Schema = {"204": {"description": "Done"}}
+    if answer is not None:
+        responses = {"200": {"description": about.summary, "content": _content(answer, schemas)}}
+    usual_errors = {status: {"$ref": f"#/components/responses/{status}"} for status in _STATUSES}
+    responses |= _errors(about.errors, schemas) if about.errors else usual_errors
     operation: Schema = {
         "summary": about.summary,
         "parameters": [
@@ -108,14 +110,16 @@ def _operation(about: About, question: Question | None, schemas: dict[str, Schem
             }
             for name, one in parameters.items()
         ],
-        "responses": {
-            "200": {"description": about.summary, "content": _content(answer, schemas)},
-            **{status: {"$ref": f"#/components/responses/{status}"} for status in _STATUSES},
-        },
+        "responses": responses,
     }
     if about.body is not None:
         operation["requestBody"] = {"required": True, "content": _content(about.body, schemas)}
     return operation
+
+
+def _errors(shape: Shape, schemas: dict[str, Schema]) -> Schema:
+    content = _content(shape, schemas)
+    return {status: {"description": text, "content": content} for status, text in _STATUSES.items()}
 
 
 def _content(shape: Shape, schemas: dict[str, Schema]) -> Schema:

@@ -1,6 +1,6 @@
 """The map, the switches' ports, and why a job is slow."""
 
-from fastcol_server.about import About, by_name, either, named, nullable, one_of
+from fastcol_server.about import About, Parameter, by_name, either, named, nullable, one_of
 from fastcol_server.api.openapi.common import NUMBER, TEXT, WHOLE
 from fastcol_server.api.openapi.jobs import JOB_ID
 
@@ -44,6 +44,22 @@ ROUTES = {
             "unmapped": _UNMAPPED,
             "clocks": _CLOCKS,
         },
+    ),
+    "GET /api/v1/probes": About(
+        "Each host's latest nccl-tests result, beside its earlier ones and other hosts'",
+        {
+            "probes": [
+                {
+                    "host test": TEXT,
+                    "time": int,
+                    "ranks hosts bytes": WHOLE,
+                    "busbw baseline peers ratio": NUMBER,
+                    "verdict": one_of(("ok", "slow", "failed", "unknown")),
+                }
+            ],
+            "truncated": bool,
+        },
+        {"host": Parameter("Only of this host", [str])},
     ),
     "GET /api/v1/why": About(
         "Why a job is slow",

@@ -1,11 +1,12 @@
 """Series, entities, events, and the server itself."""
 
-from fastcol_server.about import About, Media, Parameter, by_name, named, nullable, one_of
+from fastcol_server.about import JSON, About, Media, Parameter, by_name, named, nullable, one_of
 from fastcol_server.api.openapi.common import FIELDS, KIND, LABELS, NUMBER, TEXT, USUAL, WHOLE
 from fastcol_server.outputs import export
 from fastcol_server.outputs.formats import FORMATS
 from fastcol_server.query.result import FIGURES
 
+_PROTOBUF = "application/x-protobuf"
 _METRIC = Parameter("The metrics' names", [str], required=True)
 _SERIES = {
     "labels": LABELS,
@@ -138,6 +139,22 @@ ROUTES = {
         "Store one BATCH frame of the wire protocol",
         {"rejected skipped": int},
         body=Media({"application/x-fastcol": bytes}),
+    ),
+    "POST /api/v1/write": About(
+        "Store Prometheus remote write 1.0: a WriteRequest, with `Content-Encoding: snappy`",
+        None,
+        body=Media({_PROTOBUF: bytes}),
+    ),
+    "POST /v1/metrics": About(
+        "Store OTLP/HTTP metrics: an ExportMetricsServiceRequest, answered in the same encoding",
+        Media(
+            {
+                _PROTOBUF: bytes,
+                JSON: {"partialSuccess?": {"rejectedDataPoints": str | int, "errorMessage": str}},
+            }
+        ),
+        body=Media({_PROTOBUF: bytes, JSON: {"resourceMetrics?": [object]}}),
+        errors=Media({_PROTOBUF: bytes, JSON: {"code?": int, "message": str}}),
     ),
     "GET /api/v1/tokens": About("All tokens, or a user's own", {"tokens": [_TOKEN]}),
     "POST /api/v1/tokens": About(

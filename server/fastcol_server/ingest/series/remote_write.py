@@ -26,7 +26,7 @@ class TooLarge(BadInput):
 
 
 @cache
-def _classes() -> dict[str, Any]:
+def classes() -> dict[str, Any]:
     schema, pools, factory = (
         require(f"google.protobuf.{name}", "prometheus", _PURPOSE)
         for name in ("descriptor_pb2", "descriptor_pool", "message_factory")
@@ -54,7 +54,7 @@ def decode(body: bytes) -> Any:
             raise TooLarge(
                 f"it unpacks to {size} bytes, over the limit of {limits.DECOMPRESSED_BYTES}"
             )
-        return _classes()["Request"].FromString(bytes(cramjam.snappy.decompress_raw(body)))
+        return classes()["Request"].FromString(bytes(cramjam.snappy.decompress_raw(body)))
     except cramjam.DecompressionError as error:
         raise BadInput(f"the body is not in snappy's block format: {error}") from None
     except errors.DecodeError:
@@ -76,7 +76,7 @@ def gather(request: Any, intake: Intake, harvest: Harvest) -> None:
 def _track(intake: Intake, key: Any, series: Any, refusal: str = "") -> Track:
     errors = require("google.protobuf.message", "prometheus", _PURPOSE)
     try:
-        pairs = [_classes()["Label"].FromString(label) for label in series.labels]
+        pairs = [classes()["Label"].FromString(label) for label in series.labels]
     except errors.DecodeError:
         pairs, refusal = [], "a label is not a name and a value in UTF-8"
     labels = {pair.name: pair.value for pair in pairs}

@@ -80,9 +80,9 @@ def _rounds(id, count, rounds, steps):
 
 def _stored_bytes(server):
     with closing(sqlite3.connect(server.data / "runs.db")) as file:
-        return file.execute("SELECT total(length(points) + length(cells)) FROM blocks").fetchone()[
-            0
-        ]
+        return file.execute(
+            "SELECT total(length(points) + length(cells) + length(coalesce(fine, ''))) FROM blocks"
+        ).fetchone()[0]
 
 
 def _post_all(server, bodies):

@@ -123,6 +123,28 @@ def test_forks_log_their_own_values_once_and_an_error_fails_the_run(online):
     assert (run["state"], run["attempts"][0]["reporting"]) == ("failed", 1)
 
 
+def test_a_fork_at_any_moment_leaves_the_child_able_to_send(online):
+    done = script(
+        """
+        import time
+        from fastcol.runs import courier
+        courier.EVERY_S = 0.001
+        start_run, known = fastcol.start_run, {*sys.modules, "pwd"}  # which start_run imports
+        run = start_run("moments", id="moments")
+        for step in range(30):
+            run.log({"busy": 1}, step=step)
+            time.sleep(step / 10_000)
+            if not (pid := os.fork()):
+                run.log({"loss": 1}, step=step)
+                os._exit(not run.finish(timeout=20))
+            assert os.waitpid(pid, 0)[1] == 0
+        run.finish()
+        print(sorted(sys.modules.keys() - known))  # a fork would copy the lock of such an import
+        """
+    )
+    assert (done.stdout, values(online, "moments", column="count")) == ("[]\n", [1] * 30)
+
+
 def test_one_parent_starts_two_runs_of_two_workers_each(online):
     script(
         """

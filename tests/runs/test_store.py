@@ -14,7 +14,7 @@ from fastcol import limits
 from fastcol.errors import BadInput, Unavailable
 from fastcol.runs import messages
 from fastcol_server.api.run_routes import delete_run
-from fastcol_server.catalog import run_points, run_series
+from fastcol_server.catalog import run_log, run_points, run_series
 from fastcol_server.catalog.runs import ADMIN
 from fastcol_server.ingest import run_intake
 from tests.runs.workers import Teller, deliver, steps_of
@@ -128,7 +128,10 @@ def test_a_worker_whose_clock_is_behind_is_not_dead(site):
     assert site.ask("run", id="r1")["state"] == "running"
 
 
-@pytest.mark.parametrize(("start", "end", "points"), [(0, 60_000, 50), (777, 41_000, 300)])
+@pytest.mark.parametrize(
+    ("start", "end", "points"),
+    [(0, 60_000, 50), (777, 41_000, 300), (9, 60_000, 1000), (28_000, 31_000, 900)],
+)
 def test_a_curve_is_that_of_the_single_steps(site, start, end, points):
     chance, steps = np.random.default_rng(1), np.arange(60_000)
     values = chance.normal(size=(3, len(steps)))
@@ -160,6 +163,16 @@ def test_a_thousand_workers_take_the_room_of_a_few_series(site):
         with closing(sqlite3.connect(site.folder / "runs.db")) as file:
             sizes += file.execute("SELECT sum(length(points)) FROM blocks").fetchone()
     assert sizes[1] - sizes[0] < 4 * sizes[0]
+
+
+def test_a_run_that_is_costly_to_fold_is_behind_only_while_it_runs(site, monkeypatch):
+    monkeypatch.setattr(run_log, "COSTLY_S", -1)
+    monkeypatch.setattr(run_log, "REST", 1e12)
+    teller, site.now, seen = Teller(), T0 + 9, []
+    for step, state in enumerate(["running", "running", "finished"]):
+        deliver(site, teller.tell([step], state=state, loss=1))
+        seen.append([site.ask("run", id="r1")[name] for name in ("step", "current")])
+    assert seen == [[0, True], [0, False], [2, True]]
 
 
 def test_series_past_the_limits_are_dropped_and_counted(site, monkeypatch):

@@ -9,15 +9,14 @@ export const runLink = (view, {id}) => view.link("run", {id, ...OWN_DATES})
 
 export const compareLink = (view, ids) => view.link("compare", {ids: ids.join(","), ...OWN_DATES})
 
+const FIVE_DIGITS = new Intl.NumberFormat("en", {maximumSignificantDigits: 5})
+
 /** Two losses may differ in the fifth digit. What is not finite comes as text. */
-export function precise(value, digits = 5) {
+export function precise(value) {
 	if (value == null || typeof value === "string") return value ?? NONE
 	const size = Math.abs(value)
-	if (size && (size < 1e-4 || size >= 1e7)) return value.toExponential(digits - 1).replace(/\.?0*e/, "e")
-	return value.toLocaleString(
-		"en",
-		size >= 10 ** digits ? {maximumFractionDigits: 0} : {maximumSignificantDigits: digits}
-	)
+	if (size && (size < 1e-4 || size >= 1e7)) return value.toExponential(4).replace(/\.?0*e/, "e")
+	return FIVE_DIGITS.format(value)
 }
 
 export const setting = value => (value == null ? null : typeof value === "string" ? value : JSON.stringify(value))

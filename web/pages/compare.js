@@ -43,7 +43,7 @@ export function comparePage({ids}) {
 		scale.show(SCALES, params.scale ?? "linear")
 		fill(whole, params.start && link(changed({start: null, end: null}), "Show all"))
 		page.refresh = (!current || runs.some(run => run.state === "running")) && 10
-		if (shown) await showCurves(view, runs, [...new Set([shown, STEP_TIME])])
+		if (shown) await showCurves(view, runs, [...new Set([shown, ...names.filter(name => name === STEP_TIME)])])
 		else panels.show(view, [])
 		const listed = shown ? [...new Set([shown, ...names.filter(name => name !== STEP_TIME)])].slice(0, 3) : []
 		const columns = runColumns(view, runs, listed, [], run => key(id.indexOf(run.id)))
@@ -51,15 +51,21 @@ export function comparePage({ids}) {
 		await diff
 	}
 
+	/** The first metric is drawn before the next is asked for. */
 	async function showCurves(view, runs, metrics) {
 		const {axis, start, end, scale} = view.params
-		const answer = await view.get("run_curves", {id, metric: metrics, axis, from: start, to: end, points: POINTS})
 		const describe = one => {
 			const {name} = runs[id.indexOf(one)]
 			return {style: id.indexOf(one), name: runs.filter(run => run.name === name).length > 1 ? one : name}
 		}
-		const panel = (name, i) => curvePanel(answer, name, {describe, log: scale === "log", height: i ? 110 : 280})
-		panels.show(axisView(answer, view.params), metrics.map(panel))
+		const drawn = []
+		let shared = null
+		for (const metric of metrics) {
+			const answer = await view.get("run_curves", {id, metric, axis, from: start, to: end, points: POINTS})
+			shared ??= axisView(answer, view.params)
+			drawn.push(curvePanel(answer, metric, {describe, log: scale === "log", height: drawn.length ? 110 : 280}))
+			if (!view.refreshing || drawn.length === metrics.length) panels.show(shared, drawn)
+		}
 	}
 
 	function showDifferences(view, answer) {

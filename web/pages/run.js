@@ -202,7 +202,7 @@ function tilesOf(run) {
 	return box(
 		"tiles",
 		tile("Step", number(run.step), `after ${duration(run.duration_s)}`),
-		tile("Step time", run.mean_step_s && `${precise(run.mean_step_s, 3)} s`, `mean of ${count(run.workers, "worker")}`),
+		tile("Step time", run.mean_step_s && `${precise(run.mean_step_s)} s`, `with ${count(run.workers, "worker")}`),
 		tile("GPU-hours", number(run.gpu_hours), gpus || "no GPU is known"),
 		tile("Energy", quantity(run.energy_kwh, "kWh"), run.approximate ? approximate() : observed),
 		tile(activity[0], quantity(activity[1], "%"), run.model),

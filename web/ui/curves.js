@@ -67,6 +67,7 @@ function stretches({x, mean}) {
 
 function curvePlot(curves, width, unit, {log, height = 150}) {
 	const banded = curves.length === 1
+	const lineWidth = curves.length > COLOURS ? 1 : 1.5 // a browser draws the thinner much faster
 	const values = curves.flatMap(curve => (banded ? [...curve.min, ...curve.max] : curve.mean))
 	const {ticks, share} = valueAxis(values, log)
 
@@ -101,7 +102,7 @@ function curvePlot(curves, width, unit, {log, height = 150}) {
 					Object.assign(pen, {globalAlpha: 0.35}).stroke()
 				}
 				trace([places, curve.mean])
-				Object.assign(pen, {globalAlpha: 1, lineWidth: 1.5}).stroke()
+				Object.assign(pen, {globalAlpha: 1, lineWidth}).stroke()
 				if (at(places.at(-1)) - at(places[0]) < 4) pen.fillRect(at(places[0]) - 2, y(curve.mean[places[0]]) - 2, 5, 5)
 			}
 			if (banded) pen.fillStyle = colour("fault")

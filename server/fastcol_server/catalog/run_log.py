@@ -39,6 +39,7 @@ MIGRATIONS = [
 # Points wait in the inbox and are folded into blocks in bulk: each of a thousand workers would
 # otherwise rewrite the same blocks.
 FOLD_AT_BYTES = 4 << 20
+COSTLY_S, REST = 0.2, 20  # after a longer fold, so many times as long
 _ROW_BYTES = 4096  # what a message counts for at least
 _EACH = "(SELECT value FROM json_each(?))"
 
@@ -64,6 +65,7 @@ class RunLog:
         self._database = Database(folder / FILE)
         self._database.migrate("log", MIGRATIONS)
         self._run = self._database.execute
+        self._rests_until: dict[int, float] = {}
         self.series = RunSeries(self._database)
         self.snapshot, self.copy = self._database.snapshot, self._database.copy
         self.close = self._database.close
@@ -87,7 +89,7 @@ class RunLog:
             return
         self._run(
             "UPDATE streams SET taken = ?, heard = max(heard, ?), dropped = max(dropped, ?), "
-            "gpus = coalesce(?, gpus), state = iif(state = 'running', ?, state) "
+            "gpus = coalesce(?, gpus), state = CASE state WHEN 'running' THEN ? ELSE state END "
             "WHERE run = ? AND id = ?",
             *(json.dumps(taken), heard, message.dropped),
             *(json.dumps(worker.gpus) if worker.gpus else None, message.state, run, message.stream),
@@ -117,11 +119,14 @@ class RunLog:
             "SELECT number FROM attempts WHERE run = ? AND launch = ? AND NOT EXISTS (SELECT 1 "
             "FROM streams WHERE attempt = number AND rank = ?) ORDER BY number LIMIT 1",
             *(run, worker.launch, worker.rank),
-        ) or value(
-            "INSERT INTO attempts (run, launch, start, seen, workers, job, cluster) "
-            "VALUES (?1, ?2, ?3, ?3, ?4, ?5, ?6) RETURNING number",
-            *(run, worker.launch, worker.start, worker.workers, worker.job, worker.cluster),
         )
+        if attempt is None:
+            self._run(
+                "INSERT INTO attempts (run, launch, start, seen, workers, job, cluster) "
+                "VALUES (?1, ?2, ?3, ?3, ?4, ?5, ?6)",
+                *(run, worker.launch, worker.start, worker.workers, worker.job, worker.cluster),
+            )
+            attempt = value("SELECT last_insert_rowid()")
         update = "UPDATE attempts SET start = min(start, ?) WHERE number = ?"
         self._run(update, worker.start, attempt)
         self._add_stream(run, worker.id, attempt, message, False)
@@ -138,14 +143,21 @@ class RunLog:
         if self._database.value("SELECT total(size) FROM inbox WHERE run = ?", run) > FOLD_AT_BYTES:
             self._fold(run)
 
-    def settle(self, runs: Sequence[int]) -> bool:
-        """Makes all that has arrived readable. False if there was nothing to do."""
+    def waiting(self, runs: Sequence[int]) -> list[int]:
+        """Those that have points which cannot be read until they are folded."""
         select = f"SELECT DISTINCT run FROM inbox WHERE run IN {_EACH}"
-        waiting = self._run(select, json.dumps(runs))
-        for (run,) in waiting:
-            with self.writing():
-                self._fold(run)
-        return bool(waiting)
+        return [run for (run,) in self._run(select, json.dumps(runs))]
+
+    def fold(self, run: int) -> None:
+        with self.writing():
+            began = time.thread_time()
+            self._fold(run)
+            if (took_s := time.thread_time() - began) > COSTLY_S:
+                self._rests_until[run] = time.monotonic() + REST * took_s
+
+    def is_resting(self, run: int) -> bool:
+        """A page that refreshes must not fold a run's thousands of metrics without a pause."""
+        return time.monotonic() < self._rests_until.get(run, 0)
 
     def _fold(self, run: int) -> None:
         kept = self.series.kept(run)
@@ -165,7 +177,8 @@ class RunLog:
     def _empty_inbox(self, run: int) -> dict[tuple[int, str, int], list[Points]]:
         """By attempt, name and rank."""
         alike: defaultdict[tuple[Any, ...], list[tuple[int, bytes]]] = defaultdict(list)
-        taken = self._run("DELETE FROM inbox WHERE run = ? RETURNING attempt, rank, data", run)
+        taken = self._run("SELECT attempt, rank, data FROM inbox WHERE run = ?", run)
+        self._run("DELETE FROM inbox WHERE run = ?", run)
         for attempt, rank, data in taken:
             try:
                 packed = lz4.block.decompress(run_points.opened(data))
@@ -252,7 +265,8 @@ class RunLog:
                     yield run, "the latest points"
 
     def repair(self) -> None:
-        self.settle(sorted(self.numbers()))
+        for run in self.waiting(sorted(self.numbers())):
+            self.fold(run)
         with self.writing():
             self.series.repair()
 

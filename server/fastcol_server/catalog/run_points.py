@@ -28,7 +28,6 @@ CELL = np.dtype(
         ("gap", "<f4"),
     ]
 )
-CELLS_IN_BLOCK = 32
 _NO_RANK = 2**31 - 1
 _CHECKSUM_BYTES = 8
 
@@ -124,15 +123,13 @@ def pooled(cells: Cells, buckets: Integers) -> tuple[Integers, Cells]:
     return buckets[firsts], result
 
 
-def digest(points: Points) -> tuple[int, float, Cells]:
-    """A block in a few cells: the steps in each as a power of two, the longest's seconds, and the
-    cells. They begin at multiples of their width, so they fit whole into any wider bucket."""
-    steps = points["step"]
-    shift = ((int(steps[-1]) - int(steps[0])) // CELLS_IN_BLOCK).bit_length()
-    firsts = np.flatnonzero(np.diff(steps >> shift, prepend=-1))
+def digest(points: Points, cells: Cells, shift: int) -> tuple[float, bytes]:
+    """A block in cells of 2**shift steps, and the longest one's seconds. They begin at multiples
+    of their width, so they fit whole into any wider bucket."""
+    firsts = np.flatnonzero(np.diff(points["step"] >> shift, prepend=-1))
     times = points["time_ms"]
     longest = (np.maximum.reduceat(times, firsts) - np.minimum.reduceat(times, firsts)).max()
-    return shift, int(longest) / 1000, pooled(as_cells(points), steps >> shift)[1]
+    return int(longest) / 1000, sealed(pooled(cells, cells["step"] >> shift)[1].tobytes())
 
 
 def pack(points: Points) -> bytes:

@@ -18,14 +18,18 @@ MIGRATIONS = [
         value TEXT, UNIQUE (run, rank, name, attempt));
     CREATE TABLE blocks (
         number INTEGER PRIMARY KEY, series INT, first INT, last INT, start REAL, end REAL,
-        shift INT, cell_s REAL, cells BLOB, points BLOB, UNIQUE (series, first));
+        shift INT, cell_s REAL, fine_s REAL, cells BLOB, fine BLOB, points BLOB,
+        UNIQUE (series, first));
     CREATE TABLE set_aside (run INT, data BLOB)
     """
 ]
 ALL_RANKS = -1
 BLOCK_POINTS = 4096
+CELLS = 32  # in a block's digest, at most about
+FINER = 3  # its fine digest has 2**FINER times as many
+FINE_FROM_POINTS = 1024
 _EACH = "(SELECT value FROM json_each(?))"
-_BLOCK = "number, first, last, start, end, shift, cell_s, cells"
+_BLOCK = "number, first, last, start, end, shift, cell_s, fine_s, cells"
 
 
 class Series(NamedTuple):
@@ -47,8 +51,9 @@ class Block(NamedTuple):
     last: int
     start: float
     end: float
-    shift: int
-    cell_s: float
+    shift: int  # a cell of its digest spans 2**shift steps
+    cell_s: float  # and at most these seconds
+    fine_s: float | None  # None where it has no fine digest
     cells: bytes
 
 
@@ -76,12 +81,15 @@ class RunSeries:
     def add(self, run: int, attempt: int, name: str, rank: int, points: Points) -> None:
         points = run_points.merged(points)
         first, last = int(points["step"][0]), int(points["step"][-1])
-        [(number, last_known)] = self._run(
-            "INSERT INTO series VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL) ON CONFLICT DO UPDATE "
-            "SET first = min(first, excluded.first), last = max(last, excluded.last) "
-            "RETURNING number, last",
-            *(run, name, rank, attempt, first, last),
+        key = run, name, rank, attempt
+        self._run(
+            "INSERT INTO series VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL) "
+            "ON CONFLICT (run, rank, name, attempt) DO UPDATE "
+            "SET first = min(first, excluded.first), last = max(last, excluded.last)",
+            *(*key, first, last),
         )
+        select = "SELECT number, last FROM series WHERE (run, name, rank, attempt) = (?, ?, ?, ?)"
+        [(number, last_known)] = self._run(select, *key)
         near = self._run(
             "SELECT first, number FROM blocks WHERE series = ?1 AND first <= ?3 AND first >= "
             "coalesce((SELECT max(first) FROM blocks WHERE series = ?1 AND first <= ?2), 0) "
@@ -99,7 +107,8 @@ class RunSeries:
                     self._run("UPDATE series SET value = ? WHERE number = ?", value, number)
 
     def _take(self, run: int, block: int | None) -> Points:
-        for (data,) in self._run("DELETE FROM blocks WHERE number = ? RETURNING points", block):
+        for (data,) in self._run("SELECT points FROM blocks WHERE number = ?", block):
+            self._run("DELETE FROM blocks WHERE number = ?", block)
             try:
                 return run_points.unpack(data)
             except Damaged:
@@ -107,12 +116,16 @@ class RunSeries:
         return np.empty(0, POINT)
 
     def _put(self, series: int, points: Points) -> None:
-        shift, cell_s, cells = run_points.digest(points)
-        steps, times = points["step"], points["time_ms"]
+        first, last, times = int(points["step"][0]), int(points["step"][-1]), points["time_ms"]
+        shift, cells = ((last - first) // CELLS).bit_length(), run_points.as_cells(points)
+        cell_s, coarse = run_points.digest(points, cells, shift)
+        fine_s = fine = None
+        if len(points) >= FINE_FROM_POINTS:
+            fine_s, fine = run_points.digest(points, cells, shift - FINER)
         self._run(
-            "INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            *(series, int(steps[0]), int(steps[-1]), times.min() / 1000, times.max() / 1000),
-            *(shift, cell_s, run_points.sealed(cells.tobytes()), run_points.pack(points)),
+            "INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(series, first, last, times.min() / 1000, times.max() / 1000),
+            *(shift, cell_s, fine_s, coarse, fine, run_points.pack(points)),
         )
 
     def set_aside(self, run: int, data: bytes) -> None:
@@ -130,19 +143,27 @@ class RunSeries:
         select = "SELECT points FROM blocks WHERE number = ?"
         return run_points.unpack(self._database.value(select, block.number))
 
+    def _fine(self, block: Block) -> bytes:
+        select = "SELECT fine FROM blocks WHERE number = ?"
+        return run_points.opened(self._database.value(select, block.number))
+
     def cells(
         self,
         blocks: Sequence[Block],
-        digest_serves: Callable[[Block], bool],
+        digest_serves: Callable[[Block, int, float], bool],
         keep: Callable[[Points], Points],
     ) -> tuple[Cells, bool]:
-        """From each block its digest, or else a cell for each point that is kept. Also whether
-        any was damaged, and so is missing."""
+        """From each block the coarsest digest whose cells' steps and seconds serve, or else a cell
+        for each point that is kept. Also whether any was damaged, and so is missing."""
         parts, damaged = [], False
         for block in blocks:
             try:
-                if digest_serves(block):
+                if digest_serves(block, 1 << block.shift, block.cell_s):
                     parts.append(run_points.opened(block.cells))
+                elif block.fine_s is not None and digest_serves(
+                    block, 1 << block.shift - FINER, block.fine_s
+                ):
+                    parts.append(self._fine(block))
                 else:
                     parts.append(run_points.as_cells(keep(self.points(block))).tobytes())
             except Damaged:
@@ -153,7 +174,8 @@ class RunSeries:
         """Whether any of the run was left to remove."""
         own = "SELECT number FROM series WHERE run = ?"
         some = f"SELECT number FROM blocks WHERE series IN ({own}) LIMIT 512"
-        if self._run(f"DELETE FROM blocks WHERE number IN ({some}) RETURNING 1", run):
+        if self._run(some, run):
+            self._run(f"DELETE FROM blocks WHERE number IN ({some})", run)
             return True
         for table in ("series", "set_aside"):
             self._run(f"DELETE FROM {table} WHERE run = ?", run)
@@ -165,6 +187,8 @@ class RunSeries:
                 try:
                     run_points.opened(block.cells)
                     self.points(block)
+                    if block.fine_s is not None:
+                        self._fine(block)
                 except Damaged:
                     yield Series._make(row), block
 

@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from fastcol.client.http import Busy, Remote
-from fastcol.runs import spool
+from fastcol.runs import forking, spool
 from fastcol.runs.buffer import Buffer
 from fastcol.runs.messages import Message, Table
 from fastcol.runs.settings import Settings, post
@@ -192,8 +192,10 @@ class Courier:
         return bool(some or path)
 
     def _post(self, encoded: list[bytes]) -> None:
-        self._remote = self._remote or self._settings.remote(TIMEOUT_S)
-        if not post(self._remote, encoded):
+        with forking.held_off():
+            remote = self._remote = self._remote or self._settings.remote(TIMEOUT_S)
+            is_kept = post(remote, encoded)
+        if not is_kept:
             self._is_deleted = True
             self.warn("deleted", "it has been deleted, so nothing more is recorded")
 

@@ -1,11 +1,11 @@
 """Finds a worker's GPUs. NVML is asked in a child, so a driver that hangs cannot hold the job."""
 
 import json
-import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
+from fastcol.runs.forking import output_of
 from fastcol.runs.launch import Launch
 
 PATIENCE_S = 20
@@ -16,12 +16,9 @@ def find(pid: int, visible: str | None, launch: Launch) -> list[str]:
     if visible is not None and visible.strip() in ("", "-1"):
         return []
     devices = []
-    with suppress(OSError, subprocess.SubprocessError, ValueError):
+    with suppress(ValueError):
         words = [sys.executable, "-P", "-m", __name__, str(pid)]
-        done = subprocess.run(
-            words, stdin=subprocess.DEVNULL, capture_output=True, timeout=PATIENCE_S
-        )
-        devices = json.loads(done.stdout)
+        devices = json.loads(output_of(words, PATIENCE_S) or "[]")
     return choose(devices, visible, launch)
 
 

@@ -5,7 +5,6 @@ import enum
 import math
 import os
 import re
-import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -15,6 +14,7 @@ import orjson
 
 from fastcol import limits
 from fastcol.errors import BadInput
+from fastcol.runs.forking import output_of
 from fastcol.runs.redaction import REDACTED, is_secret, redact, redact_command
 
 GIT_S = 20
@@ -126,15 +126,8 @@ def code(folder: str, with_diff: bool) -> dict[str, Any]:
 
 
 def _git(folder: str, *words: str) -> str | None:
-    with suppress(OSError, subprocess.SubprocessError):
-        return subprocess.run(
-            ["git", "--no-optional-locks", "-C", folder, *words],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=GIT_S,
-            check=True,
-        ).stdout.decode(errors="replace")
-    return None
+    output = output_of(["git", "--no-optional-locks", "-C", folder, *words], GIT_S)
+    return None if output is None else output.decode(errors="replace")
 
 
 def packages() -> dict[str, str]:

@@ -44,8 +44,8 @@ def by_step(store: RunSeries, parts: Sequence[Part], width: int) -> Json:
 
 
 def _cells_of(store: RunSeries, part: Part, width: int) -> tuple[Cells, bool]:
-    def serves(block: Block) -> bool:
-        return part.start <= block.first and block.last < part.end and 1 << block.shift <= width
+    def serves(block: Block, steps: int, _: float) -> bool:
+        return part.start <= block.first and block.last < part.end and steps <= width
 
     blocks = store.blocks(part.series, part.start, part.end - 1)
     return store.cells(blocks, serves, lambda points: _within(points, part))
@@ -61,7 +61,7 @@ def by_time(store: RunSeries, attempts: Sequence[Series], edges: Integers, origi
     start, end, width = origin + edges[0], origin + edges[-1], int(edges[1] - edges[0])
     every = (block for one in attempts for block in store.blocks(one.number))
     blocks = [block for block in every if block.end >= start and block.start < end]
-    cells, damaged = store.cells(blocks, lambda block: 4 * block.cell_s <= width, lambda all: all)
+    cells, damaged = store.cells(blocks, lambda _, __, cell_s: 2 * cell_s <= width, lambda all: all)
     cells = cells[(cells["time"] >= start) & (cells["time"] < end)]
     places = edges.searchsorted(cells["time"] - origin, "right").clip(1, len(edges) - 1) - 1
     buckets, cells = run_points.pooled(cells, places)

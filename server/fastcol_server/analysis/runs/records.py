@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import orjson
@@ -59,15 +58,22 @@ def find(planner: Planner, scope: Scope, ids: Sequence[str] | None = None) -> li
 
 
 def settle(planner: Planner, records: Sequence[Record]) -> bool:
-    """Brings them up to date. False where the latest points cannot be read, as on a full disk."""
-    with suppress(Unavailable):
-        numbers = [record.entry.number for record in records]
-        if numbers and planner.catalog.runs.log.settle(numbers):
-            found = planner.catalog.runs.log.attempts(numbers, planner.clock())
-            for record in records:
-                record.attempts[:] = found.get(record.entry.number, record.attempts)
+    """Brings them up to date. False where the latest points cannot be read yet."""
+    if not records:
         return True
-    return False
+    log, by_number = planner.catalog.runs.log, {run.entry.number: run for run in records}
+    current = True
+    try:
+        for number in log.waiting(list(by_number)):
+            run = by_number[number]
+            if run.state == "running" and log.is_resting(number):
+                current = False
+            else:
+                log.fold(number)
+                run.attempts[:] = log.attempts([number], planner.clock()).get(number, run.attempts)
+    except Unavailable:  # as on a full disk
+        return False
+    return current
 
 
 def spelt(value: float) -> float | str:

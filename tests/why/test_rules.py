@@ -130,15 +130,39 @@ def test_activity_that_sticks_at_zero_is_no_slowdown(site):
 
 
 def test_a_job_that_works_and_then_idles_is_the_applications_affair(site):
+    stopped = {"sm_active": step(80, 0), "gpu_util": step(100, 0), "sm_clock": step(1900, 345)}
+    job(site, WELL | stopped)
+    fabric(site, n1={"ecn_marked": step(300, 1e5)})
+    answer = site.ask("why", id="1")
+    assert answer["layer"] == "application"
+    assert answer["summary"] == "It stood still for 15 min: it gave its GPUs no work."
+
+
+def test_less_work_everywhere_is_the_hosts_or_the_applications_by_their_readings(site):
+    job(site, WAITING | {"gpu_util": step(100, 60)})
+    assert verdict(site) == ("unknown", None)
+    series(site, "host", "n1", {"cpu_util": 40})
+    assert verdict(site) == ("application", None)
+    series(site, "host", "n3", {"cpu_util": step(40, 99)})
+    assert verdict(site) == ("host", "n3")
+
+
+def test_a_host_that_starves_from_the_start_is_named_only_with_its_readings(site):
+    job(site, WELL, n2={"gpu_util": 60})
+    assert site.ask("why", id="1")["cause"] == "uneven"
+    series(site, "host", "n2", {"cpu_util": 98})
+    assert verdict(site) == ("host", "n2")
+
+
+def test_the_same_work_in_bursts_is_no_slowdown(site):
     job(
         site,
-        WELL | {"sm_active": step(80, 0), "gpu_util": step(100, 0), "sm_clock": step(1900, 345)},
+        {
+            "gpu_util": step(20, 60 * (TIMES % 90 == 0)),
+            "power": step(150, 30 + 360 * (TIMES % 90 == 0)),
+        },
     )
-    assert verdict(site) == ("unknown", None)
-    for host in HOSTS:
-        series(site, "host", host, {"cpu_util": step(50, 1)})
-    fabric(site, n1={"ecn_marked": step(300, 1e5)})
-    assert verdict(site) == ("application", None)
+    assert verdict(site) == ("none", None)
 
 
 def test_a_job_that_never_opens_its_gpus_is_idle(site):
@@ -328,3 +352,14 @@ def test_any_readings_get_an_answer(site, seed):
         answer = site.ask("why", id="1", start=start)
         assert "nan" not in " ".join([answer["summary"], *(e["text"] for e in answer["evidence"])])
         assert answer["component"] is None or answer["layer"] != "none"
+
+
+def test_in_a_job_of_days_checkpoints_are_still_no_slowdown(site):
+    times = np.arange(0, 6 * 86_400, 30)
+    starts = np.random.default_rng(0).choice(len(times) - 4, 60)
+    power = np.full(len(times), 600_00)
+    power[starts[:, None] + np.arange(4)] = 70_00
+    site.now = T0 + 7 * 86_400
+    site.send(Samples("gpu", "GPU-n1-0", T0, 30, len(times), ["power"], [power.tolist()]))
+    site.deliver(sighting("1", 0, 6 * 86_400))
+    assert verdict(site) == ("none", None)

@@ -58,7 +58,7 @@ export class Verdict {
 }
 
 function factsOf(view, {component, kind, host, slowdown, straggler, basis}) {
-	const place = kind === "port" ? component : link(hostLink(view, host), component)
+	const place = link(kind === "port" ? view.link("port", {port: component}) : hostLink(view, host), component)
 	const rank = straggler?.rank == null ? "" : `rank ${straggler.rank}, `
 	return Object.entries({
 		Suspect: component && place,

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fastcol_server.analysis.jobs.findings import APPLICATION_XIDS
 from fastcol_server.analysis.readings import Floats, is_stuck
-from fastcol_server.analysis.why.pace import IDLE_PERCENT, edges_over, sampled
+from fastcol_server.analysis.why.pace import IDLE_PERCENT, MARGIN_S, edges_over, sampled
 from fastcol_server.analysis.why.scene import UNSEEN, Component, Scene
 from fastcol_server.analysis.why.suspects import (
     Case,
@@ -32,10 +32,8 @@ _BRAKES = {
     0x04: "its power cap",
 }
 _HARDWARE, _UNHEALTHY = 0x88, 0xE8  # of the brakes
-_METRICS = (
-    *("gpu_util", "sm_active", "power", "sm_clock", "throttle", "temp", "nccl_time"),
-    *("ecc_uncorrected", "nvlink_errors", "pcie_replays"),
-)
+_METRICS = ("gpu_util", "sm_active", "power", "sm_clock", "throttle", "nccl_time")
+_ERRORS = ("ecc_uncorrected", "nvlink_errors", "pcie_replays")
 
 
 def reported_faults(scene: Scene, start: int, end: int) -> Iterator[Suspect]:
@@ -85,12 +83,16 @@ class Machines:
         yield from self._throttled()
         yield from self._starved()
         yield from self._silent()
+        # A burst of errors may be over just before the slowdown shows.
+        start, end = self._case.during
+        entities = [gpu.entity for gpu in self._scene.gpus]
+        errors = Contrast(self._case._replace(during=(start - MARGIN_S, end)), entities, _ERRORS)
         for cause, metric, least, what in (
             ("gpu_fault", "ecc_uncorrected", 1e-9, "uncorrected ECC errors"),
             ("gpu_link_errors", "nvlink_errors", 1, "NVLink errors"),
             ("gpu_link_errors", "pcie_replays", 10, "PCIe replays"),
         ):
-            if (gpu := worst(self.gpus.risen(metric, least))) is not None:
+            if (gpu := worst(errors.risen(metric, least))) is not None:
                 yield self._of_gpu(cause, gpu, f"counted {what}", metric)
 
     def trace(self, gpu: int, metric: str) -> Trace:
@@ -154,12 +156,17 @@ class Machines:
         pressed = stalled | (cpu >= CPU_FULL)
         if self._case.usual:
             fall = usually_busy - busy
-            waits = fall >= max(5, 30 * self._case.loss)
+            waits = self._waits
             if not (waits & pressed).any() and 2 * waits.sum() <= len(busy):
                 pressed = waits  # what only some hosts suffer is theirs, whatever it is
         else:
             fall = 100 - busy
             waits = (busy >= IDLE_PERCENT) & ((busy < 70) | (busy <= middle(busy) - 10))
+            unread = (busy <= middle(busy) - 20) & np.isnan(cpu) & np.isnan(io)
+            if (place := worst(fall, waits & unread)) is not None:
+                gpu = self._scene.gpus_of_host[self._names[place]][0]
+                deed = "and its neighbours are far less busy than the other hosts' GPUs"
+                yield self._of_gpu("uneven", gpu, deed, "gpu_util")
         if (place := worst(fall, waits & pressed)) is None:
             return
         name = self._names[place]
@@ -220,5 +227,14 @@ class Machines:
     @property
     def got_less_work(self) -> bool:
         """Whether the GPUs sat idle for the lost time, and did not spend it in collectives."""
-        fall = middle(self._busy[1] - self._busy[0])
-        return fall >= max(5, 30 * self._case.loss)
+        return bool(2 * self._waits.sum() > len(self._waits))
+
+    @property
+    def has_stopped(self) -> bool:
+        return bool((self._busy[0] < 1).all())
+
+    @property
+    def _waits(self) -> NDArray[np.bool_]:
+        """By host: whether its GPUs' utilisation fell about as the pace did."""
+        busy, usually = self._busy
+        return usually - busy > usually * max(0.05, 0.3 * self._case.loss)

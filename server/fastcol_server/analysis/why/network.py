@@ -288,9 +288,14 @@ class Network:
                 continue
             clause = f"{what} {nic.name}{and_more(hit, 'NIC')}"
             found = Suspect(cause, None, clause, nics.traces(nic, metric, "net_rx"))
-            if cause == "buffer_drops" and not nics.risen("ecn_marked", MARKS / 20, 2)[place]:
-                # With no sign of a full queue, a bad cable would look the same.
-                yield found._replace(cause="packet_loss")
+            # With no sign of a full queue, a bad cable would look the same; so would a storm,
+            # where many NICs feel it and their pauses are not counted.
+            is_full = metric != "out_of_sequence" or nics.risen("ecn_marked", MARKS / 20, 2)[place]
+            may_be_storm = hit.sum() > 1 and not nics.contrast.has(
+                "pause_rx", "pause_rx_time", "xmit_wait"
+            )
+            if may_be_storm or not is_full:
+                yield found._replace(cause="network")
                 continue
             # The last port before a NIC is the only one that no other NIC's traffic shares.
             if hit.sum() == 1 and port and metric != "xmit_wait":

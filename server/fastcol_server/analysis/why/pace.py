@@ -17,6 +17,8 @@ BASES = ("nccl_ops", "sm_active", "power", "gpu_util")  # the nearest to progres
 GPUS_SAMPLED = 32  # all ranks of a synchronous job slow together
 BUCKETS_MAX = 2880
 LOSS_MIN = 0.07
+ERRATIC_STEPS = 6  # are taken as one, where the pace jumps from each to the next
+BURSTY = 0.3  # the most that a loss by the median may exceed the one by the mean
 SLOW_FOR_S = 150  # what is shorter is taken for a checkpoint
 STRETCH_S = 1800  # how much of a slow stretch, and of the time beside it, is compared
 MARGIN_S = 60  # a cause may show a little before its effect
@@ -86,7 +88,16 @@ def _pace(scene: Scene, readings: Readings, edges: NDArray[np.int64], step: int)
     values, edges = values[:, working[0] :], edges[working[0] :]
     relative = values / (np.nansum(values, 1) / np.isfinite(values).sum(1))[:, None]
     pace = np.where(np.isfinite(relative).mean(0) >= 0.5, quantile(relative.T, 0.5), np.nan)
+    if step * ERRATIC_STEPS < HOUR_S and len(pace) >= 15 * ERRATIC_STEPS and _is_erratic(pace):
+        firsts, step = np.arange(0, len(pace), ERRATIC_STEPS), step * ERRATIC_STEPS
+        pace = np.array([_mean(part) for part in np.split(pace, firsts[1:])])
+        edges = np.append(edges[firsts], edges[-1])
     return Pace(basis, step, (int(edges[0]), int(edges[-1])), _slowdowns(scene, pace, edges, step))
+
+
+def _is_erratic(pace: Floats) -> bool:
+    """`pace` has a mean of about 1."""
+    return bool(quantile(np.abs(np.diff(pace)), 0.5) > 0.15)
 
 
 def _basis(means: Mapping[str, Floats], step: int) -> str | None:
@@ -105,7 +116,9 @@ def _basis(means: Mapping[str, Floats], step: int) -> str | None:
 
 
 def _slowdowns(scene: Scene, pace: Floats, edges: NDArray[np.int64], step: int) -> list[Slowdown]:
-    reach = min((SLOW_FOR_S - 1) // step, len(pace) - 1)
+    # A checkpoint must not fill most of the steps, however long they are; an hour hides it.
+    steps = SLOW_FOR_S // WINDOW_S if step < HOUR_S else 1
+    reach = min(steps - 1, len(pace) - 1)
     # Of two middles the higher is taken, so that a gap in the data makes no pause longer.
     smooth = -quantile(sliding_window_view(np.pad(-pace, reach, "reflect"), 2 * reach + 1), 0.5)
     # A job that has been slow for nearly all its time may still have begun well.
@@ -114,12 +127,13 @@ def _slowdowns(scene: Scene, pace: Floats, edges: NDArray[np.int64], step: int) 
     jitter = np.nan_to_num(quantile(np.abs(np.diff(pace)), 0.5) / usual)
     slow = smooth < usual * (1 - max(LOSS_MIN, 2 * jitter))
     turns = np.flatnonzero(np.diff(slow, prepend=False, append=False)).reshape(-1, 2).tolist()
-    runs = [
-        (int(edges[a]), int(edges[b]), float(1 - quantile(pace[a:b], 0.5) / usual))
-        for a, b in (_trimmed(pace / usual, a, b, reach) for a, b in turns)
-        if np.diff(edges[a : b + 1]) @ np.isfinite(pace[a:b]) >= max(SLOW_FOR_S, step)
-    ]
-    runs = [run for run in runs if run[2] >= LOSS_MIN]
+    runs, known, overall = [], np.isfinite(pace), _mean(pace[~slow])
+    for a, b in (_trimmed(pace / usual, a, b, reach) for a, b in turns):
+        loss, seen_s = 1 - quantile(pace[a:b], 0.5) / usual, np.diff(edges)[a:b] @ known[a:b]
+        # Work that comes in bursts has a low median where its mean is as ever.
+        is_bursty = loss - (1 - _mean(pace[a:b]) / overall) > BURSTY
+        if seen_s >= steps * step and loss >= LOSS_MIN and not is_bursty:
+            runs.append((int(edges[a]), int(edges[b]), float(loss)))
     pauses = [run for run in runs if run[2] >= 0.5 and run[1] - run[0] <= PAUSE_MAX_S]
     apart = np.diff([run[0] for run in pauses])
     if len(apart) < 2 or np.median(np.abs(apart / np.median(apart) - 1)) > 0.15:
@@ -141,6 +155,10 @@ def _slowdowns(scene: Scene, pace: Floats, edges: NDArray[np.int64], step: int) 
         beside = _beside(bounds[2 * number], start, end, bounds[2 * number + 3], step)
         found.append(Slowdown(start, end, loss, beside, excuse))
     return found
+
+
+def _mean(values: Floats) -> Any:
+    return np.nansum(values) / np.isfinite(values).sum()
 
 
 def _trimmed(pace: Floats, first: int, last: int, reach: int) -> tuple[int, int]:

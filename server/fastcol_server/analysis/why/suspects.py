@@ -31,14 +31,15 @@ CAUSES = {
     "congestion": ("switch", "See which jobs cross that port, and spread or move their traffic."),
     "pfc_storm_nearby": ("nic", "Check that NIC's PCIe link and firmware, or shut its port."),
     "backpressure": ("switch", "Follow the pauses from that switch to where they begin."),
-    "packet_loss": ("unknown", "Read the counters of the switch ports between those NICs."),
+    "network": ("unknown", "Read the counters of the switch ports on the way to those NICs."),
     "rank_stopped": (
         "unknown",
         "Look for an XID in that host's kernel log, and at the rank's stack.",
     ),
+    "uneven": ("unknown", "See whether that host is short of CPU or waits for storage."),
     "straggler": ("application", "Profile that rank. If other jobs lag on this GPU too, test it."),
     "less_work": ("application", "See what the job's own log says at that time."),
-    "idle": ("application", "See whether the job's program has started, and can see its GPUs."),
+    "idle": ("application", "See whether the job's program still runs, and what it waits for."),
 }
 
 

@@ -1,6 +1,7 @@
 """Weighs what the searches found, and says what was missing."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,8 @@ STOPPED_PERCENT = 20  # of gpu_util, in a stretch that may begin before the stop
 BEFORE_S, AFTER_S = 180, 300  # around a slowdown's start, in which its cause must have begun
 LAST_S = 600  # an error so near a job's end may have ended it
 # What a checkpoint or a job's start does to a host or a switch is no fault.
-_LOADS = {"starved", "buffer_drops", "congestion", "backpressure", "application_error"}
+_CROWDING = {"buffer_drops", "congestion", "backpressure", "network"}
+_LOADS = {*_CROWDING, "starved", "application_error"}
 
 
 class Verdict(NamedTuple):
@@ -121,21 +123,19 @@ def _explain(scene: Scene, pace: Pace, slowdown: Slowdown, asked: Range) -> Verd
     suspects = [*reported_faults(scene, case.onset - BEFORE_S - pace.step, end)]
     suspects += *machines.suspects(), *network.suspects()
     if machines.got_less_work:  # a GPU that waits for the network stays busy
-        suspects = [
-            one
-            for one in suspects
-            if one.cause == "starved" or one.cause not in _LOADS - {"application_error"}
-        ]
+        suspects = [one for one in suspects if one.cause not in _CROWDING]
     if slowdown.excuse:
         suspects = [one for one in suspects if one.cause not in _LOADS]
     suspects.sort(key=lambda one: list(CAUSES).index(one.cause))
     timely = (one for one in suspects if _began_with(case, pace.step, one.evidence[0]))
-    suspect = next(timely, suspects[0] if suspects else None)
+    others = (one for one in suspects if one.cause != "application_error")
+    suspect = next(chain(timely, others), None)
     if not suspect and slowdown.excuse:
         return None
 
     lasted = spoken(slowdown.end - slowdown.start)
     lead = f"It ran {slowdown.loss:.0%} below its usual pace for {lasted}"
+    lead = f"It stood still for {lasted}" if slowdown.loss >= 0.98 else lead
     straggler = machines.straggler()
     if suspect:
         verdict = _blaming(suspect, f"{lead}: {suspect.clause}.")
@@ -182,13 +182,16 @@ def _by_exclusion(
         if machines.gpus.during["gpu_util"][straggler[0]] < STOPPED_PERCENT:
             clause = f"{seen}, which had stopped working and reported no error"
             found, unseen = found._replace(cause="rank_stopped", clause=clause), None
+    elif machines.has_stopped:
+        seen = "it gave its GPUs no work"
+        found = Suspect("idle", None, seen, [machines.trace(0, "gpu_util")._replace(peers=())])
     elif machines.got_less_work:
         seen = "its GPUs were given less to do"
         trace = machines.trace(0, "gpu_util")
         found = Suspect("less_work", None, f"{seen}, on hosts that were not under strain", [trace])
         unseen = None if machines.sees_hosts else "its hosts"
     else:
-        seen = "its GPUs stayed busy and did less, as when they wait in collectives"
+        seen = "its GPUs stayed as busy and did less"
         found = Suspect(
             "less_work", None, "all ranks did less together, and no part shows a fault", []
         )

@@ -44,7 +44,7 @@ class Network:
         self.marked[wiring.nics] = self.marks[wiring.nics + 1]
         self.slowed[wiring.nics] = np.roll(self.marked[wiring.nics], 1, 0) / 10
         self.errors = usual(0.05, 1.5) * (traits.random((shape[0], 1)) < 0.03)
-        self.drops = 5.0 * (chance.random(shape) < 0.001) * ~wiring.is_nic[:, None]
+        self.drops = 5.0 * (chance.random(shape) < 0.001 * plot.quirks) * ~wiring.is_nic[:, None]
         self.gaps, self.resends = self.errors + self.drops[self.peers], usual(0.002, 1)
         self.downs, self.stalls = np.zeros(shape), np.zeros(shape)
         for number, fault in enumerate(plot.faults):

@@ -27,6 +27,7 @@ def train(plot: Plot, times: Integers, chance: np.random.Generator) -> Training:
     shape = len(plot.wiring.hosts), RAILS, len(times)
     idle = {"gpu_util": 0, "sm_active": 0, "power": IDLE_W, "temp": 30, "sm_clock": 345}
     idle |= {"throttle": 1, "mem_used": 4, "mem_total": 81_559}
+    idle |= {"ecc_uncorrected": 0, "nvlink_errors": 0}
     gpus = {name: np.full(shape, float(level)) for name, level in idle.items()}
     gpus |= {name: np.full(shape, np.nan) for name in ("nccl_time", "nccl_ops")}
     hosts = {"cpu_util": np.full(shape[::2], 1.0), "io_pressure": np.zeros(shape[::2])}
@@ -109,6 +110,8 @@ def _work(
         "nccl_time": np.where(saving | (step > 100), np.nan, 1000 * waiting * step)
         / COLLECTIVES_IN_S,
         "nccl_ops": np.broadcast_to(COLLECTIVES_IN_S / step * ~saving, shape).copy(),
+        "ecc_uncorrected": np.zeros(shape),
+        "nvlink_errors": np.zeros(shape),
     }
     for fault in faults:
         if fault.scenario == "xid":
@@ -127,6 +130,8 @@ def xid_of(fault: Fault) -> int:
 def _break(readings: dict[str, Floats], fault: Fault, host: int, times: Integers) -> None:
     """The other ranks spin in a collective that this one never joins."""
     where = host, fault.rail, fault.active(times)
+    counter, rate = ("nvlink_errors", 200) if xid_of(fault) == 74 else ("ecc_uncorrected", 0.07)
+    readings[counter][host, fault.rail, where[2] & (times < fault.start + 30)] = rate
     if xid_of(fault) in (79, 119):
         for values in readings.values():
             values[where] = np.nan

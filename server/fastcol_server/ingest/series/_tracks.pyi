@@ -1,4 +1,4 @@
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 from fastcol.metrics import Metric
@@ -29,6 +29,7 @@ class Track:
         origin: str = "",
         has_blanks: bool = False,
         has_role: bool = False,
+        tells_changes: bool = False,
         claim: Hashable = None,
     ) -> None: ...
 
@@ -41,16 +42,15 @@ class Harvest:
     samples: int
     def __init__(self, now: int, interval: int = 0) -> None: ...
     def add(self, track: Track, ms: int, value: float) -> None: ...
-    def add_messages(self, track: Track, samples: Sequence[Any]) -> None:
-        """Each has `timestamp`, in milliseconds, and `value`."""
     def add_pairs(self, track: Track, pairs: list[Any], start: int, end: int) -> None:
         """Those from `start` to `end`, of pairs of seconds and a value as text."""
     def finish(
         self,
     ) -> tuple[
-        list[tuple[Device, list[Samples], list[Samples]]],
+        list[tuple[Device, list[Samples], list[Samples], int]],
         list[tuple[Any, list[tuple[int, int]]]],
         list[tuple[Any, list[tuple[int, int, int]]]],
     ]:
-        """Each device's records of table and of custom metrics; each claim's ranges; and for
-        each track with a role, its `about` and each sample's start, end and value."""
+        """Each device's records of table and of custom metrics, with their weight in a batch;
+        each claim's ranges; and for each track with a role, its `about` and each sample's start,
+        end and value. With `tells_changes`, samples that go on as before are left out."""

@@ -20,32 +20,15 @@ cdef enum:
 cdef int64_t INTERVAL_S = limits.INTERVAL_S, EARLIEST_MS = 1000 * EARLIEST
 cdef Py_ssize_t METRICS_IN_RECORD = limits.METRICS_IN_RECORD
 cdef double BLANK = float("nan")
-
-ctypedef struct Row:
-    int64_t span
-    double value
+cdef object _new = tuple.__new__
 
 
 cdef class Device:
-    cdef public object about
-    cdef readonly int64_t start, latest, end  # of the samples in the last harvest
-    cdef readonly int64_t interval  # that one of its series last had, or 0
-    cdef object kind, entity
-    cdef list pieces
-    cdef list ids  # every record has all its table metrics, so that ingest meets few lists
-
     def __init__(self, kind, entity, about):
         self.kind, self.entity, self.about, self.ids = kind, entity, about, []
 
 
-@cython.no_gc
 cdef class Column:
-    cdef Device device
-    cdef object name, origin
-    cdef int id, rank  # the id of a custom metric is 0
-    cdef double scale, low, high
-    cdef int64_t until  # so long it stays with the series that has this rank and origin
-
     def __init__(self, Device device not None, name, metric):
         self.device, self.name = device, name
         if metric is not None:
@@ -56,24 +39,14 @@ cdef class Column:
 
 @cython.no_gc
 cdef class Track:
-    cdef public object about
-    cdef public bint is_fresh
-    cdef Column column
-    cdef object origin, claim
-    cdef double factor
-    cdef int rank
-    cdef bint has_blanks, has_role, is_learnt
-    cdef int64_t last_ms, last_span, interval, candidate
-    cdef double last_value
-
     def __init__(
         self, about, Column column=None, factor=1, rank=0, origin="", has_blanks=False,
-        has_role=False, claim=None,
+        has_role=False, tells_changes=False, claim=None,
     ):
         self.about, self.column, self.rank, self.origin = about, column, rank, origin
         self.has_blanks, self.has_role, self.claim = has_blanks, has_role, claim
         self.factor = factor * column.scale if column is not None and column.id else 1
-        self.is_fresh = True
+        self.is_fresh, self.tells_changes, self.last_told = True, tells_changes, BLANK
 
     cdef bint learn(self, int64_t gap_ms) noexcept:
         """Whether the interval has changed. It takes two like gaps to change a known one."""
@@ -112,20 +85,9 @@ cdef inline bint _is_blank(double value) noexcept:
 cdef class _Piece:
     """Rows of one series with no gap between them."""
 
-    cdef Track track
-    cdef Py_ssize_t first, count, repeated  # the first `repeated` rows have been sent before
-    cdef int64_t start, interval, latest, end
 
 
 cdef class Harvest:
-    cdef readonly dict refused, untimely, crowded  # each track's count of samples
-    cdef readonly Py_ssize_t samples
-    cdef Row* rows
-    cdef Py_ssize_t count, room
-    cdef list pieces
-    cdef _Piece piece
-    cdef int64_t stated, latest_ms
-
     def __init__(self, int64_t now, int64_t interval=0):
         self.stated, self.latest_ms = interval, 1000 * (now + limits.FUTURE_S)
         self.pieces, self.refused, self.untimely, self.crowded = [], {}, {}, {}
@@ -135,12 +97,6 @@ cdef class Harvest:
 
     def add(self, Track track not None, ms, double value):
         self.take(track, ms if 0 <= ms < 2**62 else 0, value)
-
-    def add_messages(self, Track track not None, samples):
-        cdef Py_ssize_t i
-        for i in range(len(samples)):
-            sample = samples[i]
-            self.take(track, sample.timestamp, sample.value)
 
     def add_pairs(self, Track track not None, list pairs not None, int64_t start, int64_t end):
         cdef int64_t ms
@@ -252,7 +208,7 @@ cdef class Harvest:
                         other = runs[len(runs) - 1]
                         if other.start != piece.start or other.end != piece.end:
                             runs.append(piece)
-                if track.has_role:
+                if track.has_role and self.has_news(piece):
                     told.append((track.about, self.readings(piece)))
                 if column is not None and self.wins(piece, column):
                     device = column.device
@@ -265,7 +221,7 @@ cdef class Harvest:
                     device.latest = max(device.latest, piece.latest)
                     device.end = max(device.end, piece.end)
                     device.interval = track.interval or device.interval
-            records = [(device, *self.records(device)) for device in devices]
+            records = [self.records(device) for device in devices]
         finally:
             for device in devices:
                 device.pieces = None
@@ -285,6 +241,16 @@ cdef class Harvest:
             column.origin = track.origin
         column.until = max(column.until, piece.end + (track.interval or 60))
         return True
+
+    cdef bint has_news(self, _Piece piece) noexcept:
+        cdef Track track = piece.track
+        cdef bint news = not track.tells_changes or piece.start > track.told_until + 1
+        cdef Py_ssize_t i
+        for i in range(piece.first, piece.first + piece.count):
+            news |= self.rows[i].value != track.last_told
+            track.last_told = self.rows[i].value
+        track.told_until = piece.end
+        return news
 
     cdef list readings(self, _Piece piece):
         cdef list found = []
@@ -317,7 +283,8 @@ cdef class Harvest:
     cdef tuple records(self, Device device):
         cdef dict groups = {}
         cdef _Piece piece, last = None
-        cdef list known = [], custom = [], own = None, others = None
+        cdef list known = [], custom = [], own = None, others = None, names
+        cdef Py_ssize_t weight = 0, at
         for piece in device.pieces:
             if last is None or not self.are_alike(piece, last):
                 key = piece.start, piece.interval, self.shape(piece)
@@ -325,17 +292,25 @@ cdef class Harvest:
             (own if piece.track.column.id else others).append(piece)
             last = piece
         for key, (own, others) in groups.items():
-            head = (device.kind, device.entity, *key)
+            start, interval, rows = key
+            piece = own[0] if own else others[0]
+            weight += 128 + (len(device.ids) + len(others)) * piece.count * (1 + piece.interval // 300)
             if own:
                 values = self.packed(device.ids, own)
-                known.append(tuple.__new__(Samples, (*head, device.ids, values)))
+                fields = device.kind, device.entity, start, interval, rows, device.ids, values
+                known.append(_new(Samples, fields))
             if others:
                 columns = self.listed(others)
                 names, values = list(columns), list(columns.values())
-                for at in range(0, len(names), METRICS_IN_RECORD):
-                    part = slice(at, at + METRICS_IN_RECORD)
-                    custom.append(tuple.__new__(Samples, (*head, names[part], values[part])))
-        return known, custom
+                at = 0
+                while at < len(names):
+                    fields = (
+                        device.kind, device.entity, start, interval, rows,
+                        names[at : at + METRICS_IN_RECORD], values[at : at + METRICS_IN_RECORD],
+                    )
+                    custom.append(_new(Samples, fields))
+                    at += METRICS_IN_RECORD
+        return device, known, custom, weight
 
     cdef bytes packed(self, list ids, list pieces):
         cdef _Piece piece = pieces[0]

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from fastcol import limits
 from fastcol.errors import BadInput
+from fastcol.metrics import MISSING
 from fastcol.sources.exporters.naming import Meaning, Owner, Role, Tags, host_of, meaning_of
+from fastcol.wire._packed import unpack
 from fastcol.wire.records import Batch, Event, Labels, Record, Samples, Scalar, Source, Status
 from fastcol_server.catalog.second_hand import XID_KEY
 from fastcol_server.ingest.series._tracks import Column, Device, Harvest, Track
@@ -21,6 +23,7 @@ REFUSAL_SHOWN_S = 3600
 VALUES_IN_BATCH = 500_000  # as floats, they still fit a frame
 NOTES_OWED = 4096
 XIDS_AT_ONCE = 16
+CLAIMS_SHARED = 16
 UNTIMELY = f"its time is before 2000, or over {limits.FUTURE_S} s ahead of the server's clock"
 CROWDED = "another sender has a series of that name for the host"
 
@@ -36,16 +39,18 @@ class Note(NamedTuple):
     xid: str = ""
 
 
-class Claim(NamedTuple):
-    host: "_Host"
+@dataclass(eq=False, slots=True)
+class Claim:
+    """A card's series share one, so that a job is noted once for them all."""
+
+    sightings: Sightings
     subject: tuple[str, str]
     job: str
-    fields: tuple[tuple[str, str], ...]
+    fields: Tags
 
 
 class Parcel(NamedTuple):
     batch: Batch
-    samples: int  # that are lost if it is refused
     is_custom: bool = False
 
 
@@ -82,7 +87,7 @@ class _Host:
     def __init__(self, name: str) -> None:
         self.name, self.sightings = name, Sightings()
         self.cards: dict[tuple[str, object], _Card] = {}
-        self.latest = self.interval = 0
+        self.latest = self.interval = self.weight = 0
         self.known: list[Samples] = []
         self.custom: list[Samples] = []
         self.notes: list[Record] = []  # those of a batch that had to wait come back here
@@ -97,6 +102,7 @@ class _Card:
         self.host, self.kind, self.entity = host, owner.kind, owner.entity
         self.device = Device(owner.kind, owner.entity, self)
         self.columns: dict[str, Column] = {}
+        self.claims: dict[str, Claim] = {}
         self.labels: dict[str, str] = {}
         self.labelled = self.first = self.end = 0  # `labelled` is 0 while its labels are unsent
         self.xids: dict[str, tuple[int, int]] = {}  # the time and value of each last reading
@@ -184,10 +190,13 @@ class Intake:
         holder = self._card(host, meaning.holder)
         if meaning.job and isinstance(holder.entity, str):
             job, fields = meaning.job
-            cluster = {k: text for k, text in self._labels.items() if k == "cluster"}
-            claim = Claim(
-                host, (holder.kind, holder.entity), job, (*{**fields, **cluster}.items(),)
-            )
+            fields = {**fields, **{k: text for k, text in self._labels.items() if k == "cluster"}}
+            claim = holder.claims.get(job)
+            if not claim or claim.fields != fields:
+                if len(holder.claims) >= CLAIMS_SHARED:
+                    holder.claims.clear()
+                claim = Claim(host.sightings, (holder.kind, holder.entity), job, fields)
+                holder.claims[job] = claim
         return Track(
             Note(host.name, meaning.name[:80], "", role, holder if column is None else card, xid),
             column,
@@ -196,6 +205,7 @@ class Intake:
             origin=meaning.origin,
             has_blanks=meaning.has_blanks,
             has_role=role is not None,
+            tells_changes=role in (Role.LAST_XID, Role.XID_COUNT),
             claim=claim,
         )
 
@@ -213,21 +223,22 @@ class Intake:
         outcome, now = Outcome(harvest.samples), self._clock()
         records, claims, told = harvest.finish()
         touched = dict.fromkeys(self._hosts.values() if final else ())
-        for device, known, custom in records:
+        for device, known, custom, weight in records:
             card: _Card = device.about
             host = card.host
             touched[host] = None
             host.known += known
             host.custom += custom
+            host.weight += weight
             if not 0 < card.labelled <= device.start <= card.end + RELABEL_AFTER_S:
                 self._label(card, device.start)
             if device.end > card.end:
                 card.end = device.end
             if device.latest > host.latest and card.kind != "host":
                 host.latest, host.interval = device.latest, device.interval
-        for (host, subject, job, fields), ranges in claims:
+        for claim, ranges in claims:
             for start, end in ranges:
-                host.sightings.see(job, dict(fields), subject, start, end)
+                claim.sightings.see(claim.job, claim.fields, claim.subject, start, end)
         for note, readings in sorted(told, key=lambda one: one[0].role == Role.JOB_UID):
             touched[note.card.host] = None
             self._interpret(note, readings)
@@ -302,13 +313,19 @@ class Intake:
             host.reported = status
             notes.append(Status(int(now), status))
         # Apart, so that a refusal of custom metrics takes nothing else with it.
-        for records, is_custom in ((known, False), (custom, True)):
-            for part, samples in _in_parts(records):
-                if not is_custom and len(notes) <= NOTES_OWED:
-                    part, notes = [*notes, *part], []
-                yield Parcel(Batch(host.name, self._source, part), samples, is_custom)
+        name, source, is_light = host.name, self._source, host.weight <= VALUES_IN_BATCH
+        host.weight = 0
+        if is_light and len(notes) <= NOTES_OWED:
+            if notes or known:
+                yield Parcel(Batch(name, source, [*notes, *known]))
+            if custom:
+                yield Parcel(Batch(name, source, custom), True)
+            return
         for at in range(0, len(notes), NOTES_OWED):
-            yield Parcel(Batch(host.name, self._source, notes[at : at + NOTES_OWED]), 0)
+            yield Parcel(Batch(name, source, notes[at : at + NOTES_OWED]))
+        for records in known, custom:
+            for part in _in_parts(records):
+                yield Parcel(Batch(name, source, part), records is custom)
 
     def keep(self, parcel: Parcel) -> None:
         """For one that was not stored: its samples will be sent again, but its notes would not."""
@@ -317,9 +334,10 @@ class Intake:
         del notes[:-NOTES_OWED]
 
     def note_refusal(self, parcel: Parcel, reason: str, outcome: Outcome) -> None:
-        outcome.refused[reason] += parcel.samples
+        lost = sum(_values_in(one) for one in parcel.batch.records if isinstance(one, Samples))
+        outcome.refused[reason] += lost
         host = self._host(parcel.batch.host)
-        host.refused += parcel.samples
+        host.refused += lost
         host.refusal, host.refused_at = reason, self._clock()
         if parcel.is_custom and "custom metrics" in reason:  # another process has used up room
             self._allowance.forget()
@@ -329,18 +347,27 @@ class Intake:
                 card.labelled = 0
 
 
-def _in_parts(records: Sequence[Samples]) -> Iterator[tuple[list[Record], int]]:
-    """Each part with its number of values."""
-    part: list[Record] = []
-    values = weight = 0
+def _rows(record: Samples) -> int:
+    return record.rows if isinstance(record.rows, int) else len(record.rows)
+
+
+def _values_in(record: Samples) -> int:
+    if isinstance(record.values, bytes):
+        packed = unpack(record.values, len(record.metrics), _rows(record))
+        return len(packed) - packed.count(MISSING)
+    return sum(value is not None for column in record.values for value in column)
+
+
+def _in_parts(records: Sequence[Samples]) -> Iterator[list[Samples]]:
+    part: list[Samples] = []
+    weight = 0
     for record in records:
-        rows = record.rows
-        count = len(record.metrics) * (rows if isinstance(rows, int) else len(rows))
-        own = count * (1 + record.interval // 300) + 64  # ingest counts long samples several times
+        # Ingest counts a long sample several times.
+        own = len(record.metrics) * _rows(record) * (1 + record.interval // 300) + 64
         if part and weight + own > VALUES_IN_BATCH:
-            yield part, values
-            part, values, weight = [], 0, 0
+            yield part
+            part, weight = [], 0
         part.append(record)
-        values, weight = values + count, weight + own
+        weight += own
     if part:
-        yield part, values
+        yield part

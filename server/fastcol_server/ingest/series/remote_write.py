@@ -1,18 +1,18 @@
 """Reads a request of Prometheus's remote write, version 1.0."""
 
-from functools import cache
+from collections.abc import Hashable
+from functools import cache, partial
 from typing import Any
-
-from xxhash import xxh3_128_digest
 
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.extras import require
+from fastcol_server.ingest.series import _write_request
 from fastcol_server.ingest.series._tracks import Harvest, Track
 from fastcol_server.ingest.series.intake import Intake
 
 _PURPOSE = "taking Prometheus's remote write"
-# Labels stay bytes at first: those of a series that is known need not be read again.
+# Labels are bytes here, so that whoever writes a series many times encodes them once.
 _MESSAGES = {
     "Label": [(1, "name", "string"), (2, "value", "string")],
     "Sample": [(1, "value", "double"), (2, "timestamp", "int64")],
@@ -45,38 +45,29 @@ def classes() -> dict[str, Any]:
     return {name: factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in _MESSAGES}
 
 
-def decode(body: bytes) -> Any:
-    cramjam = require("cramjam", "prometheus", _PURPOSE)
-    errors = require("google.protobuf.message", "prometheus", _PURPOSE)
+def decode(body: bytes) -> bytes:
+    cramjam, most = require("cramjam", "prometheus", _PURPOSE), limits.DECOMPRESSED_BYTES
     try:
-        size = cramjam.snappy.decompress_raw_len(body)
-        if size > limits.DECOMPRESSED_BYTES:
-            raise TooLarge(
-                f"it unpacks to {size} bytes, over the limit of {limits.DECOMPRESSED_BYTES}"
-            )
-        return classes()["Request"].FromString(bytes(cramjam.snappy.decompress_raw(body)))
+        if (size := cramjam.snappy.decompress_raw_len(body)) > most:
+            raise TooLarge(f"it unpacks to {size} bytes, over the limit of {most}")
+        request = bytes(cramjam.snappy.decompress_raw(body))
     except cramjam.DecompressionError as error:
         raise BadInput(f"the body is not in snappy's block format: {error}") from None
-    except errors.DecodeError:
-        raise BadInput("the body is not a WriteRequest in protobuf") from None
+    _write_request.check(request)
+    return request
 
 
-def gather(request: Any, intake: Intake, harvest: Harvest) -> None:
-    known, add = intake.tracks.get, harvest.add_messages
-    for series in request.series:
-        key = xxh3_128_digest(b"".join(series.labels[:]))
-        if samples := series.samples:
-            add(known(key) or _track(intake, key, series), samples)
-        if histograms := len(series.histograms):
-            track = known((key,)) or _track(intake, (key,), series, "histograms are not kept")
-            for _ in range(histograms):
-                harvest.add(track, 0, 0)
+def gather(request: bytes, intake: Intake, harvest: Harvest) -> None:
+    _write_request.gather(request, intake.tracks, partial(_track, intake), harvest)
 
 
-def _track(intake: Intake, key: Any, series: Any, refusal: str = "") -> Track:
-    errors = require("google.protobuf.message", "prometheus", _PURPOSE)
+def _track(intake: Intake, key: Hashable, series: bytes, is_histogram: bool) -> Track:
+    errors, messages = require("google.protobuf.message", "prometheus", _PURPOSE), classes()
+    refusal = "histograms are not kept" * is_histogram
     try:
-        pairs = [classes()["Label"].FromString(label) for label in series.labels]
+        pairs = list(
+            map(messages["Label"].FromString, messages["Series"].FromString(series).labels)
+        )
     except errors.DecodeError:
         pairs, refusal = [], "a label is not a name and a value in UTF-8"
     labels = {pair.name: pair.value for pair in pairs}

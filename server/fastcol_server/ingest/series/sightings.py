@@ -58,7 +58,7 @@ class Sightings:
             attempt.has_news |= not ranges
         if end > attempt.seen:
             attempt.seen = end
-        if not fields.items() <= attempt.fields.items():
+        if fields != attempt.fields and not fields.items() <= attempt.fields.items():
             attempt.fields.update(fields)
             attempt.has_news = True
 

@@ -80,7 +80,7 @@ class Scrapes:
         self._refused += (before := outcome.refused.total())
         self._refusal = outcome.causes()[0] if before else None
         heartbeat = Status(int(self._clock()), self._status())
-        outcome.parcels.append(Parcel(Batch(self._sender, Source.SCRAPE, [heartbeat]), 0))
+        outcome.parcels.append(Parcel(Batch(self._sender, Source.SCRAPE, [heartbeat])))
         try:
             deliver(self._intake, outcome, self._send, nullcontext())
         except Unavailable:

@@ -1,0 +1,64 @@
+from libc.stdint cimport int64_t
+
+ctypedef struct Row:
+    int64_t span
+    double value
+
+
+cdef class Device:
+    cdef public object about
+    cdef readonly int64_t start, latest, end  # of the samples in the last harvest
+    cdef readonly int64_t interval  # that one of its series last had, or 0
+    cdef object kind, entity
+    cdef list pieces
+    cdef list ids  # every record has all its table metrics, so that ingest meets few lists
+
+
+cdef class Column:
+    cdef Device device
+    cdef object name, origin
+    cdef int id, rank  # the id of a custom metric is 0
+    cdef double scale, low, high
+    cdef int64_t until  # so long it stays with the series that has this rank and origin
+
+
+cdef class Track:
+    cdef public object about
+    cdef public bint is_fresh
+    cdef Column column
+    cdef object origin, claim
+    cdef double factor, last_value, last_told
+    cdef int rank
+    cdef bint has_blanks, has_role, tells_changes, is_learnt
+    cdef int64_t last_ms, last_span, interval, candidate, told_until
+
+    cdef bint learn(self, int64_t gap_ms) noexcept
+    cdef bint is_possible(self, double value) noexcept
+
+
+cdef class _Piece:
+    cdef Track track
+    cdef Py_ssize_t first, count, repeated  # the first `repeated` rows have been sent before
+    cdef int64_t start, interval, latest, end
+
+
+cdef class Harvest:
+    cdef readonly dict refused, untimely, crowded  # each track's count of samples
+    cdef readonly Py_ssize_t samples
+    cdef Row* rows
+    cdef Py_ssize_t count, room
+    cdef list pieces
+    cdef _Piece piece
+    cdef int64_t stated, latest_ms
+
+    cdef int take(self, Track track, int64_t ms, double value) except -1
+    cdef int begin(self, Track track, int64_t start) except -1
+    cdef int put(self, int64_t start, int64_t span, double value) except -1
+    cdef bint wins(self, _Piece piece, Column column) except -1
+    cdef bint has_news(self, _Piece piece) noexcept
+    cdef list readings(self, _Piece piece)
+    cdef bint are_alike(self, _Piece a, _Piece b) noexcept
+    cdef object shape(self, _Piece piece)
+    cdef tuple records(self, Device device)
+    cdef bytes packed(self, list ids, list pieces)
+    cdef dict listed(self, list pieces)

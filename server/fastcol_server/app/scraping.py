@@ -25,7 +25,7 @@ from fastcol.sources.exporters import exposition
 from fastcol_server.app.children import Child
 from fastcol_server.app.folder import INGEST_SOCKET, Folder
 from fastcol_server.ingest.series.allowance import Allowance
-from fastcol_server.ingest.series.delivery import Send, relay_all
+from fastcol_server.ingest.series.delivery import Relay, Send
 from fastcol_server.inputs.exporters.targets import Target, find_files, read_targets
 from fastcol_server.times import parse_duration
 
@@ -136,7 +136,7 @@ async def _run(settings: Settings, allowance: Allowance, send: Send) -> None:
 
 def _main(folder: Folder, settings: Settings) -> None:
     start_logging()
-    send = partial(relay_all, partial(folder.connect, INGEST_SOCKET))
+    send = Relay(partial(folder.connect, INGEST_SOCKET))
     with closing(folder.open_catalog()) as catalog:
         uvloop.run(_run(settings, Allowance(catalog.metrics.first_senders), send))
 

@@ -18,15 +18,22 @@ cdef class Column:
     cdef Device device
     cdef object name, origin
     cdef int id, rank  # the id of a custom metric is 0
+    cdef int place, among  # in its device's ids, while there are so many
     cdef double scale, low, high
     cdef int64_t until  # so long it stays with the series that has this rank and origin
+
+
+cdef class Claim:
+    cdef readonly object about
+    cdef int64_t start, end  # the range that was last passed on
 
 
 cdef class Track:
     cdef public object about
     cdef public bint is_fresh
     cdef Column column
-    cdef object origin, claim
+    cdef Claim claim
+    cdef object origin
     cdef double factor, last_value, last_told
     cdef int rank
     cdef bint has_blanks, has_role, tells_changes, is_learnt
@@ -60,5 +67,6 @@ cdef class Harvest:
     cdef bint are_alike(self, _Piece a, _Piece b) noexcept
     cdef object shape(self, _Piece piece)
     cdef tuple records(self, Device device)
+    cdef Py_ssize_t write(self, Device device, list pieces, list known, list custom) except -1
     cdef bytes packed(self, list ids, list pieces)
     cdef dict listed(self, list pieces)

@@ -1,4 +1,3 @@
-from collections.abc import Hashable
 from typing import Any
 
 from fastcol.metrics import Metric
@@ -15,6 +14,12 @@ class Device:
 class Column:
     def __init__(self, device: Device, name: str, metric: Metric | None) -> None: ...
 
+class Claim:
+    """A job on a device. Its series share one, so that each range is passed on once."""
+
+    about: Any
+    def __init__(self, about: object) -> None: ...
+
 class Track:
     """One series. With neither a column nor a role, its samples are only counted."""
 
@@ -30,7 +35,7 @@ class Track:
         has_blanks: bool = False,
         has_role: bool = False,
         tells_changes: bool = False,
-        claim: Hashable = None,
+        claim: Claim | None = None,
     ) -> None: ...
 
 class Harvest:
@@ -48,9 +53,9 @@ class Harvest:
         self,
     ) -> tuple[
         list[tuple[Device, list[Samples], list[Samples], int]],
-        list[tuple[Any, list[tuple[int, int]]]],
+        list[tuple[Any, int, int]],
         list[tuple[Any, list[tuple[int, int, int]]]],
     ]:
         """Each device's records of table and of custom metrics, with their weight in a batch;
-        each claim's ranges; and for each track with a role, its `about` and each sample's start,
-        end and value. With `tells_changes`, samples that go on as before are left out."""
+        claims' `about` with a range; and for each track with a role, its `about` and each sample's
+        start, end and value. With `tells_changes`, those that go on as before are left out."""

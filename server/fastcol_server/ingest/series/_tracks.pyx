@@ -37,11 +37,16 @@ cdef class Column:
             device.ids = sorted({*device.ids, metric.id})
 
 
+cdef class Claim:
+    def __init__(self, about):
+        self.about = about
+
+
 @cython.no_gc
 cdef class Track:
     def __init__(
         self, about, Column column=None, factor=1, rank=0, origin="", has_blanks=False,
-        has_role=False, tells_changes=False, claim=None,
+        has_role=False, tells_changes=False, Claim claim=None,
     ):
         self.about, self.column, self.rank, self.origin = about, column, rank, origin
         self.has_blanks, self.has_role, self.claim = has_blanks, has_role, claim
@@ -179,13 +184,12 @@ cdef class Harvest:
         return 0
 
     def finish(self):
-        cdef list devices = [], told = []
-        cdef dict claims = {}
-        cdef _Piece piece, other
+        cdef list devices = [], held = [], told = []
+        cdef _Piece piece
+        cdef Claim claim
         cdef Track track
         cdef Column column
         cdef Device device
-        cdef list runs
         for piece in self.pieces:
             track, column = piece.track, piece.track.column
             if column is not None and column.id and piece.count and (
@@ -200,14 +204,10 @@ cdef class Harvest:
                 track, column = piece.track, piece.track.column
                 if not piece.count:
                     continue
-                if track.claim is not None:
-                    runs = claims.get(track.claim)
-                    if runs is None:
-                        claims[track.claim] = [piece]
-                    else:
-                        other = runs[len(runs) - 1]
-                        if other.start != piece.start or other.end != piece.end:
-                            runs.append(piece)
+                claim = track.claim
+                if claim is not None and not claim.start <= piece.start <= piece.end <= claim.end:
+                    claim.start, claim.end = piece.start, piece.end
+                    held.append((claim.about, piece.start, piece.end))
                 if track.has_role and self.has_news(piece):
                     told.append((track.about, self.readings(piece)))
                 if column is not None and self.wins(piece, column):
@@ -225,9 +225,6 @@ cdef class Harvest:
         finally:
             for device in devices:
                 device.pieces = None
-        held = [
-            (claim, [(piece.start, piece.end) for piece in runs]) for claim, runs in claims.items()
-        ]
         return records, held, told
 
     cdef bint wins(self, _Piece piece, Column column) except -1:
@@ -281,41 +278,51 @@ cdef class Harvest:
         return piece.count
 
     cdef tuple records(self, Device device):
-        cdef dict groups = {}
-        cdef _Piece piece, last = None
-        cdef list known = [], custom = [], own = None, others = None, names
-        cdef Py_ssize_t weight = 0, at
+        cdef _Piece piece, first = device.pieces[0]
+        cdef list known = [], custom = []
+        cdef dict groups
+        cdef Py_ssize_t weight = 0
         for piece in device.pieces:
-            if last is None or not self.are_alike(piece, last):
-                key = piece.start, piece.interval, self.shape(piece)
-                own, others = groups.setdefault(key, ([], []))
-            (own if piece.track.column.id else others).append(piece)
-            last = piece
-        for key, (own, others) in groups.items():
-            start, interval, rows = key
-            piece = own[0] if own else others[0]
-            weight += 128 + (len(device.ids) + len(others)) * piece.count * (1 + piece.interval // 300)
-            if own:
-                values = self.packed(device.ids, own)
-                fields = device.kind, device.entity, start, interval, rows, device.ids, values
-                known.append(_new(Samples, fields))
-            if others:
-                columns = self.listed(others)
-                names, values = list(columns), list(columns.values())
-                at = 0
-                while at < len(names):
-                    fields = (
-                        device.kind, device.entity, start, interval, rows,
-                        names[at : at + METRICS_IN_RECORD], values[at : at + METRICS_IN_RECORD],
-                    )
-                    custom.append(_new(Samples, fields))
-                    at += METRICS_IN_RECORD
+            if not self.are_alike(piece, first):
+                break
+        else:
+            return device, known, custom, self.write(device, device.pieces, known, custom)
+        groups = {}
+        for piece in device.pieces:
+            groups.setdefault((piece.start, piece.interval, self.shape(piece)), []).append(piece)
+        for pieces in groups.values():
+            weight += self.write(device, pieces, known, custom)
         return device, known, custom, weight
+
+    cdef Py_ssize_t write(self, Device device, list pieces, list known, list custom) except -1:
+        """Adds the records for pieces that are alike, and gives their weight."""
+        cdef _Piece piece, first = pieces[0]
+        cdef Py_ssize_t others = 0, at = 0
+        cdef list names, values
+        start, interval, rows = first.start, first.interval, self.shape(first)
+        for piece in pieces:
+            others += not piece.track.column.id
+        if others < len(pieces):
+            packed = self.packed(device.ids, pieces)
+            fields = device.kind, device.entity, start, interval, rows, device.ids, packed
+            known.append(_new(Samples, fields))
+        if others:
+            columns = self.listed(pieces)
+            names, values = list(columns), list(columns.values())
+            while at < len(names):
+                fields = (
+                    device.kind, device.entity, start, interval, rows,
+                    names[at : at + METRICS_IN_RECORD], values[at : at + METRICS_IN_RECORD],
+                )
+                custom.append(_new(Samples, fields))
+                at += METRICS_IN_RECORD
+        return 128 + (len(device.ids) + others) * first.count * (1 + first.interval // 300)
 
     cdef bytes packed(self, list ids, list pieces):
         cdef _Piece piece = pieces[0]
         cdef Py_ssize_t rows = piece.count, columns = len(ids), i, place
         cdef int64_t* table = <int64_t*>realloc(NULL, columns * rows * sizeof(int64_t))
+        cdef Column column
         cdef double value
         if table == NULL:
             raise MemoryError
@@ -323,7 +330,12 @@ cdef class Harvest:
             for i in range(columns * rows):
                 table[i] = INT64_MIN
             for piece in pieces:
-                place = ids.index(piece.track.column.id) * rows
+                column = piece.track.column
+                if not column.id:
+                    continue
+                if column.among != columns:
+                    column.among, column.place = columns, ids.index(column.id)
+                place = column.place * rows
                 for i in range(rows):
                     value = self.rows[piece.first + i].value
                     if not isnan(value):
@@ -342,6 +354,8 @@ cdef class Harvest:
         cdef list values
         cdef double value
         for piece in pieces:
+            if piece.track.column.id:
+                continue
             values = columns.setdefault(piece.track.column.name, [None] * piece.count)
             for i in range(piece.count):
                 value = self.rows[piece.first + i].value

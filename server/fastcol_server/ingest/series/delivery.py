@@ -2,43 +2,75 @@
 
 import socket
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 
 from fastcol import limits
 from fastcol.errors import Unavailable
 from fastcol.wire.frames import Body, Frame, FrameReader, FrameType
+from fastcol.wire.records import RECORD_TYPES, Batch, Source
 from fastcol_server.ingest.pipeline import Answer
 from fastcol_server.ingest.series.intake import Intake, Outcome
 
 CONNECTIONS = 8
+IDLE_CONNECTIONS = 64
+_SOURCES = {source: source.name.lower() for source in Source}
 
 Send = Callable[[Sequence[Body]], Sequence[Answer]]
 
 
-def relay_all(
-    connect: Callable[[], socket.socket], bodies: Sequence[Body], hosts: Sequence[str] | None = None
-) -> list[Answer]:
-    """A connection has only so many batches in a commit, so several share the work."""
-    greeting = Body.of({"software": "fastcol server", "bound_to": hosts})
-    window = limits.UNANSWERED_BATCHES
-    answers: dict[int, Answer] = {}
-    try:
-        for first in range(0, len(bodies), window * CONNECTIONS):
-            numbers = range(first, min(len(bodies), first + window * CONNECTIONS))
-            with ExitStack() as stack:
-                waiting = []
-                for at in range(0, len(numbers), window):
-                    own = numbers[at : at + window]
-                    frames = [Frame(FrameType.BATCH, n, bodies[n]).encode() for n in own]
-                    connection = stack.enter_context(connect())
-                    hello = Frame(FrameType.HELLO, 0, greeting).encode()
-                    connection.sendall(b"".join([hello, *frames]))
-                    waiting.append((connection, own.stop))
-                for connection, count in waiting:
-                    _hear(connection, answers, count)
-    except OSError as error:
-        raise Unavailable(f"the ingest process does not answer: {error}") from error
-    return [answers[number] for number in range(len(bodies))]
+class Relay:
+    """Any thread may call it. One connection has only so many batches in a commit, so several
+    share the work, and those of senders that are not bound to hosts are kept open."""
+
+    def __init__(self, connect: Callable[[], socket.socket]) -> None:
+        self._connect = connect
+        self._idle: list[socket.socket] = []
+
+    def __call__(self, bodies: Sequence[Body], hosts: Sequence[str] | None = None) -> list[Answer]:
+        answers: dict[int, Answer] = {}
+        most = limits.UNANSWERED_BATCHES * CONNECTIONS
+        try:
+            for first in range(0, len(bodies), most):
+                self._send(bodies, range(len(bodies))[first : first + most], hosts, answers)
+        except OSError as error:
+            raise Unavailable(f"the ingest process does not answer: {error}") from error
+        return [answers[number] for number in range(len(bodies))]
+
+    def _send(
+        self,
+        bodies: Sequence[Body],
+        numbers: range,
+        hosts: Sequence[str] | None,
+        answers: dict[int, Answer],
+    ) -> None:
+        counts: dict[socket.socket, int] = {}
+        with ExitStack() as closing:
+            for at in range(0, len(numbers), limits.UNANSWERED_BATCHES):
+                own = numbers[at : at + limits.UNANSWERED_BATCHES]
+                connection = closing.enter_context(self._open(hosts))
+                frames = [Frame(FrameType.BATCH, number, bodies[number]).encode() for number in own]
+                connection.sendall(b"".join(frames))
+                counts[connection] = own.stop
+            for connection, count in counts.items():
+                _hear(connection, answers, count)
+            if hosts is None and len(self._idle) < IDLE_CONNECTIONS:
+                closing.pop_all()
+                self._idle.extend(counts)
+
+    def _open(self, hosts: Sequence[str] | None) -> socket.socket:
+        if hosts is None:
+            with suppress(IndexError):
+                return self._idle.pop()
+        greeting = Body.of({"software": "fastcol server", "bound_to": hosts})
+        connection = self._connect()
+        connection.sendall(Frame(FrameType.HELLO, 0, greeting).encode())
+        return connection
+
+
+def _encoded(batch: Batch) -> Body:
+    """As `Batch.encode`, but for shortening UUIDs, which does not pay within one machine."""
+    records = [[RECORD_TYPES[type(record)], *record] for record in batch.records]
+    return Body.of((batch.host, _SOURCES[batch.source], records))
 
 
 def _hear(connection: socket.socket, answers: dict[int, Answer], count: int) -> None:
@@ -60,7 +92,7 @@ def deliver(
     """Adds ingest's refusals to the outcome. Raises Unavailable if it is all to be sent again."""
     parcels = outcome.parcels
     try:
-        answers = send([parcel.batch.encode() for parcel in parcels]) if parcels else []
+        answers = send([_encoded(parcel.batch) for parcel in parcels]) if parcels else []
     except Unavailable as error:
         answers = [Answer(FrameType.RETRY, {"reason": str(error)})] * len(parcels)
     cause = None

@@ -13,7 +13,7 @@ from fastcol.sources.exporters.naming import Meaning, Owner, Role, Tags, host_of
 from fastcol.wire._packed import unpack
 from fastcol.wire.records import Batch, Event, Labels, Record, Samples, Scalar, Source, Status
 from fastcol_server.catalog.second_hand import XID_KEY
-from fastcol_server.ingest.series._tracks import Column, Device, Harvest, Track
+from fastcol_server.ingest.series._tracks import Claim, Column, Device, Harvest, Track
 from fastcol_server.ingest.series.allowance import Allowance
 from fastcol_server.ingest.series.sightings import Sightings
 
@@ -37,16 +37,6 @@ class Note(NamedTuple):
     role: Role | None = None
     card: "_Card | None" = None
     xid: str = ""
-
-
-@dataclass(eq=False, slots=True)
-class Claim:
-    """A card's series share one, so that a job is noted once for them all."""
-
-    sightings: Sightings
-    subject: tuple[str, str]
-    job: str
-    fields: Tags
 
 
 class Parcel(NamedTuple):
@@ -192,10 +182,10 @@ class Intake:
             job, fields = meaning.job
             fields = {**fields, **{k: text for k, text in self._labels.items() if k == "cluster"}}
             claim = holder.claims.get(job)
-            if not claim or claim.fields != fields:
+            if not claim or claim.about[2] != fields:
                 if len(holder.claims) >= CLAIMS_SHARED:
                     holder.claims.clear()
-                claim = Claim(host.sightings, (holder.kind, holder.entity), job, fields)
+                claim = Claim((host.sightings, job, fields, (holder.kind, holder.entity)))
                 holder.claims[job] = claim
         return Track(
             Note(host.name, meaning.name[:80], "", role, holder if column is None else card, xid),
@@ -236,9 +226,8 @@ class Intake:
                 card.end = device.end
             if device.latest > host.latest and card.kind != "host":
                 host.latest, host.interval = device.latest, device.interval
-        for claim, ranges in claims:
-            for start, end in ranges:
-                claim.sightings.see(claim.job, claim.fields, claim.subject, start, end)
+        for (sightings, job, fields, subject), start, end in claims:
+            sightings.see(job, fields, subject, start, end)
         for note, readings in sorted(told, key=lambda one: one[0].role == Role.JOB_UID):
             touched[note.card.host] = None
             self._interpret(note, readings)

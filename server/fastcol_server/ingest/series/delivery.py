@@ -12,7 +12,6 @@ from fastcol_server.ingest.pipeline import Answer
 from fastcol_server.ingest.series.intake import Intake, Outcome
 
 CONNECTIONS = 8
-IDLE_CONNECTIONS = 64
 _SOURCES = {source: source.name.lower() for source in Source}
 
 Send = Callable[[Sequence[Body]], Sequence[Answer]]
@@ -22,8 +21,8 @@ class Relay:
     """Any thread may call it. One connection has only so many batches in a commit, so several
     share the work, and those of senders that are not bound to hosts are kept open."""
 
-    def __init__(self, connect: Callable[[], socket.socket]) -> None:
-        self._connect = connect
+    def __init__(self, connect: Callable[[], socket.socket], kept: int = 64) -> None:
+        self._connect, self._kept = connect, kept
         self._idle: list[socket.socket] = []
 
     def __call__(self, bodies: Sequence[Body], hosts: Sequence[str] | None = None) -> list[Answer]:
@@ -53,7 +52,7 @@ class Relay:
                 counts[connection] = own.stop
             for connection, count in counts.items():
                 _hear(connection, answers, count)
-            if hosts is None and len(self._idle) < IDLE_CONNECTIONS:
+            if hosts is None and len(self._idle) < self._kept:
                 closing.pop_all()
                 self._idle.extend(counts)
 
@@ -65,6 +64,10 @@ class Relay:
         connection = self._connect()
         connection.sendall(Frame(FrameType.HELLO, 0, greeting).encode())
         return connection
+
+
+def relay_all(connect: Callable[[], socket.socket], bodies: Sequence[Body]) -> list[Answer]:
+    return Relay(connect, kept=0)(bodies)
 
 
 def _encoded(batch: Batch) -> Body:

@@ -10,7 +10,19 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import alerts, artefacts, compare, fabric, fleet, outputs, queries, runs, size, why
+from bench import (
+    alerts,
+    artefacts,
+    compare,
+    fabric,
+    fleet,
+    outputs,
+    queries,
+    remote_write,
+    runs,
+    size,
+    why,
+)
 from bench.report import Report
 from fastcol import __version__
 
@@ -44,6 +56,7 @@ PARTS = {
     "dashboard": queries.run,
     "fleet": fleet.run,
     "fabric": fabric.run,
+    "remote-write": remote_write.run,
     "outputs": outputs.run,
     "alerts": alerts.run,
     "agent": agent,

@@ -63,6 +63,7 @@ class Http:
     """One kept connection to a port on this machine."""
 
     def __init__(self, port):
+        self.port = port
         self._connection = http.client.HTTPConnection("127.0.0.1", port, timeout=600)
 
     def __call__(self, path, body=None, headers=None, **parameters):

@@ -26,4 +26,5 @@ run tsan -fsanitize=thread tests/agent/test_ringbuf.py
 run asan "-fsanitize=address,undefined -fno-sanitize-recover=all" \
     tests/faults/test_{fuzz,simulation}.py tests/test_rollup.py tests/wire tests/plan/test_replay.py \
     tests/server/test_{codec,histories,rules,store,validation}.py \
+    tests/inputs/test_{series,job_labels,remote_write}.py \
     tests/agent/test_{ringbuf,sampler,collector}.py

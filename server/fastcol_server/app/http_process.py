@@ -26,7 +26,7 @@ from fastcol_server.app.tls import TlsFiles, reloading_context
 from fastcol_server.app.vitals import Vitals
 from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.ingest.relay import relay
-from fastcol_server.ingest.series.delivery import relay_all
+from fastcol_server.ingest.series.delivery import Relay
 from fastcol_server.query.answers import Question
 from fastcol_server.query.planner import Planner
 from fastcol_server.query.request import Query
@@ -89,7 +89,7 @@ def serve(folder: Folder, listener: socket.socket, settings: dict[str, Any]) -> 
         vitals = Question((), Vitals(folder.path, settings).answer)
         policy = Policy(*settings["policy"])
         tls = reloading_context(TlsFiles(*settings["tls"])) if settings["tls"] else None
-        submit_all = partial(relay_all, partial(folder.connect, INGEST_SOCKET))
+        submit_all = Relay(partial(folder.connect, INGEST_SOCKET))
         catalog = planner.catalog
         demo = partial(add_scenario_routes, catalog, submit_all) if catalog.simulated else None
         app = make_app(

@@ -12,8 +12,10 @@ class Gathering:
     def strangers(self, tables: Tables) -> list[tuple[str, str | int]]:
         """The kinds and names of the entities that may be new to the catalog."""
 
-    def take(self, tables: Tables, host: str, source: int, is_live: bool) -> list[Table]:
-        """Gives back what needs more care: files' tables, slots' and custom metrics."""
+    def take(
+        self, tables: Tables, host: str, source: int, is_live: bool, custom_ids: dict[str, int]
+    ) -> list[Table]:
+        """Gives back what needs more care: files' tables, and slots'."""
 
     def finish(self, now: int) -> None: ...
     def forget(self) -> None: ...

@@ -32,14 +32,16 @@ cdef class Gathering:
         keys = [(table.kind, table.entity) for table in tables.passed]
         return [key for key in keys if key not in self.known]
 
-    def take(self, Tables tables not None, host, source, bint is_live):
+    def take(self, Tables tables not None, host, source, bint is_live, dict custom_ids):
         cdef list others = []
         cdef Table table
         self.values += tables.values
-        if not is_live or tables.custom:
+        if not is_live:
             return tables.passed
         for table in tables.passed:
             if type(table.entity) is str:
+                if tables.custom and table.columns.custom:
+                    table.ids = [custom_ids.get(one.name, one.id) for one in table.columns.metrics]
                 self.add(table, host, source)
             else:
                 others.append(table)

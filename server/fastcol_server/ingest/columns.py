@@ -9,6 +9,7 @@ from fastcol.cli.values import is_name
 from fastcol.errors import BadInput
 from fastcol.metrics import BY_ID, BY_NAME, FIRST_CUSTOM_ID, MISSING, Kind, Metric, custom_metric
 from fastcol.wire._packed import pack
+from fastcol_server.ingest._floats import packed_floats
 from fastcol_server.ingest._ranges import Ranges, float_to_column
 from fastcol_server.ingest.fields import shown
 
@@ -54,6 +55,8 @@ def packed_lists(values: Any, columns: Columns, lanes: int, rows: int) -> bytes:
     count = len(columns.metrics) * lanes
     if type(values) is not list or len(values) != count:
         raise BadInput(f"values must be packed bytes or an array of {count} columns")
+    if len(columns.custom) == count and (packed := packed_floats(values, rows)):
+        return packed
     result = array("q")
     for place, column in enumerate(values):
         metric = columns.metrics[place // lanes]

@@ -131,8 +131,9 @@ class Pipeline:
                 tally.last_error = str(error)
             return Answer(FrameType.REFUSED, {"reason": str(error)})
         self._catalogue(batch, now)
-        gathering, source = self._gathering, batch.source
-        if others := gathering.take(batch.tables, batch.host, int(source), source != Source.FILE):
+        gathering, source = self._gathering, int(batch.source)
+        is_live = batch.source != Source.FILE
+        if others := gathering.take(batch.tables, batch.host, source, is_live, custom_ids):
             gathering.series.extend(self._series(batch, others, custom_ids, now))
         tally.batches += 1
         if batch.status:

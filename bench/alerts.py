@@ -48,7 +48,7 @@ def run(args, folder, report):
             serving_s = _ingest_cpu_s(server) - before
             with closing(senders.Live(server.address, agents, hosts)) as live:
                 time.sleep(w.SEND_EVERY_S + 1)  # each agent's first batch costs more
-                alone, beside = _p99_ms(live, lambda: time.sleep(0.1)), _p99_ms(live, engine.round)
+                alone, beside = _p99_ms(live, lambda: None), _p99_ms(live, engine.round)
             status = planner.catalog.incidents.state("status")
             assert not any(rule["problem"] for rule in status["rules"]), "a rule has failed"
             firing = planner.catalog.incidents.firing(EVERYTHING)
@@ -60,15 +60,15 @@ def run(args, folder, report):
     report.figure("The ingest process meanwhile, % of a core", 100 * serving_s / period_s, 0.5)
     report.figure("The first round, with a week's baselines, CPU-seconds", first_s)
     report.figure("The costliest later round, CPU-seconds", max(costs))
-    report.figure("Acknowledgement p99 while it checks without a pause, ms", beside, 250)
+    report.figure("Acknowledgement p99 with a round each second, ms", beside, 250)
     report.figure("  over that with no checks", beside / alone)
 
 
 def _p99_ms(live, work):
     live.take_waits()
-    until = time.monotonic() + 2 * w.SEND_EVERY_S
-    while time.monotonic() < until:
+    for _ in range(ROUNDS):
         work()
+        time.sleep(1)
     return 1000 * percentile(live.take_waits(), 0.99)
 
 

@@ -1,5 +1,5 @@
 # Alertmanager's side of fastcol's alerts. Give the receivers your own integrations, or copy the
-# routes and the inhibit rule into the file that you have.
+# routes into the file that you have.
 route:
   receiver: tickets
   group_by: [alertname, server, incident]
@@ -12,16 +12,14 @@ route:
     # It always fires. A dead man's switch that gets it would notice a dead Alertmanager too.
     - matchers: [alertname="FastcolHeartbeat"]
       receiver: nobody
+    # With --page-when-down, each round raises one and ends the one before. Only the last of a
+    # server that has stopped outlives this wait.
     - matchers: [alertname="FastcolDown"]
       receiver: pager
+      group_by: [alertname, server, beat]
+      group_wait: 2m
     - matchers: [severity="critical"]
       receiver: pager
-
-# FastcolDown is always there, and is held back for as long as the heartbeat is renewed.
-inhibit_rules:
-  - source_matchers: [alertname="FastcolHeartbeat"]
-    target_matchers: [alertname="FastcolDown"]
-    equal: [server, started]
 
 receivers:
   - name: nobody

@@ -52,14 +52,19 @@ class Receiver:
         return [(alert["labels"]["alertname"], alert["status"]) for alert in alerts]
 
 
+def _shortened(setting):
+    return f"{setting[0].partition(':')[0]}: 500ms"
+
+
 class RealAlertmanager:
     """With the shipped configuration, shorter waits, and its pager at `pager`."""
 
-    def __init__(self, folder, pager):
+    def __init__(self, folder, pager, down_after="2m"):
         self._program, self._folder = program("prometheus-alertmanager", "alertmanager"), folder
         self.address = f"127.0.0.1:{free_port()}"
         self.url, self._process = f"http://{self.address}", None
-        config = re.sub(r"(group_wait|group_interval): \w+", r"\1: 500ms", SHIPPED.read_text())
+        config = re.sub(r"(group_wait: 30s|group_interval: 1m)", _shortened, SHIPPED.read_text())
+        config = config.replace("group_wait: 2m", f"group_wait: {down_after}")
         (folder / "am.yml").write_text(f"{config}    webhook_configs: [{{url: '{pager.url}'}}]\n")
 
     def __enter__(self):

@@ -1,7 +1,5 @@
 """Webhooks, and the real Alertmanager."""
 
-import time
-
 import pytest
 
 from fastcol.errors import BadInput
@@ -11,7 +9,7 @@ from fastcol_server.app.alerting import ALERTS_PATH
 from tests.alerts.receivers import RealAlertmanager, Receiver
 from tests.processes import wait_for
 
-ORIGIN = Origin("head01", "https://head01/gpu", int(time.time()) - 60, 600)
+ORIGIN = Origin("head01", "https://head01/gpu", 600)
 
 
 def test_a_webhook_gets_each_notice_in_order_through_failures_and_a_restart(watch):
@@ -62,7 +60,7 @@ def test_a_wrong_address(url):
         Address(url)
 
 
-def test_alertmanager_pages_resolves_and_notices_a_dead_server(watch, tmp_path):
+def test_alertmanager_pages_once_for_an_incident_and_resolves_it(watch, tmp_path):
     site = watch()
     with Receiver() as pager, RealAlertmanager(tmp_path, pager) as real:
         address = Address(real.url, ALERTS_PATH)
@@ -73,8 +71,7 @@ def test_alertmanager_pages_resolves_and_notices_a_dead_server(watch, tmp_path):
         assert not sender.step() and "no answer" in sender.problem
         real.start()
         assert sender.step()
-        assert real.alerts().keys() == {"remap_pending", "FastcolHeartbeat", "FastcolDown"}
-        wait_for(lambda: real.alerts()["FastcolDown"]["status"]["inhibitedBy"])
+        assert real.alerts().keys() == {"remap_pending", "FastcolHeartbeat"}
 
         site.event("xid", xid=48)
         site.wait()
@@ -96,21 +93,28 @@ def test_alertmanager_pages_resolves_and_notices_a_dead_server(watch, tmp_path):
         wait_for(lambda: ("xid_memory", "resolved") in pager.pages())
         assert pager.pages() == [("xid_memory", "firing"), ("xid_memory", "resolved")]
 
-        def server(name, lease_s, started):
-            origin = ORIGIN._replace(server=name, lease_s=lease_s, started=started)
-            made = Alertmanager(address, site.catalog, origin)
-            made.after_round(True)
-            return made
 
-        failing = server("head02", 1, ORIGIN.started)
+def test_alertmanager_pages_when_the_rounds_stop(watch, tmp_path):
+    def start():
+        address = Address(real.url, ALERTS_PATH)
+        return Alertmanager(address, site.catalog, ORIGIN._replace(lease_s=2, arms=True))
 
-        def has_paged():
-            failing.step()  # it still delivers, but no round succeeds
-            failing.after_round(False)
-            return ("FastcolDown", "firing") in pager.pages()
+    def beat(sender, is_sound=True):
+        sender.after_round(is_sound)
+        return sender.step()
 
-        wait_for(lambda: failing.after_round(True) or (failing.step() and failing.delivered))
-        wait_for(has_paged)
-        server("head02", 600, int(time.time())).step()
-        wait_for(lambda: ("FastcolDown", "resolved") in pager.pages())
-        assert {body["commonLabels"]["server"] for body in pager.taken[2:]} == {"head02"}
+    site = watch(hosts=0)
+    with Receiver() as pager, RealAlertmanager(tmp_path, pager, down_after="3s") as real:
+        sender = start()
+        assert not beat(sender)
+        real.start()
+        for _ in range(5):
+            assert beat(sender)
+        last = real.alerts()["FastcolDown"]["labels"]["beat"]
+        wait_for(lambda: beat(sender, False) and pager.taken)  # it lives, but cannot check
+        assert "FastcolHeartbeat" not in real.alerts()
+        assert [body["commonLabels"]["beat"] for body in pager.taken] == [last]
+        site.restart()
+        sender = start()
+        wait_for(lambda: beat(sender) and ("FastcolDown", "resolved") in pager.pages())
+        assert pager.taken[1]["commonLabels"]["beat"] == last

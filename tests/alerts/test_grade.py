@@ -49,7 +49,7 @@ def test_each_step_that_it_names_leads_on(watch):
     assert site.ask("site")["level"] == 1
 
     with Receiver(503) as receiver:
-        sender = Alertmanager(Address(receiver.url), site.catalog, Origin("s", "", 1, 600))
+        sender = Alertmanager(Address(receiver.url), site.catalog, Origin("s", "", 600))
         site.destinations = [sender]
         site.start()
         sender.after_round(True)

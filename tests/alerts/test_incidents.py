@@ -191,3 +191,21 @@ def test_a_private_scope_reads_nothing(watch):
         lambda scope: catalog.audit.find(scope, 0, 2**40, 10),
     ]
     assert all(read(Scope()) and not read(Scope("u1")) for read in reads)
+
+
+def test_a_gpus_fault_does_not_hide_in_a_storm_but_a_dead_host_takes_its_link_along(watch):
+    site = watch(NO_BURN, hosts=3)
+    site.begin("1", n1=[0], n2=[0])
+    site.status["leaf1"], site.parts["leaf1"] = {}, {("port", "leaf1/e3"): {"link_downs": 0}}
+    site.send(Links("nic", "n3/mlx5_0/1", site.now, "lldp", [("port", "leaf1/e3")]), host="n3")
+    for host in "n1", "n2":
+        site.parts[host]["queue", f"{host}/mlx5_0/1/3"] = {"pause_rx_time": 900_000}
+        site.parts[host]["nic", f"{host}/mlx5_0/1"] = {"link_up": 1}
+    site.wait(120)
+    site.event("xid", "n1", xid=48)
+    site.parts["leaf1"]["port", "leaf1/e3"]["link_downs"] = 0.1
+    del site.status["n3"]
+    site.wait(210)
+    found = [(one["rule"], one["alerts"]) for one in reversed(site.incidents)]
+    assert found == [("pfc_paused", 2), ("xid_memory", 1), ("agent_silent", 2)]
+    assert site.incidents[-1]["summary"] == "mean pause_rx_time was 90% of the time over 2 min"

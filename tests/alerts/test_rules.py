@@ -1,11 +1,14 @@
 """What each kind of rule fires on, and what it leaves alone."""
 
+import re
 import tomllib
+from pathlib import Path
 
 import pytest
 
 from fastcol.errors import BadInput
 from fastcol.wire.records import Event, Labels, Links, Samples, Source, Status
+from fastcol_server.alerts.command import parse_loop
 from fastcol_server.alerts.rules import parse_rules
 
 NO_BURN = "[rules]\navailability_fast.enabled = false\navailability_slow.enabled = false\n"
@@ -363,3 +366,18 @@ def test_a_slow_probe_warns_until_a_good_one_follows(watch):
     probe("n1", 399, 0)
     site.wait(90)
     assert not site.firing
+
+
+def test_the_manual_has_every_default_rule_and_its_examples_load():
+    text = (Path(__file__).parents[2] / "docs/alerts.md").read_text()
+    rows = [line.split("|") for line in text.partition("### Availability")[0].splitlines()]
+    listed = {
+        (name, row[3].strip(), "✓" in row[4])
+        for row in rows
+        if len(row) == 6
+        for name in re.findall(r"`(\w+)`", row[1])
+    }
+    assert listed == {(rule.name, rule.severity, rule.asks) for rule in parse_rules({})}
+    config = tomllib.loads("".join(re.findall(r"```toml\n(.*?)```", text, re.S)))
+    assert parse_rules(config["rules"])[-1].among == ["job"]
+    assert parse_loop(config["closed-loop"]).dry_run

@@ -20,6 +20,7 @@ sinfo = true
 poll-every = "1s"
 alert-every = "1s"
 alertmanager = ["{alertmanager}"]
+page-when-down = true
 webhook = ["{webhook}/SECRET"]
 
 [closed-loop]
@@ -83,7 +84,7 @@ def test_from_a_fault_to_a_drained_node(tmp_path):
         met = {line[16:31].strip() for line in grade.splitlines() if " yes " in line}
         assert "at L1, monitored" in grade and met >= {"delivery", "heartbeat", "drains", "loop"}
         assert "SECRET" not in json.dumps(get("alerting"))
-        assert "FastcolHeartbeat" in manager.alerts()
+        assert manager.alerts().keys() >= {"FastcolHeartbeat", "FastcolDown"}
         server.stop(signal.SIGKILL)
         assert fastcol("alerts", "--data", data, "--format=csv").stdout.splitlines()[1][:2] == "2,"
 

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -20,14 +21,14 @@ NOTICES_AT_ONCE = 500
 PAUSE_MAX_S = 30
 RESEND_S = 60  # Alertmanager forgets its alerts when it is restarted
 LASTS_S = 7 * 86_400  # so that a dead server's incidents do not seem to resolve
-EARLIER_RUNS = 4
+BEATS_KEPT = 20
 
 
 class Origin(NamedTuple):
     server: str
     url: str
-    started: int
     lease_s: float  # how long a round vouches for the server
+    arms: bool = False  # Alertmanager is to page when the rounds stop
 
     def link(self, incident: int) -> str:
         return f"{self.url}/#/incident?id={incident}"
@@ -129,9 +130,11 @@ class Alertmanager(Destination):
 
     kind = "alertmanager"
     _resent_at = -float(RESEND_S)
+    _ending: Sequence[float] = ()  # beats, in the post that is under way
+    _ended: Sequence[float] = ()
 
     def _deliver(self, notices: list[Json]) -> None:
-        now = time.time()
+        now, self._ending = time.time(), self._ended
         alerts = {
             str(one["ends"]): self._alert(one["ends"], one["incident"], one["time"])
             for one in notices
@@ -143,6 +146,7 @@ class Alertmanager(Destination):
                 alerts[str(labels)] = self._alert(labels, incident.described(), now + LASTS_S)
         if body := [*alerts.values(), *self._heartbeat(now)]:
             self._post(body)
+            self._ended = self._ending
         if resends:
             self._resent_at = time.monotonic()
         if notices:
@@ -158,33 +162,40 @@ class Alertmanager(Destination):
         }
 
     def _heartbeat(self, now: float) -> list[Json]:
-        """FastcolDown outlasts the heartbeat, which inhibits it: see deploy/alertmanager.yml."""
-        origin = self._origin
-        if self._sound_at is None or self._sound_at + origin.lease_s <= now:
+        origin, sound_at = self._origin, self._sound_at
+        if sound_at is None or sound_at + origin.lease_s <= now:
             return []
-        # Each start has its own pair, so that the page for an earlier one is seen to resolve.
-        earlier = [run for run in self._state.get("runs", ()) if run != origin.started]
-        self._state["runs"] = [*earlier[-EARLIER_RUNS:], origin.started]
-        self._save()
-        down = f"fastcol on {origin.server} has stopped checking its rules"
-        alive = f"fastcol on {origin.server} is checking its rules; this alert always fires"
-        beats = [
-            ("FastcolHeartbeat", alive, origin.started, self._sound_at + origin.lease_s),
-            ("FastcolDown", down, origin.started, now + LASTS_S),
-            *(("FastcolDown", down, run, origin.started) for run in earlier),
-        ]
-        common = {"severity": "none", "server": origin.server}
-        common |= {"simulated": "true"} if self._catalog.simulated else {}
+        summary = f"fastcol on {origin.server} is checking its rules; this alert always fires"
+        alive = self._own("FastcolHeartbeat", summary, sound_at, sound_at + origin.lease_s)
+        return [alive, *self._dead_mans_switch(round(sound_at, 3), now)]
+
+    def _dead_mans_switch(self, beat: float, now: float) -> list[Json]:
+        """Each round raises a FastcolDown and ends the last, before its `group_wait` is over.
+
+        One lasting alert that the heartbeat inhibits would be simpler, but when Alertmanager
+        reloads, it may notify before it has read what inhibits what.
+        """
+        beats = [one for one in self._state.get("beats", ()) if one not in (beat, *self._ended)]
+        beats[1:] = beats[1:][-BEATS_KEPT:]  # a post that seemed to fail may have arrived
+        ends = dict.fromkeys(beats, now) | ({beat: now + LASTS_S} if self._origin.arms else {})
+        self._state["beats"] = list(ends)
+        self._save()  # first, so that the next start can end it
+        self._ending = beats
+        summary = f"fastcol on {self._origin.server} has stopped checking its rules"
         return [
-            {
-                "labels": {"alertname": name, "started": str(run), **common},
-                "annotations": {"summary": summary},
-                "startsAt": _moment(min(run, end)),
-                "endsAt": _moment(end),
-                "generatorURL": f"{origin.url}/#/alerts",
-            }
-            for name, summary, run, end in beats
+            self._own("FastcolDown", summary, start, end, beat=str(start))
+            for start, end in ends.items()
         ]
+
+    def _own(self, name: str, summary: str, start: float, end: float, **more: str) -> Json:
+        labels = {"alertname": name, "severity": "none", "server": self._origin.server, **more}
+        return {
+            "labels": labels | ({"simulated": "true"} if self._catalog.simulated else {}),
+            "annotations": {"summary": summary},
+            "startsAt": _moment(min(start, end)),
+            "endsAt": _moment(end),
+            "generatorURL": f"{self._origin.url}/#/alerts",
+        }
 
 
 def _moment(seconds: float) -> str:

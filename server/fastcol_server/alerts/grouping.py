@@ -1,10 +1,12 @@
 """Puts related alerts into one incident, and sums an incident up."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fastcol_server.alerts.rules import CRITICAL, WARNING, Rule
 from fastcol_server.catalog.actions import DONE, RUNNING
+from fastcol_server.catalog.fabric_names import FABRIC_KINDS
 from fastcol_server.catalog.incidents import Alert, Incident
 
 TOGETHER_S = 600
@@ -29,38 +31,52 @@ class Grouping:
     def cases(self, incidents: Sequence[Incident], alerts: Sequence[Alert], now: int) -> list[Case]:
         """Alerts with no incident yet join one, or open one."""
         known = {incident.number: Case(incident, []) for incident in incidents}
-        cases, by_tie = list(known.values()), dict[str, Case]()
+        cases = list(known.values())
+        by_tie: defaultdict[str, dict[int, Case]] = defaultdict(dict)
+        paging: dict[int, str] = {}  # by case, the side whose alerts may page in it
 
         def add(alert: Alert, case: Case) -> None:
             case.alerts.append(alert)
             if alert.until is None:
-                by_tie.update(dict.fromkeys([_home(alert), *self._ties(alert)], case))
+                for tie in self._ties(alert):
+                    by_tie[tie][id(case)] = case
+                if self._may_page(alert):
+                    paging.setdefault(id(case), _side(alert))
+
+        def related(alert: Alert) -> Iterator[Case]:
+            """A new fault must not hide in an incident that has paged for something else."""
+            for place, tie in enumerate(self._ties(alert)):
+                for key, case in by_tie[tie].items():
+                    is_second = self._may_page(alert) and key in paging
+                    if is_second and paging[key] != _side(alert):
+                        continue
+                    is_recent = case.incident.opened >= now - TOGETHER_S
+                    if not place or is_recent or not (is_second or tie.startswith("wave")):
+                        yield case
 
         for alert in alerts:
             if alert.incident:
                 add(alert, known[alert.incident])
         for alert in sorted((one for one in alerts if not one.incident), key=self._rank):
-            if not (case := by_tie.get(_home(alert)) or self._related(alert, by_tie, now)):
-                cases.append(case := Case(Incident(now, severity=alert.severity), []))
+            if not (case := next(related(alert), None)):
+                cases.append(case := Case(Incident(now), []))
             case.incident.alerts += 1
             add(alert, case)
         return cases
 
+    def _may_page(self, alert: Alert) -> bool:
+        return alert.severity == CRITICAL or bool(self._pages_if.get(alert.rule))
+
     def _ties(self, alert: Alert) -> Iterator[str]:
-        yield from (f"job {job['cluster']} {job['job']} {job['start']}" for job in alert.jobs)
+        """The first is the closest."""
+        yield f"host {alert.host}" if alert.host else alert.key
+        if alert.peer:
+            yield f"host {alert.peer}"
+        for job in alert.jobs:
+            yield f"{_side(alert)} of job {job['cluster']} {job['job']} {job['start']}"
         if alert.rule in self._spreading:
             # Back pressure shows under several rules, on whichever ports it has reached.
             yield "wave pfc" if alert.rule.startswith("pfc_") else f"wave {alert.rule}"
-
-    def _related(self, alert: Alert, by_tie: Mapping[str, Case], now: int) -> Case | None:
-        """A new fault must not hide in an incident that paged long ago for another host."""
-        for tie in [f"host {alert.peer}"] * bool(alert.peer) + list(self._ties(alert)):
-            if case := by_tie.get(tie):
-                is_recent = case.incident.opened >= now - TOGETHER_S
-                is_heard = alert.severity == WARNING or case.incident.severity == WARNING
-                if is_recent or (is_heard and not tie.startswith("wave")):
-                    return case
-        return None
 
     def _rank(self, alert: Alert) -> tuple[bool, bool, int]:
         return bool(alert.muted), alert.severity != CRITICAL, self._order.get(alert.rule, 1 << 20)
@@ -89,8 +105,8 @@ class Grouping:
         incident.verdict = _verdict(incident, lead)
 
 
-def _home(alert: Alert) -> str:
-    return f"host {alert.host}" if alert.host else alert.key
+def _side(alert: Alert) -> str:
+    return "fabric" if alert.kind in FABRIC_KINDS else "machines"
 
 
 def _verdict(incident: Incident, lead: Alert) -> dict[str, str | None] | None:

@@ -14,7 +14,7 @@ from fastcol_server.store.interface import AGGREGATE, SPAN, Aggregates, StoreRea
 
 Integers = NDArray[np.int64]
 
-READ_AT_ONCE = 2048  # entities; the ingest process copies their unsealed data in one go
+READ_AT_ONCE = 512  # entities; the ingest process copies their unsealed data in one go
 FRESH_S = 120
 # No one metric is there on every GPU.
 _SIGNS_OF_LIFE = (("temp",), ("gpu_util", "power", "mem_used", "sm_active"))

@@ -136,7 +136,9 @@ class _Survey:
         yield Check(3, "delivery", bool(sound), found, step)
         beats = any(one["kind"] == "alertmanager" for one in sound)
         found = "Alertmanager gets the heartbeat" if beats else "nobody would hear of a dead server"
-        step = "Add --alertmanager, with the routes of deploy/alertmanager.yml."
+        step = (
+            "Add --alertmanager and --page-when-down, with the routes of deploy/alertmanager.yml."
+        )
         yield Check(3, "heartbeat", beats, found, step)
 
     def closed_loop(self) -> Iterator[Check]:

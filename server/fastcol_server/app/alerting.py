@@ -42,6 +42,7 @@ class Settings(NamedTuple):
     url: str | None
     every_s: int
     poll_s: int
+    arms: bool
     started: int = 0
     server: str = ""
 
@@ -52,6 +53,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     ).add_argument
     text = "send incidents and a heartbeat there; repeat it for each member of a cluster"
     add("--alertmanager", metavar="URL", action="append", default=[], help=text)
+    text = "have Alertmanager page when this server stops; it needs the route in docs/alerts.md"
+    add("--page-when-down", action="store_true", help=text)
     text = "post each change of an incident there as JSON; may be repeated"
     add("--webhook", metavar="URL", action="append", default=[], help=text)
     add("--public-url", metavar="URL", help="the dashboard's address, for links in alerts")
@@ -86,8 +89,10 @@ def settle(args: argparse.Namespace, auth: bool) -> Settings | None:
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
     managers, hooks = (list(dict.fromkeys(urls)) for urls in (args.alertmanager, args.webhook))
-    poll_s = parse_duration(args.poll_every)
-    return Settings(rules, loop, managers, hooks, args.public_url, every_s, poll_s)
+    poll_s, arms = parse_duration(args.poll_every), args.page_when_down
+    if arms and not managers:
+        raise BadInput("--page-when-down needs --alertmanager")
+    return Settings(rules, loop, managers, hooks, args.public_url, every_s, poll_s, arms)
 
 
 def _check_loop(program: str, auth: bool) -> None:
@@ -122,7 +127,7 @@ def _main(folder: Folder, settings: Settings) -> None:
     rules = parse_rules(settings.rules)
     loop = ClosedLoop(parse_loop(settings.loop), rules, run_command)
     lease_s = LEASE_ROUNDS * settings.every_s
-    origin = Origin(settings.server, settings.url or "", settings.started, lease_s)
+    origin = Origin(settings.server, settings.url or "", lease_s, settings.arms)
     with folder.reading(need_server=True) as planner:
         given = planner.catalog, origin
         destinations: list[Destination] = [

@@ -114,6 +114,8 @@ def _within(rule: Rule) -> str:
 def _amount(value: float, metric: Metric, as_rate: bool = True) -> str:
     if metric.kind == Kind.MASK:
         return f"{value:.0%} of the time"
+    if as_rate and metric.unit == "µs":
+        return f"{value / 1e6:.0%} of the time"
     number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
     rate = "a second" if as_rate and metric.kind == Kind.COUNTER else ""
     return " ".join(filter(None, [number, metric.unit, rate]))

@@ -3,11 +3,13 @@
 import json
 import signal
 import subprocess
+import time
 from contextlib import ExitStack
 from functools import partial
 
 import pytest
 
+from fastcol.wire.records import Batch, Event, Source
 from tests.alerts.receivers import RealAlertmanager, Receiver
 from tests.processes import FASTCOL, Server, fastcol, wait_for
 from tests.slurm.cluster import Cluster
@@ -101,3 +103,18 @@ def test_a_wrong_configuration_stops_the_start(tmp_path, config, message):
     ports = "--listen=127.0.0.1:0", "--http=127.0.0.1:0"
     done = fastcol("server", "--data=data", "--config=site.toml", *ports, check=False, cwd=tmp_path)
     assert done.returncode == 1 and message in done.stderr
+
+
+def test_a_demo_with_the_sites_configuration_runs_no_command(tmp_path):
+    config = tmp_path / "site.toml"
+    loop = f"command = ['touch', '{tmp_path}/ran-{{node}}']\ndry-run = false\nfleet-share = 100"
+    config.write_text(f"[closed-loop]\n{loop}")
+    options = "--gpus=8", "--alert-every=1s", "--config", config
+    with Server(tmp_path / "data", *options, command="demo") as demo:
+        labels, now = demo.get("entities")["entities"][0]["labels"], int(time.time())
+        events = [Event("gpu", labels["uuid"], now, "xid", "1", {"xid": 119})]
+        demo.send(Batch(labels["host"], Source.PUSH, events))
+        wait_for(lambda: demo.get("actions")["actions"])
+        assert "as a dry run" in fastcol("alerts", "approve", "1", "--url", demo.url).stdout
+        wait_for(lambda: demo.get("actions")["actions"][0]["state"] == "dry run")
+        assert demo.get("alerting")["loop"] == "dry run" and not list(tmp_path.glob("ran-*"))

@@ -60,6 +60,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--public-url", metavar="URL", help="the dashboard's address, for links in alerts")
     add("--alert-every", metavar="DURATION", default="15s", help="between checks (default: 15s)")
     add("--no-alerts", action="store_true", help="check no rules")
+    parser.set_defaults(is_demo=False)
 
 
 def settle(args: argparse.Namespace, auth: bool) -> Settings | None:
@@ -84,7 +85,8 @@ def settle(args: argparse.Namespace, auth: bool) -> Settings | None:
     rules, loop = config.get("rules", {}), config.get("closed-loop", config.get("closed_loop"))
     try:
         parse_rules(rules)
-        if (parsed := parse_loop(loop)) and not parsed.dry_run:
+        # A demo reads the site's own file too, and its loop is a dry run whatever that says.
+        if (parsed := parse_loop(loop)) and not parsed.dry_run and not args.is_demo:
             _check_loop(parsed.command[0], auth)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None

@@ -20,6 +20,7 @@ test-packaging: .venv/.dev
 soak: .venv/.dev
 	FASTCOL_KILLS=200 FASTCOL_SEEDS=0-199 $(BIN)/pytest -n 2 -rP --show-capture=stdout \
 		tests/faults/test_kills.py tests/faults/test_simulation.py
+	FASTCOL_ALERT_TRIALS=20 $(BIN)/pytest -s tests/alerts/test_scenarios.py -k many
 
 fuzz: .venv/.dev
 	tests/faults/sanitize.sh

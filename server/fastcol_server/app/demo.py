@@ -36,6 +36,7 @@ _SIMULATION = "fastcol_server.inputs.simulation"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     server.configure(parser, default_data="a temporary one, removed at exit")
+    parser.set_defaults(is_demo=True)
     sizes = f"{FLEET_GPUS}, or {CLUSTER_GPUS} with --scenario"
     text = f"the fleet's size, in hosts of {GPUS_IN_HOST} (default: {sizes})"
     parser.add_argument("--gpus", type=int, metavar="N", help=text)

@@ -4,11 +4,13 @@ import time
 import pytest
 
 from fastcol.errors import BadInput
+from fastcol_server.inputs.exporters import history as history_module
 from fastcol_server.inputs.exporters.history import Api, matchers
 from tests.components import free_port
 from tests.inputs import programs
 from tests.inputs.exporter import STALE, WRITE, Exporter, gpu, write_request
 from tests.processes import fastcol, wait_for
+from tests.server.rig import T0
 
 HOUR, DAY = 3600, 86_400
 START = (int(time.time()) // DAY - 80) * DAY
@@ -30,6 +32,7 @@ def history():
         ("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", old, energy),
         ("DCGM_FI_DEV_FB_FREE", old, steady(0, HOUR, 5)),
         (UTIL, gpu("n2", cluster="south"), steady(*late, 40)),
+        ("DCGM_FI_PROF_SM_ACTIVE", old, steady(0, 60, 1.294)),
         ("node_load1", {"instance": "n1:9100"}, steady(*late, 1)),
     )
 
@@ -58,7 +61,13 @@ def test_history_comes_back_exactly_from_the_real_program(tmp_path, peer):
 
         wait_for(is_readable)
         [summary] = ask("import", url)["files"]
-        assert summary["found"] == {"samples": 900, "hosts": 2, "GPUs": 2, "jobs": 1}
+        assert summary["found"] == {
+            "samples": 900,
+            "hosts": 2,
+            "GPUs": 2,
+            "jobs": 1,
+            "samples rejected": 2,
+        }
         assert (summary["from"], summary["to"]) == (START, START + 78 * DAY + HOUR)
         again = "--from", START + HOUR, "--to", START + DAY, "--match", '{cluster="north"}'
         assert ask("import", f"{url}/graph", *again)["files"][0]["found"]["hosts"] == 1
@@ -73,6 +82,25 @@ def test_history_comes_back_exactly_from_the_real_program(tmp_path, peer):
     [job] = ask("jobs", "--from", START)["jobs"]
     assert (job["start"], job["end"]) == (START + 1800, START + 2 * HOUR)
     assert job["allocated_gpu_hours"] == 1.5
+
+
+def test_a_window_that_meets_dense_data_is_shortened(site, monkeypatch):
+    class Dense:
+        """Nothing for a day, and then a sample each 30 s."""
+
+        def get(self, path, parameters):
+            if path != "query":
+                return [UTIL]
+            values = [[time, "50"] for time in range(T0 + DAY, parameters["time"], 30)]
+            return {"result": [{"metric": {"__name__": UTIL, **gpu("n1", hpc_job="7")}, "values": values}]}
+
+    monkeypatch.setattr(history_module, "SAMPLES_IN_WINDOW", 100)
+    for _, outcome in history_module.windows(Dense(), "", T0, T0 + 2 * DAY, site.intake):
+        assert outcome.samples <= 200
+        for parcel in outcome.parcels:
+            site.pipeline.send(parcel.batch)
+    assert site.figures("gpu_util", T0, T0 + 2 * DAY)["seconds"] == [DAY]
+    assert site.ask("job", id="7")["allocated_gpu_hours"] == 24
 
 
 def test_each_failure_names_its_cause(tmp_path):

@@ -1,14 +1,22 @@
+import asyncio
 import itertools
 import json
 import random
+import sys
 import time
 
 import cramjam
 import pytest
+from aiohttp.test_utils import TestClient, TestServer
 
 from bench.peers import varint
 from fastcol.errors import BadInput
+from fastcol.wire.frames import FrameType
+from fastcol_server.api.guard import Policy
+from fastcol_server.api.routes import make_app
+from fastcol_server.ingest.pipeline import Answer
 from fastcol_server.ingest.series import remote_write
+from fastcol_server.query.answers import Question
 from tests.inputs import programs
 from tests.inputs.exporter import WRITE, Exporter, card, gpu, line, write_request
 from tests.processes import Server, fastcol, wait_for
@@ -143,3 +151,24 @@ def test_damaged_requests_are_refused_or_stored_and_never_break_a_batch(site):
             site.pipeline.send(parcel.batch)
         read += 1
     assert read > 100
+
+
+def test_senders_are_told_to_wait_for_ingest_or_an_extra(site, monkeypatch):
+    async def answers():
+        app = make_app(site.planner, None, None, {}, Question((), dict), Policy(), full_disk)
+        async with TestClient(TestServer(app)) as client:
+            posts = [("/api/v1/write", GOOD, WRITE), ("/v1/metrics", metrics, as_json)]
+            replies = [await client.post(path, data=body, headers=h) for path, body, h in posts]
+            return [(reply.status, await reply.text()) for reply in replies]
+
+    def full_disk(bodies, hosts):
+        return [Answer(FrameType.RETRY, {"reason": "the disk is full"})] * len(bodies)
+
+    point = {"timeUnixNano": T0 * 10**9, "asInt": 1}
+    scope = {"metrics": [{"name": "depth", "gauge": {"dataPoints": [point]}}]}
+    metrics = json.dumps({"resourceMetrics": [{"scopeMetrics": [scope]}]})
+    as_json = {"Content-Type": "application/json"}
+    assert [(s, "disk is full" in text) for s, text in asyncio.run(answers())] == [(503, True)] * 2
+    for name in "cramjam", "google.protobuf.json_format":
+        monkeypatch.setitem(sys.modules, name, None)
+    assert [(s, "pip install" in text) for s, text in asyncio.run(answers())] == [(503, True)] * 2

@@ -153,7 +153,7 @@ def _too_large(cause: str) -> web.HTTPError:
 
 def _losses(outcome: Outcome) -> str:
     causes = "; ".join(outcome.causes()[:CAUSES_SHOWN])
-    return f"of {outcome.samples:,} samples, {causes}; the others are stored"
+    return f"samples: {max(0, outcome.samples - outcome.lost):,} stored; {causes}"
 
 
 @web.middleware

@@ -2,7 +2,8 @@
 
 import argparse
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC
 from typing import Any
 
@@ -12,11 +13,15 @@ from fastcol.errors import BadInput, FastcolError
 from fastcol.wire.records import Batch, Job, Samples, Source
 from fastcol_server.ingest.fields import EARLIEST
 from fastcol_server.ingest.series.allowance import Allowance
-from fastcol_server.ingest.series.intake import Intake, Outcome
+from fastcol_server.ingest.series.intake import Intake, Outcome, Parcel
 from fastcol_server.inputs.exporters.history import Api, matchers, windows
 from fastcol_server.inputs.files.options import Options
 from fastcol_server.inputs.reader import Account
 from fastcol_server.times import format_time, parse_time
+
+BATCHES_AT_ONCE = 6  # each waits for a commit, and the server needs threads for queries too
+
+Send = Callable[[Batch], Any]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,9 +42,7 @@ def shown(text: str) -> str:
     return re.sub(r"(?<=://)[^/]*@", "", text)
 
 
-def run(
-    url: str, args: argparse.Namespace, options: Options, send: Callable[[Batch], Any]
-) -> Account:
+def run(url: str, args: argparse.Namespace, options: Options, send: Send) -> Account:
     start, end = (parse_time(t, options.zone, int(options.now)) for t in (args.since, args.until))
     start, end = max(start, EARLIEST), min(end, int(options.now) + 1)
     if start >= end:
@@ -52,7 +55,11 @@ def run(
         with tqdm(desc="fetching", total=(end - start) / 3600, unit="h", leave=False, disable=None,
                   unit_scale=True) as bar:  # fmt: skip
             for until, outcome in windows(api, matchers(args.match), start, end, intake):
-                _store(intake, outcome, send, account, jobs)
+                for parcel, refusal in _sent(outcome, send, 1 if args.data else BATCHES_AT_ONCE):
+                    if refusal:
+                        intake.note_refusal(parcel, refusal, outcome)
+                    else:
+                        _note(parcel, account, jobs)
                 cards.update(intake.cards)
                 total.add(outcome)
                 bar.update((until - done) / 3600)
@@ -80,24 +87,33 @@ def _identity(host: str, kind: str, entity: object) -> object:
     return entity if isinstance(entity, str) else (host, entity)
 
 
-def _store(
-    intake: Intake, outcome: Outcome, send: Callable[[Batch], Any], account: Account, jobs: set[str]
-) -> None:
-    for parcel in outcome.parcels:
+def _sent(outcome: Outcome, send: Send, at_once: int) -> Iterator[tuple[Parcel, str | None]]:
+    """Each parcel, and why it was refused. Only one of custom metrics may be."""
+
+    def attempt(parcel: Parcel) -> tuple[Parcel, str | None]:
         try:
             send(parcel.batch)
         except BadInput as error:
             if not parcel.is_custom:
                 raise
-            intake.note_refusal(parcel, str(error), outcome)
-            continue
-        for record in parcel.batch.records:
-            if isinstance(record, Samples):
-                rows = record.rows
-                length = rows * record.interval if isinstance(rows, int) else sum(rows)
-                account.cover(record.start, record.start + length)
-            elif isinstance(record, Job):
-                jobs.add(record.id)
+            return parcel, str(error)
+        return parcel, None
+
+    if at_once == 1:
+        yield from map(attempt, outcome.parcels)
+    else:
+        with ThreadPoolExecutor(at_once) as threads:
+            yield from threads.map(attempt, outcome.parcels)
+
+
+def _note(parcel: Parcel, account: Account, jobs: set[str]) -> None:
+    for record in parcel.batch.records:
+        if isinstance(record, Samples):
+            rows = record.rows
+            length = rows * record.interval if isinstance(rows, int) else sum(rows)
+            account.cover(record.start, record.start + length)
+        elif isinstance(record, Job):
+            jobs.add(record.id)
 
 
 def _secret(path: str | None) -> str | None:

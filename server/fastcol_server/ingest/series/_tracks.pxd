@@ -51,7 +51,7 @@ cdef class _Piece:
 
 cdef class Harvest:
     cdef readonly dict refused, untimely, crowded  # each track's count of samples
-    cdef readonly Py_ssize_t samples
+    cdef readonly Py_ssize_t samples, impossible
     cdef Row* rows
     cdef Py_ssize_t count, room
     cdef list pieces

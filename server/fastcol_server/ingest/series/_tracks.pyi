@@ -45,6 +45,7 @@ class Harvest:
     untimely: dict[Track, int]
     crowded: dict[Track, int]
     samples: int
+    impossible: int  # those that ingest will reject
     def __init__(self, now: int, interval: int = 0) -> None: ...
     def add(self, track: Track, ms: int, value: float) -> None: ...
     def add_pairs(self, track: Track, pairs: list[Any], start: int, end: int) -> None:

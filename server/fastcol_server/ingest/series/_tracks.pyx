@@ -160,6 +160,7 @@ cdef class Harvest:
             self.begin(track, second)
         track.last_ms, track.last_span = ms, track.interval or 1
         track.last_value = BLANK if track.has_blanks and _is_blank(value) else value * track.factor
+        self.impossible += not (isnan(track.last_value) or track.is_possible(track.last_value))
         return self.put(second, track.last_span, track.last_value)
 
     cdef int begin(self, Track track, int64_t start) except -1:

@@ -101,11 +101,9 @@ def deliver(
     cause = None
     with lock:
         for parcel, (kind, details) in zip(parcels, answers, strict=True):
-            if not details:
+            if kind == FrameType.STORED or not details:
                 continue
-            if kind == FrameType.STORED:
-                outcome.rejected += int(details.get("rejected", 0))
-            elif kind == FrameType.REFUSED:
+            if kind == FrameType.REFUSED:
                 intake.note_refusal(parcel, str(details["reason"]), outcome)
             else:
                 intake.keep(parcel)

@@ -65,7 +65,7 @@ class Outcome:
 
     def causes(self) -> list[str]:
         lines = [
-            f"{count:,} refused, such as of {self.examples[cause]!r}: {cause}"
+            f"{count:,} refused ({self.examples[cause]!r}): {cause}"
             if cause in self.examples
             else f"{count:,} refused: {cause}"
             for cause, count in self.refused.most_common()
@@ -210,7 +210,7 @@ class Intake:
 
     def finish(self, harvest: Harvest, final: bool = False) -> Outcome:
         """With `final`, jobs are reported up to the last sample."""
-        outcome, now = Outcome(harvest.samples), self._clock()
+        outcome, now = Outcome(harvest.samples, rejected=harvest.impossible), self._clock()
         records, claims, told = harvest.finish()
         touched = dict.fromkeys(self._hosts.values() if final else ())
         for device, known, custom, weight in records:
@@ -328,8 +328,9 @@ class Intake:
         host = self._host(parcel.batch.host)
         host.refused += lost
         host.refusal, host.refused_at = reason, self._clock()
+        if parcel.is_custom:
+            self._allowance.forget()  # the room that it took is still free
         if parcel.is_custom and "custom metrics" in reason:  # another process has used up room
-            self._allowance.forget()
             self.tracks = {k: one for k, one in self.tracks.items() if one.about.host != host.name}
         for record in parcel.batch.records:
             if isinstance(record, Labels) and (card := host.cards.get(record[:2])):

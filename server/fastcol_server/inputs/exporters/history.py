@@ -28,9 +28,15 @@ ANSWER_BYTES = 64 << 20
 SAMPLES_IN_WINDOW = 4_000_000  # an aim, over all names
 FIRST_WINDOW_S, SHORTEST_S, LONGEST_S = 3600, 60, 86_400
 
+Range = tuple[int, int]
+
 
 class TooMuch(BadInput):
     """A shorter range may work."""
+
+
+class _Overfull(Exception):
+    """After an empty stretch, a window can be far too long to hold in memory."""
 
 
 class Api:
@@ -127,7 +133,13 @@ def windows(
         try:
             for name in found:
                 selector = f"{{__name__={orjson.dumps(name).decode()},{chosen}}}"
-                _gather(api, selector, start, until, intake, harvest)
+                for part, answer in _answers(api, selector, start, until):
+                    _gather(answer, *part, intake, harvest)
+                    if harvest.samples > 2 * SAMPLES_IN_WINDOW and until - start > SHORTEST_S:
+                        raise _Overfull
+        except _Overfull:
+            length = max(SHORTEST_S, (until - start) // 8)
+            continue
         except (KeyError, TypeError, ValueError, AttributeError):
             raise BadInput("it answered, but not as Prometheus's API does") from None
         yield until, intake.finish(harvest, final=until == end)
@@ -136,18 +148,21 @@ def windows(
         start, length = until, max(SHORTEST_S, min(fitting, 2 * length, LONGEST_S))
 
 
-def _gather(
-    api: Api, selector: str, start: int, end: int, intake: Intake, harvest: Harvest
-) -> None:
+def _answers(api: Api, selector: str, start: int, end: int) -> Iterator[tuple[Range, Any]]:
     try:
         # Servers differ on whether a range has its first moment, so a second more is asked for.
         data = api.get("query", {"query": f"{selector}[{end - start + 1}s]", "time": end})
     except TooMuch:
         if end - start <= SHORTEST_S:
             raise
-        for part in ((start, (start + end) // 2), ((start + end) // 2, end)):
-            _gather(api, selector, *part, intake, harvest)
+    else:
+        yield (start, end), data
         return
+    yield from _answers(api, selector, start, (start + end) // 2)
+    yield from _answers(api, selector, (start + end) // 2, end)
+
+
+def _gather(data: Any, start: int, end: int, intake: Intake, harvest: Harvest) -> None:
     for series in data["result"]:
         labels = series["metric"]
         key = orjson.dumps(labels, option=orjson.OPT_SORT_KEYS)
@@ -155,5 +170,5 @@ def _gather(
         track = intake.tracks.get(key) or intake.track(
             key, labels.pop("__name__", ""), labels, refusal=refusal
         )
-        pairs = series.get("values") or [(one[0], 0) for one in series["histograms"]]
+        pairs = [(one[0], 0) for one in series["histograms"]] if refusal else series["values"]
         harvest.add_pairs(track, pairs, start, end)

@@ -1,6 +1,7 @@
 """Fetches one exporter's page, and makes batches of it."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -49,6 +50,10 @@ class Scrapes:
             page: bytes | str = await self._fetch(session)
         except TimeoutError:
             page = f"no whole answer within {TIMEOUT_S} s"
+        except aiohttp.ClientConnectorError as error:
+            cause = error.os_error
+            is_plain = isinstance(cause, ConnectionError) and cause.errno
+            page = f"cannot connect: {os.strerror(cause.errno or 0) if is_plain else cause}"
         except (aiohttp.ClientError, BadInput, ValueError) as error:
             page = str(error) or type(error).__name__
         await asyncio.to_thread(self.store, page, start)

@@ -8,6 +8,7 @@ import urllib.parse
 import urllib.request
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import orjson
@@ -60,14 +61,8 @@ class Remote:
             request = urllib.request.Request(address, data, headers, method=method)
             if self._token:  # a proxy may redirect to a sign-in page, which must not get it
                 request.add_unredirected_header("Authorization", f"Bearer {self._token}")
-            # Sites set a proxy for the outside world, which cannot reach this machine's loopback.
-            local = urllib.parse.urlsplit(self.url).hostname in ("127.0.0.1", "localhost", "::1")
-            opener = urllib.request.build_opener(
-                urllib.request.ProxyHandler({} if local else None),
-                urllib.request.HTTPSHandler(context=self._tls),
-            )
             try:
-                response = opener.open(request, timeout=self._timeout_s)
+                response = self._opener.open(request, timeout=self._timeout_s)
             except urllib.error.HTTPError as error:
                 with error:
                     raise self._refusal(error.code, error.read()) from None
@@ -86,6 +81,15 @@ class Remote:
             except Busy:
                 time.sleep(pause)
         return self.request("batches", frame, "application/x-fastcol")
+
+    @cached_property
+    def _opener(self) -> urllib.request.OpenerDirector:
+        # Sites set a proxy for the outside world, which cannot reach this machine's loopback.
+        local = urllib.parse.urlsplit(self.url).hostname in ("127.0.0.1", "localhost", "::1")
+        return urllib.request.build_opener(
+            urllib.request.ProxyHandler({} if local else None),
+            urllib.request.HTTPSHandler(context=self._tls),
+        )
 
     def _refusal(self, status: int, body: bytes) -> FastcolError:
         try:

@@ -18,6 +18,7 @@ export function agentsPage() {
 		const shownState = row => state(row) && badge(state(row), trouble(row) ? "fault" : "")
 		// A heartbeat leaves out counts that are zero; a sender without one has no counts.
 		const reported = count => row => (row.status?.state ? (count(row.status) ?? 0) : null)
+		const lastError = row => row.status?.error ?? row.status?.dcgm_error ?? row.last_error
 		const columns = [
 			linkColumn("Host", "host", row => senderLink(view, row, OWN_DATES)),
 			textColumn("Source", "source"),
@@ -33,7 +34,7 @@ export function agentsPage() {
 			numberColumn("Batches refused", "refused"),
 			numberColumn("Samples refused", row => row.status?.refused_samples),
 			numberColumn("Values rejected", "rejected"),
-			textColumn("Last error", row => row.status?.error ?? row.status?.dcgm_error ?? row.last_error)
+			{...textColumn("Last error", lastError), wraps: true}
 		]
 		const worstFirst = senders.toSorted((a, b) => !trouble(a) - !trouble(b))
 		table.show(view, columns, worstFirst)

@@ -92,7 +92,11 @@ def test_a_window_that_meets_dense_data_is_shortened(site, monkeypatch):
             if path != "query":
                 return [UTIL]
             values = [[time, "50"] for time in range(T0 + DAY, parameters["time"], 30)]
-            return {"result": [{"metric": {"__name__": UTIL, **gpu("n1", hpc_job="7")}, "values": values}]}
+            return {
+                "result": [
+                    {"metric": {"__name__": UTIL, **gpu("n1", hpc_job="7")}, "values": values}
+                ]
+            }
 
     monkeypatch.setattr(history_module, "SAMPLES_IN_WINDOW", 100)
     for _, outcome in history_module.windows(Dense(), "", T0, T0 + 2 * DAY, site.intake):

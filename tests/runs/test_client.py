@@ -5,6 +5,7 @@ import json
 import math
 import os
 import random
+import shutil
 import signal
 import socket
 import subprocess
@@ -88,6 +89,7 @@ def test_the_example_trains_with_two_workers_and_its_runs_compare(online, comman
 
     command("runs", fast, "--delete")
     assert "no run has the id" in command("runs", fast, status=1)
+    assert f"the latest with that name is {slow}" in command("runs", "spirals", status=1)
     command("runs", slow, "--delete", "--data", online.data)
     for id in (fast, slow):
         assert fastcol.start_run("again", id=id).finish()
@@ -209,6 +211,85 @@ def test_a_run_with_no_network_is_sent_later_with_its_checkpoints(server, spool,
     assert (fetch(server, "later", "saved", tmp_path / "back") / "weights").read_text() == "at 1"
 
 
+def test_a_copy_that_has_waited_counts_once_and_is_not_the_newest(online, spool, command, tmp_path):
+    model = tmp_path / "model"
+    for text, offline in ("old", True), ("new", False):
+        with fastcol.start_run("order", id="order", offline=offline) as run:
+            model.write_text(text)
+            run.log_artifact(model)
+    shutil.copytree(spool, twin := tmp_path / "twin")
+    for folder in spool, twin:
+        assert "1 artefacts" in command("sync", "--run-dir", folder)
+    assert len(online.get("artefacts", run="order")["artefacts"]) == 2
+    assert fetch(online, "order", "model", tmp_path / "back").read_text() == "new"
+
+
+TERMINATED = """
+    import ctypes, signal, time
+    from fastcol.runs import courier, run as module
+    courier.EVERY_S = 1000
+    def begin(id):
+        run = fastcol.start_run(id, id=id)
+        run.log({"loss": 1})
+        return run
+"""
+
+
+def test_sigterm_loses_nothing_and_still_ends_the_program(online):
+    script(
+        TERMINATED
+        + """
+    import multiprocessing
+    run = begin("preempted")
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL  # frameworks go by this
+    def work(logs):
+        logs and run.log({"loss": 2})
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(50)
+    for logs in (False, True):
+        child = multiprocessing.get_context("fork").Process(target=work, args=(logs,))
+        child.start(), child.join()
+        assert child.exitcode == -signal.SIGTERM
+    run.log({"loss": 3}, step=2)
+    for _ in range(2):  # Slurm's, and torchrun's
+        os.kill(os.getpid(), signal.SIGTERM)
+    ctypes.CDLL(None).sleep(50), time.sleep(50)
+    """,
+        status=-signal.SIGTERM,
+    )
+    assert values(online, "preempted") == [1, 2, 3]
+    assert online.get("run", id="preempted")["state"] == "dead"
+
+
+def test_sigterm_in_an_outage_and_in_a_call_that_keeps_the_gil(server, spool, command):
+    ending = "\n    os.kill(os.getpid(), signal.SIGTERM)\n    time.sleep(50)"
+    script(TERMINATED + "    begin('cut-off')" + ending, status=-signal.SIGTERM)
+    command("sync", "--url", server.url)
+    assert values(server, "cut-off") == [1]
+    stuck = """
+    module.TERMINATED_S, module.SPOOLING_S = 1, 0
+    begin("stuck")
+    time.sleep(0.2)
+    sys.setswitchinterval(1000)
+    ctypes.PyDLL(None).kill(os.getpid(), signal.SIGTERM)
+    while True:
+        pass
+    """
+    script(TERMINATED + stuck, status=-signal.SIGTERM)
+
+
+@pytest.mark.parametrize("order", ["handle(), begin('own')", "begin('own'), handle()"])
+def test_a_programs_own_handler_of_sigterm_stays(spool, order):
+    own = f"""
+    handle = lambda: signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+    {order}
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(50)
+    """
+    script(TERMINATED + own, status=7)
+    assert list(spool.glob("own/*.points"))
+
+
 def test_a_checkpoint_that_can_go_nowhere_raises_and_log_does_not(spool, tmp_path, caplog):
     spool.write_text("a file, where the folder should be")
     (model := tmp_path / "model").write_text("weights")
@@ -287,10 +368,13 @@ def test_an_outage_a_private_server_and_a_backup(spool, tmp_path, monkeypatch, c
         first.stop(signal.SIGKILL)
     run.log({"loss": 1})
     wait_for(lambda: list(spool.glob("outage/*")))
+    assert run.log_artifact(EXAMPLE, "early") is False
+    assert "--data" not in caplog.text
     with Server(data, "--private", "--http", first.url.removeprefix("http://")):
         run.log({"loss": 2})
         wait_for(lambda: not list(spool.glob("outage/*")))
         assert run.log_artifact(EXAMPLE) and run.finish()
+        assert "early" in command("runs", "outage")
 
         monkeypatch.setenv("FASTCOL_TOKEN", theirs)
         assert "outage" not in command("runs")

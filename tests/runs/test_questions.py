@@ -160,6 +160,8 @@ def test_figures_follow_late_telemetry_and_outlive_it(site):
 @pytest.mark.parametrize(
     ("model", "tflops"),
     [("NVIDIA H100 80GB HBM3", 989), ("NVIDIA H100 PCIe", 756), ("NVIDIA A100-SXM4-40GB", 312),
+     ("NVIDIA L40", 181), ("NVIDIA L40S", 362), ("NVIDIA H20", 148), ("NVIDIA H200 NVL", 835),
+     ("NVIDIA GB300", 2500), ("NVIDIA B200", 2250), ("Tesla V100S-PCIE-32GB", 130),
      ("NVIDIA A10", 125), ("NVIDIA RTX A4000", None), (None, None)],
 )  # fmt: skip
 def test_a_models_peak(model, tflops):

@@ -92,6 +92,14 @@ def test_gpus_are_found_by_uuid_however_the_job_numbers_them(tmp_path, monkeypat
         ["--extra", '{"db": {"password": "SECRET two"}}'],
         ["-H", "Authorization: Bearer SECRET"],
         ["hf_" + "SECRET" * 5],
+        ["-c", "python evaluate.py --password SECRET --quick"],
+        ["--db", "postgres://me:p@SECRET@example.org/x"],
+        ["PGPASSWORD=SECRET"],
+        ["--db-pass", "SECRET", "--s3-key", "SECRET", "--api-keys", "SECRET"],
+        ["--notify", "https://hooks.slack.com/services/T0/B0/SECRET"],
+        ['+    api_key: str | None = "SECRET"'],
+        ['+os.environ.setdefault("WANDB_API_KEY", "SECRET")'],
+        ['+parser.add_argument("--hf-token", type=str, default="SECRET")'],
     ],
 )
 def test_secrets_leave_the_command_line(words):
@@ -101,6 +109,7 @@ def test_secrets_leave_the_command_line(words):
 
 def test_what_only_sounds_secret_stays():
     words = "--max-tokens 9 --tokenizer bpe --eos_token </s> --sort-key loss --use-auth --lr=1"
+    words += " --forward-pass 2 --keys a,b --secretary x"
     assert redact_command(words.split()) == words.split()
 
 

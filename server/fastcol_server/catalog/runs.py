@@ -81,7 +81,9 @@ class Runs:
     def get(self, scope: Scope, id: str) -> Entry:
         """Another's run gets the same error as one that does not exist."""
         if not (found := self.find(scope, [id])):
-            raise BadInput(f"no run has the id '{id}'")
+            named = [entry.id for entry in self.find(scope) if entry.name == id]
+            hint = f"; the latest with that name is {named[-1]}" if named else ""
+            raise BadInput(f"no run has the id '{id}'{hint}")
         return found[0]
 
     def may_read(self, scope: Scope, id: str) -> bool:

@@ -1,23 +1,28 @@
-"""Artefacts that could not be uploaded: a copy of each waits, whole and durable, for `sync`."""
+"""Artefacts that could not be uploaded: a copy of each waits, whole and durable, to be sent."""
 
 import json
 import os
 import shutil
+import threading
 import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from fastcol.client import artefacts
-from fastcol.client.http import Remote
+from fastcol.client.http import TIMEOUT_S, Remote
 from fastcol.errors import BadInput, Unavailable
-from fastcol.runs import spool
-from fastcol.runs.settings import post
+from fastcol.runs import courier, spool
+from fastcol.runs.settings import Settings, post
 
 SUFFIX = ".artefact"
 
 
-def keep(folder: Path, greeting: bytes, path: Path, name: str, step: int | None) -> None:
+def keep(folder: Path, greeting: bytes, path: Path, name: str, step: int | None) -> Path:
     """A copy, not a link: the program may write its next checkpoint over this one."""
     draft = folder / f"{time.time_ns()}-{os.urandom(4).hex()}.draft"
+    about = {"name": name, "step": step, "saved": time.time()}
     if path.is_dir() and folder.resolve().is_relative_to(path.resolve()):
         raise BadInput(f"{path} cannot wait in {folder}, which lies inside it")
     try:
@@ -28,10 +33,10 @@ def keep(folder: Path, greeting: bytes, path: Path, name: str, step: int | None)
         else:
             shutil.copy(path, draft / "content")
         (draft / "greeting").write_bytes(greeting)
-        (draft / "about.json").write_text(json.dumps({"name": name, "step": step}))
+        (draft / "about.json").write_text(json.dumps(about))
         for part in (*draft.rglob("*"), draft):
             _sync(part)
-        draft.rename(draft.with_suffix(SUFFIX))
+        kept = draft.rename(draft.with_suffix(SUFFIX))
         for above in (folder, folder.parent):
             _sync(above)
     except BaseException as error:
@@ -41,20 +46,79 @@ def keep(folder: Path, greeting: bytes, path: Path, name: str, step: int | None)
         raise Unavailable(
             f"{path} is not saved: it is not on the server, and a copy in {folder} failed: {error}"
         ) from None
+    return kept
 
 
-def send(remote: Remote, run: str, kept: Path) -> None:
-    """Removes the copy once the server has it."""
+def send(remote: Remote, run: str, kept: Path, patience_s: float = artefacts.PATIENCE_S) -> None:
+    """Removes the copy once the server has it. Its worker and `sync` may both be at it."""
+    try:
+        _upload(remote, run, kept, patience_s)
+        # Half of a folder must never pass for the artefact.
+        shutil.rmtree(kept.rename(kept.with_suffix(".sent")), ignore_errors=True)
+    except (BadInput, OSError):
+        if kept.exists():
+            raise
+
+
+def _upload(remote: Remote, run: str, kept: Path, patience_s: float) -> None:
     try:
         about = json.loads((kept / "about.json").read_bytes())
-        name, step = about["name"], about["step"]
+        name, step, saved = about["name"], about["step"], about["saved"]
     except (ValueError, KeyError, TypeError):
         raise BadInput(f"{kept / 'about.json'} is damaged") from None
     if not post(remote, [(kept / "greeting").read_bytes()]):
         raise BadInput(f"its run has been deleted; remove {kept} if you need it no more")
-    artefacts.upload(remote, run, kept / "content", name, step)
-    # Half of a folder must never pass for the artefact.
-    shutil.rmtree(kept.rename(kept.with_suffix(".sent")), ignore_errors=True)
+    late = {"key": kept.stem, "saved": saved}
+    artefacts.upload(remote, run, kept / "content", name, step, patience_s, late)
+
+
+class Backlog:
+    """Sends a living worker's copies, oldest first, once the server is back."""
+
+    def __init__(
+        self, settings: Settings, run: str, offline: bool, warn: Callable[[str, str], None]
+    ) -> None:
+        self._settings, self._run, self._warn = settings, run, warn
+        self._kept: list[Path] = []
+        self._due: deque[Path] = deque()
+        self._news, self._is_last = threading.Event(), False
+        self._thread = threading.Thread(target=self._keep_sending, name="fastcol", daemon=True)
+        if not offline:
+            with suppress(RuntimeError):  # the interpreter is shutting down
+                self._thread.start()
+
+    def add(self, kept: Path) -> None:
+        self._kept.append(kept)
+        self._due.append(kept)
+        self._news.set()
+
+    def finish(self, seconds: float) -> bool:
+        """Whether the server has them all."""
+        self._is_last = True
+        self._news.set()
+        if self._thread.is_alive():
+            self._thread.join(max(0, seconds))
+        if left := [kept for kept in self._kept if kept.exists()]:
+            self._warn("sync", f"some of it waits in {left[0].parent} for `fastcol sync`")
+        return not left
+
+    def _keep_sending(self) -> None:
+        pause_s, is_last = courier.PAUSE_S, False
+        while not is_last:
+            self._news.wait(courier.jittered(pause_s) if self._due else None)
+            self._news.clear()
+            is_last, pause_s = self._is_last, min(2 * pause_s, courier.PAUSE_S_MAX)
+            with suppress(Unavailable):
+                while self._due:
+                    self._send(self._due[0])
+                    self._due.popleft()
+                    pause_s = courier.PAUSE_S
+
+    def _send(self, kept: Path) -> None:
+        try:
+            send(self._settings.remote(TIMEOUT_S), self._run, kept, 0)
+        except (BadInput, OSError) as error:
+            self._warn(kept.name, f"{kept} is not sent, and waits for `fastcol sync`: {error}")
 
 
 def _sync(path: Path) -> None:

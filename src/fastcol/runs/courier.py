@@ -2,6 +2,7 @@
 so a network that hangs holds up neither the packing nor the end of the program."""
 
 import logging
+import math
 import random
 import threading
 import time
@@ -12,7 +13,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from fastcol.client.http import Busy, Remote
-from fastcol.runs import forking, spool
+from fastcol.runs import spool
 from fastcol.runs.buffer import Buffer
 from fastcol.runs.messages import Message, Table
 from fastcol.runs.settings import Settings, post
@@ -48,7 +49,7 @@ class Courier:
         self._warned: set[str] = set()
         self._lock = threading.Lock()  # over `_waiting` and `_spool`
         self._due, self._news, self._calm = (threading.Event() for _ in range(3))
-        self._state, self._deadline = "running", 0.0
+        self._state, self._deadline = "running", math.inf
         self._is_down = self._is_deleted = self._is_last = self._is_over = False
         self._packer = threading.Thread(target=self._keep_packing, name="fastcol", daemon=True)
         self._sender = threading.Thread(target=self._keep_sending, name="fastcol", daemon=True)
@@ -71,8 +72,10 @@ class Courier:
         return self.blank.encode()
 
     def finish(self, state: str, seconds: float) -> bool:
-        """Whether the server has it all."""
-        self._deadline, self._state = time.monotonic() + seconds, state
+        """Whether the server has it all. A second call can only shorten the wait."""
+        self._deadline = min(self._deadline, time.monotonic() + seconds)
+        if self._state == "running":
+            self._state = state
         self._due.set()
         self._packer.join(seconds + SPOOLING_S)
         return self._is_over and not (self._waiting or self._spool or self._is_deleted)
@@ -90,8 +93,8 @@ class Courier:
         self._is_last = True
         self._calm.set()
         self._news.set()
-        if not self._offline:
-            self._sender.join(max(0, self._deadline - time.monotonic()))
+        while self._sender.is_alive() and time.monotonic() < self._deadline:
+            self._sender.join(0.05)
         self._spool_waiting()
         with self._lock:
             self._spool.close()
@@ -167,8 +170,8 @@ class Courier:
                 if is_last and not isinstance(error, Busy):
                     return
                 if is_last:
-                    time.sleep(PAUSE_S * _chance.uniform(0.5, 1.5))
-                self._calm.wait(pause_s * _chance.uniform(0.5, 1.5))
+                    time.sleep(jittered(PAUSE_S))
+                self._calm.wait(jittered(pause_s))
                 pause_s = min(2 * pause_s, PAUSE_S_MAX)
 
     def _send_some(self) -> bool:
@@ -192,12 +195,14 @@ class Courier:
         return bool(some or path)
 
     def _post(self, encoded: list[bytes]) -> None:
-        with forking.held_off():
-            remote = self._remote = self._remote or self._settings.remote(TIMEOUT_S)
-            is_kept = post(remote, encoded)
-        if not is_kept:
+        remote = self._remote = self._remote or self._settings.remote(TIMEOUT_S)
+        if not post(remote, encoded):
             self._is_deleted = True
             self.warn("deleted", "it has been deleted, so nothing more is recorded")
+
+
+def jittered(seconds: float) -> float:
+    return seconds * _chance.uniform(0.5, 1.5)
 
 
 def _grouped(tables: list[Table]) -> list[list[Table]]:

@@ -15,7 +15,7 @@ from fastcol.errors import BadInput
 MEDIA_TYPE = "application/x-fastcol-run"
 MAGIC, VERSION = b"FRUN", 1
 HEADER = struct.Struct("<4sBIII")  # magic, version, the body's bytes, those unpacked, its CRC-32
-STATES = ("running", "finished", "failed")
+STATES = ("running", "finished", "failed", "dead")
 STEP_TIME = "step_time"
 LAST_STEP = 2**53 - 1  # steps travel as float64
 ID_RULE = "1 to 64 letters, digits, dots, dashes and underscores, with a letter or digit first"

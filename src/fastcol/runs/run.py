@@ -15,23 +15,28 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from fastcol import limits
 from fastcol.client.http import TIMEOUT_S
 from fastcol.errors import BadInput, Unavailable
-from fastcol.runs import gpus, launch, provenance
-from fastcol.runs.courier import Courier
+from fastcol.runs import _sigterm, gpus, launch, provenance
+from fastcol.runs.courier import SPOOLING_S, Courier
 from fastcol.runs.messages import ID_RULE, LAST_STEP, Message, Worker, is_id, is_name
 from fastcol.runs.settings import Settings, post
+
+if TYPE_CHECKING:
+    from fastcol.runs.checkpoints import Backlog
 
 log = logging.getLogger("fastcol")
 
 FINISH_S = 10
+TERMINATED_S = 3
 GREETING_S = 20
 
 _begun: Counter[str] = Counter()  # runs by name: workers that begin their second agree on its id
 _open: set["Run"] = set()
+_watching = threading.Lock()
 
 
 def start_run(
@@ -105,12 +110,14 @@ class Run:
         self._lookers: list[threading.Thread] = []
         self._result: bool | None = None
         self._is_idle_fork = False
+        self._backlog: Backlog | None = None
         self._courier = Courier(blank, settings, offline, per_worker)
 
     def _begin(self) -> None:
         self._add: Callable[[Mapping[str, Any], int | None], None] = self._courier.buffer.add
         self._courier.start()
         _open.add(self)
+        _watch_for_sigterm()
         if util := sys.modules.get("multiprocessing.util"):  # its children skip `atexit`
             util.Finalize(None, _finish_all, exitpriority=0)
 
@@ -150,7 +157,7 @@ class Run:
         self, path: str | os.PathLike[str], name: str | None = None, step: int | None = None
     ) -> bool:
         """Saves a file or a folder, and returns once that is durable: True if it is on the server,
-        and False if a copy waits for `fastcol sync`. Otherwise it raises a FastcolError."""
+        and False if a copy waits to be sent later. Otherwise it raises a FastcolError."""
         from fastcol.client import artefacts
         from fastcol.runs import checkpoints
 
@@ -169,23 +176,30 @@ class Run:
                 return True
             except Unavailable as error:
                 why = str(error)
-        checkpoints.keep(folder, greeting, path, name, step)
-        log.warning("fastcol: a copy of %s waits in %s for `fastcol sync` (%s)", path, folder, why)
+        kept = checkpoints.keep(folder, greeting, path, name, step)
+        self._backlog = self._backlog or checkpoints.Backlog(
+            self._settings, self.id, self._offline, self._courier.warn
+        )
+        self._backlog.add(kept)
+        log.warning("fastcol: a copy of %s waits in %s (%s)", path, folder, why)
         return False
 
     def finish(self, failed: bool = False, timeout: float = FINISH_S) -> bool:
         """Waits up to `timeout` seconds for the server, and leaves the rest for `fastcol sync`.
-        True if the server has all values."""
+        True if the server has all values and artefacts."""
         if self._result is None and not self._is_idle_fork:
             self._result, self._add = False, self._add_late
-            _open.discard(self)
             began = time.monotonic()
             if self._courier.buffer.step >= 0:
                 self._courier.on_values()
             for thread in self._lookers:
                 thread.join(max(0, began + timeout / 2 - time.monotonic()))
             left = began + timeout - time.monotonic()
-            self._result = self._courier.finish("failed" if failed else "finished", left)
+            is_sent = self._courier.finish("failed" if failed else "finished", left)
+            if self._backlog:
+                is_sent &= self._backlog.finish(began + timeout - time.monotonic())
+            self._result = is_sent
+            _open.discard(self)
         return self._result is not False
 
     def __enter__(self) -> Self:
@@ -202,6 +216,7 @@ class Run:
     def _forked(self) -> None:
         """The parent's values and threads stay the parent's."""
         self._is_idle_fork, self._lookers, self._add = True, [], self._add_in_fork
+        self._backlog = None
 
     def _add_in_fork(self, values: Mapping[str, Any], step: int | None) -> None:
         self._is_idle_fork, inherited = False, self._courier
@@ -244,9 +259,34 @@ def _finish_all() -> None:
         run.finish(_is_failure(sys.exception() or uncaught), max(0, deadline - time.monotonic()))
 
 
+def _watch_for_sigterm() -> None:
+    """A program with a handler of its own, now or later, decides for itself how it ends."""
+    if _watching.acquire(blocking=False):  # else another thread is at it
+        with suppress(RuntimeError):  # the interpreter is shutting down
+            if _sigterm.is_free():
+                _sigterm.prepare()
+                threading.Thread(target=_await_sigterm, name="fastcol", daemon=True).start()
+                _sigterm.catch()
+        _watching.release()
+
+
+def _await_sigterm() -> None:
+    _sigterm.wait(TERMINATED_S + SPOOLING_S)
+    try:
+        deadline = time.monotonic() + TERMINATED_S
+        for run in list(_open):
+            if not run._is_idle_fork:
+                run._courier.finish("dead", max(0, deadline - time.monotonic()))
+    finally:
+        _sigterm.end()
+
+
 def _after_fork() -> None:
     for run in _open:
-        run._forked()
+        if run._result is None:
+            run._forked()
+        else:  # its parent is finishing it
+            run._is_idle_fork = True
 
 
 atexit.register(_finish_all)

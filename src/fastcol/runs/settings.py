@@ -5,11 +5,11 @@ import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastcol.cli.options import parse_options
 from fastcol.client.http import DEFAULT_HTTP, Remote
-from fastcol.runs import messages, spool
+from fastcol.runs import forking, messages, spool
 from fastcol.wire import credentials
 from fastcol.wire.credentials import Credentials
 
@@ -19,6 +19,16 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     text = f"where runs wait to be sent (default: {spool.default_folder()})"
     parser.add_argument("--run-dir", metavar="DIR", help=text)
     credentials.add_options(parser)
+
+
+class _Remote(Remote):
+    ADVICE = "FASTCOL_URL names the dashboard's address"
+
+    def request(
+        self, path: str, data: bytes | None = None, media: str = "", method: str | None = None
+    ) -> Any:
+        with forking.held_off():
+            return super().request(path, data, media, method)
 
 
 class Settings(NamedTuple):
@@ -38,7 +48,8 @@ class Settings(NamedTuple):
         return cls.of(parse_options(parser, "sync", [], os.environ))
 
     def remote(self, timeout_s: float) -> Remote:
-        return Remote(self.url, self.credentials, timeout_s)
+        with forking.held_off():
+            return _Remote(self.url, self.credentials, timeout_s)
 
 
 def post(remote: Remote, encoded: Sequence[bytes]) -> bool:

@@ -29,19 +29,22 @@ FIGURES = (
 )
 # Dense 16-bit TFLOPS on tensor cores, from NVIDIA's data sheets. The first that fits counts.
 PEAK_TFLOPS = {
-    "GB200": 2500,
-    "B200": 2250,
+    "GB[23]00": 2500,
+    "B[23]00": 2250,
     "H[128]00 NVL": 835,
     "H[18]00 PCIe": 756,
     "G?H200|H[18]00": 989,
     "A[18]00": 312,
+    "H20": 148,
     "L40S": 362,
+    "L40": 181,
     "A40": 150,
     "A30": 165,
     "A10": 125,
     "L4": 121,
     "V100-SXM2": 125,
     "V100-PCIE": 112,
+    "V100S": 130,
     "T4": 65,
 }
 FRESH_S = 10

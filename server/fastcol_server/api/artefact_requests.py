@@ -7,7 +7,8 @@ import orjson
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol_server.catalog.artefacts import Piece
+from fastcol.runs.messages import is_name
+from fastcol_server.catalog.artefacts import Beginning, Piece
 from fastcol_server.ingest.fields import shown
 
 
@@ -35,8 +36,12 @@ def _sha256(value: Any) -> str:
     return value
 
 
-def parse_beginning(data: bytes) -> tuple[str, str, int | None]:
-    run, name, step = _fields(data, "run", "name", "step")
+def parse_beginning(data: bytes) -> Beginning:
+    run, name, step, key, saved = _fields(data, *Beginning._fields)
+    if key is not None and not is_name(key):
+        raise BadInput(f"'key' is 1 to {limits.NAME_CHARS} printable characters, not {shown(key)}")
+    if saved is not None and (type(saved) not in (int, float) or saved < 0):
+        raise BadInput(f"'saved' must be epoch seconds, not {shown(saved)}")
     if type(run) is not str:
         raise BadInput(f"'run' must be a run's id, not {shown(run)}")
     # Its last part names the file at a download.
@@ -50,7 +55,7 @@ def parse_beginning(data: bytes) -> tuple[str, str, int | None]:
             f"an artefact's name is up to {limits.NAME_CHARS} printable characters, such as "
             f"model.pt or best/model.pt, not {shown(name)}"
         )
-    return run, name, None if step is None else _count("the step", step)
+    return Beginning(run, name, None if step is None else _count("the step", step), key, saved)
 
 
 def parse_pieces(data: bytes) -> list[Piece]:

@@ -109,11 +109,11 @@ class _Desk:
         return self._run(self._artefacts.get, id, self._writable(request), *states)
 
     async def begin(self, request: web.Request) -> web.Response:
-        run, name, step = parse_beginning(await _json_body(request))
-        if not await self._run(self._writable(request), run):
+        asked = parse_beginning(await _json_body(request))
+        if not await self._run(self._writable(request), run := asked.run):
             raise BadInput(f"no run that you may write to has the id '{run[: limits.NAME_CHARS]}'")
-        id = await self._run(self._artefacts.begin, run, name, step, int(time.time()))
-        return web.json_response({"id": id})
+        begun = await self._run(self._artefacts.begin, asked, int(time.time()))
+        return web.json_response(describe(begun) if begun.state == "saved" else {"id": begun.id})
 
     async def offer(self, request: web.Request) -> web.Response:
         """A hash alone stands for a chunk only where the caller could have had it anyway."""

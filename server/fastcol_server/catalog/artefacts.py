@@ -1,5 +1,6 @@
 """Artefacts, and the pieces that they are made of."""
 
+import hashlib
 import json
 import secrets
 from collections.abc import Callable, Iterator, Sequence
@@ -46,6 +47,14 @@ class Artefact(NamedTuple):
     last_read: int | None
     cold: bool
     used: int
+
+
+class Beginning(NamedTuple):
+    run: str
+    name: str
+    step: int | None
+    key: str | None  # what is sent twice under one key is one artefact
+    saved: float | None  # a copy that has waited must not pass for the newest
 
 
 class Piece(NamedTuple):
@@ -106,18 +115,21 @@ class Artefacts:
         )
         return [Artefact(*row) for row in rows]
 
-    def begin(self, run: str, name: str, step: int | None, now: int) -> str:
+    def begin(self, asked: Beginning, now: int) -> Artefact:
+        run, name, step, key, saved = asked
+        id = hashlib.sha256(repr(asked).encode()).hexdigest()[:16] if key else None
+        if not id or self._run("SELECT 1 FROM artefacts WHERE id = ? AND state = 'deleted'", id):
+            id = secrets.token_hex(8)
         count = "SELECT count(*) FROM artefacts WHERE run = ? AND state IN ('open', 'saved')"
         if self._database.value(count, run) >= limits.ARTEFACTS_IN_RUN:
             raise BadInput(f"a run may have {limits.ARTEFACTS_IN_RUN:,} artefacts; delete some")
-        id = secrets.token_hex(8)
         with self._database.transaction():
             self._run(
-                "INSERT INTO artefacts (id, run, name, step, state, used) "
-                "VALUES (?, ?, ?, ?, 'open', ?)",
-                *(id, run, name, step, now),
+                "INSERT INTO artefacts (id, run, name, step, state, saved, used) VALUES "
+                "(?, ?, ?, ?, 'open', ?, ?) ON CONFLICT (id) DO UPDATE SET used = excluded.used",
+                *(id, run, name, step, saved, now),
             )
-        return id
+            return self.get(id, run.__eq__, "open", "saved")
 
     def is_held_by(self, hash: bytes, allowed: MayUse) -> bool:
         """Whether an allowed run has this chunk. A wrong no only has it sent again."""
@@ -162,9 +174,9 @@ class Artefacts:
             if self._lock_open(upload, int(now)).pieces != count:
                 raise BadInput("chunks were added to the upload while it was being finished")
             self._run(
-                "UPDATE artefacts SET state = 'saved', bytes = ?, files = ?, sha256 = ?, saved = ? "
-                "WHERE number = ?",
-                *(size, files, sha256, now, upload.number),
+                "UPDATE artefacts SET state = 'saved', bytes = ?, files = ?, sha256 = ?, "
+                "saved = coalesce(min(saved, ?), ?) WHERE number = ?",
+                *(size, files, sha256, now, now, upload.number),
             )
 
     def pieces(self, artefact: Artefact, offset: int = 0) -> Iterator[list[Piece]]:

@@ -82,11 +82,12 @@ def upload(
     name: str | None = None,
     step: int | None = None,
     patience_s: float = PATIENCE_S,
+    late: Json | None = None,
 ) -> Json:
     """Saves a file or a folder. It returns once that is durable, or raises a FastcolError.
 
     Gives the artefact as the server lists it, and `sent_bytes`. What an interrupted upload has
-    sent need not be sent again.
+    sent need not be sent again. `late` has the `key` and time `saved` of a copy that has waited.
     """
     source = Source(Path(path))
     name = os.path.basename(os.path.abspath(path)) if name is None else name
@@ -101,8 +102,10 @@ def upload(
         raise BadInput(
             f"an artefact's name is text and its step a whole number, not {name!r} and {step!r}"
         ) from None
-    id = _request(remote, patience_s, "artefacts/uploads", asked)["id"]
-    whole, size, sent = hashlib.sha256(), 0, 0
+    begun = _request(remote, patience_s, "artefacts/uploads", asked | (late or {}))
+    if "sha256" in begun:  # under its key, it has been saved before
+        return begun | {"sent_bytes": 0}
+    id, whole, size, sent = begun["id"], hashlib.sha256(), 0, 0
     try:
         for batch in _batches(source):
             for chunk in batch:

@@ -29,6 +29,8 @@ class Busy(Unavailable):
 
 
 class Remote:
+    ADVICE = "give the dashboard's address with --url, or a data folder with --data"
+
     def __init__(self, url: str | None, given: Credentials, timeout_s: float = TIMEOUT_S) -> None:
         url = url or DEFAULT_HTTP
         url = self.url = (url if "://" in url else f"http://{url}").rstrip("/")
@@ -119,6 +121,5 @@ class Remote:
                     "it needs --client-cert"
                 ) from None
             raise Unavailable(
-                f"no fastcol server answers at {self.url} ({cause}); give the dashboard's address "
-                "with --url, or a data folder with --data"
+                f"no fastcol server answers at {self.url} ({cause}); {self.ADVICE}"
             ) from None

@@ -132,7 +132,9 @@ ROUTES = {
         {**_ONE_ARTEFACT, "offset": Parameter("The first byte to send", int)},
     ),
     "POST /api/v1/artefacts/uploads": About(
-        "Begin an upload", {"id": str}, body={"run name": str, "step?": WHOLE}
+        "Begin an upload. One that is finished under its key gives the artefact",
+        {"id": str},
+        body={"run name": str, "step?": WHOLE, "key?": str, "saved?": float},
     ),
     "DELETE /api/v1/artefacts/uploads": About("Give up an upload", {"deleted": str}, _UPLOAD),
     "POST /api/v1/artefacts/offers": About(

@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find src server -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
+# The tests start hundreds of processes, and each would compile the sources anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test test-packaging soak fuzz lint bench bundle clean
 
 # ARGS goes to the command, as in: make run ARGS="--http 127.0.0.1:9000"

@@ -134,7 +134,7 @@ def test_days_follow_the_zone_through_a_change_of_clocks(rig):
     ("metric", "options", "message"),
     [
         ("gpu_utl", {}, "did you mean gpu_util"),
-        ("temp", {"by": ["team"]}, "no label 'team'; the labels are cluster"),
+        ("temp", {"by": ["team"]}, "no label 'team'; the labels are class, cluster"),
         ("temp", {"kind": "host"}, "not a metric of a host"),
         ("temp", {"start": 0, "end": T0, "step": 1}, "take a longer step"),
     ],

@@ -5,13 +5,14 @@ import os
 import random
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 from fastcol.errors import FastcolError, Unavailable
 from fastcol_server.store import chunks, embedded, journal, sealing
 from fastcol_server.store.census import take_census
 from fastcol_server.store.embedded import open_reader
-from fastcol_server.store.interface import Retention
+from fastcol_server.store.interface import SPAN, Retention
 from tests.server.rig import DAY, T0, samples
 
 
@@ -174,3 +175,11 @@ def test_a_newer_format_is_refused_by_name(rig, monkeypatch, module):
     refusal = pytest.raises(FastcolError, match=r"format 9.*upgrade")
     with refusal, closing(open_reader(rig.folder)) as reader:
         list(reader.export(1, T0, T0 + 1))
+
+
+@pytest.mark.parametrize("entity", [-1, 2**32])
+def test_an_entity_that_cannot_be_is_refused(rig, entity):
+    rig.send(samples([1]))
+    spans = np.array([(entity, T0, T0 + 60, 0)], SPAN)
+    with pytest.raises(ValueError, match="entity is out of range"):
+        rig.store.read(spans, 1, [15], np.array([T0, T0 + 60]))

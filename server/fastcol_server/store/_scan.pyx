@@ -63,6 +63,8 @@ cdef class Scan:
             raise ValueError("bucket edges must rise")
         if len(spans) and not 0 <= spans["group"].min() <= spans["group"].max() < groups:
             raise ValueError("a span's group is out of range")
+        if len(spans) and not 0 <= spans["entity"].min() <= spans["entity"].max() < 2**32:
+            raise ValueError("a span's entity is out of range")
         self.spans, self.metrics, self.edges = spans, list(metrics), edges
         self.out = self.result = np.zeros((groups, len(metrics), len(edges) - 1), AGGREGATE)
 

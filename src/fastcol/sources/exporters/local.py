@@ -80,12 +80,13 @@ class LocalExporter:
             path = parts._replace(scheme="", netloc="").geturl()
             connection.request("GET", path, headers={"Accept": exposition.ACCEPT})
             # A socket's timeout starts anew with each byte.
+            deadline = time.monotonic() + TIMEOUT_S
             alarm = threading.Timer(TIMEOUT_S, _cut, [connection.sock])
             alarm.start()
             try:
                 with connection.getresponse() as reply:
                     body = reply.read(PAGE_BYTES + 1)
-                    is_cut = bool(reply.length) or alarm.finished.is_set()
+                    is_cut = bool(reply.length) or time.monotonic() >= deadline
             finally:
                 alarm.cancel()
         if reply.status != 200:

@@ -18,7 +18,7 @@ SAMPLES_IN_REQUEST = 2000  # Prometheus's default
 INTERVAL_S = 15
 SCRAPES, QUICK_SCRAPES = 120, 40
 WARM_SCRAPES = 10  # they make the series, which a running server has long had
-CUSTOM = ("DEV_ENC_UTIL", "DEV_DEC_UTIL", "DEV_FB_FREE", "DEV_XID_ERRORS", "PROF_GR_ENGINE_ACTIVE")
+OTHERS = ("DEV_ENC_UTIL", "DEV_DEC_UTIL", "DEV_FB_FREE", "DEV_XID_ERRORS", "PROF_GR_ENGINE_ACTIVE")
 # Each with the samples that a series has in a request, and the sender's shards.
 SHAPES = {
     "one sample a series": (1, 1),
@@ -41,7 +41,7 @@ def _fleet(gpus, scrapes):
             spelling, factor = next(iter(BY_NAME[name].dcgm.items()))
             heads.append(peers.series_head(spelling, labels))
             rows.append(row / BY_NAME[name].scale / factor)
-        heads += (peers.series_head(f"DCGM_FI_{name}", labels) for name in CUSTOM)
+        heads += (peers.series_head(f"DCGM_FI_{name}", labels) for name in OTHERS)
         rows += [0 * table[0], 0 * table[0], table[8] - table[7], 0 * table[0], table[9] / 1e4]
     return heads, np.array(rows, float)
 
@@ -80,8 +80,8 @@ def _send(port, rounds):
 def run(args, folder, report):
     scrapes = QUICK_SCRAPES if args.quick else SCRAPES
     report.section(
-        f"Remote write: {args.gpus:,} simulated GPUs with {len(w.METRICS)} known and {len(CUSTOM)} "
-        f"other series each, {scrapes} scrapes"
+        f"Remote write: {args.gpus:,} simulated GPUs with {len(w.METRICS) + len(OTHERS)} series "
+        f"each, {scrapes} scrapes"
     )
     if advice := peers.Prometheus.missing():
         report.note(f"skipped: {advice}")
@@ -101,7 +101,7 @@ def run(args, folder, report):
             server.wait_until_sealed()
             cpu_s["fastcol"] = cpu_seconds(server.pid) - before
             [util] = server.ask(metric="gpu_util", step="total")["series"]
-            expected = values[:: len(w.METRICS) + len(CUSTOM)]
+            expected = values[:: len(w.METRICS) + len(OTHERS)]
             np.testing.assert_allclose(util["mean"], expected.mean())
             assert util["seconds"] == [expected.size * INTERVAL_S]
         with closing(peers.Prometheus(folder / str(number))) as peer:

@@ -12,6 +12,8 @@ from fastcol.metrics import METRICS, MIB, Kind, Metric
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 XID_SHOWN_S = 300  # DCGM shows the last XID for ever, so that an alert on it never clears
+# On every device's series, so that those that come back to a server are known.
+MARK, MARK_VALUE = "exported_by", "fastcol"
 
 Labels = Mapping[str, str]
 
@@ -19,7 +21,8 @@ Labels = Mapping[str, str]
 class Family(NamedTuple):
     """Its value is the sum of `terms`, each a metric's stored integer times a weight, over `per`.
 
-    Whole weights and one division keep 0.9956 from becoming 0.9956000000000002.
+    Whole weights and one division keep 0.9956 from becoming 0.9956000000000002. `otherwise` is
+    the metric that is taken where a device lacks the terms.
     """
 
     name: str
@@ -27,6 +30,7 @@ class Family(NamedTuple):
     help: str
     terms: Mapping[str, int] = {}
     per: int = 1
+    otherwise: str | None = None
 
     def text(self, samples: Iterable[tuple[str, float]]) -> str:
         """Takes each sample's `label_text` and value. A family with none is left out."""
@@ -65,7 +69,10 @@ def _family(metric: Metric) -> Family:
     else:
         suffix, times, per = _BASE_UNITS.get(metric.unit, ("", 1, 1))
         name = f"fastcol_{metric.name}{suffix}" + "_total" * (kind == "counter")
-    return Family(name, kind, f"{metric.title}.", {metric.name: times}, per * metric.scale)
+    family = Family(name, kind, f"{metric.title}.", {metric.name: times}, per * metric.scale)
+    if metric.name == "engine_active":
+        return family._replace(help=f"{metric.title}, else utilisation.", otherwise="gpu_util")
+    return family
 
 
 FAMILIES = (
@@ -101,6 +108,7 @@ _TAKEN = {
     *_RENAMED.values(),
     *("Hostname", "hostname", "UUID", "device", "GPU_I_ID", "GPU_I_PROFILE", "err_code"),
     *("hpc_job", "pod", "namespace", "shared", "user", "account", "job", "le", "quantile"),
+    MARK,
 }
 
 
@@ -112,6 +120,7 @@ def parent_of(instance: str) -> str:
 def device_labels(kind: str, labels: Labels) -> dict[str, str]:
     """From an entity's own labels, `host` and `uuid` among them."""
     found = {"Hostname": labels["host"], "hostname": labels["host"]}  # the old and new spelling
+    found[MARK] = MARK_VALUE
     found |= {new: labels[old] for old, new in _RENAMED.items() if old in labels}
     if "gpu" in labels:
         found["device"] = f"nvidia{labels['gpu']}"

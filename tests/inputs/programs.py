@@ -22,8 +22,9 @@ def scrape_config(target):
 
 
 @contextmanager
-def _running(folder, name, options, flag, ready):
-    address = f"127.0.0.1:{free_port()}"
+def _running(folder, name, options, flag, ready, port=None):
+    """One that is given a port will be started again, and so is stopped in good order."""
+    address = f"127.0.0.1:{port or free_port()}"
     command = [program(name), f"{flag}={address}", *options]
     with open(folder / f"{name}.log", "w") as log:
         process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
@@ -39,13 +40,14 @@ def _running(folder, name, options, flag, ready):
         wait_for(is_ready, 60)
         yield f"http://{address}"
     finally:
-        process.kill()
+        (process.terminate if port else process.kill)()
         process.wait()
 
 
 def prometheus(folder, config, *options):
     (folder / "prometheus.yml").write_text(json.dumps(config))
     own = ["--config.file=prometheus.yml", "--storage.tsdb.path=prometheus", *options]
+    own += ["--scrape.discovery-reload-interval=100ms", "--web.enable-remote-write-receiver"]
     return _running(folder, "prometheus", own, "--web.listen-address", "/-/ready")
 
 
@@ -55,6 +57,6 @@ def vmagent(folder, config, *options):
     return _running(folder, "vmagent", own, "-httpListenAddr", "/health")
 
 
-def victoria_metrics(folder, *options):
-    own = ["-storageDataPath=victoria", "-retentionPeriod=1y", *options]
-    return _running(folder, "victoria-metrics", own, "-httpListenAddr", "/health")
+def victoria_metrics(folder, port=None):
+    own = ["-storageDataPath=victoria", "-retentionPeriod=1y"]
+    return _running(folder, "victoria-metrics", own, "-httpListenAddr", "/health", port)

@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+from fastcol.cli.main import main
 from fastcol.errors import BadInput
 from fastcol_server.inputs.exporters import history as history_module
 from fastcol_server.inputs.exporters.history import Api, matchers
@@ -39,17 +40,18 @@ def history():
 
 def prometheus(folder):
     # With so few samples allowed in a query, the import has to split its requests.
-    options = ["--web.enable-remote-write-receiver", "--query.max-samples=100"]
+    options = ["--query.max-samples=100"]
     options += [f"--storage.tsdb.{one}=1y" for one in ("retention.time", "min-block-duration")]
     return programs.prometheus(folder, {}, *options, "--storage.tsdb.max-block-duration=1y")
 
 
 @pytest.mark.parametrize("peer", [prometheus, programs.victoria_metrics])
-def test_history_comes_back_exactly_from_the_real_program(tmp_path, peer):
+def test_history_comes_back_exactly_from_the_real_program(tmp_path, capsys, peer):
     data = tmp_path / "data"
 
     def ask(command, *words):
-        return json.loads(fastcol(command, *words, "--data", data, "--format", "json").stdout)
+        assert main([command, *map(str, words), f"--data={data}", "--format=json"]) == 0
+        return json.loads(capsys.readouterr().out)
 
     with peer(tmp_path) as url:
         programs.call(f"{url}/api/v1/write", history(), WRITE)
@@ -108,18 +110,22 @@ def test_a_window_that_meets_dense_data_is_shortened(site, monkeypatch):
 
 
 def test_each_failure_names_its_cause(tmp_path):
+    own = {"metric": gpu("n1", __name__=UTIL, exported_by="fastcol"), "values": [[START, "1"]]}
     pages = {
         "locked/api/v1/label/__name__/values": 401,
         "other/api/v1/label/__name__/values": "<html>",
         "empty/api/v1/label/__name__/values": '{"status": "success", "data": []}',
+        "own/api/v1/label/__name__/values": json.dumps({"status": "success", "data": [UTIL]}),
+        "own/api/v1/query": json.dumps({"status": "success", "data": {"result": [own]}}),
     }
     (tmp_path / "secret").write_text("u1:open\n")
     with Exporter(**pages) as server:
-        urls = [f"http://{server.address}/{path}" for path in ("locked", "other", "empty")]
+        urls = [f"http://{server.address}/{path}" for path in ("locked", "other", "empty", "own")]
         urls += [f"http://127.0.0.1:{free_port()}", f"http://u1:open@{server.address}"]
         words = "--data", tmp_path / "data", "--source-auth-file", tmp_path / "secret"
-        done = fastcol("import", *urls, *words, check=False)
-    causes = ["answered 401", "not as Prometheus", "no series like", "does not answer", "password"]
+        done = fastcol("import", *urls, *words, "--from", START, "--to", START + 60, check=False)
+    causes = ["answered 401", "not as Prometheus", "no series like", "own output"]
+    causes += "does not answer", "password"
     assert done.returncode == 1 and "open" not in done.stderr
     assert all(cause in line for cause, line in zip(causes, done.stderr.splitlines(), strict=True))
     assert server.headers[0]["Authorization"] == "Basic dTE6b3Blbg=="

@@ -10,6 +10,7 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from bench.peers import varint
+from fastcol.cli.main import main
 from fastcol.errors import BadInput
 from fastcol.wire.frames import FrameType
 from fastcol_server.api.guard import Policy
@@ -19,7 +20,7 @@ from fastcol_server.ingest.series import remote_write
 from fastcol_server.query.answers import Question
 from tests.inputs import programs
 from tests.inputs.exporter import WRITE, Exporter, card, gpu, line, write_request
-from tests.processes import Server, fastcol, wait_for
+from tests.processes import Server, wait_for
 from tests.server.rig import T0
 
 TEMP = "DCGM_FI_DEV_GPU_TEMP"
@@ -45,6 +46,7 @@ def test_a_real_prometheus_and_vmagent_write_what_they_scrape(receiver, tmp_path
                 + line("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", labels, 1000 * next(joules))
                 + line("DCGM_FI_DEV_MEMORY_TEMP", labels, 9223372036854775794)
                 + line("DCGM_FI_DEV_FB_FREE", labels, 35690)
+                + line("DCGM_FI_DEV_FB_USED", labels, 4845)
             )
 
         return text
@@ -66,6 +68,7 @@ def test_a_real_prometheus_and_vmagent_write_what_they_scrape(receiver, tmp_path
             assert total(receiver, "energy", host)["increase"] % 300 == 0
             assert total(receiver, "temp", host)["mean"] == 61
             assert total(receiver, "DCGM_FI_DEV_FB_FREE", host)["mean"] == 35690
+            assert total(receiver, "mem_total", host)["mean"] == 40535
             assert total(receiver, "mem_temp", host)["mean"] is None
             assert receiver.get("job", id=f"{host}-job")["devices"][0]["uuid"] == card(host)
         own = programs.call(f"{one}/metrics").decode().splitlines()
@@ -113,12 +116,12 @@ def test_a_request_for_many_hosts_is_stored_when_it_is_answered(receiver):
     assert answer["series"][0]["seconds"] == [600]
 
 
-def test_a_bound_token_writes_only_for_its_hosts(tmp_path):
+def test_a_bound_token_writes_only_for_its_hosts(tmp_path, capsys):
     with Server(tmp_path / "data", "--auth") as server:
 
         def bearer(*options):
-            made = fastcol("token", "create", "--data", server.data, *options)
-            return {"Authorization": f"Bearer {made.stdout.split()[0]}"}
+            assert main(["token", "create", f"--data={server.data}", *options]) == 0
+            return {"Authorization": f"Bearer {capsys.readouterr().out.split()[0]}"}
 
         bound, admin = bearer("--role=ingest", "--for-hosts=n1"), bearer("--role=admin")
         body = write_request(*((TEMP, gpu(n, hpc_job=n), [(T0, 50)]) for n in ("n1", "n2")))

@@ -2,13 +2,14 @@ import json
 
 import pytest
 
+from fastcol.cli.main import main
 from fastcol.errors import BadInput
 from fastcol_server.app.scraping import senders
 from fastcol_server.inputs.exporters.targets import Target, read_targets
 from tests.components import free_port
 from tests.inputs.exporter import Exporter, gpu, line
 from tests.inputs.test_remote_write import total
-from tests.processes import Server, fastcol, wait_for
+from tests.processes import Server, wait_for
 
 TEMP = "DCGM_FI_DEV_GPU_TEMP"
 
@@ -69,7 +70,7 @@ def test_a_wrong_file_is_named_with_its_fault(tmp_path, text, cause):
         read_targets(str(path))
 
 
-def test_a_missing_file_stops_the_start(tmp_path):
-    words = "--data", tmp_path / "data", "--listen=127.0.0.1:0", "--http=127.0.0.1:0"
-    done = fastcol("server", *words, "--scrape-file", tmp_path / "none.json", check=False)
-    assert done.returncode and "none.json: No such file" in done.stderr
+def test_a_missing_file_stops_the_start(tmp_path, capsys):
+    words = f"--data={tmp_path}/data", "--listen=127.0.0.1:0", "--http=127.0.0.1:0"
+    assert main(["server", *words, f"--scrape-file={tmp_path}/none.json"]) == 1
+    assert "none.json: No such file" in capsys.readouterr().err

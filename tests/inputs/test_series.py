@@ -55,6 +55,23 @@ def test_blanks_are_missing_and_impossible_values_are_counted(site):
     assert site.sender("n1")["rejected"] == 4
 
 
+@pytest.mark.parametrize(("suffix", "unit"), [("", 1), ("_BYTES", 2**20)])
+def test_the_memorys_size_is_used_plus_free_of_one_time_unless_it_is_given(site, suffix, unit):
+    def series(name, index, *pairs):
+        return f"DCGM_FI_DEV_FB_{name}{suffix}", gpu("n1", index), [(t, n * unit) for t, n in pairs]
+
+    site.write(series("USED", 0, (0, 10), (30, 70)))
+    site.write(series("FREE", 0, (0, 70)))  # a shard that lags
+    site.write(series("FREE", 0, (30, 10), (60, 50), (90, STALE), (300, 80)))
+    site.write(series("FREE", 1, (0, 70), (30, 70)))
+    given = "DCGM_FI_DEV_FB_TOTAL", gpu("n1", 2), [(0, 81), (30, 81)]
+    site.write(series("FREE", 2, (0, 70), (30, 70)), series("USED", 2, (0, 10), (30, 10)), given)
+    site.write(series("USED", 0, (300, 0)))
+    site.write(series("FREE", 0, (330, 75)))
+    assert site.by("gpu", "mem_total") == {"0": 80, "2": 81}
+    assert site.by("gpu", "mem_total", figure="seconds") == {"0": 30, "1": 0, "2": 60}
+
+
 def test_an_instance_has_its_activity_and_its_card_has_the_power(site):
     page = ""
     for instance, active in ("7", 0.25), ("8", 0.75):

@@ -1,4 +1,4 @@
-"""The real Prometheus, promtool and VictoriaMetrics, and a mock receiver, on loopback."""
+"""Questions to the real Prometheus, promtool and VictoriaMetrics, and a mock receiver."""
 
 import http.server
 import json
@@ -6,15 +6,13 @@ import re
 import subprocess
 import threading
 import urllib.parse
-import urllib.request
 from contextlib import contextmanager
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.components import free_port, program
-from tests.processes import wait_for
+from tests.components import program
+from tests.inputs.programs import call
 
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 # What dcgm-exporter's own spelling causes.
 _DCGM_COMPLAINTS = (
     r"DCGM_FI_\w+ counter metrics should have \"_total\" suffix",
@@ -24,8 +22,7 @@ _DCGM_COMPLAINTS = (
 
 
 def fetch(url):
-    with _DIRECT.open(url, timeout=30) as reply:
-        return reply.read().decode()
+    return call(url).decode()
 
 
 def parsed(page):
@@ -76,73 +73,18 @@ def mock(*replies, tls=None):
         server.shutdown()
 
 
-class _Program:
-    def __init__(self, folder):
-        self.folder, self.address = folder, f"127.0.0.1:{free_port()}"
-        self.url, self._process = f"http://{self.address}", None
-        folder.mkdir()
-
-    def __enter__(self):
-        with open(self.folder / "log", "a") as log:
-            self._process = subprocess.Popen(self._command(), stdout=log, stderr=log)
-        wait_for(self._is_ready, 90)
-        return self
-
-    def __exit__(self, *_):
-        self._process.terminate()
-        self._process.wait(60)
-
-    def _is_ready(self):
-        assert self._process.poll() is None, (self.folder / "log").read_text()
-        try:
-            return fetch(self.url + self.READY)
-        except OSError:
-            return False
+def values(prometheus, query, **parameters):
+    asked = urllib.parse.urlencode({"query": query, **parameters})
+    found = json.loads(fetch(f"{prometheus}/api/v1/query?{asked}"))["data"]["result"]
+    return sorted(float(one["value"][1]) for one in found)
 
 
-class Prometheus(_Program):
-    READY = "/-/ready"
-
-    def __init__(self, folder, *scrape_configs):
-        super().__init__(folder)
-        config = {"global": {"scrape_interval": "2s"}, "scrape_configs": scrape_configs}
-        (folder / "config.yml").write_text(json.dumps(config))
-
-    def _command(self):
-        return [
-            program("prometheus"),
-            f"--config.file={self.folder}/config.yml",
-            f"--storage.tsdb.path={self.folder}/data",
-            f"--web.listen-address={self.address}",
-            "--web.enable-remote-write-receiver",
-        ]
-
-    def ask(self, query, **parameters):
-        asked = urllib.parse.urlencode({"query": query, **parameters})
-        return json.loads(fetch(f"{self.url}/api/v1/query?{asked}"))["data"]["result"]
-
-    def values(self, query, **parameters):
-        return sorted(float(one["value"][1]) for one in self.ask(query, **parameters))
-
-
-class Victoria(_Program):
-    READY = "/health"
-
-    def _command(self):
-        return [
-            program("victoria-metrics"),
-            f"-storageDataPath={self.folder}/data",
-            f"-httpListenAddr={self.address}",
-        ]
-
-    def stored(self, selector):
-        """Each series' labels and samples, as stored: with repeats, but not its stale marks."""
-        fetch(f"{self.url}/internal/force_flush")
-        lines = fetch(f"{self.url}/api/v1/export?{urllib.parse.urlencode({'match[]': selector})}")
-        found = []
-        for one in map(json.loads, lines.splitlines()):
-            pairs = zip(one["timestamps"], one["values"], strict=True)
-            found.append(
-                (one["metric"], [(t / 1000, v) for t, v in pairs if v is not None and v == v])
-            )
-        return found
+def stored(victoria, selector):
+    """Each series' labels and samples, as stored: with repeats, but not its stale marks."""
+    fetch(f"{victoria}/internal/force_flush")
+    lines = fetch(f"{victoria}/api/v1/export?{urllib.parse.urlencode({'match[]': selector})}")
+    found = []
+    for one in map(json.loads, lines.splitlines()):
+        pairs = zip(one["timestamps"], one["values"], strict=True)
+        found.append((one["metric"], [(t / 1000, v) for t, v in pairs if v is not None and v == v]))
+    return found

@@ -20,8 +20,11 @@ from fastcol_server.outputs.forwarded import Choices
 from fastcol_server.outputs.forwarding import Forwarder, Progress
 from fastcol_server.outputs.remote_write import Target, Writer
 from tests.analysis.site import HOUR, sighting
-from tests.outputs.stack import Prometheus, Victoria, mock, parsed
-from tests.processes import Server, fastcol, wait_for
+from tests.components import free_port
+from tests.inputs import programs
+from tests.outputs import stack
+from tests.outputs.stack import mock, parsed
+from tests.processes import Server, wait_for
 from tests.server.rig import T0, labels, samples
 
 UTIL, TEMP = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_GPU_TEMP"
@@ -222,21 +225,21 @@ def test_wrong_options_stop_the_start(tmp_path, capsys, words, message):
 def test_prometheus_takes_it_in_order_and_shows_a_gap(site, tmp_path):
     """Mimir and Thanos are built on its storage."""
     site.gpu(0, 0, 60, gpu_util=40)
-    with Prometheus(tmp_path / "prometheus") as prometheus:
+    with programs.prometheus(tmp_path, {}) as prometheus:
         receiver = Receiver(site)
-        receiver.write = Writer(Target(prometheus.url + "/api/v1/write"), pytest.fail).write
+        receiver.write = Writer(Target(prometheus + "/api/v1/write"), pytest.fail).write
         receiver.start()
         receiver.until(600)
-        assert [prometheus.values(UTIL, time=T0 + at) for at in (89, 90)] == [[40], []]
+        assert [stack.values(prometheus, UTIL, time=T0 + at) for at in (89, 90)] == [[40], []]
         site.gpu(0, 60, 900, gpu_util=50)
         site.store.seal_all()
         receiver.until(900)
-        assert prometheus.values(f"count_over_time({UTIL}[1h])", time=T0 + 900) == [30]
+        assert stack.values(prometheus, f"count_over_time({UTIL}[1h])", time=T0 + 900) == [30]
         assert receiver.progress.refused == 0 and receiver.write(b"\0") is None
 
 
 def test_victoria_gets_every_window_across_an_outage_and_a_restart(tmp_path):
-    victoria, data = Victoria(tmp_path / "victoria"), tmp_path / "data"
+    port, data = free_port(), tmp_path / "data"
     now = int(time.time()) // 30 * 30
     start = now - 1800
     values = [(second * 37) % 10_000 for second in range(1800)]
@@ -244,14 +247,17 @@ def test_victoria_gets_every_window_across_an_outage_and_a_restart(tmp_path):
         "timestamp,uuid,index,utilization.gpu [%]\n"
         + "".join(f"{start + at},GPU-a,0,{value / 100}\n" for at, value in enumerate(values))
     )
-    fastcol("import", tmp_path / "gpu.csv", "--data", data, "--host", "n1")
+    assert main(["import", f"{tmp_path}/gpu.csv", f"--data={data}", "--host=n1"]) == 0
     expected = [(start + at + 30, sum(values[at : at + 30]) / 3000) for at in range(0, 1800, 30)]
-    options = "--forward", victoria.url + "/api/v1/write", "--forward-history", "1h"
+    options = "--forward", f"http://127.0.0.1:{port}/api/v1/write", "--forward-history", "1h"
 
     def forwarded(server):
         return server.get("server")["forwarding"] or {"to": 0, "failures": 0}
 
-    with victoria, Server(data, *options, "--forward-delay", "20m") as server:
+    with (
+        programs.victoria_metrics(tmp_path, port),
+        Server(data, *options, "--forward-delay", "20m") as server,
+    ):
         wait_for(lambda: forwarded(server)["to"] >= now - 1200)
     place = json.loads((data / "forward.json").read_text())["at"]
     with Server(data, *options, "--forward-delay", "0") as server:
@@ -259,10 +265,12 @@ def test_victoria_gets_every_window_across_an_outage_and_a_restart(tmp_path):
         assert "does not answer" in forwarded(server)["error"] and forwarded(server)["to"] == place
         [(_, lag_s)] = parsed(server.request("/metrics")[1].decode())["fastcol_forward_lag_seconds"]
         assert lag_s >= now - place
-        with victoria:
+        with programs.victoria_metrics(tmp_path, port) as victoria:
             wait_for(lambda: forwarded(server)["to"] >= now, 90)
-            wait_for(lambda: sum(len(one) for _, one in victoria.stored(UTIL)) >= len(expected))
-            [(own, stored)] = victoria.stored(UTIL)
+            wait_for(
+                lambda: sum(len(one) for _, one in stack.stored(victoria, UTIL)) >= len(expected)
+            )
+            [(own, stored)] = stack.stored(victoria, UTIL)
             assert forwarded(server)["error"] is None and forwarded(server)["refused"] == 0
     assert [at for at, _ in stored] == [at for at, _ in expected]
     assert dict(stored) == pytest.approx(dict(expected))

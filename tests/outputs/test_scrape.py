@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 from contextlib import ExitStack, closing
+from functools import partial
 
 import pytest
 
@@ -19,14 +20,17 @@ from fastcol_server.query.request import Parameters
 from tests.agent.conftest import START, rig  # noqa: F401
 from tests.analysis.site import sighting
 from tests.components import free_port
+from tests.inputs import programs
+from tests.inputs.exporter import gpu as exported
 from tests.inputs.site import Site as ScrapedSite
-from tests.outputs.stack import Prometheus, complaints, fetch, parsed
+from tests.outputs.stack import complaints, fetch, parsed, values
 from tests.processes import FASTCOL, fastcol, wait_for
 from tests.server.rig import T0, labels, samples
 from tests.standin import GPU_IS_LOST
 
 MIB = 2**20
 UTIL, XID = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_XID_ERRORS"
+ENGINE = "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
 # A reading in the table's unit, and what dcgm-exporter would show for it.
 AS_DCGM = {
     "gpu_util": (87, UTIL, 87),
@@ -84,6 +88,7 @@ def test_names_units_and_labels_are_dcgm_exporters(site):
             "DCGM_FI_DRIVER_VERSION": "580.1",
         }
         | {"cluster": "north", "row_rack": "7", "site_UUID": "x", "site___name__": "y"}
+        | {"exported_by": "fastcol"}
     ]
 
 
@@ -104,13 +109,33 @@ def test_a_real_exporters_page_comes_out_as_it_went_in(tmp_path, request):
             assert own.items() >= theirs.items()
         resolution = MIB if name.endswith("BYTES") else 1000 if "ENERGY" in name else 0
         assert found == pytest.approx(value, abs=resolution / 2, rel=1e-4), name
-    # Free memory and NVLink's total need fields that this exporter was not set to give.
-    assert lacking == {
-        "GR_ENGINE_ACTIVE",
-        "VGPU_LICENSE_STATUS",
-        "FB_FREE",
-        "NVLINK_BANDWIDTH_TOTAL",
-    }
+    # NVLink's total needs fields that this exporter was not set to give.
+    assert lacking == {"VGPU_LICENSE_STATUS", "NVLINK_BANDWIDTH_TOTAL"}
+
+
+def test_the_engines_activity_is_the_utilisation_where_it_is_not_measured(site):
+    site.gpu(0, 0, 60, gpu_util=87, engine_active=85.12)
+    site.gpu(1, 0, 60, gpu_util=87)
+    site.gpu(2, 0, 60, temp=60)
+    assert shown(page(site, 65), ENGINE, "gpu") == {("0",): 0.8512, ("1",): 0.87}
+
+
+@pytest.mark.parametrize("route", ["scrape", "write"])
+def test_the_page_coming_back_in_keeps_no_dead_gpu_or_job_alive(tmp_path, route):
+    with closing(ScrapedSite(tmp_path)) as site:
+        site.now = T0 + 60
+        site.write((UTIL, exported("n1", hpc_job="7"), [(0, 90), (30, 90)]))
+        for at in range(60, 180, 15):
+            text = page(site, at, jobs="true")
+            if route == "scrape":
+                site.scrape(text, at)
+            else:
+                found = parsed(text).items()
+                site.write(*((name, own, [(at, n)]) for name, some in found for own, n in some))
+        assert text == "" and site.total("gpu_util", "seconds") == 60
+        assert site.holds("n1") == [("7", 0, 60, 1)] and not site.catalog.metrics.first_senders()
+        assert site.sender("t1" if route == "scrape" else "unknown")["status"]["refused_samples"]
+        assert not site.sender("n1")["status"].get("refused_samples")
 
 
 def test_promtool_takes_every_metric_of_the_table(site):
@@ -220,6 +245,7 @@ def test_the_agents_page_follows_its_gpus(rig):  # noqa: F811
         return shown(exporter.page(made.collector, ledger, made.host.control.clock), name, *keys)
 
     assert after(35, UTIL, "gpu", "hpc_job") == {("0", None): 40, ("1", None): 41}
+    assert after(0, ENGINE, "gpu") == {("0",): 0.4, ("1",): 0.41}
     assert after(0, UTIL, "hpc_job", "user", ledger=ledger) == {("9", "u1"): 40, (None, None): 41}
     assert len(after(0, "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", "gpu")) == 2
     made.host.fail(1, GPU_IS_LOST)
@@ -261,14 +287,16 @@ def test_prometheus_scrapes_the_server_and_an_agent(secured, standin, tmp_path):
         command = [*FASTCOL, "agent", "--state", tmp_path / "state", *options]
         agent = stack.enter_context(subprocess.Popen(command, env=host.environ))
         stack.callback(agent.terminate)
-        prometheus = stack.enter_context(Prometheus(tmp_path / "prometheus", *jobs))
-        wait_for(lambda: prometheus.values('DCGM_FI_PROF_SM_ACTIVE{gpu="1"}') == [0.555] * 2, 90)
-        assert prometheus.values("up") == [1, 1]
-        assert prometheus.values('DCGM_FI_DEV_POWER_USAGE{instance="live1",gpu="1"}') == [612.5]
+        config = {"global": {"scrape_interval": "2s"}, "scrape_configs": jobs}
+        ask = partial(values, stack.enter_context(programs.prometheus(tmp_path, config)))
+        wait_for(lambda: ask('DCGM_FI_PROF_SM_ACTIVE{gpu="1"}') == [0.555] * 2, 90)
+        assert ask("up") == [1, 1]
+        assert ask('DCGM_FI_DEV_POWER_USAGE{instance="live1",gpu="1"}') == [612.5]
         instances = f'DCGM_FI_DEV_FB_USED{{UUID="{host.uuids[0]}"}}'
-        assert prometheus.values(f"count({instances}) by (GPU_I_ID)") == [2] * 4
+        assert ask(f"count({instances}) by (GPU_I_ID)") == [2] * 4
+        assert ask(f'count({ENGINE}{{GPU_I_ID!=""}}) by (job)') == [4, 4]
         # Both give a GPU the same labels, so a site can change from one to the other.
-        assert prometheus.values(f"count({instances}) without (job, instance)") == [2] * 4
+        assert ask(f"count({instances}) without (job, instance)") == [2] * 4
         assert complaints(fetch(f"http://{own}/metrics")) == []
 
         for _ in range(2 * exporter.CONNECTIONS):

@@ -69,6 +69,8 @@ def run(url: str, args: argparse.Namespace, options: Options, send: Send) -> Acc
         raise BadInput(f"{error}{advice * bool(total.samples)}") from None
     if not total.samples:
         raise BadInput("it has no samples of those series in that time")
+    if total.lost >= total.samples:
+        raise BadInput(f"none of its samples can be kept: {'; '.join(total.causes())}")
     counts = {
         "samples": total.samples - total.lost,
         "hosts": len({host for host, _, _ in cards}),

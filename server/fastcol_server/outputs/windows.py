@@ -124,6 +124,9 @@ def by_family(
     for column, family in enumerate(families):
         for name, weight in family.terms.items():
             values[:, column] += stored[:, _PLACES[name]] * weight
+        if family.otherwise:
+            lacking = np.isnan(values[:, column])
+            values[:, column][lacking] = stored[:, _PLACES[family.otherwise]][lacking]
         values[:, column] /= family.per
     # What a GPU's instances report is left out for the GPU, or a sum would count it twice.
     split: dict[str | None, NDArray[np.bool_]] = {}

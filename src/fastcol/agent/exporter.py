@@ -12,7 +12,7 @@ from fastcol.agent.collector import Collector
 from fastcol.agent.ledger import Ledger
 from fastcol.cli.values import Address
 from fastcol.errors import Unavailable
-from fastcol.exposition import FAMILIES, Holder, device_labels, label_text, parent_of
+from fastcol.exposition import FAMILIES, Family, Holder, device_labels, label_text, parent_of
 from fastcol.metrics import MISSING
 from fastcol.sources.sink import Subject
 
@@ -34,11 +34,11 @@ def page(collector: Collector, ledger: Ledger | None, now: float) -> str:
     texts = {one: label_text(labels[one] | jobs[one]) for one in values if one in labels}
     parts = []
     for family in FAMILIES:
-        having = [one for one in texts if family.terms.keys() <= values[one].keys()]
+        having = {one: n for one in texts if (n := _total(family, values[one])) is not None}
         split = {parent_of(one.id) for one in having if one.kind == "mig"}
         samples = (
-            (texts[one], sum(values[one][n] * w for n, w in family.terms.items()) / family.per)
-            for one in having
+            (texts[one], total / family.per)
+            for one, total in having.items()
             if one.kind != "gpu" or one.id not in split  # or a sum would count it twice
         )
         parts.append(family.text(samples))
@@ -49,6 +49,12 @@ def page(collector: Collector, ledger: Ledger | None, now: float) -> str:
     shares = (exposition.share_samples(labels[one], holders.get(one, ())) for one in texts)
     parts.append(exposition.JOB_SHARE.text(sample for some in shares for sample in some))
     return "".join(parts)
+
+
+def _total(family: Family, values: dict[str, int]) -> int | None:
+    if family.terms.keys() <= values.keys():
+        return sum(values[name] * weight for name, weight in family.terms.items())
+    return values.get(family.otherwise or "")
 
 
 def _current(collector: Collector, now: float) -> dict[Subject, dict[str, int]]:

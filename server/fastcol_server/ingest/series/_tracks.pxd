@@ -12,6 +12,9 @@ cdef class Device:
     cdef object kind, entity
     cdef list pieces
     cdef list ids  # every record has all its table metrics, so that ingest meets few lists
+    cdef double[2] memory  # the latest readings of used and free, in MiB
+    cdef int64_t[2] memory_times
+    cdef double size  # their sum when they last were of one time, or 0
 
 
 cdef class Column:
@@ -34,7 +37,8 @@ cdef class Track:
     cdef Column column
     cdef Claim claim
     cdef object origin
-    cdef double factor, last_value, last_told
+    cdef double factor, last_value, last_told, to_mib
+    cdef Track size
     cdef int rank
     cdef bint has_blanks, has_role, tells_changes, is_learnt
     cdef int64_t last_ms, last_span, interval, candidate, told_until
@@ -61,6 +65,8 @@ cdef class Harvest:
     cdef int take(self, Track track, int64_t ms, double value) except -1
     cdef int begin(self, Track track, int64_t start) except -1
     cdef int put(self, int64_t start, int64_t span, double value) except -1
+    cdef void note_memory(self, _Piece piece) noexcept
+    cdef int add_size(self, _Piece beside) except -1
     cdef bint wins(self, _Piece piece, Column column) except -1
     cdef bint has_news(self, _Piece piece) noexcept
     cdef list readings(self, _Piece piece)

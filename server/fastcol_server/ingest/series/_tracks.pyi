@@ -37,6 +37,8 @@ class Track:
         tells_changes: bool = False,
         claim: Claim | None = None,
     ) -> None: ...
+    def tell_memory(self, to_mib: float, size: Track | None = None) -> None:
+        """Marks it as memory used, or with `size` as memory free. That track gets their sum."""
 
 class Harvest:
     """One request's samples. With no `interval` given, each series' is learnt."""

@@ -8,6 +8,7 @@ from libc.stdlib cimport free, llabs, realloc
 from fastcol.wire._packed cimport pack_columns
 
 from fastcol import limits
+from fastcol.metrics import BY_NAME
 from fastcol.wire.records import Samples
 from fastcol_server.ingest.fields import EARLIEST
 
@@ -19,7 +20,7 @@ cdef enum:
 
 cdef int64_t INTERVAL_S = limits.INTERVAL_S, EARLIEST_MS = 1000 * EARLIEST
 cdef Py_ssize_t METRICS_IN_RECORD = limits.METRICS_IN_RECORD
-cdef double BLANK = float("nan")
+cdef double BLANK = float("nan"), MEMORY_MIB = BY_NAME["mem_total"].high // 2
 cdef object _new = tuple.__new__
 
 
@@ -52,6 +53,9 @@ cdef class Track:
         self.has_blanks, self.has_role, self.claim = has_blanks, has_role, claim
         self.factor = factor * column.scale if column is not None and column.id else 1
         self.is_fresh, self.tells_changes, self.last_told = True, tells_changes, BLANK
+
+    def tell_memory(self, double to_mib, Track size=None):
+        self.to_mib, self.size = to_mib, size
 
     cdef bint learn(self, int64_t gap_ms) noexcept:
         """Whether the interval has changed. It takes two like gaps to change a known one."""
@@ -191,6 +195,14 @@ cdef class Harvest:
         cdef Track track
         cdef Column column
         cdef Device device
+        cdef list frees = []
+        for piece in self.pieces:
+            if piece.track.to_mib and piece.count:
+                self.note_memory(piece)
+                if piece.track.size is not None:
+                    frees.append(piece)
+        for piece in frees:
+            self.add_size(piece)
         for piece in self.pieces:
             track, column = piece.track, piece.track.column
             if column is not None and column.id and piece.count and (
@@ -227,6 +239,30 @@ cdef class Harvest:
             for device in devices:
                 device.pieces = None
         return records, held, told
+
+    cdef void note_memory(self, _Piece piece) noexcept:
+        """Used and free may come in different requests, and add up only if they are of one time."""
+        cdef Device device = piece.track.column.device
+        cdef int part = piece.track.size is not None
+        cdef double mib = self.rows[piece.first + piece.count - 1].value * piece.track.to_mib
+        if 0 <= mib <= MEMORY_MIB and piece.latest >= device.memory_times[part]:
+            device.memory[part], device.memory_times[part] = mib, piece.latest
+            if device.memory_times[1 - part] == piece.latest:
+                device.size = device.memory[0] + device.memory[1]
+
+    cdef int add_size(self, _Piece beside) except -1:
+        cdef double size = beside.track.column.device.size
+        cdef Py_ssize_t i
+        if size:
+            self.begin(beside.track.size, beside.start)
+            self.piece.interval = beside.interval
+            for i in range(beside.first, beside.first + beside.count):
+                self.put(
+                    self.piece.end or beside.start,
+                    self.rows[i].span,
+                    BLANK if isnan(self.rows[i].value) else size,
+                )
+        return 0
 
     cdef bint wins(self, _Piece piece, Column column) except -1:
         cdef Track track = piece.track

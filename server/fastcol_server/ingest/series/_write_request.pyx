@@ -55,7 +55,7 @@ cdef inline int _sample(Cursor sample, int64_t* ms, double* value) except -1:
 
 
 cdef bytes _labels(Cursor series):
-    """Their fields, which nearly always lie together."""
+    """The labels' fields, which nearly always lie together."""
     cdef Cursor field
     cdef const uint8_t* begin = series.at
     cdef const uint8_t* end = begin

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.metrics import MISSING
+from fastcol.metrics import BY_NAME, MISSING
+from fastcol.sources.exporters import naming
 from fastcol.sources.exporters.naming import Meaning, Owner, Role, Tags, host_of, meaning_of
 from fastcol.wire._packed import unpack
 from fastcol.wire.records import Batch, Event, Labels, Record, Samples, Scalar, Source, Status
@@ -97,6 +98,11 @@ class _Card:
         self.labelled = self.first = self.end = 0  # `labelled` is 0 while its labels are unsent
         self.xids: dict[str, tuple[int, int]] = {}  # the time and value of each last reading
 
+    def column(self, name: str) -> Column:
+        if name not in self.columns:
+            self.columns[name] = Column(self.device, name, BY_NAME.get(name))
+        return self.columns[name]
+
 
 class Intake:
     """One thread at a time may use it. `sender` is where series that name no host are counted."""
@@ -161,6 +167,8 @@ class Intake:
             if callable(refusal) and (cause := refusal(meaning)):
                 raise BadInput(cause)
             track = self._track(meaning, labels.get("xid", ""))
+        except naming.Echo as error:  # and no sign that its host is alive
+            track = Track(Note(self._sender, name[:80], str(error)))
         except BadInput as error:
             host = host_of(name, {**(context or {}), **labels}, default_host) or self._sender
             track = Track(Note(host, name[:80], str(error)))
@@ -174,9 +182,7 @@ class Intake:
         if role not in (Role.JOB_ID, Role.JOB_UID):
             if not spelling:
                 self._allowance.take(name, host.name)
-            if (column := card.columns.get(name)) is None:
-                metric = spelling.metric if spelling else None
-                column = card.columns[name] = Column(card.device, name, metric)
+            column = card.column(name)
         holder = self._card(host, meaning.holder)
         if meaning.job and isinstance(holder.entity, str):
             job, fields = meaning.job
@@ -187,8 +193,9 @@ class Intake:
                     holder.claims.clear()
                 claim = Claim((host.sightings, job, fields, (holder.kind, holder.entity)))
                 holder.claims[job] = claim
-        return Track(
-            Note(host.name, meaning.name[:80], "", role, holder if column is None else card, xid),
+        note = Note(host.name, meaning.name[:80], "", role, holder if column is None else card, xid)
+        track = Track(
+            note,
             column,
             factor=spelling.factor if spelling else 1,
             rank=spelling.rank if spelling else 0,
@@ -198,6 +205,12 @@ class Intake:
             tells_changes=role in (Role.LAST_XID, Role.XID_COUNT),
             claim=claim,
         )
+        if name == "mem_used":
+            track.tell_memory(1)
+        elif name in naming.FREE_MEMORY and card.kind != "host":
+            size = Track(note, card.column("mem_total"), rank=len(naming.SPELLINGS))
+            track.tell_memory(naming.FREE_MEMORY[name], size)
+        return track
 
     def _host(self, name: str) -> _Host:
         return self._hosts.get(name) or self._hosts.setdefault(name, _Host(name))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fastcol import limits
 from fastcol.errors import BadInput
+from fastcol.exposition import MARK, MARK_VALUE
 from fastcol.metrics import BY_NAME, METRICS, MIB, Metric
 from fastcol.wire.records import Entity
 
@@ -67,6 +68,8 @@ _OTHER_SPELLINGS = {
     "nvidia_gpu_power_usage_milliwatts": ("power", 0.001),
     "nvidia_gpu_temperature_celsius": ("temp", 1),
 }
+# Exporters before 4.9 do not give the memory's size by default, but it is used plus free.
+FREE_MEMORY = {"DCGM_FI_DEV_FB_FREE": 1, "DCGM_FI_DEV_FB_FREE_BYTES": 1 / MIB}
 
 
 class Role(Enum):
@@ -115,6 +118,10 @@ class Refusal(BadInput):
     """Why a series cannot be kept."""
 
 
+class Echo(Refusal):
+    """Kept, it would be shown and come back again, and a dead GPU's last value would never end."""
+
+
 def _spellings() -> dict[str, Spelling]:
     found = [(m.name, m, 1.0) for m in METRICS]
     found += ((name, m, by) for m in METRICS for name, by in (*m.dcgm.items(), *m.otel.items()))
@@ -154,6 +161,8 @@ def meaning_of(
     """`context` holds labels that a whole group of series has, and that tell none apart."""
     if not name:
         raise Refusal("it has no name")
+    if labels.get(MARK) == MARK_VALUE:
+        raise Echo("it is fastcol's own output")
     if "le" in labels and name.endswith("_bucket"):
         raise Refusal("a histogram's buckets are not kept")
     own = {label: text for label, text in labels.items() if text and text != "<<<NULL>>>"}

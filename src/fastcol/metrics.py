@@ -192,6 +192,8 @@ METRICS: tuple[Metric, ...] = (
     Metric(67, "watchdog_storms", "Stalls found by the PFC watchdog", *_MANY, entities=_QUEUE),
     Metric(68, "watchdog_restores", "Stalls ended by the PFC watchdog", *_MANY, entities=_QUEUE),
     Metric(69, "watchdog_stormed", "Held stalled by the PFC watchdog", *_FLAG, entities=_QUEUE),
+    Metric(70, "engine_active", "Graphics engine activity", *_PERCENT, "GPM 1, of MIG instances",
+           {"DCGM_FI_PROF_GR_ENGINE_ACTIVE": 100, "DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO": 100}),
 )
 # fmt: on
 

@@ -18,6 +18,7 @@ from tests.standin import GPU_IS_LOST, NO_PERMISSION, NOT_SUPPORTED, UNKNOWN
 from tests.standin.frames import recorded
 
 GPU_METRICS = {metric.name for metric in METRICS if "gpu" in metric.entities and metric.nvml}
+GPU_METRICS -= {"engine_active"}  # of instances only
 
 
 def sampled(rig, gpu=0):
@@ -216,11 +217,13 @@ def test_zero_activity_at_low_power_is_believed(rig, load):
 
 
 def test_mig_instances_beside_a_whole_gpu(rig):
-    rig = rig("mig", 2, before=lambda host: host.pin(0, sm_active=80))
+    rig = rig("mig", 2, before=lambda host: host.pin(0, sm_active=80, gpu_util=96))
     rig.run(30)
     parent = rig.host.uuids[0]
     assert rig.series("sm_active", f"{parent}/2/3g.40gb")[7] == 30
     assert rig.series("sm_active", f"{parent}/10/1g.10gb")[7] == 10
+    assert rig.series("engine_active", f"{parent}/2/3g.40gb")[7] == 36
+    assert not rig.series("engine_active", 1)
     assert rig.series("mem_total", f"{parent}/3/2g.20gb")[7] == 20096
     assert "power" in sampled(rig, 0) and "gpu_util" not in sampled(rig, 0)
     assert sampled(rig, 1) == GPU_METRICS

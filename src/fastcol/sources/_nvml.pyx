@@ -22,9 +22,12 @@ FIELD_IDS = {
     "remap_corrected": 142, "remap_uncorrected": 143, "remap_pending": 144, "remap_failed": 145,
     "reset_required": FIELD_RECOVERY_ACTION, "pcie_replays": 94,
 }
-INSTANCE_METRICS = ("mem_used", "mem_total", *GPM_IDS)
+# An instance has no utilisation. A whole GPU's says the same as its engine's activity.
+_INSTANCE_GPM_IDS = {**GPM_IDS, "engine_active": 1}
+INSTANCE_METRICS = ("mem_used", "mem_total", *_INSTANCE_GPM_IDS)
 FAST_METRICS = (
-    "gpu_util", "mem_util", "power", "temp", "sm_clock", "mem_clock", "throttle", *INSTANCE_METRICS
+    "gpu_util", "mem_util", "power", "temp", "sm_clock", "mem_clock", "throttle",
+    "mem_used", "mem_total", *GPM_IDS,
 )
 SLOW_METRICS = ("power_limit", "nvlink_errors", *FIELD_IDS)
 SYMBOLS = set()
@@ -47,7 +50,7 @@ cdef int TEMP = BY_NAME["temp"].id, THROTTLE = BY_NAME["throttle"].id
 cdef int ENERGY = BY_NAME["energy"].id, SM_ACTIVE = BY_NAME["sm_active"].id
 cdef int LINK_TX = BY_NAME["nvlink_tx"].id, LINK_RX = BY_NAME["nvlink_rx"].id
 cdef int LINK_ERRORS = BY_NAME["nvlink_errors"].id, NEEDS_RESET = BY_NAME["reset_required"].id
-cdef int[GPM_COUNT] GPM_METRICS = [BY_NAME[name].id for name in GPM_IDS]
+cdef int[GPM_COUNT + 1] GPM_METRICS = [BY_NAME[name].id for name in _INSTANCE_GPM_IDS]
 cdef int[FIELD_COUNT] FIELD_METRICS = [BY_NAME[name].id for name in FIELD_IDS]
 cdef int[FIELD_COUNT] FIELDS = list(FIELD_IDS.values())
 # Replay, recovery and CRC; then what stands for them from Blackwell on.
@@ -126,7 +129,7 @@ cdef class GpuSampler(Sampler):
         self.request = <GpmRequest*>calloc(1, sizeof(GpmRequest))
         if self.request == NULL:
             raise MemoryError
-        for i, gpm_id in enumerate(GPM_IDS.values()):
+        for i, gpm_id in enumerate(_INSTANCE_GPM_IDS.values()):
             self.request.metrics[i].id = gpm_id
 
     def __dealloc__(self):
@@ -316,10 +319,10 @@ cdef class GpuSampler(Sampler):
             return
         # After a gap the pair would give a mean over the gap, not over this second.
         if unit.gpm_time == now - 1:
-            request.version, request.count = GPM_V1, GPM_COUNT
+            request.version, request.count = GPM_V1, GPM_COUNT + (unit.instance >= 0)
             request.earlier, request.later = unit.gpm_earlier, unit.gpm_later
             if self.answered(unit, GPM, self.api.gpm_metrics(request)):
-                for i in range(GPM_COUNT):
+                for i in range(<int>request.count):
                     if unit.instance < 0:
                         self.codes[GPM_METRICS[i]] = request.metrics[i].code
                     if request.metrics[i].code == SUCCESS:

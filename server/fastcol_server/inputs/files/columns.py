@@ -70,6 +70,7 @@ _DCGMI = {
     "smact": "PROF_SM_ACTIVE", "smocc": "PROF_SM_OCCUPANCY", "drama": "PROF_DRAM_ACTIVE",
     "tenso": "PROF_PIPE_TENSOR_ACTIVE", "fp64a": "PROF_PIPE_FP64_ACTIVE",
     "fp32a": "PROF_PIPE_FP32_ACTIVE", "fp16a": "PROF_PIPE_FP16_ACTIVE",
+    "gract": "PROF_GR_ENGINE_ACTIVE",
     "pcitx": "PROF_PCIE_TX_BYTES", "pcirx": "PROF_PCIE_RX_BYTES",
     "nvltx": "PROF_NVLINK_TX_BYTES", "nvlrx": "PROF_NVLINK_RX_BYTES",
 }

@@ -27,9 +27,10 @@ def test_each_step_that_it_names_leads_on(watch):
     for host in hosts:
         site.add_host(host, gpus=1)
     assert grade() == (1, "jobs")
-    site.begin("1", h1=[0])
-    assert grade() == (1, "nics")
+    site.add_host("alone", gpus=1)
+    site.begin("1", h1=[0], h2=[0])
     for host in hosts:
+        assert grade() == (1, "nics")
         link(host, ("gpu", f"GPU-{host}-0"), "pci", ("nic", f"{host}/mlx5_0/1"))
     assert grade() == (1, "cables")
     for host in hosts:

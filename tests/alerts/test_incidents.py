@@ -198,6 +198,8 @@ def test_a_gpus_fault_does_not_hide_in_a_storm_but_a_dead_host_takes_its_link_al
     site.begin("1", n1=[0], n2=[0])
     site.status["leaf1"], site.parts["leaf1"] = {}, {("port", "leaf1/e3"): {"link_downs": 0}}
     site.send(Links("nic", "n3/mlx5_0/1", site.now, "lldp", [("port", "leaf1/e3")]), host="n3")
+    site.gpu("n2", 1)["remap_pending"] = 1
+    site.wait()
     for host in "n1", "n2":
         site.parts[host]["queue", f"{host}/mlx5_0/1/3"] = {"pause_rx_time": 900_000}
         site.parts[host]["nic", f"{host}/mlx5_0/1"] = {"link_up": 1}
@@ -207,5 +209,10 @@ def test_a_gpus_fault_does_not_hide_in_a_storm_but_a_dead_host_takes_its_link_al
     del site.status["n3"]
     site.wait(210)
     found = [(one["rule"], one["alerts"]) for one in reversed(site.incidents)]
-    assert found == [("pfc_paused", 2), ("xid_memory", 1), ("agent_silent", 2)]
-    assert site.incidents[-1]["summary"] == "mean pause_rx_time was 90% of the time over 2 min"
+    assert found == [
+        ("remap_pending", 1),
+        ("pfc_paused", 2),
+        ("xid_memory", 1),
+        ("agent_silent", 2),
+    ]
+    assert site.incidents[-2]["summary"] == "mean pause_rx_time was 90% of the time over 2 min"

@@ -63,4 +63,5 @@ def test_many_trials(tmp_path_factory):
             site.close()
         print(scenario, dict(seen))
     assert not any(counts[scenario]["paged"] for scenario in ("healthy", "congestion"))
+    assert not any(seen["paged twice"] for seen in counts.values())
     assert all(counts[scenario]["paged"] >= 0.75 * TRIALS for scenario in ("storm", "deadlock"))

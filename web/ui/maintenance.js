@@ -19,7 +19,15 @@ export class Maintenance {
 			{class: "card legend", style: "gap: 8px 16px; margin-top: 8px", onsubmit: event => this.#submit(event)},
 			field("Hosts", {name: "hosts", required: true, placeholder: "node[01-04], rack=r07 or *", size: 26}),
 			field("From", {name: "start", type: "datetime-local", title: "Leave it empty to begin now"}),
-			field("Hours", {name: "hours", type: "number", min: 0.1, step: "any", value: 4, required: true, style: "width: 70px"}),
+			field("Hours", {
+				name: "hours",
+				type: "number",
+				min: 0.1,
+				step: "any",
+				value: 4,
+				required: true,
+				style: "width: 70px"
+			}),
 			field("Reason", {name: "reason", required: true}),
 			h("button", {}, "Mute")
 		)

@@ -34,10 +34,12 @@ class Grouping:
         cases = list(known.values())
         by_tie: defaultdict[str, dict[int, Case]] = defaultdict(dict)
         paging: dict[int, str] = {}  # by case, the side whose alerts may page in it
+        parts: defaultdict[int, set[str]] = defaultdict(set)  # by case, its sides and kinds
 
         def add(alert: Alert, case: Case) -> None:
             case.alerts.append(alert)
             if alert.until is None:
+                parts[id(case)] |= {_side(alert), alert.kind}
                 for tie in self._ties(alert):
                     by_tie[tie][id(case)] = case
                 if self._may_page(alert):
@@ -50,15 +52,20 @@ class Grouping:
                     is_second = self._may_page(alert) and key in paging
                     if is_second and paging[key] != _side(alert):
                         continue
+                    if _side(alert) not in parts[key] and "host" not in {alert.kind, *parts[key]}:
+                        continue  # only a whole host's trouble shows on both sides
                     is_recent = case.incident.opened >= now - TOGETHER_S
-                    if not place or is_recent or not (is_second or tie.startswith("wave")):
+                    # A storm reaches more and more of its job's ports for as long as it lasts.
+                    is_close = not place or tie.startswith("fabric")
+                    if is_close or is_recent or not (is_second or tie.startswith("wave")):
                         yield case
 
         for alert in alerts:
             if alert.incident:
                 add(alert, known[alert.incident])
         for alert in sorted((one for one in alerts if not one.incident), key=self._rank):
-            if not (case := next(related(alert), None)):
+            # One that has paged already comes first, so that one cause pages once.
+            if not (case := min(related(alert), key=lambda c: id(c) not in paging, default=None)):
                 cases.append(case := Case(Incident(now), []))
             case.incident.alerts += 1
             add(alert, case)

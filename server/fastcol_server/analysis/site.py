@@ -8,6 +8,7 @@ from fastcol_server.analysis.incidents import alerting_status
 from fastcol_server.analysis.live import edges_back, has_any, live_at, reporting
 from fastcol_server.catalog.actions import DONE, FAILED
 from fastcol_server.catalog.directory import natural_key
+from fastcol_server.catalog.job_merge import short_name
 from fastcol_server.catalog.scope import Scope
 from fastcol_server.catalog.timeline import LabelSpan
 from fastcol_server.query.answers import Json, Question
@@ -78,9 +79,8 @@ class _Survey:
         period = now - JOBS_WITHIN_S, now + 1
         running = [job for job in jobs.running(self._scope, *period, {}) if job.gpus != 0]
         latest = sorted(running, key=lambda job: -job.seen)[:2000]
-        placed = {
-            piece.job.number for piece in place(jobs, self._directory, latest, *period).pieces
-        }
+        placement = place(jobs, self._directory, latest, *period)
+        placed = {piece.job.number for piece in placement.pieces}
         tied = {job.job: job.number in placed for job in latest if job.gpus or job.number in placed}
         step = "Tie jobs to GPUs: see docs/attribution.md, and poll the scheduler with --sacct."
         yield _share(2, "jobs", tied, "GPU jobs of the last day are tied to their GPUs", step)
@@ -88,7 +88,12 @@ class _Survey:
         fabric = fabric_map(self._catalog, self._directory)
         paths = {gpu_name(gpu): fabric.paths(gpu, now - 1, now) for gpu in self._gpus}
         step = "Run the agent where it can see /sys/class/infiniband, which gives each GPU's NICs."
-        yield _share(2, "nics", {n: bool(p) for n, p in paths.items()}, "GPUs have a NIC", step)
+        # A host whose jobs stay within it may well have no fabric.
+        joined = {host for hosts in placement.hosts.values() if len(hosts) > 1 for host in hosts}
+        hosts = {gpu_name(gpu): short_name(gpu.labels["host"]) for gpu in self._gpus}
+        joined |= {hosts[name] for name, own in paths.items() if own}
+        wired = {n: bool(own) for n, own in paths.items() if hosts[n] in joined or not joined}
+        yield _share(2, "nics", wired, "GPUs that need a NIC have one", step)
         nics = {path.nic: path.port for own in paths.values() for path in own}
         step = "Say where the NICs are plugged in: by LLDP, `ibnetdiscover` or a cabling CSV."
         cabled = {nic.name: port is not None for nic, port in nics.items()}

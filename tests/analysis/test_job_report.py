@@ -4,6 +4,7 @@ import pytest
 from pytest import approx
 
 from fastcol.wire.records import Event, Hold, Job, Labels, Samples, Source
+from fastcol_server.analysis.jobs import findings
 from fastcol_server.store.interface import Retention
 from tests.analysis.site import HOUR, record, sighting
 from tests.server.rig import DAY, T0
@@ -112,6 +113,19 @@ def test_only_its_own_xids_are_a_jobs(site):
         site.send(Event("gpu", f"GPU-n1-{gpu}", T0 + second, "xid", "", {"xid": 79}))
     assert [xid["time"] - T0 for xid in site.ask("job", id="1")["xids"]] == [150]
     assert "hardware" in site.findings()["xid"]["advice"]
+
+
+@pytest.mark.parametrize(
+    ("codes", "severity", "word"),
+    [
+        ([63], "note", "stop no job"),
+        ([63, 31], "problem", "application"),
+        ([63, 48], "problem", "hardware"),
+    ],
+)
+def test_an_xid_is_judged_by_its_class(codes, severity, word):
+    (finding,) = findings._xids([{"xid": code, "host": "n1"} for code in codes])
+    assert (finding.severity, word in finding.advice) == (severity, True)
 
 
 def test_a_mig_instance_counts_by_its_slices(site):

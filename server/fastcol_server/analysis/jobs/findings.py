@@ -9,6 +9,7 @@ from fastcol_server.analysis.readings import COVERAGE_MIN
 
 JUDGED_AFTER_S = 60
 APPLICATION_XIDS = {13, 31, 43, 45}
+MENDED_XIDS = {63, 92}  # a row marked for remapping, and many corrected errors
 POWER_CAP = 0x04
 _SLOWDOWNS = {0x04: "power cap", 0x08: "hardware slowdown", 0x60: "heat", 0x80: "power brake"}
 # Compute in sevenths and memory in eighths of the GPU.
@@ -103,15 +104,21 @@ def find(
 def _xids(xids: Sequence[Mapping[str, Any]]) -> Iterator[Finding]:
     if xids:
         counts = Counter((xid["xid"], xid["host"]) for xid in xids)
-        own = all(code in APPLICATION_XIDS for code, _ in counts)
+        harmful = {code for code, _ in counts} - MENDED_XIDS
+        if not harmful:
+            advice = "These are notices about the GPU's memory, and by themselves stop no job."
+        elif harmful <= APPLICATION_XIDS:
+            advice = "These mostly come from the application: run it under compute-sanitizer."
+        else:
+            advice = (
+                "These point to the hardware or the driver: tell the operators, and run it again."
+            )
         yield Finding(
             "xid",
-            "problem",
+            "problem" if harmful else "note",
             f"Its GPUs reported {len(xids)} XID error{'s' * (len(xids) > 1)}.",
             _some([f"XID {code} on {host} ({n}x)" for (code, host), n in counts.items()]) + ".",
-            "These mostly come from the application: run it under compute-sanitizer."
-            if own
-            else "These point to the hardware or the driver: tell the operators, and run it again.",
+            advice,
         )
 
 

@@ -91,6 +91,8 @@ def test_an_export_goes_to_a_file(client, tmp_path):
     client.export(tmp_path / "a.csv", "gpu_util", by=[], **FIRST_HOUR)
     assert pandas.read_parquet(tmp_path / "a.parquet")["uuid"].nunique() == 3
     assert pandas.read_csv(tmp_path / "a.csv").shape == (120, 7)
+    with pytest.raises(fastcol.BadInput, match="not packed"):
+        client.export(tmp_path / "a.csv.gz", "gpu_util")
 
 
 def test_credentials_and_errors(client, secured, monkeypatch):
@@ -114,9 +116,9 @@ def test_a_sender_stores_custom_and_standard_metrics(client, monkeypatch):
         with sender._sending:
             for second, value in (0, 1), (9.9, 2), (10, 0.1), (30, 1e300):
                 sender.record({"tokens/s": value}, at=at + second)
-            sender.record({"loss": 7}, gpu=np.int64(5), at=at)
+            sender.record({"loss": 7}, gpu=np.int64(5), at=datetime.fromtimestamp(at, UTC))
     assert (sender.sent, sender.rejected, sender.dropped) == (6, 2, 0)
-    asked = {"start": at, "end": at + 40, "step": 10}
+    asked = {"start": at, "end": at + 40, "step": 10.0}
     got = client.query("tokens/s", kind="host", **asked).to_numpy()
     np.testing.assert_allclose(got, [[1.5, 0.1, math.nan, 1e300]])
     frame = client.query("power,loss", by="gpu", **asked).to_pandas()
@@ -132,6 +134,8 @@ def test_a_sender_stores_custom_and_standard_metrics(client, monkeypatch):
         ({"a": 1}, {"gpu": -1}),
         ({"a": 1}, {"gpu": "cuda:0"}),
         ({"a": 1}, {"at": time.time() * 1000}),
+        ({"a": 1}, {"at": "-1h"}),
+        ({"a": 1}, {"at": datetime(2025, 1, 1)}),
     ],
 )
 def test_a_senders_mistakes_raise_where_they_are_made(values, options):

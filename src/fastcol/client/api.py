@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 SENDER_TIMEOUT_S = 10
 
 Time = str | float | date  # ISO 8601 or "-90d", epoch seconds, or a datetime
-Step = str | int | timedelta
+Step = str | float | timedelta
 Names = str | Iterable[str]
 Where = Mapping[str, str | int | Iterable[str | int | None] | None]
 FilePath = str | os.PathLike[str]
@@ -174,6 +174,8 @@ def _text(value: object) -> str:
         return value.isoformat()
     if isinstance(value, timedelta):
         return f"{value.total_seconds():.15g}s"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
     return "" if value is None else str(value)
 
 

@@ -8,7 +8,9 @@ from fastcol.errors import BadInput
 
 
 def format_of(path: str | os.PathLike[str]) -> str:
-    return "parquet" if Path(path).suffix.lower() in (".parquet", ".pq") else "csv"
+    if (suffix := Path(path).suffix.lower()) in (".gz", ".bz2", ".xz", ".zst", ".zip"):
+        raise BadInput(f"an export is not packed as {suffix}: name a .csv, or a .parquet for less")
+    return "parquet" if suffix in (".parquet", ".pq") else "csv"
 
 
 def save(pieces: Iterable[bytes], path: str | os.PathLike[str]) -> None:

@@ -7,6 +7,8 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import datetime
 from itertools import groupby, islice
 from typing import Any, Self, SupportsFloat
 
@@ -59,21 +61,19 @@ class Sender:
         values: Mapping[str, SupportsFloat | None],
         *,
         gpu: int | str | None = None,
-        at: float | None = None,
+        at: float | datetime | None = None,
     ) -> None:
         """Note values for the host, or for a GPU by its UUID or its index as nvidia-smi shows it.
 
-        `at` is in epoch seconds, and is now by default. One interval's values are averaged.
+        `at` is epoch seconds or a datetime with a zone, and is now by default. One interval's
+        values are averaged.
         """
         if self._closed:
             raise BadInput("this sender is closed")
-        now = time.time()
-        at = now if at is None else at
-        if not _EARLIEST <= at <= now + limits.FUTURE_S:
-            raise BadInput(f"{at!r} is not in epoch seconds from the year 2000 to now")
+        second = _second(at)
         kind, entity = ("host", self._host) if gpu is None else ("gpu", _gpu(gpu))
         numbers = {name: _number(kind, name, value) for name, value in values.items()}
-        start = int(at) - int(at) % self._interval
+        start = second - second % self._interval
         self._follow_fork()
         with self._lock:
             for name, number in numbers.items():
@@ -172,6 +172,16 @@ def _identifier(text: object, what: str) -> str:
     if not (isinstance(text, str) and 0 < len(text) <= limits.NAME_CHARS and text.isprintable()):
         raise BadInput(f"{what} needs 1 to {limits.NAME_CHARS} printable characters, not {text!r}")
     return text
+
+
+def _second(at: Any) -> int:
+    now = time.time()
+    if isinstance(at, datetime) and at.tzinfo:
+        at = at.timestamp()
+    with suppress(TypeError):
+        if at is None or _EARLIEST <= at <= now + limits.FUTURE_S:
+            return int(now if at is None else at)
+    raise BadInput(f"{at!r} is not epoch seconds or a datetime with a zone, from 2000 to now")
 
 
 def _gpu(gpu: Any) -> Entity:

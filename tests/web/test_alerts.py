@@ -58,6 +58,7 @@ def test_from_an_incident_to_its_cause_an_approval_and_a_window(tmp_path, visit)
         wait_for(lambda: [one for one in server.get("incidents")["incidents"] if one["muted"]])
         page.get_by_role("button", name="End now").click()
         expect(dashboard.section("Maintenance windows")).to_contain_text("None is set.")
+        page.goto("about:blank")  # it would go on asking a server that has stopped
 
         options = "--url", server.url, "--where=rack=r1", "--for=2h", "--reason", "=cooling"
         assert "Window 2 mutes rack=r1 until" in fastcol("alerts", "mute", *options).stdout

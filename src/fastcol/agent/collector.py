@@ -96,11 +96,6 @@ class Collector:
                 else:
                     self.dropped_events += 1
 
-    def samples(self, records: Sequence[Samples]) -> None:
-        """Those of a source that has no channel."""
-        with self._lock:
-            self._pending.samples.extend(records)
-
     def labels(self) -> list[Labels]:
         """The records in force, as first sent."""
         with self._lock:

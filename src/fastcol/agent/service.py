@@ -92,7 +92,7 @@ class Service:
         if settings.dcgm:
             from fastcol.sources.exporters.local import LocalExporter
 
-            self._dcgm = LocalExporter(settings.dcgm, collector.labels, collector.samples)
+            self._dcgm = LocalExporter(settings.dcgm, collector.labels, collector.add)
         self._signals = signals.Signals(collector, settings.signals, folder)
         self._driver = Driver(settings.library, folder, self._signals, self._tracker)
         self._host_sampler = HostSampler()

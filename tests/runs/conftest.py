@@ -14,7 +14,7 @@ def site(tmp_path):
     site.close()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("server") / "data") as running:
         yield running

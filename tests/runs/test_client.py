@@ -20,7 +20,7 @@ import pytest
 import fastcol
 from fastcol import limits
 from fastcol.cli.main import main
-from fastcol.client.artefacts import download
+from fastcol.client.artefacts import download, upload
 from fastcol.client.http import Remote
 from fastcol.runs import courier
 from fastcol.wire.credentials import Credentials
@@ -60,10 +60,11 @@ def fetch(server, id, name, target):
     return download(Remote(server.url, Credentials()), id, name, target)
 
 
-def test_the_example_trains_with_two_workers_and_its_runs_compare(online, command, tmp_path):
+def test_the_example_trains_and_its_runs_compare(online, command, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # idle threads spin, against the other worker
     fast, slow = (
-        subprocess.check_output([sys.executable, EXAMPLE, "--steps", "1000", "--lr", lr], text=True)
-        for lr in ("0.5", "0.001")
+        subprocess.check_output([sys.executable, EXAMPLE, "--steps", steps, "--lr", lr], text=True)
+        for steps, lr in (("1000", "0.5"), ("100", "0.001"))
     )
     fast, slow = fast.strip(), slow.strip()
     run = json.loads(command("runs", fast, "--format", "json"))
@@ -178,6 +179,9 @@ def test_a_run_resumes_under_its_id_and_leaves_the_programs_seed_alone(online, s
     assert random.random() == random.Random(1).random()
     assert values(online, "resumed") == [1, 1, *["Infinity"] * 3]
     assert not list(spool.glob("*"))
+    with fastcol.start_run("rolled back", id="resumed") as run:
+        run.log({"loss": 0.5}, step=3)
+    assert online.get("run", id="resumed")["metrics"]["loss"] == 0.5
 
 
 def test_users_text_and_nan_survive_the_tables(online, command):
@@ -218,10 +222,20 @@ def test_a_copy_that_has_waited_counts_once_and_is_not_the_newest(online, spool,
             model.write_text(text)
             run.log_artifact(model)
     shutil.copytree(spool, twin := tmp_path / "twin")
+    names = (f"{time.time_ns()}-0123abcd.draft", "mine.draft", f"{time.time_ns()}-abcd0123.draft")
+    for name, age_s in zip(names, (10**6, 10**6, 10), strict=True):
+        (twin / "order" / name).mkdir()
+        os.utime(twin / "order" / name, (time.time() - age_s,) * 2)
     for folder in spool, twin:
         assert "1 artefacts" in command("sync", "--run-dir", folder)
+    assert {*os.listdir(twin / "order")} == {*names[1:]}  # a kill's litter goes
     assert len(online.get("artefacts", run="order")["artefacts"]) == 2
     assert fetch(online, "order", "model", tmp_path / "back").read_text() == "new"
+    remote = Remote(online.url, Credentials())
+    for wrong in {"key": 1}, {"saved": "today"}:
+        with pytest.raises(fastcol.BadInput, match=f"'{next(iter(wrong))}'"):
+            upload(remote, "order", model, late=wrong)
+    assert upload(remote, "order", model, late={"saved": 1e300})["saved"] <= time.time()
 
 
 TERMINATED = """

@@ -7,7 +7,7 @@ export const STEP_TIME = "step_time"
 
 export const runLink = (view, {id}) => view.link("run", {id, ...OWN_DATES})
 
-export const compareLink = (view, ids) => view.link("compare", {ids: ids.join(","), ...OWN_DATES})
+export const compareLink = (view, ids, metric) => view.link("compare", {ids: ids.join(","), metric, ...OWN_DATES})
 
 const FIVE_DIGITS = new Intl.NumberFormat("en", {maximumSignificantDigits: 5})
 

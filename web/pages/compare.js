@@ -30,8 +30,8 @@ export function comparePage({ids}) {
 	async function load(view) {
 		const {params} = view
 		fill(head, heading(`${count(id.length, "run")} compared`, null, [[view.link("runs"), "Runs"]]))
-		const diff = view.get("run_diff", {id}).then(answer => showDifferences(view, answer))
-		diff.catch(() => {}) // the list is refused for the same reason, and says it
+		const early = params.metric && curvesOf(view, params.metric)
+		if (early) early.catch(() => {}) // it is awaited below, unless the list is refused too
 		const {runs, current} = await view.get("runs", {id})
 		const names = metricNames(runs)
 		const shown = params.metric ?? names[0]
@@ -43,17 +43,22 @@ export function comparePage({ids}) {
 		scale.show(SCALES, params.scale ?? "linear")
 		fill(whole, params.start && link(changed({start: null, end: null}), "Show all"))
 		page.refresh = (!current || runs.some(run => run.state === "running")) && 10
-		if (shown) await showCurves(view, runs, [...new Set([shown, ...names.filter(name => name === STEP_TIME)])])
+		if (shown) await showCurves(view, runs, [...new Set([shown, ...names.filter(name => name === STEP_TIME)])], early)
 		else panels.show(view, [])
 		const listed = shown ? [...new Set([shown, ...names.filter(name => name !== STEP_TIME)])].slice(0, 3) : []
 		const columns = runColumns(view, runs, listed, [], run => key(id.indexOf(run.id)))
 		results.show(view, columns, runs, runs.some(run => run.gpu_hours) && COST_NOTE)
-		await diff
+		showDifferences(view, await view.get("run_diff", {id}))
+	}
+
+	function curvesOf(view, metric) {
+		const {axis, start, end} = view.params
+		return view.get("run_curves", {id, metric, axis, from: start, to: end, points: POINTS})
 	}
 
 	/** The first metric is drawn before the next is asked for. */
-	async function showCurves(view, runs, metrics) {
-		const {axis, start, end, scale} = view.params
+	async function showCurves(view, runs, metrics, early) {
+		const {scale} = view.params
 		const describe = one => {
 			const {name} = runs[id.indexOf(one)]
 			return {style: id.indexOf(one), name: runs.filter(run => run.name === name).length > 1 ? one : name}
@@ -61,7 +66,7 @@ export function comparePage({ids}) {
 		const drawn = []
 		let shared = null
 		for (const metric of metrics) {
-			const answer = await view.get("run_curves", {id, metric, axis, from: start, to: end, points: POINTS})
+			const answer = await ((!drawn.length && early) || curvesOf(view, metric))
 			shared ??= axisView(answer, view.params)
 			drawn.push(curvePanel(answer, metric, {describe, log: scale === "log", height: drawn.length ? 110 : 280}))
 			if (!view.refreshing || drawn.length === metrics.length) panels.show(shared, drawn)

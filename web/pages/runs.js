@@ -54,6 +54,8 @@ export function runsPage() {
 			: "Some figures are still being worked out"
 		table.show(view, columns, runs, note, {more: more && table.limit < MOST, all: () => all(ask)})
 		offer(view, runs)
+		// The next page's files, so that a click waits for its curves alone.
+		if (runs.length) import("./compare.js").catch(() => {})
 	}
 
 	function columnsOf(view, runs) {
@@ -84,7 +86,7 @@ export function runsPage() {
 		const ticked = chosen()
 		for (const tick of table.element.querySelectorAll("[data-run]")) tick.checked = ticked.includes(tick.dataset.run)
 		const ids = (ticked.length ? ticked : runs.map(run => run.id)).slice(0, MOST_COMPARED)
-		compare.href = compareLink(view, ids)
+		compare.href = compareLink(view, ids, metricNames(runs.filter(run => ids.includes(run.id)))[0])
 		compare.hidden = !ids.length
 		fill(compare, `Compare ${ticked.length ? "the ticked" : "these"} ${ids.length}`)
 	}

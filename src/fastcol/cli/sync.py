@@ -22,6 +22,7 @@ def run(args: argparse.Namespace) -> int:
     given = settings.Settings.of(args)
     if args.run_dir and not given.folder.is_dir():
         raise BadInput(f"there is no folder {given.folder}")
+    checkpoints.remove_litter(given.folder)
     waiting = {path.parent.name for path in given.folder.glob("*/*") if _waits(path)}
     if unknown := [id for id in args.ids if id not in waiting]:
         raise BadInput(f"nothing of run '{unknown[0]}' waits in {given.folder}")

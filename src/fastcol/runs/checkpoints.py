@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import threading
 import time
@@ -17,6 +18,7 @@ from fastcol.runs import courier, spool
 from fastcol.runs.settings import Settings, post
 
 SUFFIX = ".artefact"
+LITTER_AFTER_S = 86_400
 
 
 def keep(folder: Path, greeting: bytes, path: Path, name: str, step: int | None) -> Path:
@@ -70,6 +72,15 @@ def _upload(remote: Remote, run: str, kept: Path, patience_s: float) -> None:
         raise BadInput(f"its run has been deleted; remove {kept} if you need it no more")
     late = {"key": kept.stem, "saved": saved}
     artefacts.upload(remote, run, kept / "content", name, step, patience_s, late)
+
+
+def remove_litter(runs_folder: Path) -> None:
+    """What a kill has left of copies that were being made or removed."""
+    for path in runs_folder.glob("*/*"):
+        with suppress(OSError):
+            is_ours = re.fullmatch(r"[0-9]{19,}-[0-9a-f]{8}\.(draft|sent)", path.name)
+            if is_ours and time.time() - path.stat().st_mtime > LITTER_AFTER_S:
+                shutil.rmtree(path)
 
 
 class Backlog:

@@ -42,16 +42,14 @@ def duration_s(run: Record) -> float:
 def last_values(
     planner: Planner, runs: Sequence[Record], names: Sequence[str] | None
 ) -> dict[int, dict[str, Series]]:
-    """By run and name, the series that has the metric's highest step."""
+    """By run and name, the latest attempt's series. One that was rolled back may have got
+    further, and diverged there."""
     by_run: defaultdict[int, list[Series]] = defaultdict(list)
     numbers = [run.entry.number for run in runs]
     for series in planner.catalog.runs.log.series.find(numbers, names) if runs else ():
         by_run[series.run].append(series)
     return {
-        run.entry.number: {
-            series.name: series
-            for series in sorted(run.in_order(by_run[run.entry.number]), key=lambda s: s.last)
-        }
+        run.entry.number: {series.name: series for series in run.in_order(by_run[run.entry.number])}
         for run in runs
     }
 

@@ -160,3 +160,12 @@ def test_a_token_for_one_host_speaks_for_that_host_alone(site, record, allowed):
     )
     assert (answer.type == FrameType.STORED) == allowed
     assert peers(site, "nic", "n2/mlx5_0/1") == [(0, END, "leaf0/E2", "lldp")]
+
+
+@pytest.mark.parametrize(("learnt", "loose"), [(2, []), (300, [NIC])])
+def test_the_moment_before_an_agents_first_lldp_answer_is_no_gap(site, learnt, loose):
+    site.gpu(0, 0, END, temp=50)
+    site.deliver(sighting("1", 0, END, gpus=(0,)))
+    cable = links("nic", NIC, "lldp", "leaf0/E1", time=learnt)
+    site.send(links("gpu", "GPU-n1-0", "pci", NIC), cable, host="n1")
+    assert site.ask("map", where="job=1")["unmapped"]["nics_without_port"]["names"] == loose

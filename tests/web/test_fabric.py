@@ -41,6 +41,17 @@ def test_the_worst_port_leads_to_its_charts_and_its_jobs(tmp_path, visit):
         ]
         assert dashboard.rows("Events")[0][1:3] == ["Switch dropped packets", "Tail drop, count 9"]
 
+        dashboard.follow("n1/mlx5_1/1")
+        assert "Cabled to leaf1/E1" in dashboard.text(".heading")
+        assert dashboard.chart("Congestion notices sent, increase").is_visible()
+        assert [row[:3] for row in dashboard.rows("GPUs and jobs behind it")] == [
+            ["n1", "GPU 1", "77"]
+        ]
+        dashboard.follow("n1", exact=True)
+        assert "mlx5_1/1" in [row[0] for row in dashboard.rows("NICs")]
+        dashboard.follow("mlx5_1/1")
+        assert dashboard.text("h1") == "n1/mlx5_1/1"
+
         wait_for(lambda: any(sender["status"] for sender in server.get("senders")["senders"]))
         dashboard.follow("Agents")
         switch = dashboard.rows("Senders")[0]

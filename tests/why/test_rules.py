@@ -45,7 +45,8 @@ def job(site, levels, hosts=HOSTS, **unlike):
             uuid = f"GPU-{host}-{index}"
             own = levels | unlike.get(host, {}) | unlike.get(f"{host}_{index}", {})
             ranks = Member(uuid, T0, "c", 2 * number + index, 2 * len(hosts), [])
-            site.send(Labels("gpu", uuid, T0, {"gpu": str(index)}), ranks, host=host)
+            labels = {"gpu": str(index), "bus_id": f"00000000:{index}B:00.0"}
+            site.send(Labels("gpu", uuid, T0, labels), ranks, host=host)
             series(site, "gpu", uuid, own, host)
         site.deliver(sighting("1", 0, END, (0, 1), host, user="u1"))
 
@@ -234,6 +235,27 @@ def test_of_two_nics_for_a_gpu_either_counts_and_an_unused_one_does_not(site):
     series(site, "nic", "n1/bond0/1", {"net_tx": 0, "symbol_errors": step(0, 900)})
     series(site, "nic", "n1/ib1/1", CALM | {"symbol_errors": step(0, 20)})
     assert verdict(site) == ("nic", "n1/ib1/1")
+
+
+@pytest.mark.parametrize("member", ["s1/n1", "s2/n1"])
+def test_each_cable_of_a_bond_is_looked_at(site, member):
+    job(site, WAITING)
+    fabric(site)
+    ports = [("port", "s1/n1"), ("port", "s2/n1")]
+    site.send(Links("nic", "n1/ib0/1", T0 + 1, "lldp", ports), host="n1")
+    for _, name in ports:
+        series(site, "port", name, {"rx_errors": step(0, 50 * (name == member))})
+    assert f"the link of n1/ib0/1 to {member} had 50 errors" in site.ask("why", id="1")["summary"]
+
+
+@pytest.mark.parametrize(
+    ("address", "expected"),
+    [("0000:1b:00", ("gpu", "n2 GPU 1")), ("0000:9a:00", ("unknown", None))],
+)
+def test_an_xid_that_names_only_an_address_is_that_gpus(site, address, expected):
+    job(site, WAITING)
+    event(site, ONSET, gpu=None, xid=79, bus_id=address)
+    assert verdict(site) == expected
 
 
 def test_with_no_map_and_power_alone_a_hosts_nic_is_still_found(site):

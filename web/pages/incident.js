@@ -71,6 +71,7 @@ function placeLink(view, {kind, labels, host, jobs}, range) {
 	if (kind === "job") return jobLink(view, jobs[0])
 	if (kind === "gpu") return gpuLink(view, labels, range)
 	if (kind === "mig") return view.link("mig", {uuid: labels.uuid, ...range})
+	if (labels.nic) return view.link("nic", {nic: `${host}/${labels.nic}`, ...range})
 	if (labels.port) return view.link("port", {port: labels.port, ...range})
 	return host ? hostLink(view, host, range) : view.link("", range)
 }

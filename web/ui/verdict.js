@@ -58,7 +58,8 @@ export class Verdict {
 }
 
 function factsOf(view, {component, kind, host, slowdown, straggler, basis}) {
-	const place = link(kind === "port" ? view.link("port", {port: component}) : hostLink(view, host), component)
+	const isEnd = kind === "port" || kind === "nic"
+	const place = link(isEnd ? view.link(kind, {[kind]: component}) : hostLink(view, host), component)
 	const rank = straggler?.rank == null ? "" : `rank ${straggler.rank}, `
 	return Object.entries({
 		Suspect: component && place,

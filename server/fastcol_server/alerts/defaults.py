@@ -296,7 +296,7 @@ metric = "pause_rx"
 above = 8000
 over = "2m"
 keep = "5m"
-pages-if = ["pfc_storm", "pfc_deadlock"]
+pages-if = ["pfc_storm", "pfc_storm_nearby", "pfc_deadlock"]
 spreads = true
 
 [link_down]
@@ -307,6 +307,22 @@ above = 0
 over = "2m"
 keep = "15m"
 spreads = true
+
+# Against its own past, since a port with no cable is down for good.
+[link_stays_down]
+title = "Link is down, and used to be up"
+type = "baseline"
+metric = "link_up"
+kind = "nic"
+below = 0.5
+over = "15m"
+layer = "nic"
+spreads = true
+
+[nic_hung]
+title = "NIC does not answer"
+event = "nic_hung"
+layer = "nic"
 
 [link_errors]
 title = "Link has symbol errors"

@@ -36,7 +36,9 @@ class Reach:
             rows = (row for one in behind for row, _, _ in fabric.gpus(one, now - 1, now))
             gpus = {self._scene.directory.spans[row].entity for row in rows}
             held = [piece for entity in gpus for piece in self._held.get(entity, ())]
-            held = held or self._held.get(part.host, [])
+            # Where no GPU is known behind it, any job on its NIC's host may use it.
+            nics = [part] if part.kind == "nic" else [one.peer for one in self._links(part)]
+            held = held or [piece for nic in nics for piece in self._held.get(nic.host, ())]
         elif subject.kind == "host":
             held = self._held.get(subject.place, [])
         else:

@@ -8,6 +8,7 @@ from fastcol.errors import FastcolError
 from fastcol_server import deadline
 from fastcol_server.alerts.grouping import Case
 from fastcol_server.alerts.rules import CRITICAL
+from fastcol_server.analysis.why.pace import SLOW_FOR_S
 from fastcol_server.analysis.why.question import WHY
 from fastcol_server.catalog.incidents import Json
 from fastcol_server.catalog.scope import EVERYTHING
@@ -29,15 +30,17 @@ def explain(planner: Planner, cases: Sequence[Case], now: int) -> None:
     due = [case for case in cases if _is_due(case, now)]
     due.sort(key=lambda one: (one.incident.explained or 0, one.incident.severity != CRITICAL))
     for incident, alerts in due:
-        start = (min(alert.since for alert in alerts) - BEFORE_S) // 60 * 60
+        since = min(alert.since for alert in alerts)
+        start = (since - BEFORE_S) // 60 * 60
         for job in incident.jobs[:JOBS_ASKED]:
             key = job["job"], job["cluster"] or "", str(job["start"]), str(start)
             if key not in answers:
                 if time.monotonic() - began > ROUND_S:
                     return
                 answers[key] = _why(planner, key)
-            if answers[key]:
-                job["verdict"] = answers[key]
+            # A slowdown must last before it counts, so it is too soon to say that there is none.
+            if (found := answers[key]) and (found["layer"] != "none" or now >= since + SLOW_FOR_S):
+                job["verdict"] = found
         incident.explained = now
 
 

@@ -16,12 +16,13 @@ Integers = NDArray[np.int64]
 
 READ_AT_ONCE = 512  # entities; the ingest process copies their unsealed data in one go
 FRESH_S = 120
+IMPORTED_S = 86_400
 # No one metric is there on every GPU.
 _SIGNS_OF_LIFE = (("temp",), ("gpu_util", "power", "mem_used", "sm_active"))
 
 
 class Live:
-    """An entity that only files have told of is not here."""
+    """An entity that only files have told of is not here, unless it is a switch's."""
 
     def __init__(self, directory: Directory, now: int) -> None:
         self.by_entity: dict[int, LabelSpan] = {}
@@ -30,6 +31,10 @@ class Live:
         self.host_labels: dict[str, Mapping[str, str]] = {}
         rows = np.argsort(directory.start, kind="stable")
         is_live = directory.end > np.maximum(directory.data_end, now)
+        # Importing perfquery's output on a schedule is the only way to follow an InfiniBand switch.
+        for row in np.flatnonzero(~is_live & (directory.end > now - IMPORTED_S)).tolist():
+            span = directory.spans[row]
+            is_live[row] = span.kind in ("port", "queue") and "port" in span.labels
         for row in rows[(is_live & (directory.start <= now + limits.FUTURE_S))[rows]].tolist():
             self.by_entity[directory.spans[row].entity] = directory.spans[row]
         for span in self.by_entity.values():

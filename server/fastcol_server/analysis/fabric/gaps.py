@@ -10,6 +10,7 @@ from fastcol_server.catalog.timeline import LabelSpan, Range
 from fastcol_server.query.fabric_map import FabricMap, Part, Path
 
 CLOCKS_APART_S = 5
+LEARNING_S = 60
 NAMES_LISTED = 200
 
 
@@ -44,9 +45,16 @@ def unmapped(
             if part.entity not in counted and counted.isdisjoint(fabric.queues(part).values()):
                 yield part.name
 
+    plugged = {(path.nic, path.start) for path in paths if path.port}
+
+    def is_loose(path: Path) -> bool:
+        """A new agent learns of its neighbours a moment after its NICs."""
+        was_learning = (path.nic, path.end) in plugged and path.end - path.start <= LEARNING_S
+        return not path.port and not was_learning
+
     return {
         "gpus_without_nic": listed(gpu_name(one.gpu) for one in wirings if not one.paths),
-        "nics_without_port": listed(path.nic.name for path in paths if not path.port),
+        "nics_without_port": listed(path.nic.name for path in paths if is_loose(path)),
         "nics_without_counters": listed(silent({path.nic for path in paths})),
         "ports_without_counters": listed(silent({path.port for path in paths if path.port})),
     }

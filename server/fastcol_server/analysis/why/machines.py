@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastcol.sources.logs.faults import pci_address
 from fastcol_server.analysis.jobs.findings import APPLICATION_XIDS
 from fastcol_server.analysis.readings import Floats, is_stuck
 from fastcol_server.analysis.why.pace import IDLE_PERCENT, MARGIN_S, edges_over, sampled
@@ -39,12 +40,22 @@ _ERRORS = ("ecc_uncorrected", "nvlink_errors", "pcie_replays")
 def reported_faults(scene: Scene, start: int, end: int) -> Iterator[Suspect]:
     """From the events of the job's GPUs, and those of its hosts that name no GPU."""
     named: dict[tuple[str, Any], int] = {}
+    unaddressed = set()
     for number, gpu in enumerate(scene.gpus):
         uuid = gpu.labels.get("uuid", "").partition("/")[0]
-        named |= {(gpu.component.host, name): number for name in (uuid, gpu.labels.get("gpu"))}
+        address = gpu.labels.get("bus_id", "")
+        names = [uuid, gpu.labels.get("gpu")]
+        if address.count(":") == 2:
+            names.append(pci_address(address))
+        else:
+            unaddressed.add(gpu.component.host)
+        named |= {(gpu.component.host, name): number for name in names}
     for event in scene.events(("xid", "sxid", "gpu_lost"), start, end):
         host, fields = event["host"], event["fields"]
         name = fields.get("gpu") if event["kind"] == "host" else event["entity"]
+        # A kernel log may name a GPU by its address alone. An SXID's is that of the NVSwitch.
+        if name is None and event["name"] == "xid" and host not in unaddressed:
+            name = fields.get("bus_id")
         place = named.get((host, str(name)))
         if place is None and name is not None:
             continue  # another job's GPU

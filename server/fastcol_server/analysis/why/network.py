@@ -36,16 +36,22 @@ class Network:
         ]
         self._used = ~(np.fmax.reduce(traffic) < IN_USE_MIB)
         used = [nic for nic, is_used in zip(self.nics.parts, self._used, strict=True) if is_used]
-        self.facing = {port: nic for nic in used if (port := self._peer(nic))}
+        self.facing = {port: nic for nic in used for port in self._peers(nic)}
         self._leaves = {port.host for port in self.facing}
         self._is_private = case.scene.scope.is_private
         trunks = self._trunks(self._leaves) if len(self._leaves) > 1 and case.usual else []
         self._crossed = [*self.facing, *(end for link in trunks for end in link)]
         self.ports = Ports(case, self._crossed, PORT_METRICS)
 
+    def _peers(self, part: Part) -> list[Part]:
+        """A bond has several."""
+        return [link.peer for link in self._fabric.links(part, *self._case.during)]
+
     def _peer(self, part: Part) -> Part | None:
+        """The latest. None for a bond, whose own counters do not say which cable is meant."""
         links = self._fabric.links(part, *self._case.during)
-        return links[-1].peer if links else None
+        latest = {one.peer for one in links if one.end == max(link.end for link in links)}
+        return latest.pop() if len(latest) == 1 else None
 
     def _trunks(self, switches: set[str]) -> list[tuple[Part, Part]]:
         asked = [] if self._is_private else sorted(switches)
@@ -73,7 +79,7 @@ class Network:
         evidence: list[Trace | Remark] = [*ends.traces(part, metric, "net_tx")]
         evidence += self._risen_on(nic, *RESENDS)
         found = self._blame(cause if nic.kind == "nic" else "trunk", nic, deed, evidence)
-        peer = self._peer(nic)
+        peer = self._peer(nic) if part == nic else part
         way = f"the link of {nic.name}" + (f" to {peer.name}" if peer else "")
         return found._replace(clause=f"{way} {deed}")
 
@@ -283,8 +289,8 @@ class Network:
             if (place := worst(rises)) is None:
                 continue
             nic, hit = nics.parts[place], rises >= rises[place] / 4
-            port = self._peer(nic)
-            if not is_blind and port in self.ports.places and not blind[self.ports.places[port]]:
+            port, own = self._peer(nic), self.ports.among(self._peers(nic))
+            if not is_blind and own.any() and not blind[own].any():
                 continue
             clause = f"{what} {nic.name}{and_more(hit, 'NIC')}"
             found = Suspect(cause, None, clause, nics.traces(nic, metric, "net_rx"))

@@ -7,7 +7,7 @@ import {holdsOn, holdsPanel} from "../ui/holds.js"
 import {showJobs} from "../ui/joblist.js"
 import {Panels, heatPanel, metricPanel, metricPanels, throttlePanel} from "../ui/panels.js"
 import {Choice, heading, labelFacts, section} from "../ui/parts.js"
-import {Table, labelColumns, meanColumns} from "../ui/table.js"
+import {Table, labelColumns, linkColumn, meanColumns} from "../ui/table.js"
 
 const HOST_METRICS = ["cpu_util", "host_mem_used"]
 
@@ -18,6 +18,7 @@ export function hostPage({host}) {
 	const colouring = new Choice("Colour by", "metric")
 	const lanes = new Panels()
 	const gpus = new Table("gpus", "GPUs", {rows: 64})
+	const nics = new Table("nics", "NICs")
 	const panels = new Panels()
 	const events = new Table("events", "Events")
 	const jobs = new Table("jobs", "Jobs")
@@ -27,7 +28,7 @@ export function hostPage({host}) {
 		section("Activity", colouring, lanes),
 		gpus,
 		section("All GPUs together, and the host", null, panels),
-		[jobs, events, identity]
+		[nics, jobs, events, identity]
 	)
 
 	async function load(view) {
@@ -60,7 +61,21 @@ export function hostPage({host}) {
 		]
 		panels.show(view, charts, marks)
 		showEvents(events, view, happened)
-		await loadGpus(view, together)
+		await Promise.all([loadGpus(view, together), loadNics(view)])
+	}
+
+	async function loadNics(view) {
+		const {entities} = view.status.entities.nic ? await view.get("entities", {kind: "nic", where}) : {entities: []}
+		const rows = [...Map.groupBy(entities, span => span.labels.nic)].map(([nic, spans]) => ({
+			nic,
+			labels: labelsAt(spans, view.range)
+		}))
+		const columns = [
+			linkColumn("NIC", "nic", ({nic}) => view.link("nic", {nic: `${host}/${nic}`})),
+			...labelColumns(rows, {link_layer: "Link layer", netdev: "Interface", guid: "GUID"})
+		]
+		nics.show(view, columns, rows)
+		nics.element.hidden = !rows.length
 	}
 
 	async function loadGpus(view, range) {

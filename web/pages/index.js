@@ -29,6 +29,7 @@ const PAGES = new Map([
 	["job", ["job", "jobPage", "id", "cluster", "at", "attempt"]],
 	["fabric", ["fabric", "fabricPage"]],
 	["port", ["port", "portPage", "port"]],
+	["nic", ["port", "nicPage", "nic"]],
 	["runs", ["runs", "runsPage"]],
 	["run", ["run", "runPage", "id"]],
 	["compare", ["compare", "comparePage", "ids"]],
@@ -40,7 +41,7 @@ const PAGES = new Map([
 	["search", ["search", "searchPage", "q"]]
 ])
 
-const HARDWARE = new Set(["", "host", "gpu", "mig", "fabric", "port"])
+const HARDWARE = new Set(["", "host", "gpu", "mig", "fabric", "port", "nic"])
 const NEED_NO_DATA = new Set(["alerts", "incident", "runs", "run", "compare", "agents"])
 const failed = new Set()
 

@@ -14,7 +14,7 @@ export function eventsIn(view, params = {}) {
 
 function placeOf(view, {kind, entity, host}, range) {
 	if (kind === "mig") return view.link("mig", {uuid: entity, ...range})
-	if (kind === "port") return view.link("port", {port: entity, ...range})
+	if (kind === "port" || kind === "nic") return view.link(kind, {[kind]: entity, ...range})
 	if (kind !== "gpu") return host ? hostLink(view, host, range) : view.link("", range)
 	return gpuLink(view, typeof entity === "number" ? {host, gpu: entity} : {uuid: entity}, range)
 }

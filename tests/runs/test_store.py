@@ -231,15 +231,28 @@ def test_points_wait_while_the_disk_is_nearly_full(site):
     assert site.ask("runs")["runs"] == []
 
 
+@pytest.mark.parametrize("width", [4, 16, 128, 1024, 8192])
+def test_every_digest_gives_the_exact_buckets(site, width):
+    values = np.random.default_rng(0).normal(size=16_384)
+    deliver(site, Teller().tell(range(len(values)), loss=values))
+    [curve] = site.ask("run_curves", id="r1", metric="loss", points=len(values) // width)["curves"]
+    for name in ("mean", "min", "max"):
+        assert curve[name] == pytest.approx(getattr(values.reshape(-1, width), name)(axis=1))
+
+
 def test_damage_is_found_and_the_rest_stays_readable(site):
     deliver(site, Teller().tell(range(10_000), loss=1))
     steps_of(site)
     with closing(sqlite3.connect(site.folder / "runs.db")) as file, file:
         file.execute("UPDATE blocks SET points = zeroblob(99) WHERE first = 4096")
         file.execute("UPDATE blocks SET cells = zeroblob(99) WHERE first = 0")
+        file.execute("UPDATE blocks SET rough = zeroblob(99) WHERE first = 8192")
     runs = site.catalog.runs
     assert runs.problems()[1] == "runs.db: steps 4096 to 8191 of 'loss' of run r1 are damaged"
-    assert site.ask("run_curves", id="r1", metric="loss", points=9)["curves"][0]["damaged"]
+    assert len(runs.problems()) == 3
+    for points, lost in (9, 10_000 - 8192), (40, 4096):
+        [curve] = site.ask("run_curves", id="r1", metric="loss", points=points)["curves"]
+        assert curve["damaged"] and sum(curve["steps"]) <= 10_000 - lost
     runs.log.repair()
     found = steps_of(site)
     assert (runs.problems(), len(found["step"]), found["damaged"]) == ([], 10_000 - 4096, True)

@@ -21,15 +21,22 @@ MIGRATIONS = [
         shift INT, cell_s REAL, fine_s REAL, cells BLOB, fine BLOB, points BLOB,
         UNIQUE (series, first));
     CREATE TABLE set_aside (run INT, data BLOB)
+    """,
+    # The rows lie far apart, between their points. In the index, a whole run is a few pages.
     """
+    ALTER TABLE blocks ADD rough_s REAL;
+    ALTER TABLE blocks ADD rough BLOB;
+    CREATE INDEX blocks_in_brief
+        ON blocks (series, first, last, start, end, shift, cell_s, fine_s, rough_s, rough)
+    """,
 ]
 ALL_RANKS = -1
 BLOCK_POINTS = 4096
 CELLS = 32  # in a block's digest, at most about
-FINER = 3  # its fine digest has 2**FINER times as many
+FINER = 3  # its fine digest has 2**FINER times as many, and its rough one as many times fewer
 FINE_FROM_POINTS = 1024
 _EACH = "(SELECT value FROM json_each(?))"
-_BLOCK = "number, first, last, start, end, shift, cell_s, fine_s, cells"
+_BLOCK = "number, first, last, start, end, shift, cell_s, fine_s, rough_s, rough"
 
 
 class Series(NamedTuple):
@@ -54,7 +61,8 @@ class Block(NamedTuple):
     shift: int  # a cell of its digest spans 2**shift steps
     cell_s: float  # and at most these seconds
     fine_s: float | None  # None where it has no fine digest
-    cells: bytes
+    rough_s: float | None
+    rough: bytes | None
 
 
 class RunSeries:
@@ -119,13 +127,14 @@ class RunSeries:
         first, last, times = int(points["step"][0]), int(points["step"][-1]), points["time_ms"]
         shift, cells = ((last - first) // CELLS).bit_length(), run_points.as_cells(points)
         cell_s, coarse = run_points.digest(points, cells, shift)
-        fine_s = fine = None
+        fine_s = fine = rough_s = rough = None
         if len(points) >= FINE_FROM_POINTS:
             fine_s, fine = run_points.digest(points, cells, shift - FINER)
+            rough_s, rough = run_points.digest(points, cells, shift + FINER)
         self._run(
-            "INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(series, first, last, times.min() / 1000, times.max() / 1000),
-            *(shift, cell_s, fine_s, coarse, fine, run_points.pack(points)),
+            *(shift, cell_s, fine_s, coarse, fine, run_points.pack(points), rough_s, rough),
         )
 
     def set_aside(self, run: int, data: bytes) -> None:
@@ -135,16 +144,19 @@ class RunSeries:
         return bool(self._run("SELECT 1 FROM set_aside WHERE run = ? LIMIT 1", run))
 
     def blocks(self, series: int, first: int = 0, last: int = 2**62) -> list[Block]:
-        select = f"SELECT {_BLOCK} FROM blocks WHERE series = ? AND first <= ? AND last >= ?"
-        return list(map(Block._make, self._run(f"{select} ORDER BY first", series, last, first)))
+        select = (
+            f"SELECT {_BLOCK} FROM blocks INDEXED BY blocks_in_brief "
+            "WHERE series = ? AND first <= ? AND last >= ? ORDER BY first"
+        )
+        return list(map(Block._make, self._run(select, series, last, first)))
 
     def points(self, block: Block) -> Points:
         deadline.check()
         select = "SELECT points FROM blocks WHERE number = ?"
         return run_points.unpack(self._database.value(select, block.number))
 
-    def _fine(self, block: Block) -> bytes:
-        select = "SELECT fine FROM blocks WHERE number = ?"
+    def _digest(self, block: Block, column: str) -> bytes:
+        select = f"SELECT {column} FROM blocks WHERE number = ?"
         return run_points.opened(self._database.value(select, block.number))
 
     def cells(
@@ -158,12 +170,16 @@ class RunSeries:
         parts, damaged = [], False
         for block in blocks:
             try:
-                if digest_serves(block, 1 << block.shift, block.cell_s):
-                    parts.append(run_points.opened(block.cells))
+                if block.rough_s is not None and digest_serves(
+                    block, 1 << block.shift + FINER, block.rough_s
+                ):
+                    parts.append(run_points.opened(block.rough or b""))
+                elif digest_serves(block, 1 << block.shift, block.cell_s):
+                    parts.append(self._digest(block, "cells"))
                 elif block.fine_s is not None and digest_serves(
                     block, 1 << block.shift - FINER, block.fine_s
                 ):
-                    parts.append(self._fine(block))
+                    parts.append(self._digest(block, "fine"))
                 else:
                     parts.append(run_points.as_cells(keep(self.points(block))).tobytes())
             except Damaged:
@@ -185,10 +201,12 @@ class RunSeries:
         for row in self._run("SELECT * FROM series"):
             for block in self.blocks(row[0]):
                 try:
-                    run_points.opened(block.cells)
+                    self._digest(block, "cells")
                     self.points(block)
                     if block.fine_s is not None:
-                        self._fine(block)
+                        self._digest(block, "fine")
+                    if block.rough_s is not None:
+                        run_points.opened(block.rough or b"")
                 except Damaged:
                     yield Series._make(row), block
 

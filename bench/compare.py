@@ -72,7 +72,8 @@ def run(args, folder, report):
     with Fastcol(folder / "fastcol") as server:
         _fill_fastcol(server, load)
     # A new server builds the history's pre-aggregates at once, and so not while ingest is timed.
-    with Fastcol(folder / "fastcol") as server, ExitStack() as running:
+    # No peer checks alert rules, so it checks none either.
+    with Fastcol(folder / "fastcol", "--no-alerts") as server, ExitStack() as running:
         wait_for(server.is_resting, 600)
         outcomes["fastcol"] = _through_fastcol(server, load)
         for kind in peers.installed(report):

@@ -9,10 +9,11 @@ import shutil
 import signal
 import time
 from contextlib import closing
+from pathlib import Path
 
 from bench import senders
 from bench import workload as w
-from bench.servers import Fastcol, cpu_seconds, memory_mib, percentile
+from bench.servers import Fastcol, cpu_seconds, family, memory_mib, percentile
 from fastcol.metrics import WINDOW_S
 from tests.processes import wait_for
 
@@ -56,18 +57,27 @@ def _hold(gpus, agents, folder, report):
         report.figure("Longest acknowledgement as all reconnect, ms", 1000 * max(live.take_waits()))
         _, sealing_cpu_s, sealing_s = _cost(server, lambda: wait_for(is_sealed, 3600))
         sealing_waits = live.take_waits()
-        share, _, _ = _cost(server, lambda: time.sleep(WINDOW_S))
+        alerting = next(pid for pid in family(server.pid) if b"alerting" in _command(pid))
+        alerts_s = cpu_seconds(alerting)
+        share, _, seconds = _cost(server, lambda: time.sleep(WINDOW_S))
+        alerts_percent = 100 * (cpu_seconds(alerting) - alerts_s) / seconds
         waits = live.take_waits()
         seen = server.ask(metric="power", step="total", **{"from": block, "to": block + w.BLOCK_S})
         assert seen["series"][0]["seconds"] == [gpus * w.BLOCK_S], "samples are missing"
 
     percent = 100 * (share + (sealing_cpu_s - share * sealing_s) / w.BLOCK_S)
-    report.figure("Taking in, % of a core", 100 * share)
-    report.figure("Taking in and sealing, % of a core", percent, CORE_PERCENT_MAX.get(gpus))
+    report.figure("Taking in, sealing and checking alerts, % of a core", percent)
+    report.figure(
+        "  less the alerts' process", percent - alerts_percent, CORE_PERCENT_MAX.get(gpus)
+    )
     report.figure("Peak memory of all the server's processes, MiB", max(memory))
     report.figure("Acknowledgement p99, ms", 1000 * percentile(waits, 0.99), 250)
     report.figure("  while sealing", 1000 * percentile(sealing_waits, 0.99), 250)
     report.figure("Batches acknowledged, % of those due", 100 * len(waits) / (hosts * 7))
+
+
+def _command(pid):
+    return Path(f"/proc/{pid}/cmdline").read_bytes()
 
 
 def _cost(server, wait):

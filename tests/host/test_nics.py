@@ -125,7 +125,7 @@ def ioctl(tree, monkeypatch, standin):
 
     def call(handle, request, argument):
         assert len(argument) == struct.calcsize("16sP16x")
-        if library.ioctl(handle.fileno(), ctypes.c_ulong(request), argument):
+        if library.ioctl(handle, ctypes.c_ulong(request), argument):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
     monkeypatch.setattr(ethtool.fcntl, "ioctl", call)

@@ -7,6 +7,8 @@ import mmap
 import os
 import socket
 import struct
+from contextlib import suppress
+from functools import cache
 
 from fastcol.metrics import COUNTER_MAX, MIB
 
@@ -51,38 +53,45 @@ class Statistics:
         self._interface = interface
         self._places: dict[Key, int] = {}
         self._count = self._reads_left = 0
+        self._room = mmap.mmap(-1, ROOM_BYTES, mmap.MAP_PRIVATE)
+        with suppress(OSError):  # one touch would make a whole huge page resident
+            self._room.madvise(mmap.MADV_NOHUGEPAGE)
 
     def read(self) -> dict[Key, int]:
-        with (
-            socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle,
-            mmap.mmap(-1, ROOM_BYTES, mmap.MAP_PRIVATE) as room,
-        ):
-            self._ask(handle, room, struct.pack("IIQ", GSSET_INFO, 0, 1 << STATS_SET))
-            has_set, count = struct.unpack_from("QI", room, 8)
-            if not has_set or not 0 < count < ROOM_BYTES // NAME_BYTES // 4:
-                raise OSError(errno.EOPNOTSUPP, "its driver has no statistics")
-            self._reads_left -= 1
-            if count != self._count or self._reads_left < 0:
-                self._learn_names(handle, room, count)
-            self._ask(handle, room, struct.pack("II", GSTATS, count))
-            if not struct.unpack_from("I", room, 4)[0] == count == self._count:
-                raise OSError(errno.EAGAIN, "its counters changed as they were read")
-            places = self._places.items()
-            return {key: struct.unpack_from("Q", room, 8 + 8 * at)[0] for key, at in places}
+        room = self._room
+        self._ask(struct.pack("IIQ", GSSET_INFO, 0, 1 << STATS_SET))
+        has_set, count = struct.unpack_from("QI", room, 8)
+        if not has_set or not 0 < count < ROOM_BYTES // NAME_BYTES // 4:
+            raise OSError(errno.EOPNOTSUPP, "its driver has no statistics")
+        self._reads_left -= 1
+        if count != self._count or self._reads_left < 0:
+            self._learn_names(count)
+        self._ask(struct.pack("II", GSTATS, count))
+        if not struct.unpack_from("I", room, 4)[0] == count == self._count:
+            raise OSError(errno.EAGAIN, "its counters changed as they were read")
+        places = self._places.items()
+        return {key: struct.unpack_from("Q", room, 8 + 8 * at)[0] for key, at in places}
 
-    def _learn_names(self, handle: socket.socket, room: mmap.mmap, count: int) -> None:
-        self._ask(handle, room, struct.pack("III", GSTRINGS, STATS_SET, count))
+    def _learn_names(self, count: int) -> None:
+        room = self._room
+        self._ask(struct.pack("III", GSTRINGS, STATS_SET, count))
         self._count, self._reads_left = struct.unpack_from("I", room, 8)[0], RENAME_READS
         starts = range(12, 12 + min(count, self._count) * NAME_BYTES, NAME_BYTES)
         names = (room[at : at + NAME_BYTES].partition(b"\0")[0] for at in starts)
         self._places = {_KEYS[name]: at for at, name in enumerate(names) if name in _KEYS}
+        room.madvise(mmap.MADV_DONTNEED)  # names take four times the pages that readings do
 
-    def _ask(self, handle: socket.socket, room: mmap.mmap, request: bytes) -> None:
-        room[: len(request)] = request
-        address = ctypes.addressof(ctypes.c_char.from_buffer(room))
+    def _ask(self, request: bytes) -> None:
+        self._room[: len(request)] = request
+        address = ctypes.addressof(ctypes.c_char.from_buffer(self._room))
         fcntl.ioctl(
-            handle, SIOCETHTOOL, struct.pack("15sxP16x", os.fsencode(self._interface), address)
+            _handle(), SIOCETHTOOL, struct.pack("15sxP16x", os.fsencode(self._interface), address)
         )
+
+
+@cache
+def _handle() -> int:
+    return socket.socket(socket.AF_INET, socket.SOCK_DGRAM).detach()
 
 
 def combined(readings: list[dict[Key, int]]) -> dict[int | None, dict[str, int]]:

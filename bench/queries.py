@@ -2,7 +2,7 @@
 
 import threading
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import cache
 
 from bench import senders
@@ -46,17 +46,16 @@ def run(args, folder, report):
         for tier in ("1s", "30s"):
             daily = (file_bytes(folder / tier, "*.mdb") - before[tier]) * w.DAY_S / args.outage
             report.figure(f"Disk a day in the {tier} tier, kB a GPU", daily / gpus / 1e3)
-        senders.flood(server.address, hosts, _backlog(agents, hosts, now, int(time.time())))
 
     for path in folder.glob("cache.db*"):
         path.unlink()
     forget_pages(folder)
     # No disk has this much room, so each round of expiry removes the past days' seconds.
-    with (
-        Fastcol(folder, "--min-free", str(2**60)) as server,
-        closing(senders.Live(server.address, agents, hosts)) as live,
-    ):
+    with Fastcol(folder, "--min-free", str(2**60)) as server, ExitStack() as stack:
         report.figure("Start after a clean stop, s", server.start_s)
+        # Only now, since a stop seals the open block, which a running server would hold in memory.
+        senders.flood(server.address, hosts, _backlog(agents, hosts, now, int(time.time())))
+        live = stack.enter_context(closing(senders.Live(server.address, agents, hosts)))
         _time_queries(server, args, report)
         live.take_waits()
         _strain(server, hosts, first, now - 2 * w.DAY_S)

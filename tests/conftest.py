@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.postgres import Postgres
+
 
 @pytest.fixture
 def samples():
@@ -11,3 +13,10 @@ def samples():
     if not folder:
         pytest.skip("set FASTCOL_SAMPLES to the folder of real recordings")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """Shared by the tests of one process: one that stops it must start it again."""
+    with Postgres() as server:
+        yield server

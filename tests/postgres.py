@@ -1,0 +1,93 @@
+"""A real PostgreSQL server of the tests' own, on loopback."""
+
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.components import free_port, lacking
+
+PASSWORD = "not-for-logs"
+
+
+class Postgres:
+    """Starts at once. `close`, or the end of a `with`, stops it and removes its files."""
+
+    def __init__(self):
+        found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        if not (initdb := found[-1] if found else shutil.which("initdb")):
+            lacking("PostgreSQL is not installed; .ci/run installs it")
+        try:
+            import psycopg  # noqa: F401
+        except ImportError:
+            lacking("psycopg is not installed: it is in the extra 'postgres'")
+        self._programs = Path(initdb).resolve().parent
+        self._user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+        self._numbers = itertools.count()
+        self.folder, self.port = Path(tempfile.mkdtemp(prefix="fastcol-pg-")), free_port()
+        self._data = self.folder / "data"
+        if self._user:
+            shutil.chown(self.folder, self._user)
+        self._run("initdb", "-U", "fastcol", "-A", "trust", "-E", "UTF8", "--locale=C", "-N")
+        with open(self._data / "postgresql.conf", "a") as settings:
+            # Without fsync a commit still outlives the server's processes, if not the machine.
+            settings.write(
+                f"port = {self.port}\nlisten_addresses = '127.0.0.1'\nfsync = off\n"
+                "unix_socket_directories = ''\nshared_buffers = 64MB\nmax_connections = 200\n"
+            )
+        self.start()
+
+    def url(self, options=""):
+        """That of a new, empty database. `options` are those of CREATE DATABASE."""
+        import psycopg
+
+        name = f"test{next(self._numbers)}"
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name} {options}")
+        return self._url(name)
+
+    def start(self):
+        self._run("pg_ctl", "start", "-w", "-l", self.folder / "log")
+
+    def stop(self, mode="immediate"):
+        """As in a crash, unless the mode is 'fast'."""
+        self._run("pg_ctl", "stop", "-w", "-m", mode)
+
+    @contextmanager
+    def frozen(self):
+        """Its connections stay open, and nothing answers on them."""
+        first = int((self._data / "postmaster.pid").read_text().split()[0])
+        os.kill(first, signal.SIGSTOP)
+        children = list(map(int, Path(f"/proc/{first}/task/{first}/children").read_text().split()))
+        try:
+            for pid in children:
+                os.kill(pid, signal.SIGSTOP)
+            yield
+        finally:
+            for pid in (*children, first):
+                os.kill(pid, signal.SIGCONT)
+
+    def close(self):
+        if (self._data / "postmaster.pid").exists():
+            self.stop()
+        shutil.rmtree(self.folder)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def _url(self, database):
+        return f"postgresql://fastcol:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+    def _run(self, program, *arguments):
+        command = [self._programs / program, "-D", self._data, *arguments]
+        done = subprocess.run(
+            command, user=self._user, cwd=self.folder, capture_output=True, text=True, check=False
+        )
+        assert done.returncode == 0, done.stdout + done.stderr

@@ -41,7 +41,7 @@ class Receiver:
 
     def __init__(self, keep=True):
         self.records, self.hellos = [], []
-        self.is_silent = False
+        self.is_silent = self.puts_off = False
         self.batches = self.bytes = 0
         self._keep = keep
         self._socket = socket.socket()
@@ -90,6 +90,9 @@ class Receiver:
                     if frame.type == FrameType.HELLO:
                         self.hellos.append(frame.body.decode())
                         connection.sendall(welcome())
+                    elif self.puts_off:
+                        body = Body.of({"reason": "not now", "after_ms": 100})
+                        connection.sendall(Frame(FrameType.RETRY, frame.sequence, body).encode())
                     elif not self.is_silent:
                         self.batches += 1
                         self.records += records_of(frame.body) if self._keep else []

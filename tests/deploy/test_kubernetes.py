@@ -35,10 +35,10 @@ def test_the_object_fits_the_schema(kind):
 def test_the_agent_finds_the_server_and_both_find_their_folders():
     (server, serving), (agent, sending) = started("StatefulSet"), started("DaemonSet")
     service = OBJECTS["Service"]
-    assert sending.server.host == "{name}.{namespace}.svc".format_map(service["metadata"])
+    assert sending.server[0].host == "{name}.{namespace}.svc".format_map(service["metadata"])
     ports = {one["name"]: one["port"] for one in service["spec"]["ports"]}
     assert ports == {"agents": serving.listen.port, "http": serving.http.port}
-    assert (sending.server.port, sending.host) == (ports["agents"], "from-the-pod")
+    assert (sending.server[0].port, sending.host) == (ports["agents"], "from-the-pod")
     assert serving.auth
     assert is_mounted(serving.data, server, writable=True)
     assert is_mounted(sending.state, agent, writable=True)

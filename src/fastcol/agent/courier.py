@@ -35,6 +35,8 @@ class Courier:
         self._backoff_s = BACKOFF_FIRST_S
         self._paused_until = self._backlog_at = float("-inf")
         self._quiet_until: dict[int, float] = {}
+        self._put_off_since: float | None = None
+        self._failures = 0
 
     @property
     def is_welcome(self) -> bool:
@@ -50,19 +52,30 @@ class Courier:
         self._sender = Sender(
             self._host, f"fastcol-agent {__version__}", now, self.timeout_s, token
         )
+        self._put_off_since = None
         return self._sender.hello
 
-    def disconnected(self) -> float:
-        """A connection ended, or could not be made. Returns the seconds to wait."""
+    def disconnected(self, servers: int = 1) -> float:
+        """A connection ended, or could not be made. Returns the seconds to wait.
+
+        The wait grows only once all the servers have failed in turn.
+        """
         if self._sender:
             self._outbox.give_back(self._sender.unanswered)
         self._sender = None
+        self._failures += 1
+        if self._failures % servers:
+            return BACKOFF_FIRST_S * self._jitter.uniform(0.25, 1)
         wait_s = self._backoff_s * self._jitter.uniform(0.25, 1)
         self._backoff_s = min(2 * self._backoff_s, BACKOFF_MAX_S)
         return wait_s
 
     def is_overdue(self, now: float) -> bool:
         return self._sender is not None and self._sender.is_overdue(now)
+
+    def is_put_off(self, now: float) -> bool:
+        """The server has done nothing but ask for patience, for as long as an answer may take."""
+        return self._put_off_since is not None and now - self._put_off_since >= self.timeout_s
 
     def receive(self, data: bytes, now: float) -> None:
         """Raises ProtocolError where the connection cannot go on."""
@@ -104,12 +117,15 @@ class Courier:
 
     def _answered(self, answer: Answer[Ticket], now: float) -> None:
         # A greeting alone proves too little: a server may welcome and then drop everyone.
-        self._backoff_s = BACKOFF_FIRST_S
+        self._backoff_s, self._failures = BACKOFF_FIRST_S, 0
         if answer.type == FrameType.RETRY:
+            if self._put_off_since is None:
+                self._put_off_since = now
             self._outbox.give_back([answer.token])
             self._paused_until = now + answer.after_s * self._jitter.uniform(1, 1.5)
             self._warn("the server asks for a batch again later: %s", answer, now)
             return
+        self._put_off_since = None
         self._outbox.settle(answer.token)
         self.rejected += answer.rejected
         if answer.type == FrameType.REFUSED:

@@ -1,8 +1,12 @@
-"""The socket under the courier."""
+"""The socket under the courier, to one of the servers."""
 
 import asyncio
 import logging
+import random
 import time
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from fastcol.agent.courier import Courier
@@ -15,23 +19,30 @@ from fastcol.wire.local import connect_local
 log = logging.getLogger(__name__)
 
 TIMER_FLOOR_S = 0.005  # the loop's timers may fire a little early
+TRY_OWN_SERVER_EVERY_S = 600.0
 
 
 class Route(NamedTuple):
-    server: Address | str  # a path is the socket in a server's data folder, which asks for nothing
+    # A path is the socket in a server's data folder, which asks for nothing.
+    servers: Sequence[Address | str]
     credentials: Credentials
     tls: bool
 
 
 class Link(asyncio.Protocol):
-    def __init__(self, route: Route, courier: Courier) -> None:
+    """A host's name picks its own server, which spreads a fleet. The others stand in for it."""
+
+    def __init__(self, route: Route, host: str, courier: Courier) -> None:
         self._route, self._courier = route, courier
+        self._servers = sorted(route.servers, key=str)
+        self._own = self._at = zlib.crc32(host.encode()) % len(self._servers)
         self._token: str | None = None
         self._loop = asyncio.get_running_loop()
         self._transport: asyncio.Transport | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._ended = asyncio.Event()
-        self._problem = self._logged = ""
+        self._problem = ""
+        self._logged: dict[int, str] = {}
 
     async def keep_connected(self) -> None:
         while True:
@@ -41,26 +52,55 @@ class Link(asyncio.Protocol):
             )
             try:
                 async with asyncio.timeout(self._courier.timeout_s):
-                    await self._connect()
+                    await self._connect(self._servers[self._at], lambda: self)
             except (OSError, UnicodeError, BadInput) as error:
                 self._problem = str(error) or "no answer"
             else:
-                await self._ended.wait()
-            if self._problem != self._logged:
-                self._logged = self._problem
+                if await self._stay():
+                    self._courier.disconnected(len(self._servers))
+                    self._at = self._own
+                    continue
+            if self._problem != self._logged.get(self._at):
+                self._logged[self._at] = self._problem
                 log.warning(
                     "no connection to %s (%s); data waits, and the agent keeps trying",
-                    *(self._route.server, self._problem),
+                    *(self._servers[self._at], self._problem),
                 )
-            await asyncio.sleep(self._courier.disconnected())
+            self._at = (self._at + 1) % len(self._servers)
+            await asyncio.sleep(self._courier.disconnected(len(self._servers)))
 
-    async def _connect(self) -> None:
-        server, credentials, tls = self._route
+    async def _stay(self) -> bool:
+        """Until the connection ends. True if it was left because the own server is back."""
+        if self._at == self._own:
+            await self._ended.wait()
+            return False
+        returning = asyncio.create_task(self._leave_for_own_server())
+        try:
+            await self._ended.wait()
+            return returning.done()
+        finally:
+            returning.cancel()
+
+    async def _leave_for_own_server(self) -> None:
+        """Without this, restarting the servers in turn would leave the fleet on the first."""
+        while True:
+            await asyncio.sleep(TRY_OWN_SERVER_EVERY_S * random.uniform(0.5, 1))
+            with suppress(OSError, UnicodeError, BadInput):
+                async with asyncio.timeout(self._courier.timeout_s):
+                    (await self._connect(self._servers[self._own], asyncio.Protocol)).close()
+                self.abort("")
+                return
+
+    async def _connect(
+        self, server: Address | str, protocol: Callable[[], asyncio.Protocol]
+    ) -> asyncio.Transport:
+        _, credentials, tls = self._route
         if isinstance(server, str):
-            await self._loop.create_unix_connection(lambda: self, sock=connect_local(server))
-        else:
-            self._token, context = credentials.token(), credentials.tls() if tls else None
-            await self._loop.create_connection(lambda: self, *server, ssl=context)
+            return (await self._loop.create_unix_connection(protocol, sock=connect_local(server)))[
+                0
+            ]
+        self._token, context = credentials.token(), credentials.tls() if tls else None
+        return (await self._loop.create_connection(protocol, *server, ssl=context))[0]
 
     def pump(self) -> None:
         """Write what is due. The window bounds the transport's buffer."""
@@ -72,6 +112,9 @@ class Link(asyncio.Protocol):
         now = time.monotonic()
         if self._courier.is_overdue(now):
             self.abort(f"no answer for {self._courier.timeout_s:g} s")
+            return
+        if len(self._servers) > 1 and self._courier.is_put_off(now):
+            self.abort(f"it has stored nothing for {self._courier.timeout_s:g} s")
             return
         if data := self._courier.outgoing(now):
             self._transport.write(data)
@@ -96,8 +139,9 @@ class Link(asyncio.Protocol):
             self.abort(str(error))
             return
         if self._courier.is_welcome and not was_welcome:
-            self._problem, self._logged = "the server closed the connection", ""
-            log.info("connected to %s", self._route.server)
+            self._problem = "the server closed the connection"
+            self._logged.pop(self._at, None)
+            log.info("connected to %s", self._servers[self._at])
         self.pump()
 
     def connection_lost(self, exc: Exception | None) -> None:

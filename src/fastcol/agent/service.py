@@ -75,7 +75,7 @@ class Service:
         self._publisher = Publisher(
             collector, outbox, time.time, random.Random(), settings.timeout_s
         )
-        self._link = Link(settings.route, self._publisher.courier)
+        self._link = Link(settings.route, settings.host, self._publisher.courier)
         ledger = Ledger(settings.labels.get("cluster"))
         self._tracker = Tracker(
             Survey(settings.host, settings.jobs),

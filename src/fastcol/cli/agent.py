@@ -12,15 +12,16 @@ from fastcol.wire import credentials
 from fastcol.wire.frames import DEFAULT_PORT
 
 SITE_LABELS_MAX = limits.LABELS_ON_ENTITY - len(RESERVED_LABELS)
+_LOCAL = values.Address("127.0.0.1", DEFAULT_PORT)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--server",
         metavar="HOST:PORT",
-        type=_server,
-        default=f"127.0.0.1:{DEFAULT_PORT}",
-        help="where to send (default: %(default)s)",
+        type=_servers,
+        action="extend",
+        help=f"where to send (default: {_LOCAL}); list several that share their databases",
     )
     agent_options.add_host(parser)
     agent_options.add_state(parser)
@@ -73,8 +74,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    given, remote = credentials.Credentials.of(args), not isinstance(args.server, str)
-    tls = remote and bool(args.tls or given.ca_file or given.client_cert)
+    servers = list(dict.fromkeys(args.server or [_LOCAL]))
+    given = credentials.Credentials.of(args)
+    remote = [server for server in servers if not isinstance(server, str)]
+    tls = bool(remote and (args.tls or given.ca_file or given.client_cert))
     if remote:
         given.token()  # so that a wrong file stops the start
     if tls:
@@ -85,11 +88,11 @@ def run(args: argparse.Namespace) -> int:
     from fastcol.agent.service import Settings, serve
 
     host = agent_options.host(args)
-    if remote and args.server.port == 0:
+    if any(server.port == 0 for server in remote):
         raise BadInput(f"--server needs the server's port, such as {DEFAULT_PORT}, not 0")
     serve(
         Settings(
-            route=Route(args.server, given, tls),
+            route=Route(servers, given, tls),
             host=host,
             state=args.state,
             resolution=args.resolution,
@@ -108,8 +111,10 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _server(text: str) -> values.Address | str:
-    return text if text.startswith("/") else values.address(text)
+def _servers(text: str) -> list[values.Address | str]:
+    if text.startswith("/"):
+        return [text]
+    return [values.address(one.strip()) for one in text.split(",")]
 
 
 def _site_labels(pairs: list[tuple[str, str]]) -> dict[str, str]:

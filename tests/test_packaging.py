@@ -53,6 +53,6 @@ def test_the_installed_package_runs_the_demo(package, checkout, tmp_path):
     with Server("data", "--gpus", "8", command="demo", program=program, cwd=tmp_path) as server:
         assert server.get("query", metric="power", step="total")["series"][0]["mean"][0] > 50
         for path in (ROOT / "web").rglob("*"):
-            if path.is_file() and path.suffix not in (".py", ".pyc"):
+            if path.is_file() and path.suffix not in (".py", ".pyc") and path.name[0] != ".":
                 name = path.relative_to(ROOT / "web").as_posix().removesuffix("index.html")
                 assert server.request(f"/{name}") == (200, path.read_bytes())

@@ -31,10 +31,12 @@ const FAULTS = new Map([
 	["source_suspect", "Reading suspect"],
 	["driver_missing", "Driver missing"],
 	["disk_pressure", "Server short of disk"],
+	["cold_trouble", "Cold folder in trouble"],
 	["damaged", "Damaged data"]
 ])
 const NOTICES = new Map([
 	["wjh_drop", "Switch dropped packets"],
+	["cold_back", "Cold folder back"],
 	["gpu_back", "GPU back"],
 	["source_sound", "Reading sound again"],
 	["nic_back", "NIC back"],

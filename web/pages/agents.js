@@ -40,7 +40,8 @@ export function agentsPage() {
 		table.show(view, columns, worstFirst)
 
 		const stored = Object.entries(server.tiers).map(([name, tier]) => ({name, ...tier}))
-		const used = stored.reduce((n, tier) => n + tier.file_bytes, server.journal_bytes + server.catalog_bytes)
+		const local = stored.filter(tier => tier.name !== "cold")
+		const used = local.reduce((n, tier) => n + tier.file_bytes, server.journal_bytes + server.catalog_bytes)
 		fill(head, heading("Agents", `fastcol ${view.status.version} takes agents at ${server.listen}`))
 		fill(
 			tiles,
@@ -50,7 +51,7 @@ export function agentsPage() {
 			tile("Disk used", quantity(used, "B"), `${quantity(server.free_bytes, "B")} free`)
 		)
 		const reach = [
-			textColumn("Tier", "name"),
+			textColumn("Tier", tier => (tier.name === "cold" ? "1s, cold" : tier.name)),
 			timeColumn(view, "Reaches back to", "from"),
 			durationColumn("Age", tier => tier.from && view.now - tier.from),
 			durationColumn("Kept for", "kept_s"),

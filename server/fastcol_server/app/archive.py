@@ -14,11 +14,13 @@ from xxhash import xxh3_128
 
 from fastcol import __version__
 from fastcol.errors import BadInput
+from fastcol_server.app import cold_archive
 from fastcol_server.app.folder import BACKUP_MANIFEST, CATALOG, Folder
 from fastcol_server.artefacts import archive as artefacts
 from fastcol_server.artefacts.vault import held
 from fastcol_server.catalog import run_log
 from fastcol_server.store import changelog, journal
+from fastcol_server.store.cold import late
 from fastcol_server.store.partitions import TIER_NAMES, Environments, sync_folder
 
 VERSION = 1
@@ -26,7 +28,11 @@ SETTLED_S = 5  # a file that was written to just now may be so again within its 
 
 
 def back_up(
-    folder: Folder, target: Path, since: Path | None = None, with_artefacts: bool = True
+    folder: Folder,
+    target: Path,
+    since: Path | None = None,
+    with_artefacts: bool = True,
+    with_cold: bool = True,
 ) -> dict[str, Any]:
     """The backup has all that was acknowledged before it began, and perhaps more."""
     earlier = read_manifest(since)["files"] if since else {}
@@ -50,9 +56,12 @@ def back_up(
         # what the ones before it rest on: finer tiers, then the journal, then the entities.
         environments = Environments(folder.path, writable=False)
         with journal.held(folder.path / "journal"), closing(environments):
+            for name in map(late.name_of, late.days(environments)):  # before it is sealed
+                add(name, partial(environments.copy, name))
             for tier in sorted(TIER_NAMES, reverse=True):
                 for name in map(str, environments.partitions(tier)):
                     add(name, partial(environments.copy, name), _stamp(folder.path / name))
+            cold_archive.back_up(folder.path, add, with_cold)
             for path in journal.segments(folder.path / "journal"):
                 add(f"journal/{path.name}", partial(shutil.copyfile, path))
             if catalog.runs.has_log:
@@ -68,7 +77,7 @@ def back_up(
     return manifest
 
 
-def restore(backup: Path, target: Path) -> dict[str, Any]:
+def restore(backup: Path, target: Path, cold: Path | None = None) -> dict[str, Any]:
     """The catalog comes last, so a restore that was cut short is no data folder."""
     manifest = read_manifest(backup)
     _make_empty(target)
@@ -79,8 +88,10 @@ def restore(backup: Path, target: Path) -> dict[str, Any]:
         if _digest(destination)["checksum"] != manifest["files"][name]["checksum"]:
             raise BadInput(f"{backup / name} is damaged: its checksum is wrong")
 
-    for name in sorted(manifest["files"].keys() - {CATALOG}):
+    cold_days = {name for name in manifest["files"] if name.startswith(f"{cold_archive.FOLDER}/")}
+    for name in sorted(manifest["files"].keys() - {CATALOG} - cold_days):
         copy(name, target / name)
+    cold_archive.restore(backup, cold_days, target, cold)
     artefacts.restore(backup, target)
     _finish(target, CATALOG, partial(copy, CATALOG))
     return manifest

@@ -14,11 +14,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--data", metavar="DIR", help=f"the data folder, in use or not (default: {default_path()})")
     add("--since", type=Path, metavar="BACKUP", help="link to this backup's unchanged files")
     add("--skip-artefacts", action="store_true", help="list runs' artefacts, but copy none")
+    add("--skip-cold", action="store_true", help="list the cold tier's days, but copy none")
 
 
 def run(args: argparse.Namespace) -> int:
     folder = Folder(args.data or default_path())
-    manifest = back_up(folder, args.target, args.since, not args.skip_artefacts)
+    manifest = back_up(folder, args.target, args.since, not args.skip_artefacts, not args.skip_cold)
     files, chunks = manifest["files"], manifest["artefacts"]
     size = sum(entry["bytes"] for entry in files.values()) + chunks["bytes"]
     count = len(files) + chunks["chunks"]

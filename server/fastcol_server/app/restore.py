@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from fastcol.errors import BadInput
 from fastcol_server.app.archive import restore
 from fastcol_server.app.filesystems import require_local
 from fastcol_server.app.folder import Folder, default_path
@@ -13,11 +14,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("backup", type=Path, metavar="BACKUP", help="a folder that `fastcol backup` has made")
     add("--data", metavar="DIR", help=f"a new or empty data folder (default: {default_path()})")
+    text = "the folder for the cold tier's days (default: cold/ in the data folder)"
+    add("--cold", type=Path, metavar="DIR", help=text)
 
 
 def run(args: argparse.Namespace) -> int:
     target = Folder(args.data or default_path()).path
     require_local(target)
-    made = restore(args.backup, target)["time"]
+    cold = args.cold and args.cold.expanduser().absolute()
+    if cold and not cold.is_dir():
+        raise BadInput(f"--cold {cold} is not a folder; make it, or mount it")
+    made = restore(args.backup, target, cold)["time"]
     print(f"Restored the backup of {format_time(made, parse_zone(None))} to {target}")
     return 0

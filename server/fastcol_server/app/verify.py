@@ -24,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     text = "first set damage aside and remake rollups from finer data; the server must be stopped"
     parser.add_argument("--repair", action="store_true", help=text)
     parser.add_argument("--skip-artefacts", action="store_true", help="do not read runs' artefacts")
+    parser.add_argument("--skip-cold", action="store_true", help="do not read the cold tier")
     parser.add_argument("--format", choices=("table", "json"), default="table")
 
 
@@ -42,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
             if catalog.runs.has_log:
                 catalog.runs.log.repair()
     with closing(folder.open_catalog()) as catalog:
-        census = take_census(folder.path)
+        census = take_census(folder.path, not args.skip_cold)
         names = {metric.id: metric.name for metric in catalog.metrics.all()}
         problems = census.problems + catalog.problems() + catalog.runs.problems()
         chunks = None if args.skip_artefacts else check_artefacts(catalog.artefacts)

@@ -1,5 +1,6 @@
 """Checks every chunk and journal entry, and counts what each tier holds."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -7,7 +8,10 @@ from fastcol_server.store import journal
 from fastcol_server.store._grid import Grid
 from fastcol_server.store._samples import SampleTable
 from fastcol_server.store.chunks import HEADER, ChunkReader
-from fastcol_server.store.inventory import file_bytes
+from fastcol_server.store.cold import late
+from fastcol_server.store.cold.files import ColdAway
+from fastcol_server.store.cold.mending import checked_chunks
+from fastcol_server.store.inventory import COLD, file_bytes
 from fastcol_server.store.partitions import TIER_NAMES, Environments
 
 
@@ -29,7 +33,7 @@ class Census:
     problems: list[str]
 
 
-def take_census(folder: Path) -> Census:
+def take_census(folder: Path, with_cold: bool = True) -> Census:
     census = Census({}, 0, [])
 
     def on_damage(path: Path, offset: int) -> None:
@@ -41,7 +45,7 @@ def take_census(folder: Path) -> Census:
             pass
     environments = Environments(folder, writable=False)
     try:
-        with ChunkReader(environments) as chunks:
+        with ChunkReader(environments, cold=False) as chunks:
             for tier, name in TIER_NAMES.items():
                 counted = census.tiers[name] = TierCensus()
                 for partition in environments.partitions(tier):
@@ -52,10 +56,33 @@ def take_census(folder: Path) -> Census:
                         if found := read_chunk(chunks, tier, start, entity):
                             _count(counted, *found)
             census.problems += map(str, chunks.damage)
+            census.problems += _late_problems(environments)
+            if with_cold and environments.ledger.read():
+                census.tiers[COLD] = _count_cold(environments, census.problems)
             census.problems += map(": ".join, environments.unreadable.items())
     finally:
         environments.close()
     return census
+
+
+def _late_problems(environments: Environments) -> Iterator[str]:
+    for day in late.days(environments):
+        name = late.name_of(day)
+        entries = late.entries(environments, day) if environments.is_sound(name) else ()
+        yield from (f"{name}: an entry is damaged" for one in entries if not late.decode(*one))
+
+
+def _count_cold(environments: Environments, problems: list[str]) -> TierCensus:
+    counted = TierCensus()
+    for start, day in sorted(environments.ledger.days().items()):
+        counted.file_bytes += day.size
+        file = environments.cold_file(start)
+        try:
+            for block, _, chunk in checked_chunks(file, problems) if file else ():
+                _count(counted, SampleTable(block, chunk), len(chunk))
+        except ColdAway as error:
+            problems.append(str(error))
+    return counted
 
 
 def read_chunk(

@@ -1,17 +1,20 @@
 """Chunks in LMDB: keys, checksums and the cut into whole pages."""
 
+import heapq
 import logging
 import mmap
 import struct
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import lmdb
 from xxhash import xxh3_64_intdigest
 
 from fastcol.errors import FastcolError
-from fastcol_server.store._layout import BLOCK_S
+from fastcol_server.store._layout import BLOCK_S, DAY_S
+from fastcol_server.store.cold.files import ColdAway, DayFile
 from fastcol_server.store.partitions import (
     DAMAGE_ERRORS,
     PARTITION_S,
@@ -57,6 +60,12 @@ def checksum_of(data: bytes, seed: int = 0) -> int:
     return xxh3_64_intdigest(data, seed) & 0xFFFFFFFF
 
 
+def sealed_value(start: int, entity: int, chunk: bytes) -> bytes:
+    """With its checksum and format."""
+    rest = bytes([VERSION]) + chunk
+    return checksum_of(rest + LAST, start // BLOCK_S << 32 | entity).to_bytes(4) + rest
+
+
 def _paged(size: int) -> int:
     """How much of a value goes into pages of its own."""
     whole = (size + len(MORE) + _PAGE_HEADER) // mmap.PAGESIZE * mmap.PAGESIZE
@@ -74,10 +83,18 @@ def _part_keys(transaction: lmdb.Transaction, first: bytes) -> Iterator[bytes]:
 
 
 class ChunkReader:
-    """Reads through one snapshot of each partition. A damaged chunk reads as absent."""
+    """Reads through one snapshot of each partition. A damaged chunk reads as absent.
 
-    def __init__(self, environments: Environments) -> None:
+    A day may be both local and cold, and its local chunks then win. A cold one that cannot be
+    reached raises `ColdAway`, unless `do_without` is set.
+    """
+
+    def __init__(
+        self, environments: Environments, cold: bool = True, do_without: bool = False
+    ) -> None:
         self.damage: list[Damage] = []
+        self._reads_cold, self._do_without = cold, do_without
+        self._cold: DayFile | None = None  # goes with the snapshot of the 1 s tier
         self._environments = environments
         self._snapshots: dict[int, tuple[int, lmdb.Transaction | None, ExitStack]] = {}
 
@@ -101,11 +118,17 @@ class ChunkReader:
                 stack,
             )
             self._snapshots[tier] = held
+            if tier == 1 and self._reads_cold:  # last: a day is listed as cold before it leaves
+                self._cold = self._environments.cold_file(partition.start)
+                if self._cold:
+                    stack.callback(self._cold.close)
         return held[1]
 
     def has_any(self, tier: int, start: int) -> bool:
         """Whether any entity may have a chunk there."""
         transaction, key = self.snapshot(tier, start), KEY.pack(start // BLOCK_S, 0, 0)
+        if tier == 1 and self._cold:
+            return True
         if transaction is None:
             return False
         try:
@@ -126,16 +149,16 @@ class ChunkReader:
         block = start // BLOCK_S
         try:
             value: Any = transaction.get(KEY.pack(block, entity, 0)) if transaction else None
-            if transaction is None or value is None:
+            if value is None and (value := self._cold_value(tier, start, entity)) is None:
                 return None
             parts = []
-            while value[-1:] == MORE:
+            while transaction and value[-1:] == MORE:
                 parts.append(value[:-1])
                 value = transaction.get(KEY.pack(block, entity, len(parts)), LAST)
             if parts:
                 value = b"".join([*parts, value])
             checksum, version = HEADER.unpack_from(value)
-        except (*READ_ERRORS, struct.error) as error:
+        except (*READ_ERRORS, struct.error, ValueError) as error:
             self.report_damage(tier, start, entity, str(error))
             if isinstance(error, lmdb.Error):  # the snapshot answers no more after one
                 self._snapshots.pop(tier)[2].close()
@@ -153,16 +176,41 @@ class ChunkReader:
     def raw(self, tier: int, start: int, entity: int) -> bytes:
         """The stored bytes, unchecked."""
         transaction = self.snapshot(tier, start)
-        if transaction is None:
-            return b""
-        keys = _part_keys(transaction, KEY.pack(start // BLOCK_S, entity, 0))
         try:
-            return b"".join(transaction.get(key, b"")[:-1] for key in keys)
-        except READ_ERRORS:
+            found = b""
+            if transaction:
+                keys = _part_keys(transaction, KEY.pack(start // BLOCK_S, entity, 0))
+                found = b"".join(transaction.get(key, b"")[:-1] for key in keys)
+            return found or (self._cold_value(tier, start, entity) or b"")[:-1]
+        except (*READ_ERRORS, ValueError):
             return b""
 
     def listing(self, partition: Partition) -> Iterator[tuple[int, int]]:
         """The start and entity of each chunk."""
+        places = self._local_listing(partition)
+        if partition.tier > 1 or not self._reads_cold:
+            return places
+        return (place for place, _ in groupby(heapq.merge(places, self._cold_listing(partition))))
+
+    def _cold_value(self, tier: int, start: int, entity: int) -> bytes | None:
+        try:
+            value = self._cold.get(start, entity) if tier == 1 and self._cold else None
+        except ColdAway:
+            if not self._do_without:
+                raise
+            self._cold = value = None
+        return value and value + LAST
+
+    def _cold_listing(self, partition: Partition) -> Iterator[tuple[int, int]]:
+        if file := self._environments.cold_file(partition.start):
+            with closing(file):
+                for start in range(partition.start, partition.start + DAY_S, BLOCK_S):
+                    try:
+                        yield from ((start, entity) for entity in file.entities(start))
+                    except ValueError as error:
+                        self.report_damage(*partition, WHOLE_FILE, str(error))
+
+    def _local_listing(self, partition: Partition) -> Iterator[tuple[int, int]]:
         previous = None
         with self._environments.reading(partition) as transaction:
             try:
@@ -210,8 +258,7 @@ class _Writer:
     def put(self, start: int, entity: int, chunk: bytes) -> bool:
         """Whether anything has changed."""
         transaction, block = self._transaction, start // BLOCK_S
-        rest = bytes([VERSION]) + chunk
-        value = checksum_of(rest + LAST, block << 32 | entity).to_bytes(4) + rest
+        value = sealed_value(start, entity, chunk)
         key = KEY.pack(block, entity, 0)
         appending = key > self._last_key
         old = [] if appending else list(_part_keys(transaction, key))

@@ -9,9 +9,11 @@ from functools import partial
 from pathlib import Path
 
 from fastcol_server.store import journal
-from fastcol_server.store._layout import BLOCK_S
+from fastcol_server.store._layout import BLOCK_S, DAY_S
 from fastcol_server.store.changelog import record_changes
-from fastcol_server.store.head import Head, HeadReader
+from fastcol_server.store.cold import late
+from fastcol_server.store.cold.keeper import Keeper
+from fastcol_server.store.head import Head, HeadReader, Unsealed
 from fastcol_server.store.interface import Notice, Retention, Series
 from fastcol_server.store.partitions import Environments
 from fastcol_server.store.reading import Reader
@@ -46,6 +48,8 @@ class EmbeddedStore(Reader):
         self._head_bytes_max = _memory_bytes() // 3
         self._sliced_at: float | None = None
         self._notices: list[Notice] = []
+        self.cold = Keeper(self._environments, clock, self._notices.append, self._set_aside)
+        self._environments.ledger.read()  # a damaged one must stop the start, and not each seal
         self._journal = journal.Journal(folder / "journal")
         for path in journal.segments(folder / "journal"):
             for series in journal.replay(path, self._set_segment_aside):
@@ -66,7 +70,7 @@ class EmbeddedStore(Reader):
         owed = int(SEALING_PACE * self.head.entities * waited_s / BLOCK_S)
         has_more = self._seal(self._clock(), min(max(SLICE_CHUNKS, owed), BULK_CHUNKS))
         self._sliced_at = now if has_more else None
-        return has_more
+        return self.cold.step() or has_more
 
     def seal_all(self, seconds_max: float = float("inf")) -> None:
         """What the time does not suffice for stays in the journal."""
@@ -75,16 +79,16 @@ class EmbeddedStore(Reader):
             pass
 
     def repair(self) -> None:
-        repair(self._environments, int(self._clock()), self._set_aside)
+        repair(self._environments, int(self._clock()), self._set_aside, self.cold)
 
     def expire(self, retention: Retention, now: int | None = None) -> None:
-        for notice in expire(
-            self._environments, retention, int(self._clock()) if now is None else now
-        ):
+        now = int(self._clock()) if now is None else now
+        for notice in expire(self._environments, retention, now, self.cold):
             self._notices.append(notice)
 
     def take_notices(self) -> list[Notice]:
-        notices, self._notices = self._notices, []
+        notices = self._notices.copy()
+        self._notices.clear()
         while self._environments.salvaged:
             notices.append(Notice("damaged", self._environments.salvaged.pop(0)))
         return notices
@@ -96,7 +100,14 @@ class EmbeddedStore(Reader):
     def _seal(self, due_at: float | None, most: int) -> bool:
         unsealed, changed = self.head.due(due_at, most)
         if unsealed:
-            seal(self._environments, unsealed, changed, int(self._clock()), self._set_aside)
+            cold = self._environments.ledger.days()
+            local: list[Unsealed] = []
+            waiting: list[Unsealed] = []
+            for one in unsealed:
+                is_cold = one[0] == BLOCK_S and one[1] - one[1] % DAY_S in cold
+                (waiting if is_cold else local).append(one)
+            late.park(self._environments, waiting)
+            seal(self._environments, local, changed, int(self._clock()), self._set_aside)
             self.head.drop(unsealed)
         self._journal.trim(self.head.oldest_segment())
         return len(unsealed) == most

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from fastcol_server.store.chunks import ChunkReader
 from fastcol_server.store.partitions import TIER_NAMES, Environments
 
+COLD = "cold"  # its name among the tiers
+
 
 class TierUse(NamedTuple):
     start: int | None  # of its oldest chunk
@@ -21,10 +23,16 @@ def file_bytes(path: Path) -> int:
 
 def tier_use(environments: Environments) -> dict[str, TierUse]:
     use = {}
-    with ChunkReader(environments) as chunks:
+    ledger = environments.ledger.read()
+    cold = ledger.days if ledger else {}
+    with ChunkReader(environments, cold=False) as chunks:
         for tier, name in TIER_NAMES.items():
             partitions = environments.partitions(tier)
-            starts = (start for partition in partitions for start, _ in chunks.listing(partition))
+            whole = (one for one in partitions if tier > 1 or one.start not in cold)
+            starts = (start for partition in whole for start, _ in chunks.listing(partition))
             sizes = (file_bytes(environments.folder / str(partition)) for partition in partitions)
             use[name] = TierUse(next(starts, None), sum(sizes))
+            if tier == 1 and ledger:
+                first = min((day.first for day in cold.values() if day.first), default=None)
+                use[COLD] = TierUse(first, sum(day.size for day in cold.values()))
     return use

@@ -17,6 +17,9 @@ import lmdb
 from fastcol.errors import Unavailable
 from fastcol_server.store import probe
 from fastcol_server.store._layout import DAY_S
+from fastcol_server.store.cold.files import DayFile
+from fastcol_server.store.cold.ledger import LedgerFile
+from fastcol_server.store.cold.patience import Patience
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +42,12 @@ class Partition(NamedTuple):
     def end(self) -> int:
         return self.start + PARTITION_S[self.tier]
 
+    @property
+    def date(self) -> str:
+        return f"{datetime.fromtimestamp(self.start, UTC):%Y-%m-%d}"
+
     def __str__(self) -> str:
-        return f"{TIER_NAMES[self.tier]}/{datetime.fromtimestamp(self.start, UTC):%Y-%m-%d}.mdb"
+        return f"{TIER_NAMES[self.tier]}/{self.date}.mdb"
 
 
 @dataclass
@@ -79,6 +86,8 @@ class Environments:
         self.writable = writable
         self.unreadable: dict[str, str] = {}  # the files that did not open, each with the cause
         self.salvaged: list[str] = []  # for the writer to take and report
+        self.ledger = LedgerFile(folder)
+        self._patience = Patience()
         self._refused: dict[str, int | None] = {}  # their inodes, so as not to try them again
         self._open: dict[str, _Handle] = {}
         self._lock = threading.Lock()
@@ -87,6 +96,17 @@ class Environments:
         days = (path.stem for path in self.folder.glob(f"{TIER_NAMES[tier]}/????-??-??.mdb"))
         starts = (datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp() for day in days)
         return sorted(Partition(tier, int(start)) for start in starts)
+
+    def with_cold(self, tier: int) -> list[Partition]:
+        """The partitions that are local, cold or both."""
+        local = self.partitions(tier)  # first, since a day is listed as cold before it leaves
+        return sorted({*local, *(Partition(1, day) for day in self.ledger.days() if tier == 1)})
+
+    def cold_file(self, start: int) -> DayFile | None:
+        ledger = self.ledger.read()
+        if ledger is None or (day := ledger.days.get(start)) is None:
+            return None
+        return DayFile(self.folder / ledger.place / day.name, start, day.size, self._patience)
 
     @contextmanager
     def reading(self, name: Partition | str) -> Iterator[lmdb.Transaction | None]:
@@ -152,7 +172,7 @@ class Environments:
         self.unreadable.pop(str(name), None)
         self.salvaged.append(f"{name} was damaged, and has been rewritten; a copy is in {kept}")
 
-    def remove(self, partition: Partition) -> None:
+    def remove(self, partition: Partition | str) -> None:
         path = self.folder / str(partition)
         path.unlink(missing_ok=True)
         Path(f"{path}-lock").unlink(missing_ok=True)

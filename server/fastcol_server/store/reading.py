@@ -16,6 +16,8 @@ from fastcol_server.store._samples import SampleTable
 from fastcol_server.store._scan import Scan
 from fastcol_server.store.changelog import changes_since
 from fastcol_server.store.chunks import ChunkReader
+from fastcol_server.store.cold import late
+from fastcol_server.store.cold.files import ColdAway
 from fastcol_server.store.head import HeadReader, Unsealed
 from fastcol_server.store.interface import Aggregates, Changes, Range, Series, Spans
 from fastcol_server.store.inventory import TierUse, tier_use
@@ -44,29 +46,52 @@ class Reader:
         # An hour's rollup may win or lose against all of its windows. It seldom has such a rival,
         # so the unsealed data of whole hours is fetched only when one turns up.
         entities, windows = np.unique(spans["entity"]).tolist(), _union(spans, WINDOW_S)
-        unsealed = self._unsealed.unsealed(entities, metrics, windows)
-        done = self._scan(scan, Wanted(metrics), unsealed, windows)
+        unsealed = self._waiting(entities, metrics, windows)
+        # Such a query needs single seconds only where it cuts a window, and can prorate those.
+        is_coarse = edges[-1] - edges[0] >= DAY_S and not (edges[1:-1] % WINDOW_S).any()
+        done = self._scan(scan, Wanted(metrics), unsealed, windows, is_coarse)
         if not done or scan.cut_an_hour:
             hours = _union(spans, HOUR_S)
-            more = self._unsealed.unsealed(entities, metrics, hours)
+            more = self._waiting(entities, metrics, hours)
             if not done or more != unsealed:
                 scan = Scan(spans, metrics, edges, groups)
-                self._scan(scan, Wanted(metrics), more, hours)
+                self._scan(scan, Wanted(metrics), more, hours, is_coarse)
         return scan.result
 
+    def _waiting(
+        self, entities: Sequence[int], metrics: Sequence[int] | None, ranges: Sequence[Range]
+    ) -> list[Unsealed]:
+        """Read in the order in which data moves."""
+        unsealed = self._unsealed.unsealed(entities, metrics, ranges)
+        return [*unsealed, *late.waiting(self._environments, entities, ranges)]
+
     def _scan(
-        self, scan: Scan, wanted: Wanted, unsealed: Sequence[Unsealed], ranges: Sequence[Range]
+        self,
+        scan: Scan,
+        wanted: Wanted,
+        unsealed: Sequence[Unsealed],
+        ranges: Sequence[Range],
+        is_coarse: bool,
     ) -> bool:
         pending = by_day(unsealed)
-        with ChunkReader(self._environments) as chunks:
-            return all(
-                scan.add_day(Shelf(chunks), midnight, wanted, pending, whole_hours)
-                for midnight, whole_hours in self._days(ranges, {day for day, _ in pending}).items()
-            )
+        open_days = {day for day, _ in pending}
+        # Late data cannot be merged without the samples that it joins.
+        is_late = bool(open_days) and not open_days.isdisjoint(self._environments.ledger.days())
+        do_without = is_coarse and not is_late
+        try:
+            with ChunkReader(self._environments, do_without=do_without) as chunks:
+                return all(
+                    scan.add_day(Shelf(chunks), midnight, wanted, pending, whole_hours)
+                    for midnight, whole_hours in self._days(ranges, open_days).items()
+                )
+        except ColdAway as error:
+            hint = "a step and a range in whole half-minutes need only rollups"
+            hint = "late data for a cold day waits to be merged" if is_late else hint
+            raise ColdAway(f"{error}; {hint}") from None
 
     def export(self, entity: int, start: int, end: int) -> Iterator[Series]:
         hours = [(start - start % HOUR_S, end + -end % HOUR_S)]
-        unsealed = by_day(self._unsealed.unsealed([entity], None, hours))
+        unsealed = by_day(self._waiting([entity], None, hours))
         for midnight in self._days(hours, {day for day, _ in unsealed}):
             with ChunkReader(self._environments) as chunks:
                 day = Day(Shelf(chunks), entity, midnight)

@@ -9,6 +9,8 @@ from fastcol_server.store._layout import BLOCK_S, DAY_S, HOUR_S
 from fastcol_server.store.census import read_chunk
 from fastcol_server.store.changelog import ALL_TIME, record_changes
 from fastcol_server.store.chunks import ChunkReader, delete_chunk, write_chunks
+from fastcol_server.store.cold.keeper import Keeper
+from fastcol_server.store.cold.mending import mend
 from fastcol_server.store.partitions import TIER_NAMES, Environments, Partition
 from fastcol_server.store.sealing import SetAside, set_chunks_aside
 
@@ -17,12 +19,13 @@ CHUNKS_AT_ONCE = 4096
 _Place = tuple[int, int]  # start, entity
 
 
-def repair(environments: Environments, now: int, set_aside: SetAside) -> None:
+def repair(environments: Environments, now: int, set_aside: SetAside, cold: Keeper) -> None:
     for tier in TIER_NAMES:
         for partition in environments.partitions(tier):
             _weed(environments, partition, set_aside)
+    mend(environments, cold, set_aside)
     for finer, tier, remake in ((1, WINDOW_S, _lost_windows), (WINDOW_S, HOUR_S, _hours)):
-        for partition in environments.partitions(finer):
+        for partition in environments.with_cold(finer):
             _remake(environments, partition, tier, remake, now)
     record_changes(environments, [ALL_TIME])
 
@@ -30,7 +33,7 @@ def repair(environments: Environments, now: int, set_aside: SetAside) -> None:
 def _weed(environments: Environments, partition: Partition, set_aside: SetAside) -> None:
     if not environments.is_sound(partition):
         environments.salvage(partition)
-    with ChunkReader(environments) as chunks:
+    with ChunkReader(environments, cold=False) as chunks:
         for place in chunks.listing(partition):
             read_chunk(chunks, partition.tier, *place)
         set_chunks_aside(chunks, set_aside)

@@ -5,13 +5,20 @@ from collections.abc import Iterator
 
 from fastcol_server.store.changelog import record_changes
 from fastcol_server.store.chunks import last_arrival
+from fastcol_server.store.cold import late
+from fastcol_server.store.cold.keeper import Keeper
 from fastcol_server.store.interface import Notice, Retention
 from fastcol_server.store.partitions import Environments, Partition
 
 
-def expire(environments: Environments, retention: Retention, now: int) -> Iterator[Notice]:
-    yield from _make_room(environments, retention.free_bytes_min, now)
-    finer: list[Partition] = []
+def expire(
+    environments: Environments, retention: Retention, now: int, cold: Keeper
+) -> Iterator[Notice]:
+    moving, moves_make_room = cold.plan(retention, now)
+    if not moves_make_room:
+        yield from _make_room(environments, retention.free_bytes_min, now)
+    cold.expire(now)
+    finer = [Partition(1, day) for day in (*environments.ledger.days(), *late.days(environments))]
     tiers = {1: retention.samples_s, 30: retention.windows_s, 3600: retention.hours_s}
     for tier, kept_s in tiers.items():
         # Readers go from coarse to fine, so a partition outlives the finer ones within it.
@@ -19,6 +26,7 @@ def expire(environments: Environments, retention: Retention, now: int) -> Iterat
         for partition in environments.partitions(tier):
             if (
                 partition in needed
+                or partition in moving
                 or partition.end > now - kept_s
                 or last_arrival(environments, partition) > now - kept_s
             ):
@@ -36,6 +44,8 @@ def _make_room(environments: Environments, free_bytes_min: int, now: int) -> Ite
     for partition in environments.partitions(1):
         if short <= 0 or partition.end > now:
             return
+        if partition.start in environments.ledger.days():  # its late data is in no cold file yet
+            continue
         short -= (environments.folder / str(partition)).stat().st_size
         environments.remove(partition)
         yield Notice(

@@ -40,13 +40,14 @@ def seal(
     now: int,
     set_aside: SetAside,
 ) -> None:
+    """The caller has made local any cold chunk that `unsealed` adds to."""
     merged: _Chunks = {tier: {} for tier in TIER_NAMES}
     frozen: _Chunks = {tier: {} for tier in TIER_NAMES}
 
     def on_freeze(entity: int, grid: Grid) -> None:
         frozen[grid.width][grid.start, entity] = grid.encode()
 
-    with ChunkReader(environments) as chunks:
+    with ChunkReader(environments, cold=False) as chunks:
         shelf = Shelf(chunks)
         for (start, entity), pending in sorted(by_day(unsealed).items()):
             day = Day(shelf, entity, start)

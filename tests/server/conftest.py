@@ -1,10 +1,20 @@
 import pytest
 
+from tests.clickhouse import shared
 from tests.server.rig import Rig
 
 
 @pytest.fixture
-def rig(tmp_path):
-    rig = Rig(tmp_path)
+def house(request):
+    """The ClickHouse that `on_every_store` asks for, or None for the embedded store."""
+    kind = getattr(request, "param", "embedded")
+    return None if kind == "embedded" else shared(kind)
+
+
+@pytest.fixture
+def rig(tmp_path, house):
+    rig = Rig(tmp_path, house and house.fresh_url())
     yield rig
     rig.close()
+    if house:
+        house.drop(rig.url)

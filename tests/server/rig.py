@@ -1,6 +1,7 @@
 """The server's layers in one process, with a clock that tests move."""
 
 import numpy as np
+import pytest
 
 from fastcol.wire.records import Batch, Labels, Samples, Source
 from fastcol_server.catalog.catalog import Catalog
@@ -9,15 +10,20 @@ from fastcol_server.ingest.pipeline import Pipeline
 from fastcol_server.query.planner import Planner
 from fastcol_server.query.preaggregates import Preaggregates
 from fastcol_server.query.request import Query
+from fastcol_server.store.clickhouse.store import ClickHouseStore
 from fastcol_server.store.embedded import EmbeddedStore
 
 DAY = 86_400
 T0 = 20_096 * DAY  # a midnight in January 2025 at which every tier starts a partition
 
+# For tests that use the fixture `rig`, and that every store must pass.
+on_every_store = pytest.mark.parametrize("house", ["embedded", "chdb", "cluster"], indirect=True)
+
 
 class Rig:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, url=None):
+        """With a URL, the store is on ClickHouse."""
+        self.folder, self.url = folder, url
         self.now = T0 + 2 * DAY
         self.open()
 
@@ -26,7 +32,9 @@ class Rig:
             return self.now
 
         self.catalog = Catalog(self.folder / "catalog.db")
-        self.store = EmbeddedStore(self.folder, clock)
+        self.store = (
+            ClickHouseStore(self.url, clock) if self.url else EmbeddedStore(self.folder, clock)
+        )
         self.cache = Preaggregates(self.folder / "cache.db", self.store)
         self.pipeline = Pipeline(self.catalog, self.store, clock)
         self.planner = Planner(self.catalog, self.store, self.cache, clock)

@@ -13,7 +13,7 @@ from fastcol_server.query import planner, totals
 from fastcol_server.query.answers import SERIES_QUESTIONS
 from fastcol_server.query.request import Query
 from fastcol_server.store.census import take_census
-from tests.server.rig import DAY, T0, labels, samples
+from tests.server.rig import DAY, T0, labels, on_every_store, samples
 
 METRICS = ["temp", "energy"]
 GPUS = [f"GPU-{number}" for number in range(4)]
@@ -33,14 +33,18 @@ def check(rig, query):
             np.testing.assert_allclose(cached.columns(place)[name], column, err_msg=str(query))
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    ("house", "seed"),
+    [("embedded", 0), ("embedded", 1), ("chdb", 0), ("cluster", 1)],
+    indirect=["house"],
+)
 def test_a_live_fleet_with_late_data_gets_the_same_answers_from_the_caches(rig, seed, monkeypatch):
     monkeypatch.setattr(totals, "BYTES_MAX", 6000 if seed else 1 << 20)
     chance, begin = random.Random(seed), T0 + DAY - 900
     rig.send(*(labels(gpu, T0, rack=f"r{i % 2}") for i, gpu in enumerate(GPUS)))
     rig.send(*(samples([9] * 20, T0, entity=gpu, interval=3600) for gpu in GPUS))
     rig.send(labels(GPUS[0], begin + 700, rack="r1"))
-    for start in range(begin, begin + 1800, 30):
+    for start in range(begin + 600 * bool(rig.url), begin + (1200 if rig.url else 1800), 30):
         rig.now = start + 30
         records = [samples([7 * start], start, "energy", gpu, 30) for gpu in GPUS]
         records += (samples(chance.choices(range(50), k=30), start, entity=gpu) for gpu in GPUS)
@@ -53,6 +57,7 @@ def test_a_live_fleet_with_late_data_gets_the_same_answers_from_the_caches(rig, 
             check(rig, Query(METRICS, since, rig.now, step, by=by))
 
 
+@on_every_store
 def test_unsealed_windows_are_cached_once_they_are_quiet(rig):
     rig.now = T0 + 300
     rig.send(samples([1] * 300))
@@ -60,10 +65,11 @@ def test_unsealed_windows_are_cached_once_they_are_quiet(rig):
     assert rig.cache.plan(edges, T0, T0 + 300).covered == []
     rig.now += 20
     rig.store.maintain()
-    assert rig.store.head.open_ranges() == [(T0, T0 + 600)]
+    assert rig.store.tier_use()["1s"].start is None
     assert rig.cache.plan(edges, T0, T0 + 300).covered == [(T0, T0 + 300)]
 
 
+@on_every_store
 def test_windows_that_beat_an_hourly_rollup_do_so_for_all_of_its_hour(rig):
     rig.send(Rollups("gpu", "GPU-a", T0, 1, 3600, 1, ["temp"], [[60], [5], [5], [300], [None]]))
     rig.store.seal_all()

@@ -1,7 +1,8 @@
 """Seeded random histories, with gaps, duplicates, rival sources and late data, against numpy."""
 
+import os
 import random
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from tests.server.rig import DAY, T0, labels
 START, END = T0 - 2 * 3600, T0 + 2 * 3600  # across a day's and every partition's edge
 METRICS = ["power", "energy", "throttle", "site.score"]
 GPUS = ["GPU-a", "GPU-b", "GPU-c"]
+HOUSE_SEEDS = int(os.environ.get("FASTCOL_CLICKHOUSE_SEEDS", 2))
 
 
 def column(chance, metric, start, interval, rows):
@@ -80,7 +82,11 @@ def check(rig, reference, move, query):
     assert not result.aggregates["prorated"].any()
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    ("house", "seed"),
+    [*product(["embedded"], range(8)), *product(["chdb", "cluster"], range(HOUSE_SEEDS))],
+    indirect=["house"],
+)
 def test_every_state_of_the_store_agrees_with_the_reference(rig, seed, monkeypatch):
     monkeypatch.setattr(planner, "CACHE_FROM_SPANS", 1 if seed % 2 else 100)
     chance, reference = random.Random(seed), Reference(START, END)
@@ -108,5 +114,5 @@ def test_every_state_of_the_store_agrees_with_the_reference(rig, seed, monkeypat
         (Retention(DAY, DAY, 999 * DAY, 0), 3600, "30s"),
     ):
         rig.store.expire(retention)
-        assert not list((rig.folder / gone).glob("*.mdb"))
+        assert rig.store.tier_use()[gone].start is None
         check(rig, reference, move, Query(METRICS, START, END, step, by=["uuid"]))

@@ -7,7 +7,7 @@ import pytest
 
 from fastcol.errors import BadInput
 from fastcol.wire.records import Rollups, Samples, Source
-from tests.server.rig import DAY, T0, Rig, samples
+from tests.server.rig import DAY, T0, on_every_store, samples
 
 
 def rollup(seconds, low, high, total, start=T0, width=30, entity="GPU-a", interval=1):
@@ -15,6 +15,7 @@ def rollup(seconds, low, high, total, start=T0, width=30, entity="GPU-a", interv
     return Rollups("gpu", entity, start, interval, width, 1, ["temp"], values)
 
 
+@on_every_store
 def test_missing_is_not_zero(rig):
     rig.send(samples([40, None, None, 60]))
     assert rig.figures("temp", step=1)["mean"] == [40, None, None, 60]
@@ -22,6 +23,7 @@ def test_missing_is_not_zero(rig):
     assert (total["mean"], total["seconds"], total["coverage"]) == ([50], [2], [0.5])
 
 
+@on_every_store
 def test_hosts_of_one_and_thirty_seconds_weigh_the_same(rig):
     rig.send(samples([20] * 30))
     rig.send(rollup(30, 70, 90, 2400, entity="GPU-b"), host="n2")
@@ -30,6 +32,7 @@ def test_hosts_of_one_and_thirty_seconds_weigh_the_same(rig):
     assert (total["mean"], total["min"], total["max"], total["seconds"]) == ([50], [20], [90], [90])
 
 
+@on_every_store
 def test_a_cut_rollup_is_prorated_and_marked(rig):
     rig.send(rollup(30, 70, 90, 2400))
     assert not rig.query("temp", T0, T0 + 30).aggregates["prorated"].any()
@@ -39,6 +42,7 @@ def test_a_cut_rollup_is_prorated_and_marked(rig):
     assert cut["resolution"] == 30
 
 
+@on_every_store
 def test_an_automatic_step_is_no_finer_than_the_data(rig):
     rig.send(rollup(3600, 70, 90, 3600 * 80, width=3600))
     result = rig.query("temp", T0 + 100, T0 + 200, "auto")
@@ -73,18 +77,23 @@ def test_an_automatic_step_is_no_finer_than_the_data(rig):
         ),
     ],
 )
-def test_one_source_wins_a_window_in_any_order(tmp_path_factory, rivals, mean):
-    for order in permutations(rivals):
-        for seal_between in (False, True):
-            rig = Rig(tmp_path_factory.mktemp("data"))
-            for record, source in order:
-                rig.send(record, source=source)
-                if seal_between:
-                    rig.store.seal_all()
-            assert rig.figures("temp", T0, T0 + 3600)["mean"] == [mean]
-            rig.close()
+@on_every_store
+def test_one_source_wins_a_window_in_any_order(rig, rivals, mean):
+    orders = list(permutations(rivals))
+    # Each order has a GPU of its own: first those that are sealed between arrivals, then the rest.
+    for is_sealed_between in (True, False):
+        for arrivals in zip(*orders, strict=True):
+            for gpu, (record, source) in enumerate(arrivals):
+                rig.send(record._replace(entity=f"GPU-{gpu}-{is_sealed_between}"), source=source)
+            if is_sealed_between:
+                rig.store.seal_all()
+    for change in (lambda: None, rig.store.seal_all):
+        change()
+        means = rig.by("uuid", start=T0, end=T0 + 3600)
+        assert list(means.values()) == [mean] * 2 * len(orders)
 
 
+@on_every_store
 def test_a_counter_that_drops_loses_that_interval_and_shows_no_spike(rig):
     rig.send(samples([1000, 1300, 1600, 5, 305, 605], T0 + 597, "energy"))  # across two chunks
     assert rig.figures("energy", step=1)["increase"] == [300, 300, None, 300, 300, None]
@@ -97,23 +106,27 @@ def test_a_counter_that_drops_loses_that_interval_and_shows_no_spike(rig):
     ]
 
 
+@on_every_store
 def test_increases_are_not_derived_across_sources(rig):
     rig.send(samples([100, 200], T0 + 28, "energy"))
     rig.send(samples([90_000, 90_100], T0 + 30, "energy"), source=Source.FILE)
     assert rig.figures("energy")["increase"] == [200]
 
 
+@on_every_store
 def test_rows_cover_their_own_seconds(rig):
     rig.send(Samples("gpu", "GPU-a", T0 + 598, 1, [1, 2, 1], ["temp"], [[10, 40, 70]]))
     assert rig.figures("temp", step=1)["mean"] == [10, 40, 40, 70]
 
 
+@on_every_store
 def test_masks_merge_by_or(rig):
     rig.send(samples([0x01, 0x05, 0x41, 0x01], metric="throttle"))
     total = rig.figures("throttle")
     assert (total["max"], total["min"], total["mean"]) == ([0x45], [0x01], [0.5])
 
 
+@on_every_store
 def test_custom_metrics_are_exact_floats(rig):
     values = [0.1, -3.9999999999999996, 1.0, 1e-300, -1e300, 7]
     rig.send(samples(values, metric="site.score"))
@@ -122,6 +135,7 @@ def test_custom_metrics_are_exact_floats(rig):
         assert rig.figures("site.score", step=1)["mean"] == values
 
 
+@on_every_store
 def test_days_follow_the_zone_through_a_change_of_clocks(rig):
     rig.now = 1_750_000_000
     start = 1_743_289_200  # 30 March 2025, 00:00 in Berlin: a day of 23 hours

@@ -1,4 +1,4 @@
-"""Sealing, expiry and recovery in the embedded store."""
+"""Sealing, expiry and recovery in the embedded store, and what of it holds for every store."""
 
 import errno
 import os
@@ -13,7 +13,7 @@ from fastcol_server.store import chunks, embedded, journal, sealing
 from fastcol_server.store.census import take_census
 from fastcol_server.store.embedded import open_reader
 from fastcol_server.store.interface import SPAN, Retention
-from tests.server.rig import DAY, T0, samples
+from tests.server.rig import DAY, T0, on_every_store, samples
 
 
 def files(rig, folder):
@@ -79,6 +79,7 @@ def test_a_crash_between_tiers_loses_and_doubles_nothing(rig, monkeypatch, write
             assert sum(rig.figures("temp", T0, T0 + 3600, step)["seconds"]) == 200
 
 
+@on_every_store
 def test_an_old_log_stays_for_the_retention_after_it_arrived(rig):
     rig.now = T0 + 500 * DAY
     rig.send(samples([1] * 60))
@@ -87,14 +88,16 @@ def test_an_old_log_stays_for_the_retention_after_it_arrived(rig):
     rig.send(samples([1] * 60))  # the same again is not new data
     rig.store.seal_all()
     rig.store.expire(Retention(free_bytes_min=0))
-    assert files(rig, "1s") == ["2025-01-08.mdb"]
+    assert [use.start for use in rig.store.tier_use().values()] == [T0, T0, T0]
     rig.now += 2 * DAY
     rig.store.expire(Retention(free_bytes_min=0))
-    assert (files(rig, "1s"), files(rig, "30s"), files(rig, "1h")) == ([], [], ["2025-01-08.mdb"])
+    assert [use.start for use in rig.store.tier_use().values()] == [None, None, T0]
+    assert [notice.name for notice in rig.store.take_notices()] == ["expired"] * 2
     assert rig.figures("temp")["seconds"] == [60]
 
 
 @pytest.mark.parametrize(("windows_kept", "width"), [(999 * DAY, 30), (DAY, 3600)])
+@on_every_store
 def test_late_data_fills_only_empty_windows_once_the_finer_tier_has_gone(rig, windows_kept, width):
     rig.send(samples([10] * 30))
     rig.store.seal_all()
@@ -178,6 +181,7 @@ def test_a_newer_format_is_refused_by_name(rig, monkeypatch, module):
 
 
 @pytest.mark.parametrize("entity", [-1, 2**32])
+@on_every_store
 def test_an_entity_that_cannot_be_is_refused(rig, entity):
     rig.send(samples([1]))
     spans = np.array([(entity, T0, T0 + 60, 0)], SPAN)

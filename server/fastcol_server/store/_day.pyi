@@ -1,14 +1,20 @@
 from collections.abc import Callable
+from typing import Protocol
 
 from fastcol_server.store._grid import Grid
 from fastcol_server.store._layout import Wanted
 from fastcol_server.store._samples import SampleTable
-from fastcol_server.store.chunks import ChunkReader
+
+class _Chunks(Protocol):
+    def has_any(self, tier: int, start: int) -> bool: ...
+    def has(self, tier: int, start: int, entity: int) -> bool: ...
+    def get(self, tier: int, start: int, entity: int) -> bytes | None: ...
+    def report_damage(self, tier: int, start: int, entity: int, cause: str) -> None: ...
 
 class Shelf:
     """Remembers where no entity has a chunk, which spares a fleet's query most look-ups."""
 
-    def __init__(self, chunks: ChunkReader) -> None: ...
+    def __init__(self, chunks: _Chunks) -> None: ...
 
 class Day:
     entity: int

@@ -26,7 +26,16 @@ class Period:
     def drop(self, entity: int) -> None: ...
 
 class Router:
-    def __init__(self, periods: dict[tuple[int, int], Period], segment: int, now: float) -> None:
-        """`periods` are by start and length, and it adds those that are lacking."""
+    def __init__(
+        self,
+        periods: dict[tuple[int, int], Period],
+        segment: int,
+        now: float,
+        is_partial: bool = False,
+    ) -> None:
+        """`periods` are by start and length, and it adds those that are lacking.
+
+        `is_partial` says that they lack earlier data, whose cadence may have been uneven.
+        """
 
     def add(self, series: Iterable[Series]) -> None: ...

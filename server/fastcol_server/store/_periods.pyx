@@ -96,6 +96,7 @@ cdef class Router:
     cdef dict periods
     cdef int64_t segment
     cdef double now
+    cdef bint is_partial
     cdef Period latest
     cdef Buffer out
     # The series in hand:
@@ -106,8 +107,8 @@ cdef class Router:
     cdef int64_t* values
     cdef int64_t* times
 
-    def __init__(self, dict periods not None, int64_t segment, double now):
-        self.periods, self.segment, self.now = periods, segment, now
+    def __init__(self, dict periods not None, int64_t segment, double now, bint is_partial=False):
+        self.periods, self.segment, self.now, self.is_partial = periods, segment, now, is_partial
 
     def __dealloc__(self):
         free(self.out.data)
@@ -123,6 +124,7 @@ cdef class Router:
             self.latest = self.periods.get((start, length))
             if self.latest is None:
                 self.latest = Period(start, length, self.segment, self.now)
+                self.latest.is_uneven = self.is_partial
                 self.periods[start, length] = self.latest
         return self.latest.add(self.entity, self.metrics, piece, self.now)
 

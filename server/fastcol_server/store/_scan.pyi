@@ -13,6 +13,9 @@ class Scan:
     def __init__(
         self, spans: Spans, metrics: Sequence[int], edges: NDArray[np.int64], groups: int
     ) -> None: ...
+    def take(self, spans: Spans) -> None:
+        """Go on with parts of the first spans in their place."""
+
     def add_day(
         self,
         shelf: Shelf,

@@ -68,6 +68,9 @@ cdef class Scan:
         self.spans, self.metrics, self.edges = spans, list(metrics), edges
         self.out = self.result = np.zeros((groups, len(metrics), len(edges) - 1), AGGREGATE)
 
+    def take(self, spans):
+        self.spans = spans
+
     def add_day(self, Shelf shelf, int64_t midnight, Wanted wanted, dict unsealed, whole_hours):
         cdef Py_ssize_t i
         cdef int64_t entity = -1

@@ -1,0 +1,1 @@
+"""The store for sites with several servers. docs/clickhouse.md explains it."""

@@ -1,0 +1,155 @@
+"""The store on ClickHouse. Any server writes and reads; the leader seals and expires."""
+
+import math
+import struct
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcol_server.store._day import Day, Shelf
+from fastcol_server.store._layout import BLOCK_S, DAY_S, HOUR_S
+from fastcol_server.store.clickhouse import reading
+from fastcol_server.store.clickhouse.database import TIER_TABLES, Database
+from fastcol_server.store.clickhouse.expiry import Sweeper, expire
+from fastcol_server.store.clickhouse.fetching import Fetched, by_day
+from fastcol_server.store.clickhouse.leading import Lead, changes_since
+from fastcol_server.store.clickhouse.ledger import TIME_MAX, Ledger
+from fastcol_server.store.clickhouse.sealing import Round, due_periods
+from fastcol_server.store.clickhouse.sql import put_string, rows_with_string
+from fastcol_server.store.clickhouse.writing import Writer
+from fastcol_server.store.head import QUIET_S
+from fastcol_server.store.interface import Aggregates, Changes, Notice, Retention, Series, Spans
+from fastcol_server.store.inventory import TierUse
+from fastcol_server.store.partitions import TIER_NAMES
+from fastcol_server.store.reading import _rollups_of, _samples_of
+
+LOOK_EVERY_S = 2
+SLICE_CHUNKS = 1024
+
+
+class ClickHouseReader:
+    def __init__(self, url: str) -> None:
+        self.database = Database(url)
+
+    def read(
+        self, spans: Spans, groups: int, metrics: Sequence[int], edges: NDArray[np.int64]
+    ) -> Aggregates:
+        return reading.read(self.database, spans, groups, metrics, edges)
+
+    def changes(self, since: int) -> Changes:
+        return changes_since(self.database, since)
+
+    def export(self, entity: int, start: int, end: int) -> Iterator[Series]:
+        start, end = max(start, 0), min(end, TIME_MAX)
+        ledger = Ledger(self.database, within=(start, end))
+        sealed = self.database.numbers(
+            ["start"],
+            f"FROM {self.database.table('hours')} WHERE entity = {entity} "
+            f"AND start > {start - DAY_S} AND start < {end} GROUP BY start",
+        )
+        for midnight in np.union1d(sealed, ledger.periods // DAY_S * DAY_S).tolist():
+            first, last = max(midnight, start - start % HOUR_S), min(midnight + DAY_S, end)
+            blocks = np.arange(first, last + -last % HOUR_S, BLOCK_S)
+            owners = np.full(len(blocks), entity)
+            fetched = Fetched(self.database, ledger)
+            arrivals = fetched.arrivals(np.append(blocks, midnight + 1), np.append(owners, entity))
+            fetched.load_hours(blocks, owners)
+            fetched.load(1, blocks, owners)
+            day = Day(Shelf(fetched), entity, midnight)
+            day.merge(by_day(arrivals).get((midnight, entity), []))
+            yield from _rollups_of(entity, day.hours, start, end)
+            for block in blocks.tolist():
+                yield from _rollups_of(entity, day.windows(block), start, end)
+                yield from _samples_of(entity, day.samples(block), start, end)
+
+    def tier_use(self) -> dict[str, TierUse]:
+        ledger, use = Ledger(self.database, within=(0, 0)), {}
+        for tier, name in TIER_TABLES.items():
+            rest = f"FROM {self.database.table(name)} WHERE kept_from > {ledger.horizon(tier)}"
+            rows, start = self.database.numbers(["count()", "min(start)"], rest).sum(0).tolist()
+            use[TIER_NAMES[tier]] = TierUse(start if rows else None, self.database.disk_bytes(name))
+        return use
+
+    def close(self) -> None:
+        self.database.close()
+
+
+class ClickHouseStore(ClickHouseReader):
+    def __init__(self, url: str, clock: Callable[[], float] = time.time) -> None:
+        super().__init__(url)
+        self.database.create()
+        self._clock = clock
+        self._writer = Writer(self.database)
+        self._lead = Lead(self.database)
+        self._sweeper = Sweeper(self.database)
+        self._round: Round | None = None
+        self._looked_at = -math.inf
+        self._notices: list[Notice] = []
+
+    def claim(self, identity: str) -> str:
+        """The catalog that the entities' numbers belong to: this one, unless another came first."""
+        first = (
+            f"SELECT identity FROM {self.database.table('owner')} ORDER BY time, identity LIMIT 1"
+        )
+        if not self.database.select(first):
+            now = int(self.database.numbers(["now()"], "")[0, 0])
+            self.database.insert("owner", now.to_bytes(4, "little") + put_string(identity.encode()))
+        [(_, held)] = rows_with_string(self.database.select(first), struct.Struct(""))
+        return held.decode()
+
+    def write(self, series: Sequence[Series]) -> None:
+        if series:
+            self._writer.write(series, self._clock())
+
+    def maintain(self) -> bool:
+        now = self._clock()
+        if abs(now - self._looked_at) >= LOOK_EVERY_S:
+            self._looked_at = now
+            self._look(now)
+        return self._step()
+
+    def seal_all(self, seconds_max: float = math.inf) -> None:
+        """What the time does not suffice for goes on waiting, and is read all the same."""
+        deadline = time.monotonic() + seconds_max
+        while time.monotonic() < deadline and (self._round or self._look(None)):
+            self._step()
+
+    def expire(self, retention: Retention, now: int | None = None) -> None:
+        now = int(self._clock()) if now is None else now
+        if ledger := self._lead.claim(Ledger(self.database, within=(0, 0))):
+            for notice in expire(self.database, self._lead, ledger, retention, now):
+                self._notices.append(notice)
+            self._sweeper.sweep()
+
+    def take_notices(self) -> list[Notice]:
+        notices, self._notices = self._notices, []
+        return notices
+
+    def _look(self, now: float | None) -> bool:
+        """Log what has fallen quiet, and start on what is due. False if nothing waits."""
+        seen = Ledger(self.database)
+        if not len(seen.cells):
+            return False
+        if ledger := self._lead.claim(seen):
+            cells = ledger.cells[ledger.cells["written"] > ledger.cells["noted"]]
+            if now is not None and len(quiet := cells[abs(now - cells["time"]) >= QUIET_S]):
+                self._lead.note(quiet)
+            if not self._round and len(due := due_periods(ledger, now)):
+                self._round = Round(self.database, self._lead, ledger, due)
+        return True
+
+    def _step(self) -> bool:
+        current = self._round
+        if current is None:
+            return False
+        if current.term != self._lead.term or not current.step(SLICE_CHUNKS, int(self._clock())):
+            self._round, self._looked_at = None, -math.inf
+            self._notices += (Notice("damaged", cause) for cause in current.damage)
+        return True
+
+
+def open_reader(url: str) -> ClickHouseReader:
+    """It connects when it is first used, and changes nothing."""
+    return ClickHouseReader(url)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.postgres import Postgres
+from tests.postgres import Postgres, catalogs_in
 
 
 @pytest.fixture
@@ -20,3 +20,23 @@ def postgres():
     """Shared by the tests of one process: one that stops it must start it again."""
     with Postgres() as server:
         yield server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _catalog_switch(request):
+    """FASTCOL_TEST_CATALOG=postgres puts there every catalog that a test's own process opens."""
+    if os.environ.get("FASTCOL_TEST_CATALOG") != "postgres":
+        yield
+        return
+    with catalogs_in(request.getfixturevalue("postgres")):
+        yield
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def either_catalog(request):
+    """Runs a test twice. It must come before the fixture that opens the catalog."""
+    if request.param == "sqlite":
+        yield request.param
+        return
+    with catalogs_in(request.getfixturevalue("postgres")):
+        yield request.param

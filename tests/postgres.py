@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 from tests.components import free_port, lacking
 
@@ -91,3 +92,27 @@ class Postgres:
             command, user=self._user, cwd=self.folder, capture_output=True, text=True, check=False
         )
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+@contextmanager
+def catalogs_in(server):
+    """Inside, a catalog that is opened at a path lies in a database, which the file names."""
+    from fastcol_server.catalog.catalog import Catalog
+
+    real = Catalog.__init__
+
+    def redirected(catalog, place, folder=None):
+        if not isinstance(place, Path):
+            return real(catalog, place, folder)
+        name = place.with_suffix(".url")
+        if not name.exists():
+            if place.exists():  # another process has made it, or a backup
+                return real(catalog, place, folder)
+            name.write_text(server.url())
+            place.touch()
+        real(catalog, name.read_text(), folder or place.parent)
+        catalog.artefacts.is_shared = False  # there is one data folder, so it may hold them
+        return None
+
+    with mock.patch.object(Catalog, "__init__", redirected):
+        yield

@@ -44,7 +44,7 @@ def back_up(data: Path, catalog: Path, since: Path | None, with_chunks: bool) ->
         return name
 
     with closing(Database(catalog)) as database, ThreadPoolExecutor(THREADS) as threads:
-        vault, tally = Vault(Artefacts(database), data), _Tally()
+        vault, tally = Vault(Artefacts(database, data)), _Tally()
         if not with_chunks:
             with database.transaction():
                 vault.copies.borrow()

@@ -38,9 +38,9 @@ def open_backend(data: Path, store: Store) -> Backend:
 
 
 class Vault:
-    def __init__(self, artefacts: Artefacts, data: Path | None = None) -> None:
+    def __init__(self, artefacts: Artefacts) -> None:
         self.artefacts, self.copies = artefacts, artefacts.copies
-        self.data = data or artefacts.folder
+        self.data = artefacts.folder
         self._backends: dict[int, Backend] = {}
         self._opening = threading.Lock()
         self._away_until: dict[int, float] = {}
@@ -48,8 +48,20 @@ class Vault:
     def backend(self, store: int) -> Backend:
         with self._opening:
             if store not in self._backends:
-                self._backends[store] = open_backend(self.data, self.copies.stores()[store])
+                self._backends[store] = open_backend(self.data, self._place_of(store))
             return self._backends[store]
+
+    def _place_of(self, store: int) -> Store:
+        """With several servers, what a data folder once held is beside the chunks saved since."""
+        stores = self.copies.stores()
+        if store != OWN_STORE or not self.artefacts.is_shared:
+            return stores[store]
+        if (shared := self.copies.settings().store) == OWN_STORE:
+            raise BadInput(
+                "with the catalog in PostgreSQL, artefacts need a place that every server reaches: "
+                "give the servers --artefacts, with S3 or a folder that all of them mount"
+            )
+        return stores[shared]._replace(tag=stores[OWN_STORE].tag)
 
     def require_room(self, store: int, more: int) -> None:
         try:

@@ -61,23 +61,24 @@ class Actions:
         self._database, self._audit = database, audit
 
     def add(self, action: Action) -> Action:
-        self._database.execute(
-            "INSERT INTO actions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        number = self._database.insert(
+            "number",
+            f"INSERT INTO actions ({', '.join(Action._fields[1:])}) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(*action[1:6], json.dumps(action.template), json.dumps(action.command), *action[8:]),
         )
-        action = action._replace(number=self._database.value("SELECT last_insert_rowid()"))
+        action = action._replace(number=number)
         detail = "; ".join(filter(None, [action.evidence, action.note]))
         self._log(action, action.time, LOOP, action.state, detail)
         return action
 
     def change(self, old: Action, new: Action, now: int, who: str = LOOP, what: str = "") -> bool:
         """False if someone else has changed it since it was read."""
-        self._database.execute(
+        if not self._database.execute_many(
             "UPDATE actions SET alert = ?, evidence = ?, state = ?, note = ?, approver = ?, "
-            "ran = ? WHERE number = ? AND state = ? AND approver IS ?",
-            *(new.alert, *new[8:], old.number, old.state, old.approver),
-        )
-        if not self._database.value("SELECT changes()"):
+            "ran = ? WHERE number = ? AND state = ? AND coalesce(approver, '') = ?",
+            [(new.alert, *new[8:], old.number, old.state, old.approver or "")],
+        ):
             return False
         shows_command = what or new.state in (RUNNING, DRY_RUN)
         detail = shlex.join(new.command) if shows_command else new.note or new.evidence
@@ -111,7 +112,7 @@ class Actions:
 
     def runs(self, since: int, dry_run: bool) -> list[int]:
         """When the command was started, or would have been: a second try counts again."""
-        select = "SELECT time FROM audit WHERE time >= ? AND what = ?"
+        select = "SELECT time FROM audit WHERE time >= ? AND what = ? ORDER BY entry"
         rows = self._database.execute(select, since, DRY_RUN if dry_run else RUNNING)
         return [time for (time,) in rows]
 

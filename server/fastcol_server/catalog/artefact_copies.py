@@ -10,12 +10,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from fastcol.errors import Unavailable
-from fastcol_server.catalog.database import Database
+from fastcol_server.catalog.database import Database, replacing
 
 BLOCK_BYTES = 4096  # what the smallest chunk counts as
 OWN_STORE = 0  # in the data folder
-MIGRATIONS = [
-    f"""
+_TABLES = f"""
     CREATE TABLE artefact_stores (
         id INTEGER PRIMARY KEY, location TEXT NOT NULL, tag TEXT NOT NULL, endpoint TEXT,
         region TEXT, borrowed INT NOT NULL DEFAULT 0, bytes INT NOT NULL DEFAULT 0);
@@ -26,12 +25,20 @@ MIGRATIONS = [
         bytes INT NOT NULL, suffix TEXT NOT NULL, state TEXT NOT NULL, used INT NOT NULL);
     CREATE UNIQUE INDEX artefact_copies_live ON artefact_copies (hash) WHERE state = 'live';
     CREATE INDEX artefact_copies_by_state ON artefact_copies (state, store, used);
+"""
+_TOTALS = f"""
     CREATE TRIGGER artefact_copy_added AFTER INSERT ON artefact_copies BEGIN UPDATE artefact_stores
         SET bytes = bytes + max(new.bytes, {BLOCK_BYTES}) WHERE id = new.store; END;
     CREATE TRIGGER artefact_copy_gone AFTER DELETE ON artefact_copies BEGIN UPDATE artefact_stores
         SET bytes = bytes - max(old.bytes, {BLOCK_BYTES}) WHERE id = old.store; END
-    """
-]
+"""
+_TOTALS_IN_POSTGRES = f"""
+    CREATE FUNCTION count_copy() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN UPDATE artefact_stores
+        SET bytes = bytes + coalesce(max(new.bytes, {BLOCK_BYTES}), -max(old.bytes, {BLOCK_BYTES}))
+        WHERE id = coalesce(new.store, old.store); RETURN NULL; END $$;
+    CREATE TRIGGER artefact_copy_counted AFTER INSERT OR DELETE ON artefact_copies
+        FOR EACH ROW EXECUTE FUNCTION count_copy()
+"""
 _COPY = "SELECT mark, store, hash, bytes, suffix FROM artefact_copies"
 
 
@@ -75,7 +82,8 @@ class Copies:
     """
 
     def __init__(self, database: Database) -> None:
-        database.migrate("artefact_copies", MIGRATIONS)
+        totals = _TOTALS_IN_POSTGRES if database.is_shared else _TOTALS
+        database.migrate("artefact_copies", [_TABLES + totals])
         self.transaction = database.transaction
         self._database = database
         self._run = database.execute
@@ -87,10 +95,11 @@ class Copies:
     def set_settings(self, settings: Settings) -> None:
         if settings != self.settings():
             text = json.dumps(settings._asdict())
-            self._run("INSERT OR REPLACE INTO artefact_settings VALUES (0, ?)", text)
+            self._run(replacing("artefact_settings", "id", "settings"), 0, text)
 
     def stores(self) -> dict[int, Store]:
-        return {row[0]: Store(*row) for row in self._run("SELECT * FROM artefact_stores")}
+        rows = self._run("SELECT * FROM artefact_stores ORDER BY id")
+        return {row[0]: Store(*row) for row in rows}
 
     def store_at(self, location: str, endpoint: str | None, region: str | None) -> Store:
         """The store that this catalog has there, or else a new one."""
@@ -101,20 +110,22 @@ class Copies:
                     self._run(change, endpoint, region, store.id)
                 return store._replace(endpoint=endpoint, region=region)
         row = (location, f"fastcol-{secrets.token_hex(6)}", endpoint, region)
-        self._run("INSERT INTO artefact_stores VALUES (NULL, ?, ?, ?, ?, 0, 0)", *row)
-        return Store(self._database.value("SELECT last_insert_rowid()"), *row)
+        insert = "INSERT INTO artefact_stores (location, tag, endpoint, region) VALUES (?, ?, ?, ?)"
+        return Store(self._database.insert("id", insert, *row), *row)
 
     def reserve(self, store: int, hash: bytes, size: int, now: int) -> Copy:
         row = (store, hash, size, f".{secrets.token_hex(6)}")
-        self._run("INSERT INTO artefact_copies VALUES (NULL, ?, ?, ?, ?, 'writing', ?)", *row, now)
-        return Copy(self._database.value("SELECT last_insert_rowid()"), *row)
+        insert = (
+            "INSERT INTO artefact_copies (store, hash, bytes, suffix, state, used) "
+            "VALUES (?, ?, ?, ?, 'writing', ?)"
+        )
+        return Copy(self._database.insert("mark", insert, *row, now), *row)
 
     def adopt(self, copy: Copy) -> None:
         """A copy that is now durable takes the place of the one before it."""
         self.retire(copy.hash)
         change = "UPDATE artefact_copies SET state = 'live' WHERE mark = ? AND state = 'writing'"
-        self._run(change, copy.mark)
-        if not self._database.value("SELECT changes()"):
+        if not self._database.execute_many(change, [(copy.mark,)]):
             raise Unavailable("writing a chunk took so long that it was given up")
 
     def replace(self, old: Copy, new: Copy) -> None:
@@ -145,7 +156,7 @@ class Copies:
         return Copy(*rows[0]) if rows else None
 
     def find(self, state: str, store: int, most: int, used_before: int = 2**62) -> list[Copy]:
-        select = f"{_COPY} WHERE state = ? AND store = ? AND used < ? ORDER BY used LIMIT ?"
+        select = f"{_COPY} WHERE state = ? AND store = ? AND used < ? ORDER BY used, mark LIMIT ?"
         return [Copy(*row) for row in self._run(select, state, store, used_before, most)]
 
     def all_live(self) -> Iterator[list[Copy]]:
@@ -160,8 +171,8 @@ class Copies:
             after = page[-1].hash
 
     def bytes_being_written(self) -> int:
-        select = "SELECT total(bytes) FROM artefact_copies WHERE state = 'writing'"
-        return int(self._database.value(select))
+        select = "SELECT CAST(sum(bytes) AS INT) FROM artefact_copies WHERE state = 'writing'"
+        return int(self._database.value(select) or 0)
 
     def has_dead(self) -> bool:
         return bool(self._run("SELECT 1 FROM artefact_copies WHERE state = 'dead' LIMIT 1"))

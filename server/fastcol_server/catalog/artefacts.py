@@ -1,9 +1,9 @@
 """Artefacts, and the pieces that they are made of."""
 
 import hashlib
-import json
 import secrets
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from fastcol import limits
@@ -76,10 +76,10 @@ class Filter(NamedTuple):
 class Artefacts:
     """Each write commits by itself, but for `drop_run`."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, folder: Path) -> None:
         database.migrate("artefacts", MIGRATIONS)
         self.copies = Copies(database)
-        self.folder = database.path.parent
+        self.folder, self.is_shared = folder, database.is_shared
         self._database = database
         self._run = database.execute
 
@@ -99,7 +99,7 @@ class Artefacts:
                 conditions.append(f"{column} IN ({', '.join('?' * len(any_of))})")
                 values += any_of
         for condition, value in (
-            ("instr(lower(name), lower(?))", wanted.search),
+            ("instr(lower(name), lower(CAST(? AS TEXT))) > 0", wanted.search),
             ("saved >= ?", wanted.start),
             ("saved < ?", wanted.end),
         ):
@@ -109,9 +109,9 @@ class Artefacts:
         matching = f"FROM artefacts WHERE {' AND '.join(conditions)}"
         runs = [run for (run,) in self._run(f"SELECT DISTINCT run {matching}", *values)]
         rows = self._run(
-            f"SELECT * {matching} AND run IN (SELECT value FROM json_each(?)) "
+            f"SELECT * {matching} AND run {self._database.among} "
             "ORDER BY saved DESC, number DESC LIMIT ? OFFSET ?",
-            *(*values, json.dumps(list(filter(readable, runs))), most, skip),
+            *(*values, self._database.each(run for run in runs if readable(run)), most, skip),
         )
         return [Artefact(*row) for row in rows]
 
@@ -198,7 +198,7 @@ class Artefacts:
     def holders(self, hash: bytes) -> list[Artefact]:
         select = (
             "SELECT * FROM artefacts WHERE +state = 'saved' AND number IN "
-            "(SELECT artefact FROM artefact_pieces WHERE hash = ?)"
+            "(SELECT artefact FROM artefact_pieces WHERE hash = ?) ORDER BY number"
         )
         return [Artefact(*row) for row in self._run(select, hash)]
 

@@ -34,16 +34,18 @@ class Audit:
     ) -> None:
         """It belongs in the transaction of what it records."""
         values = time, who, what, host, incident, action, detail
-        self._run("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", *values)
+        self._run(
+            f"INSERT INTO audit ({', '.join(_COLUMNS[1:])}) VALUES (?, ?, ?, ?, ?, ?, ?)", *values
+        )
 
     def find(
         self, scope: Scope, start: int, end: int, most: int, incident: int | None = None
     ) -> list[dict[str, Any]]:
         """Newest first."""
-        clause = "incident = ?3" if incident else "?3 IS NULL"
+        clause = "incident = ?3" if incident else "?3 = 0"
         rows = self._run(
             f"SELECT * FROM audit WHERE time >= ?1 AND time < ?2 AND {clause} "
             "ORDER BY entry DESC LIMIT ?4",
-            *(start, end, incident, 0 if scope.is_private else most),
+            *(start, end, incident or 0, 0 if scope.is_private else most),
         )
         return [dict(zip(_COLUMNS, row, strict=True)) for row in rows]

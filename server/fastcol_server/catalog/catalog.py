@@ -1,9 +1,16 @@
 """The catalog's features, on one database."""
 
-from collections.abc import Iterator
+import secrets
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
+import msgpack
+from xxhash import xxh3_128_intdigest
+
+from fastcol.errors import BadInput
+from fastcol_server.catalog import run_log
 from fastcol_server.catalog.actions import Actions
 from fastcol_server.catalog.artefacts import Artefacts
 from fastcol_server.catalog.audit import Audit
@@ -13,9 +20,11 @@ from fastcol_server.catalog.events import Events
 from fastcol_server.catalog.incidents import Incidents
 from fastcol_server.catalog.job_intake import JobIntake
 from fastcol_server.catalog.jobs import Jobs
+from fastcol_server.catalog.lead import Lead
 from fastcol_server.catalog.links import LinkTables
 from fastcol_server.catalog.maintenance import Maintenance
 from fastcol_server.catalog.metric_names import MetricNames
+from fastcol_server.catalog.notes import Notes
 from fastcol_server.catalog.recent_events import RecentEvents
 from fastcol_server.catalog.runs import Runs
 from fastcol_server.catalog.senders import Senders
@@ -23,28 +32,59 @@ from fastcol_server.catalog.steady_time import SteadyTime
 from fastcol_server.catalog.tokens import Tokens
 
 MIGRATIONS = ["CREATE TABLE marks (name TEXT PRIMARY KEY)"]
+_IDENTITY = "CREATE TABLE identity (id TEXT PRIMARY KEY);\nINSERT INTO identity VALUES ('{}')"
 
 
 class Catalog:
-    def __init__(self, path: Path) -> None:
-        self._database = Database(path)
-        self._database.migrate("marks", MIGRATIONS)
-        self.entities = Entities(self._database)
-        self.metrics = MetricNames(self._database)
-        self.events = Events(self._database)
-        self.recent_events = RecentEvents(self._database)
-        self.incidents = Incidents(self._database)
-        self.audit = Audit(self._database)
-        self.maintenance = Maintenance(self._database, self.audit)
-        self.actions = Actions(self._database, self.audit)
-        self.senders = Senders(self._database)
-        self.steady_time = SteadyTime(self._database)
-        self.jobs = Jobs(self._database)
-        self.job_intake = JobIntake(self._database)
-        self.links = LinkTables(self._database)
-        self.tokens = Tokens(self._database)
-        self.runs = Runs(self._database)
-        self.artefacts = Artefacts(self._database)
+    def __init__(self, place: Path | str, folder: Path | None = None) -> None:
+        """`place` is an SQLite file or PostgreSQL's URL, and `folder` this server's data folder."""
+        self._new_lead: Callable[[], Lead] = Lead
+        if isinstance(place, Path):
+            self._database, self._of_runs = Database(place), Database(place.parent / run_log.FILE)
+            folder = folder or place.parent
+        else:
+            self._connect(place)
+        self.is_shared = self._database.is_shared
+        try:
+            self._open(self._database, folder or Path())
+        except BaseException:
+            self.close()
+            raise
+
+    def _connect(self, url: str) -> None:
+        try:
+            from fastcol_server.catalog.postgres import connections, database, lead
+        except ImportError as error:
+            raise BadInput(
+                f"a catalog in PostgreSQL needs psycopg: pip install 'fastcol[postgres]' ({error})"
+            ) from None
+        address = connections.Address(url)
+        self._database = database.Postgres(address)
+        self._of_runs = database.Postgres(address, database.RUNS)
+        self._new_lead = partial(lead.SharedLead, address)
+
+    def _open(self, database: Database, folder: Path) -> None:
+        database.migrate("marks", MIGRATIONS)
+        database.migrate("identity", [_IDENTITY.format(secrets.token_hex(16))])
+        # What else holds entities' numbers is tied to this. A copy has the same.
+        self.identity: str = database.value("SELECT id FROM identity")
+        self.notes = Notes(database)
+        self.entities = Entities(database)
+        self.metrics = MetricNames(database)
+        self.events = Events(database)
+        self.recent_events = RecentEvents(database)
+        self.incidents = Incidents(database)
+        self.audit = Audit(database)
+        self.maintenance = Maintenance(database, self.audit)
+        self.actions = Actions(database, self.audit)
+        self.senders = Senders(database)
+        self.steady_time = SteadyTime(database)
+        self.jobs = Jobs(database)
+        self.job_intake = JobIntake(database)
+        self.links = LinkTables(database)
+        self.tokens = Tokens(database)
+        self.runs = Runs(database, self._of_runs, folder)
+        self.artefacts = Artefacts(database, folder)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -59,21 +99,63 @@ class Catalog:
             self.metrics.forget()
             raise
 
+    def lead(self) -> Lead:
+        return self._new_lead()
+
     @property
     def simulated(self) -> bool:
         return bool(self._database.value("SELECT 1 FROM marks WHERE name = 'simulated'"))
 
     def mark_simulated(self) -> None:
         with self.transaction():
-            self._database.execute("INSERT OR IGNORE INTO marks VALUES ('simulated')")
+            self._database.execute("INSERT INTO marks VALUES ('simulated') ON CONFLICT DO NOTHING")
 
     def copy(self, destination: Path) -> None:
         self._database.copy(destination)
 
+    def copy_to(self, other: "Catalog") -> None:
+        """All or nothing, into an empty one. A catalog that is already a copy is left as it is."""
+        if self.is_shared or not other.is_shared:
+            raise BadInput("a catalog can be copied only from a data folder to PostgreSQL")
+        from fastcol_server.catalog.postgres import database, filling
+
+        assert isinstance(other._database, database.Postgres)
+        other.runs.log  # noqa: B018 (makes its tables)
+        with self._tables() as tables:
+            filling.fill(other._database, tables, self.identity)
+        other.identity = self.identity
+        other.entities.forget()
+
+    def fingerprint(self) -> dict[str, tuple[int, str]]:
+        """Each table's count of rows and a hash of them, the same in either kind of database."""
+        found = {}
+        with self._tables() as tables:
+            for table, database in sorted(tables.items()):
+                rows = total = 0
+                for row in database.stream(f"SELECT * FROM {table}"):
+                    rows += 1
+                    total += xxh3_128_intdigest(msgpack.packb(list(map(_plain, row))))
+                found[table] = rows, f"{total % 2**128:032x}"
+        return found
+
+    @contextmanager
+    def _tables(self) -> Iterator[dict[str, Database]]:
+        self.runs.log  # noqa: B018 (makes its tables)
+        with self._database.snapshot(), self._of_runs.snapshot():
+            tables = {name: one for one in (self._of_runs, self._database) for name in one.tables()}
+            del tables["versions"]
+            yield tables
+
     def problems(self) -> list[str]:
-        found = self._database.execute("PRAGMA quick_check")
-        return [f"{self._database.path.name}: {line}" for (line,) in found if line != "ok"]
+        return [f"{Path(self._database.name).name}: {line}" for line in self._database.problems()]
 
     def close(self) -> None:
-        self.runs.close()
+        self._of_runs.close()
         self._database.close()
+
+
+def _plain(value: object) -> object:
+    """SQLite may keep a whole number as either type."""
+    return (
+        int(value) if type(value) is float and value.is_integer() and abs(value) < 2**63 else value
+    )

@@ -17,11 +17,6 @@ MIGRATIONS = [
     "ALTER TABLE events ADD imported INT NOT NULL DEFAULT 0",
 ]
 SERVER = 0  # in place of an entity
-_WITHIN_HELD = (
-    "AND (time, entity) IN (SELECT time, entity FROM json_each(?) CROSS JOIN events "
-    "ON time >= json_extract(value, '$[1]') AND time < json_extract(value, '$[2]') "
-    "AND entity = json_extract(value, '$[0]')) "
-)
 
 
 class Events:
@@ -43,9 +38,9 @@ class Events:
             return
         self._database.execute(
             "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (time, entity, name, key) "
-            "DO UPDATE SET fields = max(fields, excluded.fields), "
-            "imported = min(imported, excluded.imported) "
-            "WHERE excluded.fields > fields OR excluded.imported < imported",
+            "DO UPDATE SET fields = max(events.fields, excluded.fields), "
+            "imported = min(events.imported, excluded.imported) "
+            "WHERE excluded.fields > events.fields OR excluded.imported < events.imported",
             *(time, entity, name, key, host, json.dumps(fields, sort_keys=True), imported),
         )
 
@@ -64,16 +59,20 @@ class Events:
         """
         columns = {"host": "events.host", "entity": "entities.key", "name": "events.name"}
         conditions = [(columns[name], values) for name, values in equal.items() if values]
-        clauses = [f"AND {c} IN (SELECT value FROM json_each(?)) " for c, _ in conditions]
-        lists = [json.dumps(list(values)) for _, values in conditions]
+        clauses = [f"AND {column} {self._database.among} " for column, _ in conditions]
+        lists = [self._database.each(values) for _, values in conditions]
         if scope.is_private:
-            clauses.append(_WITHIN_HELD)
-            lists.append(json.dumps(held))
+            given, ranges = self._database.table_of(held, own="INT", since="INT", until="INT")
+            clauses.append(
+                f"AND (time, entity) IN (SELECT time, entity FROM {given} AS held CROSS JOIN "
+                "events ON time >= since AND time < until AND entity = own) "
+            )
+            lists += ranges
         rows = self._database.execute(
             "SELECT time, name, events.host, kind, entities.key, slot, fields FROM events "
             "LEFT JOIN entities ON id = entity WHERE time >= ? AND time < ? "
             + "".join(clauses)
-            + "ORDER BY time DESC LIMIT ?",
+            + "ORDER BY time DESC, entity DESC, name DESC, events.key DESC LIMIT ?",
             *(start, end, *lists, most),
         )
         return [

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from fastcol_server.catalog.database import Database
+from fastcol_server.catalog.database import Database, replacing
 from fastcol_server.catalog.scope import Scope
 
 MIGRATIONS = [
@@ -93,7 +93,7 @@ class Incidents:
 
     def resolved(self, scope: Scope, start: int, end: int, most: int) -> list[Incident]:
         """Those that overlap a range, the latest first."""
-        clause = "resolved >= ? AND opened < ? ORDER BY resolved DESC LIMIT ?"
+        clause = "resolved >= ? AND opened < ? ORDER BY resolved DESC, number DESC LIMIT ?"
         return self._incidents(scope, clause, start, end, most)
 
     def one(self, scope: Scope, number: int) -> Incident | None:
@@ -103,7 +103,7 @@ class Incidents:
         return self._alerts(scope, "until IS NULL ORDER BY number")
 
     def ended_after(self, scope: Scope, time: int) -> list[Alert]:
-        return self._alerts(scope, "until > ?", time)
+        return self._alerts(scope, "until > ? ORDER BY until, number", time)
 
     def alerts_of(self, scope: Scope, incident: int, most: int) -> list[Alert]:
         clause = "incident = ? ORDER BY until IS NOT NULL, number LIMIT ?"
@@ -111,18 +111,23 @@ class Incidents:
 
     def save(self, incident: Incident) -> None:
         """A new one gets its number."""
-        values = incident.number or None, incident.opened, incident.resolved, orjson.dumps(incident)
-        self._run("INSERT OR REPLACE INTO incidents VALUES (?, ?, ?, ?)", *values)
-        incident.number = self._database.value("SELECT last_insert_rowid()")
+        values = incident.opened, incident.resolved, orjson.dumps(incident)
+        incident.number = self._save("incidents", "opened, resolved", incident.number, values)
 
     def save_alerts(self, alerts: Iterable[Alert]) -> None:
         for alert in alerts:
-            values = alert.number or None, alert.incident, alert.until, orjson.dumps(alert)
-            self._run("INSERT OR REPLACE INTO alerts VALUES (?, ?, ?, ?)", *values)
-            alert.number = self._database.value("SELECT last_insert_rowid()")
+            values = alert.incident, alert.until, orjson.dumps(alert)
+            alert.number = self._save("alerts", "incident, until", alert.number, values)
+
+    def _save(self, table: str, columns: str, number: int, values: Sequence[object]) -> int:
+        if number:
+            self._run(replacing(table, "number", f"{columns}, details"), number, *values)
+            return number
+        insert = f"INSERT INTO {table} ({columns}, details) VALUES (?, ?, ?)"
+        return self._database.insert("number", insert, *values)
 
     def add_notice(self, time: int, body: Json) -> None:
-        self._run("INSERT INTO alert_notices VALUES (NULL, ?, ?)", time, orjson.dumps(body))
+        self._run("INSERT INTO alert_notices (time, body) VALUES (?, ?)", time, orjson.dumps(body))
 
     def notices(self, after: int, most: int) -> list[Json]:
         select = "SELECT number, body FROM alert_notices WHERE number > ? ORDER BY number LIMIT ?"
@@ -136,7 +141,7 @@ class Incidents:
         return dict(orjson.loads(stored)) if stored else {}
 
     def set_state(self, name: str, value: Json) -> None:
-        self._run("INSERT OR REPLACE INTO alert_state VALUES (?, ?)", name, orjson.dumps(value))
+        self._run(replacing("alert_state", "name", "value"), name, orjson.dumps(value))
 
     def expire(self, incidents_before: int, notices_before: int) -> None:
         old = "SELECT number FROM incidents WHERE resolved < ?"

@@ -8,7 +8,7 @@ import orjson
 
 from fastcol import limits
 from fastcol.wire.records import Job, Outage
-from fastcol_server.catalog.database import Database
+from fastcol_server.catalog.database import Database, replacing
 from fastcol_server.catalog.job_merge import SCHEDULER, Group, Report, group_reports, short_name
 from fastcol_server.catalog.job_rows import Attempt
 from fastcol_server.catalog.job_tables import JOBS_IN_RANGE, reach_of
@@ -29,6 +29,12 @@ _UPDATE = (
     f"UPDATE jobs SET {' = ?, '.join(_COLUMNS)} = ?, due = ?, version = version + 1 "
     "WHERE number = ?"
 )
+_ADD_REPORT = (
+    "INSERT INTO job_reports (id, host, time, fields, hosts, key, alias) "
+    "VALUES (?, ?, ?, ?, ?, ?, ?)"
+)
+_ADD_HOLD = replacing("job_holds", "report, entity, start", "end, share")
+_ADD_OUTAGE = replacing("outages", "host, start", "end, state, reason")
 
 EntityHold = tuple[int, int, int, float]  # entity, start, end, share
 
@@ -62,15 +68,14 @@ class JobIntake:
         select = "SELECT * FROM job_reports WHERE id = ? AND host = ? AND key = ?"
         old = next(map(_report, self._run(select, new.id, new.host, key)), None)
         if old is None:
-            insert = "INSERT INTO job_reports VALUES (NULL, NULL, ?, ?, ?, ?, ?, ?, ?)"
-            texts = _text(fields), _text(job.hosts)
-            self._run(insert, new.id, new.host, new.time, *texts, key, fields.get("alias"))
-            new = new._replace(number=self._database.value("SELECT last_insert_rowid()"))
+            row = new.id, new.host, new.time, _text(fields), _text(job.hosts), key
+            number = self._database.insert("number", _ADD_REPORT, *row, fields.get("alias"))
+            new = new._replace(number=number)
         else:
             new = self._update(old, new)
-        moved = [self._hold(new.number, *hold) for hold in holds]
+        moved = self._hold(new.number, list(holds), old is None)
         if old and host and _identity(old.fields) == _identity(new.fields):
-            if new.time > old.time or any(moved):
+            if new.time > old.time or moved:
                 self._run_on(old, new)
         elif new != old:
             self._derive(new)
@@ -92,7 +97,7 @@ class JobIntake:
         select = "SELECT end FROM outages WHERE host = ? AND start = ?"
         known = self._database.value(select, host, outage.start) or outage.start
         if outage.end > known:
-            self._run("INSERT OR REPLACE INTO outages VALUES (?, ?, ?, ?, ?)", host, *outage[1:])
+            self._run(_ADD_OUTAGE, host, *outage[1:])
             self._touch(known, outage.end)
 
     def note_new_data(self, start: int, end: int) -> None:
@@ -112,14 +117,14 @@ class JobIntake:
         if self._changed_hours:
             self._database.execute_many(
                 "INSERT INTO job_hours VALUES (?, 1) "
-                "ON CONFLICT (hour) DO UPDATE SET revision = revision + 1",
+                "ON CONFLICT (hour) DO UPDATE SET revision = job_hours.revision + 1",
                 [(hour,) for hour in self._changed_hours],
             )
             self._changed_hours.clear()
 
     def give_up_on_silent(self, now: int) -> None:
         """A job whose host has crashed would otherwise run for ever."""
-        lost = "state = 'RUNNING' AND NOT scheduled AND seen < ?"
+        lost = "state = 'RUNNING' AND scheduled = 0 AND seen < ?"
         self._run(f"UPDATE jobs SET state = 'UNKNOWN' WHERE {lost}", now - LOST_AFTER_S)
 
     def _update(self, old: Report, new: Report) -> Report:
@@ -137,15 +142,19 @@ class JobIntake:
             )
         return merged
 
-    def _hold(self, report: int, entity: int, start: int, end: int, share: float) -> bool:
-        select = "SELECT end, share FROM job_holds WHERE report = ? AND entity = ? AND start = ?"
-        known = next(iter(self._run(select, report, entity, start)), (start, share))
-        if (end, share) <= known:
-            return False
-        insert = "INSERT OR REPLACE INTO job_holds VALUES (?, ?, ?, ?, ?)"
-        self._run(insert, report, entity, start, end, share)
-        self._touch(known[0] if share == known[1] else start, end)
-        return True
+    def _hold(self, report: int, holds: Sequence[EntityHold], is_new: bool) -> bool:
+        """Whether any has changed."""
+        stored: dict[tuple[int, int], tuple[int, float]] = {}
+        if holds and not is_new:
+            select = "SELECT entity, start, end, share FROM job_holds WHERE report = ?"
+            stored = {row[:2]: row[2:] for row in self._run(select, report)}
+        moved = False
+        for entity, start, end, share in holds:
+            if (end, share) > (known := stored.get((entity, start), (start, share))):
+                stored[entity, start], moved = (end, share), True
+                self._run(_ADD_HOLD, report, entity, start, end, share)
+                self._touch(known[0] if share == known[1] else start, end)
+        return moved
 
     def _run_on(self, old: Report, new: Report) -> None:
         """The common case, kept cheap for jobs of many hosts: only time has passed."""
@@ -189,7 +198,7 @@ class JobIntake:
             for row in self._run("SELECT * FROM job_reports WHERE id = ?1 OR alias = ?1", name):
                 report = found[row[0]] = _report(row)
                 names |= {report.id, report.fields.get("alias", report.id)}
-        return list(found.values())
+        return [found[number] for number in sorted(found)]
 
     def _save(self, number: int | None, group: Group, regrouped: bool) -> int:
         attempt = group.attempt()
@@ -205,8 +214,7 @@ class JobIntake:
         )
         since = attempt.start
         if number is None:
-            self._run(_INSERT, *row)
-            number = int(self._database.value("SELECT last_insert_rowid()"))
+            number = self._database.insert("number", _INSERT, *row)
         else:
             select = f"SELECT seen, start, {_ACCOUNTING} FROM jobs WHERE number = ?"
             [(seen, start, *before)] = self._run(select, number)

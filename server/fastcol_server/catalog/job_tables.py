@@ -25,12 +25,12 @@ MIGRATIONS = [
     CREATE INDEX jobs_by_alias ON jobs (alias) WHERE alias IS NOT NULL;
     CREATE INDEX jobs_by_start ON jobs (coalesce(start, first), first, seen);
     CREATE INDEX jobs_by_end ON jobs (end, first, seen);
-    CREATE INDEX jobs_by_wait ON jobs (start - coalesce(eligible, submit));
-    CREATE INDEX jobs_by_duration ON jobs (seen - start);
+    CREATE INDEX jobs_by_wait ON jobs ((start - coalesce(eligible, submit)));
+    CREATE INDEX jobs_by_duration ON jobs ((seen - start));
     CREATE INDEX jobs_by_gpus ON jobs (gpus);
     CREATE INDEX jobs_by_gpu_hours ON jobs (coalesce(told_gpus * (seen - start), held_s));
     CREATE INDEX jobs_by_idle ON jobs (basis, idle_s) WHERE idle_s IS NOT NULL;
-    CREATE INDEX jobs_by_activity ON jobs (basis, active_s / observed_s)
+    CREATE INDEX jobs_by_activity ON jobs (basis, (active_s / observed_s))
         WHERE active_s / observed_s IS NOT NULL;
     CREATE INDEX jobs_by_memory ON jobs (mem_peak_mib) WHERE mem_peak_mib IS NOT NULL;
     CREATE INDEX jobs_by_energy ON jobs (energy_j) WHERE energy_j IS NOT NULL;
@@ -52,7 +52,12 @@ MIGRATIONS = [
         host TEXT, start INT, end INT, state TEXT, reason TEXT,
         PRIMARY KEY (host, start)) WITHOUT ROWID;
     CREATE INDEX outages_by_end ON outages (end)
+    """,
     """
+    DROP INDEX jobs_by_activity;
+    CREATE INDEX jobs_by_activity ON jobs (basis, (active_s / nullif(observed_s, 0)))
+        WHERE active_s / nullif(observed_s, 0) IS NOT NULL
+    """,
 ]
 
 # Jobs are indexed by a bound on their length, then by start. Those that overlap a range then lie

@@ -4,15 +4,15 @@ Both are kept by name, so that they may arrive before the things that they name.
 """
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import orjson
 
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.wire.records import Entity, Links, Member
-from fastcol_server.catalog.database import Database
+from fastcol_server.catalog.database import Database, replacing
 from fastcol_server.catalog.timeline import HOUR_S
 
 MIGRATIONS = [
@@ -31,6 +31,8 @@ MIGRATIONS = [
     """
 ]
 _SUBJECT = "kind = ? AND name = ? AND via = ?"
+_ADD_LINKS = replacing("links", "kind, name, via, time", "peers, host")
+_ADD_RANK = replacing("ranks", "gpu, time, communicator", "rank, ranks, nics, job")
 
 Name = tuple[str, str]  # with its kind first
 
@@ -68,10 +70,10 @@ class LinkTables:
         """What is stored already takes no room, so sending it again is never refused."""
         value = self._database.value
         rows = {(one.kind, key_of(one.entity, host), one.via, one.time) for one in links}
-        select = f"SELECT 1 FROM links WHERE {_SUBJECT} AND time = ?"
-        new = Counter(row[:3] for row in rows if not value(select, *row))
+        times = self._times({row[:3] for row in rows})
+        new = Counter(row[:3] for row in rows if row[3] not in times[row[:3]])
         for subject, count in new.items():
-            count += value(f"SELECT count(*) FROM links WHERE {_SUBJECT}", *subject)
+            count += len(times[subject])
             if count > limits.LINK_CHANGES:
                 raise BadInput(
                     f"the links of {subject[1]!r} are over the limit of "
@@ -92,6 +94,15 @@ class LinkTables:
                     "in an hour"
                 )
 
+    def _times(self, subjects: Collection[tuple[str, str, str]]) -> dict[Any, set[int]]:
+        times = {subject: set[int]() for subject in subjects}
+        if subjects:
+            given, values = self._database.table_of(subjects, a="TEXT", b="TEXT", c="TEXT")
+            select = f"SELECT kind, name, via, time FROM {given} AS given CROSS JOIN links"
+            for row in self._run(f"{select} ON kind = a AND name = b AND via = c", *values):
+                times[row[:3]].add(row[3])
+        return times
+
     def add(self, links: Links, host: str) -> None:
         subject = links.kind, key_of(links.entity, host), links.via
         peers = sorted({(kind, key_of(name, host)) for kind, name in links.peers})
@@ -107,8 +118,7 @@ class LinkTables:
         is_correction = same_second and links.via == "cabling" and before[0][1] != text
         if same_second and before[0][1] >= text and not is_correction:
             return
-        insert = "INSERT OR REPLACE INTO links VALUES (?, ?, ?, ?, ?, ?)"
-        self._run(insert, *subject, links.time, text, host)
+        self._run(_ADD_LINKS, *subject, links.time, text, host)
         if len(before) == 2 and not same_second and before[0][1] == before[1][1] == text:
             # A sender that repeats itself keeps its first and its latest report.
             self._run(f"DELETE FROM links WHERE {_SUBJECT} AND time = ?", *subject, before[0][0])
@@ -125,15 +135,16 @@ class LinkTables:
             nics.update(old.nics)
         row = *key, *place, "\n".join(sorted(nics)[: limits.PEERS_IN_RECORD]), job
         if [row] != stored:
-            self._run("INSERT OR REPLACE INTO ranks VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
+            self._run(_ADD_RANK, *row)
 
     def revision(self) -> int:
         return int(self._database.value("SELECT revision FROM link_revision"))
 
     def statements(self) -> list[Statement]:
+        rows = self._run("SELECT * FROM links ORDER BY kind, name, via, time")
         return [
             Statement((kind, name), via, time, list(map(tuple, orjson.loads(peers or "[]"))))
-            for kind, name, via, time, peers, _ in self._run("SELECT * FROM links")
+            for kind, name, via, time, peers, _ in rows
         ]
 
     def has_members(self) -> bool:
@@ -143,13 +154,12 @@ class LinkTables:
         self, gpus: Sequence[tuple[str, int, int]], jobs: Sequence[str]
     ) -> list[Membership]:
         """Those of each GPU from one time through another, and those that name one of the jobs."""
+        given, values = self._database.table_of(gpus, own="TEXT", since="INT", until="INT")
         rows = self._run(
-            "SELECT ranks.* FROM json_each(?) CROSS JOIN ranks "
-            "ON gpu = json_extract(value, '$[0]') "
-            "AND time BETWEEN json_extract(value, '$[1]') AND json_extract(value, '$[2]') "
-            "WHERE job = '' UNION ALL SELECT * FROM ranks "
-            "WHERE job != '' AND job IN (SELECT value FROM json_each(?))",
-            *(orjson.dumps(gpus).decode(), orjson.dumps(jobs).decode()),
+            f"SELECT ranks.* FROM {given} AS given CROSS JOIN ranks "
+            "ON gpu = own AND time BETWEEN since AND until WHERE job = '' "
+            f"UNION ALL SELECT * FROM ranks WHERE job != '' AND job {self._database.among}",
+            *(*values, self._database.each(jobs)),
         )
         return list(map(_membership, set(rows)))
 

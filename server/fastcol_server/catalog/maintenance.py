@@ -47,12 +47,14 @@ class Maintenance:
         self._database, self._audit = database, audit
 
     def add(self, window: Window, now: int) -> Window:
-        self._database.execute(
-            "INSERT INTO maintenance VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+        number = self._database.insert(
+            "number",
+            "INSERT INTO maintenance (start, end, hosts, labels, reason, who) "
+            "VALUES (?, ?, ?, ?, ?, ?)",
             *(window.start, window.end, json.dumps(window.hosts), json.dumps(window.where)),
             *(window.reason, window.who),
         )
-        window = window._replace(number=self._database.value("SELECT last_insert_rowid()"))
+        window = window._replace(number=number)
         detail = f"window {window.number} for {window.covers}: {window.reason}"
         self._audit.add(now, window.who, "window set", detail)
         return window

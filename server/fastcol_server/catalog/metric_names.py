@@ -24,10 +24,13 @@ class MetricNames:
 
     def register(self, names: Iterable[str], host: str) -> dict[str, int]:
         """The id of every custom metric, with these among them. It adds all of them or none."""
-        if not self._ids:
-            self._ids.update(self._database.execute("SELECT name, id FROM custom_metrics"))
-        new = sorted(set(names) - self._ids.keys())
-        if len(self._ids) + len(new) > limits.CUSTOM_METRICS:
+        if not (unknown := set(names) - self._ids.keys()):
+            return self._ids
+        # Another server may have added some.
+        select = "SELECT name, id FROM custom_metrics WHERE id >= ?"
+        self._ids.update(self._database.execute(select, FIRST_CUSTOM_ID + len(self._ids)))
+        new = sorted(unknown - self._ids.keys())
+        if new and len(self._ids) + len(new) > limits.CUSTOM_METRICS:
             raise BadInput(
                 f"'{new[0]}' is over the limit of {limits.CUSTOM_METRICS} custom metrics"
             )

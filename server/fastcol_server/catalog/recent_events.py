@@ -1,6 +1,5 @@
 """The events that alerts rest on: the latest of each entity, from live senders alone."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -25,7 +24,7 @@ class Seen(NamedTuple):
 
 class RecentEvents:
     def __init__(self, database: Database) -> None:
-        self._run = database.execute
+        self._database = database
 
     def find(
         self,
@@ -36,21 +35,30 @@ class RecentEvents:
         unless: Values,
     ) -> list[Seen]:
         """Oldest first. Each entity has its own limit, so a storm on one hides no other."""
-        clauses = ["name IN (SELECT value FROM json_each(?))"]
-        values: list[str | None] = [json.dumps(list(names))]
-        for word, wanted in (("", match), ("NOT", unless)):
-            for name, allowed in wanted.items():
-                among = "json_extract(fields, ?) IN (SELECT value FROM json_each(?))"
-                if allowed is None:
-                    among = "json_extract(fields, ?) IS NOT ?"
-                clauses.append(f"{word} coalesce({among}, 0)")
-                values += [f'$."{name}"', None if allowed is None else json.dumps(allowed)]
-        rows = self._run(
+        database = self._database
+        events = (
+            f"FROM events WHERE time >= ? AND time < ? AND imported = 0 AND name {database.among}"
+        )
+        values = [*period, database.each(names)]
+        if match or unless:  # the databases' JSON functions disagree on types and on NUL
+            texts = database.execute(f"SELECT DISTINCT fields {events}", *values)
+            fitting = [text for (text,) in texts if _fits(orjson.loads(text), match, unless)]
+            if not fitting:
+                return []
+            events += f" AND fields {database.among}"
+            values.append(database.each(fitting))
+        rows = database.execute(
             "SELECT entity, coalesce(kind, 'site'), coalesce(entities.key, ''), found.host, time, "
             "name, fields FROM (SELECT *, row_number() OVER (PARTITION BY entity ORDER BY time "
-            "DESC) AS age FROM events WHERE time >= ? AND time < ? AND NOT imported AND "
-            f"{' AND '.join(clauses)}) AS found LEFT JOIN entities ON id = entity "
-            "WHERE age <= ? ORDER BY time, length(found.key), found.key",
-            *(*period, *values, 0 if scope.is_private else LATEST),
+            f"DESC, name, key) AS age {events}) AS found LEFT JOIN entities ON id = entity "
+            "WHERE age <= ? ORDER BY time, length(found.key), found.key, entity, name",
+            *(*values, 0 if scope.is_private else LATEST),
         )
         return [Seen._make((*row, orjson.loads(fields))) for *row, fields in rows]
+
+
+def _fits(fields: Mapping[str, object], match: Values, unless: Values) -> bool:
+    def has(name: str, allowed: Sequence[object] | None) -> bool:
+        return fields.get(name) is not None and (allowed is None or fields[name] in allowed)
+
+    return all(has(*one) for one in match.items()) and not any(has(*one) for one in unless.items())

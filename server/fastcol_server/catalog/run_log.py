@@ -1,11 +1,10 @@
-"""What runs' workers have told. It has a file of its own, whose lock ingest never waits for."""
+"""What runs' workers have told. It has a lock of its own, which ingest never waits for."""
 
 import json
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import lz4.block
@@ -16,7 +15,7 @@ import orjson
 from fastcol import limits
 from fastcol.runs.messages import Message
 from fastcol_server.catalog import run_points
-from fastcol_server.catalog.database import Database
+from fastcol_server.catalog.database import Database, replacing
 from fastcol_server.catalog.run_points import Damaged, Points
 from fastcol_server.catalog.run_series import ALL_RANKS, RunSeries
 
@@ -41,7 +40,6 @@ MIGRATIONS = [
 FOLD_AT_BYTES = 4 << 20
 COSTLY_S, REST = 0.2, 20  # after a longer fold, so many times as long
 _ROW_BYTES = 4096  # what a message counts for at least
-_EACH = "(SELECT value FROM json_each(?))"
 
 
 class Attempt(NamedTuple):
@@ -61,20 +59,19 @@ class Attempt(NamedTuple):
 
 
 class RunLog:
-    def __init__(self, folder: Path) -> None:
-        self._database = Database(folder / FILE)
+    def __init__(self, database: Database) -> None:
+        self._database = database
         self._database.migrate("log", MIGRATIONS)
         self._run = self._database.execute
         self._rests_until: dict[int, float] = {}
         self.series = RunSeries(self._database)
         self.snapshot, self.copy = self._database.snapshot, self._database.copy
-        self.close = self._database.close
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Takes the lock at once, since what is written rests on what is read."""
         with self._database.transaction():
-            self._run("BEGIN IMMEDIATE")
+            self._database.lock()
             yield
 
     def add(self, run: int, message: Message, heard: float) -> None:
@@ -100,7 +97,7 @@ class RunLog:
             rank = worker.rank + limits.RUN_WORKERS * ("packages" not in about)
             self._run(
                 "UPDATE attempts SET about_rank = ?1, config = ?2, about = ?3 "
-                "WHERE number = ?4 AND coalesce(about_rank > ?1, 1)",
+                "WHERE number = ?4 AND (about_rank IS NULL OR about_rank > ?1)",
                 *(rank, _text(about.get("config") or None), _text(rest), attempt),
             )
         if message.tables:
@@ -121,12 +118,12 @@ class RunLog:
             *(run, worker.launch, worker.rank),
         )
         if attempt is None:
-            self._run(
+            attempt = self._database.insert(
+                "number",
                 "INSERT INTO attempts (run, launch, start, seen, workers, job, cluster) "
                 "VALUES (?1, ?2, ?3, ?3, ?4, ?5, ?6)",
                 *(run, worker.launch, worker.start, worker.workers, worker.job, worker.cluster),
             )
-            attempt = value("SELECT last_insert_rowid()")
         update = "UPDATE attempts SET start = min(start, ?) WHERE number = ?"
         self._run(update, worker.start, attempt)
         self._add_stream(run, worker.id, attempt, message, False)
@@ -134,19 +131,21 @@ class RunLog:
 
     def _add_stream(self, run: int, id: str, attempt: int, message: Message, fork: bool) -> None:
         self._run(
-            "INSERT OR IGNORE INTO streams VALUES (?, ?, ?, ?, ?, ?, NULL, 'running', 0, 0, '[]')",
+            "INSERT INTO streams VALUES (?, ?, ?, ?, ?, ?, NULL, 'running', 0, 0, '[]') "
+            "ON CONFLICT DO NOTHING",
             *(run, id, attempt, message.worker.rank, fork, message.worker.host),
         )
 
     def fold_if_full(self, run: int) -> None:
         """Inside `writing`."""
-        if self._database.value("SELECT total(size) FROM inbox WHERE run = ?", run) > FOLD_AT_BYTES:
+        select = "SELECT CAST(sum(size) AS INT) FROM inbox WHERE run = ?"
+        if (self._database.value(select, run) or 0) > FOLD_AT_BYTES:
             self._fold(run)
 
     def waiting(self, runs: Sequence[int]) -> list[int]:
         """Those that have points which cannot be read until they are folded."""
-        select = f"SELECT DISTINCT run FROM inbox WHERE run IN {_EACH}"
-        return [run for (run,) in self._run(select, json.dumps(runs))]
+        select = f"SELECT DISTINCT run FROM inbox WHERE run {self._database.among}"
+        return [run for (run,) in self._run(select, self._database.each(runs))]
 
     def fold(self, run: int) -> None:
         with self.writing():
@@ -207,12 +206,16 @@ class RunLog:
         """By run, oldest first."""
         rows = self._run(
             "SELECT number, attempts.run, start, seen, workers, job, cluster, config, "
-            "sum(NOT is_fork), CASE WHEN max(state = 'failed' AND NOT is_fork) THEN 'failed' "
-            "WHEN min(state = 'finished' OR is_fork) THEN 'finished' "
-            "WHEN max(state = 'running' AND heard > ?) THEN 'running' ELSE 'dead' END, "
-            "over_limit + total(dropped) FROM attempts JOIN streams ON attempt = number "
-            f"WHERE attempts.run IN {_EACH} GROUP BY number ORDER BY start, launch",
-            *(now - limits.RUN_SILENCE_S, json.dumps(runs)),
+            "CAST(sum(1 - is_fork) AS INT), "
+            "CASE WHEN count(CASE WHEN state = 'failed' AND is_fork = 0 THEN 1 END) > 0 "
+            "THEN 'failed' "
+            "WHEN count(CASE WHEN state != 'finished' AND is_fork = 0 THEN 1 END) = 0 "
+            "THEN 'finished' WHEN max(CASE state WHEN 'running' THEN heard END) > ? "
+            "THEN 'running' ELSE 'dead' END, over_limit + sum(CAST(dropped AS REAL)) "
+            "FROM attempts JOIN streams ON attempt = number "
+            f"WHERE attempts.run {self._database.among} GROUP BY number "
+            "ORDER BY start, launch, number",
+            *(now - limits.RUN_SILENCE_S, self._database.each(runs)),
         )
         found: dict[int, list[Attempt]] = {}
         for *row, dropped in rows:
@@ -225,7 +228,7 @@ class RunLog:
 
     def places(self, attempt: int) -> list[tuple[int, str | None, list[str]]]:
         """Each worker's rank, host and GPUs."""
-        select = "SELECT rank, host, gpus FROM streams WHERE attempt = ? AND NOT is_fork"
+        select = "SELECT rank, host, gpus FROM streams WHERE attempt = ? AND is_fork = 0"
         rows = self._run(f"{select} ORDER BY rank", attempt)
         return [(rank, host, orjson.loads(gpus or "[]")) for rank, host, gpus in rows]
 
@@ -236,7 +239,7 @@ class RunLog:
     def keep_cost(self, run: int, viewer: str, cost: dict[str, Any]) -> None:
         with self.writing():
             if self._run("SELECT 1 FROM attempts WHERE run = ?", run):
-                insert = "INSERT OR REPLACE INTO costs VALUES (?, ?, ?)"
+                insert = replacing("costs", "run, viewer", "cost")
                 self._run(insert, run, viewer, orjson.dumps(cost))
 
     def numbers(self) -> set[int]:
@@ -255,7 +258,7 @@ class RunLog:
     def problems(self) -> Iterator[tuple[int | None, str]]:
         """Each with its run, where that is known."""
         with self.snapshot():
-            yield from ((None, line) for (line,) in self._run("PRAGMA quick_check") if line != "ok")
+            yield from ((None, line) for line in self._database.problems())
             for series, block in self.series.damaged():
                 yield series.run, f"steps {block.first} to {block.last} of {series.name!r}"
             for run, data in self._run("SELECT run, data FROM inbox"):

@@ -1,6 +1,5 @@
 """Runs' metrics by step, in blocks that follow each other without overlap."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -35,7 +34,6 @@ BLOCK_POINTS = 4096
 CELLS = 32  # in a block's digest, at most about
 FINER = 3  # its fine digest has 2**FINER times as many, and its rough one as many times fewer
 FINE_FROM_POINTS = 1024
-_EACH = "(SELECT value FROM json_each(?))"
 _BLOCK = "number, first, last, start, end, shift, cell_s, fine_s, rough_s, rough"
 
 
@@ -76,10 +74,12 @@ class RunSeries:
     def find(
         self, runs: Sequence[int], names: Sequence[str] | None = None, rank: int = ALL_RANKS
     ) -> list[Series]:
-        select = f"SELECT * FROM series WHERE run IN {_EACH} AND rank = ?"
-        values = [json.dumps(runs), rank]
+        among, each = self._database.among, self._database.each
+        select = f"SELECT * FROM series WHERE run {among} AND rank = ?"
+        values = [each(runs), rank]
         if names is not None:
-            select, values = f"{select} AND name IN {_EACH}", [*values, json.dumps(names)]
+            select, values = f"{select} AND name {among}", [*values, each(names)]
+        select += " ORDER BY run, name, attempt"
         return [Series._make([*row[:-1], float(row[-1])]) for row in self._run(select, *values)]
 
     def kept(self, run: int) -> set[tuple[str, int]]:
@@ -91,9 +91,9 @@ class RunSeries:
         first, last = int(points["step"][0]), int(points["step"][-1])
         key = run, name, rank, attempt
         self._run(
-            "INSERT INTO series VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL) "
+            "INSERT INTO series (run, name, rank, attempt, first, last) VALUES (?, ?, ?, ?, ?, ?) "
             "ON CONFLICT (run, rank, name, attempt) DO UPDATE "
-            "SET first = min(first, excluded.first), last = max(last, excluded.last)",
+            "SET first = min(series.first, excluded.first), last = max(series.last, excluded.last)",
             *(*key, first, last),
         )
         select = "SELECT number, last FROM series WHERE (run, name, rank, attempt) = (?, ?, ?, ?)"
@@ -132,7 +132,8 @@ class RunSeries:
             fine_s, fine = run_points.digest(points, cells, shift - FINER)
             rough_s, rough = run_points.digest(points, cells, shift + FINER)
         self._run(
-            "INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO blocks (series, first, last, start, end, shift, cell_s, fine_s, cells, "
+            "fine, points, rough_s, rough) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(series, first, last, times.min() / 1000, times.max() / 1000),
             *(shift, cell_s, fine_s, coarse, fine, run_points.pack(points), rough_s, rough),
         )

@@ -1,12 +1,12 @@
 """Which training runs there are, whose they are, and who may read or write each."""
 
-import json
 import threading
 from collections.abc import Collection
+from pathlib import Path
 from typing import NamedTuple
 
 from fastcol.errors import BadInput, Unavailable
-from fastcol_server.catalog.database import Database
+from fastcol_server.catalog.database import Database, replacing
 from fastcol_server.catalog.run_log import FILE, RunLog
 from fastcol_server.catalog.scope import Scope
 
@@ -16,10 +16,9 @@ MIGRATIONS = [
         number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, name TEXT NOT NULL,
         user TEXT, account TEXT, by_ingest INT NOT NULL);
     CREATE INDEX runs_by_user ON runs (user);
-    CREATE TABLE deleted_runs (id TEXT PRIMARY KEY, time INT NOT NULL) WITHOUT ROWID
+    CREATE TABLE deleted_runs (id TEXT PRIMARY KEY, time REAL NOT NULL) WITHOUT ROWID
     """
 ]
-_EACH = "(SELECT value FROM json_each(?))"
 
 
 class Writer(NamedTuple):
@@ -47,36 +46,36 @@ class Entry(NamedTuple):
 class Runs:
     """Each write commits by itself."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, of_log: Database, folder: Path) -> None:
         database.migrate("runs", MIGRATIONS)
-        self._database = database
+        self._database, self._of_log = database, of_log
         self._run = database.execute
-        self.folder = database.path.parent
+        self.folder = folder
         self._log: RunLog | None = None
         self._opening = threading.Lock()
 
     @property
     def has_log(self) -> bool:
-        return (self.folder / FILE).exists()
+        return self._of_log.is_shared or self._of_log.path.exists()
 
     @property
     def log(self) -> RunLog:
         """Opened on first use, so that nothing else depends on that file. It knows no scopes:
         ask it only for the numbers of runs that were found here."""
         with self._opening:
-            self._log = self._log or RunLog(self.folder)
+            self._log = self._log or RunLog(self._of_log)
             return self._log
 
     def find(self, scope: Scope, ids: Collection[str] | None = None) -> list[Entry]:
-        clauses, values = ["1"], list[object]()
+        clauses, values = ["1 = 1"], list[object]()
         if scope.is_private:
-            clauses.append(f"(user = ? OR account IN {_EACH})")
-            values += [scope.user, json.dumps(sorted(scope.accounts))]
+            clauses.append(f"(user = ? OR account {self._database.among})")
+            values += [scope.user, self._database.each(scope.accounts)]
         if ids is not None:
-            clauses.append(f"id IN {_EACH}")
-            values.append(json.dumps(list(ids)))
+            clauses.append(f"id {self._database.among}")
+            values.append(self._database.each(ids))
         rows = self._run(f"SELECT * FROM runs WHERE {' AND '.join(clauses)}", *values)
-        return list(map(Entry._make, rows))
+        return list(map(Entry._make, sorted(rows)))
 
     def get(self, scope: Scope, id: str) -> Entry:
         """Another's run gets the same error as one that does not exist."""
@@ -101,14 +100,18 @@ class Runs:
             user = writer.user if writer.role == "viewer" else user
             with self._database.transaction():
                 row = id, name, user, account, writer.role == "ingest"
-                self._run("INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?, ?)", *row)
+                self._run(
+                    "INSERT INTO runs (id, name, user, account, by_ingest) VALUES (?, ?, ?, ?, ?) "
+                    "ON CONFLICT DO NOTHING",
+                    *row,
+                )
                 found = self.find(Scope(), [id])
         return found[0]
 
     def remove(self, id: str, now: float) -> None:
         with self._database.transaction():
             self._run("DELETE FROM runs WHERE id = ?", id)
-            self._run("INSERT OR REPLACE INTO deleted_runs VALUES (?, ?)", id, now)
+            self._run(replacing("deleted_runs", "id", "time"), id, now)
 
     def deleted_at(self, id: str) -> float | None:
         time: float | None = self._database.value("SELECT time FROM deleted_runs WHERE id = ?", id)
@@ -132,7 +135,3 @@ class Runs:
             ]
         except Unavailable as error:
             return [str(error)]
-
-    def close(self) -> None:
-        if self._log:
-            self._log.close()

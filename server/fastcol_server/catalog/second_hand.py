@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import orjson
+
 from fastcol_server.catalog.database import Database
 
 SECOND_HAND = "second_hand"  # a field of a host's report on a job that is not its agent's
@@ -30,16 +32,21 @@ def is_repeated_xid(
     database: Database, entity: int, time: int, key: str, fields: Mapping[str, object]
 ) -> bool:
     """Where an agent's event comes second, the exporter's is removed."""
-    alike = (
-        "FROM events WHERE time BETWEEN ? AND ? AND entity = ? AND name = 'xid' "
-        "AND json_extract(fields, '$.xid') = ? AND key"
-    )
     code = fields.get("xid")
     if not isinstance(code, int) or abs(code) >= 2**31:
         return False
-    values = time - XID_LAG_S, time + XID_LAG_S, entity, code
+    select = (
+        "SELECT time, key, fields FROM events WHERE time BETWEEN ? AND ? AND entity = ? "
+        "AND name = 'xid' AND instr(key, ?)"
+    )
+
+    def alike(test: str, prefix: str) -> list[tuple[int, str]]:
+        near = database.execute(select + test, time - XID_LAG_S, time + XID_LAG_S, entity, prefix)
+        return [row[:2] for row in near if orjson.loads(row[2]).get("xid") == code]
+
     if key.startswith(XID_KEY):
-        own = "/".join(key.split("/")[:2]) + "/%"
-        return bool(database.value(f"SELECT 1 {alike} NOT LIKE ?", *values, own))
-    database.execute(f"DELETE {alike} LIKE ?", *values, f"{XID_KEY}%")
+        return bool(alike(" != 1", "/".join(key.split("/")[:2]) + "/"))
+    for at, other in alike(" = 1", XID_KEY):
+        delete = "DELETE FROM events WHERE time = ? AND entity = ? AND name = 'xid' AND key = ?"
+        database.execute(delete, at, entity, other)
     return False

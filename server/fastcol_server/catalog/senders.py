@@ -15,6 +15,7 @@ MIGRATIONS = [
         last_error TEXT, skew INT, status TEXT, PRIMARY KEY (host, source)) WITHOUT ROWID
     """
 ]
+LATE_S = 3600  # a tally that is further behind is taken for a clock that was set back
 _COLUMNS = "host source last_seen batches rejected skipped refused last_error skew status"
 
 
@@ -38,13 +39,18 @@ class Senders:
         self._database = database
 
     def save(self, tallies: Mapping[tuple[str, str], Tally]) -> None:
+        # A server that an agent has left may save its tally after the one that it went to.
+        is_old = f"senders.last_seen - excluded.last_seen BETWEEN 1 AND {LATE_S}"
+        sums = (f"{name} = senders.{name} + excluded.{name}" for name in _COLUMNS.split()[3:7])
+        latest = (
+            f"{name} = CASE WHEN {is_old if self._database.is_shared else '1 = 0'} "
+            f"THEN coalesce(senders.{name}, excluded.{name}) "
+            f"ELSE coalesce(excluded.{name}, senders.{name}) END"
+            for name in ("last_seen", "last_error", "skew", "status")
+        )
         self._database.execute_many(
-            """INSERT INTO senders VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-            ON CONFLICT (host, source) DO UPDATE SET last_seen = excluded.last_seen,
-                batches = batches + excluded.batches, rejected = rejected + excluded.rejected,
-                skipped = skipped + excluded.skipped, refused = refused + excluded.refused,
-                last_error = coalesce(excluded.last_error, last_error),
-                skew = coalesce(excluded.skew, skew), status = coalesce(excluded.status, status)""",
+            "INSERT INTO senders VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+            f"ON CONFLICT (host, source) DO UPDATE SET {', '.join([*sums, *latest])}",
             [
                 (
                     *sender,
@@ -58,6 +64,6 @@ class Senders:
     def find(self, scope: Scope) -> list[dict[str, Any]]:
         return [
             dict(zip(_COLUMNS.split(), (*row, json.loads(status or "{}")), strict=True))
-            for *row, status in self._database.execute("SELECT * FROM senders")
+            for *row, status in self._database.execute("SELECT * FROM senders ORDER BY 1, 2")
             if not scope.is_private
         ]

@@ -1,6 +1,6 @@
 """A time that has surely passed, whatever the machine's clock says."""
 
-from fastcol_server.catalog.database import Database
+from fastcol_server.catalog.database import Database, replacing
 
 MIGRATIONS = ["CREATE TABLE steady_time (only INTEGER PRIMARY KEY, time REAL NOT NULL)"]
 CATCH_UP = 2  # seconds that it may gain for each one that the server runs
@@ -23,4 +23,4 @@ class SteadyTime:
         return clock if known is None else max(known, min(clock, known + CATCH_UP * elapsed_s))
 
     def set(self, time: float) -> None:
-        self._database.execute("INSERT OR REPLACE INTO steady_time VALUES (1, ?)", time)
+        self._database.execute(replacing("steady_time", "only", "time"), 1, time)

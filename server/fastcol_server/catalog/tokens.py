@@ -20,7 +20,8 @@ MIGRATIONS = [
         groups TEXT, created INT, expires INT, parent TEXT, hash BLOB NOT NULL);
     CREATE INDEX tokens_by_user ON tokens (user);
     CREATE TABLE members (user TEXT, account TEXT, PRIMARY KEY (user, account)) WITHOUT ROWID
-    """
+    """,
+    "ALTER TABLE tokens ADD place INT NOT NULL DEFAULT 0",  # in the order of their making
 ]
 ROLES = ("ingest", "viewer", "admin", "proxy")
 SESSION_S = 7 * 86_400
@@ -42,7 +43,7 @@ class Token(NamedTuple):
 
 
 def _token(row: Any) -> Token:
-    token = Token(*row[:-1])
+    token = Token(*row[:-2])
     hosts, groups = json.loads(row[5]), json.loads(row[6])
     return token._replace(all_jobs=bool(token.all_jobs), hosts=hosts, groups=groups)
 
@@ -94,7 +95,9 @@ class Tokens:
         row = (*token[:5], json.dumps(token.hosts), json.dumps(token.groups), *token[7:])
         with self._database.transaction():
             self._run("DELETE FROM tokens WHERE expires <= ?", now)
-            self._run(f"INSERT INTO tokens VALUES ({'?, ' * len(row)}?)", *row, _digest(secret))
+            place = "(SELECT coalesce(max(place), 0) + 1 FROM tokens)"
+            insert = f"INSERT INTO tokens VALUES ({'?, ' * len(row)}?, {place})"
+            self._run(insert, *row, _digest(secret))
         return token, secret
 
     def open_session(self, token: Token, now: int) -> str:
@@ -102,8 +105,8 @@ class Tokens:
         expires = min(now + SESSION_S, token.expires or now + SESSION_S)
         with self._database.transaction():
             self._run(
-                "DELETE FROM tokens WHERE id IN "
-                "(SELECT id FROM tokens WHERE parent = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+                "DELETE FROM tokens WHERE parent = ?1 AND id NOT IN "
+                "(SELECT id FROM tokens WHERE parent = ?1 ORDER BY place DESC LIMIT ?2)",
                 *(token.id, SESSIONS_OF_TOKEN - 1),
             )
         return self.create(token._replace(parent=token.id, expires=expires), now)[1]
@@ -116,15 +119,15 @@ class Tokens:
             "AND (parent IS NULL OR EXISTS (SELECT 1 FROM tokens WHERE id = own.parent))"
         )
         for row in self._run(select, match[1], now):
-            if hmac.compare_digest(row[-1], _digest(secret)):
+            if hmac.compare_digest(row[-2], _digest(secret)):
                 return _token(row)
         return None
 
     def find(self, now: int, user: str | None = None) -> list[Token]:
         select = f"SELECT * FROM tokens WHERE parent IS NULL AND {_LIVE}"
         if user is None:
-            return list(map(_token, self._run(f"{select} ORDER BY rowid", now)))
-        return list(map(_token, self._run(f"{select} AND user = ? ORDER BY rowid", now, user)))
+            return list(map(_token, self._run(f"{select} ORDER BY place", now)))
+        return list(map(_token, self._run(f"{select} AND user = ? ORDER BY place", now, user)))
 
     def live_ids(self, now: int) -> set[str]:
         return {id for (id,) in self._run(f"SELECT id FROM tokens WHERE {_LIVE}", now)}

@@ -137,9 +137,8 @@ class Binding:
 
     def _move(self, entity: int, name: str, since: int) -> int:
         quiet_from = self._now - QUIET_S
-        if self._catalog.entities.homes(entity)[-1][0] > quiet_from or self._has_data(
-            entity, quiet_from
-        ):
+        came = self._catalog.entities.homes(entity, to_move=True)[-1][0]
+        if came > quiet_from or self._has_data(entity, quiet_from):
             raise StillElsewhere(
                 f"{name} is in a host that the token is not for; it can move here once it has "
                 f"had no data for {QUIET_S} s"

@@ -23,6 +23,7 @@ from fastcol_server.store.interface import Series, Store
 log = logging.getLogger(__name__)
 
 RETRY_AFTER_MS = 5000
+KEY_CHARS = 500  # PostgreSQL bounds the size of an index's entry
 VALUES_IN_COMMIT = 8 << 20  # bounds memory, however well the waiting batches were compressed
 
 
@@ -73,7 +74,9 @@ class Pipeline:
             self.announce(*notice)
         with self.catalog.transaction():
             for now, name, message in self._notices:
-                self.catalog.events.add(SERVER, None, now, name, message, {"message": message})
+                self.catalog.events.add(
+                    SERVER, None, now, name, message[:KEY_CHARS], {"message": message}
+                )
             if self._tallies:
                 self.catalog.senders.save(self._tallies)
         self._tallies.clear()
@@ -151,6 +154,7 @@ class Pipeline:
             holds = (hold for job in batch.jobs for hold in job.holds)
             others: list[Labels | Event | Hold] = [*batch.labels, *batch.events, *holds]
             named += ((record.kind, record.entity) for record in others)
+            entities.expect(batch.host, named)
             for (kind, name), count in Counter(labels[:2] for labels in batch.labels).items():
                 entities.require_room_for_labels(kind, name, batch.host, count)
         if batch.links or batch.members:

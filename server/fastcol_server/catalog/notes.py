@@ -1,0 +1,20 @@
+"""Small state that follows the lead from server to server, such as a poller's position."""
+
+from fastcol_server.catalog.database import Database, replacing
+
+MIGRATIONS = ["CREATE TABLE notes (name TEXT PRIMARY KEY, text TEXT NOT NULL) WITHOUT ROWID"]
+
+
+class Notes:
+    def __init__(self, database: Database) -> None:
+        database.migrate("notes", MIGRATIONS)
+        self._database = database
+
+    def get(self, name: str) -> str | None:
+        text: str | None = self._database.value("SELECT text FROM notes WHERE name = ?", name)
+        return text
+
+    def set(self, name: str, text: str) -> None:
+        """It commits by itself."""
+        with self._database.transaction():
+            self._database.execute(replacing("notes", "name", "text"), name, text)

@@ -1,0 +1,1 @@
+"""The catalog on PostgreSQL, for several servers. Only this package imports psycopg."""

@@ -6,11 +6,8 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-import msgpack
-from xxhash import xxh3_128_intdigest
-
 from fastcol.errors import BadInput
-from fastcol_server.catalog import run_log
+from fastcol_server.catalog import contents, run_log
 from fastcol_server.catalog.actions import Actions
 from fastcol_server.catalog.artefacts import Artefacts
 from fastcol_server.catalog.audit import Audit
@@ -113,8 +110,8 @@ class Catalog:
     def copy(self, destination: Path) -> None:
         self._database.copy(destination)
 
-    def copy_to(self, other: "Catalog") -> None:
-        """All or nothing, into an empty one. A catalog that is already a copy is left as it is."""
+    def copy_to(self, other: "Catalog", replace: bool = False) -> None:
+        """All or nothing, into an empty one. An earlier copy is left as it is, unless `replace`."""
         if self.is_shared or not other.is_shared:
             raise BadInput("a catalog can be copied only from a data folder to PostgreSQL")
         from fastcol_server.catalog.postgres import database, filling
@@ -122,21 +119,20 @@ class Catalog:
         assert isinstance(other._database, database.Postgres)
         other.runs.log  # noqa: B018 (makes its tables)
         with self._tables() as tables:
-            filling.fill(other._database, tables, self.identity)
+            filling.fill(other._database, tables, self.identity, replace)
         other.identity = self.identity
         other.entities.forget()
+        other.metrics.forget()
 
     def fingerprint(self) -> dict[str, tuple[int, str]]:
         """Each table's count of rows and a hash of them, the same in either kind of database."""
-        found = {}
         with self._tables() as tables:
-            for table, database in sorted(tables.items()):
-                rows = total = 0
-                for row in database.stream(f"SELECT * FROM {table}"):
-                    rows += 1
-                    total += xxh3_128_intdigest(msgpack.packb(list(map(_plain, row))))
-                found[table] = rows, f"{total % 2**128:032x}"
-        return found
+            return {name: contents.fingerprint(tables[name], name) for name in sorted(tables)}
+
+    def is_empty(self) -> bool:
+        """Whether it is as new, and so can take a copy."""
+        with self._tables() as tables:
+            return not any(contents.has_data(one, name) for name, one in tables.items())
 
     @contextmanager
     def _tables(self) -> Iterator[dict[str, Database]]:
@@ -152,10 +148,3 @@ class Catalog:
     def close(self) -> None:
         self._of_runs.close()
         self._database.close()
-
-
-def _plain(value: object) -> object:
-    """SQLite may keep a whole number as either type."""
-    return (
-        int(value) if type(value) is float and value.is_integer() and abs(value) < 2**63 else value
-    )

@@ -18,3 +18,11 @@ class Notes:
         """It commits by itself."""
         with self._database.transaction():
             self._database.execute(replacing("notes", "name", "text"), name, text)
+
+    def starting(self, prefix: str) -> dict[str, str]:
+        select = "SELECT name, text FROM notes WHERE instr(name, ?) = 1 ORDER BY name"
+        return dict(self._database.execute(select, prefix))
+
+    def delete(self, name: str) -> None:
+        with self._database.transaction():
+            self._database.execute("DELETE FROM notes WHERE name = ?", name)

@@ -5,34 +5,30 @@ from collections.abc import Mapping
 import psycopg
 
 from fastcol.errors import BadInput
+from fastcol_server.catalog.contents import SEEDED, has_data, rows_of
 from fastcol_server.catalog.database import Database
 from fastcol_server.catalog.postgres.database import LOCKS, RUNS, Postgres
 from fastcol_server.catalog.postgres.dialect import stored
 
 TABLE_S = 6 * 3600
-# A new catalog has one row in each.
-_SEEDED = (
-    *("identity", "entity_revision", "home_revision", "link_revision", "job_store"),
-    "artefact_stores",  # last, since a trigger adds to its totals as copies are listed
-)
 
 
-def fill(target: Postgres, sources: Mapping[str, Database], identity: str) -> None:
+def fill(target: Postgres, sources: Mapping[str, Database], identity: str, replace: bool) -> None:
     """`sources` has the file of each table, each within a snapshot."""
     with target.transaction():
         target.execute(f"SELECT pg_advisory_xact_lock({LOCKS}, {RUNS})::text")
-        if target.value("SELECT id FROM identity") == identity:
+        is_copy = target.value("SELECT id FROM identity") == identity
+        if is_copy and not replace:
             return
-        for table in sorted(sources):
-            if target.execute(f"SELECT 1 FROM {table} LIMIT 1 OFFSET ?", int(table in _SEEDED)):
+        for table in () if is_copy else sorted(sources):
+            if has_data(target, table):
                 raise BadInput(
                     f"{target.name} holds another catalog's data (in its table '{table}'): "
                     "give an empty database, on which no server has been started"
                 )
         for timeout in ("statement_timeout", "idle_in_transaction_session_timeout"):
             target.execute(f"SET LOCAL {timeout} = '{TABLE_S}s'")
-        for table in (*sorted(sources.keys() - _SEEDED), *_SEEDED):
-            target.execute(f"DELETE FROM {table}")
+        for table in (*sorted(sources.keys() - SEEDED), *SEEDED):
             try:
                 _copy(target, sources[table], table)
             except psycopg.Error as error:
@@ -43,8 +39,9 @@ def fill(target: Postgres, sources: Mapping[str, Database], identity: str) -> No
 def _copy(target: Postgres, source: Database, table: str) -> None:
     link = target.link()
     with link.waiting(TABLE_S):
+        link.connection.execute(f"DELETE FROM {rows_of(table)}")
         with link.cursor.copy(f"COPY {table} FROM STDIN") as copy:
-            for row in source.stream(f"SELECT * FROM {table}"):
+            for row in source.stream(f"SELECT * FROM {rows_of(table)}"):
                 copy.write_row(stored(row))
         link.connection.execute(f"ANALYZE {table}")
 

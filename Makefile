@@ -36,7 +36,6 @@ lint: .venv/.dev
 
 # ARGS names parts and sizes, as in: make bench ARGS="compare --quick"
 bench: .venv/.dev
-	-$(BIN)/pip install --quiet --disable-pip-version-check chdb cramjam
 	$(if $(ARGS),,$(BIN)/pytest bench --benchmark-only --benchmark-columns=median,ops)
 	$(BIN)/python -m bench $(ARGS)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from bench import (
     alerts,
     artefacts,
+    clickhouse,
     compare,
     fabric,
     fleet,
@@ -53,6 +54,7 @@ PARTS = {
     "why": why.speed,
     "why-trials": why.accuracy,
     "compare": compare.run,
+    "clickhouse": clickhouse.run,
     "dashboard": queries.run,
     "fleet": fleet.run,
     "fabric": fabric.run,

@@ -32,7 +32,7 @@ def run(args, folder, report):
     report.figure("A scrape: CPU-seconds", seconds)
 
     sizes, progress = [], Progress(T0)
-    given = rig.planner, progress, folder / "forward.json", lambda body: sizes.append(len(body))
+    given = rig.planner, progress, lambda body: sizes.append(len(body))
     forwarder, seconds = Forwarder(*given, Choices(), 0), 0
     for rig.now in range(T0 + WINDOW_S, T0 + (LIVE_WINDOWS + 1) * WINDOW_S, WINDOW_S):
         seconds += _timed(forwarder.step)[1]

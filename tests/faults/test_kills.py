@@ -19,9 +19,9 @@ KILLS = int(os.environ.get("FASTCOL_KILLS", "4"))
 # It seals at once what has just come, and expires all the time. Under the disk pressure that
 # --min-free makes up, each past day of seconds goes as soon as it is sealed.
 HASTY = patched(
-    "from fastcol_server.app import server, upkeep",
+    "from fastcol_server.app import service, upkeep",
     "from fastcol_server.store import head",
-    "head.QUIET_S = upkeep.EXPIRE_EVERY_S = 0; server.UPKEEP_PAUSE_S = 0.01",
+    "head.QUIET_S = upkeep.EXPIRE_EVERY_S = 0; service.PAUSE_S = 0.01",
 )
 
 

@@ -2,11 +2,13 @@
 
 import json
 import time
+from contextlib import closing
 
 import pytest
 
 from fastcol.errors import BadInput
 from fastcol_server.api.job_intake import parse_jobs
+from fastcol_server.app.folder import Folder
 from tests.jobs.records import NOW, T0, iso
 from tests.jobs.standin import HEADER, StandIn, row
 from tests.processes import Server, fastcol, wait_for
@@ -86,7 +88,8 @@ def test_the_server_polls_and_survives_a_failure(tmp_path):
         wait_for(lambda: listed("--url", server.url) == [("1", "FAILED", 2)])
         wait_for(lambda: "sinfo" in {one["host"] for one in server.get("senders")["senders"]})
     assert log.read_text().count("failed to reach the database") == 1
-    assert json.loads((tmp_path / "data/sinfo.json").read_text())["starts"] == {"g2": now - 600}
+    with closing(Folder(tmp_path / "data").open_catalog()) as catalog:
+        assert json.loads(catalog.notes.get("sinfo"))["starts"] == {"g2": now - 600}
 
 
 def test_a_missing_command_stops_the_server_at_once(tmp_path):

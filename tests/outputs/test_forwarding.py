@@ -1,12 +1,11 @@
 """Remote write, against a mock for its rules and against the real receivers."""
 
 import base64
-import json
 import math
 import ssl
 import struct
 import time
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 
 import cramjam
 import pytest
@@ -14,6 +13,7 @@ import trustme
 
 from fastcol.cli.main import main
 from fastcol.wire.records import Rollups
+from fastcol_server.app.folder import Folder
 from fastcol_server.ingest.series.remote_write import classes
 from fastcol_server.outputs import forwarding
 from fastcol_server.outputs.forwarded import Choices
@@ -36,12 +36,12 @@ class Receiver:
 
     def __init__(self, site, choices=None):
         self.site, self.choices, self.series = site, choices or Choices(), {}
-        self.path, self.requests_left = site.folder / "forward.json", math.inf
+        self.requests_left = math.inf
         self.start()
 
     def start(self):
-        self.progress = Progress.load(self.path) or Progress(T0)
-        given = self.site.planner, self.progress, self.path, self.write, self.choices, DELAY_S
+        self.progress = Progress.load(self.site.catalog.notes) or Progress(T0)
+        given = self.site.planner, self.progress, self.write, self.choices, DELAY_S
         self.forwarder = Forwarder(*given)
 
     def write(self, body):
@@ -142,7 +142,7 @@ def test_a_restart_at_any_request_neither_loses_nor_repeats(site, monkeypatch):
 
 def test_empty_years_are_skipped_and_a_wrong_clock_does_not_stop_it(site):
     site.gpu(0, 600, 660, temp=60)
-    Progress(0).save(site.folder / "forward.json")
+    Progress(0).save(site.catalog.notes)
     receiver = Receiver(site)
     receiver.until(10**9)
     assert receiver.got(TEMP) == [(630, 60), (660, 60), (690, "stale")]
@@ -154,9 +154,9 @@ def test_empty_years_are_skipped_and_a_wrong_clock_does_not_stop_it(site):
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"at": "x"}', '{"at": 31}', '{"at": 0, "silent": 1}'])
-def test_a_damaged_place_is_not_used(tmp_path, text):
-    (tmp_path / "state").write_text(text)
-    assert Progress.load(tmp_path / "state") is None
+def test_a_damaged_place_is_not_used(site, text):
+    site.catalog.notes.set(forwarding.NOTE, text)
+    assert Progress.load(site.catalog.notes) is None
 
 
 def test_the_protocols_retry_rules():
@@ -259,7 +259,8 @@ def test_victoria_gets_every_window_across_an_outage_and_a_restart(tmp_path):
         Server(data, *options, "--forward-delay", "20m") as server,
     ):
         wait_for(lambda: forwarded(server)["to"] >= now - 1200)
-    place = json.loads((data / "forward.json").read_text())["at"]
+    with closing(Folder(data).open_catalog()) as catalog:
+        place = Progress.load(catalog.notes).at
     with Server(data, *options, "--forward-delay", "0") as server:
         wait_for(lambda: forwarded(server)["failures"])
         assert "does not answer" in forwarded(server)["error"] and forwarded(server)["to"] == place

@@ -12,7 +12,6 @@ import urllib.parse
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fastcol.cli.main import start_logging
 from fastcol.cli.options import SYSTEM_CONFIG
 from fastcol.errors import BadInput
 from fastcol_server.alerts.command import parse_loop
@@ -22,13 +21,15 @@ from fastcol_server.alerts.loop import ClosedLoop
 from fastcol_server.alerts.posting import Address
 from fastcol_server.alerts.rules import parse_rules
 from fastcol_server.alerts.scene import Timing
-from fastcol_server.app.children import Child
+from fastcol_server.app.children import Child, as_child
 from fastcol_server.app.folder import Folder
+from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.inputs.jobs.command import Command
 from fastcol_server.inputs.jobs.rows import printable
 from fastcol_server.times import parse_duration
 
 ALERTS_PATH = "/api/v2/alerts"
+NAME_NOTE = "name"
 LEASE_ROUNDS = 8
 OUTPUT_BYTES = 1 << 20
 OUTPUT_KEPT = 500
@@ -111,7 +112,7 @@ def children(settings: Settings | None, folder: Folder, url: str) -> list[Child]
     """The settings go by a descriptor: addresses hold secrets, and anyone can read arguments."""
     if settings is None:
         return []
-    server = urllib.parse.urlsplit(settings.url or "").hostname or socket.gethostname()
+    server = urllib.parse.urlsplit(settings.url or "").hostname or ""
     url = (settings.url or url).rstrip("/")
     descriptor = os.memfd_create("alerting")
     with open(descriptor, "w", closefd=False) as file:
@@ -125,23 +126,34 @@ def run_command(words: Sequence[str], timeout_s: int) -> str:
         return printable(output.read(OUTPUT_KEPT).decode(errors="replace").strip())
 
 
+def _site_name(catalog: Catalog) -> str:
+    """It is among an alert's labels, so it must not change with the server that leads."""
+    if not catalog.is_shared:
+        return socket.gethostname()
+    if (name := catalog.notes.get(NAME_NOTE)) is None:
+        catalog.notes.set(NAME_NOTE, name := socket.gethostname())
+    return name
+
+
 def _main(folder: Folder, settings: Settings) -> None:
     rules = parse_rules(settings.rules)
     loop = ClosedLoop(parse_loop(settings.loop), rules, run_command)
     lease_s = LEASE_ROUNDS * settings.every_s
-    origin = Origin(settings.server, settings.url or "", lease_s, settings.arms)
     with folder.reading(need_server=True) as planner:
+        server = settings.server or _site_name(planner.catalog)
+        origin = Origin(server, settings.url or "", lease_s, settings.arms)
         given = planner.catalog, origin
         destinations: list[Destination] = [
             *(Alertmanager(Address(url, ALERTS_PATH), *given) for url in settings.alertmanagers),
             *(Webhook(Address(url), *given) for url in settings.webhooks),
         ]
-        timing = Timing(settings.started, settings.poll_s)
+        # The lead may have come from a server whose agents are still finding another.
+        timing = Timing(int(time.time()) if folder.databases else settings.started, settings.poll_s)
         Engine(planner, rules, loop, settings.every_s, timing, destinations).run()
 
 
 if __name__ == "__main__":
-    start_logging()
     handed = int(sys.argv[2])
     os.set_inheritable(handed, False)
-    _main(Folder(sys.argv[1]), Settings(*json.loads(os.pread(handed, 1 << 24, 0))))
+    with as_child():
+        _main(Folder(sys.argv[1]), Settings(*json.loads(os.pread(handed, 1 << 24, 0))))

@@ -7,11 +7,11 @@ import time
 
 import numpy as np
 
-from fastcol.cli.main import start_logging
 from fastcol.errors import FastcolError
 from fastcol_server.analysis.jobs.summaries import catch_up
 from fastcol_server.analysis.runs.cost import keep_costs
 from fastcol_server.analysis.usage.books import HOUR_S, Books
+from fastcol_server.app.children import as_child
 from fastcol_server.app.folder import Folder
 from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.query.planner import Planner
@@ -47,7 +47,6 @@ def work(planner: Planner) -> None:
 
 
 if __name__ == "__main__":
-    start_logging()
     os.nice(10)
-    with Folder(sys.argv[1]).reading(need_server=True) as reader:
+    with as_child(), Folder(sys.argv[1]).reading(need_server=True) as reader:
         work(reader)

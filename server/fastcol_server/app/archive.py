@@ -27,6 +27,14 @@ VERSION = 1
 SETTLED_S = 5  # a file that was written to just now may be so again within its time stamp
 
 
+def require_embedded(folder: Folder, work: str) -> None:
+    if folder.databases:
+        raise BadInput(
+            f"{folder.path} holds only caches: its data is in ClickHouse and PostgreSQL, whose own "
+            f"tools {work}"
+        )
+
+
 def back_up(
     folder: Folder,
     target: Path,
@@ -35,6 +43,7 @@ def back_up(
     with_cold: bool = True,
 ) -> dict[str, Any]:
     """The backup has all that was acknowledged before it began, and perhaps more."""
+    require_embedded(folder, "back it up")
     earlier = read_manifest(since)["files"] if since else {}
     files: dict[str, dict[str, Any]] = {}
     began = time.time()

@@ -5,10 +5,11 @@ import ctypes
 import logging
 import signal
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from fastcol.cli.main import start_logging
 from fastcol.errors import FastcolError
 
 log = logging.getLogger(__name__)
@@ -24,11 +25,22 @@ class Child(NamedTuple):
     descriptors: Sequence[int] = ()
 
 
-async def supervise(child: Child) -> None:
-    """Start it again when it ends, unless it never got going. Cancelling stops it."""
+@contextmanager
+def as_child() -> Iterator[None]:
+    """Around a child's work: an error that names its cause needs no traceback."""
+    start_logging()
+    try:
+        yield
+    except FastcolError as error:
+        log.error("%s", error)
+        sys.exit(1)
+
+
+async def supervise(child: Child, must_start: bool = True) -> None:
+    """Start it again when it ends, unless it must and never got going. Cancelling stops it."""
     prctl = ctypes.CDLL(None).prctl
     loop = asyncio.get_running_loop()
-    first = True
+    first = must_start
     while True:
         started = loop.time()
         process = await asyncio.create_subprocess_exec(
@@ -47,7 +59,7 @@ async def supervise(child: Child) -> None:
             raise FastcolError(f"the {child.name} could not start; its message is above")
         first = False
         log.error("the %s has ended with status %d, and is started again", child.name, status)
-        await asyncio.sleep(1)
+        await asyncio.sleep(1 if must_start else FAILED_START_S)
 
 
 async def _stop(process: asyncio.subprocess.Process) -> None:

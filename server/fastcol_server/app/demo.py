@@ -27,7 +27,7 @@ from fastcol_server.inputs.simulation.fabric import fabric_history
 from fastcol_server.inputs.simulation.fleet import hosts, partitions
 from fastcol_server.inputs.simulation.history import first_second, history, scheduler_history
 from fastcol_server.inputs.simulation.scheduler import GPUS_IN_HOST
-from fastcol_server.store.embedded import EmbeddedStore
+from fastcol_server.store.interface import Store
 
 GPUS_MAX = 32_768
 FLEET_GPUS, CLUSTER_GPUS = 256, 4096
@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
     now = int(time.time())
     now -= now % shows.PAST_TICK_S if args.scenario else 0
 
-    def fill(pipeline: Pipeline, store: EmbeddedStore) -> None:
+    def fill(pipeline: Pipeline, store: Store) -> None:
         catalog = pipeline.catalog
         spans = catalog.entities.directory().spans
         if (spans or catalog.jobs.extent(EVERYTHING)) and not catalog.simulated:

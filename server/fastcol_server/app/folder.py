@@ -1,6 +1,7 @@
-"""The data folder: its lock, its sockets, and the store and catalog inside it."""
+"""The data folder: its lock, its sockets, and the store and catalog that it holds or names."""
 
 import fcntl
+import json
 import os
 import socket
 import stat
@@ -10,14 +11,18 @@ from functools import partial
 from pathlib import Path
 
 from fastcol.errors import BadInput, Unavailable
+from fastcol_server.app.databases import Databases, require_whole
 from fastcol_server.app.filesystems import require_local
 from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.query.planner import Planner
 from fastcol_server.query.preaggregates import Preaggregates
 from fastcol_server.store.embedded import EmbeddedStore, open_reader
 from fastcol_server.store.head_socket import RemoteHead
+from fastcol_server.store.interface import Store, StoreReader
 
 CATALOG = "catalog.db"
+CACHE = "cache.db"
+DATABASES = "databases.json"
 BACKUP_MANIFEST = "backup.json"
 HEAD_SOCKET = "head.sock"
 INGEST_SOCKET = "ingest.sock"
@@ -29,13 +34,18 @@ def default_path() -> Path:
 
 
 class Folder:
-    def __init__(self, path: Path | str) -> None:
+    """With `databases` it holds only caches, and their addresses for the server's children and
+    for commands that take `--data`."""
+
+    def __init__(self, path: Path | str, databases: Databases | None = None) -> None:
         self.path = Path(path).expanduser()
         self._catalog = self.path / CATALOG
+        named = self._named()
+        self.databases = databases or (Databases(*named[:2]) if named else None)
 
     @property
     def has_data(self) -> bool:
-        return self._catalog.exists()
+        return bool(self.databases) or self._catalog.exists()
 
     @property
     def is_backup(self) -> bool:
@@ -43,16 +53,23 @@ class Folder:
 
     def open_catalog(self) -> Catalog:
         self._refuse_backup()
+        if self.databases:
+            return self.databases.open_catalog()
         if not self.has_data:
             raise BadInput(f"{self.path} is not a fastcol data folder: it has no catalog.db")
         return Catalog(self._catalog)
 
     @contextmanager
-    def writing(self, role: str) -> Iterator[tuple[Catalog, EmbeddedStore]]:
+    def writing(self, role: str) -> Iterator[tuple[Catalog, Store]]:
         """`role` is what another process is told when it finds the folder in use."""
         if self.path.exists() and not self.path.is_dir():
             raise BadInput(f"{self.path} is a file, and the data needs a folder")
         self._refuse_backup()
+        if self.databases and self._catalog.exists():
+            raise BadInput(
+                f"{self.path} holds a store of its own: `fastcol migrate` moves it into the "
+                "databases, and a server that uses them needs another --data"
+            )
         require_local(self.path)
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         self._shut_others_out()
@@ -63,6 +80,12 @@ class Folder:
                 holder = (self.path / "lock").read_text() or "another process"
                 raise Unavailable(f"{self.path} is in use by {holder}") from None
             self.describe_holder(role)
+            if self.databases:
+                with self.databases.writing() as (catalog, shared):
+                    require_whole(catalog)
+                    self._name(self.databases, catalog.identity)
+                    yield catalog, shared
+                return
             if not self.has_data and any(self.path.glob("journal/*.log")) | any(
                 self.path.glob("*/*.mdb")
             ):
@@ -75,6 +98,32 @@ class Folder:
             ):
                 yield catalog, store
 
+    def _named(self) -> tuple[str, str, str] | None:
+        """The databases' addresses, and the identity of the catalog that the caches rest on."""
+        try:
+            named = json.loads((self.path / DATABASES).read_bytes())
+            return str(named["clickhouse"]), str(named["postgres"]), str(named["catalog"])
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (ValueError, TypeError, KeyError):
+            raise BadInput(
+                f"{self.path / DATABASES} is damaged: remove it, and start the server with "
+                "--clickhouse and --postgres"
+            ) from None
+
+    def _name(self, databases: Databases, identity: str) -> None:
+        if (named := self._named()) == (*databases, identity):
+            return
+        if not named or named[2] != identity:
+            for path in self.path.glob(f"{CACHE}*"):
+                path.unlink()
+        draft = self.path / f"{DATABASES}.new"
+        with open(draft, "w", opener=partial(os.open, mode=0o600)) as file:
+            json.dump({**databases._asdict(), "catalog": identity}, file)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.path / DATABASES)
+
     def _refuse_backup(self) -> None:
         if self.is_backup:  # opening it would change files that other backups may share
             raise BadInput(f"{self.path} is a backup: `fastcol restore` makes a data folder of it")
@@ -85,7 +134,7 @@ class Folder:
             return
         advice = f"give the data a folder of its own, such as {self.path / 'fastcol'}"
         others = {path.name for path in self.path.iterdir()} - {"lost+found"}
-        if mode & stat.S_ISVTX or (others and not self.has_data and "lock" not in others):
+        if mode & stat.S_ISVTX or (others and not self._catalog.exists() and "lock" not in others):
             raise BadInput(f"{self.path} holds other files, and other users can enter it; {advice}")
         try:
             self.path.chmod(0o700)
@@ -97,17 +146,22 @@ class Folder:
 
     @contextmanager
     def reading(self, need_server: bool = False) -> Iterator[Planner]:
-        head: RemoteHead | None = RemoteHead(partial(self.connect, HEAD_SOCKET))
         with ExitStack() as stack:
             catalog = stack.enter_context(closing(self.open_catalog()))
-            try:
-                self.connect(HEAD_SOCKET).close()
-            except OSError:
-                head = head if need_server else None
-            store = stack.enter_context(closing(open_reader(self.path, head)))
-            cache = Preaggregates(self.path / "cache.db", store)
+            store = stack.enter_context(closing(self._open_reader(need_server)))
+            cache = Preaggregates(self.path / CACHE, store)
             stack.callback(cache.close)
             yield Planner(catalog, store, cache)
+
+    def _open_reader(self, need_server: bool) -> StoreReader:
+        if self.databases:
+            return self.databases.open_reader()
+        try:
+            self.connect(HEAD_SOCKET).close()
+        except OSError:
+            if not need_server:
+                return open_reader(self.path)
+        return open_reader(self.path, RemoteHead(partial(self.connect, HEAD_SOCKET)))
 
     def listen(self, name: str) -> socket.socket:
         (self.path / name).unlink(missing_ok=True)

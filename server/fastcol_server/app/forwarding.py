@@ -11,14 +11,13 @@ import time
 import urllib.parse
 from typing import Any
 
-from fastcol.cli.main import start_logging
 from fastcol.cli.values import label
 from fastcol.errors import BadInput, FastcolError
 from fastcol.metrics import WINDOW_S
-from fastcol_server.app.children import Child
+from fastcol_server.app.children import Child, as_child
 from fastcol_server.app.folder import Folder
 from fastcol_server.outputs.forwarded import Choices
-from fastcol_server.outputs.forwarding import STATE_FILE, Forwarder, Progress
+from fastcol_server.outputs.forwarding import Forwarder, Progress
 from fastcol_server.outputs.remote_write import Target, Writer
 from fastcol_server.times import parse_duration
 
@@ -100,19 +99,16 @@ def _target(args: argparse.Namespace) -> Target:
 
 
 def _main(folder: Folder, target: Target, choices: Choices, delay_s: int, history_s: int) -> None:
-    path, now = folder.path / STATE_FILE, int(time.time())
-    first = max(0, now - delay_s - history_s) // WINDOW_S * WINDOW_S
-    progress = Progress.load(path) or Progress(first)
-    progress.save(path, durably=True)
-
     def failed(problem: str) -> None:
         progress.failures, progress.error = progress.failures + 1, problem
-        progress.save(path)
+        progress.save(notes)
 
+    first = max(0, int(time.time()) - delay_s - history_s) // WINDOW_S * WINDOW_S
     with folder.reading(need_server=True) as planner:
-        forwarder = Forwarder(
-            planner, progress, path, Writer(target, failed).write, choices, delay_s
-        )
+        notes = planner.catalog.notes
+        progress = Progress.load(notes) or Progress(first)
+        progress.save(notes)
+        forwarder = Forwarder(planner, progress, Writer(target, failed).write, choices, delay_s)
         while True:
             try:
                 if not forwarder.step():
@@ -124,8 +120,8 @@ def _main(folder: Folder, target: Target, choices: Choices, delay_s: int, histor
 
 
 if __name__ == "__main__":
-    start_logging()
     os.nice(5)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     where, what, *durations = json.loads(sys.argv[2])
-    _main(Folder(sys.argv[1]), Target(*where), Choices(*what), *durations)
+    with as_child():
+        _main(Folder(sys.argv[1]), Target(*where), Choices(*what), *durations)

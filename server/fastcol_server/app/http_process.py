@@ -14,11 +14,11 @@ from typing import Any
 import uvloop
 from aiohttp import web
 
-from fastcol.cli.main import start_logging
 from fastcol.errors import FastcolError
 from fastcol.wire.frames import Body
 from fastcol_server.api.guard import Policy
 from fastcol_server.api.routes import make_app
+from fastcol_server.app.children import as_child
 from fastcol_server.app.folder import HEAD_SOCKET, INGEST_SOCKET, Folder
 from fastcol_server.app.scenarios import add_scenario_routes
 from fastcol_server.app.security import keep_tokens_out_of_log
@@ -77,15 +77,23 @@ def serve(folder: Folder, listener: socket.socket, settings: dict[str, Any]) -> 
         answer.raise_unless_stored()
         return {"rejected": 0, "skipped": 0, **(answer.details or {})}
 
+    def check_ready() -> None:
+        if folder.databases:
+            folder.connect(INGEST_SOCKET).close()
+            planner.catalog.entities.revision()
+            planner.store.changes(-1)
+        else:
+            head.changing_ranges()
+
     async def warming(_: web.Application) -> AsyncIterator[None]:
         task = asyncio.create_task(_keep_warm(planner))
         yield
         task.cancel()
 
+    head = RemoteHead(partial(folder.connect, HEAD_SOCKET))
     loop = uvloop.new_event_loop()
     with folder.reading(need_server=True) as planner, ThreadPoolExecutor(THREADS) as threads:
         loop.set_default_executor(threads)
-        check_ready = RemoteHead(partial(folder.connect, HEAD_SOCKET)).changing_ranges
         vitals = Question((), Vitals(folder.path, settings).answer)
         policy = Policy(*settings["policy"])
         tls = reloading_context(TlsFiles(*settings["tls"])) if settings["tls"] else None
@@ -108,7 +116,7 @@ def serve(folder: Folder, listener: socket.socket, settings: dict[str, Any]) -> 
 
 
 if __name__ == "__main__":
-    start_logging()
     keep_tokens_out_of_log()
     gc.set_threshold(100_000)  # an answer's many objects have no cycles, and go by themselves
-    serve(Folder(sys.argv[1]), socket.socket(fileno=int(sys.argv[2])), json.loads(sys.argv[3]))
+    with as_child():
+        serve(Folder(sys.argv[1]), socket.socket(fileno=int(sys.argv[2])), json.loads(sys.argv[3]))

@@ -6,8 +6,8 @@ import sys
 import time
 from contextlib import closing
 
-from fastcol.cli.main import start_logging
 from fastcol.errors import FastcolError, Unavailable
+from fastcol_server.app.children import as_child
 from fastcol_server.app.folder import Folder
 from fastcol_server.inputs.jobs.command import Command
 
@@ -45,6 +45,6 @@ def _poll(folder: Folder, every_s: int, command: Command) -> None:
 
 
 if __name__ == "__main__":
-    start_logging()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinding stops the command
-    _poll(Folder(sys.argv[1]), int(sys.argv[2]), Command(sys.argv[3:], TIMEOUT_S, OUTPUT_BYTES))
+    with as_child():
+        _poll(Folder(sys.argv[1]), int(sys.argv[2]), Command(sys.argv[3:], TIMEOUT_S, OUTPUT_BYTES))

@@ -9,16 +9,16 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from fastcol.cli.main import start_logging
 from fastcol.errors import BadInput, FastcolError
 from fastcol.wire.records import Batch
 from fastcol_server.app import members
-from fastcol_server.app.children import Child
+from fastcol_server.app.children import Child, as_child
 from fastcol_server.app.folder import INGEST_SOCKET, Folder
+from fastcol_server.catalog.notes import Notes
 from fastcol_server.ingest.relay import relay
 from fastcol_server.inputs.files.clock import EARLIEST
 from fastcol_server.inputs.files.options import Options
@@ -106,30 +106,21 @@ def _poller(settings: Settings, state: dict[str, Any]) -> Poller:
     return SacctPoller(Command(settings.words), options, settings.history_s, state, time.time)
 
 
-def _resumed(settings: Settings, path: Path) -> Poller:
+def _resumed(settings: Settings, state: str | None) -> Poller:
     try:
-        return _poller(settings, dict(json.loads(path.read_bytes())))
-    except FileNotFoundError:
-        pass
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        log.warning("%s cannot be read (%r), so polling starts afresh", path, error)
-    return _poller(settings, {})
+        return _poller(settings, dict(json.loads(state or "{}")))
+    except (ValueError, TypeError, KeyError) as error:
+        log.warning("%s's place cannot be read (%r), so it starts afresh", settings.name, error)
+        return _poller(settings, {})
 
 
-def _save(path: Path, state: dict[str, Any]) -> None:
-    """Not synced: an older state only makes the next start fetch more."""
-    draft = path.with_suffix(".new")
-    draft.write_text(json.dumps(state))
-    draft.replace(path)
-
-
-def poll(settings: Settings, path: Path, send: Callable[[Batch], None]) -> None:
-    poller = _resumed(settings, path)
+def poll(settings: Settings, notes: Notes, send: Callable[[Batch], None]) -> None:
+    poller = _resumed(settings, notes.get(settings.name))
     failure, logged_at = "", 0.0
     while True:
         try:
             behind = poller.step(send)
-            _save(path, poller.state)
+            notes.set(settings.name, json.dumps(poller.state))
         except (FastcolError, OSError) as error:
             behind = False
             if str(error) != failure or time.monotonic() - logged_at > REPEAT_ERROR_AFTER_S:
@@ -147,10 +138,11 @@ def _main(folder: Folder, settings: Settings) -> None:
     def send(batch: Batch) -> None:
         relay(partial(folder.connect, INGEST_SOCKET), batch.encode()).raise_unless_stored()
 
-    start_logging()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinding stops the command
-    poll(settings, folder.path / f"{settings.name}.json", send)
+    with closing(folder.open_catalog()) as catalog:
+        poll(settings, catalog.notes, send)
 
 
 if __name__ == "__main__":
-    _main(Folder(sys.argv[1]), Settings(*json.loads(sys.argv[2])))
+    with as_child():
+        _main(Folder(sys.argv[1]), Settings(*json.loads(sys.argv[2])))

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from fastcol.errors import BadInput
-from fastcol_server.app.archive import restore
+from fastcol_server.app.archive import require_embedded, restore
 from fastcol_server.app.filesystems import require_local
 from fastcol_server.app.folder import Folder, default_path
 from fastcol_server.times import format_time, parse_zone
@@ -19,7 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    target = Folder(args.data or default_path()).path
+    folder = Folder(args.data or default_path())
+    require_embedded(folder, "restore it")
+    target = folder.path
     require_local(target)
     cold = args.cold and args.cold.expanduser().absolute()
     if cold and not cold.is_dir():

@@ -19,10 +19,9 @@ from urllib.parse import urlsplit
 import uvloop
 
 from fastcol import limits
-from fastcol.cli.main import start_logging
 from fastcol.errors import BadInput, FastcolError, Unavailable
 from fastcol.sources.exporters import exposition
-from fastcol_server.app.children import Child
+from fastcol_server.app.children import Child, as_child
 from fastcol_server.app.folder import INGEST_SOCKET, Folder
 from fastcol_server.ingest.series.allowance import Allowance
 from fastcol_server.ingest.series.delivery import Relay, Send
@@ -135,11 +134,11 @@ async def _run(settings: Settings, allowance: Allowance, send: Send) -> None:
 
 
 def _main(folder: Folder, settings: Settings) -> None:
-    start_logging()
     send = Relay(partial(folder.connect, INGEST_SOCKET))
     with closing(folder.open_catalog()) as catalog:
         uvloop.run(_run(settings, Allowance(catalog.metrics.first_senders), send))
 
 
 if __name__ == "__main__":
-    _main(Folder(sys.argv[1]), Settings(*json.loads(sys.argv[2])))
+    with as_child():
+        _main(Folder(sys.argv[1]), Settings(*json.loads(sys.argv[2])))

@@ -14,10 +14,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from fastcol import extras
-from fastcol.cli.main import start_logging
 from fastcol.errors import BadInput, Unavailable
 from fastcol.wire.frames import Body, FrameType
-from fastcol_server.app.children import Child
+from fastcol_server.app.children import Child, as_child
 from fastcol_server.app.folder import INGEST_SOCKET, Folder
 from fastcol_server.ingest.pipeline import Answer
 from fastcol_server.ingest.relay import relay
@@ -102,7 +101,6 @@ async def stream(
 
 def _main(folder: Folder, settings: str) -> None:
     every_s, access, targets = json.loads(settings)
-    start_logging()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # it would log each failed handshake
     os.environ.setdefault("GRPC_DNS_RESOLVER", "native")  # names resolve as for other programs
     send = partial(relay, partial(folder.connect, INGEST_SOCKET))
@@ -110,4 +108,5 @@ def _main(folder: Folder, settings: str) -> None:
 
 
 if __name__ == "__main__":
-    _main(Folder(sys.argv[1]), sys.argv[2])
+    with as_child():
+        _main(Folder(sys.argv[1]), sys.argv[2])

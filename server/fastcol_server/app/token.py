@@ -14,6 +14,7 @@ from fastcol.errors import BadInput
 from fastcol.wire import credentials
 from fastcol_server.api.guard import Caller
 from fastcol_server.api.token_routes import create_token, list_tokens, revoke_token
+from fastcol_server.app import databases
 from fastcol_server.app.access import remote_of
 from fastcol_server.app.folder import Folder, default_path
 from fastcol_server.app.output import print_json, print_table
@@ -43,6 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--all-jobs", action="store_true", help="a viewer token that sees all of a private server")
     add("--expires", metavar="DURATION", help="such as 90d (default: never)")
     credentials.add_options(parser)
+    databases.configure(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -83,7 +85,7 @@ def _manager(args: argparse.Namespace) -> Iterator[dict[str, Callable[[Any], Any
             "revoke": lambda id: request(f"tokens?id={urllib.parse.quote(id)}", method="DELETE"),
         }
         return
-    folder = Folder(args.data or default_path())
+    folder = Folder(args.data or default_path(), databases.from_args(args))
     if args.action == "create" and not folder.has_data:
         with folder.writing("`fastcol token`"):
             print(f"{folder.path} is a new data folder.", file=sys.stderr)

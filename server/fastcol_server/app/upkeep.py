@@ -1,26 +1,36 @@
-"""The work that the store's owner does between commits."""
+"""Sealing, expiry and the hosts' labels: between commits, or in a process of the leading server."""
 
+import json
 import logging
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import astuple
 from pathlib import Path
 
 from fastcol.errors import FastcolError, Unavailable
+from fastcol_server.app.children import Child, as_child
+from fastcol_server.app.folder import Folder
 from fastcol_server.ingest.pipeline import Pipeline
 from fastcol_server.inputs.hosts import read_hosts
 from fastcol_server.store.interface import Retention
 
 log = logging.getLogger(__name__)
 
+PAUSE_S = 1
 EXPIRE_EVERY_S = 60
 PAUSE_AFTER_ERROR_S = 10
 DOUBT_AFTER_S = 7 * 86_400
 
 
 class Upkeep:
-    def __init__(self, pipeline: Pipeline, retention: Retention, hosts: Path | None) -> None:
-        self._pipeline = pipeline
+    """One that does not lead leaves the store and the time to the one that does."""
+
+    def __init__(
+        self, pipeline: Pipeline, retention: Retention, hosts: Path | None, leads: bool = True
+    ) -> None:
+        self._pipeline, self._leads = pipeline, leads
         self._retention = retention
         self._hosts = hosts
         self._hosts_read: object = None
@@ -29,9 +39,11 @@ class Upkeep:
 
     def step(self) -> bool:
         """Whether more work is waiting."""
-        self._every(EXPIRE_EVERY_S, self._expire)
-        self._every(5, self.load_hosts)
+        self._every(EXPIRE_EVERY_S, self._expire if self._leads else self.keep_time)
         self._every(5, self._pipeline.save_reports)
+        if not self._leads:
+            return False
+        self._every(5, self.load_hosts)
         return bool(self._every(0, self._pipeline.store.maintain))
 
     def load_hosts(self) -> None:
@@ -51,10 +63,12 @@ class Upkeep:
         elapsed_s, self._ticks = ticks - self._ticks, ticks
         steady = pipeline.catalog.steady_time.after(elapsed_s, clock)
         self._time_at_least = max(self._time_at_least + elapsed_s, steady)
+        pipeline.time_at_least = int(self._time_at_least)
+        if not self._leads:
+            return
         # On a full disk the server must still start, answer, and make room.
         with suppress(Unavailable), pipeline.catalog.transaction():
             pipeline.catalog.steady_time.set(steady)
-        pipeline.time_at_least = int(self._time_at_least)
         doubted, self._doubts_clock = self._doubts_clock, clock - steady > DOUBT_AFTER_S
         if self._doubts_clock and not doubted:
             pipeline.announce(
@@ -84,3 +98,22 @@ class Upkeep:
             log.error("%s", error)
             self._due[task] = now + max(seconds, PAUSE_AFTER_ERROR_S)
             return None
+
+
+def child(folder: Folder, retention: Retention, hosts: Path | None) -> Child:
+    settings = json.dumps([astuple(retention), hosts and str(hosts.absolute())])
+    return Child("rollup process", ["-m", __name__, str(folder.path), settings])
+
+
+def _main(folder: Folder, kept: list[int], hosts: str | None) -> None:
+    assert folder.databases
+    with folder.databases.writing() as (catalog, store):
+        upkeep = Upkeep(Pipeline(catalog, store), Retention(*kept), Path(hosts) if hosts else None)
+        while True:
+            if not upkeep.step():
+                time.sleep(PAUSE_S)
+
+
+if __name__ == "__main__":
+    with as_child():
+        _main(Folder(sys.argv[1]), *json.loads(sys.argv[2]))

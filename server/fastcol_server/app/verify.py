@@ -30,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     folder = Folder(args.data or default_path())
+    archive.require_embedded(folder, "check and repair it")
     if folder.is_backup:
         problems = archive.check(folder.path)
         found = f"Problems found in the backup: {len(problems)}."

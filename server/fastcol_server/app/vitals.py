@@ -9,13 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from fastcol_server.app.leading import LEAD_NOTE
 from fastcol_server.catalog.scope import Scope
 from fastcol_server.outputs import forwarding
 from fastcol_server.query.answers import Json
 from fastcol_server.query.planner import Planner
 from fastcol_server.query.request import Parameters
 from fastcol_server.store.inventory import file_bytes
-from fastcol_server.store.reading import Reader
 
 LOAD_OVER_S = 30
 _COUNTS = ("batches", "refused", "rejected")
@@ -26,6 +26,9 @@ _OWN = (
     "app.polling",
     "app.members",
     "app.forwarding",
+    "app.upkeep",
+    "app.scraping",
+    "app.switches",
 )  # not an agent
 
 
@@ -43,9 +46,10 @@ class Vitals:
         if now - self._readings[-1][0] >= 1:
             self._readings.append((now, cpu_s))
         senders = planner.catalog.senders.find(scope)
-        assert isinstance(planner.store, Reader)
+        notes = planner.catalog.notes
         return {
             "listen": self._settings["listen"],
+            "lead": notes.get(LEAD_NOTE) if planner.catalog.is_shared else None,
             "started": self._settings["started"],
             "cpu_percent": max(0, 100 * (cpu_s - cpu_s_then) / (now - then)),
             "cpu_over_s": round(now - then),
@@ -57,7 +61,7 @@ class Vitals:
             **{count: sum(sender[count] for sender in senders) for count in _COUNTS},
             "journal_bytes": sum(map(file_bytes, self._folder.glob("journal/*"))),
             "catalog_bytes": sum(map(file_bytes, self._folder.glob("*.db*"))),
-            "forwarding": forwarding.status(self._folder) if self._settings["forwards"] else None,
+            "forwarding": forwarding.status(notes) if self._settings["forwards"] else None,
             "free_bytes": shutil.disk_usage(self._folder).free,
         }
 

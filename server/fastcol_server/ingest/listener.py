@@ -158,7 +158,7 @@ class Listener:
             await asyncio.sleep(CHECK_TOKENS_EVERY_S)
             if holders := [one for one in self.connections if one.grant.token_id]:
                 with suppress(Unavailable):
-                    live = tokens.live_ids(int(time.time()))
+                    live = await asyncio.to_thread(tokens.live_ids, int(time.time()))
                     for connection in holders:
                         if (id := connection.grant.token_id) not in live:
                             connection.turn_away(f"the token {id} is revoked or has expired")

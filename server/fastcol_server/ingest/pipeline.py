@@ -10,13 +10,14 @@ from fastcol.errors import BadInput, Unavailable
 from fastcol.wire.frames import Body, FrameType
 from fastcol.wire.records import Batch, Event, Hold, Labels, Source
 from fastcol_server.catalog.catalog import Catalog
+from fastcol_server.catalog.database import Unfit
 from fastcol_server.catalog.events import SERVER
 from fastcol_server.catalog.second_hand import SECOND_HAND
 from fastcol_server.catalog.senders import Tally
 from fastcol_server.ingest._gathering import Gathering
 from fastcol_server.ingest._tables import Table
 from fastcol_server.ingest.binding import Binding, BoundBody, StillElsewhere, check_sender
-from fastcol_server.ingest.slots import adopt, share_out
+from fastcol_server.ingest.slots import Unheld, adopt, hand_over, share_out
 from fastcol_server.ingest.validation import CheckedBatch
 from fastcol_server.store.interface import Series, Store
 
@@ -51,6 +52,7 @@ class Pipeline:
         self._tallies: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
         self._notices: deque[tuple[int, str, str]] = deque(maxlen=1000)
         self._adopted_revision = -1
+        self._unheld: list[Unheld] = []
         self._gathering = Gathering(catalog.entities)
 
     def send(self, batch: Batch) -> None:
@@ -59,9 +61,16 @@ class Pipeline:
     def submit(self, bodies: Sequence[Body]) -> list[Answer]:
         """Commit batches as a group. Those answered STORED are durable."""
         answers: list[Answer] = []
+        most = len(bodies)
         while len(answers) < len(bodies):
+            group = bodies[len(answers) :][:most]
             try:
-                answers += self._commit(bodies[len(answers) :])
+                answers += self._commit(group)
+                most *= 2
+            except Unfit as error:  # it fails the whole commit, so halving finds whose it is
+                most = max(1, len(group) // 2)
+                if len(group) == 1:
+                    answers.append(Answer(FrameType.REFUSED, {"reason": str(error)}))
             except (Unavailable, OSError) as error:
                 log.error("batches must wait: %s", error)
                 retry = Answer(FrameType.RETRY, {"reason": str(error), "after_ms": RETRY_AFTER_MS})
@@ -93,6 +102,7 @@ class Pipeline:
         answers: list[Answer] = []
         gathering = self._gathering
         gathering.begin()
+        self._unheld = []
         # The catalog goes first: the journal must never name an entity that a crash could undo.
         try:
             with self.catalog.transaction():
@@ -105,6 +115,8 @@ class Pipeline:
             gathering.forget()
             raise
         self.store.write(gathering.series)
+        if self._unheld:
+            hand_over(self.catalog, self.store, self._unheld)
         if (revision := self.catalog.entities.revision()) != self._adopted_revision:
             if self.catalog.entities.has_slots():
                 adopt(self.catalog, self.store)
@@ -203,6 +215,8 @@ class Pipeline:
                 directory = directory or entities.directory()
                 for piece, begin, until in share_out(series, directory.holds(batch.host, name)):
                     entities.cover(piece.entity, begin, until, live_at)
+                    if piece.entity == entity and self.catalog.is_shared:
+                        self._unheld.append(Unheld(piece, batch.host, name))
                     yield piece
             else:
                 entities.cover(entity, table.start, table.end, live_at)

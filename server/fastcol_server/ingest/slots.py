@@ -2,8 +2,9 @@
 
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from fastcol.wire._packed import pack, unpack
 from fastcol.wire.records import ROLLUP_COLUMNS
@@ -12,6 +13,14 @@ from fastcol_server.catalog.timeline import subtract
 from fastcol_server.store.interface import Series, Store
 
 _DAY_S = 86_400
+
+
+class Unheld(NamedTuple):
+    """A series that stayed its slot's own."""
+
+    series: Series
+    host: str
+    slot: int
 
 
 def share_out(
@@ -37,6 +46,23 @@ def share_out(
                 values=pack(values, last - first),
             )
             yield piece, times[first], times[last]
+
+
+def hand_over(catalog: Catalog, store: Store, written: Sequence[Unheld]) -> None:
+    """Another server may have learnt of a holder, and adopted, just before these were stored."""
+    directory = catalog.entities.directory()
+    pieces = [
+        piece
+        for series, host, slot in written
+        if (holds := directory.holds(host, slot))
+        for piece in share_out(series, holds)
+        if piece[0].entity != series.entity
+    ]
+    if pieces:
+        with catalog.transaction():
+            for series, begin, until in pieces:
+                catalog.entities.cover(series.entity, begin, until, None)
+        store.write([series for series, _, _ in pieces])
 
 
 def adopt(catalog: Catalog, store: Store) -> None:

@@ -2,18 +2,18 @@
 
 import json
 import logging
-import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fastcol import limits
+from fastcol.errors import Unavailable
 from fastcol.metrics import WINDOW_S
 from fastcol_server.catalog.directory import Directory
+from fastcol_server.catalog.notes import Notes
 from fastcol_server.catalog.timeline import EXPECTED_AFTER_SILENCE_S
 from fastcol_server.outputs import remote_write, windows
 from fastcol_server.outputs.forwarded import Choices, series_of
@@ -23,7 +23,8 @@ from fastcol_server.store.interface import Aggregates
 
 log = logging.getLogger(__name__)
 
-STATE_FILE = "forward.json"
+NOTE = "forward"
+SAVE_EVERY_S = 1
 PIECE_S = 600  # a stored block
 DEVICES_AT_ONCE = 64
 BACKLOG_PATIENCE_S = 600
@@ -45,9 +46,11 @@ class Progress:
     last_refusal: str | None = None
 
     @classmethod
-    def load(cls, path: Path) -> "Progress | None":
+    def load(cls, notes: Notes) -> "Progress | None":
+        if (text := notes.get(NOTE)) is None:
+            return None
         try:
-            found = cls(**json.loads(path.read_bytes()))
+            found = cls(**json.loads(text))
             times = [found.at, found.until or 0, *found.silent.values()]
             counts = [found.sent, found.refused, found.failures]
             if any(type(number) is not int for number in times + counts):
@@ -55,29 +58,20 @@ class Progress:
             if any(at % WINDOW_S for at in times) or type(found.host) is not str:
                 raise ValueError("it names no place to go on from")
             return found
-        except FileNotFoundError:
-            return None
-        except (OSError, ValueError, TypeError, AttributeError) as error:
-            log.warning("%s cannot be read (%r), and is of no use", path, error)
+        except (ValueError, TypeError, AttributeError) as error:
+            log.warning("the place of forwarding cannot be read (%r), and is of no use", error)
             return None
 
-    def save(self, path: Path, durably: bool = False) -> None:
+    def save(self, notes: Notes) -> None:
         """A full disk must not stop the forwarding, which may be what tells of it."""
-        draft = path.with_suffix(".new")
         try:
-            with draft.open("w") as file:
-                json.dump(asdict(self), file)
-                file.flush()
-                if durably:
-                    os.fsync(file.fileno())
-            draft.replace(path)
-        except OSError as error:
-            if durably:
-                log.warning("forwarding cannot note its place: %s", error)
+            notes.set(NOTE, json.dumps(asdict(self)))
+        except Unavailable as error:
+            log.warning("forwarding cannot note its place: %s", error)
 
 
-def status(folder: Path) -> dict[str, Any] | None:
-    if (progress := Progress.load(folder / STATE_FILE)) is None:
+def status(notes: Notes) -> dict[str, Any] | None:
+    if (progress := Progress.load(notes)) is None:
         return None
     shown = ("sent", "refused", "failures", "error", "last_refusal")
     return {
@@ -94,17 +88,34 @@ class Forwarder:
         self,
         planner: Planner,
         progress: Progress,
-        path: Path,
         write: Callable[[bytes], str | None],
         choices: Choices,
         delay_s: int,
     ) -> None:
-        self._planner, self._progress, self._path = planner, progress, path
+        self._planner, self._progress = planner, progress
         self._write, self._choices, self._delay_s = write, choices, delay_s
         self._waiting_since: float | None = None
+        self._save_at, self._is_saved = 0.0, True
 
     def step(self) -> bool:
         """Sends one piece of time if one is due, and says whether it did."""
+        try:
+            return self._step()
+        finally:
+            if not self._is_saved:
+                self._save()
+
+    def _moved(self) -> None:
+        """Each save is a commit, for which ingest may have to wait."""
+        self._is_saved = False
+        if time.monotonic() >= self._save_at:
+            self._save()
+
+    def _save(self) -> None:
+        self._progress.save(self._planner.catalog.notes)
+        self._save_at, self._is_saved = time.monotonic() + SAVE_EVERY_S, True
+
+    def _step(self) -> bool:
         progress, now = self._progress, int(self._planner.clock())
         due = (now - self._delay_s) // WINDOW_S * WINDOW_S
         if progress.at > now + limits.FUTURE_S:
@@ -127,13 +138,13 @@ class Forwarder:
             cells = self._send(directory, some, start, end, [start] * len(some), held)
             self._note_silence(some, cells, start)
             progress.host = host_of(some[-1])
-            progress.save(self._path)
+            self._moved()
         # Time in which no entity had data is passed in one step.
         first = int(directory.start[directory.data_end >= end].min(initial=due))
         progress.at, progress.until, progress.host = max(end, first - first % WINDOW_S), None, ""
         oldest = end - EXPECTED_AFTER_SILENCE_S
         progress.silent = {host: at for host, at in progress.silent.items() if at > oldest}
-        progress.save(self._path, durably=True)
+        self._moved()
         return True
 
     def _devices(self, directory: Directory, start: int, end: int) -> list[Device]:
@@ -169,7 +180,7 @@ class Forwarder:
             for some in windows.in_slices(devices, DEVICES_AT_ONCE):
                 self._send(directory, some, start, until, [gaps[host_of(d)] for d in some], held)
                 silent.update(dict.fromkeys(map(host_of, some), until))
-                self._progress.save(self._path)
+                self._moved()
             start = until
         return True
 

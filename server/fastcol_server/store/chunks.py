@@ -1,8 +1,7 @@
-"""Chunks in LMDB: keys, checksums and the cut into whole pages."""
+"""Chunks: their checksums, and where each is found."""
 
 import heapq
 import logging
-import mmap
 import struct
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
@@ -15,6 +14,7 @@ from xxhash import xxh3_64_intdigest
 from fastcol.errors import FastcolError
 from fastcol_server.store._layout import BLOCK_S, DAY_S
 from fastcol_server.store.cold.files import ColdAway, DayFile
+from fastcol_server.store.paging import KEY, LAST, MORE, PartWriter, keys_like
 from fastcol_server.store.partitions import (
     DAMAGE_ERRORS,
     PARTITION_S,
@@ -26,21 +26,10 @@ from fastcol_server.store.partitions import (
 log = logging.getLogger(__name__)
 
 VERSION = 1
-KEY = struct.Struct(">IIH")  # start in blocks, entity, part: time first, so that sealing appends
 HEADER = struct.Struct(">IB")  # checksum of all that follows, version
-LAST, MORE = b"\0", b"\1"  # the byte that ends each part
 ARRIVAL_KEY = b"\0"  # when the partition last got new data
 READ_ERRORS = (*DAMAGE_ERRORS, lmdb.BadTxnError)
 WHOLE_FILE = 0  # in place of an entity
-
-# LMDB rounds a large value up to whole pages. So a chunk's first part fills its pages exactly,
-# and the rest goes into leaves: cut to fit where it is appended, else in pieces that pack well.
-_PAGE_HEADER = 16
-_LEAF_BYTES = mmap.PAGESIZE - _PAGE_HEADER
-_ITEM_BYTES = 10 + KEY.size + len(MORE)  # what a part takes in a leaf, besides its data
-_REFERENCE_BYTES = 10 + KEY.size + 8  # the same for a part with pages of its own
-_LEAF_PIECE_MAX = _LEAF_BYTES // 2 - _ITEM_BYTES - 2
-_LEAF_PIECE = 789
 
 
 class Damage(NamedTuple):
@@ -64,22 +53,6 @@ def sealed_value(start: int, entity: int, chunk: bytes) -> bytes:
     """With its checksum and format."""
     rest = bytes([VERSION]) + chunk
     return checksum_of(rest + LAST, start // BLOCK_S << 32 | entity).to_bytes(4) + rest
-
-
-def _paged(size: int) -> int:
-    """How much of a value goes into pages of its own."""
-    whole = (size + len(MORE) + _PAGE_HEADER) // mmap.PAGESIZE * mmap.PAGESIZE
-    paged = max(0, whole - len(MORE) - _PAGE_HEADER)
-    return size if size - paged > mmap.PAGESIZE * 0.97 else paged
-
-
-def _part_keys(transaction: lmdb.Transaction, first: bytes) -> Iterator[bytes]:
-    cursor = transaction.cursor()
-    if cursor.set_range(first):
-        for key in cursor.iternext(values=False):
-            if key[:8] != first[:8]:
-                return
-            yield bytes(key)
 
 
 class ChunkReader:
@@ -179,7 +152,7 @@ class ChunkReader:
         try:
             found = b""
             if transaction:
-                keys = _part_keys(transaction, KEY.pack(start // BLOCK_S, entity, 0))
+                keys = keys_like(transaction, KEY.pack(start // BLOCK_S, entity, 0))
                 found = b"".join(transaction.get(key, b"")[:-1] for key in keys)
             return found or (self._cold_value(tier, start, entity) or b"")[:-1]
         except (*READ_ERRORS, ValueError):
@@ -191,6 +164,18 @@ class ChunkReader:
         if partition.tier > 1 or not self._reads_cold:
             return places
         return (place for place, _ in groupby(heapq.merge(places, self._cold_listing(partition))))
+
+    def entities(self, tier: int, start: int) -> set[int]:
+        """Those with a chunk there, in the snapshot that `get` reads."""
+        transaction, first = self.snapshot(tier, start), KEY.pack(start // BLOCK_S, 0, 0)
+        try:
+            found = set(self._cold.entities(start) if tier == 1 and self._cold else ())
+            if transaction:
+                found.update(int.from_bytes(key[4:8]) for key in keys_like(transaction, first, 4))
+        except (*READ_ERRORS, ValueError) as error:
+            self.report_damage(tier, start, WHOLE_FILE, str(error))
+            return set()
+        return found
 
     def _cold_value(self, tier: int, start: int, entity: int) -> bytes | None:
         try:
@@ -239,64 +224,15 @@ def write_chunks(
         by_partition.setdefault(Partition.holding(tier, place[0]), []).append(place)
     for partition, places in by_partition.items():
         with environments.writing(partition) as transaction:
-            writer = _Writer(transaction)
-            changed = [writer.put(*place, chunks[place]) for place in places]
+            writer = PartWriter(transaction)
+            changed = [writer.put(*place, sealed_value(*place, chunks[place])) for place in places]
             if any(changed):
                 transaction.put(ARRIVAL_KEY, now.to_bytes(8))
 
 
-class _Writer:
-    """Takes chunks in order of their keys."""
-
-    def __init__(self, transaction: lmdb.Transaction) -> None:
-        self._transaction = transaction
-        cursor = transaction.cursor()
-        self._last_key = bytes(cursor.key()) if cursor.last() else b""
-        self._leaves = -1
-        self._room = 0  # in the last leaf; not known until a new one has been seen to start
-
-    def put(self, start: int, entity: int, chunk: bytes) -> bool:
-        """Whether anything has changed."""
-        transaction, block = self._transaction, start // BLOCK_S
-        value = sealed_value(start, entity, chunk)
-        key = KEY.pack(block, entity, 0)
-        appending = key > self._last_key
-        old = [] if appending else list(_part_keys(transaction, key))
-        if old and value == b"".join(transaction.get(part, b"")[:-1] for part in old):
-            return False
-        begin, part, paged = 0, 0, _paged(len(value))
-        while begin < len(value):
-            end = paged if begin < paged else begin + self._piece_bytes(appending)
-            data = value[begin:end] + (MORE if end < len(value) else LAST)
-            if appending:
-                self._append(KEY.pack(block, entity, part), data, begin < paged)
-            else:
-                transaction.put(KEY.pack(block, entity, part), data)
-            begin, part = end, part + 1
-        for surplus in old[part:]:
-            transaction.delete(surplus)
-        return True
-
-    def _piece_bytes(self, appending: bool) -> int:
-        if not appending:
-            return _LEAF_PIECE
-        fits = self._room - _ITEM_BYTES
-        return fits if _ITEM_BYTES < fits < _LEAF_PIECE_MAX else _LEAF_PIECE_MAX
-
-    def _append(self, key: bytes, data: bytes, has_pages: bool) -> None:
-        if self._leaves < 0:
-            self._leaves = self._transaction.stat()["leaf_pages"]
-        added = self._transaction.put(key, data, append=True)
-        assert added, "keys must rise"
-        if (leaves := self._transaction.stat()["leaf_pages"]) != self._leaves:
-            self._leaves, self._room = leaves, _LEAF_BYTES
-        size = _REFERENCE_BYTES if has_pages else _ITEM_BYTES - len(MORE) + len(data)
-        self._room -= size + size % 2
-
-
 def delete_chunk(environments: Environments, tier: int, start: int, entity: int) -> None:
     with environments.writing(Partition.holding(tier, start)) as transaction:
-        for key in list(_part_keys(transaction, KEY.pack(start // BLOCK_S, entity, 0))):
+        for key in list(keys_like(transaction, KEY.pack(start // BLOCK_S, entity, 0))):
             transaction.delete(key)
 
 

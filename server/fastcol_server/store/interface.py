@@ -90,6 +90,9 @@ class Store(StoreReader, Protocol):
     def maintain(self) -> bool:
         """Do a short piece of background work, and say whether more is waiting."""
 
+    def seal_all(self, seconds_max: float = ...) -> None:
+        """Do all the background work that waits, as far as the time goes."""
+
     def expire(self, retention: Retention, now: int | None = None) -> None:
         """`now` is for a caller that knows better than the clock."""
 

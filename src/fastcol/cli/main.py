@@ -39,6 +39,7 @@ COMMANDS = {
     "alerts": ("fastcol_server.app.alerts", "list incidents, set maintenance, approve actions"),
     "backup": ("fastcol_server.app.backup", "copy a data folder, also while its server runs"),
     "restore": ("fastcol_server.app.restore", "make a data folder of a backup"),
+    "migrate": ("fastcol_server.app.migrate", "move a data folder to ClickHouse and PostgreSQL"),
     "token": ("fastcol_server.app.token", "create, list and revoke tokens"),
     "verify": ("fastcol_server.app.verify", "check every stored chunk and list the tiers"),
     "completion": ("fastcol.cli.completion", "print a script that completes these commands"),

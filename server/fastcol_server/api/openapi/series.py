@@ -126,6 +126,7 @@ ROUTES = {
         "The server's own load and disk use",
         {
             "listen": str,
+            "lead": TEXT,
             "started cpu_over_s batches refused rejected": int,
             "memory_bytes journal_bytes catalog_bytes free_bytes": int,
             "cpu_percent": float,

@@ -14,6 +14,7 @@ FORMAT = 1
 TIER_TABLES = {1: "samples", 30: "windows", 3600: "hours"}
 PARTITION_S = {1: 86_400, 30: 8 * 86_400, 3600: 64 * 86_400}
 CREATE_TRIES = 5
+REPLICA_DELAY_S = 1
 
 
 class Table(NamedTuple):
@@ -84,7 +85,7 @@ _CLUSTER_SETTINGS: Settings = {
 _REPLICA_SETTINGS: Settings = {
     "load_balancing": "in_order",
     "prefer_localhost_replica": 0,
-    "max_replica_delay_for_distributed_queries": 1,
+    "max_replica_delay_for_distributed_queries": REPLICA_DELAY_S,
     "fallback_to_stale_replicas_for_distributed_queries": 0,
     "insert_quorum_timeout": 10_000,
 }
@@ -173,6 +174,11 @@ class Database:
         where = f"database = '{self._address.database}' AND table = '{self._local(name)}'"
         rest = f"FROM {parts} WHERE active AND {where}"
         return int(self.numbers(["sum(bytes_on_disk)"], rest).sum())
+
+    def outwait_replicas(self) -> None:
+        """Afterwards, any replica that may be read has all that was written before."""
+        if self.abilities.replicas > 1:
+            time.sleep(REPLICA_DELAY_S + 1)
 
     def create(self) -> None:
         if self._stored_format() is None:
@@ -265,7 +271,8 @@ class Database:
             path = f"/clickhouse/tables/{{shard}}/{self._address.database}/{name}"
             kind, arguments = f"Replicated{kind}", [f"'{path}'", "'{replica}'", *arguments]
         settings = {"index_granularity": table.granule, **self.abilities.table_settings}
+        assigned = ", ".join(f"{name} = {value}" for name, value in settings.items())
         return (
             f"ENGINE = {kind}MergeTree({', '.join(arguments)}) PARTITION BY {table.partition} "
-            f"ORDER BY ({table.key}) SETTINGS {', '.join(f'{k} = {v}' for k, v in settings.items())}"
+            f"ORDER BY ({table.key}) SETTINGS {assigned}"
         )

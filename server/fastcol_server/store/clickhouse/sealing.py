@@ -43,6 +43,7 @@ class Round:
         self._periods = periods = periods[:PERIODS_IN_ROUND]
         self.term = lead.term
         self.damage: list[str] = []
+        database.outwait_replicas()
         chunks = database.numbers(
             ["start + hourly", "entity"],
             f"FROM {database.table('arrivals')} WHERE {among('start', periods & ~1, BLOCK_S)} "
@@ -56,6 +57,7 @@ class Round:
         if len(self._left):
             self._seal(self._left[:most, 0], self._left[:most, 1], now)
             self._left = self._left[most:]
+            self._database.outwait_replicas()  # the next slice may build on this one
         if not len(self._left):
             self._finish()
         return bool(len(self._left))

@@ -1,0 +1,65 @@
+"""ClickHouse and PostgreSQL, which several servers may share in place of a folder's own store."""
+
+import argparse
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import NamedTuple
+
+from fastcol.errors import BadInput
+from fastcol_server.catalog.catalog import Catalog
+from fastcol_server.store.interface import Store, StoreReader
+
+MIGRATION_NOTE, MIGRATED = "migration", "done"
+
+
+class Databases(NamedTuple):
+    """The addresses may hold passwords."""
+
+    clickhouse: str
+    postgres: str
+
+    def open_catalog(self) -> Catalog:
+        return Catalog(self.postgres)
+
+    def open_reader(self) -> StoreReader:
+        from fastcol_server.store.clickhouse.store import open_reader
+
+        return open_reader(self.clickhouse)
+
+    @contextmanager
+    def writing(self) -> Iterator[tuple[Catalog, Store]]:
+        from fastcol_server.store.clickhouse.store import ClickHouseStore
+
+        with (
+            closing(self.open_catalog()) as catalog,
+            closing(ClickHouseStore(self.clickhouse)) as store,
+        ):
+            if store.claim(catalog.identity) != catalog.identity:
+                raise BadInput(
+                    "the series in --clickhouse belong to another catalog than the one in "
+                    "--postgres, which says whose they are: give the pair that was used together"
+                )
+            yield catalog, store
+
+
+def require_whole(catalog: Catalog) -> None:
+    if catalog.notes.get(MIGRATION_NOTE) not in (None, MIGRATED):
+        raise BadInput("`fastcol migrate` has not finished with these databases: run it again")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("shared databases, for several servers").add_argument
+    text = "for the series, as http://USER:PASSWORD@HOST:8123/DATABASE[?cluster=NAME]"
+    add("--clickhouse", metavar="URL", help=text)
+    text = "for the catalog, as postgresql://USER:PASSWORD@HOST/DATABASE"
+    add("--postgres", metavar="URL", help=text)
+
+
+def from_args(args: argparse.Namespace) -> Databases | None:
+    if not (args.clickhouse or args.postgres):
+        return None
+    if not (args.clickhouse and args.postgres):
+        raise BadInput("--clickhouse and --postgres go together")
+    if not args.postgres.startswith(("postgresql://", "postgres://")):
+        raise BadInput("--postgres takes an address such as postgresql://fastcol@db01/fastcol")
+    return Databases(args.clickhouse, args.postgres)

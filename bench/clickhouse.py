@@ -101,7 +101,9 @@ def _daily_bytes(server, args):
     senders.flood(server.address, hosts, queries._history(hosts, first, end, w.HOUR_S))
     server.wait_until_sealed()
     hours = server.tier_bytes()["1h"]
-    senders.flood(server.address, hosts, queries._backlog(w.Agents(), hosts, end, end + args.outage))
+    senders.flood(
+        server.address, hosts, queries._backlog(w.Agents(), hosts, end, end + args.outage)
+    )
     server.wait_until_sealed()
     daily = {tier: size * w.DAY_S / args.outage for tier, size in server.tier_bytes().items()}
     return daily | {"1h": hours / args.days}

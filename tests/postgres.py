@@ -25,7 +25,7 @@ class Postgres:
         try:
             import psycopg  # noqa: F401
         except ImportError:
-            lacking("psycopg is not installed: it is in the extra 'postgres'")
+            lacking("psycopg is not installed: it is in the extra `dev`")
         self._programs = Path(initdb).resolve().parent
         self._user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
         self._numbers = itertools.count()

@@ -276,3 +276,5 @@ def test_victoria_gets_every_window_across_an_outage_and_a_restart(tmp_path):
     assert [at for at, _ in stored] == [at for at, _ in expected]
     assert dict(stored) == pytest.approx(dict(expected))
     assert own.items() >= {"UUID": "GPU-a", "Hostname": "n1", "gpu": "0", "job": "fastcol"}.items()
+    with Server(data), closing(Folder(data).open_catalog()) as catalog:
+        assert Progress.load(catalog.notes) is None

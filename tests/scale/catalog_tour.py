@@ -177,7 +177,7 @@ def runs(catalog):
     with log.snapshot():
         for series in log.series.find([1, 2], ["loss"]):
             [block] = log.series.blocks(series.number)
-            yield series, block[1:], log.series.points(block).tobytes()
+            yield series[1:], block[1:], log.series.points(block).tobytes()
     with log.writing():
         log.series.set_aside(2, b"\0")
     yield log.cost(1, ""), log.series.has_set_aside(2), kept.problems(), log.repair()

@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 
 from fastcol.errors import BadInput, Unavailable
+from fastcol.extras import MissingExtra
 from fastcol_server.artefacts.vault import Vault
 from fastcol_server.catalog import contents
 from fastcol_server.catalog.artefact_copies import Settings
@@ -113,6 +114,6 @@ def test_shared_artefacts_need_a_place_that_all_servers_reach(postgres, tmp_path
 
 
 def test_without_psycopg_it_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "fastcol_server.catalog.postgres", None)
-    with pytest.raises(BadInput, match=r"pip install 'fastcol\[postgres\]'"):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    with pytest.raises(MissingExtra, match=r"\[scale-out\]"):
         Catalog("postgresql://127.0.0.1:1/none")

@@ -84,7 +84,9 @@ def random_series(chance):
     width, interval = chance.choice([0, 0, 0, 30, 3600]), chance.choice([1, 1, 5, 30])
     rows = chance.randint(1, {0: 900, 30: 50, 3600: 2}[width])
     start = chance.randrange(T0 - 9000, T0 + 9000) // (width or 1) * (width or 1)
-    spans = None if width or chance.random() < 0.7 else chance.choices([interval, 2 * interval], k=rows)
+    spans = (
+        None if width or chance.random() < 0.7 else chance.choices([interval, 2 * interval], k=rows)
+    )
     metrics, columns = sorted(chance.sample(METRICS, chance.randint(1, 4))), []
     for metric in metrics:
         values = np.array(chance.choices(range(90), k=rows))
@@ -128,7 +130,11 @@ def test_any_read_and_export_is_that_of_the_embedded_store(site, tmp_path, monke
         assert sorted(ours.export(*asked), key=repr) == sorted(theirs.export(*asked), key=repr)
 
     with closing(EmbeddedStore(tmp_path, lambda: site.now)) as theirs:
-        for retention in (None, Retention(DAY, free_bytes_min=0), Retention(DAY, DAY, 999 * DAY, 0)):
+        for retention in (
+            None,
+            Retention(DAY, free_bytes_min=0),
+            Retention(DAY, DAY, 999 * DAY, 0),
+        ):
             series = [random_series(chance) for _ in range(14)]
             for store in (ours, theirs):
                 store.write(series)

@@ -6,11 +6,11 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from fastcol_server.app.databases import Databases
 
 from fastcol.cli.main import main
 from fastcol.errors import BadInput
 from fastcol.wire.records import Rollups, Source
+from fastcol_server.app.databases import Databases
 from fastcol_server.app.folder import Folder
 from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.catalog.scope import EVERYTHING
@@ -228,7 +228,7 @@ def test_damage_and_databases_that_are_in_use_are_refused(move, postgres):
     move.databases = Databases(used.clickhouse, postgres.url())
     assert "--clickhouse is in use already" in move.migrate()[1]
     move.databases = Databases(move.house.fresh_url(), postgres.url())
-    with closing(move.databases.open_catalog()) as catalog, catalog.transaction():
+    with closing(move.databases.open_catalog(move.folder)) as catalog, catalog.transaction():
         catalog.entities.id_of("gpu", "GPU-z", "n9")
     assert "--postgres is in use already" in move.migrate()[1]
 

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from fastcol.errors import BadInput
@@ -18,8 +19,8 @@ class Databases(NamedTuple):
     clickhouse: str
     postgres: str
 
-    def open_catalog(self) -> Catalog:
-        return Catalog(self.postgres)
+    def open_catalog(self, folder: Path) -> Catalog:
+        return Catalog(self.postgres, folder)
 
     def open_reader(self) -> StoreReader:
         from fastcol_server.store.clickhouse.store import open_reader
@@ -27,11 +28,11 @@ class Databases(NamedTuple):
         return open_reader(self.clickhouse)
 
     @contextmanager
-    def writing(self) -> Iterator[tuple[Catalog, Store]]:
+    def writing(self, folder: Path) -> Iterator[tuple[Catalog, Store]]:
         from fastcol_server.store.clickhouse.store import ClickHouseStore
 
         with (
-            closing(self.open_catalog()) as catalog,
+            closing(self.open_catalog(folder)) as catalog,
             closing(ClickHouseStore(self.clickhouse)) as store,
         ):
             if store.claim(catalog.identity) != catalog.identity:

@@ -54,7 +54,7 @@ class Folder:
     def open_catalog(self) -> Catalog:
         self._refuse_backup()
         if self.databases:
-            return self.databases.open_catalog()
+            return self.databases.open_catalog(self.path)
         if not self.has_data:
             raise BadInput(f"{self.path} is not a fastcol data folder: it has no catalog.db")
         return Catalog(self._catalog)
@@ -81,7 +81,7 @@ class Folder:
                 raise Unavailable(f"{self.path} is in use by {holder}") from None
             self.describe_holder(role)
             if self.databases:
-                with self.databases.writing() as (catalog, shared):
+                with self.databases.writing(self.path) as (catalog, shared):
                     require_whole(catalog)
                     self._name(self.databases, catalog.identity)
                     yield catalog, shared

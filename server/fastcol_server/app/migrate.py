@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         closing(folder.open_catalog()) as ours,
         _holding(folder) as is_live,
         closing(Source(folder.path, is_live)) as source,
-        closing(databases.open_catalog()) as theirs,
+        closing(databases.open_catalog(folder.path)) as theirs,
         closing(ClickHouseStore(databases.clickhouse)) as store,
     ):
         return (_check if args.check else _move)(folder, source, ours, theirs, store)

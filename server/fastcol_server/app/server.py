@@ -43,6 +43,7 @@ from fastcol_server.ingest.admission import admit_anyone, admit_by_token
 from fastcol_server.ingest.listener import Listener
 from fastcol_server.ingest.pipeline import Pipeline
 from fastcol_server.inputs.candidates import candidate_parameters
+from fastcol_server.outputs.forwarding import Progress
 from fastcol_server.store.interface import Retention, Store
 from fastcol_server.times import format_duration, parse_duration
 
@@ -139,6 +140,8 @@ def serve(
         keeper.keep_time()
         if not polling.polls_members(args):
             catalog.tokens.set_members([])  # what nothing keeps current must not grant access
+        if not forwarders:
+            Progress.forget(catalog.notes)
         if access.policy.auth and not catalog.tokens.live_ids(int(time.time())):
             log.warning("nobody has a token yet: see `fastcol token create --data %s`", folder.path)
         prepare(pipeline, store)

@@ -107,7 +107,7 @@ def child(folder: Folder, retention: Retention, hosts: Path | None) -> Child:
 
 def _main(folder: Folder, kept: list[int], hosts: str | None) -> None:
     assert folder.databases
-    with folder.databases.writing() as (catalog, store):
+    with folder.databases.writing(folder.path) as (catalog, store):
         upkeep = Upkeep(Pipeline(catalog, store), Retention(*kept), Path(hosts) if hosts else None)
         while True:
             if not upkeep.step():

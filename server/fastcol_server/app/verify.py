@@ -12,6 +12,7 @@ from fastcol_server.app.output import print_table
 from fastcol_server.artefacts.archive import check as check_artefacts
 from fastcol_server.ingest.pipeline import Pipeline
 from fastcol_server.store.census import take_census
+from fastcol_server.store.embedded import EmbeddedStore
 from fastcol_server.times import format_time
 
 _COUNTS = ("samples", "chunks", "chunk_bytes", "file_bytes")
@@ -38,6 +39,7 @@ def run(args: argparse.Namespace) -> int:
         return _status(problems)
     if args.repair and folder.has_data:
         with folder.writing("a repair") as (catalog, store):
+            assert isinstance(store, EmbeddedStore)
             store.repair()
             store.seal_all()
             Pipeline(catalog, store).save_reports()

@@ -99,7 +99,7 @@ class Artefacts:
                 conditions.append(f"{column} IN ({', '.join('?' * len(any_of))})")
                 values += any_of
         for condition, value in (
-            ("instr(lower(name), lower(CAST(? AS TEXT))) > 0", wanted.search),
+            ("instr(lower(name), ?) > 0", wanted.search and _ascii_lower(wanted.search)),
             ("saved >= ?", wanted.start),
             ("saved < ?", wanted.end),
         ):
@@ -267,3 +267,8 @@ class Artefacts:
         elif before != piece.hash:
             raise BadInput(f"the upload already has another chunk at byte {piece.offset:,}")
         return before is None
+
+
+def _ascii_lower(text: str) -> str:
+    """As both databases fold a column, whatever the site's locale."""
+    return "".join(one.lower() if one.isascii() else one for one in text)

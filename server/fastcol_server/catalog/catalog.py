@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from fastcol.errors import BadInput
+from fastcol.extras import require
 from fastcol_server.catalog import contents, run_log
 from fastcol_server.catalog.actions import Actions
 from fastcol_server.catalog.artefacts import Artefacts
@@ -49,12 +50,9 @@ class Catalog:
             raise
 
     def _connect(self, url: str) -> None:
-        try:
-            from fastcol_server.catalog.postgres import connections, database, lead
-        except ImportError as error:
-            raise BadInput(
-                f"a catalog in PostgreSQL needs psycopg: pip install 'fastcol[postgres]' ({error})"
-            ) from None
+        require("psycopg", "scale-out", "a catalog in PostgreSQL")
+        from fastcol_server.catalog.postgres import connections, database, lead
+
         address = connections.Address(url)
         self._database = database.Postgres(address)
         self._of_runs = database.Postgres(address, database.RUNS)

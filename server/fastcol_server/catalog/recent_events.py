@@ -49,12 +49,13 @@ class RecentEvents:
             values.append(database.each(fitting))
         rows = database.execute(
             "SELECT entity, coalesce(kind, 'site'), coalesce(entities.key, ''), found.host, time, "
-            "name, fields FROM (SELECT *, row_number() OVER (PARTITION BY entity ORDER BY time "
-            f"DESC, name, key) AS age {events}) AS found LEFT JOIN entities ON id = entity "
-            "WHERE age <= ? ORDER BY time, length(found.key), found.key, entity, name",
+            "name, fields, found.key FROM (SELECT *, row_number() OVER (PARTITION BY entity ORDER "
+            f"BY time DESC, name, key) AS age {events}) AS found LEFT JOIN entities ON id = entity "
+            "WHERE age <= ?",
             *(*values, 0 if scope.is_private else LATEST),
         )
-        return [Seen._make((*row, orjson.loads(fields))) for *row, fields in rows]
+        rows.sort(key=lambda row: (row[4], len(row[7]), row[7], row[0], row[5]))  # keys may count
+        return [Seen._make((*row, orjson.loads(fields))) for *row, fields, _ in rows]
 
 
 def _fits(fields: Mapping[str, object], match: Values, unless: Values) -> bool:

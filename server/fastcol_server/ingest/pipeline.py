@@ -23,6 +23,7 @@ from fastcol_server.store.interface import Series, Store
 
 log = logging.getLogger(__name__)
 
+_ROUTINE = ("expired", "moved", "cold_back")
 RETRY_AFTER_MS = 5000
 KEY_CHARS = 500  # PostgreSQL bounds the size of an index's entry
 VALUES_IN_COMMIT = 8 << 20  # bounds memory, however well the waiting batches were compressed
@@ -93,7 +94,7 @@ class Pipeline:
 
     def announce(self, name: str, message: str) -> None:
         """Log it now, and keep it as an event for when the catalog can be written."""
-        log.log(logging.INFO if name == "expired" else logging.WARNING, "%s", message)
+        log.log(logging.INFO if name in _ROUTINE else logging.WARNING, "%s", message)
         self._notices.append((int(self._clock()), name, message))
 
     def _commit(self, bodies: Sequence[Body]) -> list[Answer]:

@@ -4,6 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -61,6 +62,12 @@ class Progress:
         except (ValueError, TypeError, AttributeError) as error:
             log.warning("the place of forwarding cannot be read (%r), and is of no use", error)
             return None
+
+    @staticmethod
+    def forget(notes: Notes) -> None:
+        if notes.get(NOTE) is not None:
+            with suppress(Unavailable):  # a server must start on a full disk
+                notes.delete(NOTE)
 
     def save(self, notes: Notes) -> None:
         """A full disk must not stop the forwarding, which may be what tells of it."""

@@ -65,6 +65,11 @@ class Notice(NamedTuple):
     message: str
 
 
+class TierUse(NamedTuple):
+    start: int | None  # of its oldest chunk
+    file_bytes: int
+
+
 class StoreReader(Protocol):
     """Safe to call from several threads."""
 
@@ -74,6 +79,8 @@ class StoreReader(Protocol):
         """Aggregates by group, metric and bucket; `edges` rise, and bound the buckets."""
 
     def changes(self, since: int) -> Changes: ...
+
+    def tier_use(self) -> dict[str, TierUse]: ...
 
     def close(self) -> None: ...
 

@@ -1,17 +1,12 @@
 """How far each tier reaches and what it takes on disk, found without reading any chunk."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 from fastcol_server.store.chunks import ChunkReader
+from fastcol_server.store.interface import TierUse
 from fastcol_server.store.partitions import TIER_NAMES, Environments
 
 COLD = "cold"  # its name among the tiers
-
-
-class TierUse(NamedTuple):
-    start: int | None  # of its oldest chunk
-    file_bytes: int
 
 
 def file_bytes(path: Path) -> int:

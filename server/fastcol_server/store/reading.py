@@ -19,8 +19,8 @@ from fastcol_server.store.chunks import ChunkReader
 from fastcol_server.store.cold import late
 from fastcol_server.store.cold.files import ColdAway
 from fastcol_server.store.head import HeadReader, Unsealed
-from fastcol_server.store.interface import Aggregates, Changes, Range, Series, Spans
-from fastcol_server.store.inventory import TierUse, tier_use
+from fastcol_server.store.interface import Aggregates, Changes, Range, Series, Spans, TierUse
+from fastcol_server.store.inventory import tier_use
 from fastcol_server.store.partitions import Environments
 from fastcol_server.store.sealing import by_day
 

@@ -13,7 +13,7 @@ import psycopg
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.types.numeric import Int8BinaryDumper
+from psycopg.types.numeric import Int8BinaryDumper, Int8Dumper
 
 from fastcol.errors import BadInput, FastcolError, Unavailable
 from fastcol_server.catalog.database import Unfit
@@ -83,6 +83,8 @@ class Link:
 
     def __init__(self, address: Address, settings: Mapping[str, str]) -> None:
         self.connection = psycopg.connect(autocommit=True, **address.options)
+        # Lists go as text, and would else keep the width that the first one needed.
+        self.connection.adapters.register_dumper(int, Int8Dumper)
         self.connection.adapters.register_dumper(int, Int8BinaryDumper)
         self.connection.adapters.register_loader("text", _Text)
         self.cursor = psycopg.RawCursor(self.connection)

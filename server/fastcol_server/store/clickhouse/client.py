@@ -64,7 +64,7 @@ class Client:
 
     def __init__(self, url: str) -> None:
         self.address, user, self._password = _parse(url)
-        self._urllib3 = require("urllib3", "clickhouse", "the ClickHouse store")
+        self._urllib3 = require("urllib3", "scale-out", "the ClickHouse store")
         login = b64encode(f"{user or 'default'}:{self._password}".encode()).decode()
         headers = {"Authorization": f"Basic {login}"}
         self._pool = self._urllib3.PoolManager(len(self.address.hosts), headers, maxsize=8)

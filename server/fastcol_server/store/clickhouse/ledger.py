@@ -42,7 +42,8 @@ def put_marks(database: Database, marks: Iterable[Mark]) -> None:
 def periods_of(cells: Cells) -> Integers:
     """A period is known by its start, plus 1 if it is a day of hourly rollups."""
     time = cells["cell"]
-    return np.where(cells["hourly"], time - time % DAY_S + 1, time - time % BLOCK_S)
+    periods: Integers = np.where(cells["hourly"], time - time % DAY_S + 1, time - time % BLOCK_S)
+    return periods
 
 
 def ranges_of(cells: Cells) -> list[Range]:

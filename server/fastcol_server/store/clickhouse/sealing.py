@@ -98,7 +98,8 @@ class Round:
         for (start, entity), pending in days.items():
             kept_from = max(start + DAY_S, earliest)
             before, stamp = (_STAMP.pack(kept_from, version) for version in versions)
-            day, iced = Day(Shelf(fetched), entity, start), {}
+            day = Day(Shelf(fetched), entity, start)
+            iced: dict[tuple[int, int], bytes] = {}
             day.merge(pending, partial(_keep_frozen, iced, entity, before))
             for (tier, _), rows in iced.items():
                 frozen[tier].append(rows)

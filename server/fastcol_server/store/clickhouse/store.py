@@ -20,8 +20,15 @@ from fastcol_server.store.clickhouse.sealing import Round, due_periods
 from fastcol_server.store.clickhouse.sql import put_string, rows_with_string
 from fastcol_server.store.clickhouse.writing import Writer
 from fastcol_server.store.head import QUIET_S
-from fastcol_server.store.interface import Aggregates, Changes, Notice, Retention, Series, Spans
-from fastcol_server.store.inventory import TierUse
+from fastcol_server.store.interface import (
+    Aggregates,
+    Changes,
+    Notice,
+    Retention,
+    Series,
+    Spans,
+    TierUse,
+)
 from fastcol_server.store.partitions import TIER_NAMES
 from fastcol_server.store.reading import _rollups_of, _samples_of
 

@@ -127,8 +127,8 @@ def test_the_list_is_filtered_and_every_version_is_kept(depot, tmp_path):
     assert last["last_read"] is None and found("") == "edcba"
     assert depot.listed()["artefacts"][0]["last_read"] >= last["saved"]
     assert (found("run=r1&name=m"), found("step=1"), found("search=g%25")) == ("cba", "ca", "d")
-    assert (found("limit=2&offset=1"), found("to=-1h"), found("run=r9")) == ("dc", "", "")
-    assert depot.listed("limit=4")["truncated"] and not depot.listed("limit=5")["truncated"]
+    assert (found("limit=2&page=2"), found("to=-1h"), found("run=r9")) == ("cb", "", "")
+    assert depot.listed("limit=4")["more"] and not depot.listed("limit=5")["more"]
     assert client.download(depot.remote, "r1", "m", tmp_path / "x").read_bytes() == b"c"
     assert client.download(depot.remote, "r1", "m", tmp_path / "y", 2).read_bytes() == b"b"
     with pytest.raises(BadInput, match="run r1 has no artefact 'm' at step 3"):

@@ -52,7 +52,7 @@ export function hostPage({host}) {
 		const marks = {events: happened.events}
 		const heat = chosen && heatPanel(view, apart, chosen, lane)
 		lanes.show(view, [heat, holdsPanel(view, together, held), throttlePanel(together)], marks)
-		showJobs(jobs, view, held.jobs, held.more)
+		showJobs(jobs, view, held.jobs, held.truncated)
 
 		const shading = seriesOf(together, "throttle")[0]?.mean
 		const charts = [

@@ -113,7 +113,7 @@ export function runPage({id}) {
 			timeColumn(view, "Saved", "saved"),
 			textColumn("SHA-256", "sha256")
 		]
-		artefacts.show(view, columns, answer.artefacts, answer.truncated && `The latest ${answer.artefacts.length}`)
+		artefacts.show(view, columns, answer.artefacts, answer.more && `The latest ${answer.artefacts.length}`)
 	}
 
 	function showTables(view) {

@@ -51,16 +51,16 @@ def _list(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         *parameters.range(),
     )
     most = parameters.count("limit", 1000, limits.ARTEFACTS_LISTED)
-    skip = whole_number("offset", parameters.one("offset") or "0")
+    skip = (parameters.count("page", 1, 10**6) - 1) * most
     found = catalog.artefacts.find(wanted, partial(catalog.runs.may_read, scope), most + 1, skip)
     return {
         "artefacts": [describe(artefact) for artefact in found[:most]],
-        "truncated": len(found) > most,
+        "more": len(found) > most,
         # How much an upload adds to this would tell whether another user has the same bytes.
         "usage": None if scope.is_private else _usage(catalog.artefacts.copies),
     }
 
 
 ARTEFACTS = Question(
-    ("id", "run", "name", "step", "search", "from", "to", "tz", "limit", "offset"), _list
+    ("id", "run", "name", "step", "search", "from", "to", "tz", "limit", "page"), _list
 )

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import tzinfo
+from itertools import count
 from pathlib import Path
 
 from fastcol import limits
@@ -66,10 +67,10 @@ def _find(args: argparse.Namespace, *more: tuple[str, str]) -> Json:
     found: list[Json] = []
     with open_source(args) as ask:
         for which in named or [[]]:
-            while True:
-                answer: Json = ask("artefacts", [*asked, *which, ("offset", str(len(found)))])
+            for page in count(1):
+                answer: Json = ask("artefacts", [*asked, *which, ("page", str(page))])
                 found += answer["artefacts"]
-                if not answer["truncated"]:
+                if not answer["more"]:
                     break
             if found:
                 break

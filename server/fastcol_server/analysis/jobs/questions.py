@@ -96,7 +96,7 @@ def _holds(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         for piece in place(jobs, directory, running, *period).pieces
         if (span := directory.spans[piece.row]).labels["host"] == host
     ]
-    return {"holds": holds, "jobs": [*map(_row, listed)], "more": len(found) > len(listed)}
+    return {"holds": holds, "jobs": [*map(_row, listed)], "truncated": len(found) > len(listed)}
 
 
 def _job(planner: Planner, scope: Scope, parameters: Parameters) -> Json:

@@ -126,7 +126,7 @@ ROUTES = {
                 }
             ],
             "jobs": [_LISTED],
-            "more": bool,
+            "truncated": bool,
         },
         {"host": Parameter("The host's name", required=True)},
     ),

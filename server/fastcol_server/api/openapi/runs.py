@@ -116,13 +116,12 @@ ROUTES = {
         "Runs' saved files and folders",
         {
             "artefacts": [_ARTEFACT],
-            "truncated": bool,
+            "more": bool,
             "usage": nullable({"stored_bytes": int, "quota_bytes cold_bytes": WHOLE}),
         },
         {
             **{name: Parameter(f"Only with this {name}", [str]) for name in ("id", "run", "name")},
             "step": Parameter("Only of this step", [int]),
-            "offset": Parameter("How many to skip", int),
         },
     ),
     "DELETE /api/v1/artefacts": About("Delete an artefact", {"deleted": str}, _ONE_ARTEFACT),

@@ -14,7 +14,7 @@ from fastcol.errors import BadInput, FastcolError, Unavailable
 from fastcol_server.store.clickhouse import client
 from fastcol_server.store.clickhouse.store import ClickHouseStore, open_reader
 from tests.clickhouse import Cluster, shared
-from tests.components import free_port, program
+from tests.components import free_port, lacking, program
 from tests.processes import wait_for
 from tests.scale.test_clickhouse import temps, totals
 
@@ -42,7 +42,7 @@ def test_a_wrong_url_is_explained_without_its_password(url, cause):
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "urllib3", None)
-    with pytest.raises(FastcolError, match=r"pip install '.\[clickhouse\]'"):
+    with pytest.raises(FastcolError, match=r"pip install '.\[scale-out\]'"):
         open_reader("http://127.0.0.1/db")
 
 
@@ -92,7 +92,7 @@ def test_a_shard_that_is_down_gives_no_partial_answer_and_loses_nothing(tmp_path
 @pytest.fixture
 def keeper(tmp_path):
     if not ZOOKEEPER.exists():
-        pytest.skip("replicas need Debian's package zookeeper")
+        lacking("replicas need Debian's package zookeeper; .ci/run installs it")
     port, config = free_port(), tmp_path / "zoo.cfg"
     config.write_text(
         f"dataDir={tmp_path}/zoo\nclientPortAddress=127.0.0.1\nclientPort={port}\n"

@@ -15,7 +15,15 @@ from fastcol_server.catalog.scope import Scope
 from fastcol_server.catalog.timeline import HOUR_S
 from fastcol_server.query.fabric_map import fabric_map
 from fastcol_server.query.placement import place
-from fastcol_server.store.interface import SPAN, Aggregates, Changes, Range, Spans, StoreReader
+from fastcol_server.store.interface import (
+    SPAN,
+    Aggregates,
+    Changes,
+    Range,
+    Spans,
+    StoreReader,
+    TierUse,
+)
 
 ALL_TIME = 0, 2**62
 COSTLY_S = 0.1  # a view of all time that took this long to make is used again
@@ -104,6 +112,9 @@ class _Fenced:
 
     def changes(self, since: int) -> Changes:
         return self._store.changes(since)
+
+    def tier_use(self) -> dict[str, TierUse]:
+        return self._store.tier_use()
 
     def close(self) -> None:
         """The store is not this view's to close."""

@@ -3,17 +3,19 @@
 import {fill, h} from "./lib/dom.js"
 import {current, go, href} from "./lib/route.js"
 import {openView, restAfter} from "./lib/view.js"
-import {MENU, openPage} from "./pages/index.js"
+import {MENU, entryOf, openPage} from "./pages/index.js"
 import {startTheme} from "./ui/theme.js"
 import {Toolbar} from "./ui/toolbar.js"
 
 const RETRY_S = 5
 const LIVE_S = 2
+const PARTS_LIVE_S = 1
 
 const find = selector => document.querySelector(selector)
 const main = find("main")
 const failure = find("#failure")
 const toolbar = new Toolbar()
+const zoneNote = h("p", {id: "zone", class: "muted"}) // for pages that have no toolbar to state it
 let shown = null
 let loading = null
 let timer = null
@@ -23,6 +25,7 @@ async function render({quietly = false} = {}) {
 	loading?.abort()
 	const {signal} = (loading = new AbortController())
 	if (!quietly) main.ariaBusy = "true"
+	showMenu(current())
 	const fail = error => {
 		if (signal.aborted) return
 		loading.abort()
@@ -53,11 +56,7 @@ async function load(route, visit) {
 	signal.throwIfAborted()
 	view.refreshing &&= page === shown
 	if (page !== shown) show(page)
-	// Only a range that the user chose goes along: each page has its own to open on.
-	const {from, to} = route.params
-	const here = name => name === ({job: "jobs", run: "runs", compare: "runs"}[route.page] ?? route.page) && "page"
-	const entry = ([name, title]) => h("a", {href: view.link(name, {from, to}), "aria-current": here(name)}, title)
-	fill(find("#pages"), MENU.map(entry))
+	zoneNote.textContent = `Time zone ${view.zone.name}`
 	if (!hasRange(page)) {
 		await page.load(view)
 		return page.refresh
@@ -66,13 +65,20 @@ async function load(route, visit) {
 	view.onResolution = answer => toolbar.showResolution(answer)
 	const start = performance.now()
 	await page.load(view)
-	// A page of parts paces them itself.
-	const took = visit.due.size ? 0 : (performance.now() - start) / 1000
+	const took = (performance.now() - start) / 1000
 	if (page.subject) toolbar.showPeriods(view, await view.periods(page.subject))
-	return view.range.live && Math.max(LIVE_S, restAfter(took, page.refresh))
+	if (!view.range.live) return null
+	return page.paced ? PARTS_LIVE_S : Math.max(LIVE_S, restAfter(visit.due.size ? 0 : took, page.refresh))
 }
 
 const hasRange = page => page.subject || page.dates
+
+/** Only a range that the user chose goes along: each page has its own to open on. */
+function showMenu({page, params: {from, to, tz}}) {
+	const entry = ([name, title]) =>
+		h("a", {href: href(name, {from, to, tz}), "aria-current": name === entryOf(page) && "page"}, title)
+	fill(find("#pages"), MENU.map(entry))
+}
 
 function show(page) {
 	toolbar.reset()
@@ -82,19 +88,19 @@ function show(page) {
 	if (hasRange(page)) {
 		find("#pinned").append(toolbar.element)
 		main.prepend(toolbar.periods)
-	}
+	} else if (!page.timeless) main.prepend(zoneNote)
 	if (shown) main.focus({preventScroll: true})
 	scrollTo(0, 0)
 	document.title = `${page.title} · fastcol`
 	shown = page
 }
 
-function report(error) {
+function report(error, lead = error.passing && shown ? "Not up to date. " : "This cannot be shown. ") {
 	// Anything but a failed request or a wrong address is our own fault, and belongs in the console.
 	if (error.passing === undefined) console.error(error)
 	fill(
 		failure,
-		h("span", {}, h("b", {}, "Not up to date. "), error.message),
+		h("span", {}, h("b", {}, lead), error.message),
 		error.passing
 			? h("button", {type: "button", onclick: () => render()}, "Try again")
 			: h("a", {href: href("")}, "Back to the fleet")
@@ -117,7 +123,7 @@ addEventListener("keydown", event => {
 	event.preventDefault()
 	search.elements.q.select()
 })
-addEventListener("unhandledrejection", event => report(event.reason))
+addEventListener("unhandledrejection", event => report(event.reason, "Not done. "))
 addEventListener("hashchange", () => render())
 addEventListener("reload", () => render())
 startTheme(find("#theme"))

@@ -5,12 +5,19 @@ export const NONE = "–"
 const FORMATS = [0, 1, 2].map(most => new Intl.NumberFormat("en", {maximumFractionDigits: most}))
 const TINY = new Intl.NumberFormat("en", {maximumSignificantDigits: 2})
 const LARGER_UNITS = {
+	KiB: [1024, "MiB", "GiB"],
 	MiB: [1024, "GiB", "TiB"],
 	"MiB/s": [1024, "GiB/s", "TiB/s"],
+	µs: [1000, "ms", "s"],
 	W: [1000, "kW", "MW"],
 	J: [1000, "kJ", "MJ", "GJ"],
 	B: [1024, "KiB", "MiB", "GiB", "TiB"]
 }
+
+const COMPACT = new Intl.NumberFormat("en", {notation: "compact", maximumSignificantDigits: 3})
+
+/** For where there is no room for millions. */
+export const brief = value => (Math.abs(value) >= 1e6 ? COMPACT.format(value) : number(value))
 
 export const natural = new Intl.Collator("en", {numeric: true}).compare
 
@@ -31,7 +38,7 @@ export function unitFor(size, unit) {
 	return {factor, unit}
 }
 
-export const withUnit = (text, unit) => (unit && unit !== "%" ? `${text} ${unit}` : text + unit)
+export const withUnit = (text, unit) => (/^(%|\/|$)/.test(unit) ? text + unit : `${text} ${unit}`)
 
 export function quantity(value, baseUnit = "") {
 	if (value == null) return NONE

@@ -3,7 +3,7 @@ import {dropped, senderLink, troubleOf} from "../lib/entities.js"
 import {duration, quantity} from "../lib/format.js"
 import {OWN_DATES} from "../lib/jobs.js"
 import {badge, heading, tile} from "../ui/parts.js"
-import {Table, durationColumn, linkColumn, numberColumn, textColumn, timeColumn} from "../ui/table.js"
+import {Table, durationColumn, linkColumn, longColumn, numberColumn, textColumn, timeColumn} from "../ui/table.js"
 
 export function agentsPage() {
 	const head = box("heading")
@@ -34,21 +34,19 @@ export function agentsPage() {
 			numberColumn("Batches refused", "refused"),
 			numberColumn("Samples refused", row => row.status?.refused_samples),
 			numberColumn("Values rejected", "rejected"),
-			{...textColumn("Last error", lastError), wraps: true}
+			longColumn("Last error", lastError)
 		]
 		const worstFirst = senders.toSorted((a, b) => !trouble(a) - !trouble(b))
 		table.show(view, columns, worstFirst)
 
 		const stored = Object.entries(server.tiers).map(([name, tier]) => ({name, ...tier}))
-		const local = stored.filter(tier => tier.name !== "cold")
-		const used = local.reduce((n, tier) => n + tier.file_bytes, server.journal_bytes + server.catalog_bytes)
 		fill(head, heading("Agents", `fastcol ${view.status.version} takes agents at ${server.listen}`))
 		fill(
 			tiles,
 			tile("In trouble", senders.filter(trouble).length, `of ${senders.length} senders`),
 			tile("Server CPU", quantity(server.cpu_percent, "%"), `of one core, over ${duration(server.cpu_over_s)}`),
 			tile("Server memory", quantity(server.memory_bytes, "B"), `up for ${duration(view.now - server.started)}`),
-			tile("Disk used", quantity(used, "B"), `${quantity(server.free_bytes, "B")} free`)
+			storageTiles(server, stored)
 		)
 		const reach = [
 			textColumn("Tier", tier => (tier.name === "cold" ? "1s, cold" : tier.name)),
@@ -57,9 +55,26 @@ export function agentsPage() {
 			durationColumn("Kept for", "kept_s"),
 			numberColumn("On disk", "file_bytes", "B")
 		]
-		tiers.show(view, reach, stored, `Time zone ${view.zone.name}`)
+		tiers.show(view, reach, stored, server.lead && "Shared by all servers")
 	}
 
-	const element = div(head, tiles, tiers, table)
+	const element = div(head, tiles, table, tiers)
 	return {title: "Agents", element, refresh: 5, load}
+}
+
+/** Servers that share a database keep only their own working files in their folders. */
+function storageTiles({lead, journal_bytes, catalog_bytes, free_bytes}, tiers) {
+	const bytes = n => quantity(n, "B")
+	const [own, free] = [journal_bytes + catalog_bytes, `${bytes(free_bytes)} free`]
+	if (lead)
+		return [
+			tile("This server's folder", bytes(own), free),
+			tile("Leading server", lead, "of those that share the data")
+		]
+	const local = tiers.filter(tier => tier.name !== "cold").reduce((n, tier) => n + tier.file_bytes, own)
+	const cold = tiers.find(tier => tier.name === "cold")
+	return [
+		tile("Disk used", bytes(local), free),
+		cold && tile("Cold folder", bytes(cold.file_bytes), "older days of 1 s data")
+	]
 }

@@ -1,10 +1,10 @@
 import {box, div, fill} from "../lib/dom.js"
 import {count, duration} from "../lib/format.js"
-import {Changes, LAYERS, actionColumns, auditColumns, incidentLink} from "../ui/alerting.js"
-import {longColumn, stateBadge, stateColumn, stateOf} from "../ui/alerting.js"
+import {LAYERS} from "../lib/layers.js"
+import {Changes, actionColumns, auditColumns, incidentLink, stateBadge, stateColumn, stateOf} from "../ui/alerting.js"
 import {Maintenance} from "../ui/maintenance.js"
 import {Choice, badge, heading, link, tile} from "../ui/parts.js"
-import {Table, durationColumn, numberColumn, textColumn, timeColumn} from "../ui/table.js"
+import {Table, durationColumn, longColumn, numberColumn, textColumn, timeColumn} from "../ui/table.js"
 
 const PERIODS = Object.entries({"-1d": "Last day", "-7d": "Last 7 days", "-30d": "Last 30 days", "-400d": "All"})
 const MOST = 500

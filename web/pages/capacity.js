@@ -4,7 +4,7 @@ import {OWNERS, allDates} from "../lib/jobs.js"
 import {changed} from "../lib/route.js"
 import {Panels, linesPanel} from "../ui/panels.js"
 import {Choice, bar, heading, link, muted, section, tile} from "../ui/parts.js"
-import {Table, durationColumn, numberColumn, percentColumn, textColumn} from "../ui/table.js"
+import {Table, durationColumn, longColumn, numberColumn, percentColumn, textColumn} from "../ui/table.js"
 
 const pair = ends => ends && [...new Set(ends.map(number))].join(" to ")
 const rangeColumn = (title, ends) => ({
@@ -75,7 +75,7 @@ export function capacityPage() {
 			{title: "Limit", value: row => row.name.replace("_", " ")},
 			percentColumn("Bound", "bound"),
 			percentColumn("Unknown", "unknown"),
-			{title: "Rule", value: row => known.rules[row.name], wraps: true}
+			longColumn("Rule", row => known.rules[row.name])
 		]
 		bounds.show(view, columns, limits, "Shares of its GPU-hours")
 		candidates.show(view, CANDIDATE, plan.candidates)

@@ -4,7 +4,7 @@ import {count, duration, number} from "../lib/format.js"
 import {allDates, jobLink} from "../lib/jobs.js"
 import {HOUR} from "../lib/time.js"
 import {badge, chips, filtersOf, heading, link, muted, tile} from "../ui/parts.js"
-import {Table, linkColumn, numberColumn, textColumn} from "../ui/table.js"
+import {Table, linkColumn, longColumn, numberColumn, textColumn} from "../ui/table.js"
 
 const WORST = 50
 const JOBS_SHOWN = 3
@@ -56,7 +56,11 @@ export function fabricPage() {
 		const columns = [
 			linkColumn("Port", "port", ({port}) => view.link("port", {port})),
 			textColumn("Sign", "sign", row => badge(...SIGNS[row.sign])),
-			textColumn("Cabled to", row => row.peers.map(peer => peer.name).join(", ") || null),
+			textColumn(
+				"Cabled to",
+				row => row.peers.map(peer => peer.name).join(", ") || null,
+				row => (row.peers.length ? row.peers.map((peer, i) => [i > 0 && ", ", endLink(view, peer)]) : null)
+			),
 			...Object.entries(TITLES).map(figure),
 			textColumn(
 				"Jobs",
@@ -100,8 +104,8 @@ export function fabricPage() {
 			[
 				textColumn("What", row => row.words[0]),
 				numberColumn("Count", "count"),
-				{...textColumn("Which", row => row.names.join(" "), some), wraps: true},
-				{...textColumn("To mend it", row => row.words[1]), wraps: true}
+				longColumn("Which", row => row.names.join(" "), some),
+				longColumn("To mend it", row => row.words[1])
 			],
 			found.filter(row => row.count)
 		)
@@ -121,6 +125,8 @@ export async function datesOf(view, where) {
 	const {data} = await view.get("fabric", {where, from: 0, to: 1})
 	return allDates({now: view.now, status: data ?? view.status}, HOUR)
 }
+
+const endLink = (view, {kind, name}) => (name.includes("/") ? link(view.link(kind, {[kind]: name}), name) : name)
 
 function jobsOf(view, {jobs, job_count, between_switches}) {
 	if (!jobs.length) return null

@@ -2,14 +2,16 @@ import {box, div, fill, h} from "../lib/dom.js"
 import {gpuLink, hostLink} from "../lib/entities.js"
 import {duration, number} from "../lib/format.js"
 import {OWN_DATES, jobLink} from "../lib/jobs.js"
+import {LAYERS, severityOf} from "../lib/layers.js"
 import {around} from "../lib/range.js"
+import {Problem} from "../lib/route.js"
 import {MINUTE} from "../lib/time.js"
-import {Changes, LAYERS, actionColumns, auditColumns, longColumn} from "../ui/alerting.js"
-import {stateBadge, stateColumn, stateOf} from "../ui/alerting.js"
-import {heading, link, section} from "../ui/parts.js"
-import {Table, linkColumn, textColumn, timeColumn} from "../ui/table.js"
+import {Changes, actionColumns, auditColumns, stateBadge, stateColumn, stateOf} from "../ui/alerting.js"
+import {findingCard, heading, link, section} from "../ui/parts.js"
+import {Table, linkColumn, longColumn, textColumn, timeColumn} from "../ui/table.js"
 
 export function incidentPage({id}) {
+	if (!id) throw new Problem("The address names no incident.")
 	const [head, verdict, changes] = [box("heading"), div(), new Changes()]
 	const alerts = new Table("alerts", "Alerts")
 	const jobs = new Table("jobs", "Jobs that it touched")
@@ -33,12 +35,12 @@ export function incidentPage({id}) {
 		const eventColumns = [
 			timeColumn(view, "Time", "time", row => placeLink(view, row, around(row.time, 4 * MINUTE))),
 			textColumn("Where", "place"),
-			{...textColumn("Event", "what"), wraps: true}
+			longColumn("Event", "what")
 		]
 		const jobColumns = [
 			linkColumn("Job", "job", job => jobLink(view, job)),
 			textColumn("User", "user"),
-			{...textColumn("Why it is slow", job => job.verdict?.summary), wraps: true}
+			longColumn("Why it is slow", job => job.verdict?.summary)
 		]
 		for (const [table, columns, rows] of [
 			[events, eventColumns, told.toSorted((a, b) => b.time - a.time)],
@@ -55,17 +57,21 @@ export function incidentPage({id}) {
 	return {title: `Incident ${id}`, element, refresh: 5, load}
 }
 
-function verdictOf(view, {verdict, jobs, summary}) {
+function verdictOf(view, {verdict, jobs, summary, members}) {
 	if (!verdict) return h("p", {class: "card"}, `No cause is known: ${summary}.`)
+	const {layer, component, advice} = verdict
 	const job = jobs.find(job => job.job === verdict.job)
-	return box(
-		`card finding ${["none", "unknown"].includes(verdict.layer) ? "" : "problem"}`,
-		h("h3", {}, h("span", {}, LAYERS[verdict.layer]), verdict.component),
-		h("p", {}, verdict.summary),
-		verdict.advice && h("p", {}, h("b", {}, "What to try: "), verdict.advice),
-		job && h("p", {}, link(jobLink(view, job), `The evidence, on job ${job.job}`))
+	// A queue's place is its port's and a class, and a place may end in "and 3 more".
+	const alert = members.find(
+		({place}) => `${place} `.startsWith(`${component} `) || component?.startsWith(`${place} and`)
 	)
+	const title = alert ? link(placeLink(view, alert, rangeOf(alert)), component) : component
+	const whose = job && [link(jobLink(view, job), `Job ${job.job}`), ": "]
+	return findingCard(severityOf(layer), LAYERS[layer], title, advice, h("p", {}, whose, verdict.summary))
 }
+
+/** From before an alert began, to see the change. */
+const rangeOf = ({since, until}) => ({from: since - 15 * MINUTE, to: until && until + MINUTE})
 
 function placeLink(view, {kind, labels, host, jobs}, range) {
 	if (kind === "job") return jobLink(view, jobs[0])
@@ -77,12 +83,10 @@ function placeLink(view, {kind, labels, host, jobs}, range) {
 }
 
 function alertColumns(view) {
-	// From before it began, to see the change.
-	const range = ({since, until}) => ({from: since - 15 * MINUTE, to: until && until + MINUTE})
 	return [
 		textColumn("Alert", "title"),
 		stateColumn,
-		linkColumn("Where", "place", alert => placeLink(view, alert, range(alert))),
+		linkColumn("Where", "place", alert => placeLink(view, alert, rangeOf(alert))),
 		longColumn("Found", "summary"),
 		timeColumn(view, "Since", "since"),
 		textColumn("Ended", row => row.until && `${view.zone.brief(row.until, view.now)}: ${row.ended}`)

@@ -4,6 +4,8 @@
 //   subject      for a page with a time range: the `where` and `kind` of the data that it opens on
 //   dates(view)  or, in its place: the `from`, `to` and `live` of all that the page can show
 //   refresh      the seconds between loads, for a live range or a page without one
+//   paced        all of it is loaded in parts, which keep their own pace: see View.part
+//   timeless     it shows no times, and so states no zone
 
 import {Problem} from "../lib/route.js"
 
@@ -17,6 +19,21 @@ export const MENU = [
 	["capacity", "Capacity"],
 	["agents", "Agents"]
 ]
+
+// The entry of the menu that a page is under, where that is not its own.
+const UNDER = {
+	host: "",
+	gpu: "",
+	mig: "",
+	nic: "",
+	port: "fabric",
+	incident: "alerts",
+	job: "jobs",
+	run: "runs",
+	compare: "runs"
+}
+
+export const entryOf = page => (Object.hasOwn(UNDER, page) ? UNDER[page] : page)
 
 // Each page's file, which is fetched when it is first opened; its function there; and the parameters
 // that name its subject: another subject is another page.

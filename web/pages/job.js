@@ -8,7 +8,7 @@ import {Problem, changed} from "../lib/route.js"
 import {MINUTE} from "../lib/time.js"
 import {stateBadge} from "../ui/joblist.js"
 import {Panels, heatPanel, metricPanel, throttlePanel} from "../ui/panels.js"
-import {Choice, approximate, facts, heading, link, muted, section, tile} from "../ui/parts.js"
+import {Choice, approximate, facts, findingCard, heading, link, muted, section, tile} from "../ui/parts.js"
 import {
 	Table,
 	durationColumn,
@@ -127,12 +127,7 @@ function tilesOf(job) {
 
 function findingsOf(job) {
 	const finding = ({severity, summary, evidence, advice}) =>
-		box(
-			`card finding ${severity}`,
-			h("h3", {}, h("span", {}, severity), summary),
-			h("p", {class: "muted"}, evidence),
-			advice && h("p", {}, h("b", {}, "What to try: "), advice)
-		)
+		findingCard(severity, severity, summary, advice, h("p", {class: "muted"}, evidence))
 	let none = "Nothing wasteful or faulty was found."
 	if (!job.start) none = "The job has not started."
 	else if (!job.devices.length) none = "No GPU data is known for this job."
@@ -170,7 +165,7 @@ const gpuColumns = (view, job) => [
 	numberColumn("GPU-hours", "gpu_hours"),
 	job.basis === "sm_active" && numberColumn("SM activity", "activity", "%"),
 	numberColumn("GPU utilisation", "gpu_util", "%"),
-	numberColumn("Tensor activity", "tensor_active", "%"),
+	job.means.tensor_active != null && numberColumn("Tensor activity", "tensor_active", "%"),
 	numberColumn("Peak memory", "mem_peak_mib", "MiB"),
 	numberColumn("Energy", "energy_kwh", "kWh"),
 	percentColumn("Throttled", "slowed"),

@@ -1,3 +1,4 @@
+import {send} from "../lib/api.js"
 import {box, div, fill, h} from "../lib/dom.js"
 import {gpuLink, gpuName} from "../lib/entities.js"
 import {count, duration, number, quantity, share} from "../lib/format.js"
@@ -11,7 +12,7 @@ import {SCALES, curvePanel} from "../ui/curves.js"
 import {Panels, heatPanel, linesPanel, metricPanel, throttlePanel} from "../ui/panels.js"
 import {Choice, approximate, badge, facts, heading, link, section, tile} from "../ui/parts.js"
 import {patch, runState} from "../ui/runlist.js"
-import {Table, linkColumn, numberColumn, textColumn, timeColumn} from "../ui/table.js"
+import {Table, linkColumn, longColumn, numberColumn, textColumn, timeColumn} from "../ui/table.js"
 
 const GPU_METRICS = ["sm_active", "gpu_util", "power", "mem_used"]
 const TRAFFIC = ["net_tx", "net_rx"]
@@ -119,7 +120,7 @@ export function runPage({id}) {
 	function showTables(view) {
 		const pairs = (table, object, title, write) => {
 			const rows = Object.entries(object ?? {}).map(([name, value]) => ({name, value: write(value)}))
-			table.show(view, [textColumn("Name", "name"), {...textColumn(title, "value"), wraps: true}], rows)
+			table.show(view, [textColumn("Name", "name"), longColumn(title, "value")], rows)
 		}
 		const seconds = xid => gpuLink(view, xid, around(xid.time, 4 * MINUTE, view.now))
 		xids.show(
@@ -236,8 +237,6 @@ const attemptColumns = view => [
 
 async function deleteRun(view, {id, name}) {
 	if (!confirm(`Delete run ${name} (${id}) with its artefacts? This cannot be undone.`)) return
-	const response = await fetch(`api/v1/runs?${searchText({id})}`, {method: "DELETE"}).catch(() => null)
-	if (response?.ok) return go(view.link("runs", OWN_DATES))
-	const answer = await response?.json().catch(() => null)
-	throw new Problem(`The run was not deleted: ${answer?.error ?? "the server cannot be reached"}.`, true)
+	await send("DELETE", "runs", {id})
+	go(view.link("runs", OWN_DATES))
 }

@@ -34,5 +34,5 @@ export function welcomePage() {
 			step("If a host does not show up", "This says what it lacks, and how to mend it.", "fastcol doctor")
 		)
 	}
-	return {title: "No GPU data yet", element, refresh: 2, load}
+	return {title: "No GPU data yet", element, refresh: 2, timeless: true, load}
 }

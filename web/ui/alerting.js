@@ -1,20 +1,12 @@
 // What the pages of alerts share.
 
+import {send} from "../lib/api.js"
 import {box, fill, h} from "../lib/dom.js"
 import {OWN_DATES} from "../lib/jobs.js"
 import {Problem} from "../lib/route.js"
 import {badge} from "./parts.js"
-import {linkColumn, textColumn, timeColumn} from "./table.js"
+import {linkColumn, longColumn, textColumn, timeColumn} from "./table.js"
 
-export const LAYERS = {
-	gpu: "GPU",
-	host: "Host",
-	nic: "NIC or link",
-	switch: "Switch",
-	application: "Application",
-	none: "Nothing is slow",
-	unknown: "Not enough evidence"
-}
 const SHADES = {critical: "fault", warning: "caution", failed: "fault", refused: "fault"}
 Object.assign(SHADES, {asking: "caution", held: "caution", running: "active", ready: "active"})
 
@@ -27,22 +19,15 @@ export const stateColumn = textColumn("State", stateOf, row => stateBadge(stateO
 
 export const incidentLink = (view, {incident}) => view.link("incident", {id: incident, ...OWN_DATES})
 
-/** A column whose text goes on over several lines. */
-export function longColumn(title, value) {
-	const column = textColumn(title, value)
-	const style = "white-space: normal; overflow-wrap: anywhere; min-width: 160px"
-	return {...column, show: row => column.value(row) && h("div", {style}, column.value(row))}
-}
-
 /** Sends changes, and tells how the last one went. */
 export class Changes {
 	element = h("p", {class: "card above", role: "status", hidden: true})
 
-	/** `ask` gives the path, the method and the body; `told` words the answer. */
+	/** `ask` gives the arguments of the API's `send`; `told` words the answer. */
 	async send(ask, told) {
 		let done = false
 		try {
-			fill(this.element, told(await request(...ask())))
+			fill(this.element, told(await send(...ask())))
 			done = true
 		} catch (error) {
 			if (!(error instanceof Problem)) throw error
@@ -55,14 +40,6 @@ export class Changes {
 	}
 }
 
-async function request(path, method, body) {
-	const headers = {"Content-Type": "application/json"}
-	const response = await fetch(`api/v1/${path}`, {method, headers, body: JSON.stringify(body)}).catch(() => null)
-	const answer = await response?.json().catch(() => null)
-	if (response?.ok && answer) return answer
-	throw new Problem(answer?.error ?? "The server gave no answer.")
-}
-
 const quoted = word => (/^[\w@%+=:,./-]+$/.test(word) ? word : JSON.stringify(word))
 
 export function actionColumns(view, changes) {
@@ -71,7 +48,7 @@ export function actionColumns(view, changes) {
 		const what = row.dry_run ? "Note this as a dry run?" : "Run this on the server?"
 		if (approve && !confirm(`${what}\n\n${command(row)}`)) return
 		changes.send(
-			() => ["actions", "POST", {id: row.action, approve}],
+			() => ["POST", "actions", {}, {id: row.action, approve}],
 			() => `Action ${row.action} is ${approve ? "approved" : "rejected"}.`
 		)
 	}
@@ -102,5 +79,5 @@ export const auditColumns = view => [
 	textColumn("Host", "host"),
 	linkColumn("Incident", "incident", row => incidentLink(view, row)),
 	textColumn("Action", "action"),
-	{...textColumn("Detail", "detail"), wraps: true}
+	longColumn("Detail", "detail")
 ]

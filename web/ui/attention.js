@@ -5,6 +5,7 @@ import {senderLink, troubleOf} from "../lib/entities.js"
 import {FAULT_NAMES, eventTitle} from "../lib/events.js"
 import {count, duration} from "../lib/format.js"
 import {OWN_DATES, WASTE, jobLink} from "../lib/jobs.js"
+import {incidentLink, stateBadge} from "./alerting.js"
 import {secondsLink} from "./eventlist.js"
 import {findingBadge} from "./joblist.js"
 import {badge, link, muted} from "./parts.js"
@@ -19,19 +20,25 @@ export async function attention(view) {
 		view.get("events", {from: "-24h", name: FAULT_NAMES, limit: MOST}),
 		view.get("jobs", {where: wasteful, sort: "-gpu_hours", limit: MOST})
 	])
+	// Only those who may see every sender may see incidents.
+	const {incidents} = senders[0] ? await view.get("incidents", {limit: MOST}) : {incidents: []}
+	const open = incidents.filter(incident => !incident.muted)
 	const troubled = senders.filter(agent => troubleOf(agent, view.now))
-	const lines = LINES / [troubled, events, jobs].filter(rows => rows.length).length
+	const lines = LINES / [open, troubled, events, jobs].filter(rows => rows.length).length
 	const group = (rows, noun, words, href, line) => {
 		const title = [rows.length === MOST && "At least ", count(rows.length, noun), " ", words]
 		const head = h("h3", {}, rows.length ? link(href, title) : muted(`✓ No ${noun}s ${words}`))
 		return [head, rows.slice(0, lines).map(row => h("p", {}, line(row)))]
 	}
+	const incident = one => [link(incidentLink(view, one), one.title), muted(one.place), stateBadge(one.severity)]
 	const running = view.link("jobs", {state: "RUNNING", finding: "waste", ...OWN_DATES})
 	return [
-		senders[0] && group(troubled, "agent", "in trouble", view.link("agents"), agent => [
-			link(senderLink(view, agent, OWN_DATES), agent.host),
-			badge(troubleOf(agent, view.now), "fault")
-		]),
+		senders[0] && group(open, "incident", "open", view.link("alerts", OWN_DATES), incident),
+		senders[0] &&
+			group(troubled, "agent", "in trouble", view.link("agents"), agent => [
+				link(senderLink(view, agent, OWN_DATES), agent.host),
+				badge(troubleOf(agent, view.now), "fault")
+			]),
 		group(events, "fault", "in the last 24 h", view.link("", {from: "-24h", to: null}), event => [
 			link(secondsLink(view, event), event.host ?? "server"),
 			muted(`${duration(view.now - event.time)} ago`),

@@ -48,13 +48,14 @@ export class HeatMap {
 			cell.href = gpuLink(view, labels)
 			return (cell.title = cell.ariaLabel = `${labels.host} ${gpuName(labels)}: ${reading}`)
 		}
+		const [small, few] = [isSmall(gpus.length), sizeOf(gpus.length) === "few"]
 		this.#cells.forEach((cell, i) => {
 			const value = values[i]
 			const shade = `cell ${value == null ? "missing" : `heat${heatLevel(value / top)}`}`
 			if (cell.className !== shade) cell.className = shade
 			// Thousands of addresses would be slow to make: those wait for the pointer or the focus.
-			if (isSmall(gpus.length) || cell.href) this.#describe(cell)
-			if (sizeOf(gpus.length) !== "few") return
+			if (small || cell.title) this.#describe(cell)
+			if (!few) return
 			cell.textContent = value == null ? "" : Math.round(unit === "MiB" ? value / 1024 : value)
 		})
 		for (const name of this.#racks.querySelectorAll(".name")) name.href = hostLink(view, name.title)
@@ -64,7 +65,7 @@ export class HeatMap {
 
 	#build(gpus) {
 		// One stop for Tab; the arrow keys do the rest.
-		this.#cells = gpus.map((_, place) => Object.assign(h("a"), {place, tabIndex: place ? -1 : 0}))
+		this.#cells = gpus.map((_, place) => Object.assign(document.createElement("a"), {place, tabIndex: place ? -1 : 0}))
 		const grouped = (cells, key) => [...Map.groupBy(cells, cell => key(gpus[cell.place].labels))]
 		const host = ([title, cells]) => {
 			const name = isSmall(gpus.length) && h("a", {class: "name", title, tabindex: -1}, title)

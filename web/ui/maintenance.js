@@ -3,9 +3,8 @@
 import {div, h} from "../lib/dom.js"
 import {expandHosts} from "../lib/hostlist.js"
 import {HOUR} from "../lib/time.js"
-import {longColumn} from "./alerting.js"
 import {muted} from "./parts.js"
-import {Table, textColumn, timeColumn} from "./table.js"
+import {Table, longColumn, textColumn, timeColumn} from "./table.js"
 
 const field = (title, attributes) => h("label", {class: "choice"}, muted(title), h("input", attributes))
 
@@ -16,7 +15,7 @@ export class Maintenance {
 		this.changes = changes
 		const form = h(
 			"form",
-			{class: "card legend", style: "gap: 8px 16px; margin-top: 8px", onsubmit: event => this.#submit(event)},
+			{class: "card fields", onsubmit: event => this.#submit(event)},
 			field("Hosts", {name: "hosts", required: true, placeholder: "node[01-04], rack=r07 or *", size: 26}),
 			field("From", {name: "start", type: "datetime-local", title: "Leave it empty to begin now"}),
 			field("Hours", {
@@ -38,7 +37,7 @@ export class Maintenance {
 		this.view = view
 		const end = ({window}) =>
 			this.changes.send(
-				() => [`maintenance?id=${window}`, "DELETE"],
+				() => ["DELETE", "maintenance", {id: window}],
 				() => `Window ${window} has ended.`
 			)
 		const button = row => h("button", {type: "button", onclick: () => end(row)}, "End now")
@@ -50,7 +49,7 @@ export class Maintenance {
 			textColumn("Set by", "who"),
 			textColumn("Window", "window", button)
 		]
-		this.#table.show(view, columns, windows, `Time zone ${view.zone.name}`)
+		this.#table.show(view, columns, windows)
 	}
 
 	async #submit(event) {
@@ -61,7 +60,7 @@ export class Maintenance {
 		const times = {from, to: Math.round(from + hours * HOUR)}
 		const unknown = names => (names.length ? ` No data is known of ${names.slice(0, 8).join(", ")}.` : "")
 		const done = await this.changes.send(
-			() => ["maintenance", "POST", {...covered(hosts.trim()), ...times, reason}],
+			() => ["POST", "maintenance", {}, {...covered(hosts.trim()), ...times, reason}],
 			answer => `Window ${answer.window} mutes ${answer.covers}.${unknown(answer.unknown)}`
 		)
 		if (done) event.target.reset()

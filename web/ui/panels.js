@@ -48,27 +48,34 @@ export function notes(answer, name, title = "") {
 export function metricPanel(view, answer, name, {wide = false, height} = {}) {
 	const metric = view.metrics.get(name)
 	const counter = metric.type === "counter"
+	const timed = counter && metric.unit === "µs" // time spent, which alerts and verdicts give as a share
 	const groups = answer.series.filter(series => series.metric === name)
 	// A group keeps its colour in every chart, also where another has no data.
 	const lines = groups.slice(0, MOST_LINES).flatMap((series, style) => {
 		if (!hasData(series)) return []
 		const [label] = Object.entries(series.labels)
 		const line = {style, name: label && (label[1] ?? `no ${label[0]}`)}
+		if (timed) return {...line, ...shareOfTime(series)}
 		if (counter) return {...line, mean: series.increase, overall: {mean: sum(series.increase)}}
 		const band = groups.length === 1 && {min: series.min, max: series.max}
 		return {...line, mean: series.mean, ...band, overall: summary([series])}
 	})
 	if (!lines.length) return null
 
-	const options = {height, overallName: counter ? "in all" : "mean"}
+	const options = {height, overallName: counter && !timed ? "in all" : "mean"}
 	return {
 		key: name,
-		title: `${metric.title}${counter ? ", increase" : ""}`,
+		title: `${metric.title}${timed ? ", share of the time" : counter ? ", increase" : ""}`,
 		notes: [notes(answer, name), cut(groups)],
 		answer,
 		wide,
-		plot: linePlot(lines, metric.unit, options)
+		plot: linePlot(lines, timed ? "%" : metric.unit, options)
 	}
+}
+
+function shareOfTime({increase, seconds}) {
+	const percent = (us, s) => (us == null || !s ? null : us / 1e4 / s)
+	return {mean: increase.map((us, i) => percent(us, seconds[i])), overall: {mean: percent(sum(increase), sum(seconds))}}
 }
 
 /** A chart of lines that were worked out here, as for `linePlot`. Null if none has data. */

@@ -34,6 +34,12 @@ export function tile(title, value, note) {
 	return box("card tile", muted(title), h("b", {}, value ?? NONE), muted(note))
 }
 
+/** A finding or a verdict: its `severity` is "problem", "advice" or neither. */
+export function findingCard(severity, tag, title, advice, details) {
+	const what = advice && h("p", {}, h("b", {}, "What to try: "), advice)
+	return box(`card finding ${severity}`, h("h3", {}, h("span", {}, tag), title), details, what)
+}
+
 /** Pairs of name and value. */
 export function facts(pairs) {
 	const fact = ([name, value]) => div(h("dt", {}, name), h("dd", {}, value))

@@ -1,7 +1,7 @@
 // What a chart draws on its time axis: lines with bands, or lanes of colour.
 
 import {h} from "../lib/dom.js"
-import {interval, number, quantity, unitFor, withUnit} from "../lib/format.js"
+import {brief, interval, quantity, unitFor, withUnit} from "../lib/format.js"
 import {muted} from "./parts.js"
 import {heatLevel} from "./theme.js"
 
@@ -57,7 +57,7 @@ function valueAxis(lines, baseUnit) {
 		low = Math.min(low, ...min.filter(Boolean))
 		high = Math.max(high, ...max.filter(Boolean))
 	}
-	if (low === high) high = 1
+	high = low === high ? 1 : Number(high.toPrecision(4)) // 100.0001% needs no further tick
 	const {factor, unit} = unitFor(high, baseUnit)
 	const least = (high - low) / factor / 4
 	const power = 10 ** Math.floor(Math.log10(least))
@@ -65,7 +65,7 @@ function valueAxis(lines, baseUnit) {
 	const [first, last] = [Math.floor(low / factor / step), Math.ceil(high / factor / step)]
 	return Array.from({length: last - first + 1}, (_, i) => (first + i) * step).map(value => ({
 		value: value * factor,
-		label: withUnit(value >= 1e6 ? value.toExponential(1) : number(value), unit)
+		label: withUnit(brief(value), unit)
 	}))
 }
 

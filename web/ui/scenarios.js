@@ -1,6 +1,6 @@
 // The demo's picker of faults, in the banner that says the data is simulated.
 
-import {get} from "../lib/api.js"
+import {get, send} from "../lib/api.js"
 import {fill, h} from "../lib/dom.js"
 import {current, go, href} from "../lib/route.js"
 
@@ -12,12 +12,11 @@ async function play({target: menu}) {
 	menu.disabled = true
 	fill(state, "Simulating a job…")
 	try {
-		const response = await fetch(`api/v1/scenarios?name=${menu.value}`, {method: "POST"})
-		const {job, cluster, start, error} = await response.json()
-		fill(state, error ?? `Job ${job} ran with this. Its verdict comes from the readings alone.`)
-		if (!error) go(href("job", {id: job, cluster, at: start, tz: current().params.tz}))
-	} catch {
-		fill(state, "The server gave no answer.")
+		const {job, cluster, start} = await send("POST", "scenarios", {name: menu.value})
+		fill(state, `Job ${job} ran with this. Its verdict comes from the readings alone.`)
+		go(href("job", {id: job, cluster, at: start, tz: current().params.tz}))
+	} catch (error) {
+		fill(state, error.message)
 	}
 	menu.disabled = false
 }

@@ -144,6 +144,9 @@ const field = value => (value.call ? value : row => row[value])
 
 export const textColumn = (title, value, show) => ({title, value: field(value), show})
 
+/** Text that goes on over several lines. */
+export const longColumn = (...args) => ({...textColumn(...args), wraps: true})
+
 export function linkColumn(title, value, href) {
 	value = field(value)
 	return {title, value, show: row => (value(row) == null ? null : link(href(row), value(row)))}

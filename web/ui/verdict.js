@@ -3,25 +3,18 @@
 import {box, div, fill, h} from "../lib/dom.js"
 import {gpuLink, gpuName, hostLink} from "../lib/entities.js"
 import {share} from "../lib/format.js"
+import {LAYERS, severityOf} from "../lib/layers.js"
 import {Panels, linesPanel} from "./panels.js"
-import {facts, link, section} from "./parts.js"
+import {facts, findingCard, link, muted, section} from "./parts.js"
 
-const LAYERS = {
-	gpu: "GPU",
-	host: "Host",
-	nic: "NIC or link",
-	switch: "Switch",
-	application: "Application",
-	none: "No fault",
-	unknown: "Not enough evidence"
-}
 const REST_S = 30
 
 export class Verdict {
 	#text = box("stack")
 	#panels = new Panels()
 	#signals = div(this.#panels)
-	element = section("Why is it slow?", null, box("stack", this.#text, this.#signals))
+	#key = muted("Amber beneath a chart is the slowdown")
+	element = section("Why is it slow?", this.#key, box("stack", this.#text, this.#signals))
 
 	async load(view, job) {
 		const {from, to, live} = view.range
@@ -34,25 +27,23 @@ export class Verdict {
 	#show(view, why) {
 		const {layer, summary, advice, slowdown, evidence, missing} = why
 		const moments = evidence.filter(one => one.time)
-		const card = box(
-			`card finding ${{none: "", unknown: "", application: "advice"}[layer] ?? "problem"}`,
-			h("h3", {}, h("span", {}, LAYERS[layer]), summary),
+		const card = findingCard(severityOf(layer), LAYERS[layer], summary, advice, [
 			moments.map(({text, time}) => h("p", {}, `${view.zone.moment(time, true)}: ${text}`)),
-			advice && h("p", {}, h("b", {}, "What to try: "), advice),
 			missing.length > 0 && h("p", {class: "muted"}, h("b", {}, "Missing: "), missing.join(" "))
-		)
+		])
 		const pairs = factsOf(view, why)
 		fill(this.#text, card, pairs.length > 0 && facts(pairs))
 
 		const panel = (one, key) => {
 			const lines = [{name: one.component, mean: one.values}]
-			if (one.peers) lines.push({name: "its peers", mean: one.peers})
+			if (one.peers) lines.push({name: "its peers", mean: one.peers, style: 5})
 			const made = linesPanel(one.text, why, lines, one.unit, {wide: true, height: 64})
 			return made && {...made, key}
 		}
 		const panels = layer === "none" ? [] : evidence.filter(one => one.values).map(panel)
 		const shading = why.times.map(time => Number(slowdown?.from <= time && time < slowdown?.to))
 		this.#signals.hidden = !panels.some(Boolean)
+		this.#key.hidden = this.#signals.hidden || !slowdown
 		this.#panels.show(view, panels, {shading})
 	}
 }

@@ -24,6 +24,7 @@ soak: .venv/.dev
 	FASTCOL_KILLS=200 FASTCOL_SEEDS=0-199 $(BIN)/pytest -n 2 -rP --show-capture=stdout \
 		tests/faults/test_kills.py tests/faults/test_simulation.py
 	FASTCOL_ALERT_TRIALS=20 $(BIN)/pytest -s tests/alerts/test_scenarios.py -k many
+	FASTCOL_OUTAGE_S=60 $(BIN)/pytest -s tests/scale/test_servers.py -k acknowledged
 
 fuzz: .venv/.dev
 	tests/faults/sanitize.sh

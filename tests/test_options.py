@@ -1,10 +1,13 @@
 import argparse
+from collections import defaultdict
 
 import pytest
 
 from fastcol.cli import values
+from fastcol.cli.main import COMMANDS, main
 from fastcol.cli.options import parse_options
 from fastcol.errors import BadInput
+from tests.deploy.commands import parser_of
 
 
 @pytest.fixture
@@ -60,3 +63,55 @@ def test_lists_and_switches(parse):
 def test_a_wrong_setting_names_where_it_came_from(parse, config, environ, message):
     with pytest.raises(BadInput, match=message):
         parse([], config, **environ)
+
+
+def test_only_shared_keys_stand_above_the_tables(parse):
+    """A misspelt `private` must not pass unseen, nor the agent's `host` reach `import`."""
+    with pytest.raises(BadInput, match="'privat' belongs under a command's table"):
+        parse([], "privat = true")
+
+
+@pytest.fixture(scope="module")
+def options():
+    return [(name, action) for name in COMMANDS for action in parser_of(name)._actions]
+
+
+def test_every_option_has_help(options):
+    assert [(name, action.dest) for name, action in options if not action.help] == []
+
+
+def test_a_flag_takes_the_same_form_in_every_command(options):
+    """One FASTCOL_* variable sets it for them all."""
+    forms = defaultdict(set)
+    for _, action in options:
+        if action.option_strings and not action.choices:
+            form = action.metavar or action.dest.upper()
+            forms[action.option_strings[-1]].add((action.nargs, form.removesuffix(",...")))
+    # A training step is not a query's.
+    assert {flag for flag, found in forms.items() if len(found) > 1} == {"--step"}
+
+
+def test_every_duration_needs_its_unit(options):
+    durations = [action for _, action in options if action.metavar == "DURATION"]
+    assert len(durations) > 20
+    for action in durations:
+        action.type("1m")
+        with pytest.raises(argparse.ArgumentTypeError, match="'30' is not a duration"):
+            action.type("30")
+    seconds = values.seconds_between("100ms", "1h")
+    assert [seconds(text) for text in ("250ms", "5s", "1m30s")] == [0.25, 5, 90]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("server --keep-cold 365", "fastcol server: --keep-cold: '365' is not a duration"),
+        ("agent --sever x", "fastcol agent: unrecognized arguments: --sever x"),
+        ("serve", "fastcol: there is no command 'serve'"),
+    ],
+)
+def test_a_wrong_command_line_gets_one_line_and_status_2(capsys, words, message):
+    with pytest.raises(SystemExit, match="2"):
+        main(words.split())
+    [line] = capsys.readouterr().err.splitlines()
+    assert line.startswith(message)

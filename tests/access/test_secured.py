@@ -109,7 +109,7 @@ def test_an_agent_that_is_turned_away_keeps_its_data(secured, cli, tmp_path):
 
     cli.make("agent", "--role", "ingest", "--for-hosts", "n9")
     words = ["agent", "--server", secured.listen, "--host", "n1", "--state", tmp_path]
-    words += ["--token-file", secured.folder / "agent", *secured.trust, "--send-interval", "0.2"]
+    words += ["--token-file", secured.folder / "agent", *secured.trust, "--send-every", "200ms"]
     agent = subprocess.Popen([*FASTCOL, *map(str, words)], stderr=subprocess.PIPE, text=True)
     try:
         assert any("is not for the host 'n1'" in line for line in agent.stderr)

@@ -90,7 +90,7 @@ class Site:
         self.agents = []
 
     def start_agent(self, *options):
-        words = ["--server", self.receiver.address, "--host", "n1", "--send-interval", "0.3"]
+        words = ["--server", self.receiver.address, "--host", "n1", "--send-every", "300ms"]
         with open(self.log, "a") as log:
             command = self._command("agent", *words, *options)
             self.agents.append(subprocess.Popen(command, env=self.host.environ, stderr=log))

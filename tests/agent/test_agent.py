@@ -115,7 +115,7 @@ def test_an_outage_across_a_restart_loses_nothing(site):
 def test_a_silent_server_is_left_and_its_batches_are_sent_again(site):
     site = site()
     site.receiver.is_silent = True
-    site.start_agent("--server-timeout", "1", "--resolution", "30s")
+    site.start_agent("--server-timeout", "1s", "--resolution", "30s")
     wait_for(lambda: len(site.receiver.hellos) >= 2)
     site.receiver.is_silent = False
     wait_for(lambda: site.receiver.events("attached"))
@@ -142,7 +142,7 @@ def test_a_second_agent_on_the_folder_is_refused(site):
         (["--host-root", sys.executable], "needs a folder"),
         (["--workflow-from", "A=B"], "not a variable's name"),
         (["--host", ""], "printable characters"),
-        (["--send-interval", "nan"], "from 0.1 to 60 seconds"),
+        (["--send-every", "nan"], "from 100ms to 1m"),
         (["--state", sys.executable], "it is a file"),
     ],
 )

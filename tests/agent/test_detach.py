@@ -90,7 +90,7 @@ def test_a_detach_that_is_given_up_leaves_the_sound_gpus_sampled(site):
     site.wait_for_samples()
     site.host.fail(0, HANG)
     site.wait_for_samples(1, count=2)
-    attach = site.fastcol("attach", "--wait", "0.5")
+    attach = site.fastcol("attach", "--timeout", "500ms")
     assert attach.returncode == 1 and "still open" in attach.stderr
     wait_for(lambda: "stays in use" in site.log.read_text())
     site.wait_for_samples(1)
@@ -112,7 +112,7 @@ def test_doctor_outlasts_a_hung_gpu(site):
     site = site(gpus=3)
     site.host.fail(0, HANG)
     site.host.fail(1, GPU_IS_LOST)
-    doctor = site.fastcol("doctor", "--format", "json", "--wait", "3")
+    doctor = site.fastcol("doctor", "--format", "json", "--timeout", "3s")
     hung, lost, well = (gpu["problem"] for gpu in json.loads(doctor.stdout)["gpus"])
     assert "do not return" in hung and "off the bus" in lost and well is None
     assert doctor.returncode == 0
@@ -122,6 +122,6 @@ def test_doctor_outlasts_a_hung_gpu(site):
 def test_doctor_without_a_driver(site, fault, advice):
     site = site()
     site.host.control.init_fault = fault
-    assert advice in site.fastcol("doctor", "--wait", "0.5").stdout
-    quiet = site.fastcol("doctor", "--quiet", "--wait", "0.5")
+    assert advice in site.fastcol("doctor", "--timeout", "500ms").stdout
+    quiet = site.fastcol("doctor", "--quiet", "--timeout", "500ms")
     assert (quiet.returncode, quiet.stdout, quiet.stderr) == (1, "", "")

@@ -42,7 +42,7 @@ def test_the_seconds_go_on_at_the_other_server(site, receivers):
     site = site()
     for one in receivers:
         one.listen()
-    site.start_agent("--server", ",".join(one.address for one in receivers), "--server-timeout=1")
+    site.start_agent("--server", ",".join(one.address for one in receivers), "--server-timeout=1s")
     uuid = site.host.uuids[0]
     everyone = [site.receiver, *receivers]
     (first,) = wait_for(lambda: [one for one in everyone if one.series(uuid)])

@@ -48,7 +48,7 @@ def test_from_a_fault_to_a_drained_node(tmp_path):
         host = StandIn(tmp_path / "nvml", gpus=slurm.gpus)
         words = ["agent", "--server", server.listen, "--token-file", token, "--nvml", host.library]
         words += ["--host", f"{slurm.node}.north", "--state", tmp_path / "state"]
-        words += ["--send-interval=0.3", "--kubelet-socket", tmp_path / "none.sock"]
+        words += ["--send-every=300ms", "--kubelet-socket", tmp_path / "none.sock"]
         agent = stack.enter_context(subprocess.Popen([*FASTCOL, *map(str, words)]))
         stack.callback(agent.kill)
 

@@ -88,7 +88,7 @@ def test_the_wheel_and_the_bundle_work_on_an_old_read_only_node(node, tmp_path):
     assert (refused.returncode, "needs a full install" in refused.stderr) == (1, True)
 
     with Server(tmp_path / "data") as server:
-        words = "--server", server.listen, "--host", "old", "--send-interval", "0.3"
+        words = "--server", server.listen, "--host", "old", "--send-every", "300ms"
         agent = subprocess.Popen(inside(root, "fastcol", "agent", "--state", "/state", *words))
         try:
             asked = {"metric": "host_mem_total", "step": "total", "where": "host=old"}

@@ -73,7 +73,7 @@ def test_the_agent_keeps_sampling_and_loses_nothing_that_fits_in_memory(disk, tm
     hasty = patched("from fastcol.agent import outbox; outbox.SPILL_AFTER_S = 0")
     words = ["agent", "--server", receiver.address, "--state", disk / "state"]
     with open(log, "w") as errors:
-        command = [*hasty, *words, "--send-interval", "0.2", "--host-root", tmp_path]
+        command = [*hasty, *words, "--send-every", "200ms", "--host-root", tmp_path]
         agent = subprocess.Popen(command, env=host.environ, stderr=errors)
     try:
         wait_for(lambda: list(disk.glob("state/**/1-*.spool")))

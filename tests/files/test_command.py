@@ -80,7 +80,7 @@ def test_a_bad_file_stores_nothing_and_the_others_import(fastcol, tmp_path):
 def test_a_wrong_option_is_named(fastcol, capsys, option):
     with pytest.raises(SystemExit):
         fastcol("import", "gpu.csv", option)
-    assert f"argument {option.partition('=')[0]}:" in capsys.readouterr().err
+    assert f"import: {option.partition('=')[0]}:" in capsys.readouterr().err
 
 
 def test_a_pipe_is_read_with_a_progress_bar_on_a_terminal(tmp_path):

@@ -42,7 +42,7 @@ def test_from_the_host_to_the_server(standin, tmp_path):
     writes(node, pid, 1, node.write("out", "".join(f"{info(line, pid)}\n" for line in lines)))
     kernel = os.open(root / "dev/kmsg", os.O_RDWR)
     with Server(tmp_path / "data") as server:
-        words = ["agent", "--server", server.listen, "--host", "n1", "--send-interval", "0.3"]
+        words = ["agent", "--server", server.listen, "--host", "n1", "--send-every", "300ms"]
         words += ["--state", tmp_path / "state", "--host-root", root, "--nccl"]
         agent = subprocess.Popen([*FASTCOL, *words], env=environ)
 

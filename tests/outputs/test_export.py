@@ -134,7 +134,7 @@ def test_wrong_requests_fail_before_any_byte(site, monkeypatch):
 
 def test_the_command_gives_the_same_from_a_folder_and_a_server(secured, tmp_path):
     remote = "--url", secured.url, "--token-file", secured.token_file("staff")
-    asked = "--metric", "gpu_util", "energy", "--to", T0 + HOUR, "--by", "model,gpu", "--tz", "UTC"
+    asked = "--metric", "gpu_util,energy", "--to", T0 + HOUR, "--by", "model,gpu", "--tz", "UTC"
     fastcol("export", *remote, *asked, "--output", tmp_path / "a.csv")
     fastcol("export", "--data", secured.data, *asked, "--output", tmp_path / "a.parquet")
     rows = rows_of((tmp_path / "a.csv").read_bytes())

@@ -174,10 +174,10 @@ def test_the_protocols_retry_rules():
 
 
 def test_a_wrong_password_or_address_loses_nothing(tmp_path):
-    (secret := tmp_path / "secret").write_text("old\n")
+    (secret := tmp_path / "secret").write_text("ü:old\n")
     with mock((401,), (302, ("Location", "/elsewhere")), (404,)) as (url, seen):
-        target = Target(url, {"X-Scope-OrgID": "hpc"}, user="ü", password_file=str(secret))
-        assert Writer(target, print, lambda _: secret.write_text("new")).write(b"a") is None
+        target = Target(url, {"X-Scope-OrgID": "hpc"}, auth_file=str(secret))
+        assert Writer(target, print, lambda _: secret.write_text("ü:new")).write(b"a") is None
     assert [body for _, body in seen] == [b"a", b"\0", b"\0", b"\0", b"a"]
     assert seen[-1][0]["Authorization"] == "Basic " + base64.b64encode("ü:new".encode()).decode()
     assert seen[-1][0]["X-Scope-OrgID"] == "hpc"
@@ -188,12 +188,12 @@ def test_tls_with_a_client_certificate_and_a_token(tmp_path):
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     authority.configure_trust(tls)
     tls.verify_mode = ssl.CERT_REQUIRED
-    files = {name: str(tmp_path / name) for name in ("ca_file", "client_cert", "token_file")}
+    files = {name: str(tmp_path / name) for name in ("ca_file", "client_cert", "auth_file")}
     trustme.CA().cert_pem.write_to_path(files["ca_file"])
     authority.issue_cert("client").private_key_and_cert_chain_pem.write_to_path(
         files["client_cert"]
     )
-    (tmp_path / "token_file").write_text("abc")
+    (tmp_path / "auth_file").write_text("abc")
     failures = []
     with mock(tls=tls) as (url, seen):
         mend = lambda _: authority.cert_pem.write_to_path(files["ca_file"])  # noqa: E731
@@ -207,8 +207,7 @@ def test_tls_with_a_client_certificate_and_a_token(tmp_path):
     [
         (["{}"], "such as http://"),
         (["http://u:hidden@{}"], "takes no password"),
-        (["http://{}", "--forward-user", "u"], "go together"),
-        (["http://{}", "--forward-token-file", "absent"], "cannot read absent"),
+        (["http://{}", "--forward-auth-file", "absent"], "cannot read absent"),
         (["http://{}", "--forward-header", "authorization=hidden"], "not a header"),
         (["http://{}", "--forward-label", "a.b=c"], "letters, digits and _"),
     ],

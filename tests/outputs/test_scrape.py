@@ -270,7 +270,7 @@ def test_prometheus_scrapes_the_server_and_an_agent(secured, standin, tmp_path):
     own = f"127.0.0.1:{address[1]}"
     options = ["--server", secured.listen, "--token-file", secured.token_file("ingest")]
     options += ["--host", "live1", "--host-root", tmp_path, "--metrics-listen", own]
-    options += ["--send-interval", "0.3", "--metrics-jobs"]
+    options += ["--send-every", "300ms", "--metrics-jobs"]
     jobs = (
         {"job_name": "agent", "static_configs": [{"targets": [own]}]},
         {

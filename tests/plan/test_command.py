@@ -69,7 +69,6 @@ def test_the_range_is_cut_to_the_jobs_and_a_filter_holds(run):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--wait", "soon"], "not a duration"),
         (["--node-gpus", "0"], "from 1 to 1000"),
         (["--where", "rack=r1"], "cannot filter by 'rack'"),
         (["--candidates", "absent.csv"], "absent.csv: cannot open it"),

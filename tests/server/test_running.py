@@ -45,7 +45,7 @@ def test_a_stranger_on_the_agents_port_is_told_why_and_closed(server):
 
 
 def test_query_prints_the_same_from_the_server_and_from_its_folder(server):
-    words = ["query", "--metric", "power", "energy", "--step", "1s", "--by", "host,note"]
+    words = ["query", "--metric", "power,energy", "--step", "1s", "--by", "host,note"]
     words += ["--where", "host=n0", "--format", "csv", "--tz", "UTC"]
     printed = fastcol(*words, "--url", server.url).stdout
     assert fastcol(*words, "--data", server.data).stdout == printed

@@ -24,7 +24,7 @@ class Site:
 
     def start_agent(self, hooks):
         self.options += ["--hooks", hooks]
-        words = ["agent", "--server", self.server.listen, "--send-interval", "0.3", *self.options]
+        words = ["agent", "--server", self.server.listen, "--send-every", "300ms", *self.options]
         self.agent = subprocess.Popen([*FASTCOL, *map(str, words)], env=self.slurm.environ)
 
     def stop_agent(self):

@@ -59,7 +59,7 @@ def lab(tmp_path_factory):
         )
         options = [
             *("--switches", folder / "switches.csv", "--switch-every", "1s"),
-            *("--switch-login-file", folder / "login", "--switch-ca-file", folder / "ca.pem"),
+            *("--switch-auth-file", folder / "login", "--switch-ca-file", folder / "ca.pem"),
             *("--switch-client-cert", folder / "own.pem"),
         ]
         server = stack.enter_context(Server(folder / "data", *options))

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fastcol.cli.options import SYSTEM_CONFIG
+from fastcol.cli.values import duration
 from fastcol.errors import BadInput
 from fastcol_server.alerts.command import parse_loop
 from fastcol_server.alerts.delivery import Alertmanager, Destination, Origin, Webhook
@@ -59,7 +60,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     text = "post each change of an incident there as JSON; may be repeated"
     add("--webhook", metavar="URL", action="append", default=[], help=text)
     add("--public-url", metavar="URL", help="the dashboard's address, for links in alerts")
-    add("--alert-every", metavar="DURATION", default="15s", help="between checks (default: 15s)")
+    add(
+        "--alert-every",
+        metavar="DURATION",
+        type=duration,
+        default="15s",
+        help="between checks (default: 15s)",
+    )
     add("--no-alerts", action="store_true", help="check no rules")
     parser.set_defaults(is_demo=False)
 

@@ -14,7 +14,8 @@ from typing import Any
 
 import orjson
 
-from fastcol.cli.values import label
+from fastcol.cli.options import add_format_option
+from fastcol.cli.values import duration, label
 from fastcol.errors import BadInput
 from fastcol_server.api.alert_routes import CHANGES
 from fastcol_server.app import reading
@@ -90,12 +91,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--from", dest="start", metavar="TIME", help=text)
     add("--to", dest="end", metavar="TIME", help="not included")
     reading.add_zone_option(parser)
-    add("--format", choices=("table", "csv", "json"), default="table")
+    add_format_option(parser)
     add = parser.add_argument_group("for mute").add_argument
-    add("--for", dest="duration", metavar="DURATION", help="such as 4h, in place of --to")
+    add(
+        "--for",
+        dest="duration",
+        metavar="DURATION",
+        type=duration,
+        help="such as 4h, in place of --to",
+    )
     add("--reason", help="what the maintenance is for")
     text = "the hosts that have this label"
-    add("--where", metavar="LABEL=VALUE", type=label, action="append", default=[], help=text)
+    add("--where", metavar="NAME=VALUE", type=label, action="append", default=[], help=text)
     add("--whole-site", action="store_true", help="every host and switch")
 
 

@@ -8,7 +8,7 @@ from dataclasses import astuple
 from pathlib import Path
 
 from fastcol import extras
-from fastcol.cli.values import size_bytes
+from fastcol.cli.values import duration, size_bytes
 from fastcol.errors import BadInput, Unavailable
 from fastcol_server.artefacts import s3
 from fastcol_server.catalog.artefact_copies import OWN_STORE, Copies, Settings
@@ -29,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--cold-artefacts-after",
         metavar="DURATION",
+        type=duration,
         default=format_duration(default.cold_after_s),
         help="how long that is (default: %(default)s)",
     )

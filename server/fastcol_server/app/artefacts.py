@@ -9,6 +9,8 @@ from itertools import count
 from pathlib import Path
 
 from fastcol import limits
+from fastcol.cli.options import add_format_option
+from fastcol.cli.values import duration
 from fastcol.client import artefacts as client
 from fastcol.client.artefacts import Json
 from fastcol.errors import BadInput
@@ -34,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     # Or an option right after the action would end the words.
     parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]
     add = parser.add_argument
-    add("action", choices=tuple(_WORDS))
+    add("action", choices=tuple(_WORDS), help="as in the usage above")
     text = "RUN is a run's id; an artefact's id may stand for NAME; PATH is a file or a folder"
     add("words", nargs="*", metavar="...", help=text)
     add("--name", help="for put (default: the file's or folder's own)")
@@ -44,9 +46,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--from", dest="start", metavar="TIME", help="list only those saved since, such as -7d")
     add("--to", dest="end", metavar="TIME", help="list only those saved before")
     text = "how long a transfer waits for a server that is away (default: %(default)s)"
-    add("--patience", metavar="DURATION", default=f"{client.PATIENCE_S}s", help=text)
+    add("--timeout", metavar="DURATION", type=duration, default=f"{client.PATIENCE_S}s", help=text)
     reading.add_zone_option(parser)
-    add("--format", choices=("table", "csv", "json"), default="table")
+    add_format_option(parser)
     add_target_options(parser)
 
 
@@ -113,7 +115,7 @@ def _put(args: argparse.Namespace) -> None:
     if args.data:
         raise BadInput("artefacts are saved through a running server; give its --url")
     run, path = args.words
-    patience_s = parse_duration(args.patience)
+    patience_s = parse_duration(args.timeout)
     saved = client.upload(remote_of(args), run, path, args.name, args.step, patience_s)
     sizes = f"{shown_size(saved['bytes'])}, {shown_size(saved['sent_bytes'])} sent"
     _say(args, saved, f"Saved {saved['name']} as {saved['id']} ({sizes})")
@@ -132,7 +134,7 @@ def _get(args: argparse.Namespace) -> None:
         with _in_folder(args, newest["id"]) as (vault, artefact):
             path = client.store_locally(newest, vault.content(artefact), target)
     else:
-        blocks = client.content(remote_of(args), newest, parse_duration(args.patience))
+        blocks = client.content(remote_of(args), newest, parse_duration(args.timeout))
         path = client.store_locally(newest, blocks, target)
     text = f"Wrote {newest['id']} to {path} ({shown_size(newest['bytes'])})"
     _say(args, newest | {"path": printable(str(path))}, text)

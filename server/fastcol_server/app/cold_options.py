@@ -5,6 +5,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+from fastcol.cli.values import duration
 from fastcol.errors import BadInput
 from fastcol_server.store.cold.settings import settle
 from fastcol_server.store.embedded import EmbeddedStore
@@ -22,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     text = "a slower folder, on any file system, to which 1 s data moves after --keep-1s"
     add("--cold", type=Path, metavar="DIR", help=text)
     text = f"the age at which 1 s data leaves that too (default: {format_duration(KEPT_S)})"
-    add("--keep-cold", metavar="DURATION", help=text)
+    add("--keep-cold", metavar="DURATION", type=duration, help=text)
 
 
 def apply(

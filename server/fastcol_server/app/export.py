@@ -24,15 +24,15 @@ from fastcol_server.times import parse_zone
 def configure(parser: argparse.ArgumentParser) -> None:
     add_target_options(parser)
     add = parser.add_argument
-    text = "one or more metrics, such as gpu_util power"
-    add("--metric", metavar="NAME", nargs="+", action="extend", required=True, help=text)
+    text = "one or more metrics, such as gpu_util,power"
+    add("--metric", metavar="NAME,...", action="append", required=True, help=text)
     add("--output", type=Path, metavar="FILE", help="where to write (default: standard output)")
     text = "ISO 8601, epoch seconds or -90d (default: the first data)"
     add("--from", dest="start", metavar="TIME", help=text)
     add("--to", dest="end", metavar="TIME", help="not included (default: the last data)")
     add("--step", default="30s", help="such as 1s, 1h or total (default: %(default)s)")
     text = "group by these labels (default: each GPU or other entity apart)"
-    add("--by", metavar="LABEL,...", action="append", default=[], help=text)
+    add("--by", metavar="NAME,...", action="append", default=[], help=text)
     text = "keep only what has this label, such as host=node01 or job=4711"
     add("--where", metavar="NAME=VALUE", action="append", default=[], help=text)
     add("--kind", choices=ENTITY_KINDS, help="the kind of entity (default: gpu)")

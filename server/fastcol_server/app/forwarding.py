@@ -11,7 +11,7 @@ import time
 import urllib.parse
 from typing import Any
 
-from fastcol.cli.values import label
+from fastcol.cli.values import duration, label
 from fastcol.errors import BadInput, FastcolError
 from fastcol.metrics import WINDOW_S
 from fastcol_server.app.children import Child, as_child
@@ -26,8 +26,7 @@ log = logging.getLogger(__name__)
 PAUSE_S = 2
 AFTER_ERROR_S = 30
 _FILES = {
-    "token_file": "holds a bearer token",
-    "password_file": "holds the password of --forward-user",
+    "auth_file": "a file that holds a bearer token, or USER:PASSWORD",
     "ca_file": "who signed the receiver's certificate, as PEM",
     "client_cert": "a certificate, for a receiver that asks for one",
     "client_key": "its key, if that is in a file of its own",
@@ -38,15 +37,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("forwarding by remote write").add_argument
     add("--forward", metavar="URL", help="send 30 s rollups to this remote-write address")
     text = "how old a window is when it is sent (default: %(default)s)"
-    add("--forward-delay", metavar="DURATION", default="2m", help=text)
+    add("--forward-delay", metavar="DURATION", type=duration, default="2m", help=text)
     text = "how much of the past the first start sends (default: none)"
-    add("--forward-history", metavar="DURATION", default="0", help=text)
+    add("--forward-history", metavar="DURATION", type=duration, default="0", help=text)
     add("--forward-jobs", action="store_true", help="label series with their jobs")
     add("--forward-extremes", action="store_true", help="also send each window's min and max")
-    many: dict[str, Any] = {"metavar": "K=V", "type": label, "action": "append", "default": []}
+    many: dict[str, Any] = {
+        "metavar": "NAME=VALUE",
+        "type": label,
+        "action": "append",
+        "default": [],
+    }
     add("--forward-label", help="a label for every series; may be repeated", **many)
     add("--forward-header", help="such as X-Scope-OrgID=hpc; may be repeated", **many)
-    add("--forward-user", metavar="NAME", help="for basic authentication")
     for name, text in _FILES.items():
         add(f"--forward-{name.replace('_', '-')}", metavar="FILE", help=text)
 
@@ -78,24 +81,20 @@ def _target(args: argparse.Namespace) -> Target:
     except ValueError:
         is_sound = False
     if is_sound and "@" in parts.netloc:
-        raise BadInput("--forward takes no password: give --forward-user, --forward-password-file")
+        raise BadInput("--forward takes no password: give --forward-auth-file")
     if not is_sound or not re.fullmatch(r"[!-~]+", args.forward):
         raise BadInput("--forward takes an address such as http://victoria:8428/api/v1/write")
     for name, value in args.forward_header:
         if name.lower() == "authorization":
-            raise BadInput("give --forward-token-file or --forward-password-file, not a header")
+            raise BadInput("give --forward-auth-file, not a header")
         if not (re.fullmatch(r"[\w.-]+", name) and value.isascii() and value.isprintable()):
             raise BadInput(f"--forward-header {name} is not a header's name and printable ASCII")
-    if bool(args.forward_user) != bool(args.forward_password_file):
-        raise BadInput("--forward-user and --forward-password-file go together")
-    if args.forward_user and args.forward_token_file:
-        raise BadInput("give --forward-token-file or --forward-user, not both")
     if args.forward_client_key and not args.forward_client_cert:
         raise BadInput("--forward-client-key needs --forward-client-cert")
     if (args.forward_ca_file or args.forward_client_cert) and parts.scheme != "https":
         raise BadInput("--forward-ca-file and --forward-client-cert need an https:// address")
     files = {name: getattr(args, f"forward_{name}") for name in _FILES}
-    return Target(args.forward, dict(args.forward_header), user=args.forward_user, **files)
+    return Target(args.forward, dict(args.forward_header), **files)
 
 
 def _main(folder: Folder, target: Target, choices: Choices, delay_s: int, history_s: int) -> None:

@@ -14,7 +14,8 @@ from typing import Any
 from tqdm import tqdm
 
 from fastcol import limits
-from fastcol.cli.values import RESERVED_LABELS, label
+from fastcol.cli.options import add_format_option
+from fastcol.cli.values import RESERVED_LABELS, label, seconds_between
 from fastcol.errors import BadInput
 from fastcol.wire.records import Batch
 from fastcol_server.app import backfill
@@ -30,7 +31,7 @@ from fastcol_server.inputs.jobs.columns import Columns
 from fastcol_server.inputs.jobs.reading import JobFile, find_jobs, read_jobs
 from fastcol_server.inputs.reader import Account
 from fastcol_server.inputs.readers import READERS
-from fastcol_server.times import parse_duration, parse_time, parse_zone
+from fastcol_server.times import parse_time, parse_zone
 
 MOST_GPUS = 1024
 ENDS_EARLY = "the compressed data ends early; the rows before are kept"
@@ -53,16 +54,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--label",
         type=label,
         action="append",
-        metavar="K=V",
+        metavar="NAME=VALUE",
         help="for every GPU; cluster for jobs",
     )
     add("--gpu-jobs-only", action="store_true", help="leave out the jobs that have no GPU")
-    add("--format", choices=("text", "json"), default="text", help="of the summary")
+    add_format_option(parser, has_rows=False)
     add = parser.add_argument_group("for files that leave something unsaid").add_argument
     add("--columns", type=_columns, metavar="A,B,...", help="the columns' names; _ skips one")
     add("--gpus", type=_count, metavar="N", help="how many GPUs take turns in rows that name none")
     add("--start", metavar="TIME", help="the first row's time or date; a job trace's time 0")
-    add("--interval", type=_seconds, metavar="SECONDS", help="between one GPU's rows: 5, 100ms, 1m")
+    text, interval = "between one GPU's rows", seconds_between("1ms", f"{limits.INTERVAL_S // 60}m")
+    add("--interval", type=interval, metavar="DURATION", help=text)
     add("--date-order", choices=("dmy", "mdy"), help="of dates such as 01/02/2025")
     add("--decimal", choices=("point", "comma"), help="the decimal mark in numbers such as 1,234")
     add(
@@ -94,19 +96,6 @@ def _count(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= MOST_GPUS:
         raise argparse.ArgumentTypeError(f"'{text}' is not a count from 1 to {MOST_GPUS}")
     return int(text)
-
-
-def _seconds(text: str) -> float:
-    match = re.fullmatch(r"(\d*\.?\d+)(ms|s)?", text)
-    try:
-        seconds = (
-            float(match[1]) / (1000 if match[2] == "ms" else 1) if match else parse_duration(text)
-        )
-    except BadInput:
-        seconds = 0
-    if not 0.001 <= seconds <= limits.INTERVAL_S:
-        raise argparse.ArgumentTypeError(f"'{text}' is not an interval from 1ms to 1h")
-    return seconds
 
 
 def _unit(text: str) -> tuple[str, str]:
@@ -160,7 +149,7 @@ def run(args: argparse.Namespace) -> int:
                 reports.append({"file": shown, "error": str(error)})
                 continue
             reports.append({"file": shown, **as_json(summary)})
-            if args.format == "text":
+            if args.format == "table":
                 print(as_text(shown, summary, options.zone), flush=True)
     if args.format == "json":
         print(json.dumps({"files": reports}, indent=2))

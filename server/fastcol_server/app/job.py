@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from datetime import tzinfo
 from typing import Any
 
+from fastcol.cli.options import add_format_option
 from fastcol_server.analysis.jobs.findings import spoken
 from fastcol_server.app import reading
 from fastcol_server.app.access import Ask, add_target_options, open_source
@@ -23,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--attempt", metavar="N", help="of a requeued job, from 1 (default: the latest)")
     add("--cluster", help="where two clusters have used the id")
     reading.add_zone_option(parser)
-    add("--format", choices=("table", "json"), default="table")
+    add_format_option(parser, has_rows=False)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -15,7 +15,6 @@ from fastcol_server.catalog.jobs import FILTERS, SORTS
 from fastcol_server.times import format_time, parse_zone
 
 TABLE_ROWS = 50
-_SHORTHANDS = ("user", "account", "state")
 _TIMES = ("submit", "start", "end")
 _CSV = (
     *("job", "user", "account", "state", "start", "end", "gpus", "cluster", "partition", "name"),
@@ -36,8 +35,6 @@ _TABLE = {
 def configure(parser: argparse.ArgumentParser) -> None:
     reading.add_options(parser, f"keep only these: {', '.join(FILTERS)}")
     add = parser.add_argument
-    for name in _SHORTHANDS:
-        add(f"--{name}", action="append", default=[], help=f"short for --where {name}=...")
     add("--sort", default="start", choices=SORTS, help="greatest first (default: start)")
     add("--reverse", action="store_true", help="least first")
     add("--limit", type=int, metavar="N", help=f"default: {TABLE_ROWS} in a table, else all")
@@ -50,12 +47,6 @@ def run(args: argparse.Namespace) -> int:
     zone, notes = parse_zone(args.tz), reading.Notes()
     pairs = [
         *reading.parameters(args, zone),
-        *(
-            ("where", f"{name}={value}")
-            for name in ("user", "account")
-            for value in vars(args)[name]
-        ),
-        *(("where", f"state={state.upper()}") for state in args.state),
         ("sort", args.sort if args.reverse else f"-{args.sort}"),
         ("limit", str(min(most or limits.JOBS_LISTED, limits.JOBS_LISTED))),
     ]

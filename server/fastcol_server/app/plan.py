@@ -7,6 +7,7 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import Any
 
+from fastcol.cli.values import duration
 from fastcol_server.analysis.plan import question
 from fastcol_server.app import reading
 from fastcol_server.app.access import open_source
@@ -26,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--wait",
         metavar="DURATION",
+        type=duration,
         help=f"95%% of jobs must start within this time (default: {question.DEFAULT_WAIT})",
     )
     add("--node-gpus", metavar="N", help=f"GPUs in a node (default: {question.DEFAULT_NODE_GPUS})")

@@ -13,6 +13,7 @@ from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
 
+from fastcol.cli.values import duration
 from fastcol.errors import BadInput, FastcolError
 from fastcol.wire.records import Batch
 from fastcol_server.app import members
@@ -50,10 +51,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for name, subject in _SUBJECTS.items():
         text = f"poll {name} for {subject}; COMMAND replaces `{name}`, and runs with no shell"
         add(f"--{name}", nargs="?", const=name, metavar="COMMAND", help=text)
-    add("--poll-every", metavar="DURATION", default="1m", help="between polls (default: 1m)")
+    add(
+        "--poll-every",
+        metavar="DURATION",
+        type=duration,
+        default="1m",
+        help="between polls (default: 1m)",
+    )
     add(
         "--sacct-history",
         metavar="DURATION",
+        type=duration,
         default="30d",
         help="how far back the first poll reaches (default: 30d)",
     )

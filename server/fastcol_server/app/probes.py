@@ -2,6 +2,7 @@
 
 import argparse
 
+from fastcol.cli.options import add_format_option
 from fastcol_server.app import reading
 from fastcol_server.app.access import add_target_options, open_source
 from fastcol_server.app.output import print_csv, print_json, print_table
@@ -20,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--from", dest="start", metavar="TIME", help="ISO 8601, epoch seconds or -90d")
     add("--to", dest="end", metavar="TIME", help="not included")
     reading.add_zone_option(parser)
-    add("--format", choices=("table", "csv", "json"), default="table")
+    add_format_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:

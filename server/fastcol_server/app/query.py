@@ -25,10 +25,10 @@ _APPROXIMATE = "Some figures are approximate: only rollups are left there, and w
 def configure(parser: argparse.ArgumentParser) -> None:
     reading.add_options(parser, "keep only what has this label, such as host=node01 or job=4711")
     add = parser.add_argument
-    names = ", ".join(BY_NAME)
-    add("--metric", metavar="NAME", nargs="+", action="extend", required=True, help=names)
+    names = f"some of {', '.join(BY_NAME)}"
+    add("--metric", metavar="NAME,...", action="append", required=True, help=names)
     add("--step", default="auto", help=f"such as 1s, 5m or total (default: up to {POINTS} steps)")
-    add("--by", metavar="LABEL,...", action="append", default=[], help="group by these labels")
+    add("--by", metavar="NAME,...", action="append", default=[], help="group by these labels")
     add("--kind", choices=ENTITY_KINDS, help="the kind of entity (default: by the metric)")
 
 

@@ -5,6 +5,7 @@ import sys
 import time
 from datetime import datetime, tzinfo
 
+from fastcol.cli.options import add_format_option
 from fastcol.errors import BadInput
 from fastcol_server.app.access import add_target_options
 from fastcol_server.times import parse_time
@@ -20,7 +21,7 @@ def add_options(parser: argparse.ArgumentParser, where_help: str) -> None:
     add("--to", dest="end", metavar="TIME", help="not included (default: the last data)")
     add("--where", metavar="NAME=VALUE", action="append", default=[], help=where_help)
     add_zone_option(parser)
-    add("--format", choices=("table", "csv", "json"), default="table")
+    add_format_option(parser)
 
 
 def add_zone_option(parser: argparse.ArgumentParser) -> None:

@@ -19,6 +19,7 @@ from urllib.parse import urlsplit
 import uvloop
 
 from fastcol import limits
+from fastcol.cli.values import duration
 from fastcol.errors import BadInput, FastcolError, Unavailable
 from fastcol.sources.exporters import exposition
 from fastcol_server.app.children import Child, as_child
@@ -47,7 +48,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--scrape", metavar="TARGET", action="append", default=[], help=text)
     text = "a Prometheus file_sd file in JSON or YAML, or a pattern for several; may be repeated"
     add("--scrape-file", metavar="FILE", action="append", default=[], help=text)
-    add("--scrape-every", metavar="DURATION", default="30s", help="between scrapes (default: 30s)")
+    add(
+        "--scrape-every",
+        metavar="DURATION",
+        type=duration,
+        default="30s",
+        help="between scrapes (default: 30s)",
+    )
 
 
 def children(args: argparse.Namespace, folder: Folder) -> list[Child]:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import uvloop
 
-from fastcol.cli.values import Address, address, size_bytes
+from fastcol.cli.values import Address, address, duration, size_bytes
 from fastcol.client.http import DEFAULT_HTTP
 from fastcol.errors import BadInput
 from fastcol.wire.frames import DEFAULT_PORT
@@ -74,6 +74,7 @@ def configure(parser: argparse.ArgumentParser, default_data: str | None = None) 
         parser.add_argument(
             f"--keep-{tier}",
             metavar="DURATION",
+            type=duration,
             default=format_duration(seconds),
             help=f"how long the {tier} tier is kept (default: %(default)s)",
         )

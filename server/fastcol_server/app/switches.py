@@ -14,6 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from fastcol import extras
+from fastcol.cli.values import duration
 from fastcol.errors import BadInput, Unavailable
 from fastcol.wire.frames import Body, FrameType
 from fastcol_server.app.children import Child, as_child
@@ -34,8 +35,14 @@ BATCHES_HELD = 256  # for each switch, while the server cannot store them
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("streaming from switches").add_argument
     add("--switches", type=Path, metavar="FILE", help="a CSV of switches to subscribe to over gNMI")
-    add("--switch-every", metavar="DURATION", default="10s", help="between samples (default: 10s)")
-    add("--switch-login-file", metavar="FILE", help="a file that holds USER:PASSWORD")
+    add(
+        "--switch-every",
+        metavar="DURATION",
+        type=duration,
+        default="10s",
+        help="between samples (default: 10s)",
+    )
+    add("--switch-auth-file", metavar="FILE", help="a file that holds USER:PASSWORD")
     add("--switch-ca-file", metavar="FILE", help="who signed the switches' certificates, as PEM")
     add("--switch-client-cert", metavar="FILE", help="a certificate, for switches that ask for one")
     add("--switch-client-key", metavar="FILE", help="its key, if that is in a file of its own")
@@ -52,7 +59,7 @@ def children(args: argparse.Namespace, folder: Folder) -> list[Child]:
         raise BadInput("--switch-client-key needs --switch-client-cert")
     targets = read_targets(args.switches)
     access = Access(
-        args.switch_login_file, args.switch_ca_file, args.switch_client_cert, args.switch_client_key
+        args.switch_auth_file, args.switch_ca_file, args.switch_client_cert, args.switch_client_key
     )
     access.pems()  # so that a wrong file stops the start
     if access.login() and (plain := [one.switch for one in targets if not one.tls]):

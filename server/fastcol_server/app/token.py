@@ -10,6 +10,8 @@ from typing import Any
 
 import orjson
 
+from fastcol.cli.options import add_format_option
+from fastcol.cli.values import duration
 from fastcol.errors import BadInput
 from fastcol.wire import credentials
 from fastcol_server.api.guard import Caller
@@ -17,7 +19,7 @@ from fastcol_server.api.token_routes import create_token, list_tokens, revoke_to
 from fastcol_server.app import databases
 from fastcol_server.app.access import remote_of
 from fastcol_server.app.folder import Folder, default_path
-from fastcol_server.app.output import print_json, print_table
+from fastcol_server.app.output import print_csv, print_json, print_table
 from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.catalog.tokens import ROLES
 from fastcol_server.inputs.jobs.hostlist import expand_hosts
@@ -29,20 +31,20 @@ _OWNER = Caller("admin", EVERYTHING)  # whoever can open the data folder
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("action", choices=("create", "list", "revoke"))
+    add("action", choices=("create", "list", "revoke"), help="what to do")
     add("id", nargs="?", metavar="ID", help="the token to revoke, as `list` names it")
     target = parser.add_mutually_exclusive_group()
     text = f"the server's data folder, running or not (default: {default_path()})"
     target.add_argument("--data", metavar="DIR", help=text)
     target.add_argument("--url", help="a running server, which needs a token")
-    add("--format", choices=("table", "json"), default="table")
+    add_format_option(parser)
     add = parser.add_argument_group("for create").add_argument
-    add("--role", choices=ROLES)
+    add("--role", choices=ROLES, help="ingest for agents, viewer to read; proxy for single sign-on")
     add("--name", help="what the token is for")
     add("--for-hosts", metavar="LIST", help="bind an ingest token to hosts, as in node[001-064]")
     add("--user", help="whose jobs a viewer token sees on a private server")
     add("--all-jobs", action="store_true", help="a viewer token that sees all of a private server")
-    add("--expires", metavar="DURATION", help="such as 90d (default: never)")
+    add("--expires", metavar="DURATION", type=duration, help="such as 90d (default: never)")
     credentials.add_options(parser)
     databases.configure(parser)
 
@@ -60,7 +62,8 @@ def run(args: argparse.Namespace) -> int:
         print(f"This is token {answer['id']}. It cannot be shown again.", file=sys.stderr)
     elif args.action == "list":
         header = ("id", "role", "name", "for", "created", "expires")
-        print_table(header, map(_row, answer["tokens"]))
+        show = print_csv if args.format == "csv" else print_table
+        show(header, map(_row, answer["tokens"]))
     return 0
 
 

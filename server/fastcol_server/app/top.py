@@ -14,7 +14,9 @@ from contextlib import contextmanager, redirect_stdout
 from datetime import tzinfo
 from typing import Any
 
-from fastcol.errors import BadInput, FastcolError
+from fastcol.cli.options import add_format_option
+from fastcol.cli.values import seconds_between
+from fastcol.errors import FastcolError
 from fastcol_server.app import reading
 from fastcol_server.app.access import Ask, add_target_options, open_source
 from fastcol_server.app.output import Cell, print_json, print_table, printable
@@ -33,18 +35,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_target_options(parser)
     add = parser.add_argument
     add("job", nargs="?", metavar="JOB", help="show this job's GPUs, and not the fleet's hosts")
-    add("--where", metavar="LABEL=VALUE", action="append", default=[], help="keep only these")
-    add("--gpus", action="store_true", help="a row for each GPU")
+    add("--where", metavar="NAME=VALUE", action="append", default=[], help="keep only these")
+    add("--by", choices=("host", "gpu"), default="host", help="a row for each (default: host)")
     add("--sort", choices=_SORTS, default="host", help="greatest first; the key s changes it")
-    add("--every", type=float, default=2, metavar="SECONDS", help="default: %(default)s")
+    text, every = "between updates (default: %(default)s)", seconds_between("200ms", "1h")
+    add("--every", type=every, default="2s", metavar="DURATION", help=text)
     add("--once", action="store_true", help="print once, as when the output is no terminal")
     reading.add_zone_option(parser)
-    add("--format", choices=("table", "json"), default="table")
+    add_format_option(parser, has_rows=False)
 
 
 def run(args: argparse.Namespace) -> int:
-    if not 0.2 <= args.every <= 3600:
-        raise BadInput(f"--every must be from 0.2 to 3600 seconds, not {args.every}")
     zone = parse_zone(args.tz)
     with open_source(args) as ask:
         view = _read(ask, args)
@@ -128,7 +129,7 @@ def _print(view: dict[str, Any], args: argparse.Namespace, zone: tzinfo) -> None
     held, power = sum(bool(gpu["jobs"]) for gpu in gpus), _known(gpus, "power")
     print(f"{len(gpus)} GPUs: {held} in jobs, {silent} silent", end="")
     print(f", {sum(power) / 1000:.1f} kW\n" if power else "\n")
-    each = args.gpus or bool(job)
+    each = args.by == "gpu" or bool(job)
     groups: dict[object, list[Gpu]] = {}
     for number, gpu in enumerate(gpus):
         groups.setdefault(number if each else gpu["host"], []).append(gpu)
@@ -166,7 +167,8 @@ def _follow(view: dict[str, Any], args: argparse.Namespace, zone: tzinfo) -> Non
             key = os.read(sys.stdin.fileno(), 1)
             if key in (b"q", b""):
                 return
-            args.gpus ^= key == b"g"
+            if key == b"g":
+                args.by = "host" if args.by == "gpu" else "gpu"
             if key == b"s":
                 args.sort = [*_SORTS, "host"][[*_SORTS].index(args.sort) + 1]
             continue

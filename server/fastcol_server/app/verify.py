@@ -6,6 +6,7 @@ import sys
 from contextlib import closing
 from datetime import UTC
 
+from fastcol.cli.options import add_format_option
 from fastcol_server.app import archive
 from fastcol_server.app.folder import Folder, default_path
 from fastcol_server.app.output import print_table
@@ -26,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--repair", action="store_true", help=text)
     parser.add_argument("--skip-artefacts", action="store_true", help="do not read runs' artefacts")
     parser.add_argument("--skip-cold", action="store_true", help="do not read the cold tier")
-    parser.add_argument("--format", choices=("table", "json"), default="table")
+    add_format_option(parser, has_rows=False)
 
 
 def run(args: argparse.Namespace) -> int:

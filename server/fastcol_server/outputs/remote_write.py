@@ -81,9 +81,7 @@ class Target(NamedTuple):
 
     url: str
     headers: Mapping[str, str] = {}
-    token_file: str | None = None
-    user: str | None = None
-    password_file: str | None = None
+    auth_file: str | None = None
     ca_file: str | None = None
     client_cert: str | None = None
     client_key: str | None = None
@@ -96,13 +94,13 @@ class Target(NamedTuple):
             "User-Agent": f"fastcol/{__version__}",
             "X-Prometheus-Remote-Write-Version": "0.1.0",
         }
-        if self.token_file:
-            if not (token := _secret(self.token_file)).isascii():
-                raise BadInput(f"the token in {self.token_file} is not ASCII")
-            headers["Authorization"] = f"Bearer {token}"
-        elif self.password_file:
-            pair = f"{self.user}:{_secret(self.password_file)}".encode()
-            headers["Authorization"] = f"Basic {base64.b64encode(pair).decode()}"
+        if self.auth_file:
+            if ":" in (secret := _secret(self.auth_file)):
+                headers["Authorization"] = f"Basic {base64.b64encode(secret.encode()).decode()}"
+            elif secret.isascii():
+                headers["Authorization"] = f"Bearer {secret}"
+            else:
+                raise BadInput(f"the token in {self.auth_file} is not ASCII")
         parts = urllib.parse.urlsplit(self.url)
         is_local = parts.hostname in ("127.0.0.1", "localhost", "::1")
         opener = urllib.request.OpenerDirector()  # follows no redirect, and raises for no status

@@ -25,33 +25,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     agent_options.add_host(parser)
     agent_options.add_state(parser)
+    agent_options.add_sending(parser)
     parser.add_argument(
-        "--resolution",
-        choices=("1s", "30s"),
-        default="1s",
-        help="30s samples as often, but sends only rollups (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--label",
-        metavar="K=V",
-        type=values.label,
-        action="append",
-        default=[],
-        help="a label for this host and its GPUs, such as cluster=north; may be repeated",
-    )
-    parser.add_argument(
-        "--send-interval",
-        metavar="SECONDS",
-        type=agent_options.seconds_between(0.1, 60),
-        default=5,
+        "--send-every",
+        metavar="DURATION",
+        type=values.seconds_between("100ms", "1m"),
+        default="5s",
         help="the time between batches (default: %(default)s)",
     )
     parser.add_argument(
         "--server-timeout",
-        metavar="SECONDS",
-        type=agent_options.seconds_between(0.1, 3600),
-        default=TIMEOUT_S,
-        help="reconnect when an answer takes longer (default: %(default)g)",
+        metavar="DURATION",
+        type=values.seconds_between("100ms", "1h"),
+        default=f"{TIMEOUT_S:g}s",
+        help="reconnect when an answer takes longer (default: %(default)s)",
     )
     parser.add_argument(
         "--spool-size",
@@ -98,7 +85,7 @@ def run(args: argparse.Namespace) -> int:
             resolution=args.resolution,
             labels=_site_labels(args.label),
             library=args.nvml,
-            send_interval_s=args.send_interval,
+            send_interval_s=args.send_every,
             timeout_s=args.server_timeout,
             spool_bytes=args.spool_size,
             jobs=agent_options.jobs(args),

@@ -1,29 +1,15 @@
 """Options that the agent shares with detach, attach and doctor."""
 
 import argparse
-import math
 import os
 import re
 import socket
-from collections.abc import Callable
 
 from fastcol import limits
+from fastcol.cli import values
 from fastcol.errors import BadInput
 from fastcol.sources.jobs import kubelet, survey
 from fastcol.sources.jobs.devices import INDEX, MINOR
-
-
-def seconds_between(low: float, high: float) -> Callable[[str], float]:
-    def seconds(text: str) -> float:
-        try:
-            value = float(text.removesuffix("s"))
-        except ValueError:
-            value = math.nan
-        if not low <= value <= high:
-            raise argparse.ArgumentTypeError(f"'{text}' is not from {low:g} to {high:g} seconds")
-        return value
-
-    return seconds
 
 
 def add_host(parser: argparse.ArgumentParser) -> None:
@@ -48,6 +34,23 @@ def add_state(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_sending(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--resolution",
+        choices=("1s", "30s"),
+        default="1s",
+        help="30s samples as often, but sends only rollups (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--label",
+        metavar="NAME=VALUE",
+        type=values.label,
+        action="append",
+        default=[],
+        help="a label for this host and its GPUs, such as cluster=north; may be repeated",
+    )
+
+
 def add_nvml(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--nvml",
@@ -57,12 +60,12 @@ def add_nvml(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_wait(parser: argparse.ArgumentParser, default_s: int, purpose: str) -> None:
+def add_timeout(parser: argparse.ArgumentParser, default_s: int, purpose: str) -> None:
     parser.add_argument(
-        "--wait",
-        metavar="SECONDS",
-        type=seconds_between(0.1, 3600),
-        default=default_s,
+        "--timeout",
+        metavar="DURATION",
+        type=values.seconds_between("100ms", "1h"),
+        default=f"{default_s}s",
         help=f"how long to wait {purpose} (default: %(default)s)",
     )
 

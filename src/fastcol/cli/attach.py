@@ -10,12 +10,12 @@ from fastcol.errors import Unavailable
 
 def configure(parser: argparse.ArgumentParser) -> None:
     agent_options.add_state(parser)
-    agent_options.add_wait(parser, 60, "for the agent to load the library")
+    agent_options.add_timeout(parser, 60, "for the agent to load the library")
 
 
 def run(args: argparse.Namespace) -> int:
     folder = StateFolder(args.state)
-    report = attach(folder, args.wait)
+    report = attach(folder, args.timeout)
     if report is None:
         print(
             f"No agent is running with the state folder {folder.folder} (see --state). "

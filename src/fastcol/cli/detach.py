@@ -14,12 +14,12 @@ HOLDERS_SHOWN = 10
 
 def configure(parser: argparse.ArgumentParser) -> None:
     agent_options.add_state(parser)
-    agent_options.add_wait(parser, 30, "for the GPUs to be closed")
+    agent_options.add_timeout(parser, 30, "for the GPUs to be closed")
 
 
 def run(args: argparse.Namespace) -> int:
     folder = StateFolder(args.state)
-    if detach(folder, args.wait):
+    if detach(folder, args.timeout):
         print("The agent has no GPU open, and opens none until 'fastcol attach'.")
     else:
         print(

@@ -13,11 +13,12 @@ from fastcol.agent.explain import Attribution, Claimant
 from fastcol.agent.state import StateFolder
 from fastcol.cli import agent_options, dcgm, signal_options
 from fastcol.cli.main import import_part
+from fastcol.cli.options import add_format_option
 from fastcol.wire import credentials
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--format", choices=("table", "json"), default="table")
+    add_format_option(parser, has_rows=False)
     parser.add_argument(
         "--quiet", action="store_true", help="print nothing; exit 0 only if a GPU can be sampled"
     )
@@ -25,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     agent_options.add_state(parser)
     agent_options.add_nvml(parser)
     dcgm.add_option(parser)
-    agent_options.add_wait(parser, 15, "for the driver before calling it hung")
+    agent_options.add_timeout(parser, 15, "for the driver before calling it hung")
     agent_options.add_jobs(parser)
     signal_options.add(parser)
     site = parser.add_argument_group("the whole installation")
@@ -40,10 +41,10 @@ def run(args: argparse.Namespace) -> int:
     if args.site:  # a host's own examination must not need the server's libraries
         return int(import_part("fastcol_server.app.site").run(args))
     host, jobs = agent_options.host(args), None if args.quiet else agent_options.jobs(args)
-    findings, is_hanging = examine(args.nvml, StateFolder(args.state), args.wait, host, jobs)
+    findings, is_hanging = examine(args.nvml, StateFolder(args.state), args.timeout, host, jobs)
     findings.dcgm = None if args.quiet else dcgm.verdict(args, findings)
     if not args.quiet:
-        is_hanging |= examine_signals.add(findings, signal_options.chosen(args), args.wait)
+        is_hanging |= examine_signals.add(findings, signal_options.chosen(args), args.timeout)
     if args.quiet:
         pass
     elif args.format == "json":

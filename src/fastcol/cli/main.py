@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 from types import ModuleType
+from typing import NoReturn
 
 from fastcol import __version__
 from fastcol.cli.options import parse_options
@@ -46,14 +47,20 @@ COMMANDS = {
 }
 
 
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """In the form of every other error, and without a usage that would fill the screen."""
+        self.exit(2, f"{self.prog}: {message.removeprefix('argument ')} (see --help)\n")
+
+
 def top_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     """With each command's parser, which has no options yet."""
-    parser = argparse.ArgumentParser(prog="fastcol", description="GPU-cluster telemetry.")
+    parser = Parser(prog="fastcol", description="GPU-cluster telemetry.")
     parser.add_argument("--version", action="version", version=f"fastcol {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, (_, summary) in COMMANDS.items():
         commands.add_parser(name, help=summary)
-    return parser, commands.choices
+    return parser, dict(commands.choices)
 
 
 def load(name: str) -> ModuleType:
@@ -75,6 +82,8 @@ def start_logging() -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if words and words[0] not in COMMANDS and not words[0].startswith("-"):
+        Parser("fastcol").error(f"there is no command '{words[0]}'")
     name = top_parser()[0].parse_args(words[:1] or ["--help"]).command
     summary = COMMANDS[name][1]
     start_logging()
@@ -82,7 +91,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         command = load(name)
-        parser = argparse.ArgumentParser(f"fastcol {name}", description=summary, allow_abbrev=False)
+        parser = Parser(f"fastcol {name}", description=summary, allow_abbrev=False)
         command.configure(parser)
         status: int = command.run(parse_options(parser, name, words[1:], os.environ))
         sys.stdout.flush()

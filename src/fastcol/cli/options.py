@@ -16,10 +16,13 @@ ALSO_READS = {
     "restore": ("server",),
     "verify": ("server",),
     "token": ("server",),
+    "migrate": ("server",),
     "detach": ("agent",),
     "attach": ("agent",),
     "doctor": ("agent",),
 }
+# Keys that mean the same to every command, and so may stand above the tables.
+SHARED_KEYS = ("url", "token-file", "ca-file", "client-cert", "client-key", "tz")
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
@@ -27,6 +30,12 @@ def add_config_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config", metavar="FILE", help=f"a TOML file of options (default: {SYSTEM_CONFIG})"
     )
+
+
+def add_format_option(parser: argparse.ArgumentParser, *, has_rows: bool = True) -> None:
+    choices = ("table", "csv", "json") if has_rows else ("table", "json")
+    text = "of the output (default: table)"
+    parser.add_argument("--format", choices=choices, default="table", help=text)
 
 
 def parse_options(
@@ -45,7 +54,7 @@ def parse_options(
         name = "FASTCOL_" + flag[2:].upper().replace("-", "_")
         if environ.get(name):
             layers[0][flag] = (name, environ[name])
-    finder = argparse.ArgumentParser(parser.prog, add_help=False, allow_abbrev=False)
+    finder = type(parser)(parser.prog, add_help=False, allow_abbrev=False)
     finder.add_argument("--config", default=environ.get("FASTCOL_CONFIG"))
     layers += _config_layers(finder.parse_known_args(words)[0].config, command, options)
 
@@ -91,6 +100,12 @@ def _config_layers(
             config = tomllib.loads(file.read())
     except (OSError, ValueError) as error:
         raise BadInput(f"cannot read the config file {path}: {error}") from None
+    for key, value in config.items():
+        if not isinstance(value, dict) and key.replace("_", "-") not in SHARED_KEYS:
+            raise BadInput(
+                f"{path}: '{key}' belongs under a command's table, such as [server] or [agent]; "
+                f"only {', '.join(SHARED_KEYS)} may stand at the top"
+            )
     layers = []
     for table in (command, *ALSO_READS.get(command, ()), None):
         entries = config if table is None else config.get(table)

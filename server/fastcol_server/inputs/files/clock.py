@@ -21,7 +21,7 @@ Note = Callable[[str], None]
 
 EARLIEST = 946_684_800  # the year 2000: anything older is an unset clock or a garbled line
 SERIAL_1970 = 25_569  # spreadsheets count days from the end of 1899
-MEND_TIMES = "Import the original log, or give --start TIME and --interval SECONDS"
+MEND_TIMES = "Import the original log, or give --start TIME and --interval DURATION"
 _SECONDS = re.compile(r"[0-5][0-9](?:\.[0-9]{1,9})?")
 _UNREADABLE = (math.nan, False)
 
@@ -232,7 +232,7 @@ def choose_clock(
     if not most:
         raise NoTimes(
             f"cannot read times such as {example}. Write them as 2025-01-31 14:05:09 or as epoch"
-            " seconds, or give --start TIME and --interval SECONDS"
+            " seconds, or give --start TIME and --interval DURATION"
         )
     if len(dated) == most:
         return CalendarClock(dated, every_cell, modified, options, note)

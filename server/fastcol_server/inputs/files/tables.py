@@ -129,7 +129,7 @@ def _no_header(file: TextFile) -> str:
         )
     return (
         f"the file has no header and no timestamp. Name its {count} with --columns (such as"
-        f" power.draw) and give --start TIME and --interval SECONDS: {quote(first)}"
+        f" power.draw) and give --start TIME and --interval DURATION: {quote(first)}"
     )
 
 

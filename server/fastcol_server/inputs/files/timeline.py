@@ -52,7 +52,7 @@ class Timeline:
         try:
             if "time" not in layout.roles:
                 raise NoTimes(
-                    "the rows have no timestamp. Give --start TIME and --interval SECONDS, or to"
+                    "the rows have no timestamp. Give --start TIME and --interval DURATION, or to"
                     f" record times, {_RECORD_TIMES[summary.format]}"
                 )
             cells = layout.times(sample)

@@ -129,7 +129,7 @@ def test_nothing_acknowledged_is_lost_or_counted_twice(site):
 def test_an_agent_goes_on_at_the_other_server(site):
     servers, host = [site.start("a"), site.start("b")], StandIn(site.folder / "host", gpus=1)
     (site.folder / "root").mkdir()
-    where = ["--server", ",".join(one.listen for one in servers), "--send-interval", "0.5"]
+    where = ["--server", ",".join(one.listen for one in servers), "--send-every", "500ms"]
     own = ["--state", site.folder / "state", "--host-root", site.folder / "root"]
 
     def seconds():

@@ -13,7 +13,7 @@ import pytest
 
 from fastcol.wire.frames import FrameType
 from fastcol.wire.records import Batch, Rollups, Source
-from tests.processes import Server, fastcol, wait_for
+from tests.processes import Server, fastcol, patched, wait_for
 from tests.server.rig import T0, labels, samples
 from tests.server.sockets import HELLO, batch_frame, frames_from
 from tests.standin import StandIn
@@ -22,7 +22,8 @@ from tests.standin import StandIn
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     data = tmp_path_factory.mktemp("a long name " * 10)
-    with Server(data) as server:
+    like_conda = patched("import os", "vars(os).pop('memfd_create', None)")
+    with Server(data, program=like_conda) as server:
         records = [labels(gpu="0", note="=1+1"), samples([7000, None, 9050], metric="power")]
         server.send(Batch("n0", Source.AGENT, [*records, samples([5, 9, 15], metric="energy")]))
         yield server

@@ -1,6 +1,7 @@
 """The server's options for alerts, and the process that checks and delivers them."""
 
 import argparse
+import ctypes
 import json
 import os
 import shutil
@@ -34,6 +35,7 @@ NAME_NOTE = "name"
 LEASE_ROUNDS = 8
 OUTPUT_BYTES = 1 << 20
 OUTPUT_KEPT = 500
+_CLOEXEC = 1
 
 
 class Settings(NamedTuple):
@@ -121,7 +123,9 @@ def children(settings: Settings | None, folder: Folder, url: str) -> list[Child]
         return []
     server = urllib.parse.urlsplit(settings.url or "").hostname or ""
     url = (settings.url or url).rstrip("/")
-    descriptor = os.memfd_create("alerting")
+    # From the C library, since conda's Python is built without os.memfd_create.
+    if (descriptor := ctypes.CDLL(None, use_errno=True).memfd_create(b"alerts", _CLOEXEC)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     with open(descriptor, "w", closefd=False) as file:
         json.dump(settings._replace(url=url, started=int(time.time()), server=server), file)
     arguments = ["-m", __name__, str(folder.path), str(descriptor)]

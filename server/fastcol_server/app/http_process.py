@@ -116,7 +116,7 @@ def serve(folder: Folder, listener: socket.socket, settings: dict[str, Any]) -> 
 
 
 if __name__ == "__main__":
-    keep_tokens_out_of_log()
     gc.set_threshold(100_000)  # an answer's many objects have no cycles, and go by themselves
     with as_child():
+        keep_tokens_out_of_log()  # only now is there a log
         serve(Folder(sys.argv[1]), socket.socket(fileno=int(sys.argv[2])), json.loads(sys.argv[3]))

@@ -47,5 +47,5 @@ def conditions(database: Database, scope: Scope, where: Where) -> tuple[str, lis
             values += allowed
         else:
             clauses.append(f"({name} IN ({marks}){f' OR {name} IS NULL' if '' in allowed else ''})")
-            values += allowed
+            values += [value.upper() for value in allowed] if name == "state" else allowed
     return " AND ".join(clauses), values

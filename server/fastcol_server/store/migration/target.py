@@ -72,7 +72,7 @@ class Target:
         rest = f"FROM {self._table(tier)} WHERE {among('start', starts_in(tier, part), BLOCK_S)}"
         if tier > 1:
             keys = self._database.numbers(["start", "entity"], f"{rest} GROUP BY start, entity")
-            return {(start, entity): b"" for start, entity in keys.tolist()}
+            return dict.fromkeys(map(tuple, keys.tolist()), b"")
         rows = self._database.records(f"SELECT start, entity, version, MD5(chunk) {rest}", _HASHED)
         return {(start, entity): md5 for start, entity, _, md5 in sorted(rows.tolist())}
 

@@ -30,13 +30,3 @@ def _catalog_switch(request):
         return
     with catalogs_in(request.getfixturevalue("postgres")):
         yield
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def either_catalog(request):
-    """Runs a test twice. It must come before the fixture that opens the catalog."""
-    if request.param == "sqlite":
-        yield request.param
-        return
-    with catalogs_in(request.getfixturevalue("postgres")):
-        yield request.param

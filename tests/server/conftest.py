@@ -1,6 +1,7 @@
 import pytest
 
 from tests.clickhouse import shared
+from tests.postgres import catalogs_in
 from tests.server.rig import Rig
 
 
@@ -8,7 +9,11 @@ from tests.server.rig import Rig
 def house(request):
     """The ClickHouse that `on_every_store` asks for, or None for the embedded store."""
     kind = getattr(request, "param", "embedded")
-    return None if kind == "embedded" else shared(kind)
+    if kind == "embedded":
+        yield None
+        return
+    with catalogs_in(request.getfixturevalue("postgres")):  # as the two are used together
+        yield shared(kind)
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from fastcol.cli.main import start_logging
 from fastcol.errors import FastcolError
+from fastcol.logs import start_logging
 
 log = logging.getLogger(__name__)
 

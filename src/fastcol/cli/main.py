@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import io
-import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from typing import NoReturn
 from fastcol import __version__
 from fastcol.cli.options import parse_options
 from fastcol.errors import FastcolError
+from fastcol.logs import start_logging
 
 # Only the chosen module is imported: the agent must not pay for the server's libraries.
 COMMANDS = {
@@ -74,10 +74,6 @@ def import_part(module: str) -> ModuleType:
         if error.name != "fastcol_server":
             raise
         raise FastcolError("this is the agent's bundle; the command needs a full install") from None
-
-
-def start_logging() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

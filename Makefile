@@ -5,7 +5,7 @@ NATIVE := $(shell find src server -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 # The tests start hundreds of processes, and each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-packaging soak fuzz lint bench bundle clean
+.PHONY: run test test-packaging test-postgres soak fuzz lint bench bundle clean
 
 # ARGS goes to the command, as in: make run ARGS="--http 127.0.0.1:9000"
 run: .venv/.installed
@@ -19,6 +19,11 @@ test: .venv/.dev
 # Compiles everything twice more, which is too slow for `make test`.
 test-packaging: .venv/.dev
 	$(BIN)/pytest -n 2 -m packaging
+
+# The suites of the catalog's features again, with the catalog in PostgreSQL.
+test-postgres: .venv/.dev
+	$(BIN)/pytest -n 3 --postgres -m 'not sqlite' -r fE $(addprefix tests/,access alerts analysis \
+		artefacts inputs jobs outputs plan runs switches why)
 
 soak: .venv/.dev
 	FASTCOL_KILLS=200 FASTCOL_SEEDS=0-199 $(BIN)/pytest -n 2 -rP --show-capture=stdout \

@@ -1,5 +1,7 @@
 import os
+import subprocess
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -24,9 +26,23 @@ def postgres():
 
 @pytest.fixture(scope="session", autouse=True)
 def _catalog_switch(request):
-    """FASTCOL_TEST_CATALOG=postgres puts there every catalog that a test's own process opens."""
-    if os.environ.get("FASTCOL_TEST_CATALOG") != "postgres":
+    """With --postgres, every catalog that a test's own process opens lies there."""
+    if not request.config.getoption("--postgres"):
         yield
         return
-    with catalogs_in(request.getfixturevalue("postgres")):
+    popen = subprocess.Popen.__init__
+
+    def unless_fastcol(process, words, *more, **options):
+        if any(word == "fastcol" or "fastcol.cli" in str(word) for word in words[1:3]):
+            pytest.skip("another process would not find the catalog in PostgreSQL")
+        popen(process, words, *more, **options)
+
+    with (
+        catalogs_in(request.getfixturevalue("postgres")),
+        mock.patch.object(subprocess.Popen, "__init__", unless_fastcol),
+    ):
         yield
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="keep catalogs in PostgreSQL")

@@ -6,13 +6,14 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
 from tests.components import free_port, lacking
 
 PASSWORD = "not-for-logs"
+KEPT = 100  # databases, of 8 MB each
 
 
 class Postgres:
@@ -46,8 +47,10 @@ class Postgres:
         """That of a new, empty database. `options` are those of CREATE DATABASE."""
         import psycopg
 
-        name = f"test{next(self._numbers)}"
+        name = f"test{(number := next(self._numbers))}"
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            with suppress(psycopg.errors.ObjectInUse):
+                connection.execute(f'DROP DATABASE IF EXISTS "test{number - KEPT}"')
             connection.execute(f"CREATE DATABASE {name} {options}")
         return self._url(name)
 

@@ -18,6 +18,7 @@ def read(data, saved):
         return b"".join(Vault(catalog.artefacts).content(artefact))
 
 
+@pytest.mark.sqlite
 def test_a_backup_is_whole_wherever_the_chunks_lay(depot, tmp_path, bucket, monkeypatch):
     depot.configure(cold_store=depot.add_store(bucket.location, bucket.endpoint))
     old = depot.put(noise(40 * KIB))
@@ -39,6 +40,7 @@ def test_a_backup_is_whole_wherever_the_chunks_lay(depot, tmp_path, bucket, monk
     assert main(["verify", "--data", str(data)]) == 0 and archive.check(tmp_path / "backup") == []
 
 
+@pytest.mark.sqlite
 def test_backups_share_sound_chunks_and_damage_is_found(depot, tmp_path, capsys):
     saved = depot.put(content := noise(40 * KIB))
     first, second = tmp_path / "first", tmp_path / "second"
@@ -62,6 +64,7 @@ def test_backups_share_sound_chunks_and_damage_is_found(depot, tmp_path, capsys)
     archive.restore(tmp_path / "third", tmp_path / "the rest")
 
 
+@pytest.mark.sqlite
 def test_a_restored_server_never_removes_what_its_backup_left_out(depot, tmp_path):
     depot.configure(store=depot.add_store(place := tmp_path / "place"))
     saved = depot.put(content := noise(40 * KIB))

@@ -154,6 +154,7 @@ def test_a_curve_is_that_of_the_single_steps(site, start, end, points):
     assert timed["x"][timed["max"].index(99)] == 28_800
 
 
+@pytest.mark.sqlite
 def test_a_thousand_workers_take_the_room_of_a_few_series(site):
     chance, sizes = np.random.default_rng(2), []
     for run, workers in ("one", 1), ("many", 1024):
@@ -240,6 +241,7 @@ def test_every_digest_gives_the_exact_buckets(site, width):
         assert curve[name] == pytest.approx(getattr(values.reshape(-1, width), name)(axis=1))
 
 
+@pytest.mark.sqlite
 def test_damage_is_found_and_the_rest_stays_readable(site):
     deliver(site, Teller().tell(range(10_000), loss=1))
     steps_of(site)

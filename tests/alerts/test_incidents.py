@@ -4,6 +4,8 @@ import pytest
 
 from fastcol.errors import BadInput, Unavailable
 from fastcol.wire.records import Links
+from fastcol_server.alerts.notices import annotations
+from fastcol_server.alerts.rules import parse_rules
 from fastcol_server.catalog.scope import Scope
 from tests.alerts.test_rules import NO_BURN
 
@@ -216,3 +218,24 @@ def test_a_gpus_fault_does_not_hide_in_a_storm_but_a_dead_host_takes_its_link_al
         ("agent_silent", 2),
     ]
     assert site.incidents[-2]["summary"] == "mean pause_rx_time was 90% of the time over 2 min"
+
+
+def test_a_rule_that_names_its_layer_says_what_to_try(watch):
+    assert [rule.name for rule in parse_rules({}) if rule.layer and not rule.advice] == []
+    with pytest.raises(BadInput, match="'advice' must be left out unless"):
+        parse_rules({"clock_skew": {"advice": "Set it."}})
+    site = watch("[rules]\nxid_nvlink.advice = 'See page 7.'")
+    site.event("xid", xid=74)
+    site.wait()
+    [incident] = site.incidents
+    assert "What to try: See page 7." in annotations(incident, False)["description"]
+
+
+def test_a_gpu_whose_fault_came_before_its_data_gets_its_index(watch):
+    site = watch()
+    site.event("xid", "n3", xid=119)
+    site.wait()
+    assert [one["place"] for one in site.incidents] == ["n3 GPU-n3-0"]
+    site.add_host("n3", 1)
+    site.wait()
+    assert [one["place"] for one in site.incidents] == ["n3 GPU 0"]

@@ -138,7 +138,7 @@ def test_the_cap_counts_drained_nodes_and_those_that_still_drain(watch):
     site.change("actions", id=2, approve=True)
     site.wait()
     [held] = [one for one in site.ask("actions")["actions"] if one["state"] == "held"]
-    assert held["note"] == "37.5 % of the GPUs would be out, and the cap is 25 %"
+    assert held["note"] == "37.5% of the GPUs would be out, and the cap is 25%"
     site.drained.clear()
     site.wait(150)
     assert site.actions == [("n1", "done"), ("n2", "done")]

@@ -3,6 +3,7 @@
 import pytest
 from pytest import approx
 
+from fastcol.errors import BadInput
 from fastcol.wire.records import Event, Hold, Job, Labels, Samples, Source
 from fastcol_server.analysis.jobs import findings
 from fastcol_server.store.interface import Retention
@@ -97,6 +98,7 @@ def test_findings(site, levels, fields, kinds, basis):
     site.gpu(0, 0, HOUR, **levels)
     site.deliver(sighting("1", 0, HOUR, **fields))
     assert (list(site.findings()), site.ask("job", id="1")["basis"]) == (kinds, basis)
+    assert all(site.ask("jobs", where=f"finding={kind}")["jobs"] for kind in kinds)
     assert all(f["evidence"] and f["advice"] for f in site.findings().values())
 
 
@@ -179,3 +181,8 @@ def test_queries_group_and_filter_by_job(site):
     assert site.by("user", "power") == {"a": 160, "b": 400, None: 400}
     alone = site.figures("power", step=300, where={"job": ["3"]})
     assert (alone["mean"], alone["coverage"]) == ([400], [1])
+
+
+def test_a_finding_that_does_not_exist_is_no_empty_list(site):
+    with pytest.raises(BadInput, match="no finding 'slow', only idle, "):
+        site.ask("jobs", where="finding=slow")

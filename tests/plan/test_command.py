@@ -5,6 +5,8 @@ import pytest
 
 from fastcol.cli.main import main
 from fastcol.wire.records import Job, Source
+from fastcol_server.catalog.scope import Scope
+from tests.analysis.site import Site, sighting
 from tests.plan.jobs import HOUR
 from tests.processes import Server, fastcol
 from tests.server.rig import T0, Rig
@@ -41,7 +43,7 @@ def test_the_table(run, folder):
     _, out, _ = run("--candidates", folder / "gpus.csv")
     lines = [" ".join(line.split()) for line in out.splitlines()]
     assert "=vision a100 6 - 2 22 - 2 6 6 2.0h" in lines
-    assert "(all together) a100 6 - 3 24 - 2 6 6 2.0h" in lines
+    assert "(all, in one pool) a100 6 - 3 24 - 2 6 6 2.0h" in lines
     assert "=vision a100 new 4 to 6 4,000 to 6,000 2 to 3 0% 100%" in lines
     assert "None for =vision on a100: 0 days of history, and a forecast needs 84." in lines
     assert "Unknown for all" in out and "'x' is left out" in out and "\x1b" not in out
@@ -104,3 +106,18 @@ def test_alibabas_trace(samples, tmp_path):
     assert pool["demand"]["peak"] == pytest.approx(peak)
     assert pool["demand"]["p95"] <= pool["needed"]["gpus"] <= peak + 8
     assert {shares["unknown"] for shares in pool["bound"].values()} == {1}
+
+
+def test_a_pool_is_set_beside_the_gpus_that_there_are(tmp_path):
+    site = Site(tmp_path)
+    for index, model in enumerate(["H100", "H100", "L4"]):
+        site.gpu(index, 0, HOUR, model=model, gpu_util=50)
+    site.deliver(sighting("1", 0, HOUR, user="u1"))
+    site.send(record("2", "speech", 0, 0, 1, 1), source=Source.PUSH)
+
+    def installed(*scope):
+        return {pool["model"]: pool["installed"] for pool in site.ask("plan", *scope)["pools"]}
+
+    assert installed() == {"H100": 2, "a100": None}
+    assert installed(Scope("u1")) == {"H100": None}
+    site.close()

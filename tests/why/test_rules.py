@@ -87,6 +87,23 @@ def test_a_hot_gpu_is_named_with_its_rank_and_signals_on_one_axis(site):
     assert {"No NCCL timings.", "No NIC counters."} <= set(answer["missing"])
 
 
+@pytest.mark.parametrize(
+    ("levels", "fields", "words"),
+    [
+        ([30, 30], {"cpus": 2, "cpu_s": 1.95 * END}, "waited for its CPUs: it used 1.9 of 2 CPUs"),
+        ([30, 30], {"io_stall_s": 900}, "waited for storage"),
+        ([90, 0], {}, "it used 1 of its 2 GPUs"),
+    ],
+)
+def test_what_slowed_a_job_from_its_start_is_told_as_in_its_report(site, levels, fields, words):
+    for index, level in enumerate(levels):
+        site.gpu(index, 0, END, gpu_util=level, sm_active=level / 2)
+    site.deliver(sighting("1", 0, END, (0, 1), **fields))
+    answer = site.ask("why", id="1")
+    [finding] = site.findings().values()
+    assert words in answer["summary"] and answer["advice"] == finding["advice"]
+
+
 def test_from_and_to_choose_the_slowdown_but_not_the_usual_pace(site):
     twice = step(step(80, 40, 300, 600), 60, 1200)
     job(site, WELL | {"sm_active": twice}, n1_0={"sm_clock": step(1900, 900, 300, 600)})

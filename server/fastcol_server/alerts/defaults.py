@@ -11,6 +11,7 @@ event = "xid"
 match = { xid = 79 }
 severity = "critical"
 layer = "gpu"
+advice = "Drain the host and power-cycle it. If it recurs, have the GPU reseated."
 ask = true
 
 [xid_memory]
@@ -19,6 +20,7 @@ event = "xid"
 match = { xid = [48, 64, 95, 140] }
 severity = "critical"
 layer = "gpu"
+advice = "Drain the host and reset the GPU. If it recurs, have the GPU diagnosed."
 ask = true
 
 [xid_nvlink]
@@ -27,6 +29,7 @@ event = "xid"
 match = { xid = [74, 144, 145, 146, 147, 148, 149, 150] }
 severity = "critical"
 layer = "gpu"
+advice = "Drain the host, reset its GPUs, and have their NVLinks diagnosed."
 ask = true
 
 [xid_firmware]
@@ -35,6 +38,7 @@ event = "xid"
 match = { xid = [62, 109, 119, 120] }
 severity = "critical"
 layer = "gpu"
+advice = "Drain the host and reset the GPU. If it recurs, check the driver's version."
 ask = true
 
 [xid_handled]
@@ -42,6 +46,7 @@ title = "GPU memory error that was handled"
 event = "xid"
 match = { xid = [63, 92, 94] }
 layer = "gpu"
+advice = "Reset the GPU once it is free, and watch for more."
 
 [xid_other]
 title = "XID of no known class"
@@ -57,6 +62,7 @@ event = "sxid"
 match = { fatal = true }
 severity = "critical"
 layer = "gpu"
+advice = "Drain the host, and reset its GPUs and NVSwitches."
 ask = true
 
 [nvswitch_error]
@@ -64,6 +70,7 @@ title = "NVSwitch error"
 event = "sxid"
 unless = { fatal = true }
 layer = "gpu"
+advice = "Read the fabric manager's log, and watch for more."
 
 [ecc_uncorrected]
 title = "Uncorrected ECC errors"
@@ -73,6 +80,7 @@ above = 0
 keep = "1h"
 severity = "critical"
 layer = "gpu"
+advice = "Drain the host and reset the GPU. If it recurs, have the GPU diagnosed."
 ask = true
 
 [remap_failed]
@@ -82,6 +90,7 @@ figure = "max"
 above = 0
 severity = "critical"
 layer = "gpu"
+advice = "Drain the host, and have the GPU diagnosed for replacement."
 ask = true
 
 [remap_pending]
@@ -90,6 +99,7 @@ metric = "remap_pending"
 figure = "max"
 above = 0
 layer = "gpu"
+advice = "Reset the GPU once it is free."
 
 [reset_required]
 title = "GPU needs a reset"
@@ -98,6 +108,7 @@ figure = "max"
 above = 0
 severity = "critical"
 layer = "gpu"
+advice = "Drain the host and reset the GPU."
 ask = true
 
 [gpu_lost]
@@ -107,6 +118,7 @@ event = "gpu_lost"
 over = "1h"
 severity = "critical"
 layer = "gpu"
+advice = "Drain the host, and look for an XID in its kernel log."
 ask = true
 
 [gpu_hung]
@@ -117,6 +129,7 @@ over = "1h"
 for = "2m"
 severity = "critical"
 layer = "gpu"
+advice = "Drain the host, and look for an XID in its kernel log."
 ask = true
 
 [gpu_missing]
@@ -126,6 +139,7 @@ over = "3m"
 for = "2m"
 severity = "critical"
 layer = "gpu"
+advice = "Run `fastcol doctor` on the host, and look for an XID in its kernel log."
 ask = true
 spreads = true
 
@@ -136,6 +150,7 @@ over = "2m"
 for = "30s"
 severity = "critical"
 layer = "host"
+advice = "Check whether the host is up, and whether its agent runs and reaches the server."
 spreads = true
 
 [agent_stopped]
@@ -144,6 +159,7 @@ type = "silent"
 stopped = true
 over = "15m"
 layer = "host"
+advice = "Start the agent again, or mute the host."
 spreads = true
 
 [host_silent]
@@ -152,6 +168,7 @@ type = "unheard"
 over = "10m"
 severity = "critical"
 layer = "host"
+advice = "Check whether the host is up, and whether its exporter runs."
 spreads = true
 
 [source_failing]
@@ -181,6 +198,7 @@ bits = 0xE8
 above = 0.6
 keep = "15m"
 layer = "gpu"
+advice = "Check the GPU's cooling and the host's power supplies."
 
 [idle_allocation]
 title = "Job leaves its GPUs idle"
@@ -188,6 +206,7 @@ type = "idle"
 above = 50
 over = "30m"
 layer = "application"
+advice = "Ask the job's user whether it still needs its GPUs."
 
 [hotter_than_usual]
 title = "GPU runs hotter than it used to"
@@ -221,6 +240,7 @@ below = 25
 relative = true
 over = "15m"
 layer = "nic"
+advice = "Reseat or replace the cable, and check the rate that it trains at."
 
 [slower_than_peers]
 title = "GPU's clock is below that of its job's other GPUs"
@@ -317,12 +337,14 @@ kind = "nic"
 below = 0.5
 over = "15m"
 layer = "nic"
+advice = "Check the switch's port, and reseat or replace the cable."
 spreads = true
 
 [nic_hung]
 title = "NIC does not answer"
 event = "nic_hung"
 layer = "nic"
+advice = "Look for the NIC's driver in the host's kernel log."
 
 [link_errors]
 title = "Link has symbol errors"

@@ -26,6 +26,7 @@ class Grouping:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._order = {rule.name: place for place, rule in enumerate(rules)}
         self._pages_if = {rule.name: rule.pages_if for rule in rules}
+        self._advice = {rule.name: rule.advice for rule in rules}
         self._spreading = {rule.name for rule in rules if rule.spreads}
 
     def cases(self, incidents: Sequence[Incident], alerts: Sequence[Alert], now: int) -> list[Case]:
@@ -109,18 +110,18 @@ class Grouping:
         for job in (job for alert in ranked for job in alert.jobs):
             jobs.setdefault((job["cluster"], job["job"], job["start"]), dict(job))
         incident.jobs = list(jobs.values())[:JOBS_MAX]
-        incident.verdict = _verdict(incident, lead)
+        incident.verdict = _verdict(incident, lead, self._advice.get(lead.rule))
 
 
 def _side(alert: Alert) -> str:
     return "fabric" if alert.kind in FABRIC_KINDS else "machines"
 
 
-def _verdict(incident: Incident, lead: Alert) -> dict[str, str | None] | None:
+def _verdict(incident: Incident, lead: Alert, advice: str | None) -> dict[str, str | None] | None:
     """A rule that knows its layer has seen the fault itself. Else the jobs' analysis decides."""
     if lead.layer:
         own = {"layer": lead.layer, "cause": lead.rule, "component": incident.place}
-        return {**own, "summary": f"{lead.title}: {lead.summary}.", "advice": None, "job": None}
+        return {**own, "summary": f"{lead.title}: {lead.summary}.", "advice": advice, "job": None}
     found = [{**job["verdict"], "job": job["job"]} for job in incident.jobs if "verdict" in job]
     found.sort(key=lambda verdict: verdict["layer"] in ("none", "unknown"))
     return next(iter(found), None)

@@ -138,5 +138,5 @@ def _obstacle(
     total = sum(map(len, scene.gpus_of_host.values()))
     share = 100 * sum(len(scene.gpus_of_host.get(host, ())) for host in out) / max(total, 1)
     if share > settings.fleet_share or not total:
-        return f"{share:.1f} % of the GPUs would be out, and the cap is {settings.fleet_share:g} %"
+        return f"{share:.1f}% of the GPUs would be out, and the cap is {settings.fleet_share:g}%"
     return None

@@ -61,6 +61,7 @@ def annotations(incident: Json, simulated: bool) -> dict[str, str]:
     lines = [
         f"{incident['summary']}.",
         verdict.get("job") and f"Verdict on job {verdict['job']}: {verdict['summary']}",
+        verdict.get("advice") and f"What to try: {verdict['advice']}",
         incident["firing"] > 1 and f"{incident['firing']:,} alerts are firing.",
         jobs and f"Jobs: {jobs}.",
         *map(_action, incident["actions"]),

@@ -16,7 +16,7 @@ LAYERS = ("gpu", "host", "nic", "switch", "application")
 FIGURES = ("mean", "min", "max", "increase")
 
 _COMMON = ("type", "enabled", "title", "severity", "over", "for", "keep", "where")
-_OF_PARTS = ("layer", "ask", "spreads", "pages-if")
+_OF_PARTS = ("layer", "advice", "ask", "spreads", "pages-if")
 _SERIES = ("metric", "kind", "above", "below", "only-if", *_OF_PARTS)
 # The further keys of each type. A site's own rules have one of the first four.
 KEYS = {
@@ -31,7 +31,7 @@ KEYS = {
     "failing": _OF_PARTS,
     "silent": ("source", "stopped", *_OF_PARTS),
     "skew": ("above", *_OF_PARTS),
-    "idle": ("above", "layer"),
+    "idle": ("above", "layer", "advice"),
     "burn": ("objective", "above"),
     "loop": ("above",),
     "stuck": (),
@@ -56,6 +56,7 @@ class Rule(NamedTuple):
     keep_s: int  # how long it goes on firing afterwards
     where: Mapping[str, Sequence[str]]
     layer: str | None
+    advice: str | None  # goes with the verdict that the layer makes
     asks: bool  # the closed loop proposes its command
     spreads: bool  # one cause may set it off on many hosts at once
     pages_if: Sequence[str]  # a warning is critical when its job's verdict has such a cause
@@ -130,6 +131,8 @@ def _rule(name: str, of_type: str, table: Table) -> Rule:
             raise table.wrong(key, "made of the names of an event's fields")
     if not {*table.texts("pages-if")} <= CAUSES.keys():
         raise table.wrong("pages-if", f"among {', '.join(CAUSES)}")
+    if table.text("advice", "") and "layer" not in table.entries:
+        raise table.wrong("advice", "left out unless the rule has a 'layer'")
     least = "30s" if is_series or of_type in ("idle", "burn", "missing", "unheard") else "1s"
     return Rule(
         name=name,
@@ -141,6 +144,7 @@ def _rule(name: str, of_type: str, table: Table) -> Rule:
         keep_s=table.duration("keep", "0s", "0s", "7d"),
         where=table.where(),
         layer=table.text("layer", among=LAYERS) if "layer" in table.entries else None,
+        advice=table.text("advice", "") or None,
         asks=table.flag("ask"),
         spreads=table.flag("spreads"),
         pages_if=table.texts("pages-if"),

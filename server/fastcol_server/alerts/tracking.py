@@ -105,6 +105,8 @@ def _opened(rule: Rule, one: Firing, since: int, scene: Scene, reach: Reach) -> 
 def _renew(alert: Alert, one: Firing, scene: Scene) -> None:
     """A reading's summary stays as it first was, or each round would rewrite every alert."""
     alert.muted = _muted(alert, scene)
+    if "gpu" in one.subject.labels.keys() - alert.labels.keys():  # its event came before its data
+        alert.place, alert.labels = one.subject.place, dict(one.subject.labels)
     if one.events:
         earlier = [event for event in alert.events if event["time"] < one.events[0]["time"]]
         if (events := [*earlier, *one.events][-LATEST:]) != alert.events:

@@ -21,6 +21,7 @@ from fastcol_server.api.alert_routes import CHANGES
 from fastcol_server.app import reading
 from fastcol_server.app.access import add_target_options, open_source, remote_of
 from fastcol_server.app.folder import Folder
+from fastcol_server.app.job import why_command
 from fastcol_server.app.output import Cell, print_csv, print_json, print_table, printable
 from fastcol_server.inputs.jobs.hostlist import expand_hosts
 from fastcol_server.times import (
@@ -34,6 +35,7 @@ from fastcol_server.times import (
 Json = dict[str, Any]
 Columns = dict[str, Callable[[Json], Cell] | None]  # with None, the field of that name
 
+ALERTS_SHOWN = 12  # a storm's hundreds would push the verdict off the screen
 _TIMES = ("time", "from", "to", "opened", "resolved", "since", "until", "ran")
 _INCIDENTS: Columns = {
     "incident": None,
@@ -193,16 +195,16 @@ def _show(incident: Json, zone: tzinfo) -> None:
         f"Time:    {' to '.join(times)}",
         f"Verdict: {_verdict(verdict) if verdict else 'none yet'}",
     ]
+    lines += [f"To try:  {verdict['advice']}"] if verdict and verdict["advice"] else []
     for job in incident["jobs"]:
-        command = shlex.join(["fastcol", "why", *["--"] * job["job"].startswith("-"), job["job"]])
-        lines.append(
-            f"Job:     {job['job']} of {job['user'] or 'an unknown user'}; see `{command}`"
-        )
-        lines += [f"         {_verdict(job['verdict'])}"] if "verdict" in job else []
+        user = job["user"] or "an unknown user"
+        lines.append(f"Job:     {job['job']} of {user}; see `{why_command(job)}`")
+        if "verdict" in job and job["job"] != (verdict or {}).get("job"):
+            lines.append(f"         {job['verdict']['summary']}")
     events = [{**event, **one} for one in incident["members"] for event in one["events"]]
     print(*map(printable, lines), sep="\n")
     for columns, rows in (
-        (_ALERTS, incident["members"]),
+        (_ALERTS, incident["members"][:ALERTS_SHOWN]),
         (dict.fromkeys(("time", "place", "what")), sorted(events, key=lambda one: one["time"])),
         (_ACTIONS, incident["actions"]),
         (_AUDIT, incident["audit"][::-1]),
@@ -210,11 +212,14 @@ def _show(incident: Json, zone: tzinfo) -> None:
         if rows:
             print()
             _print(print_table, columns, rows, zone)
+        if columns is _ALERTS and (left := incident["alerts"] - len(rows)) > 0:
+            print(f"and {left:,} more; --format csv lists them")
 
 
 def _verdict(verdict: Json) -> str:
     component = f" ({verdict['component']})" if verdict["component"] else ""
-    return f"{verdict['layer']}{component}. {verdict['summary']}"
+    job = f"Job {verdict['job']}: " if verdict["job"] else ""
+    return f"{verdict['layer']}{component}. {job}{verdict['summary']}"
 
 
 def _window(args: argparse.Namespace, zone: tzinfo) -> Json:

@@ -1,6 +1,7 @@
 """`fastcol job ID`."""
 
 import argparse
+import shlex
 import textwrap
 from collections.abc import Iterator
 from datetime import tzinfo
@@ -41,12 +42,22 @@ def run(args: argparse.Namespace) -> int:
         print(f"  {name:<10} {printable(text)}")
     _print_findings(job)
     _print_devices(job)
+    notes.add_if(job["devices"], f"`{why_command(job)}` looks for a slowdown and its cause.")
     notes.add_if(job["approximate"], "Its start or end cuts a rollup, which was prorated.")
     inferred = any(device["inferred"] for device in job["devices"])
     notes.add_if(inferred, "No agent saw it: its GPUs are known from the scheduler's record.")
     notes.add_if(job["simulated"], reading.SIMULATED)
     notes.print()
     return 0
+
+
+def why_command(job: Any) -> str:
+    """Names the attempt too, where the id alone might mean another."""
+    words = ["fastcol", "why"]
+    if len(job.get("attempts", ())) > 1:
+        words += ["--cluster", job["cluster"]] if job["cluster"] else []
+        words += ["--attempt", str(job["attempt"])]
+    return printable(shlex.join([*words, *["--"] * job["job"].startswith("-"), job["job"]]))
 
 
 def _find(ask: Ask, args: argparse.Namespace, notes: reading.Notes) -> Any:
@@ -60,7 +71,7 @@ def _find(ask: Ask, args: argparse.Namespace, notes: reading.Notes) -> Any:
     if args.attempt or others:
         job = ask("job", [("id", args.id), ("cluster", cluster), ("attempt", args.attempt or "")])
     is_part = job["job"].startswith((f"{args.id}_", f"{args.id}+"))
-    hint = f"This is one part of it; 'fastcol jobs --where job={args.id}' lists them all."
+    hint = f"This is one part of it; `fastcol jobs --where job={args.id}` lists them all."
     notes.add_if(is_part and args.id.isdigit(), hint)
     return job
 
@@ -89,7 +100,7 @@ def _facts(job: Any, zone: tzinfo) -> Iterator[tuple[str, str]]:
     means = job["means"]
     shown = [name for name in ("gpu_util", "sm_active", "tensor_active") if means[name] is not None]
     if shown:
-        yield "means", ", ".join(f"{name} {means[name]:.1f} %" for name in shown)
+        yield "means", ", ".join(f"{name} {means[name]:.1f}%" for name in shown)
     if job["mem_peak_mib"] is not None:
         size = f" of {job['mem_total_mib'] / 1024:.1f}" if job["mem_total_mib"] else ""
         yield "memory", f"peak {job['mem_peak_mib'] / 1024:.1f}{size} GiB"

@@ -15,7 +15,7 @@ from fastcol_server.app.output import Cell, print_csv, print_json, print_table, 
 from fastcol_server.inputs.candidates import candidate_parameters
 from fastcol_server.times import format_duration, format_time, parse_zone
 
-SHARED = "(all together)"
+SHARED = "(all, in one pool)"
 Row = list[Cell]
 Named = Sequence[tuple[Row, Any]]  # each plan, after the cells that name it
 
@@ -83,6 +83,7 @@ def _count(answer: Any, name: str) -> int:
 def _print_csv(answer: Any) -> None:
     paths = [
         "model",
+        "installed",
         "gpu_hours",
         *(f"jobs.{name}" for name in ("total", "never_started", "no_submit")),
         *(f"demand.{name}" for name in ("mean", "median", "p95", "peak")),
@@ -129,7 +130,10 @@ def _print_tables(answer: Any, zone: tzinfo) -> None:
     print(f"From {start} to {end}\n")
     print(f"GPUs needed, in nodes of {answer['node_gpus']}, for 95% of jobs to start within {wait}")
     names = [answer["by"], "model"]
-    for section in (_needs, _candidates, _forecasts, _bounds):
+    _needs(names, plans)
+    for pool in (pool for pool in answer["pools"] if pool["installed"]):
+        print(printable(f"The fleet has {pool['installed']:,} of {pool['model']}."))
+    for section in (_candidates, _forecasts, _bounds):
         section(names, plans)
     print("\nAssumptions")
     for sentence in answer["assumptions"]:

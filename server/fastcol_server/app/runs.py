@@ -18,6 +18,7 @@ from fastcol_server.api.run_routes import delete_run
 from fastcol_server.app import reading
 from fastcol_server.app.access import Ask, open_source, remote_of
 from fastcol_server.app.folder import Folder
+from fastcol_server.app.job import why_command
 from fastcol_server.app.output import Cell, print_csv, print_json, print_table, printable
 from fastcol_server.catalog.runs import ADMIN
 from fastcol_server.times import format_time, parse_zone
@@ -129,6 +130,7 @@ def _list(ask: Ask, args: argparse.Namespace, zone: tzinfo, notes: reading.Notes
         varied = [n for n in settings if len({_text(run["config"].get(n)) for run in runs}) > 1]
         columns = {name: name for name in ("id", "name", "user", "state", "start", "step")}
         columns |= {f"metric.{name}": name for name in args.metric or metrics[:TABLE_METRICS]}
+        columns["mean_step_s"] = "s/step"
         columns |= _COSTS | {f"config.{name}": name for name in varied[:TABLE_SETTINGS]}
         rows = ([_shown(run, name, zone) for name in columns] for run in runs)
         print_table([*map(printable, columns.values())], rows)
@@ -139,9 +141,11 @@ def _note_caveats(runs: Sequence[Any], notes: reading.Notes) -> None:
         name, covered = f"Run {run['id']}", run["coverage"]
         notes.add_if(run["dropped"], f"{name} has dropped {run['dropped']:,} values.")
         notes.add_if(run["partial"], f"{name} may have had more GPUs than its figures count.")
-        notes.add_if(run["approximate"], f"{name} has figures that are prorated from rollups.")
         if covered and covered < 0.9:
             notes.append(f"{name} has telemetry for {covered:.0%} of its GPU time.")
+    if rough := [run["id"] for run in runs if run["approximate"]]:
+        which = f"run {rough[0]}" if len(rough) == 1 else f"{len(rough)} runs"
+        notes.append(f"The figures of {which} are prorated from rollups.")
 
 
 def _compare(runs: Sequence[Any], metrics: Sequence[str], differences: Any, zone: tzinfo) -> None:
@@ -161,6 +165,8 @@ def _show(ask: Ask, args: argparse.Namespace, zone: tzinfo, notes: reading.Notes
     if args.format == "json":
         print_json(run)
         return
+    if run["job"]:
+        notes.append(f"`{why_command({'job': run['job']})}` looks for a slowdown and its cause.")
     _note_caveats([run], notes)
     fields = [name for name in _CSV if run[name] is not None]
     fields += (f"metric.{name}" for name in args.metric or run["metrics"])

@@ -62,4 +62,4 @@ def _facts(answer: Any, zone: tzinfo) -> Iterator[tuple[str, str]]:
         )
     yield from (("missing", text) for text in answer["missing"])
     if answer["advice"]:
-        yield "next", answer["advice"]
+        yield "to try", answer["advice"]

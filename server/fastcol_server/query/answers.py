@@ -96,6 +96,7 @@ def _status(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     jobs = planner.catalog.jobs.extent(scope)
     return {
         "jobs": jobs and {"from": jobs[0], "to": jobs[1]},
+        "private": scope.is_private,
         "version": __version__,
         "time": now,
         "from": int(directory.start[rows].min()) if len(rows) else None,

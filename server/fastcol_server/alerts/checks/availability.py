@@ -48,6 +48,6 @@ def check_burn(rule: Rule, scene: Scene) -> Iterator[Finding]:
         yield Firing(
             SITE,
             f"{1 - share(rule.over_s):.1%} of {count:,} GPUs were available over "
-            f"{spoken(rule.over_s)}, which burns the budget of {rule.objective:g} % at "
+            f"{spoken(rule.over_s)}, which burns the budget of {rule.objective:g}% at "
             f"{share(rule.over_s) / budget:.1f} times its rate",
         )

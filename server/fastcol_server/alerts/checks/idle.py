@@ -61,7 +61,7 @@ def check_idle(rule: Rule, scene: Scene) -> Iterator[Finding]:
             basis = " or ".join(sorted({bases[span.entity] for span in idle}))
             yield Firing(
                 Subject(f"job {job.number}", "job", f"job {job.job}", labels),
-                f"mean {basis} was under {IDLE_PERCENT:g} % on {len(idle)} of its {len(own)} GPUs "
+                f"mean {basis} was under {IDLE_PERCENT:g}% on {len(idle)} of its {len(own)} GPUs "
                 f"for {spoken(rule.over_s)}",
                 scene.now - rule.over_s,
                 jobs=[job_of(job)],

@@ -15,6 +15,11 @@ _SLOWDOWNS = {0x04: "power cap", 0x08: "hardware slowdown", 0x60: "heat", 0x80: 
 # Compute in sevenths and memory in eighths of the GPU.
 _MIG_SLICES = ((1, 1), (2, 2), (3, 4))
 _MIG_MODELS = ("A100", "A800", "H100", "H200", "H800", "B200", "B300")
+KINDS = (
+    *("idle", "unused_gpus", "idle_stretch", "imbalance", "busy_not_working", "fits_smaller"),
+    *("cpu_starved", "io_starved", "throttled", "power_capped", "xid", "out_of_memory"),
+    *("shared", "thin_coverage"),
+)
 
 
 class Finding(NamedTuple):
@@ -141,7 +146,7 @@ def _idle(measured: Measured, duration: int, hosts: Sequence[HostUse]) -> Findin
         "idle",
         "problem",
         "It held its GPUs and left them idle.",
-        f"Mean {measured.figures.basis} was under {IDLE_PERCENT:g} % on every GPU for "
+        f"Mean {measured.figures.basis} was under {IDLE_PERCENT:g}% on every GPU for "
         f"{spoken(duration)}"
         + (", and no process of the job was seen on one." if unopened else "."),
         "Check that the program finds the GPU, or run it without one.",
@@ -155,7 +160,7 @@ def _unused(measured: Measured, unused: Sequence[Gpu], working: Sequence[Gpu]) -
             "unused_gpus",
             "problem",
             f"It used {count - len(unused)} of its {count} GPUs.",
-            f"Mean {measured.figures.basis} was under {IDLE_PERCENT:g} % on "
+            f"Mean {measured.figures.basis} was under {IDLE_PERCENT:g}% on "
             f"{_some([*map(_name, unused)])}.",
             f"Ask for {max(1, len(working))}, or start one process for each GPU (torchrun, srun).",
         )
@@ -170,7 +175,7 @@ def _stretches(measured: Measured, duration: int) -> Iterator[Finding]:
             "idle_stretch",
             "problem",
             f"All its GPUs sat idle for {spoken(sum(lengths))} of {spoken(duration)}.",
-            f"The longest stretch with {measured.figures.basis} under {IDLE_PERCENT:g} % was "
+            f"The longest stretch with {measured.figures.basis} under {IDLE_PERCENT:g}% was "
             f"{spoken(max(lengths))}" + (", and the last one runs to its end." if at_end else "."),
             "Make the job end when its work does, and look for a hang."
             if at_end
@@ -187,8 +192,8 @@ def _imbalance(measured: Measured, working: Sequence[Gpu]) -> Iterator[Finding]:
                 "imbalance",
                 "advice",
                 "Its work was spread unevenly over its GPUs.",
-                f"Mean {measured.figures.basis} ranged from {low:.0f} % on {_name(ranked[0])} to "
-                f"{high:.0f} % on {_name(ranked[-1])}.",
+                f"Mean {measured.figures.basis} ranged from {low:.0f}% on {_name(ranked[0])} to "
+                f"{high:.0f}% on {_name(ranked[-1])}.",
                 "Balance the shards or pipeline stages: the others wait for the busiest.",
             )
 
@@ -202,7 +207,7 @@ def _hollow(measured: Measured, working: Sequence[Gpu]) -> Iterator[Finding]:
                 "busy_not_working",
                 "advice",
                 "Its GPUs look busy, but most of their multiprocessors had no work.",
-                f"Mean gpu_util was {util:.0f} %, and sm_active {sm:.0f} %.",
+                f"Mean gpu_util was {util:.0f}%, and sm_active {sm:.0f}%.",
                 "Profile it for tiny kernels or waits in collectives, and try larger batches.",
             )
 
@@ -217,7 +222,7 @@ def _starved(measured: Measured, hosts: Sequence[HostUse]) -> Iterator[Finding]:
             "advice",
             "Its GPUs seem to have waited for its CPUs.",
             f"It used {full[0].cpus_used:.1f} of {full[0].cpus:g} CPUs on {full[0].host}, while "
-            f"gpu_util was {util:.0f} %.",
+            f"gpu_util was {util:.0f}%.",
             "Ask for more CPUs for each GPU, or prepare the data beforehand.",
         )
     if stalled := [h for h in hosts if (h.io_stall_s or 0) >= 0.15 * max(1, h.seconds)]:
@@ -226,7 +231,7 @@ def _starved(measured: Measured, hosts: Sequence[HostUse]) -> Iterator[Finding]:
             "advice",
             "Its GPUs seem to have waited for storage.",
             f"It was stalled on I/O for {spoken(stalled[0].io_stall_s or 0)} of "
-            f"{spoken(stalled[0].seconds)} on {stalled[0].host}, while gpu_util was {util:.0f} %.",
+            f"{spoken(stalled[0].seconds)} on {stalled[0].host}, while gpu_util was {util:.0f}%.",
             "Copy the data to local disk first, or read it in fewer and larger files.",
         )
 
@@ -246,7 +251,7 @@ def _oversized(measured: Measured, working: Sequence[Gpu]) -> Iterator[Finding]:
                 "advice",
                 f"It would fit a smaller GPU{' or a MIG slice' if has_mig else ''}.",
                 f"Its memory peaked at {peak / 1024:.1f} of {size / 1024:.0f} GiB, and mean "
-                f"{measured.figures.basis} was at most {activity:.0f} %.",
+                f"{measured.figures.basis} was at most {activity:.0f}%.",
                 (f"Try a {compute}g.{gigabytes}gb slice, or" if has_mig else "Try")
                 + f" a GPU with {gigabytes} GB.",
             )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fastcol import limits
 from fastcol.errors import BadInput
+from fastcol_server.analysis.jobs.findings import KINDS
 from fastcol_server.analysis.jobs.measuring import Gpu
 from fastcol_server.analysis.jobs.summaries import (
     catch_up,
@@ -71,6 +72,8 @@ def _jobs(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     most = parameters.count("limit", 100, limits.JOBS_LISTED)
     offset = (parameters.count("page", 1, 10**6) - 1) * most
     where, sort = parameters.where(), parameters.one("sort") or "-start"
+    for kind in sorted({*where.get("finding", ())} - {*KINDS, ""}):
+        raise BadInput(f"there is no finding '{kind}', only {', '.join(KINDS)}")
     found = planner.catalog.jobs.find(scope, where, period, sort, most + 1, offset)
     return {"jobs": [*map(_row, found[:most])], "more": len(found) > most}
 
@@ -102,13 +105,9 @@ def _holds(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 def _job(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     if not (name := parameters.one("id")):
         raise BadInput("name the job with 'id'")
-    unsealed, jobs = follow_store(planner), planner.catalog.jobs
+    jobs = planner.catalog.jobs
     attempts = _attempts(jobs, scope, name, parameters.one("cluster"))
-    job = _chosen(attempts, parameters)
-    if job.due is not None or is_unsettled(job, unsealed):
-        summarise(planner, [job], unsealed)
-        [job] = jobs.listed([job.number]) or [job]
-    details = jobs.details(job.number) or {}
+    job, details = summed_up(planner, _chosen(attempts, parameters))
     figures = job.figures._asdict()
     return {
         **_row(job),
@@ -127,6 +126,16 @@ def _job(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         "xids": details.get("xids", []),
         "findings": details.get("findings", []),
     }
+
+
+def summed_up(planner: Planner, job: Listed) -> tuple[Listed, Json]:
+    """The job with its figures brought up to date, and their details."""
+    unsealed, jobs = follow_store(planner), planner.catalog.jobs
+    [job] = jobs.listed([job.number]) or [job]  # following the store may have made it due
+    if job.due is not None or is_unsettled(job, unsealed):
+        summarise(planner, [job], unsealed)
+        [job] = jobs.listed([job.number]) or [job]
+    return job, jobs.details(job.number) or {}
 
 
 def named_job(jobs: Jobs, scope: Scope, parameters: Parameters) -> Listed:

@@ -1,5 +1,6 @@
 """`GET /api/v1/plan`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -28,6 +29,7 @@ from fastcol_server.analysis.plan.workload import (
     load,
     split,
 )
+from fastcol_server.catalog.directory import Where
 from fastcol_server.catalog.scope import Scope
 from fastcol_server.query.answers import Json, Question
 from fastcol_server.query.buckets import aligned_edges, automatic_step
@@ -49,7 +51,8 @@ _QUEUEING = (
     "Reclaiming shortens each job by the share of its GPU-hours that could be taken back. "
     "Jobs with too little telemetry stay as they are.",
     "A forecast's interval is meant to hold 80% of the time. Its GPUs are those needed now, scaled "
-    "by the forecast load over that of the busiest month.",
+    "by the forecast load over that of the busiest month. It reaches further with more history: "
+    "three months ahead with 26 weeks, and a year with 98.",
 )
 _CANDIDATES = (
     "A candidate's low end: whole jobs gain its speed-up, and a job that is too large for it is "
@@ -83,6 +86,9 @@ def _answer(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         answer = {"from": start, "to": end, "step": step, "times": edges[:-1].tolist()}
         columns = planner.catalog.jobs.columns(scope, start, end, (request.by, *COLUMNS), where)
         plans = make_plans(columns, edges.clip(start, end), request)
+        installed = _installed(planner, scope, where, end)
+        for pool in plans["pools"]:
+            pool["installed"] = installed.get(pool["model"])
     models = [pool["model"] for pool in plans["pools"]]
     unused = [
         f"'{one.name}' is left out for the baseline '{one.baseline}', which names no model here."
@@ -92,6 +98,17 @@ def _answer(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     assumptions = [*_QUEUEING, *(_CANDIDATES if request.candidates else ()), *unused]
     asked = {"by": request.by, **request.target._asdict()}
     return {**answer, **asked, **plans, "rules": bounds.RULES, "assumptions": assumptions}
+
+
+def _installed(planner: Planner, scope: Scope, where: Where, end: int) -> Counter[str | None]:
+    """By model, the GPUs that are expected at `end`. A private user knows only those they held."""
+    if scope.is_private:
+        return Counter()
+    directory = planner.catalog.entities.directory()
+    rows = directory.select(scope, "gpu", {k: v for k, v in where.items() if k == "cluster"})
+    rows = rows[(directory.start[rows] < end) & (directory.expected_end[rows] >= end)]
+    labels = (directory.spans[row].labels for row in rows.tolist())
+    return Counter(one["model"] for one in labels if "model" in one)
 
 
 def _request(parameters: Parameters) -> Request:

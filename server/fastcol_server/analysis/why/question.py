@@ -7,11 +7,12 @@ import numpy as np
 
 from fastcol.errors import BadInput
 from fastcol.metrics import BY_NAME, Kind
-from fastcol_server.analysis.jobs.questions import JOB, named_job
+from fastcol_server.analysis.jobs.questions import JOB, named_job, summed_up
 from fastcol_server.analysis.why.pace import edges_over, sampled
 from fastcol_server.analysis.why.scene import Scene
 from fastcol_server.analysis.why.suspects import CAUSES, Case, Remark, Trace
 from fastcol_server.analysis.why.verdict import Verdict, judge
+from fastcol_server.catalog.jobs import Listed
 from fastcol_server.catalog.scope import Scope
 from fastcol_server.query.answers import Json, Question
 from fastcol_server.query.planner import Planner
@@ -20,6 +21,8 @@ from fastcol_server.store.interface import Range
 
 AROUND_S = 6 * 3600  # at least so much on each side of a range tells the job's usual pace
 POINTS = 240
+# The findings that slow a job from its start, so that its pace shows nothing; the surest first.
+HABITS = ("cpu_starved", "io_starved", "unused_gpus", "imbalance", "busy_not_working")
 
 
 def _why(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
@@ -42,7 +45,18 @@ def _why(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         verdict = Verdict("unknown", "No GPU telemetry is tied to it.", 0, ["No GPU readings."])
         return answer | _told(verdict, None)
     verdict = judge(scene, (start, end), around)
-    return answer | _told(verdict, scene) | _shown(verdict, scene, (start, end))
+    answer |= _told(verdict, scene) | _shown(verdict, scene, (start, end))
+    is_steady = verdict.case and not (verdict.suspect or verdict.slowdown or verdict.evidence)
+    return answer | (_habit(planner, job) if is_steady else {})
+
+
+def _habit(planner: Planner, job: Listed) -> Json:
+    found = {one["kind"]: one for one in summed_up(planner, job)[1].get("findings", ())}
+    for one in (found[kind] for kind in HABITS if kind in found):
+        what, sign = (text[0].lower() + text[1:] for text in (one["summary"], one["evidence"]))
+        summary = f"No slowdown shows, but over the whole job {what.removesuffix('.')}: {sign}"
+        return {"summary": summary, "advice": one["advice"]}
+    return {}
 
 
 def _told(verdict: Verdict, scene: Scene | None) -> Json:

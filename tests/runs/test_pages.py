@@ -91,6 +91,12 @@ def test_a_runs_loss_shares_its_axis_with_gpus_xids_and_nics(served, visit):  # 
         dashboard.page.get_by_role("link", name="model.pt").click()
     assert started.value.suggested_filename == "model.pt"
 
+    dashboard.follow("Job 7: why is it slow?")
+    assert dashboard.section("Why is it slow?").is_visible()
+    assert [row[0].split()[-1] for row in dashboard.rows("Training runs")] == ["slow"]
+    dashboard.open("#/search?q=fast")
+    assert [row[0].split()[-1] for row in dashboard.rows("Training runs")] == ["fast"]
+
     dashboard.open("#/run?id=empty")
     assert "No data in this range" in dashboard.text("main")
     dashboard.page.once("dialog", lambda dialog: dialog.accept())

@@ -38,6 +38,7 @@ def test_from_an_incident_to_its_cause_an_approval_and_a_window(tmp_path, visit)
 
         dashboard.follow("GPU firmware or driver fault")
         expect(dashboard.section("Verdict")).to_contain_text(f"XID 119: {HOSTILE}")
+        expect(dashboard.section("Verdict")).to_contain_text("What to try: Drain the host")
         expect(dashboard.section("Jobs that it touched")).to_contain_text("119")
         page.once("dialog", lambda dialog: dialog.accept() if "drain n01" in dialog.message else 0)
         page.get_by_role("button", name="Approve").click()
@@ -45,6 +46,13 @@ def test_from_an_incident_to_its_cause_an_approval_and_a_window(tmp_path, visit)
         expect(dashboard.section("Audit log")).to_contain_text("approved")
         dashboard.follow("n01 GPU 3", exact=True)
         assert dashboard.params["uuid"] == "GPU-119"
+        for address in ("#/host?host=n01", "#/job?id=119"):
+            dashboard.open(address)
+            assert dashboard.section("Open incidents").get_by_role("link").all_inner_texts() == [
+                "GPU firmware or driver fault"
+            ]
+        dashboard.open("#/")
+        expect(dashboard.section("Needs attention")).to_contain_text("2 incidents open")
 
         dashboard.open("#/alerts")
         page.get_by_label("Reason").fill("new fans")

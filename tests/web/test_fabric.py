@@ -52,6 +52,12 @@ def test_the_worst_port_leads_to_its_charts_and_its_jobs(tmp_path, visit):
         dashboard.follow("mlx5_1/1")
         assert dashboard.text("h1") == "n1/mlx5_1/1"
 
+        assert "MiB/s" in dashboard.section("The whole port").locator(".legend").first.inner_text()
+        for words, name in (("n1/mlx5_1/1 class 3", "n1/mlx5_1/1"), ("leaf1/E1", "leaf1/E1")):
+            dashboard.page.get_by_label("Search").fill(words)
+            dashboard.press("Enter")
+            assert dashboard.rows("NICs and switch ports") == [[name]]
+
         wait_for(lambda: any(sender["status"] for sender in server.get("senders")["senders"]))
         dashboard.follow("Agents")
         switch = dashboard.rows("Senders")[0]

@@ -175,6 +175,20 @@ def test_a_schedulers_records_alone_give_jobs_and_a_plan(server, visit):
         ("12", "12"),
         ("1", "4"),
     ]
+    for name, text in {
+        "Name": "Twice",
+        "Memory in GiB": "80",
+        "Speed-up": "2",
+        "Price": "10",
+    }.items():
+        dashboard.page.get_by_label(name, exact=True).fill(text)
+    dashboard.press("Enter")
+    # At best a job takes two hours, and the third would still wait longer than one.
+    assert dashboard.rows("The same work on other GPUs")[0][:4] == ["Twice", "12", "3", "120"]
+    dashboard.follow("Twice")
+    assert dashboard.rows("The same work on other GPUs") == []
+    dashboard.follow("Plan its workflows")
+    assert [row[1] for row in dashboard.rows("GPUs needed")] == ["12", "12"]
     dashboard.follow("Usage")
     assert (tiles(dashboard)["Allocated"], tiles(dashboard)["Active"]) == ("52", "–")  # noqa: RUF001
     dashboard.follow("Jobs", exact=True)

@@ -27,6 +27,11 @@ export function changed(params) {
 	return href(route.page, {...route.params, ...params})
 }
 
+/** A parameter that has several values has one on each line. */
+export const listed = text => (text ? text.split("\n") : [])
+
+export const without = (values, one) => values.filter(other => other !== one).join("\n")
+
 export const change = params => go(changed(params))
 
 /** Notes parameters in the URL that the page has already applied, with no new step for Back. */

@@ -1,17 +1,13 @@
 import {box, div, fill, h} from "../lib/dom.js"
-import {duration, number, share} from "../lib/format.js"
+import {count, duration, number, share} from "../lib/format.js"
 import {OWNERS, allDates} from "../lib/jobs.js"
-import {changed} from "../lib/route.js"
+import {changed, listed} from "../lib/route.js"
+import {Candidates, pair, rangeColumn} from "../ui/candidates.js"
 import {Panels, linesPanel} from "../ui/panels.js"
-import {Choice, bar, heading, link, muted, section, tile} from "../ui/parts.js"
+import {Choice, bar, chips, filtersOf, heading, link, muted, section, tile} from "../ui/parts.js"
 import {Table, durationColumn, longColumn, numberColumn, percentColumn, textColumn} from "../ui/table.js"
 
-const pair = ends => ends && [...new Set(ends.map(number))].join(" to ")
-const rangeColumn = (title, ends) => ({
-	...numberColumn(title, row => ends(row)?.[1]),
-	show: row => pair(ends(row)),
-	csv: row => ends(row)?.join(" to ")
-})
+const FILTERS = [...Object.keys(OWNERS), "cluster", "model"]
 
 export function capacityPage() {
 	const choices = [
@@ -23,19 +19,20 @@ export function capacityPage() {
 		"tools",
 		choices.map(({menu}) => menu)
 	)
-	const plans = new Table("plans", "GPUs needed", {rows: 16})
+	const plans = new Table("plans", "GPUs needed", {rows: 16, empty: "No GPU job is known in this range."})
 	const [about, notes] = [div(), div()]
 	const demand = new Panels()
 	const bounds = new Table("bounds", "What bound the work")
-	const candidates = new Table("candidates", "Candidate GPUs", {
-		empty: "Start the server with --candidates FILE to compare GPUs that you might buy."
-	})
-	const chosen = div(about, demand, bounds, candidates, notes)
-	const head = box("heading", heading("Capacity"), menus)
+	const candidates = new Candidates()
+	const chosen = div(about, demand, candidates, bounds, notes)
+	const active = box("tools")
+	const head = box("heading", heading("Capacity"), menus, active)
 	let known = {}
 
 	async function load(view) {
-		const ask = {...view.range.params, tz: view.zone.name}
+		const where = filtersOf(view.params, FILTERS)
+		const ask = {...view.range.params, tz: view.zone.name, where, candidate: listed(view.params.candidates)}
+		fill(active, chips(where))
 		for (const {menu, name, usual, options} of choices) {
 			ask[name] = view.params[name] ?? usual
 			menu.show(
@@ -46,14 +43,21 @@ export function capacityPage() {
 		// Choosing another row needs no new replay.
 		const key = JSON.stringify(ask)
 		if (key !== known.key || view.refreshing) known = {key, ...(await view.get("plan", ask))}
+		page.refresh = known.current ? 600 : 5
 		const id = plan => JSON.stringify([plan.model, plan.group, known.pools.includes(plan)])
-		const name = plan => (known.pools.includes(plan) ? "All, sharing a pool" : (plan.group ?? "(none)"))
-		const rows = [...known.pools, ...known.groups]
+		const name = plan => (known.pools.includes(plan) ? "All, in one pool" : (plan.group ?? "(none)"))
+		const rows = known.pools.flatMap(pool => [pool, ...known.groups.filter(plan => plan.model === pool.model)])
 		const plan = rows.find(plan => id(plan) === view.params.plan) ?? rows[0]
-		const show = row => (row === plan ? h("b", {}, name(row)) : link(changed({plan: id(row)}), name(row)))
+		const show = row =>
+			h(
+				"span",
+				{class: !known.pools.includes(row) && "child"},
+				row === plan ? h("b", {}, name(row)) : link(changed({plan: id(row)}), name(row))
+			)
 		const left = [
 			known.omitted > 0 && `${known.omitted} smaller groups left out. `,
-			known.unsized_jobs > 0 && `${known.unsized_jobs} jobs of unknown size left out.`
+			known.unsized_jobs > 0 && `${known.unsized_jobs} jobs of unknown size left out. `,
+			!known.current && "Some figures are still being worked out"
 		]
 		plans.show(view, [{title: OWNERS[known.by], value: name, show}, ...PLAN], rows, left)
 		chosen.hidden = !plan
@@ -63,7 +67,9 @@ export function capacityPage() {
 	function showPlan(view, plan, title) {
 		const {running, queued, peaks} = plan.demand
 		view.onResolution({step: known.step})
-		fill(about, section(title, null, box("tiles above", tilesOf(plan))))
+		const isTeam = known.by === "account" && plan.group != null
+		const inner = isTeam && link(changed({account: plan.group, by: "workflow", plan: null}), "Plan its workflows")
+		fill(about, section(title, inner, box("tiles above", tilesOf(plan))))
 		const lines = [
 			{name: "Running", mean: running},
 			{name: "With the queue", mean: running.map((n, i) => n + queued[i]), min: running, max: peaks},
@@ -78,14 +84,14 @@ export function capacityPage() {
 			longColumn("Rule", row => known.rules[row.name])
 		]
 		bounds.show(view, columns, limits, "Shares of its GPU-hours")
-		candidates.show(view, CANDIDATE, plan.candidates)
+		candidates.show(view, plan)
 		const {bins, unknown} = plan.memory
 		const sizes = bins
 			.filter(bin => bin.share)
 			.map(({up_to_gib: most, share}, i, all) => [
 				most ? `up to ${most} GiB` : "more",
 				share,
-				`heat${Math.ceil((6 * (i + 1)) / all.length)}`
+				`heat${Math.ceil((7 * (i + 1)) / all.length) - 1}`
 			])
 		const card = (title, content) => section(title, null, box("card stack", content))
 		fill(
@@ -99,36 +105,38 @@ export function capacityPage() {
 	}
 
 	const element = div(head, plans, chosen)
-	return {title: "Capacity", element, dates: allDates, refresh: 600, load}
+	const page = {title: "Capacity", element, dates: allDates, load}
+	return page
 }
 
-function tilesOf({needed, reclaim, forecast}) {
-	const month = ({ahead, gpus}) => tile(`Forecast, month ${ahead}`, pair(gpus), "GPUs")
+function tilesOf({needed, installed, reclaim, forecast, observed_wait_p95_s: waited}) {
+	const month = ({ahead, gpus}) => tile(`Needed in ${count(ahead, "month")}`, pair(gpus), "GPUs, 80% interval")
 	return [
 		needed && [
-			tile("GPUs needed", number(needed.gpus), `${share(needed.allocated)} of them would be allocated`),
-			tile("95% would start within", duration(needed.wait_p95_s))
+			tile("GPUs needed", number(needed.gpus), [
+				count(needed.nodes, "node"),
+				installed && `; the fleet has ${count(installed, "GPU")}`
+			]),
+			tile("They would be allocated", share(needed.allocated), "of the time"),
+			tile("95% would start within", duration(needed.wait_p95_s), waited != null && `it was ${duration(waited)}`)
 		],
-		tile("Reclaimable", number(reclaim.gpu_hours), "idle GPU-hours"),
+		tile(
+			"If reclaimed",
+			number(reclaim.gpus),
+			reclaim.gpus != null && `GPUs, without ${number(reclaim.gpu_hours)} idle GPU-h`
+		),
 		forecast.refused ? tile("Forecast", null, forecast.refused) : forecast.months.map(month)
 	]
 }
 
 const PLAN = [
+	numberColumn("Needed", plan => plan.needed?.gpus),
 	textColumn("Model", "model"),
+	numberColumn("If reclaimed", plan => plan.reclaim.gpus),
+	rangeColumn("Next month", plan => plan.forecast.months[0]?.gpus),
 	numberColumn("GPU-hours", "gpu_hours"),
 	...Object.entries({median: "Median demand", p95: "95th pct.", peak: "Peak"}).map(([name, title]) =>
 		numberColumn(title, plan => plan.demand[name])
 	),
-	durationColumn("95% waited", "observed_wait_p95_s"),
-	numberColumn("Needed", plan => plan.needed?.gpus),
-	numberColumn("If reclaimed", plan => plan.reclaim.gpus),
-	rangeColumn("Next month", plan => plan.forecast.months[0]?.gpus)
-]
-
-const CANDIDATE = [
-	textColumn("Name", "name"),
-	...["GPUs", "Nodes", "Cost", "kW"].map(title => rangeColumn(title, row => row[title.toLowerCase()])),
-	percentColumn("Too large", "too_large"),
-	percentColumn("Size unknown", "unknown")
+	durationColumn("95% waited", "observed_wait_p95_s")
 ]

@@ -5,7 +5,7 @@ import {STEP_TIME, metricNames, setting, titleOf} from "../lib/runs.js"
 import {SCALES, axisView, curvePanel, key} from "../ui/curves.js"
 import {Panels} from "../ui/panels.js"
 import {Choice, heading, link, section} from "../ui/parts.js"
-import {COST_NOTE, patch, runColumns} from "../ui/runlist.js"
+import {costNote, patch, runColumns} from "../ui/runlist.js"
 import {Table, textColumn} from "../ui/table.js"
 
 const AXES = Object.entries({step: "step", elapsed: "time since its start"})
@@ -47,7 +47,7 @@ export function comparePage({ids}) {
 		else panels.show(view, [])
 		const listed = shown ? [...new Set([shown, ...names.filter(name => name !== STEP_TIME)])].slice(0, 3) : []
 		const columns = runColumns(view, runs, listed, [], run => key(id.indexOf(run.id)))
-		results.show(view, columns, runs, runs.some(run => run.gpu_hours) && COST_NOTE)
+		results.show(view, columns, runs, costNote(runs))
 		showDifferences(view, await view.get("run_diff", {id}))
 	}
 

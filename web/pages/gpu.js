@@ -11,6 +11,7 @@ import {Problem} from "../lib/route.js"
 import {MINUTE} from "../lib/time.js"
 import {eventColumns, eventsIn, showEvents} from "../ui/eventlist.js"
 import {holdsOn, holdsPanel, workload} from "../ui/holds.js"
+import {IncidentNote} from "../ui/incidents.js"
 import {Panels, metricPanels, throttlePanel} from "../ui/panels.js"
 import {heading, labelFacts, link, section} from "../ui/parts.js"
 import {
@@ -37,7 +38,7 @@ export function migPage({uuid}) {
 }
 
 function devicePage(kind, where) {
-	const head = box("heading")
+	const [head, incidents] = [box("heading"), new IncidentNote()]
 	const identity = div()
 	const panels = new Panels()
 	const instances = new Table("instances", "MIG instances")
@@ -45,7 +46,11 @@ function devicePage(kind, where) {
 	const events = new Table("events", "Events", {tools: history})
 	const figures = new Table("metrics", "Figures", {rows: 100})
 	const cards = new Table("cards", "Cards that have held this slot")
-	const element = div([head, identity, instances], section("Metrics", null, panels), [events, figures, cards])
+	const element = div([head, incidents, identity, instances], section("Metrics", null, panels), [
+		events,
+		figures,
+		cards
+	])
 	const title = where.uuid ?? `${where.host} ${gpuName(where)}`
 
 	/** Events are filed under a UUID, or under an index where none is known. */
@@ -82,6 +87,7 @@ function devicePage(kind, where) {
 		showEvents(events, view, happened)
 		history.onclick = () => saveHistory(view, spans, labels)
 		await Promise.all([
+			incidents.load(view, one => one.host === labels.host),
 			loadFigures(view, answer, metric),
 			kind === "gpu" && loadInstances(view, answer, labels),
 			kind === "gpu" && loadCards(view, labels)

@@ -4,6 +4,7 @@ import {OVERVIEW, metricsOf, rowsOf, seriesOf} from "../lib/metrics.js"
 import {Problem} from "../lib/route.js"
 import {eventsIn, showEvents} from "../ui/eventlist.js"
 import {holdsOn, holdsPanel} from "../ui/holds.js"
+import {IncidentNote} from "../ui/incidents.js"
 import {showJobs} from "../ui/joblist.js"
 import {Panels, heatPanel, metricPanel, metricPanels, throttlePanel} from "../ui/panels.js"
 import {Choice, heading, labelFacts, section} from "../ui/parts.js"
@@ -14,7 +15,7 @@ const HOST_METRICS = ["cpu_util", "host_mem_used"]
 export function hostPage({host}) {
 	if (!host) throw new Problem("The address names no host.")
 	const where = {host}
-	const head = box("heading")
+	const [head, incidents] = [box("heading"), new IncidentNote()]
 	const colouring = new Choice("Colour by", "metric")
 	const lanes = new Panels()
 	const gpus = new Table("gpus", "GPUs", {rows: 64})
@@ -24,7 +25,7 @@ export function hostPage({host}) {
 	const jobs = new Table("jobs", "Jobs")
 	const identity = div()
 	const element = div(
-		head,
+		[head, incidents],
 		section("Activity", colouring, lanes),
 		gpus,
 		section("All GPUs together, and the host", null, panels),
@@ -61,7 +62,7 @@ export function hostPage({host}) {
 		]
 		panels.show(view, charts, marks)
 		showEvents(events, view, happened)
-		await Promise.all([loadGpus(view, together), loadNics(view)])
+		await Promise.all([loadGpus(view, together), loadNics(view), incidents.load(view, one => one.host === host)])
 	}
 
 	async function loadNics(view) {

@@ -69,7 +69,7 @@ export async function openPage({page, params, status}, shown) {
 	const filled = NEED_NO_DATA.has(page) || status.from !== null || (status.jobs && !HARDWARE.has(page))
 	const [file, make, ...names] = filled ? PAGES.get(page) : ["welcome", "welcomePage"]
 	const key = JSON.stringify([make, names.map(name => params[name])])
-	return key === shown?.key ? shown : {...(await fetchPage(file))[make](params), key}
+	return key === shown?.key ? shown : Object.assign((await fetchPage(file))[make](params), {key})
 }
 
 async function fetchPage(file) {

@@ -6,9 +6,11 @@ import {OVERVIEW, seriesOf} from "../lib/metrics.js"
 import {around} from "../lib/range.js"
 import {Problem, changed} from "../lib/route.js"
 import {MINUTE} from "../lib/time.js"
+import {IncidentNote} from "../ui/incidents.js"
 import {stateBadge} from "../ui/joblist.js"
 import {Panels, heatPanel, metricPanel, throttlePanel} from "../ui/panels.js"
 import {Choice, approximate, facts, findingCard, heading, link, muted, section, tile} from "../ui/parts.js"
+import {showRuns} from "../ui/runlist.js"
 import {
 	Table,
 	durationColumn,
@@ -26,17 +28,18 @@ const MOST_CELLS = 40_000
 
 export function jobPage({id, cluster, at, attempt}) {
 	if (!id) throw new Problem("The address names no job.")
-	const head = box("heading")
+	const [head, incidents] = [box("heading"), new IncidentNote()]
 	const [report, about] = [div(), div()]
 	const colouring = new Choice("Colour by", "metric")
 	const [lanes, panels] = [new Panels(), new Panels()]
 	const moments = new Table("moments", "Moments", {rows: 6})
 	const gpus = new Table("gpus", "GPUs", {rows: 16})
+	const runs = new Table("runs", "Training runs", {rows: 3})
 	const hosts = new Table("hosts", "Hosts")
 	const activity = section("Activity", colouring, lanes)
 	const together = section("All its GPUs together", null, panels)
 	const verdict = new Verdict()
-	const element = div([head, report, verdict, activity, moments], [gpus, hosts, together, about])
+	const element = div([head, incidents, report, verdict, runs, activity, moments], [gpus, hosts, together, about])
 	let job
 
 	async function dates(view) {
@@ -57,7 +60,19 @@ export function jobPage({id, cluster, at, attempt}) {
 		hosts.show(view, hostColumns(view), job.host_use, "The job's control groups")
 		hosts.element.hidden = !job.host_use.length
 		activity.hidden = together.hidden = gpus.element.hidden = !job.devices.length
-		await Promise.all([verdict.load(view, job), job.devices.length && loadCharts(view)])
+		const isThis = other => other.job === job.job && other.cluster === job.cluster
+		await Promise.all([
+			verdict.load(view, job),
+			job.devices.length && loadCharts(view),
+			incidents.load(view, one => one.jobs.some(isThis)),
+			view.part("runs", 30, () => loadRuns(view))
+		])
+	}
+
+	async function loadRuns(view) {
+		// Ids come round again, so the times must agree too.
+		const during = job.start && {from: job.start, to: job.end && job.end + 1}
+		showRuns(runs, view, during ? (await view.get("runs", {where: {job: job.job}, ...during})).runs : [])
 	}
 
 	async function loadCharts(view) {
@@ -128,7 +143,7 @@ function tilesOf(job) {
 function findingsOf(job) {
 	const finding = ({severity, summary, evidence, advice}) =>
 		findingCard(severity, severity, summary, advice, h("p", {class: "muted"}, evidence))
-	let none = "Nothing wasteful or faulty was found."
+	let none = "Its GPUs show no waste, XID or throttling."
 	if (!job.start) none = "The job has not started."
 	else if (!job.devices.length) none = "No GPU data is known for this job."
 	const found = job.findings.length ? job.findings.map(finding) : h("p", {class: "card"}, none)

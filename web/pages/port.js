@@ -5,6 +5,7 @@ import {hasData, rowsOf, summary} from "../lib/metrics.js"
 import {Problem} from "../lib/route.js"
 import {HOUR} from "../lib/time.js"
 import {eventsIn, showEvents} from "../ui/eventlist.js"
+import {IncidentNote} from "../ui/incidents.js"
 import {Panels, metricPanel} from "../ui/panels.js"
 import {heading, link, section} from "../ui/parts.js"
 import {Table, hostColumn, linkColumn, meanColumns, textColumn} from "../ui/table.js"
@@ -56,16 +57,17 @@ const portLink = (view, port) => link(view.link("port", {port}), port)
 
 /** One end of a cable, with what its other end counts and the GPUs that use it. */
 function endPage(title, kind, where, end) {
-	const head = box("heading")
+	const [head, incidents] = [box("heading"), new IncidentNote()]
 	const [whole, byClass, far] = [new Panels(), new Panels("activity in any queue"), new Panels()]
 	const farEnd = section(end.far, null, far)
 	const gpus = new Table("gpus", "GPUs and jobs behind it")
 	const events = new Table("events", "Events")
-	const element = div(head, section("Each traffic class", null, byClass), section("The whole port", null, whole), [
-		farEnd,
-		gpus,
-		events
-	])
+	const element = div(
+		[head, incidents],
+		section("Each traffic class", null, byClass),
+		section("The whole port", null, whole),
+		[farEnd, gpus, events]
+	)
 
 	async function load(view) {
 		const {from, to} = view.range
@@ -75,7 +77,8 @@ function endPage(title, kind, where, end) {
 			view.series({...ask("queue"), by: "class"}),
 			view.totals(view.range, {metric: ACTIVITY, where, by: ["host", "gpu", "uuid", "job", "rank", "user"]}),
 			view.get("map", {from, to, where}),
-			eventsIn(view, {entity: title})
+			eventsIn(view, {entity: title}),
+			incidents.load(view, one => one.host === title.split("/")[0])
 		])
 		const [other, peers] = [await end.farSeries(view, map), end.peers(view, map)]
 		const cabled = peers.length ? ["Cabled to", peers.map(peer => [" ", peer])] : "Its cable is not on the map."

@@ -61,7 +61,8 @@ export function runPage({id}) {
 			run.dropped > 0 && badge(`${count(run.dropped, "value")} dropped`, "caution"),
 			run.damaged && badge("some data was damaged", "fault")
 		]
-		const tools = box("tools", runState(run), cautions, link(compareLink(view, [id]), "By step"), remove)
+		const why = run.job && link(attemptsJob(view, run), `Job ${run.job}: why is it slow?`)
+		const tools = box("tools", runState(run), cautions, why, link(compareLink(view, [id]), "Curves by step"), remove)
 		fill(head, heading(run.name, [id, run.user].filter(Boolean).join(" · "), trail), tools)
 		fill(tiles, tilesOf(run))
 		fill(about, section("Code", null, factsOf(run)), run.diff && section("Uncommitted changes", null, patch(run.diff)))
@@ -226,11 +227,13 @@ function factsOf(run) {
 	return facts(pairs.filter(([, value]) => value))
 }
 
+const attemptsJob = (view, attempt) => jobLink(view, {...attempt, start: attempt.seen})
+
 const attemptColumns = view => [
 	timeColumn(view, "Start", "start"),
 	timeColumn(view, "Last heard", "seen"),
 	textColumn("State", "state", runState),
-	linkColumn("Job", "job", one => jobLink(view, {...one, start: one.seen})),
+	linkColumn("Job", "job", one => attemptsJob(view, one)),
 	textColumn("Workers", one => `${one.reporting} of ${one.workers} reporting`),
 	textColumn("Commit", one => one.commit && one.commit.slice(0, 12) + (one.dirty ? ", changed" : ""))
 ]

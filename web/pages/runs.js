@@ -1,16 +1,15 @@
 import {get} from "../lib/api.js"
 import {box, div, fill, h} from "../lib/dom.js"
-import {Problem, change, changed, current, remember} from "../lib/route.js"
+import {Problem, change, current, listed, remember, without} from "../lib/route.js"
 import {STEP_TIME, compareLink, metricNames, own, setting} from "../lib/runs.js"
-import {Choice, heading} from "../ui/parts.js"
-import {COST_NOTE, runColumns} from "../ui/runlist.js"
+import {Choice, chip, heading} from "../ui/parts.js"
+import {costNote, runColumns} from "../ui/runlist.js"
 import {Table} from "../ui/table.js"
 
 const STATES = ["running", "finished", "failed", "dead"]
 const FIELD = /^((config|metric)\.|(id|name|user|account|state|job|workers|commit) *[!<=>])/
 const [MOST, MOST_COMPARED, METRICS, SETTINGS] = [1000, 50, 2, 3]
 
-const listed = text => (text ? text.split("\n") : [])
 const chosen = () => current().params.ids?.split(",") ?? []
 
 export function runsPage() {
@@ -33,9 +32,10 @@ export function runsPage() {
 	async function load(view) {
 		const {params} = view
 		const conditions = listed(params.where)
-		const without = one => changed({where: conditions.filter(other => other !== one).join("\n")})
-		const chip = one => h("a", {class: "badge active", href: without(one), title: "Remove this filter"}, `${one} ✕`)
-		fill(active, conditions.map(chip))
+		fill(
+			active,
+			conditions.map(one => chip(one, {where: without(conditions, one)}))
+		)
 		state.show([["", "any"], ...STATES.map(one => [one, one])], params.state ?? "")
 
 		const ask = {where: [...conditions, ...(params.state ? [`state=${params.state}`] : [])], sort: params["runs.key"]}
@@ -49,9 +49,7 @@ export function runsPage() {
 			columns = columnsOf(view, answer.runs)
 		}
 		const {runs, more} = answer
-		const note = answer.current
-			? runs.some(run => run.gpu_hours) && COST_NOTE
-			: "Some figures are still being worked out"
+		const note = answer.current ? costNote(runs) : "Some figures are still being worked out"
 		table.show(view, columns, runs, note, {more: more && table.limit < MOST, all: () => all(ask)})
 		offer(view, runs)
 		// The next page's files, so that a click waits for its curves alone.

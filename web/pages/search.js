@@ -2,20 +2,35 @@ import {box, div, fill} from "../lib/dom.js"
 import {gpuLink, gpuName} from "../lib/entities.js"
 import {showJobs} from "../ui/joblist.js"
 import {heading} from "../ui/parts.js"
+import {showRuns} from "../ui/runlist.js"
 import {Table, hostColumn, linkColumn, textColumn} from "../ui/table.js"
 
 export function searchPage({q}) {
-	const [jobs, gpus] = [new Table("jobs", "Jobs"), new Table("gpus", "GPUs")]
+	const [jobs, runs] = [new Table("jobs", "Jobs"), new Table("runs", "Training runs")]
+	const [gpus, ends] = [new Table("gpus", "GPUs"), new Table("ports", "NICs and switch ports")]
+	const tables = [jobs, runs, gpus, ends]
 	const none = box("empty")
 
 	async function load(view) {
-		const ask = name => view.get("jobs", {where: {[name]: q}})
-		const [{entities}, ...lists] = await Promise.all([
-			view.get("entities", {search: q}),
-			...(q ? ["job", "user", "account"] : []).map(ask)
+		/** The answer for the first of the fields that has a match. */
+		async function named(list, fields) {
+			const answers = await Promise.all((q ? fields : []).map(name => view.get(list, {where: {[name]: q}})))
+			return answers.find(answer => answer[list].length) ?? {[list]: []}
+		}
+		const [ofJobs, ofRuns] = await Promise.all([
+			named("jobs", ["job", "user", "account", "name"]),
+			named("runs", ["id", "name", "job", "user"]),
+			loadGpus(view),
+			loadEnds(view)
 		])
-		const named = lists.find(list => list.jobs.length) ?? {jobs: []}
-		showJobs(jobs, view, named.jobs, named.more)
+		showJobs(jobs, view, ofJobs.jobs, ofJobs.more)
+		showRuns(runs, view, ofRuns.runs)
+		none.hidden = tables.some(table => !table.element.hidden)
+		fill(none, "Nothing matches. Only hosts and GPUs are found by a part of their name.")
+	}
+
+	async function loadGpus(view) {
+		const {entities} = await view.get("entities", {search: q})
 		const latest = new Map(entities.map(({labels: l}) => [l.uuid ?? `${l.gpu} ${l.host}`, l]))
 		const labels = ["Model", "UUID", "Serial"].map(title => textColumn(title, title.toLowerCase()))
 		gpus.show(
@@ -24,9 +39,21 @@ export function searchPage({q}) {
 			[...latest.values()]
 		)
 		gpus.element.hidden = !latest.size
-		none.hidden = latest.size + named.jobs.length > 0
-		fill(none, "Nothing matches. A job's id, a user and a team must be given in full.")
 	}
 
-	return {title: "Search", element: div(box("heading", heading("Search", q)), none, jobs, gpus), load}
+	/** By the names that alerts and verdicts give them. */
+	async function loadEnds(view) {
+		const [, host, part] = q?.match(/^([^/]+)(?:\/(.+?))?(?:,? class \d+)?$/) ?? []
+		const wanted = part ? {nic: {host, nic: part}, port: {port: `${host}/${part}`}} : {port: {switch: host}}
+		const find = async ([kind, where]) => {
+			const {entities} = host && view.status.entities[kind] ? await view.get("entities", {kind, where}) : {entities: []}
+			const names = new Set(entities.map(({labels}) => (kind === "nic" ? `${host}/${part}` : labels.port)))
+			return [...names].map(name => ({kind, name}))
+		}
+		const rows = (await Promise.all(Object.entries(wanted).map(find))).flat()
+		ends.show(view, [linkColumn("Name", "name", ({kind, name}) => view.link(kind, {[kind]: name}))], rows)
+		ends.element.hidden = !rows.length
+	}
+
+	return {title: "Search", element: div(box("heading", heading("Search", q)), none, tables), load}
 }

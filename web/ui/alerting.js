@@ -2,8 +2,8 @@
 
 import {send} from "../lib/api.js"
 import {box, fill, h} from "../lib/dom.js"
-import {OWN_DATES} from "../lib/jobs.js"
 import {Problem} from "../lib/route.js"
+import {incidentLink} from "./incidents.js"
 import {badge} from "./parts.js"
 import {linkColumn, longColumn, textColumn, timeColumn} from "./table.js"
 
@@ -16,8 +16,6 @@ export const stateOf = ({resolved, until, muted, severity}) =>
 	resolved || until ? "resolved" : muted ? "muted" : severity
 
 export const stateColumn = textColumn("State", stateOf, row => stateBadge(stateOf(row), row.muted))
-
-export const incidentLink = (view, {incident}) => view.link("incident", {id: incident, ...OWN_DATES})
 
 /** Sends changes, and tells how the last one went. */
 export class Changes {

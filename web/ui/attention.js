@@ -5,24 +5,22 @@ import {senderLink, troubleOf} from "../lib/entities.js"
 import {FAULT_NAMES, eventTitle} from "../lib/events.js"
 import {count, duration} from "../lib/format.js"
 import {OWN_DATES, WASTE, jobLink} from "../lib/jobs.js"
-import {incidentLink, stateBadge} from "./alerting.js"
 import {secondsLink} from "./eventlist.js"
+import {MOST, incidentLine, openIncidents} from "./incidents.js"
 import {findingBadge} from "./joblist.js"
 import {badge, link, muted} from "./parts.js"
 
-const MOST = 200
 const LINES = 6
 
 export async function attention(view) {
 	const wasteful = {state: "RUNNING", finding: WASTE}
-	const [{senders}, {events}, {jobs}] = await Promise.all([
+	const [{senders}, {events}, {jobs}, incidents] = await Promise.all([
 		view.get("senders"),
 		view.get("events", {from: "-24h", name: FAULT_NAMES, limit: MOST}),
-		view.get("jobs", {where: wasteful, sort: "-gpu_hours", limit: MOST})
+		view.get("jobs", {where: wasteful, sort: "-gpu_hours", limit: MOST}),
+		openIncidents(view)
 	])
-	// Only those who may see every sender may see incidents.
-	const {incidents} = senders[0] ? await view.get("incidents", {limit: MOST}) : {incidents: []}
-	const open = incidents.filter(incident => !incident.muted)
+	const open = incidents?.filter(incident => !incident.muted) ?? []
 	const troubled = senders.filter(agent => troubleOf(agent, view.now))
 	const lines = LINES / [open, troubled, events, jobs].filter(rows => rows.length).length
 	const group = (rows, noun, words, href, line) => {
@@ -30,10 +28,9 @@ export async function attention(view) {
 		const head = h("h3", {}, rows.length ? link(href, title) : muted(`✓ No ${noun}s ${words}`))
 		return [head, rows.slice(0, lines).map(row => h("p", {}, line(row)))]
 	}
-	const incident = one => [link(incidentLink(view, one), one.title), muted(one.place), stateBadge(one.severity)]
 	const running = view.link("jobs", {state: "RUNNING", finding: "waste", ...OWN_DATES})
 	return [
-		senders[0] && group(open, "incident", "open", view.link("alerts", OWN_DATES), incident),
+		incidents && group(open, "incident", "open", view.link("alerts", OWN_DATES), one => incidentLine(view, one)),
 		senders[0] &&
 			group(troubled, "agent", "in trouble", view.link("agents"), agent => [
 				link(senderLink(view, agent, OWN_DATES), agent.host),

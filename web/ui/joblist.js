@@ -37,8 +37,8 @@ export function jobColumns(view) {
 		account: ownerColumn(view, "account"),
 		state: textColumn("State", "state", job => stateBadge(job.state)),
 		start: timeColumn(view, "Start", "start"),
-		wait: durationColumn("Wait", "wait_s"),
-		duration: durationColumn("Run", "duration_s"),
+		wait: durationColumn("Waited", "wait_s"),
+		duration: durationColumn("Took", "duration_s"),
 		gpus: numberColumn("GPUs", "gpus"),
 		activity: withBasis(numberColumn("Activity", "activity", "%")),
 		idle: withBasis(numberColumn("Idle GPU-h", "idle_gpu_hours"))

@@ -3,10 +3,8 @@
 import {div, h} from "../lib/dom.js"
 import {expandHosts} from "../lib/hostlist.js"
 import {HOUR} from "../lib/time.js"
-import {muted} from "./parts.js"
+import {field} from "./parts.js"
 import {Table, longColumn, textColumn, timeColumn} from "./table.js"
-
-const field = (title, attributes) => h("label", {class: "choice"}, muted(title), h("input", attributes))
 
 export class Maintenance {
 	#table = new Table("windows", "Maintenance windows", {empty: "None is set."})
@@ -18,15 +16,7 @@ export class Maintenance {
 			{class: "card fields", onsubmit: event => this.#submit(event)},
 			field("Hosts", {name: "hosts", required: true, placeholder: "node[01-04], rack=r07 or *", size: 26}),
 			field("From", {name: "start", type: "datetime-local", title: "Leave it empty to begin now"}),
-			field("Hours", {
-				name: "hours",
-				type: "number",
-				min: 0.1,
-				step: "any",
-				value: 4,
-				required: true,
-				style: "width: 70px"
-			}),
+			field("Hours", {name: "hours", type: "number", min: 0.1, step: "any", value: 4, required: true}),
 			field("Reason", {name: "reason", required: true}),
 			h("button", {}, "Mute")
 		)

@@ -9,6 +9,11 @@ import {COLOURS, heatColour, heatTop, lanePlot, linePlot} from "./plots.js"
 
 const MOST_LINES = 2 * COLOURS
 const MOST_READINGS = 8
+// Counters of traffic and of time spent mean more as rates, which do not change with the zoom.
+const RATES = new Map([
+	["MiB", {unit: "MiB/s", factor: 1}],
+	["µs", {unit: "%", factor: 1e-4}]
+])
 const THIN_COVERAGE = 0.9
 const SETTINGS = ["mem_total", "power_limit"]
 
@@ -48,34 +53,34 @@ export function notes(answer, name, title = "") {
 export function metricPanel(view, answer, name, {wide = false, height} = {}) {
 	const metric = view.metrics.get(name)
 	const counter = metric.type === "counter"
-	const timed = counter && metric.unit === "µs" // time spent, which alerts and verdicts give as a share
+	const rate = counter && RATES.get(metric.unit)
 	const groups = answer.series.filter(series => series.metric === name)
 	// A group keeps its colour in every chart, also where another has no data.
 	const lines = groups.slice(0, MOST_LINES).flatMap((series, style) => {
 		if (!hasData(series)) return []
 		const [label] = Object.entries(series.labels)
 		const line = {style, name: label && (label[1] ?? `no ${label[0]}`)}
-		if (timed) return {...line, ...shareOfTime(series)}
+		if (rate) return {...line, ...rateOf(series, rate.factor)}
 		if (counter) return {...line, mean: series.increase, overall: {mean: sum(series.increase)}}
 		const band = groups.length === 1 && {min: series.min, max: series.max}
 		return {...line, mean: series.mean, ...band, overall: summary([series])}
 	})
 	if (!lines.length) return null
 
-	const options = {height, overallName: counter && !timed ? "in all" : "mean"}
+	const options = {height, overallName: counter && !rate ? "in all" : "mean"}
 	return {
 		key: name,
-		title: `${metric.title}${timed ? ", share of the time" : counter ? ", increase" : ""}`,
+		title: `${metric.title}${counter && !rate ? ", increase" : ""}`,
 		notes: [notes(answer, name), cut(groups)],
 		answer,
 		wide,
-		plot: linePlot(lines, timed ? "%" : metric.unit, options)
+		plot: linePlot(lines, (rate || metric).unit, options)
 	}
 }
 
-function shareOfTime({increase, seconds}) {
-	const percent = (us, s) => (us == null || !s ? null : us / 1e4 / s)
-	return {mean: increase.map((us, i) => percent(us, seconds[i])), overall: {mean: percent(sum(increase), sum(seconds))}}
+function rateOf({increase, seconds}, factor) {
+	const per = (n, s) => (n == null || !s ? null : (n * factor) / s)
+	return {mean: increase.map((n, i) => per(n, seconds[i])), overall: {mean: per(sum(increase), sum(seconds))}}
 }
 
 /** A chart of lines that were worked out here, as for `linePlot`. Null if none has data. */

@@ -40,6 +40,9 @@ export function findingCard(severity, tag, title, advice, details) {
 	return box(`card finding ${severity}`, h("h3", {}, h("span", {}, tag), title), details, what)
 }
 
+/** An input of a form, after its title. */
+export const field = (title, attributes) => h("label", {class: "choice"}, muted(title), h("input", attributes))
+
 /** Pairs of name and value. */
 export function facts(pairs) {
 	const fact = ([name, value]) => div(h("dt", {}, name), h("dd", {}, value))
@@ -63,14 +66,13 @@ export function heatScale(top, unit) {
 export const filtersOf = (params, names) =>
 	Object.fromEntries(Object.entries(params).filter(([name]) => names.includes(name)))
 
-/** Each filter as a link that removes it. */
+/** A link that removes something from the view, by changing these parameters. */
+export const chip = (text, params) =>
+	h("a", {class: "badge active", href: changed(params), title: "Remove"}, `${text} ✕`)
+
 export const chips = filters =>
 	Object.entries(filters).map(([name, value]) =>
-		h(
-			"a",
-			{class: "badge active", href: changed({[name]: null}), title: "Remove this filter"},
-			`${name === "account" ? "team" : name}: ${value} ✕`
-		)
+		chip(`${name === "account" ? "team" : name}: ${value}`, {[name]: null})
 	)
 
 /** Parts of a whole, each as a name, a size and the class of its colour. */
@@ -79,7 +81,7 @@ export function bar(parts, sized = true) {
 	const segment = ([name, size, shade]) => h("i", {class: shade, title: name, style: `flex: ${size / whole}`})
 	const key = ([name, size, shade]) =>
 		h("span", {}, h("i", {class: shade}), name, h("b", {}, share(size / whole)), sized && muted(number(size)))
-	return [box("bar", parts.map(segment)), box("legend parts", parts.map(key))]
+	return [box("bar", parts.filter(([, size]) => size).map(segment)), box("legend parts", parts.map(key))]
 }
 
 /** A menu that sets one parameter of the URL. */

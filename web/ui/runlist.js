@@ -1,11 +1,10 @@
 // Runs as rows of a table.
 
 import {h} from "../lib/dom.js"
-import {duration, number, quantity} from "../lib/format.js"
-import {jobLink} from "../lib/jobs.js"
-import {own, precise, runLink, setting, titleOf} from "../lib/runs.js"
+import {quantity} from "../lib/format.js"
+import {STEP_TIME, metricNames, own, precise, runLink, setting, titleOf} from "../lib/runs.js"
 import {badge, link, muted} from "./parts.js"
-import {linkColumn, numberColumn, textColumn, timeColumn} from "./table.js"
+import {durationColumn, numberColumn, textColumn, timeColumn} from "./table.js"
 
 const STATES = {running: "active", failed: "fault", dead: "fault"}
 const WHY = {dead: "Its workers fell silent without finishing"}
@@ -22,7 +21,7 @@ function costColumn(title, name, unit = "") {
 	return {...numberColumn(title, name, unit), show}
 }
 
-export const COST_NOTE = "≈ prorated, or from part of a run's GPUs or time"
+export const costNote = runs => runs.some(run => run.gpu_hours) && "≈ prorated, or from part of a run's GPUs or time"
 
 /** Each column's `key` is the server's name for its order. */
 export function runColumns(view, runs, metrics, settings, before = () => null) {
@@ -34,8 +33,9 @@ export function runColumns(view, runs, metrics, settings, before = () => null) {
 		{...textColumn("User", "user"), key: "user"},
 		{...textColumn("State", "state", runState), key: "state"},
 		{...start, key: "start"},
-		{...numberColumn("Took", "duration_s", "s", duration), key: "duration"},
-		numberColumn("Step", "step", "", number),
+		{...durationColumn("Took", "duration_s"), key: "duration"},
+		numberColumn("Step", "step"),
+		some("mean_step_s") && numberColumn("Step time", "mean_step_s", "s"),
 		...metrics.map(name => ({
 			...numberColumn(titleOf(name), run => own(run.metrics, name), "", precise),
 			key: `metric.${name}`
@@ -45,9 +45,15 @@ export function runColumns(view, runs, metrics, settings, before = () => null) {
 		some("sm_active") && costColumn("SM activity", "sm_active", "%"),
 		some("mfu") && costColumn("MFU", "mfu", "%"),
 		...settings.map(name => ({...textColumn(name, run => setting(own(run.config, name))), key: `config.${name}`})),
-		{...linkColumn("Job", "job", run => jobLink(view, {...run, start: run.seen})), csvOnly: true},
+		{...textColumn("Job", "job"), csvOnly: true},
 		{...textColumn("commit", "commit"), csvOnly: true}
 	].filter(Boolean)
+}
+
+export function showRuns(table, view, runs) {
+	const metrics = metricNames(runs).filter(name => name !== STEP_TIME)
+	table.show(view, runColumns(view, runs, metrics.slice(0, 1), []), runs, costNote(runs))
+	table.element.hidden = !runs.length
 }
 
 export const patch = text => h("pre", {class: "card scroller"}, text)

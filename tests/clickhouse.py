@@ -23,7 +23,7 @@ import urllib.error
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tests.components import free_port, lacking, program
 from tests.processes import wait_for
@@ -58,9 +58,15 @@ class _Servers:
             self.sql(f"DROP DATABASE IF EXISTS {urlsplit(url).path[1:]}", shard)
 
     def sql(self, statement, shard=0):
+        return self.run(statement, shard=shard).decode().strip()
+
+    def run(self, statement, rows=None, shard=0):
+        """In bytes. `rows` are those of an INSERT."""
+        query = "" if rows is None else f"?{urlencode({'query': statement})}"
+        address = f"http://127.0.0.1:{self.ports[shard]}/{query}"
         try:
-            with _DIRECT.open(f"http://127.0.0.1:{self.ports[shard]}/", statement.encode()) as got:
-                return got.read().decode().strip()
+            with _DIRECT.open(address, statement.encode() if rows is None else rows) as got:
+                return got.read()
         except urllib.error.HTTPError as error:
             raise AssertionError(error.read().decode()) from None
 

@@ -54,6 +54,13 @@ class Postgres:
             connection.execute(f"CREATE DATABASE {name} {options}")
         return self._url(name)
 
+    def client(self, program, url, *arguments):
+        """What psql or pg_dump prints."""
+        command = [self._programs / program, "-d", url, *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
     def start(self):
         self._run("pg_ctl", "start", "-w", "-l", self.folder / "log")
 

@@ -1,73 +1,223 @@
-"""Writes this release's golden files: python -m tests.golden.make
+"""Writes this release's golden files, from simulated data: python -m tests.golden.make
 
 Once a release is out, its folder is never written again, and every later one must read it.
 """
 
+import argparse
+import io
+import json
+import logging
+import os
+import shutil
+import subprocess
 import tarfile
 import tempfile
-from array import array
+from contextlib import ExitStack, chdir, closing, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
-from fastcol import __version__
-from fastcol.agent import spool
-from fastcol.agent.parcel import Parcel, Rank
-from fastcol.wire._packed import pack
-from fastcol.wire.frames import Frame, FrameType
-from fastcol.wire.records import Batch, Event, Outage, Rollups, Samples, Source, Status
+import fastcol
+from fastcol.agent.parcel import Losses, Parcel, Rank
+from fastcol.agent.spool import Spool
+from fastcol.agent.state import Report, StateFolder
+from fastcol.cli.main import main as command
+from fastcol.metrics import BY_NAME, METRICS
+from fastcol.wire.frames import Body, Frame, FrameType
+from fastcol.wire.records import Batch, Samples, Source
 from fastcol.wire.sending import Sender
 from fastcol_server.app import archive
+from fastcol_server.app.databases import Databases
 from fastcol_server.app.folder import Folder
-from tests.analysis.site import Site, record, sighting
-from tests.server.rig import T0, labels
+from fastcol_server.ingest.pipeline import Pipeline
+from tests.clickhouse import Chdb
+from tests.golden import batches, dumps, reading, story
+from tests.golden.batches import COLUMNS, CUSTOM, GPU, ROWS
+from tests.golden.story import HOUR, HOURS, NOW
+from tests.postgres import Postgres
+from tests.server.rig import T0, Rig
 
-GPU, ROWS = "GPU-deb3f1bc-0000-4000-8000-0123456789ab", 700
-# Shapes that take each of the codecs. Values are as stored.
-COLUMNS = {
-    "mem_total": [81_559] * ROWS,
-    "gpu_util": [100 * (row * row % 101) for row in range(ROWS)],
-    "sm_active": [80 * (row * row % 101) + row % 3 for row in range(ROWS)],
-    "sm_clock": [(1980, 1755, 345)[row * row % 7 % 3] for row in range(ROWS)],
-    "energy": [10**9 + 650 * row + row % 5 for row in range(ROWS)],
-}
-CUSTOM = [row / 7 for row in range(ROWS)]
+GOLDEN = Path(__file__).resolve().parent
+KEPT = (
+    *("data", "slow", "shelf", "backup", "cache", "postgres.sql", "clickhouse"),
+    *("agent", "hooks", "runs", "sender.frames", "server.frames"),
+)
 
 
-def batch(start):
-    values = pack(array("q", [value for column in COLUMNS.values() for value in column]), ROWS)
-    window = [[30], [40], [60], [1500], [None]]
-    job = sighting(f"job-{start}", start - T0, start - T0 + ROWS, gpus=(), user="u")[0]
-    records = [
-        labels(GPU, T0, gpu="0", cluster="golden"),
-        Samples("gpu", GPU, start, 1, ROWS, list(COLUMNS), values),
-        Samples("gpu", GPU, start, 1, ROWS, ["custom"], [CUSTOM]),
-        Rollups("gpu", GPU, start, 1, 30, 1, ["temp"], window),
-        Event("gpu", GPU, start, "xid", "1", {"xid": 79}),
-        job._replace(holds=[("gpu", GPU, start, start + ROWS, 1)]),
-        Outage("n1", start + ROWS, start + 900, "down", "golden"),
-        Status(start, {"state": "sampling"}),
-    ]
-    return Batch("n1", Source.AGENT, records)
+def of_hours(*hours):
+    """Questions that show all of `batches.of_an_hour`."""
+    for start in hours:
+        hour, job = f"from={start}&to={start + HOUR}", f"job-{start}"
+        metrics = ",".join([*COLUMNS, "custom", "mem_util", "power", "temp", "pcie_tx", "mem_used"])
+        own = f"query?where=uuid={GPU}&metric={metrics}&from={start}&to={start + 720}"
+        yield from (f"{own}&step=1&figures=mean,last", f"{own}&step=30")
+        for kind in batches.ENTITIES:
+            names = ",".join(["custom", *(one.name for one in METRICS if kind in one.entities)])
+            yield f"query?kind={kind}&metric={names}&{hour}&step=total&by=host"
+            yield f"entities?kind={kind}&{hour}"
+        yield from (f"{name}?{hour}" for name in ("events", "jobs", "map", "usage", "probes"))
+        yield from (f"job?id={job}", f"holds?host={batches.HOST}&{hour}", f"map?where=job={job}")
+
+
+QUESTIONS = (
+    *of_hours(*HOURS),
+    *("senders", "artefacts", "runs", "run?id=r1", "run?id=r2", "run_diff?id=r1,r2", "job?id=7"),
+    *(f"run_curves?id=r1&metric=loss&points={points}" for points in (4, 40, 300)),
+    "run_curves?id=r1&metric=loss&axis=time",
+    *(f"run_steps?id=r1&metric=loss&from={step}&limit=30" for step in (0, 4080, 4980)),
+    "run_steps?id=r1&metric=loss&rank=1&limit=30",
+    *(f"{name}?from={T0}" for name in ("incidents", "actions", "audit", "maintenance", "events")),
+    *("incident?id=1", f"query?metric=gpu_util,temp&step=1d&from={HOURS[0]}&to={NOW}"),
+)
+
+
+def check_against_what_was_sent(answers, *hours):
+    """Recording must not make a fault of today's the truth."""
+    for start in hours:
+        found = {one["metric"]: one for one in answers[next(of_hours(start))]["series"]}
+        assert found["custom"]["mean"][:ROWS] == CUSTOM
+        for name, column in COLUMNS.items():
+            values = found[name]["last" if name == "energy" else "mean"][:ROWS]
+            assert values == [value / BY_NAME[name].scale for value in column], name
+
+
+def stored():
+    secrets = story.fill()
+    archive.back_up(Folder(reading.HERE / "data"), Path("backup"))
+    shutil.copytree("data", "copy")  # reading changes it
+    with reading.opened(Folder("copy"), NOW) as planner:
+        answers, unlisted = reading.answers(planner, QUESTIONS), reading.unlisted(planner, secrets)
+    check_against_what_was_sent(answers, *HOURS[2:])
+    assert unlisted["contents"] == {a["id"]: a["sha256"] for a in answers["artefacts"]["artefacts"]}
+    archive.restore(Path("backup"), Path("restored"))
+    with reading.opened(Folder("restored"), NOW) as planner:
+        restored = reading.answers(planner, ["artefacts"])  # none of them is cold there
+    return {"secrets": secrets, "folder": answers, "unlisted": unlisted, "restored": restored}
+
+
+def shared(scratch):
+    """The same folder, migrated; and then an hour that is sealed there, and one that is not."""
+    with Postgres() as postgres, Chdb(scratch) as house:
+        databases = Databases(house.fresh_url(), postgres.url())
+        shutil.copytree("data", "moved")
+        addresses = (f"--{name}={url}" for name, url in databases._asdict().items())
+        with redirect_stdout(io.StringIO()):
+            assert command(["migrate", "--data=moved", *addresses]) == 0
+        shutil.copytree("data/artefacts", "shelf/artefacts")
+        hours = story.UNSEALED + HOUR, story.UNSEALED + 2 * HOUR
+        with reading.opened(Folder("cache", databases), NOW) as planner:
+            copies = planner.catalog.artefacts.copies
+            with copies.transaction():
+                copies.set_settings(copies.settings()._replace(store=1, cold_store=None))
+            pipeline = Pipeline(planner.catalog, planner.store, lambda: NOW)
+            story.send(pipeline, hours[0])
+            planner.store.seal_all()
+            story.send(pipeline, hours[1])
+        dumps.dump(databases, postgres, house)
+        with reading.opened(Folder("cache", databases), NOW) as planner:
+            answers = reading.answers(planner, (*QUESTIONS, *of_hours(*hours)))
+    check_against_what_was_sent(answers, *HOURS[2:], *hours)
+    named = Path("cache/databases.json")
+    elsewhere = {"clickhouse": "http://ch01:8123/fastcol", "postgres": "postgresql://db01/fastcol"}
+    named.write_text(json.dumps(json.loads(named.read_text()) | elsewhere))
+    Path("cache/cache.db").unlink()  # it rests on reads that came after the dumps
+    return {"databases": answers, "addresses": elsewhere}
+
+
+def sent():
+    """An hour in the frames of one connection, and another in the agent's spool."""
+    refused = Batch("g1", Source.PUSH, [Samples("gpu", GPU, 1, 1, 1, ["temp"], [[1]])]).encode()
+    bodies = [*batches.of_an_hour(T0), refused]
+    frames = Sender("g1", f"fastcol-agent {fastcol.__version__}", 0, 1).hello
+    frames += b"".join(Frame(FrameType.BATCH, n, body).encode() for n, body in enumerate(bodies, 1))
+    frames += Frame(FrameType.HELLO, 0, Body.of({})).encode()  # a second one is an error
+    Path("sender.frames").write_bytes(frames)
+
+    state = StateFolder("agent")
+    state.create(), state.set_detached(True), state.write_report(Report("detached", "by: root"))
+    spool = Spool(state.path("spool"), 1 << 30, Losses())
+    for number, body in enumerate(batches.of_an_hour(T0 + HOUR)):
+        assert spool.add(Parcel(Rank(1 + number % 3), 1, body))
+    job = {"JOB_ID": "124", "JOB_GPUS": "0,3", "ARRAY_JOB_ID": "123", "ARRAY_TASK_ID": "1"}
+    variables = {f"SLURM_{name}": value for name, value in {**job, "JOB_USER": "user"}.items()}
+    prolog = GOLDEN.parents[1] / "deploy/slurm/prolog.sh"
+    subprocess.run(["/bin/sh", prolog], env={**variables, "FASTCOL_HOOKS": "hooks"}, check=True)
+
+    shutil.copytree("agent", "unread")
+    Path("fresh").mkdir()
+    with closing(Rig(Path("fresh"))) as site:
+        replies = reading.serve(site.pipeline, frames, NOW)
+        site.pipeline.submit(reading.spooled())
+        answers = reading.answers(site.planner, of_hours(T0, T0 + HOUR))
+        with mock.patch.object(site.store, "write", side_effect=OSError("the disk is full")):
+            retried = reading.serve(site.pipeline, frames, NOW)
+    shutil.rmtree("agent"), Path("unread").rename("agent")
+    check_against_what_was_sent(answers, T0, T0 + HOUR)
+    retry = reading.each_frame(retried)[1]._replace(sequence=len(bodies) + 1)
+    *before, error = reading.each_frame(replies)
+    served = b"".join(frame.encode() for frame in (*before, retry, error))
+    Path("server.frames").write_bytes(served)
+    return {
+        "sent": answers,
+        "sent at": site.now,
+        "replies": reading.as_others_read(replies),
+        "heard": reading.as_the_agent_reads(served),
+        "agent": reading.agents_state(),
+    }
+
+
+def offline_run():
+    stand_ins = {
+        "socket.gethostname": "g1",
+        "getpass.getuser": "user",
+        "fastcol.runs.provenance.command": ["train.py"],
+        "fastcol.runs.provenance.code": {"commit": "0" * 40},
+        "fastcol.runs.provenance.packages": {"torch": "2"},
+        "fastcol.runs.gpus.find": [GPU],
+    }
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(os.environ, {"FASTCOL_RUN_DIR": "runs"}, clear=True))
+        for name, value in stand_ins.items():
+            stack.enter_context(mock.patch(name, return_value=value))
+        Path("model.pt").write_text("weights")
+        with fastcol.start_run("net", {"lr": 0.5}, id="offline", offline=True) as run:
+            for step in range(3):
+                run.log({"loss": 1 / 2**step}, step)
+            run.log_artifact("model.pt", step=2)
+    run = {"name": "net", "user": "user", "state": "finished", "config": {"lr": 0.5}, "start": NOW}
+    saved = {"name": "model.pt", "step": 2, "bytes": 7}
+    synced = {
+        "run?id=offline": run | {"commit": "0" * 40, "packages": {"torch": "2"}},
+        "run_steps?id=offline&metric=loss": {"step": [0, 1, 2], "mean": [1.0, 0.5, 0.25]},
+        "artefacts?run=offline": {"artefacts": [saved]},
+    }
+    return {"synced": synced}
+
+
+def anonymous(entry):
+    entry.uid, entry.gid, entry.uname, entry.gname, entry.mtime = 0, 0, "", "", NOW
+    return entry
 
 
 def main():
-    target = Path(__file__).parent / __version__
-    target.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory() as data, tempfile.TemporaryDirectory() as backup:
-        site = Site(Path(data))
-        site.pipeline.send(batch(T0))
-        site.deliver(record(f"job-{T0}", submit=-60, start=0, end=ROWS, state="FAILED"))
-        site.store.seal_all()
-        site.ask("jobs")
-        site.pipeline.send(batch(T0 + 3600))  # this one stays in the journal
-        site.close()
-        archive.back_up(Folder(data), Path(backup))
-        with tarfile.open(target / "backup.tar.xz", "w:xz") as tar:
-            tar.add(backup, ".")
-    hello = Sender("n1", f"fastcol-agent {__version__}", 0, 1).hello
-    frame = Frame(FrameType.BATCH, 1, batch(T0 + 7200).encode())
-    (target / "agent.frames").write_bytes(hello + frame.encode())
-    parcel = Parcel(Rank.SAMPLES, 1, batch(T0 + 10_800).encode())
-    (target / "agent.spool").write_bytes(spool.encode(parcel))
+    parser = argparse.ArgumentParser("python -m tests.golden.make", description=__doc__)
+    parser.add_argument("--again", action="store_true", help="for a version that is not yet out")
+    target = GOLDEN / f"{fastcol.__version__}.tar.xz"
+    if not parser.parse_args().again and target.exists():
+        parser.error(f"{target.name} is there: raise the version, or see --help")
+    logging.disable()  # the full disk and the lack of a server are staged
+    with (
+        tempfile.TemporaryDirectory() as work,
+        chdir(work),
+        mock.patch("time.time", return_value=float(NOW)),
+    ):
+        recorded = {"now": NOW} | stored() | shared(Path(work, "house")) | sent() | offline_run()
+        Path("recorded.json").write_text(json.dumps(recorded))
+        for path in Path().glob("*/**/*-lock"):  # LMDB's hold process ids, and are made anew
+            path.unlink()
+        with tarfile.open(target, "w:xz", preset=9) as tar:
+            for name in "recorded.json", *KEPT:
+                tar.add(name, filter=anonymous)
+    print(f"{target.name}: {target.stat().st_size:,} bytes")
 
 
 if __name__ == "__main__":

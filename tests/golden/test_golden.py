@@ -1,71 +1,167 @@
 """What each release has stored and sent must stay readable, whole."""
 
+import json
 import mmap
 import socket
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from fastcol import __version__
 from fastcol.agent import spool
-from fastcol.agent.parcel import Losses, Rank
+from fastcol.agent.parcel import Losses
+from fastcol.cli.main import main
 from fastcol.errors import FastcolError
-from fastcol.metrics import BY_NAME
-from fastcol.wire.frames import Frame, FrameType
-from fastcol_server.app import archive
+from fastcol.wire.frames import FrameType
+from fastcol.wire.records import RECORD_TYPES
+from fastcol_server.app.folder import Folder
 from fastcol_server.catalog.database import Database
-from tests.golden.make import COLUMNS, CUSTOM, ROWS
-from tests.processes import Server
-from tests.server.rig import T0
-from tests.server.sockets import frames_from
+from fastcol_server.store.clickhouse.database import TABLES
+from fastcol_server.store.interface import Retention
+from tests import clickhouse
+from tests.golden import dumps, reading
+from tests.processes import Server, fastcol
+from tests.server.rig import Rig
+from tests.server.test_cold import Site
 
-RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
+FOLDER = Path(__file__).resolve().parent
+RELEASES = sorted(path.name.removesuffix(".tar.xz") for path in FOLDER.glob("*.tar.xz"))
+PROMISE = "Data that a release has stored must open, whole, in every later one, but:"
+REMAKE = "see python -m tests.golden.make --help"
+
+on_every_release = pytest.mark.parametrize("release", RELEASES)
+on_this_release = pytest.mark.parametrize("release", [__version__])
+with_lmdb = pytest.mark.skipif(mmap.PAGESIZE != 4096, reason="its LMDB files have pages of 4 KiB")
 
 
-@pytest.mark.skipif(mmap.PAGESIZE != 4096, reason="the golden LMDB files have pages of 4 KiB")
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-def test_its_backup_tiers_journal_catalog_frames_and_spool(release, tmp_path):
-    subprocess.run(["tar", "-xf", release / "backup.tar.xz", "-C", tmp_path], check=True)
-    archive.restore(tmp_path, tmp_path / "data")
-    [parcel], damaged = spool.decode((release / "agent.spool").read_bytes(), Rank.SAMPLES)
-    with Server(
-        tmp_path / "data", *(f"--keep-{tier}=99y" for tier in ("1s", "30s", "1h"))
-    ) as server:
+@pytest.fixture
+def then(release, tmp_path, monkeypatch):
+    """What was recorded. The release's files are in the current folder."""
+    assert release in RELEASES, f"this version has no golden files: {REMAKE}"
+    monkeypatch.chdir(tmp_path)
+    subprocess.run(["tar", "-xf", FOLDER / f"{release}.tar.xz"], check=True)
+    return json.loads(Path("recorded.json").read_text())
+
+
+def check(recorded, found):
+    if lines := list(reading.differences(recorded, found)):
+        pytest.fail("\n".join([PROMISE, *lines[:20], f"({len(lines)} in all)"]), False)
+
+
+def check_folder(then, folder, answers):
+    with reading.opened(folder, then["now"]) as planner:
+        check(then["unlisted"], reading.unlisted(planner, then["secrets"]))
+        check(answers, reading.answers(planner, answers))
+
+
+@with_lmdb
+@on_every_release
+def test_a_data_folder_as_it_is_and_once_all_is_sealed_and_merged(then, capsys):
+    check_folder(then, Folder("data"), then["folder"])
+    with closing(Site(Path("data"), None)) as site:
+        site.store.seal_all()
+        site.work(Retention(*[2**32] * 3, 0))
+    assert not any(Path("data").glob("late/*.mdb"))
+    Path("data/cache.db").unlink()
+    check_folder(then, Folder("data"), then["folder"])
+    main(["verify", "--data=data", "--format=json"])
+    assert json.loads(capsys.readouterr().out)["problems"] == []
+
+
+@with_lmdb
+@on_every_release
+def test_a_backup(then):
+    for name in "data", "slow", "shelf":
+        Path(name).rename(f"lost-{name}")
+    assert main(["verify", "--data=backup"]) == main(["restore", "backup", "--data=new"]) == 0
+    check_folder(then, Folder("new"), then["folder"] | then["restored"])
+
+
+@on_every_release
+def test_shared_databases_as_they_are_and_once_all_is_sealed(then, postgres):
+    assert Folder("cache").databases._asdict() == then["addresses"]
+    folder = Folder("cache", dumps.load(postgres, clickhouse.shared("chdb")))
+    check_folder(then, folder, then["databases"])
+    with reading.opened(folder, then["now"]) as planner:
+        planner.store.seal_all()
+    later = {q: answer for q, answer in then["databases"].items() if q not in then["folder"]}
+    check_folder(then, folder, later)
+
+
+@on_every_release
+def test_frames_both_ways_and_an_agents_spool_and_state(then):
+    check(then["agent"], reading.agents_state())
+    check(then["heard"], reading.as_the_agent_reads(Path("server.frames").read_bytes()))
+    Path("fresh").mkdir()
+    with closing(Rig(Path("fresh"))) as site:
+        site.now = then["sent at"]
+        replies = reading.serve(site.pipeline, Path("sender.frames").read_bytes(), then["now"])
+        check(then["replies"], reading.as_others_read(replies))
+        site.pipeline.submit(reading.spooled())
+        check(then["sent"], reading.answers(site.planner, then["sent"]))
+
+
+@with_lmdb
+@on_every_release
+def test_a_real_server_starts_on_the_folder_and_takes_old_frames_and_offline_runs(then):
+    with Server("data", *(f"--keep-{tier}=99y" for tier in ("1s", "30s", "1h"))) as server:
         with socket.create_connection(server.address) as connection:
-            connection.sendall((release / "agent.frames").read_bytes())
-            connection.sendall(Frame(FrameType.BATCH, 2, parcel.body).encode())
+            *frames, _wrong = reading.each_frame(Path("sender.frames").read_bytes())
+            connection.sendall(b"".join(frame.encode() for frame in frames))
             connection.shutdown(socket.SHUT_WR)
-            assert [frame.type for frame in frames_from(connection)][1:] == [FrameType.STORED] * 2
-        for start in range(T0, T0 + 4 * 3600, 3600):
-            check_hour(server, start)
-        jobs = server.get("jobs", sort="start")["jobs"]
-        assert [(job["state"], job["wait_s"], job["coverage"]) for job in jobs[:2]] == [
-            ("FAILED", 60, 1),
-            ("ENDED", None, 1),
-        ]
-        assert len(server.get("events", name="xid")["events"]) == len(jobs) == 4
-        usage = server.get("usage", start=T0, end=T0 + 3 * 3600)["total"]
-        assert usage["unavailable_gpu_hours"] == pytest.approx(3 * 200 / 3600)
-    assert not damaged
+            replies = reading.as_others_read(connection.makefile("rb").read())
+        check(then["replies"][1:-1], replies[1:])
+        fastcol("sync", "--run-dir=runs", "--url", server.url)
+        # These do not depend on what the clock says.
+        seconds = {q: answer for q, answer in then["folder"].items() if "step=1&" in q}
+        wanted = seconds | then["synced"]
+        check(wanted, {q: json.loads(server.request(f"/api/v1/{q}")[1]) for q in wanted})
+    assert seconds and not any(Path("runs").glob("*/*"))
 
 
-def check_hour(server, start):
-    def series(metric, step, length):
-        asked = {"start": start, "end": start + length, "step": step, "where": "cluster=golden"}
-        return server.get("query", metric=metric, **asked)["series"][0]
-
-    assert series("custom", 1, ROWS)["mean"] == CUSTOM
-    assert series("temp", 30, 30)["mean"] == series("temp", 3600, 3600)["mean"] == [50]
-    for name, column in COLUMNS.items():
-        values = [value / BY_NAME[name].scale for value in column]
-        assert series(name, 1, ROWS)["last" if name == "energy" else "mean"] == values
-        if name != "energy":
-            assert series(name, 30, 30)["mean"] == [pytest.approx(sum(values[:30]) / 30)]
-            assert series(name, 3600, 3600)["mean"] == [pytest.approx(sum(values) / ROWS)]
+def empty_tables(path):
+    with closing(sqlite3.connect(path)) as database:
+        names = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        return {n for (n,) in names if not database.execute(f"SELECT 1 FROM {n}").fetchone()}
 
 
-def test_there_are_golden_files():
-    assert RELEASES
+@with_lmdb
+@on_this_release
+def test_every_table_that_todays_code_has_is_there_with_rows(then):
+    files = sorted(Path("data").glob("*.db"))
+    empty = set().union(*map(empty_tables, files))
+    with reading.opened(Folder("data"), then["now"]) as planner:
+        tables = planner.catalog.fingerprint()  # with any that today's code has just added
+    empty |= {name for name, (rows, _) in tables.items() if not rows}
+    dump = Path("postgres.sql").read_text()
+    empty |= {f"{name} in PostgreSQL" for name in tables if not dumps.has_rows(dump, name)}
+    filled = {path.stem for path in Path("clickhouse").glob("*.rows") if path.stat().st_size}
+    empty |= {f"{name} in ClickHouse" for name in TABLES.keys() - filled}
+    assert not empty, f"give these rows in story.py; {REMAKE}"
+    assert [path.name for path in files] == ["cache.db", "catalog.db", "runs.db"]
+    kinds = "journal/*.log", "1s/*", "30s/*", "1h/*", "late/*", "changes.mdb", "artefacts/*/*"
+    for pattern in *(f"data/{kind}" for kind in kinds), "slow/*/*", "shelf/fastcol-*/*/*":
+        assert any(path.stat().st_size for path in Path().glob(pattern)), pattern
+
+
+@on_this_release
+def test_every_type_of_frame_and_record_is_there(then):
+    frames = reading.each_frame(b"".join(map(Path.read_bytes, Path().glob("*.frames"))))
+    assert {frame.type for frame in frames} == set(FrameType), REMAKE
+    bodies = [frame.body for frame in frames if frame.type == FrameType.BATCH]
+    assert {bool(body.unpacked_size) for body in bodies} == {False, True}
+    types = {record[0] for body in bodies for record in body.decode()[2]}
+    assert types > set(RECORD_TYPES.values()), REMAKE
+
+
+def test_only_added_fields_and_rounding_pass_for_the_same():
+    then = {"a": [{"b": 0.3, "c": None}], "d": 1}
+    assert not any(reading.differences(then, {"a": [{"b": 0.1 + 0.2, "c": None, "e": 1}], "d": 1}))
+    for rows in [], then["a"] * 2, [{"b": 0.3}], [{"b": 0.3, "c": 0}], [{"b": 0.3001, "c": None}]:
+        assert any(reading.differences(then, {"a": rows, "d": 1}))
 
 
 def test_a_newer_catalog_is_refused_by_name_and_an_older_one_migrated(tmp_path):

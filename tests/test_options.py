@@ -7,7 +7,7 @@ from fastcol.cli import values
 from fastcol.cli.main import COMMANDS, main
 from fastcol.cli.options import parse_options
 from fastcol.errors import BadInput
-from tests.deploy.commands import parser_of
+from tests.deploy.commands import parsed, parser_of
 
 
 @pytest.fixture
@@ -115,3 +115,11 @@ def test_a_wrong_command_line_gets_one_line_and_status_2(capsys, words, message)
         main(words.split())
     [line] = capsys.readouterr().err.splitlines()
     assert line.startswith(message)
+
+
+def test_the_agents_token_is_not_a_readers(tmp_path):
+    (config := tmp_path / "c.toml").write_text("[agent]\ntoken-file = 'node'\nca-file = 'ca'")
+    doctor = parsed("doctor", "--site", "--config", config)
+    assert (doctor.token_file, doctor.ca_file) == (None, "ca")
+    assert parsed("agent", "--config", config).token_file == "node"
+    assert parsed("agent", "--config", config, environ={"FASTCOL_TOKEN": "t"}).token_file is None

@@ -87,4 +87,4 @@ def test_without_grpc_pods_are_known_by_their_processes(jobs, socket, monkeypatc
     open(socket, "w").close()
     assert rig.holders() == {"ml/a": ["GPU-1"]} and rig.survey.problems == {NO_GRPC}
     assert main(["doctor", "--kubelet-socket", socket]) == 1
-    assert "pip install '.[kubernetes]'" in capsys.readouterr().err
+    assert "pip install 'fastcol[kubernetes]'" in capsys.readouterr().err

@@ -128,7 +128,7 @@ def test_wrong_requests_fail_before_any_byte(site, monkeypatch):
     empty = b"".join(pieces(site, "parquet", metric="power"))
     assert pyarrow.parquet.read_table(io.BytesIO(empty)).shape == (0, 10)
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(MissingExtra, match=r"pip install '\.\[arrow\]'"):
+    with pytest.raises(MissingExtra, match=r"pip install 'fastcol\[arrow\]'"):
         next(pieces(site, "parquet", metric="temp"))
 
 

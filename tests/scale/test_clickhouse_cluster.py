@@ -42,7 +42,7 @@ def test_a_wrong_url_is_explained_without_its_password(url, cause):
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "urllib3", None)
-    with pytest.raises(FastcolError, match=r"pip install '.\[scale-out\]'"):
+    with pytest.raises(FastcolError, match=r"pip install 'fastcol\[scale-out\]'"):
         open_reader("http://127.0.0.1/db")
 
 

@@ -338,6 +338,7 @@ def test_a_backup_is_whole_and_a_restore_has_files_of_its_own(moved, tmp_path):
     unmount(moved)
     with pytest.raises(Unavailable, match="is it mounted"):
         archive.back_up(Folder(moved.folder), tmp_path / "wednesday")
+    archive.back_up(Folder(moved.folder), tmp_path / "wednesday", with_cold=False)  # left empty
     (tmp_path / "second").mkdir()
     assert restored("tuesday", "b") == restored("tuesday", "c", tmp_path / "second") == [*VALUES, 5]
     assert len(list(tmp_path.glob("second/*/*.day"))) == 1

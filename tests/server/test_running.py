@@ -43,6 +43,7 @@ def test_a_stranger_on_the_agents_port_is_told_why_and_closed(server):
         connection.sendall(b"GET / HTTP/1.1\r\n\r\n")
         [frame] = frames_from(connection)
     assert "starts with 'FC'" in frame.body.decode()["reason"]
+    assert "the agents' port" in fastcol("jobs", "--url", server.listen, check=False).stderr
 
 
 def test_query_prints_the_same_from_the_server_and_from_its_folder(server):

@@ -4,8 +4,8 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -59,8 +59,7 @@ def back_up(
             write(target / name)
             files[name] = {"stamp": stamp, **_digest(target / name)}
 
-    with closing(folder.open_catalog()) as catalog, held(folder.path):
-        _make_empty(target)
+    with closing(folder.open_catalog()) as catalog, held(folder.path), _filling(target):
         # While the journal is held, it has whatever gets sealed during the copy. Each step copies
         # what the ones before it rest on: finer tiers, then the journal, then the entities.
         environments = Environments(folder.path, writable=False)
@@ -137,6 +136,22 @@ def _make_empty(folder: Path) -> None:
     if any(path.name != "lost+found" for path in folder.iterdir()):
         raise BadInput(f"{folder} is not empty; nothing is ever written over, so name a new folder")
     folder.chmod(0o700)  # one that was there already may be open to other users
+
+
+@contextmanager
+def _filling(folder: Path) -> Iterator[None]:
+    """Half a backup would take room, and stand in the way of the next try."""
+    _make_empty(folder)
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            for path in folder.iterdir():
+                if not path.is_dir():
+                    path.unlink()
+                elif path.name != "lost+found":
+                    shutil.rmtree(path)
+        raise
 
 
 def _stamp(path: Path) -> list[int] | None:

@@ -2,10 +2,10 @@
 
 import argparse
 import sys
-import time
 import urllib.parse
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from datetime import tzinfo
 from typing import Any
 
 import orjson
@@ -16,14 +16,14 @@ from fastcol.errors import BadInput
 from fastcol.wire import credentials
 from fastcol_server.api.guard import Caller
 from fastcol_server.api.token_routes import create_token, list_tokens, revoke_token
-from fastcol_server.app import databases
+from fastcol_server.app import databases, reading
 from fastcol_server.app.access import remote_of
 from fastcol_server.app.folder import Folder, default_path
 from fastcol_server.app.output import print_csv, print_json, print_table
 from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.catalog.tokens import ROLES
 from fastcol_server.inputs.jobs.hostlist import expand_hosts
-from fastcol_server.times import parse_duration
+from fastcol_server.times import format_time, parse_duration, parse_zone
 
 HOSTS_SHOWN = 3
 _OWNER = Caller("admin", EVERYTHING)  # whoever can open the data folder
@@ -37,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     text = f"the server's data folder, running or not (default: {default_path()})"
     target.add_argument("--data", metavar="DIR", help=text)
     target.add_argument("--url", help="a running server, which needs a token")
+    reading.add_zone_option(parser)
     add_format_option(parser)
     add = parser.add_argument_group("for create").add_argument
     add("--role", choices=ROLES, help="ingest for agents, viewer to read; proxy for single sign-on")
@@ -52,6 +53,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if (args.action == "revoke") != bool(args.id):
         raise BadInput("`revoke` takes a token's id, and the other actions take none")
+    zone = parse_zone(args.tz)
     argument = _wanted(args) if args.action == "create" else args.id
     with _manager(args) as actions:
         answer = actions[args.action](argument)
@@ -63,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
     elif args.action == "list":
         header = ("id", "role", "name", "for", "created", "expires")
         show = print_csv if args.format == "csv" else print_table
-        show(header, map(_row, answer["tokens"]))
+        show(header, (_row(token, zone) for token in answer["tokens"]))
     return 0
 
 
@@ -100,10 +102,10 @@ def _manager(args: argparse.Namespace) -> Iterator[dict[str, Callable[[Any], Any
         }
 
 
-def _row(token: dict[str, Any]) -> list[str | None]:
+def _row(token: dict[str, Any], zone: tzinfo) -> list[str | None]:
     hosts = token["hosts"] or []
     more = f" and {len(hosts) - HOSTS_SHOWN} more" if len(hosts) > HOSTS_SHOWN else ""
     bound = "all jobs" if token["all_jobs"] else ", ".join(hosts[:HOSTS_SHOWN]) + more
     times = (token["created"], token["expires"])
-    dates = [when and time.strftime("%Y-%m-%d %H:%M", time.localtime(when)) for when in times]
+    dates = [when and format_time(when, zone) for when in times]
     return [token["id"], token["role"], token["name"], token["user"] or bound or None, *dates]

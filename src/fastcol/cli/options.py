@@ -58,6 +58,10 @@ def parse_options(
     finder.add_argument("--config", default=environ.get("FASTCOL_CONFIG"))
     layers += _config_layers(finder.parse_known_args(words)[0].config, command, options)
 
+    if environ.get("FASTCOL_TOKEN"):  # a variable, so it too wins over the file
+        for layer in layers[1:]:
+            layer.pop("--token-file", None)
+
     extra: list[str] = []
     for layer in layers:
         for flag, (origin, value) in layer.items():
@@ -114,6 +118,8 @@ def _config_layers(
         layer = {}
         for key, value in entries.items():
             flag = "--" + key.replace("_", "-")
+            if flag == "--token-file" and table == "agent" != command:
+                continue  # the agent's token cannot read
             if flag in options and (table or not isinstance(value, dict)):
                 layer[flag] = (f"{key} in {path}", value)
             elif table == command:

@@ -120,6 +120,8 @@ class Remote:
                     f"{self.url} broke off ({cause}); check http:// against https://, and whether "
                     "it needs --client-cert"
                 ) from None
+            if isinstance(error, http.client.BadStatusLine):
+                cause = "it does not speak HTTP, and may be the agents' port"
             raise Unavailable(
                 f"no fastcol server answers at {self.url} ({cause}); {self.ADVICE}"
             ) from None

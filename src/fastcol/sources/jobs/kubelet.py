@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import msgpack
 
+from fastcol.extras import install_command
 from fastcol.sources.jobs import files
 
 ANSWER_S = 8.0
 FRESH_S = 20.0
 ANSWER_BYTES = 1 << 20
-NO_GRPC = "reading the kubelet's socket needs gRPC: pip install '.[kubernetes]'"
+NO_GRPC = f"reading the kubelet's socket needs gRPC: {install_command('kubernetes')}"
 
 
 class Pod(NamedTuple):

@@ -57,6 +57,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
+	@echo 'Compiling, which takes a few minutes the first time.'
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 

@@ -22,7 +22,7 @@ def commands(text):
 
 
 def anchors(text):
-    headings = re.findall(r"^#+ (.*)", FENCED.sub("", text), re.M)
+    headings = re.findall(r"^#+ (.*)", re.sub(r"\]\(.*?\)", "", FENCED.sub("", text)), re.M)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 

@@ -1,1 +1,1 @@
-from tests.server.conftest import rig  # noqa: F401
+from tests.server.conftest import house, rig  # noqa: F401

@@ -13,13 +13,13 @@ from pathlib import Path
 import numpy as np
 
 from bench.servers import Fastcol, family, memory_mib, percentile
-from fastcol.client.artefacts import download
 from fastcol.client.http import Remote
 from fastcol.wire.credentials import Credentials
 from fastcol.wire.records import Batch, Samples, Source
 from fastcol_server.app.folder import Folder
 from fastcol_server.artefacts.archive import check
 from fastcol_server.catalog.runs import ADMIN
+from tests.artefacts.rig import download
 from tests.components import free_port
 from tests.processes import FASTCOL, patched, wait_for
 

@@ -6,6 +6,7 @@ import threading
 import time
 from hashlib import sha256
 from pathlib import Path
+from urllib.parse import urlencode
 
 import orjson
 from aiohttp import web
@@ -43,6 +44,12 @@ def flip_a_byte(path):
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 1
     path.write_bytes(data)
+
+
+def download(remote, run, name, target):
+    """The newest of that name, by the steps of `fastcol artefacts get`."""
+    newest = remote.request(f"artefacts?{urlencode({'run': run, 'name': name})}")["artefacts"][0]
+    return client.store_locally(newest, client.content(remote, newest), target)
 
 
 def add_runs(data, *ids):

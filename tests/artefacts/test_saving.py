@@ -1,6 +1,7 @@
 """Uploads and downloads, through the real routes."""
 
 import io
+import json
 import os
 import random
 import socket
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 
 from fastcol import limits
+from fastcol.cli.main import main
 from fastcol.client import artefact_files
 from fastcol.client import artefacts as client
 from fastcol.client.http import Busy
@@ -20,7 +22,16 @@ from fastcol.errors import BadInput, FastcolError, Unavailable
 from fastcol_server.api import artefact_routes
 from fastcol_server.artefacts import archive
 from fastcol_server.artefacts.backend import FolderBackend
-from tests.artefacts.rig import KIB, MIB, ByHand, chunk_bytes, chunk_files, flip_a_byte, noise
+from tests.artefacts.rig import (
+    KIB,
+    MIB,
+    ByHand,
+    chunk_bytes,
+    chunk_files,
+    download,
+    flip_a_byte,
+    noise,
+)
 from tests.processes import wait_for
 
 
@@ -32,13 +43,13 @@ def test_a_file_comes_back_as_it_was(depot, tmp_path, content):
     assert (saved["bytes"], saved["step"], saved["files"]) == (len(content), 7, None)
     assert saved["sha256"] == sha256(content).hexdigest()
     assert saved["sent_bytes"] == chunk_bytes(depot.data) <= len(content)
-    path = client.download(depot.remote, "r1", "best/model.pt", tmp_path)
+    path = download(depot.remote, "r1", "best/model.pt", tmp_path)
     assert path == tmp_path / "model.pt" and path.read_bytes() == content
     for offset in {0, len(content) // 3, len(content)}:
         part = depot.remote.stream(f"artefacts/content?id={saved['id']}&offset={offset}")
         assert b"".join(part) == content[offset:]
     with pytest.raises(BadInput, match="exists"):
-        client.download(depot.remote, "r1", "best/model.pt", path)
+        download(depot.remote, "r1", "best/model.pt", path)
 
 
 def test_bytes_that_shift_are_still_shared(depot):
@@ -69,7 +80,7 @@ def test_a_folder_is_one_artefact(depot, tmp_path):
     (source / "link").symlink_to(tmp_path / "outside")
     saved = client.upload(depot.remote, "r1", f"{source}/")
     assert (saved["name"], saved["files"]) == ("checkpoint", 6)
-    copy = client.download(depot.remote, "r1", "checkpoint", tmp_path / "new" / "copy")
+    copy = download(depot.remote, "r1", "checkpoint", tmp_path / "new" / "copy")
     assert tree(copy) == tree(source) and not (copy / "link").is_symlink()
     assert client.upload(depot.remote, "r1", copy)["sent_bytes"] == 0
 
@@ -116,7 +127,7 @@ def test_a_folder_cannot_write_outside_itself(tmp_path, name, kind):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_list_is_filtered_and_every_version_is_kept(depot, tmp_path):
+def test_the_list_is_filtered_and_every_version_is_kept(depot, tmp_path, monkeypatch, capsys):
     for content, name, step in (b"a", "m", 1), (b"b", "m", 2), (b"c", "m", 1), (b"d", "Log%", None):
         last = depot.put(content, name=name, step=step)
     depot.put(b"e", run="r2", name="m")
@@ -129,10 +140,14 @@ def test_the_list_is_filtered_and_every_version_is_kept(depot, tmp_path):
     assert (found("run=r1&name=m"), found("step=1"), found("search=g%25")) == ("cba", "ca", "d")
     assert (found("limit=2&page=2"), found("to=-1h"), found("run=r9")) == ("cb", "", "")
     assert depot.listed("limit=4")["more"] and not depot.listed("limit=5")["more"]
-    assert client.download(depot.remote, "r1", "m", tmp_path / "x").read_bytes() == b"c"
-    assert client.download(depot.remote, "r1", "m", tmp_path / "y", 2).read_bytes() == b"b"
-    with pytest.raises(BadInput, match="run r1 has no artefact 'm' at step 3"):
-        client.download(depot.remote, "r1", "m", step=3)
+    monkeypatch.setattr(limits, "ARTEFACTS_LISTED", 2)  # so that the command needs two pages
+    assert main(["artefacts", "list", "r1", "m", "--url", depot.url, "--format=json"]) == 0
+    assert len(json.loads(capsys.readouterr().out)["artefacts"]) == 3
+    for name, options, status in ("x", [], 0), ("y", ["--step=2"], 0), ("z", ["--step=3"], 1):
+        get = ["artefacts", "get", "r1", "m", str(tmp_path / name), "--url", depot.url]
+        assert main([*get, *options]) == status
+    assert [(tmp_path / name).read_bytes() for name in "xy"] == [b"c", b"b"]
+    assert "run r1 has no artefact 'm' at step 3" in capsys.readouterr().err
 
 
 def test_bad_requests_name_their_cause_and_store_nothing(depot):
@@ -208,7 +223,8 @@ def test_lost_answers_and_broken_downloads_are_made_up_for(depot, tmp_path, monk
 
     def flaky(path, *rest):
         for piece in stream(path, *rest):
-            if path not in paths or ("content" in path and chance.random() < 0.5):
+            is_new = path not in paths and path.startswith("artefacts/")  # a transfer's request
+            if is_new or ("content" in path and chance.random() < 0.5):
                 paths.append(path)
                 raise Unavailable("the line broke")
             yield piece
@@ -217,7 +233,7 @@ def test_lost_answers_and_broken_downloads_are_made_up_for(depot, tmp_path, monk
     monkeypatch.setattr(client.time, "sleep", lambda _: None)
     (tmp_path / "model").write_bytes(content)
     client.upload(depot.remote, "r1", tmp_path / "model")
-    assert client.download(depot.remote, "r1", "model", tmp_path / "copy").read_bytes() == content
+    assert download(depot.remote, "r1", "model", tmp_path / "copy").read_bytes() == content
     assert len({path for path in paths if "content" in path}) > 1
     del depot.remote.stream
     depot.sweep()
@@ -231,7 +247,7 @@ def test_damage_is_reported_and_healed_by_saving_the_file_again(depot, tmp_path,
     size = victim.stat().st_size
     harm(victim)
     with pytest.raises(BadInput, match=f"damaged at byte {len(content) - size:,}"):
-        client.download(depot.remote, "r1", "model.pt", tmp_path / "out" / "copy")
+        download(depot.remote, "r1", "model.pt", tmp_path / "out" / "copy")
     assert not list((tmp_path / "out").iterdir()) and depot.get(other) == b"other"
     [problem] = archive.check(depot.artefacts)["problems"]
     assert f"{saved['id']} ('model.pt' of run r1) is damaged" in problem
@@ -244,7 +260,7 @@ def test_the_client_checks_the_whole(depot, tmp_path):
     upload.send((0, b"abc"))
     upload.finish(b"xyz")
     with pytest.raises(FastcolError, match="has the SHA-256"):
-        client.download(depot.remote, "r1", "by-hand", tmp_path / "copy")
+        download(depot.remote, "r1", "by-hand", tmp_path / "copy")
     assert not (tmp_path / "copy").exists()
 
 

@@ -20,10 +20,11 @@ import pytest
 import fastcol
 from fastcol import limits
 from fastcol.cli.main import main
-from fastcol.client.artefacts import download, upload
+from fastcol.client.artefacts import upload
 from fastcol.client.http import Remote
 from fastcol.runs import courier
 from fastcol.wire.credentials import Credentials
+from tests.artefacts.rig import download
 from tests.processes import Server, wait_for
 
 EXAMPLE = Path(__file__).parents[2] / "examples/train.py"

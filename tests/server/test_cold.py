@@ -238,7 +238,7 @@ class Killed(BaseException):
     "step",
     [
         (files, "write_day"),
-        (moving, "sync_folder"),
+        (moving, "sync_path"),
         (keeper.Keeper, "list_day"),
         (Environments, "remove"),
     ],

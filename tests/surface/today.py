@@ -210,6 +210,7 @@ def protocol():
         "sources": [f"{one.name.lower()}={one.value}" for one in records.Source],
         "kinds": list(metrics.ENTITY_KINDS),
         "records": [
+            f"earliest={records.EARLIEST}",
             f"first_optional_type={records.FIRST_OPTIONAL_TYPE}",
             f"first_custom_metric={metrics.FIRST_CUSTOM_ID}",
             f"rollup_columns={records.ROLLUP_COLUMNS}",

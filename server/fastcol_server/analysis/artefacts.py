@@ -2,7 +2,6 @@
 
 import re
 from functools import partial
-from typing import Any
 
 from fastcol import limits
 from fastcol.errors import BadInput
@@ -10,11 +9,9 @@ from fastcol_server.artefacts.room import counted_bytes
 from fastcol_server.catalog.artefact_copies import Copies
 from fastcol_server.catalog.artefacts import Artefact, Filter
 from fastcol_server.catalog.scope import Scope
-from fastcol_server.query.answers import Question
+from fastcol_server.query.answers import Json, Question
 from fastcol_server.query.planner import Planner
 from fastcol_server.query.request import Parameters
-
-Json = dict[str, Any]
 
 _SHOWN = ("id", "run", "name", "step", "bytes", "files", "sha256", "saved", "last_read", "cold")
 

@@ -24,7 +24,8 @@ from fastcol_server.ingest.series import otlp, remote_write
 from fastcol_server.ingest.series._tracks import Harvest
 from fastcol_server.ingest.series.allowance import Allowance
 from fastcol_server.ingest.series.delivery import deliver
-from fastcol_server.ingest.series.intake import Intake, Outcome
+from fastcol_server.ingest.series.intake import Intake
+from fastcol_server.ingest.series.parcels import Outcome
 
 OTLP_PATH = "/v1/metrics"
 THREADS = 32  # most of them wait for a commit

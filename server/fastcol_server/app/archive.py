@@ -13,6 +13,7 @@ from typing import Any
 from xxhash import xxh3_128
 
 from fastcol import __version__
+from fastcol.disk import sync_path
 from fastcol.errors import BadInput
 from fastcol_server.app import cold_archive
 from fastcol_server.app.folder import BACKUP_MANIFEST, CATALOG, Folder
@@ -21,7 +22,7 @@ from fastcol_server.artefacts.vault import held
 from fastcol_server.catalog import run_log
 from fastcol_server.store import changelog, journal
 from fastcol_server.store.cold import late
-from fastcol_server.store.partitions import TIER_NAMES, Environments, sync_folder
+from fastcol_server.store.partitions import TIER_NAMES, Environments
 
 VERSION = 1
 SETTLED_S = 5  # a file that was written to just now may be so again within its time stamp
@@ -178,6 +179,6 @@ def _finish(folder: Path, name: str, write: Callable[[Path], object]) -> None:
     write(draft)
     _digest(draft)
     for inner in filter(Path.is_dir, folder.iterdir()):
-        sync_folder(inner)
+        sync_path(inner)
     draft.rename(folder / name)
-    sync_folder(folder)
+    sync_path(folder)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from fastcol import extras
 from fastcol.cli.values import duration, size_bytes
+from fastcol.disk import sync_path
 from fastcol.errors import BadInput, Unavailable
 from fastcol_server.artefacts import s3
 from fastcol_server.catalog.artefact_copies import OWN_STORE, Copies, Settings
 from fastcol_server.store.interface import Retention
-from fastcol_server.store.partitions import sync_folder
 from fastcol_server.times import format_duration, parse_duration
 
 log = logging.getLogger(__name__)
@@ -76,8 +76,8 @@ def _store(copies: Copies, location: str, args: argparse.Namespace) -> int:
     if not store.bytes:  # later, a folder that is gone means a disk that is not mounted
         try:
             (Path(location) / store.tag).mkdir(0o700, parents=True, exist_ok=True)
-            sync_folder(Path(location))
-            sync_folder(Path(location).parent)
+            sync_path(Path(location))
+            sync_path(Path(location).parent)
         except OSError as error:
             raise BadInput(f"cannot keep artefacts in {location}: {error.strerror}") from None
     return store.id

@@ -10,10 +10,10 @@ from typing import Any
 from tqdm import tqdm
 
 from fastcol.errors import BadInput, FastcolError
-from fastcol.wire.records import Batch, Job, Samples, Source
-from fastcol_server.ingest.fields import EARLIEST
+from fastcol.wire.records import EARLIEST, Batch, Job, Samples, Source
 from fastcol_server.ingest.series.allowance import Allowance
-from fastcol_server.ingest.series.intake import Intake, Outcome, Parcel
+from fastcol_server.ingest.series.intake import Intake
+from fastcol_server.ingest.series.parcels import Outcome, Parcel
 from fastcol_server.inputs.exporters.history import Api, matchers, windows
 from fastcol_server.inputs.files.options import Options
 from fastcol_server.inputs.reader import Account

@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from fastcol.disk import sync_path
 from fastcol.errors import BadInput, Unavailable
 from fastcol_server.store.cold.files import digest
 from fastcol_server.store.cold.ledger import FILE, ColdDay, Ledger, LedgerFile, new_tag
-from fastcol_server.store.partitions import sync_folder
 
 FOLDER = "cold"
 
@@ -39,8 +39,8 @@ def restore(backup: Path, names: set[str], target: Path, place: Path | None) -> 
         for start, day in ledger.days.items():
             days[start] = day._replace(name=f"{fresh.tag}/{Path(day.name).name}")
             _copy(backup / _name(day), day, own.parent / days[start].name)
-        sync_folder(own)
-        sync_folder(own.parent)
+        sync_path(own)
+        sync_path(own.parent)
         fresh = replace(fresh, place=str(place or FOLDER), has_folder=True, days=days)
     LedgerFile(target).save(fresh)
 
@@ -54,6 +54,6 @@ def _copy(source: Path, day: ColdDay, destination: Path) -> None:
         shutil.copyfile(source, destination)
     except FileNotFoundError:
         raise Unavailable(f"the cold day {source} is not there; is it mounted?") from None
-    sync_folder(destination)  # which syncs a file as well
+    sync_path(destination)
     if digest(destination) != (day.size, day.checksum):
         raise BadInput(f"{source} is damaged: its checksum is wrong")

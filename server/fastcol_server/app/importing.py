@@ -17,12 +17,11 @@ from fastcol import limits
 from fastcol.cli.options import add_format_option
 from fastcol.cli.values import RESERVED_LABELS, label, seconds_between
 from fastcol.errors import BadInput
-from fastcol.wire.records import Batch
+from fastcol.wire.records import EARLIEST, Batch
 from fastcol_server.app import backfill
 from fastcol_server.app.access import add_target_options, open_sink
 from fastcol_server.app.import_summary import AnySummary, as_json, as_text
 from fastcol_server.inputs.files import formats, units
-from fastcol_server.inputs.files.clock import EARLIEST
 from fastcol_server.inputs.files.columns import meaning_of
 from fastcol_server.inputs.files.gpulog import GpuLog, read_log
 from fastcol_server.inputs.files.options import Options

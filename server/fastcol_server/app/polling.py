@@ -15,13 +15,12 @@ from typing import Any, NamedTuple
 
 from fastcol.cli.values import duration
 from fastcol.errors import BadInput, FastcolError
-from fastcol.wire.records import Batch
+from fastcol.wire.records import EARLIEST, Batch
 from fastcol_server.app import members
 from fastcol_server.app.children import Child, as_child
 from fastcol_server.app.folder import INGEST_SOCKET, Folder
 from fastcol_server.catalog.notes import Notes
 from fastcol_server.ingest.relay import relay
-from fastcol_server.inputs.files.clock import EARLIEST
 from fastcol_server.inputs.files.options import Options
 from fastcol_server.inputs.jobs.command import Command
 from fastcol_server.inputs.jobs.sacct import SacctPoller

@@ -10,13 +10,13 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from fastcol.disk import sync_path
 from fastcol.errors import BadInput, FastcolError
 from fastcol_server.artefacts.backend import FolderBackend
 from fastcol_server.artefacts.vault import Damaged, Vault, held
 from fastcol_server.catalog.artefact_copies import Copy
 from fastcol_server.catalog.artefacts import Artefacts
 from fastcol_server.catalog.database import Database
-from fastcol_server.store.partitions import sync_folder
 
 INDEX = "artefacts.index"  # a backup's chunks, one a line: too many for its manifest
 THREADS = 4
@@ -55,7 +55,7 @@ def back_up(data: Path, catalog: Path, since: Path | None, with_chunks: bool) ->
                     tally.add(copy, None if isinstance(result, str) else result)
                     index.writelines([f"{result}\n"] if isinstance(result, str) else [])
         for folder in target.root.glob("*"):
-            sync_folder(folder)
+            sync_path(folder)
         vault.artefacts.gather()
         return tally.report(vault.artefacts)
 

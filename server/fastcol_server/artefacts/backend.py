@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Protocol
 
 from fastcol import limits
+from fastcol.disk import sync_path
 from fastcol.errors import Unavailable
-from fastcol_server.store.partitions import sync_folder
 
 
 class Backend(Protocol):
@@ -41,7 +41,7 @@ class FolderBackend:
                 file.flush()
                 os.fsync(file.fileno())
                 _spare_page_cache(file.fileno())
-            sync_folder(path.parent)
+            sync_path(path.parent)
 
     def get(self, name: str) -> bytes | None:
         with self._errors("read from"):
@@ -64,7 +64,7 @@ class FolderBackend:
         if folder not in self._made or not folder.is_dir():
             for level in (self.root, folder):
                 level.mkdir(0o700, exist_ok=True)
-                sync_folder(level.parent)
+                sync_path(level.parent)
             self._made.add(folder)
 
     def _require_root(self) -> None:

@@ -36,7 +36,8 @@ def _text(labels: Mapping[str, str]) -> str:
     return json.dumps(labels, sort_keys=True, ensure_ascii=False)
 
 
-def _key(entity: str | int, host: str) -> str:
+def key_of(entity: str | int, host: str) -> str:
+    """A GPU that is known only by its index needs its host too."""
     return entity if isinstance(entity, str) else f"{host}\n{entity}"
 
 
@@ -80,7 +81,7 @@ class Entities:
 
     def id_of(self, kind: str, entity: str | int, host: str) -> int:
         """An integer names a slot: the place of a GPU whose UUID is not known."""
-        slot, key = None if isinstance(entity, str) else entity, _key(entity, host)
+        slot, key = None if isinstance(entity, str) else entity, key_of(entity, host)
         if (kind, key) not in self._ids and self._look_up([(kind, key)]):
             # A sequence would leave gaps after a rollback, and the limit counts by the last id.
             number = self._ids[kind, key] = self._now.last_id = self._last() + 1
@@ -109,7 +110,7 @@ class Entities:
 
     def require_room(self, host: str, named: Iterable[tuple[str, str | int]]) -> None:
         """Refuse entities, by kind and name, that would take a host or the fleet past its limit."""
-        if not (new := self._look_up((kind, _key(name, host)) for kind, name in named)):
+        if not (new := self._look_up((kind, key_of(name, host)) for kind, name in named)):
             return
         own = self._database.value("SELECT count(*) FROM entities WHERE host = ?", host)
         if new + own > limits.ENTITIES_ON_HOST:
@@ -119,10 +120,10 @@ class Entities:
 
     def expect(self, host: str, named: Iterable[tuple[str, str | int]]) -> None:
         """Spares the calls that follow a visit each."""
-        self._look_up((kind, _key(name, host)) for kind, name in named)
+        self._look_up((kind, key_of(name, host)) for kind, name in named)
 
     def require_room_for_labels(self, kind: str, entity: str | int, host: str, new: int) -> None:
-        count, key = 0, (kind, _key(entity, host))
+        count, key = 0, (kind, key_of(entity, host))
         if not self._look_up([key]):
             select = "SELECT count(*) FROM labels WHERE entity = ?"
             count = self._database.value(select, self._ids[key])

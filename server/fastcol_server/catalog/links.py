@@ -11,8 +11,9 @@ import orjson
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.wire.records import Entity, Links, Member
+from fastcol.wire.records import Links, Member
 from fastcol_server.catalog.database import Database, replacing
+from fastcol_server.catalog.entities import key_of
 from fastcol_server.catalog.timeline import HOUR_S
 
 MIGRATIONS = [
@@ -52,10 +53,6 @@ class Membership(NamedTuple):
     ranks: int
     nics: Sequence[str]
     job: str  # empty where the sender did not know
-
-
-def key_of(entity: Entity, host: str) -> str:
-    return entity if isinstance(entity, str) else f"{host}\n{entity}"
 
 
 class LinkTables:

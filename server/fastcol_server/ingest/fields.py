@@ -8,9 +8,7 @@ from fastcol import limits
 from fastcol.cli.values import is_name
 from fastcol.errors import BadInput
 from fastcol.metrics import ENTITY_KINDS
-from fastcol.wire.records import Scalar
-
-EARLIEST = 946_684_800  # 2000: anything before is a clock that was never set
+from fastcol.wire.records import EARLIEST, Scalar
 
 shown = reprlib.repr
 

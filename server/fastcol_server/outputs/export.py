@@ -42,10 +42,6 @@ class Rows(NamedTuple):
     approximate: NDArray[np.bool_]
 
 
-def _metrics_with_data(result: Result) -> int:
-    return int(result.aggregates["seconds"].any(axis=(0, 2)).sum())
-
-
 class Export:
     """Making one checks the request, so that reading it fails only if the server does."""
 
@@ -59,7 +55,7 @@ class Export:
         # The planner reads a pause at NICs or at ports by where there is data, which can change.
         places = vantages(query, whole.metrics)
         found = [(planner.run(overall, scope, at) if places[1:] else whole, at) for at in places]
-        whole, self._vantage = max(found, key=lambda one: _metrics_with_data(one[0]))
+        whole, self._vantage = max(found, key=lambda one: one[0].metrics_found())
         self._range = int(whole.edges[0]), int(whole.edges[-1])
         if not parameters.all("by"):
             known = planner.view(scope, *self._range).directory.label_names

@@ -19,10 +19,11 @@ from fastcol.wire.records import LINK_ORIGINS
 from fastcol_server import deadline
 from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.catalog.directory import Directory
+from fastcol_server.catalog.entities import key_of
 from fastcol_server.catalog.excerpt import Excerpt, united
 from fastcol_server.catalog.fabric_names import FABRIC_KINDS, name_of
 from fastcol_server.catalog.job_merge import short_name
-from fastcol_server.catalog.links import LinkTables, Membership, Name, Statement, key_of
+from fastcol_server.catalog.links import LinkTables, Membership, Name, Statement
 from fastcol_server.catalog.timeline import LabelSpan, subtract
 from fastcol_server.query.cables import cables
 from fastcol_server.query.placement import Piece

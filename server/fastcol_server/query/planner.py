@@ -54,8 +54,9 @@ class Planner:
         first, *others = [at] if at else vantages(query, metrics)
         result = self._run(query, scope, metrics, first)
         for vantage in others:
-            if _metrics_found(result) < len(metrics):
-                result = max(result, self._run(query, scope, metrics, vantage), key=_metrics_found)
+            if result.metrics_found() < len(metrics):
+                other = self._run(query, scope, metrics, vantage)
+                result = max(result, other, key=Result.metrics_found)
         return result
 
     def _run(
@@ -177,10 +178,6 @@ def _cohorts(directory: Directory, kind: str, labels: tuple[str, ...]) -> Cohort
         return Cohorts(" ".join([kind, *labels]), rows, spans, keys, Fingerprints(spans, keys))
 
     return directory.remember(("cohorts", kind, labels), make)
-
-
-def _metrics_found(result: Result) -> int:
-    return int(result.aggregates["seconds"].any(axis=(0, 2)).sum())
 
 
 def _edges(query: Query, start: int, end: int, step: int | str, series: int) -> Integers:

@@ -57,6 +57,9 @@ class Result:
         widths: Integers = self.aggregates["prorated"].max(axis=2)
         return widths
 
+    def metrics_found(self) -> int:
+        return int(self.aggregates["seconds"].any(axis=(0, 2)).sum())
+
     def columns(self, place: int, figures: Collection[str] = FIGURES) -> dict[str, Floats]:
         """One metric's figures by group and bucket. NaN is missing."""
         metric, cells = self.metrics[place], self.aggregates[:, place]

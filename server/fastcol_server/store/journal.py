@@ -9,10 +9,10 @@ from pathlib import Path
 
 import msgpack
 
+from fastcol.disk import sync_path
 from fastcol.errors import FastcolError, Unavailable
 from fastcol_server.store.chunks import checksum_of
 from fastcol_server.store.interface import Series
-from fastcol_server.store.partitions import sync_folder
 
 VERSION = 1
 MAGIC = b"\xfcJNL"
@@ -117,5 +117,5 @@ class Journal:
         self._numbers.append(self._next)
         self._next += 1
         self._opened, self._size = now, 0
-        sync_folder(self._folder)
+        sync_path(self._folder)
         return self._descriptor

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import lmdb
 
+from fastcol.disk import sync_path
 from fastcol.errors import Unavailable
 from fastcol_server.store import probe
 from fastcol_server.store._layout import DAY_S
@@ -68,14 +69,6 @@ def _inode(path: Path) -> int | None:
         return path.stat().st_ino
     except FileNotFoundError:
         return None
-
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 class Environments:
@@ -242,8 +235,8 @@ class Environments:
         with lmdb.open(str(draft), subdir=False, lock=False, mode=0o666) as environment:
             environment.sync(True)
         draft.rename(path)
-        sync_folder(path.parent)
-        sync_folder(self.folder)
+        sync_path(path.parent)
+        sync_path(self.folder)
 
     def _connect(self, path: Path) -> lmdb.Environment:
         if not path.stat().st_size:

@@ -148,22 +148,6 @@ def _deliver(remote: Remote, patience_s: float, id: str, batch: list[_Chunk]) ->
     return sum(map(len, contents))
 
 
-def download(
-    remote: Remote,
-    run_id: str,
-    name: str,
-    target: str | os.PathLike[str] | None = None,
-    step: int | None = None,
-    patience_s: float = PATIENCE_S,
-) -> Path:
-    """Fetches the newest artefact of that name, and of that step if one is given."""
-    asked = {"run": run_id, "name": name, "limit": 1} | ({} if step is None else {"step": step})
-    if not (found := _request(remote, patience_s, f"artefacts?{urlencode(asked)}")["artefacts"]):
-        at = "" if step is None else f" at step {step}"
-        raise BadInput(f"run {run_id} has no artefact '{name}'{at}")
-    return store_locally(found[0], content(remote, found[0], patience_s), target)
-
-
 def content(remote: Remote, artefact: Json, patience_s: float = PATIENCE_S) -> Iterator[bytes]:
     """After a break, it goes on from the byte that it had reached."""
     offset, patience = 0, _Patience(patience_s)

@@ -16,14 +16,13 @@ from fastcol import limits
 from fastcol.cli.values import is_name
 from fastcol.errors import BadInput, FastcolError
 from fastcol.metrics import BY_NAME, Kind
-from fastcol.wire.records import Batch, Entity, Samples, Source
+from fastcol.wire.records import EARLIEST, Batch, Entity, Samples, Source
 
 log = logging.getLogger("fastcol")
 
 SEND_EVERY_S = 5.0
 KEPT_MAX = 200_000  # samples that wait; about 50 MB
 BATCH_SAMPLES = 20_000
-_EARLIEST = 946_684_800
 
 _Key = tuple[str, Entity, str, int]  # kind, entity, metric, and the interval's start
 
@@ -179,7 +178,7 @@ def _second(at: Any) -> int:
     if isinstance(at, datetime) and at.tzinfo:
         at = at.timestamp()
     with suppress(TypeError):
-        if at is None or _EARLIEST <= at <= now + limits.FUTURE_S:
+        if at is None or EARLIEST <= at <= now + limits.FUTURE_S:
             return int(now if at is None else at)
     raise BadInput(f"{at!r} is not epoch seconds or a datetime with a zone, from 2000 to now")
 

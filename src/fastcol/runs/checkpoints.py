@@ -13,6 +13,7 @@ from pathlib import Path
 
 from fastcol.client import artefacts
 from fastcol.client.http import TIMEOUT_S, Remote
+from fastcol.disk import sync_path
 from fastcol.errors import BadInput, Unavailable
 from fastcol.runs import courier, spool
 from fastcol.runs.settings import Settings, post
@@ -37,10 +38,10 @@ def keep(folder: Path, greeting: bytes, path: Path, name: str, step: int | None)
         (draft / "greeting").write_bytes(greeting)
         (draft / "about.json").write_text(json.dumps(about))
         for part in (*draft.rglob("*"), draft):
-            _sync(part)
+            sync_path(part)
         kept = draft.rename(draft.with_suffix(SUFFIX))
         for above in (folder, folder.parent):
-            _sync(above)
+            sync_path(above)
     except BaseException as error:
         shutil.rmtree(draft, ignore_errors=True)
         if not isinstance(error, OSError):
@@ -130,11 +131,3 @@ class Backlog:
             send(self._settings.remote(TIMEOUT_S), self._run, kept, 0)
         except (BadInput, OSError) as error:
             self._warn(kept.name, f"{kept} is not sent, and waits for `fastcol sync`: {error}")
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fastcol.wire._ids import shortened
 from fastcol.wire.frames import Body
 
+EARLIEST = 946_684_800  # the year 2000: any time before is a clock that was never set
 FIRST_OPTIONAL_TYPE = 64
 ROLLUP_COLUMNS = 5  # seconds, min, max, sum, last
 ROLLUP_WIDTHS = (30, 3600)

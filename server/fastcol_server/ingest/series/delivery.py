@@ -9,7 +9,8 @@ from fastcol.errors import Unavailable
 from fastcol.wire.frames import Body, Frame, FrameReader, FrameType
 from fastcol.wire.records import RECORD_TYPES, Batch, Source
 from fastcol_server.ingest.pipeline import Answer
-from fastcol_server.ingest.series.intake import Intake, Outcome
+from fastcol_server.ingest.series.intake import Intake
+from fastcol_server.ingest.series.parcels import Outcome
 
 CONNECTIONS = 8
 _SOURCES = {source: source.name.lower() for source in Source}

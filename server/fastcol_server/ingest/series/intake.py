@@ -1,27 +1,30 @@
 """Remembers a sender's series, and makes each request's samples into batches, host by host."""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.metrics import BY_NAME, MISSING
+from fastcol.metrics import BY_NAME
 from fastcol.sources.exporters import naming
 from fastcol.sources.exporters.naming import Meaning, Owner, Role, Tags, host_of, meaning_of
-from fastcol.wire._packed import unpack
 from fastcol.wire.records import Batch, Event, Labels, Record, Samples, Scalar, Source, Status
 from fastcol_server.catalog.second_hand import XID_KEY
 from fastcol_server.ingest.series._tracks import Claim, Column, Device, Harvest, Track
 from fastcol_server.ingest.series.allowance import Allowance
+from fastcol_server.ingest.series.parcels import (
+    VALUES_IN_BATCH,
+    Outcome,
+    Parcel,
+    in_parts,
+    values_in,
+)
 from fastcol_server.ingest.series.sightings import Sightings
 
 FORGET_AFTER_S = 2 * limits.INTERVAL_S
 RELABEL_AFTER_S = 600  # a card that was silent so long may have been in another host
 REFUSAL_SHOWN_S = 3600
-VALUES_IN_BATCH = 500_000  # as floats, they still fit a frame
 NOTES_OWED = 4096
 XIDS_AT_ONCE = 16
 CLAIMS_SHARED = 16
@@ -38,40 +41,6 @@ class Note(NamedTuple):
     role: Role | None = None
     card: "_Card | None" = None
     xid: str = ""
-
-
-class Parcel(NamedTuple):
-    batch: Batch
-    is_custom: bool = False
-
-
-@dataclass
-class Outcome:
-    samples: int = 0  # that were offered
-    parcels: list[Parcel] = field(default_factory=list)
-    refused: Counter[str] = field(default_factory=Counter)  # samples, by cause
-    examples: dict[str, str] = field(default_factory=dict)  # a series' name for each cause
-    rejected: int = 0  # values that are out of their metric's range
-
-    @property
-    def lost(self) -> int:
-        return self.refused.total() + self.rejected
-
-    def add(self, other: "Outcome") -> None:
-        """Takes over its counts."""
-        self.samples += other.samples
-        self.refused += other.refused
-        self.examples = other.examples | self.examples
-        self.rejected += other.rejected
-
-    def causes(self) -> list[str]:
-        lines = [
-            f"{count:,} refused ({self.examples[cause]!r}): {cause}"
-            if cause in self.examples
-            else f"{count:,} refused: {cause}"
-            for cause, count in self.refused.most_common()
-        ]
-        return [*lines, *[f"{self.rejected:,} rejected as out of range"] * bool(self.rejected)]
 
 
 class _Host:
@@ -326,7 +295,7 @@ class Intake:
         for at in range(0, len(notes), NOTES_OWED):
             yield Parcel(Batch(name, source, notes[at : at + NOTES_OWED]))
         for records in known, custom:
-            for part in _in_parts(records):
+            for part in in_parts(records):
                 yield Parcel(Batch(name, source, part), records is custom)
 
     def keep(self, parcel: Parcel) -> None:
@@ -336,7 +305,7 @@ class Intake:
         del notes[:-NOTES_OWED]
 
     def note_refusal(self, parcel: Parcel, reason: str, outcome: Outcome) -> None:
-        lost = sum(_values_in(one) for one in parcel.batch.records if isinstance(one, Samples))
+        lost = sum(values_in(one) for one in parcel.batch.records if isinstance(one, Samples))
         outcome.refused[reason] += lost
         host = self._host(parcel.batch.host)
         host.refused += lost
@@ -348,29 +317,3 @@ class Intake:
         for record in parcel.batch.records:
             if isinstance(record, Labels) and (card := host.cards.get(record[:2])):
                 card.labelled = 0
-
-
-def _rows(record: Samples) -> int:
-    return record.rows if isinstance(record.rows, int) else len(record.rows)
-
-
-def _values_in(record: Samples) -> int:
-    if isinstance(record.values, bytes):
-        packed = unpack(record.values, len(record.metrics), _rows(record))
-        return len(packed) - packed.count(MISSING)
-    return sum(value is not None for column in record.values for value in column)
-
-
-def _in_parts(records: Sequence[Samples]) -> Iterator[list[Samples]]:
-    part: list[Samples] = []
-    weight = 0
-    for record in records:
-        # Ingest counts a long sample several times.
-        own = len(record.metrics) * _rows(record) * (1 + record.interval // 300) + 64
-        if part and weight + own > VALUES_IN_BATCH:
-            yield part
-            part, weight = [], 0
-        part.append(record)
-        weight += own
-    if part:
-        yield part

@@ -8,6 +8,7 @@ from itertools import pairwise
 from fastcol import limits
 from fastcol.sources.jobs.claims import share_of
 from fastcol.wire.records import Hold, Job
+from fastcol_server.catalog.excerpt import united
 
 REPORT_S = 60
 BRIDGED_S = 600  # a job is taken to keep its GPU through so long a gap in the data
@@ -53,7 +54,7 @@ class Sightings:
             if end > ranges[-1][1]:
                 ranges[-1] = ranges[-1][0], end
         elif end > (start := max(start, attempt.floors.get(subject, 0))):
-            attempt.ranges[subject] = _joined([*(ranges or ()), (start, end)])
+            attempt.ranges[subject] = united([*(ranges or ()), (start, end)])
             attempt.start = min(attempt.start, start)
             attempt.has_news |= not ranges
         if end > attempt.seen:
@@ -144,16 +145,6 @@ def _stretches(
         edges = sorted({start, end, *(t for one in rivals for t in one if start < t < end)})
         for since, until in pairwise(edges):
             yield since, until, share_of(1 + sum(a <= since < b for a, b in rivals))
-
-
-def _joined(ranges: list[Range]) -> list[Range]:
-    joined: list[Range] = []
-    for start, end in sorted(ranges):
-        if joined and start <= joined[-1][1]:
-            joined[-1] = joined[-1][0], max(end, joined[-1][1])
-        else:
-            joined.append((start, end))
-    return joined
 
 
 def _covers(ranges: Iterable[Range], time: int) -> bool:

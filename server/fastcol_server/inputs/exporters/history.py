@@ -19,7 +19,8 @@ import orjson
 
 from fastcol.errors import BadInput, Unavailable
 from fastcol_server.ingest.series._tracks import Harvest
-from fastcol_server.ingest.series.intake import Intake, Outcome
+from fastcol_server.ingest.series.intake import Intake
+from fastcol_server.ingest.series.parcels import Outcome
 
 GPU_NAMES = '__name__=~"(DCGM_|nvidia_gpu_).+"'
 TIMEOUT_S = 150

@@ -15,7 +15,8 @@ from fastcol.wire.records import Batch, Scalar, Source, Status
 from fastcol_server.ingest.series._tracks import Track
 from fastcol_server.ingest.series.allowance import Allowance
 from fastcol_server.ingest.series.delivery import Send, deliver
-from fastcol_server.ingest.series.intake import Intake, Outcome, Parcel
+from fastcol_server.ingest.series.intake import Intake
+from fastcol_server.ingest.series.parcels import Outcome, Parcel
 from fastcol_server.inputs.exporters.targets import Target
 
 TIMEOUT_S = 10

@@ -12,7 +12,6 @@ from fastcol.errors import BadInput
 from fastcol.metrics import Metric
 from fastcol_server.inputs.files.blocks import Block, Blocks, trimmed
 from fastcol_server.inputs.files.cells import GARBLED, Floats, looks_cut
-from fastcol_server.inputs.files.clock import WallClock
 from fastcol_server.inputs.files.delimited import Header
 from fastcol_server.inputs.files.devices import UNNAMED, Devices, Ints
 from fastcol_server.inputs.files.layout import Columns, Layout, Source
@@ -28,6 +27,7 @@ from fastcol_server.inputs.files.sweeps import (
 from fastcol_server.inputs.files.tables import Table
 from fastcol_server.inputs.files.timeline import Timeline
 from fastcol_server.inputs.files.values import Values
+from fastcol_server.inputs.files.wall_clock import WallClock
 
 MOST_HEADERS = 256
 MOST_DAMAGED_SECONDS = 100_000

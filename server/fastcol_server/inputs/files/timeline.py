@@ -6,13 +6,12 @@ import numpy as np
 
 from fastcol import limits
 from fastcol.errors import BadInput
+from fastcol.wire.records import EARLIEST
 from fastcol_server.inputs.files.clock import (
-    EARLIEST,
     MEND_TIMES,
     Clock,
     Floats,
     NoTimes,
-    WallClock,
     choose_clock,
 )
 from fastcol_server.inputs.files.devices import Ints
@@ -21,6 +20,7 @@ from fastcol_server.inputs.files.layout import SAMPLE_ROWS, Columns, Layout
 from fastcol_server.inputs.files.options import Options
 from fastcol_server.inputs.files.summary import Summary
 from fastcol_server.inputs.files.tally import quote
+from fastcol_server.inputs.files.wall_clock import WallClock
 
 _WIDEST_OFFSETS_S = 26 * 3600
 _RECORD_TIMES = {

@@ -10,10 +10,11 @@ import numpy as np
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.sources.jobs import files
-from fastcol.wire.records import Batch, Record, Source
-from fastcol_server.inputs.files.clock import EARLIEST, Floats, WallClock, choose_clock
+from fastcol.wire.records import EARLIEST, Batch, Record, Source
+from fastcol_server.inputs.files.clock import Floats, choose_clock
 from fastcol_server.inputs.files.options import Options
 from fastcol_server.inputs.files.text import TextFile
+from fastcol_server.inputs.files.wall_clock import WallClock
 from fastcol_server.inputs.reader import Account
 
 RECORDS_IN_BATCH = 256

@@ -12,8 +12,7 @@ import orjson
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.sources.nccl import debug, inspector
-from fastcol.wire.records import Batch, Entity, Event, Member, Record
-from fastcol_server.inputs.files.clock import EARLIEST
+from fastcol.wire.records import EARLIEST, Batch, Entity, Event, Member, Record
 from fastcol_server.inputs.files.options import Options
 from fastcol_server.inputs.files.text import TextFile
 from fastcol_server.inputs.host import common, nccl_tests

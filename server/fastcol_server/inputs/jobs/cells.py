@@ -8,7 +8,8 @@ from itertools import islice
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol_server.inputs.files.clock import EARLIEST, SERIAL_1970, day_comes_first
+from fastcol.wire.records import EARLIEST
+from fastcol_server.inputs.files.clock import SERIAL_1970, day_comes_first
 from fastcol_server.inputs.files.numbers import (
     AmbiguousNumber,
     Number,

@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.wire.records import Job
-from fastcol_server.inputs.files.clock import EARLIEST
+from fastcol.wire.records import EARLIEST, Job
 from fastcol_server.inputs.files.numbers import is_no_value
 from fastcol_server.inputs.files.options import Options
 from fastcol_server.inputs.files.stamps import DAY_S

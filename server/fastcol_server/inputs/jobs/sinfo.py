@@ -6,8 +6,7 @@ from datetime import tzinfo
 from typing import Any, NamedTuple
 
 from fastcol.errors import BadInput
-from fastcol.wire.records import Batch, Outage, Source
-from fastcol_server.inputs.files.clock import EARLIEST
+from fastcol.wire.records import EARLIEST, Batch, Outage, Source
 from fastcol_server.inputs.files.tally import quote
 from fastcol_server.inputs.jobs.command import Command
 from fastcol_server.inputs.jobs.rows import printable

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.wire.records import Batch, Entity, Links
-from fastcol_server.inputs.files.clock import EARLIEST
+from fastcol.wire.records import EARLIEST, Batch, Entity, Links
 from fastcol_server.inputs.files.options import Options
 from fastcol_server.inputs.files.tally import quote
 from fastcol_server.inputs.files.text import TextFile

@@ -12,8 +12,7 @@ import orjson
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.wire.records import Batch, Record
-from fastcol_server.inputs.files.clock import EARLIEST
+from fastcol.wire.records import EARLIEST, Batch, Record
 from fastcol_server.inputs.files.options import Options
 from fastcol_server.inputs.files.text import TextFile
 from fastcol_server.inputs.host.common import batches, host_of, note

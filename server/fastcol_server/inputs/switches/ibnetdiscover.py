@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.wire.records import Batch, Entity, Links
-from fastcol_server.inputs.files.clock import EARLIEST
+from fastcol.wire.records import EARLIEST, Batch, Entity, Links
 from fastcol_server.inputs.files.options import Options
 from fastcol_server.inputs.files.text import TextFile
 from fastcol_server.inputs.host.common import batches, note, one_time

@@ -11,8 +11,7 @@ from typing import NamedTuple
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.metrics import MIB
-from fastcol.wire.records import Batch
-from fastcol_server.inputs.files.clock import EARLIEST
+from fastcol.wire.records import EARLIEST, Batch
 from fastcol_server.inputs.files.options import Options
 from fastcol_server.inputs.files.text import TextFile
 from fastcol_server.inputs.host.common import batches, host_of, note, one_time

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from uuid import uuid4
 
+from fastcol.disk import sync_path
 from fastcol.errors import FastcolError
 
 FILE = "cold.json"
@@ -91,8 +92,4 @@ class LedgerFile:
             file.flush()
             os.fsync(file.fileno())
         draft.rename(self._path)
-        descriptor = os.open(self._path.parent, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync_path(self._path.parent)

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from xxhash import xxh3_128
 
+from fastcol.disk import sync_path
 from fastcol.errors import FastcolError
 from fastcol_server.store._layout import BLOCK_S, DAY_S
 from fastcol_server.store.chunks import WHOLE_FILE, ChunkReader, last_arrival, sealed_value
 from fastcol_server.store.cold import files
 from fastcol_server.store.cold.ledger import ColdDay, Ledger
-from fastcol_server.store.partitions import Environments, Partition, sync_folder
+from fastcol_server.store.partitions import Environments, Partition
 
 Stamp = tuple[int, int] | None
 Progress = Callable[[], None]
@@ -46,7 +47,7 @@ def enter(place: Path, ledger: Ledger) -> None:
             lacking = own if ledger.has_folder else min(known)
             raise OSError(f"{lacking} is not there; is it mounted?")
         own.mkdir(0o700)
-        sync_folder(place)
+        sync_path(place)
     os.statvfs(own)  # which no cache answers
 
 
@@ -77,7 +78,7 @@ def copy_day(
         files.write_day(place / name, partition.start, values(), progress)
     if damage := chunks.damage:  # the original may be all that a repair can work from
         raise Unsound(str(min(damage, key=lambda one: one.entity != WHOLE_FILE)))
-    sync_folder((place / name).parent)
+    sync_path((place / name).parent)
     with closing(files.DayFile(place / name, partition.start, None)) as copy:
         try:
             for start in range(partition.start, partition.start + DAY_S, BLOCK_S):

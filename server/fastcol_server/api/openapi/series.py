@@ -120,6 +120,7 @@ ROUTES = {
             "entities": by_name(int),
             "labels": [str],
             "jobs": nullable({"from to": int}),
+            "private": bool,
         },
     ),
     "GET /api/v1/server": About(

@@ -84,6 +84,7 @@ _MONTH = {
 }
 _PLAN = {
     "group model": TEXT,
+    "installed?": WHOLE,  # of pools
     "gpu_hours": float,
     "jobs": {"total replayed never_started no_submit": int},
     "demand": {"mean median p95 peak": float, "running queued peaks": [float]},

@@ -3,7 +3,7 @@
 import {fill, h} from "./lib/dom.js"
 import {current, go, href} from "./lib/route.js"
 import {openView, restAfter} from "./lib/view.js"
-import {MENU, entryOf, openPage} from "./pages/index.js"
+import {entryOf, menuFor, openPage} from "./pages/index.js"
 import {startTheme} from "./ui/theme.js"
 import {Toolbar} from "./ui/toolbar.js"
 
@@ -16,6 +16,7 @@ const main = find("main")
 const failure = find("#failure")
 const toolbar = new Toolbar()
 const zoneNote = h("p", {id: "zone", class: "muted"}) // for pages that have no toolbar to state it
+let isPrivate = false
 let shown = null
 let loading = null
 let timer = null
@@ -50,6 +51,9 @@ async function load(route, visit) {
 	const {signal} = visit
 	const view = await openView(route, visit)
 	find("#simulated").hidden = !view.status.simulated
+	isPrivate = view.status.private
+	find("#private").hidden = !isPrivate
+	showMenu(route)
 	if (view.status.simulated) import("./ui/scenarios.js").catch(() => {}) // the demo does without
 	const page = await openPage(view, shown)
 	if (hasRange(page)) await view.chooseRange(page)
@@ -77,7 +81,7 @@ const hasRange = page => page.subject || page.dates
 function showMenu({page, params: {from, to, tz}}) {
 	const entry = ([name, title]) =>
 		h("a", {href: href(name, {from, to, tz}), "aria-current": name === entryOf(page) && "page"}, title)
-	fill(find("#pages"), MENU.map(entry))
+	fill(find("#pages"), menuFor(isPrivate).map(entry))
 }
 
 function show(page) {

@@ -120,4 +120,5 @@ def test_a_pool_is_set_beside_the_gpus_that_there_are(tmp_path):
 
     assert installed() == {"H100": 2, "a100": None}
     assert installed(Scope("u1")) == {"H100": None}
+    assert "Only the jobs that you may see" in site.ask("plan", Scope("u1"))["assumptions"][0]
     site.close()

@@ -77,6 +77,17 @@ def test_runs_are_filtered_ticked_and_compared(served, visit):  # noqa: F811
     assert "start" not in dashboard.params and "from" not in dashboard.params
 
 
+def test_a_comparison_that_is_not_final_asks_again(served, visit):  # noqa: F811
+    dashboard = visit(served.url, "#/runs")
+    page, asked = dashboard.page, "**/api/v1/runs?id=*"
+    page.clock.install()
+    page.route(asked, lambda route: route.fulfill(json=route.fetch().json() | {"current": False}))
+    dashboard.open("#/compare?ids=slow")
+    page.unroute(asked)
+    with page.expect_request(asked):
+        page.clock.fast_forward(11_000)
+
+
 def test_a_runs_loss_shares_its_axis_with_gpus_xids_and_nics(served, visit):  # noqa: F811
     upload(Remote(served.url, Credentials()), "slow", __file__, "model.pt", 5)
     dashboard = visit(served.url, f"#/run?id=slow&from={T0}&to={T0 + 1000}")

@@ -54,7 +54,9 @@ def test_from_an_incident_to_its_cause_an_approval_and_a_window(tmp_path, visit)
         dashboard.open("#/")
         expect(dashboard.section("Needs attention")).to_contain_text("2 incidents open")
 
-        dashboard.open("#/alerts")
+        dashboard.follow("GPU firmware or driver fault")
+        dashboard.follow("Mute n01")
+        expect(page.get_by_label("Hosts")).to_have_value("n01")
         page.get_by_label("Reason").fill("new fans")
         for hosts, told in (
             ("n[01", "is not a list of hosts"),

@@ -7,7 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from fastcol.wire.records import Hold, Job, Status
-from tests.processes import Server, wait_for
+from tests.analysis.site import Site, sighting
+from tests.processes import Server, fastcol, wait_for
 from tests.web.test_cases import OLD, card, seconds, send
 
 HOUR = 3600
@@ -212,3 +213,21 @@ def test_waste_and_troubled_agents_need_attention(server, visit):
     assert [row[2] for row in dashboard.rows("Senders")] == ["dropped data", "sampling"]
     assert [row[0] for row in dashboard.rows("Storage")] == ["1s", "30s", "1h"]
     assert tiles(dashboard)["Server memory"].endswith("MiB")
+
+
+def test_a_private_user_is_told_so_and_is_offered_no_page_that_refuses_them(tmp_path, visit):
+    made = Site(tmp_path)
+    made.gpu(0, 0, HOUR, gpu_util=50)
+    made.deliver(sighting("1", 0, HOUR, user="u1"))
+    made.close()
+    token = fastcol("token", "create", "--data", tmp_path, "--role=viewer", "--user=u1").stdout
+    with Server(tmp_path, "--private") as server:
+        headers = {"Authorization": f"Bearer {token.strip()}"}
+        dashboard = visit(server.url, extra_http_headers=headers)
+        assert dashboard.text("#private").startswith("You see only your own")
+        assert dashboard.text("#pages") == "Fleet Jobs Fabric Runs Usage Capacity"
+        for address in ("#/job?id=1", "#/host?host=n1", "#/search?q=u1"):
+            dashboard.open(address)
+            assert dashboard.page.locator("#failure").is_hidden()
+        dashboard.open("#/alerts")
+        assert "for those who may see every job" in dashboard.text("#failure")

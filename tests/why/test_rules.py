@@ -104,6 +104,13 @@ def test_what_slowed_a_job_from_its_start_is_told_as_in_its_report(site, levels,
     assert words in answer["summary"] and answer["advice"] == finding["advice"]
 
 
+def test_a_job_that_once_worked_is_not_said_to_be_idle_throughout(site):
+    site.gpu(0, 0, HOUR, gpu_util=90)
+    site.gpu(0, HOUR, 9 * HOUR, gpu_util=0)
+    site.deliver(sighting("1", 0, 9 * HOUR))
+    assert "idle for all 60 min in question" in site.ask("why", id="1", start=8 * HOUR)["summary"]
+
+
 def test_from_and_to_choose_the_slowdown_but_not_the_usual_pace(site):
     twice = step(step(80, 40, 300, 600), 60, 1200)
     job(site, WELL | {"sm_active": twice}, n1_0={"sm_clock": step(1900, 900, 300, 600)})

@@ -6,7 +6,8 @@ import {LAYERS, severityOf} from "../lib/layers.js"
 import {around} from "../lib/range.js"
 import {Problem} from "../lib/route.js"
 import {MINUTE} from "../lib/time.js"
-import {Changes, actionColumns, auditColumns, stateBadge, stateColumn, stateOf} from "../ui/alerting.js"
+import {Changes, actionColumns, auditColumns, stateColumn} from "../ui/alerting.js"
+import {stateBadge, stateOf} from "../ui/incidents.js"
 import {findingCard, heading, link, section} from "../ui/parts.js"
 import {Table, linkColumn, longColumn, textColumn, timeColumn} from "../ui/table.js"
 
@@ -27,7 +28,9 @@ export function incidentPage({id}) {
 		const trail = [[view.link("alerts", OWN_DATES), "Alerts"]]
 		const subtitle = [when, incident.muted].filter(Boolean).join("; ")
 		fill(head, heading(`${incident.title}: ${incident.place}`, subtitle, trail), stateBadge(stateOf(incident)))
-		fill(verdict, section("Verdict", null, verdictOf(view, incident)))
+		const {host, muted} = incident
+		const mute = host && !muted && !resolved && link(view.link("alerts", {mute: host, ...OWN_DATES}), `Mute ${host}…`)
+		fill(verdict, section("Verdict", mute, verdictOf(view, incident)))
 
 		const cut = incident.alerts > members.length && `The first ${number(members.length)}`
 		alerts.show(view, alertColumns(view), members, cut)

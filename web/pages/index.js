@@ -9,7 +9,7 @@
 
 import {Problem} from "../lib/route.js"
 
-export const MENU = [
+const MENU = [
 	["", "Fleet"],
 	["alerts", "Alerts"],
 	["jobs", "Jobs"],
@@ -19,6 +19,10 @@ export const MENU = [
 	["capacity", "Capacity"],
 	["agents", "Agents"]
 ]
+
+const OPERATORS = new Set(["alerts", "incident", "agents"])
+
+export const menuFor = isPrivate => MENU.filter(([page]) => !(isPrivate && OPERATORS.has(page)))
 
 // The entry of the menu that a page is under, where that is not its own.
 const UNDER = {
@@ -65,6 +69,7 @@ const failed = new Set()
 /** The page for a view: the one that is shown, if it still fits. */
 export async function openPage({page, params, status}, shown) {
 	if (!PAGES.has(page)) throw new Problem(`There is no page '${page}'.`)
+	if (status.private && OPERATORS.has(page)) throw new Problem("This page is for those who may see every job.")
 	// A scheduler's records alone fill every page but those of the hardware.
 	const filled = NEED_NO_DATA.has(page) || status.from !== null || (status.jobs && !HARDWARE.has(page))
 	const [file, make, ...names] = filled ? PAGES.get(page) : ["welcome", "welcomePage"]

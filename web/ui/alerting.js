@@ -3,17 +3,9 @@
 import {send} from "../lib/api.js"
 import {box, fill, h} from "../lib/dom.js"
 import {Problem} from "../lib/route.js"
-import {incidentLink} from "./incidents.js"
+import {incidentLink, stateBadge, stateOf} from "./incidents.js"
 import {badge} from "./parts.js"
 import {linkColumn, longColumn, textColumn, timeColumn} from "./table.js"
-
-const SHADES = {critical: "fault", warning: "caution", failed: "fault", refused: "fault"}
-Object.assign(SHADES, {asking: "caution", held: "caution", running: "active", ready: "active"})
-
-export const stateBadge = (state, title) => badge(state, SHADES[state] ?? "", title)
-
-export const stateOf = ({resolved, until, muted, severity}) =>
-	resolved || until ? "resolved" : muted ? "muted" : severity
 
 export const stateColumn = textColumn("State", stateOf, row => stateBadge(stateOf(row), row.muted))
 

@@ -1,11 +1,17 @@
-// Open incidents, for the pages of what they are about.
+// How incidents are named and linked to, also from the pages of what they are about.
 
 import {box, fill, h} from "../lib/dom.js"
 import {OWN_DATES} from "../lib/jobs.js"
 import {badge, link, muted} from "./parts.js"
 
 export const MOST = 200
-const SHADES = {critical: "fault", warning: "caution"}
+const SHADES = {critical: "fault", warning: "caution", failed: "fault", refused: "fault"}
+Object.assign(SHADES, {asking: "caution", held: "caution", running: "active", ready: "active"})
+
+export const stateBadge = (state, title) => badge(state, SHADES[state] ?? "", title)
+
+export const stateOf = ({resolved, until, muted, severity}) =>
+	resolved || until ? "resolved" : muted ? "muted" : severity
 
 export const incidentLink = (view, {incident}) => view.link("incident", {id: incident, ...OWN_DATES})
 
@@ -15,7 +21,7 @@ export const openIncidents = async view =>
 
 export const incidentLine = (view, one) => [
 	link(incidentLink(view, one), one.title),
-	badge(one.muted ? "muted" : one.severity, one.muted ? "" : SHADES[one.severity]),
+	stateBadge(stateOf(one)),
 	muted(one.place)
 ]
 

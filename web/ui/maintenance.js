@@ -2,11 +2,13 @@
 
 import {div, h} from "../lib/dom.js"
 import {expandHosts} from "../lib/hostlist.js"
+import {remember} from "../lib/route.js"
 import {HOUR} from "../lib/time.js"
 import {field} from "./parts.js"
 import {Table, longColumn, textColumn, timeColumn} from "./table.js"
 
 export class Maintenance {
+	#form
 	#table = new Table("windows", "Maintenance windows", {empty: "None is set."})
 
 	constructor(changes) {
@@ -20,6 +22,7 @@ export class Maintenance {
 			field("Reason", {name: "reason", required: true}),
 			h("button", {}, "Mute")
 		)
+		this.#form = form
 		this.element = div(this.#table, form)
 	}
 
@@ -40,6 +43,11 @@ export class Maintenance {
 			textColumn("Window", "window", button)
 		]
 		this.#table.show(view, columns, windows)
+		if (!view.params.mute) return
+		const {hosts, reason} = this.#form.elements
+		hosts.value = view.params.mute
+		remember({mute: null})
+		requestAnimationFrame(() => reason.focus())
 	}
 
 	async #submit(event) {

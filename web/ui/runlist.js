@@ -11,7 +11,7 @@ const WHY = {dead: "Its workers fell silent without finishing"}
 
 export const runState = ({state}) => badge(state, STATES[state] ?? "", WHY[state])
 
-export const runName = (view, run) => [link(runLink(view, run), run.name), " ", muted(run.id)]
+const runName = (view, run) => [link(runLink(view, run), run.name), " ", muted(run.id)]
 
 /** A figure that rests on part of a run's GPUs or time says so. */
 function costColumn(title, name, unit = "") {

@@ -24,7 +24,7 @@ export const stepsOf = ({times}, rows, figure) =>
 		return known.length ? sum(known) : null
 	})
 
-export const edgesOf = ({times, to}) => [...times, to]
+const edgesOf = ({times, to}) => [...times, to]
 
 /** GPU-hours in each step as a mean number of GPUs. */
 export function asGpus(answer, hours) {

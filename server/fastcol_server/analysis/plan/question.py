@@ -96,6 +96,8 @@ def _answer(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         if models and not any(map(one.replaces, models))
     ]
     assumptions = [*_QUEUEING, *(_CANDIDATES if request.candidates else ()), *unused]
+    if scope.is_private:
+        assumptions.insert(0, "Only the jobs that you may see are counted: a team may need more.")
     asked = {"by": request.by, **request.target._asdict()}
     return {**answer, **asked, **plans, "rules": bounds.RULES, "assumptions": assumptions}
 

@@ -93,10 +93,12 @@ def _blaming(suspect: Suspect, summary: str) -> Verdict:
 
 
 def _weigh(scene: Scene, pace: Pace, asked: Range) -> Verdict:
+    attempt = scene.job.attempt
     if not pace.working:
         idle = _fatal(scene, *asked) or Suspect("idle", None, "it gave them no work", [])
-        return _blaming(idle, f"Its GPUs were idle throughout: {idle.clause}.")
-    attempt = scene.job.attempt
+        is_whole = asked == (attempt.start, attempt.seen)
+        when = "throughout" if is_whole else f"for all {spoken(asked[1] - asked[0])} in question"
+        return _blaming(idle, f"Its GPUs were idle {when}: {idle.clause}.")
 
     def weight(one: Slowdown) -> tuple[bool, bool, float]:
         """Of a running job, one wants to know why it is slow now."""

@@ -32,7 +32,9 @@ def _places(starts: Integers, entities: Integers, step: int) -> str:
     condition = f"{among('start', starts, step)} AND {among('entity', entities)}"
     pairs = np.unique(starts // BLOCK_S << 32 | entities)
     if 2 * len(pairs) < len(np.unique(starts)) * len(np.unique(entities)):
-        condition += f" AND intDiv(start, {BLOCK_S}) * {1 << 32} + entity IN ({listed(pairs)})"
+        # One string is parsed much faster than thousands of numbers.
+        wanted = f"SELECT arrayJoin(CAST('[{listed(pairs)}]' AS Array(UInt64)))"
+        condition += f" AND toUInt64(intDiv(start, {BLOCK_S}) * {1 << 32} + entity) IN ({wanted})"
     return condition
 
 

@@ -59,7 +59,7 @@ def _timed(work):
 def _export(folder, form, seconds):
     """CPU-seconds, and the highest resident memory that was seen."""
     words = ["--data", folder, "--format", form, "--step", "1s", "--to", str(T0 + seconds)]
-    command = [*FASTCOL, "export", *words, "--metric", *w.METRICS]
+    command = [*FASTCOL, "export", *words, "--metric", ",".join(w.METRICS)]
     peak_kib = 0
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         while process.stdout.read1(1 << 20):

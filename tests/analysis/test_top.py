@@ -33,6 +33,14 @@ def test_the_fleet_by_host_with_silence_as_missing(server):
     assert lines[5].split() == ["b", "?", "-", "-", "-", "-", "-"]
 
 
+def test_by_gpu_and_a_state_in_any_case(server):
+    lines = fastcol("top", "--url", server.url, "--by", "gpu").stdout.splitlines()
+    assert [line.split()[:2] for line in lines[4:]] == [["a", "0"], ["a", "1"], ["b", "0"]]
+    record = Job("8", 1_750_000_100, {"start": 1_750_000_000, "state": "FAILED"}, {})
+    server.send(Batch("sacct", Source.FILE, [record]))
+    assert [job["job"] for job in server.get("jobs", where="state=failed")["jobs"]] == ["8"]
+
+
 def test_a_job_shows_its_own_gpus(server):
     view = json.loads(fastcol("top", "9", "--url", server.url, "--format", "json").stdout)
     assert [(gpu["host"], gpu["gpu"], gpu["gpu_util"]) for gpu in view["gpus"]] == [("a", "1", 20)]

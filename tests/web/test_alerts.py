@@ -23,7 +23,10 @@ def report(server, host, xid):
 
 def test_from_an_incident_to_its_cause_an_approval_and_a_window(tmp_path, visit):
     config = tmp_path / "site.toml"
-    config.write_text("[closed-loop]\ncommand = ['drain', '{node}']\nfleet-share = 100")
+    config.write_text(
+        "[closed-loop]\ncommand = ['drain', '{node}']\nfleet-share = 100\n"
+        "[rules.warm]\nmetric = 'temp'\nabove = 50\nwhere.host = 'n03'"
+    )
     with Server(tmp_path / "data", "--alert-every=1s", "--config", config) as server:
         report(server, "n01", 119)
         report(server, HOSTILE, 63)
@@ -68,6 +71,10 @@ def test_from_an_incident_to_its_cause_an_approval_and_a_window(tmp_path, visit)
         wait_for(lambda: [one for one in server.get("incidents")["incidents"] if one["muted"]])
         page.get_by_role("button", name="End now").click()
         expect(dashboard.section("Maintenance windows")).to_contain_text("None is set.")
+        report(server, "n03", 13)
+        page.get_by_role("link", name="Warm").click()
+        dashboard.follow("n03 GPU 3", exact=True)
+        expect(dashboard.section("What the alert saw")).to_contain_text("Temperature")
         page.goto("about:blank")  # it would go on asking a server that has stopped
 
         options = "--url", server.url, "--where=rack=r1", "--for=2h", "--reason", "=cooling"

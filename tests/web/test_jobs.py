@@ -150,6 +150,9 @@ def test_usage_adds_up_and_narrows_to_a_team(site, visit):
         ("speech", "1", ""),
         ("(no job)", "", "6"),
     ]
+    dashboard.open(f"#/usage?from={OLD + 7 * HOUR}&to={OLD + 8 * HOUR}")
+    assert "2" in dashboard.rows("GPU-hours")[0]  # with no job, the one row still has figures
+    dashboard.open(f"#/usage?{DAY}")
     dashboard.follow("speech")
     assert (dashboard.rows("GPU-hours")[0][0], tiles(dashboard)["Allocated"]) == ("u2 · jobs", "2")
     dashboard.follow("jobs", exact=True)
@@ -220,10 +223,15 @@ def test_a_private_user_is_told_so_and_is_offered_no_page_that_refuses_them(tmp_
     made.gpu(0, 0, HOUR, gpu_util=50)
     made.deliver(sighting("1", 0, HOUR, user="u1"))
     made.close()
-    token = fastcol("token", "create", "--data", tmp_path, "--role=viewer", "--user=u1").stdout
+    create = "token", "create", "--data", tmp_path, "--role=viewer", "--user"
+    tokens = [fastcol(*create, user).stdout.strip() for user in ("u1", "u2")]
     with Server(tmp_path, "--private") as server:
-        headers = {"Authorization": f"Bearer {token.strip()}"}
-        dashboard = visit(server.url, extra_http_headers=headers)
+        dashboard, newcomer = (
+            visit(server.url, extra_http_headers={"Authorization": f"Bearer {token}"})
+            for token in tokens
+        )
+        assert "once a job of yours" in newcomer.text("main")
+        newcomer.page.goto("about:blank")
         assert dashboard.text("#private").startswith("You see only your own")
         assert dashboard.text("#pages") == "Fleet Jobs Fabric Runs Usage Capacity"
         for address in ("#/job?id=1", "#/host?host=n1", "#/search?q=u1"):

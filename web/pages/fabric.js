@@ -42,7 +42,7 @@ const GAPS = {
 }
 
 export function fabricPage() {
-	const [head, tiles, classes, quiet] = [box("heading"), box("tiles"), div(), h("p", {class: "muted"})]
+	const [head, tiles, classes, quiet] = [box("heading"), box("tiles"), div(), h("p", {class: "muted below"})]
 	const gaps = new Table("unmapped", "Unmapped", {empty: "Every GPU leads to a switch port that has counters."})
 	const clocks = new Table("clocks", "Clocks too far apart to compare")
 	const tables = new Map()

@@ -12,7 +12,7 @@ import {MINUTE} from "../lib/time.js"
 import {eventColumns, eventsIn, showEvents} from "../ui/eventlist.js"
 import {holdsOn, holdsPanel, workload} from "../ui/holds.js"
 import {IncidentNote} from "../ui/incidents.js"
-import {Panels, metricPanels, throttlePanel} from "../ui/panels.js"
+import {Alerted, Panels, metricPanels, throttlePanel} from "../ui/panels.js"
 import {heading, labelFacts, link, section} from "../ui/parts.js"
 import {
 	Table,
@@ -38,7 +38,7 @@ export function migPage({uuid}) {
 }
 
 function devicePage(kind, where) {
-	const [head, incidents] = [box("heading"), new IncidentNote()]
+	const [head, incidents, alerted] = [box("heading"), new IncidentNote(), new Alerted()]
 	const identity = div()
 	const panels = new Panels()
 	const instances = new Table("instances", "MIG instances")
@@ -46,7 +46,7 @@ function devicePage(kind, where) {
 	const events = new Table("events", "Events", {tools: history})
 	const figures = new Table("metrics", "Figures", {rows: 100})
 	const cards = new Table("cards", "Cards that have held this slot")
-	const element = div([head, incidents, identity, instances], section("Metrics", null, panels), [
+	const element = div([head, incidents, identity, alerted, instances], section("Metrics", null, panels), [
 		events,
 		figures,
 		cards
@@ -83,6 +83,7 @@ function devicePage(kind, where) {
 		fill(identity, labelFacts(labels, view.status.jobs ? [[caption, jobs.length ? jobs : "none known"]] : []))
 		const shading = seriesOf(answer, "throttle")[0]?.mean
 		const charts = [holdsPanel(view, answer, held), throttlePanel(answer), ...metricPanels(view, answer)]
+		alerted.show(view, [answer], {events: happened.events, shading})
 		panels.show(view, charts, {events: happened.events, shading})
 		showEvents(events, view, happened)
 		history.onclick = () => saveHistory(view, spans, labels)

@@ -76,7 +76,8 @@ function verdictOf(view, {verdict, jobs, summary, members}) {
 /** From before an alert began, to see the change. */
 const rangeOf = ({since, until}) => ({from: since - 15 * MINUTE, to: until && until + MINUTE})
 
-function placeLink(view, {kind, labels, host, jobs}, range) {
+function placeLink(view, {kind, labels, host, jobs, metric}, times) {
+	const range = {...times, alerted: metric}
 	if (kind === "job") return jobLink(view, jobs[0])
 	if (kind === "gpu") return gpuLink(view, labels, range)
 	if (kind === "mig") return view.link("mig", {uuid: labels.uuid, ...range})

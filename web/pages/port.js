@@ -6,7 +6,7 @@ import {Problem} from "../lib/route.js"
 import {HOUR} from "../lib/time.js"
 import {eventsIn, showEvents} from "../ui/eventlist.js"
 import {IncidentNote} from "../ui/incidents.js"
-import {Panels, metricPanel} from "../ui/panels.js"
+import {Alerted, Panels, metricPanel} from "../ui/panels.js"
 import {heading, link, section} from "../ui/parts.js"
 import {Table, hostColumn, linkColumn, meanColumns, textColumn} from "../ui/table.js"
 import {datesOf} from "./fabric.js"
@@ -57,13 +57,13 @@ const portLink = (view, port) => link(view.link("port", {port}), port)
 
 /** One end of a cable, with what its other end counts and the GPUs that use it. */
 function endPage(title, kind, where, end) {
-	const [head, incidents] = [box("heading"), new IncidentNote()]
+	const [head, incidents, alerted] = [box("heading"), new IncidentNote(), new Alerted()]
 	const [whole, byClass, far] = [new Panels(), new Panels("activity in any queue"), new Panels()]
 	const farEnd = section(end.far, null, far)
 	const gpus = new Table("gpus", "GPUs and jobs behind it")
 	const events = new Table("events", "Events")
 	const element = div(
-		[head, incidents],
+		[head, incidents, alerted],
 		section("Each traffic class", null, byClass),
 		section("The whole port", null, whole),
 		[farEnd, gpus, events]
@@ -86,6 +86,7 @@ function endPage(title, kind, where, end) {
 
 		const marks = {events: happened.events}
 		for (const series of queues.series) series.labels = {class: `class ${series.labels.class}`}
+		alerted.show(view, [queues, own], marks)
 		byClass.show(view, charts(view, queues), marks)
 		whole.show(view, charts(view, own), marks)
 		farEnd.hidden = !other.series.some(hasData)

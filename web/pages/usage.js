@@ -78,6 +78,7 @@ function columnsOf(view, by, where, rows) {
 	const inner = by === "account" ? "user" : by === "user" ? "workflow" : "account"
 	const jobs = row => view.link("jobs", {...where, ...own(row), "jobs.sort": "-Idle GPU-h"})
 	const line = title => numberColumn(title, hours(title.toLowerCase()))
+	const telling = rows.length > 1 ? rows.filter(row => !row.no_job) : rows
 	const figures = [
 		...["Installed", "Unavailable", "Unallocated", "Allocated", "Unobserved"].map(line),
 		// Hours by the two bases are never ranked against each other.
@@ -98,6 +99,6 @@ function columnsOf(view, by, where, rows) {
 					? [link(changed({...own(row), by: inner}), name(row)), muted(" · "), link(jobs(row), "jobs")]
 					: name(row)
 		},
-		...figures.map(column => ({...column, csvOnly: !rows.some(row => !row.no_job && column.value(row) != null)}))
+		...figures.map(column => ({...column, csvOnly: !telling.some(row => column.value(row) != null)}))
 	]
 }

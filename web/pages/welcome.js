@@ -11,12 +11,15 @@ export function welcomePage() {
 	const element = box("welcome")
 
 	async function load(view) {
+		const title = h("h1", {}, "No GPU data yet")
+		if (view.status.private)
+			return fill(element, title, h("p", {}, "This page changes once a job of yours has held a GPU."))
 		const [, host, port] = (await view.get("server")).listen.match(/^(.*):(\d+)$/)
 		const local = /^(127\.|\[?::1|localhost)/.test(host)
 		const everywhere = /^(0\.0\.0\.0|\[?::\]?)$/.test(host)
 		fill(
 			element,
-			h("h1", {}, "No GPU data yet"),
+			title,
 			h("p", {class: "muted"}, "The server is running. This page changes when data arrives."),
 			step(
 				"Connect the first agent",

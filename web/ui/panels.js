@@ -4,7 +4,7 @@ import {arrange, box, h} from "../lib/dom.js"
 import {NONE, quantity, share} from "../lib/format.js"
 import {coverage, hasData, seriesOf, slowdowns, sum, summary} from "../lib/metrics.js"
 import {Chart} from "./chart.js"
-import {approximate, badge, heatScale, muted} from "./parts.js"
+import {approximate, badge, heatScale, muted, section} from "./parts.js"
 import {COLOURS, heatColour, heatTop, lanePlot, linePlot} from "./plots.js"
 
 const MOST_LINES = 2 * COLOURS
@@ -36,6 +36,30 @@ export class Panels {
 		arrange(this.element, charts.length ? charts.map(chart => chart.element) : [this.#empty])
 		panels.forEach((panel, i) => charts[i].element.classList.toggle("wide", Boolean(panel.wide)))
 		panels.forEach((panel, i) => charts[i].show(view, {...marks, ...panel}))
+	}
+}
+
+/** For a page that an alert led to: the chart of the metric that it fired on. */
+export class Alerted {
+	#panels = new Panels()
+	element = section("What the alert saw", null, this.#panels)
+
+	constructor() {
+		this.element.hidden = true
+	}
+
+	show(view, answers, marks) {
+		const name = view.params.alerted
+		const charts = answers.map(
+			answer =>
+				name &&
+				view.metrics.get(name)?.type !== "mask" &&
+				seriesOf(answer, name).length &&
+				metricPanel(view, answer, name)
+		)
+		const chart = charts.find(Boolean)
+		this.element.hidden = !chart
+		this.#panels.show(view, [chart], marks)
 	}
 }
 

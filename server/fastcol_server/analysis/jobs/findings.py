@@ -269,7 +269,7 @@ def _slowed(gpus: Sequence[Gpu]) -> Iterator[Finding]:
             "note" if capped else "problem",
             "It ran at the power limit." if capped else "Its GPUs were slowed down.",
             f"{_name(worst)} had its clocks lowered {worst.slowed:.0%} of the time ({reasons}).",
-            "That is normal for heavy work; only a higher limit would make it faster."
+            "Nothing: that is normal for heavy work, and only operators can raise the limit."
             if capped
             else "Ask the operators to check that host's cooling and power supply.",
         )

@@ -101,13 +101,14 @@ def keeper(tmp_path):
     main = "org.apache.zookeeper.server.ZooKeeperServerMain"
     words = [program("java"), "-XX:TieredStopAtLevel=1", "-cp", ZOOKEEPER, main, config]
 
-    def listens():
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-            return True
+    def serves():  # it listens sooner, and ClickHouse 18.16 crashes on that
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port), 5) as connection:
+            connection.sendall(b"srvr")
+            return b"Mode: standalone" in connection.makefile("rb").read()
 
     with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
-            wait_for(listens, 90)
+            wait_for(serves, 90)
             yield port
         finally:
             process.send_signal(signal.SIGKILL)

@@ -82,6 +82,7 @@ def test_from_a_fault_to_a_drained_node(tmp_path):
 
         shown = run("show", "1").stdout
         assert f"Verdict: gpu ({slurm.node}.north GPU 1)" in shown and "(ops)  approved" in shown
+        assert "To try:  Drain the host" in shown
         grade = fastcol("doctor", "--site", "--url", server.url, "--token-file", token).stdout
         met = {line[16:31].strip() for line in grade.splitlines() if " yes " in line}
         assert "at L1, monitored" in grade and met >= {"delivery", "heartbeat", "drains", "loop"}

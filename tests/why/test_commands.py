@@ -37,6 +37,8 @@ def test_the_demos_cluster_runs_a_scenario_and_plays_others(tmp_path):
         assert (facts["layer"], facts["cause"]) == ("gpu", "throttling")
         assert facts["straggler"].endswith(facts["component"]) and "simulated" in done.stderr
 
+        assert f"`fastcol why {job}`" in fastcol("job", job, "--url", server.url).stderr
+
         for name, layer in (("xid", "gpu"), ("healthy", "none")):
             _, body = server.request(f"/api/v1/scenarios?name={name}", b"")
             assert server.get("why", id=json.loads(body)["job"])["layer"] == layer

@@ -19,6 +19,7 @@ class JobsRig:
         self.node = Node(folder / "root", T0 + 0.5, hierarchy)
         self.records, self.survey = [], None
         self.pids = {gpu: set() for gpu in range(GPUS)}
+        self.cards = {}  # the UUIDs of swapped ones, and None for an empty place
         self.instances = {}  # of the last GPU: {id: pids}
         self.state = folder / "jobs"
         self._options = Options(str(self.node.root), **options)
@@ -43,7 +44,7 @@ class JobsRig:
         if not self.survey:
             self.restart()
         for gpu, pids in self.pids.items():
-            whole = Subject("gpu", f"GPU-{gpu}")
+            whole = Subject("gpu", self.cards.get(gpu, f"GPU-{gpu}"))
             listed = None if pids is None else frozenset(pids)
             devices = [Device(whole, gpu, GPUS - 1 - gpu, None, (whole.id,), listed)]
             if gpu == GPUS - 1 and self.instances:
@@ -51,7 +52,7 @@ class JobsRig:
                     Device(Subject("mig", f"GPU-3/{i}/1g"), 3, 0, i, (f"MIG-{i}",), frozenset(p))
                     for i, p in self.instances.items()
                 ]
-            self._tracker.report(gpu, devices)
+            self._tracker.report(gpu, devices if whole.id else [])
         return self._tracker.step(self.node.now)
 
     def fields(self, job):

@@ -89,6 +89,26 @@ def test_a_restart_goes_on_with_jobs_ends_the_gone_and_finds_the_missed(jobs):
     assert sum(record.id == "3" for record in rig.records) == 1
 
 
+@pytest.mark.parametrize("between", ["nothing", "an empty place", "a restart"])
+def test_a_swapped_card_is_held_from_when_the_old_one_left(jobs, between):
+    rig = jobs(slurm_numbering="index")
+    rig.node.slurm_job(1, "0,1")
+    rig.holders()
+    if between == "an empty place":
+        rig.cards[0] = None
+        rig.step(30)
+    if between != "nothing":
+        rig.restart()
+    for seconds, card in ((30 if between == "nothing" else 40, "GPU-new"), (60, "GPU-0")):
+        rig.cards[0] = card
+        rig.step(seconds)
+    rig.step(120)
+    assert [hold[1:4] for hold in rig.holds()] == [
+        *[("GPU-0", 0, 30), ("GPU-0", 60, 120)],
+        *[("GPU-1", 0, 120), ("GPU-new", 30, 60)],
+    ]
+
+
 def test_a_damaged_state_and_impossible_times_are_survived(jobs, caplog):
     rig = jobs(slurm_numbering="index")
     rig.node.prolog(1, "0", START=5)

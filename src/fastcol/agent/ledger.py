@@ -92,7 +92,7 @@ class Ledger:
         holding = holders(claims)
         self._close_changed(holding, changed_at)
         finished += [self._add_missed(claim, end) for claim, end in missed]
-        self._open_new(holding, now)
+        self._open_new(holding, now, self._last_departure(devices))
         self._note_use(devices, claims, holding)
         for key, attempt in self.attempts.items():
             self._describe(attempt, running[key])
@@ -165,7 +165,15 @@ class Ledger:
                 attempt.open[device] = Hold(*device, start, end, 1.0)
         return self._finish(attempt, end)
 
-    def _open_new(self, holding: Mapping[Subject, Sequence[Claim]], now: int) -> None:
+    def _last_departure(self, devices: Sequence[Device]) -> int:
+        """When a job last held a device that is now gone."""
+        gone = self._free_at.keys() - {device.subject for device in devices}
+        return max(map(self._free_at.__getitem__, gone), default=0)
+
+    def _open_new(
+        self, holding: Mapping[Subject, Sequence[Claim]], now: int, departed: int
+    ) -> None:
+        running = set(self.attempts)
         for device, claims in holding.items():
             for claim in claims:
                 if claim.key not in self.attempts and len(self.attempts) < JOBS_MAX:
@@ -174,6 +182,8 @@ class Ledger:
                 if attempt and device not in attempt.open:
                     start = attempt.start if claim.evidence[device].is_allocation else now
                     start = max(start, self._free_at.get(device, 0))
+                    if claim.key in running:  # it may have come in place of the one that left
+                        start = max(start, departed)
                     attempt.open[device] = Hold(*device, start, start, share_of(len(claims)))
                     attempt.has_news = True
 

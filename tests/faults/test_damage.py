@@ -151,7 +151,7 @@ def test_a_wrong_backup_or_target_is_refused(filled, tmp_path_factory):
     assert archive.check(backup) == ["1h/2025-01-08.mdb is damaged: its checksum is wrong"]
     with pytest.raises(BadInput, match="is damaged"):
         archive.restore(backup, target)
-    assert not Folder(target).has_data
+    assert not any(target.iterdir())  # so the next try may use it
     (backup / "backup.json").write_text(json.dumps(manifest | {"format": 2}))
     with pytest.raises(BadInput, match=r"backup format 2.*upgrade"):
         archive.check(backup)

@@ -343,6 +343,9 @@ def test_a_backup_is_whole_and_a_restore_has_files_of_its_own(moved, tmp_path):
     assert restored("tuesday", "b") == restored("tuesday", "c", tmp_path / "second") == [*VALUES, 5]
     assert len(list(tmp_path.glob("second/*/*.day"))) == 1
     flip(saved)
+    with pytest.raises(BadInput, match="is damaged"):
+        restored("tuesday", "d", tmp_path / "second")
+    assert len(list(tmp_path.glob("second/*"))) == 1 and not list(tmp_path.glob("d/*"))
     assert archive.check(tmp_path / "tuesday") == [
         f"cold/{saved.name} is damaged: its checksum is wrong"
     ]

@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -89,7 +89,6 @@ def back_up(
 def restore(backup: Path, target: Path, cold: Path | None = None) -> dict[str, Any]:
     """The catalog comes last, so a restore that was cut short is no data folder."""
     manifest = read_manifest(backup)
-    _make_empty(target)
 
     def copy(name: str, destination: Path) -> None:
         destination.parent.mkdir(exist_ok=True)
@@ -98,11 +97,13 @@ def restore(backup: Path, target: Path, cold: Path | None = None) -> dict[str, A
             raise BadInput(f"{backup / name} is damaged: its checksum is wrong")
 
     cold_days = {name for name in manifest["files"] if name.startswith(f"{cold_archive.FOLDER}/")}
-    for name in sorted(manifest["files"].keys() - {CATALOG} - cold_days):
-        copy(name, target / name)
-    cold_archive.restore(backup, cold_days, target, cold)
-    artefacts.restore(backup, target)
-    _finish(target, CATALOG, partial(copy, CATALOG))
+    with _filling(target), ExitStack() as on_error:
+        for name in sorted(manifest["files"].keys() - {CATALOG} - cold_days):
+            copy(name, target / name)
+        cold_archive.restore(backup, cold_days, target, cold, on_error)
+        artefacts.restore(backup, target)
+        _finish(target, CATALOG, partial(copy, CATALOG))
+        on_error.pop_all()
     return manifest
 
 
@@ -141,7 +142,7 @@ def _make_empty(folder: Path) -> None:
 
 @contextmanager
 def _filling(folder: Path) -> Iterator[None]:
-    """Half a backup would take room, and stand in the way of the next try."""
+    """Half a copy would take room, and stand in the way of the next try."""
     _make_empty(folder)
     try:
         yield

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,7 +27,9 @@ def back_up(folder: Path, add: Add, with_files: bool) -> None:
     add(FILE, partial(Path.write_bytes, data=ledger.encode()), None)
 
 
-def restore(backup: Path, names: set[str], target: Path, place: Path | None) -> None:
+def restore(
+    backup: Path, names: set[str], target: Path, place: Path | None, on_error: ExitStack
+) -> None:
     """The folder gets a tag of its own, since the one that was backed up may still be in use."""
     if (ledger := LedgerFile(backup).read()) is None:
         return
@@ -35,6 +38,7 @@ def restore(backup: Path, names: set[str], target: Path, place: Path | None) -> 
         own = (place or target / FOLDER) / fresh.tag
         own.parent.mkdir(exist_ok=True)
         own.mkdir(0o700)
+        on_error.callback(shutil.rmtree, own, ignore_errors=True)
         days = {}
         for start, day in ledger.days.items():
             days[start] = day._replace(name=f"{fresh.tag}/{Path(day.name).name}")

@@ -53,6 +53,17 @@ def test_a_log_by_index_joins_the_card_that_held_the_slot_in_any_order(tmp_path_
         rig.close()
 
 
+@pytest.mark.parametrize("restarts", [1, 3])
+def test_a_card_that_is_put_back_takes_its_place_again(rig, restarts):
+    for turn, card in enumerate(["GPU-a", "GPU-b", "GPU-a"]):
+        for at in range(T0 + 60 * turn, T0 + 60 * turn + 60, 60 // restarts):
+            rig.send(labels(card, at, gpu="0"), samples([turn] * (60 // restarts), at, entity=card))
+            holders = rig.catalog.entities.directory().holds("n1", 0)
+    assert [(entity, start - T0) for entity, start, _ in holders] == [(1, 0), (2, 60), (1, 120)]
+    figures = rig.figures("temp", T0, T0 + 180, 60)
+    assert (figures["mean"], figures["coverage"]) == ([0, 1, 2], [1, 1, 1])
+
+
 def test_a_silent_agent_lowers_coverage_but_a_replaced_card_does_not(rig):
     rig.now = T0 + 200
     rig.send(labels(gpu="0"), samples([1] * 100))

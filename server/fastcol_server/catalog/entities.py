@@ -212,12 +212,24 @@ class Entities:
         if before and before[0][0] == time and before[0][1] >= text:
             return  # of two reports for one second the greater stays, in any order
         self._database.execute(_OBSERVE, entity, source, time, text)
-        if len(before) == 2 and before[0][0] != time and before[0][1] == before[1][1] == text:
+        repeats = len(before) == 2 and before[0][0] != time and before[0][1] == before[1][1] == text
+        if repeats and not self._gave_way(entity, json.loads(text), before[1][0], time):
             # A sender that repeats itself keeps its first and its latest report.
             delete = "DELETE FROM labels WHERE entity = ? AND source = ? AND time = ?"
             self._database.execute(delete, entity, source, before[0][0])
         else:
             self._now.is_revised = True
+
+    def _gave_way(self, entity: int, labels: Mapping[str, str], start: int, end: int) -> bool:
+        """Whether another of its host's cards was reported in its place."""
+        if "gpu" not in labels:
+            return False
+        others = self._database.execute(
+            "SELECT labels FROM entities CROSS JOIN labels ON entity = id "
+            "WHERE host = ? AND kind = 'gpu' AND id != ? AND time > ? AND time < ?",
+            *(labels["host"], entity, start, end),
+        )
+        return any(json.loads(text).get("gpu") == labels["gpu"] for (text,) in others)
 
     def set_host_labels(self, rows: Iterable[HostRow]) -> None:
         new = sorted((row.host, row.time, _text(row.labels)) for row in rows)

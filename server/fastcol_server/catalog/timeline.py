@@ -1,6 +1,6 @@
 """Works out which labels held when, from what was reported."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -99,6 +99,8 @@ def label_spans(
                 timeline.spans.append(span)
 
     for holders in timeline.holders.values():
+        if len(holders) > 1:
+            holders[:] = [part for span in holders for part in _stays(span, holders, reported)]
         holders.sort(key=lambda span: (span.start, span.labels["uuid"]))
         for i, (span, successor) in enumerate(pairwise(holders)):
             holders[i] = span._replace(expected_end=min(span.expected_end, successor.start))
@@ -112,6 +114,20 @@ def label_spans(
                     slot._replace(start=start, end=end, expected_end=end, reach=reach)
                 )
     return timeline
+
+
+def _stays(
+    span: LabelSpan, holders: Sequence[LabelSpan], reported: Mapping[int, Sequence[Observation]]
+) -> Iterator[LabelSpan]:
+    """A card that is put back after another has the labels that it had, but a new span."""
+    rivals = [one for one in holders if one.entity != span.entity]
+    came = sorted(one.start for one in rivals)
+    for time in sorted(one.time for one in reported[span.entity]) if rivals else ():
+        is_back = bisect_right(came, span.start) < bisect_left(came, time)
+        if is_back and time < min(span.end, span.data_end):
+            yield span._replace(end=time, expected_end=time, reach=(span.reach[0], time))
+            span = span._replace(start=time, reach=(time, span.reach[1]))
+    yield span
 
 
 def _unlabelled(entity: EntityRow, nics: set[str]) -> LabelSpan:

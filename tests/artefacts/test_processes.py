@@ -79,7 +79,7 @@ def test_wrong_options_stop_the_start(tmp_path, options, why):
     artefact_options.configure(parser)
     args = parser.parse_args(options.format(tmp_path).split())
     with Folder(tmp_path / "data").writing("") as (catalog, _), pytest.raises(BadInput, match=why):
-        artefact_options.apply(args, catalog.artefacts.copies, Retention())
+        artefact_options.apply(args, catalog.artefacts, Retention())
 
 
 def test_a_real_disk_is_not_filled_past_min_free_and_s3_may_be_away(disk, tmp_path, away):

@@ -35,12 +35,15 @@ def open_sink(args: argparse.Namespace) -> Iterator[Callable[[Batch], None]]:
     if not args.data:
         yield remote_of(args).send
         return
-    with Folder(args.data).writing(f"an import (process {os.getpid()})") as (catalog, store):
+    folder, role = Folder(args.data), f"an import (process {os.getpid()})"
+    shared = folder.databases  # these take any number of writers, and the leader seals
+    with shared.writing(folder.path) if shared else folder.writing(role) as (catalog, store):
         pipeline = Pipeline(catalog, store)
         try:
             yield pipeline.send
         finally:
-            store.seal_all()
+            if not shared:
+                store.seal_all()
             pipeline.save_reports()
 
 

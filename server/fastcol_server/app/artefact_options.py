@@ -12,7 +12,8 @@ from fastcol.cli.values import duration, size_bytes
 from fastcol.disk import sync_path
 from fastcol.errors import BadInput, Unavailable
 from fastcol_server.artefacts import s3
-from fastcol_server.catalog.artefact_copies import OWN_STORE, Copies, Settings
+from fastcol_server.catalog.artefact_copies import OWN_STORE, Settings
+from fastcol_server.catalog.artefacts import Artefacts
 from fastcol_server.store.interface import Retention
 from fastcol_server.times import format_duration, parse_duration
 
@@ -37,9 +38,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--s3-region", metavar="NAME", help=f"default: {s3.DEFAULT_REGION}")
 
 
-def apply(args: argparse.Namespace, copies: Copies, retention: Retention) -> None:
+def apply(args: argparse.Namespace, artefacts: Artefacts, retention: Retention) -> None:
     """S3 is not asked here: telemetry must start without it."""
-    after_s = parse_duration(args.cold_artefacts_after)
+    copies, after_s = artefacts.copies, parse_duration(args.cold_artefacts_after)
     hot, cold = (
         place and _location(place, args) for place in (args.artefacts, args.cold_artefacts)
     )
@@ -48,8 +49,8 @@ def apply(args: argparse.Namespace, copies: Copies, retention: Retention) -> Non
     try:
         with copies.transaction():
             stores = (
-                _store(copies, hot, args) if hot else OWN_STORE,
-                _store(copies, cold, args) if cold else None,
+                _store(artefacts, hot, args) if hot else OWN_STORE,
+                _store(artefacts, cold, args) if cold else None,
             )
             kept = list(astuple(retention))
             copies.set_settings(Settings(*stores, after_s, args.artefact_quota, kept))
@@ -69,11 +70,15 @@ def _location(place: str, args: argparse.Namespace) -> str:
     return f"{s3.SCHEME}{bucket}/{prefix}".rstrip("/")
 
 
-def _store(copies: Copies, location: str, args: argparse.Namespace) -> int:
+def _store(artefacts: Artefacts, location: str, args: argparse.Namespace) -> int:
+    copies = artefacts.copies
     if location.startswith(s3.SCHEME):
         return copies.store_at(location, args.s3_endpoint, args.s3_region).id
-    store = copies.store_at(location, None, None)
-    if not store.bytes:  # later, a folder that is gone means a disk that is not mounted
+    known, store = copies.stores(), copies.store_at(location, None, None)
+    if artefacts.is_shared and store.id in known:  # made here, it would be this server's alone
+        if not (root := Path(location) / store.tag).is_dir():
+            log.error("artefacts fail here until %s is there; all servers must mount it", root)
+    elif not store.bytes:  # later, a folder that is gone means a disk that is not mounted
         try:
             (Path(location) / store.tag).mkdir(0o700, parents=True, exist_ok=True)
             sync_path(Path(location))

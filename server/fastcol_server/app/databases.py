@@ -1,6 +1,9 @@
 """ClickHouse and PostgreSQL, which several servers may share in place of a folder's own store."""
 
 import argparse
+import hashlib
+import json
+import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -8,9 +11,18 @@ from typing import NamedTuple
 
 from fastcol.errors import BadInput
 from fastcol_server.catalog.catalog import Catalog
+from fastcol_server.catalog.notes import Notes
 from fastcol_server.store.interface import Store, StoreReader
 
+log = logging.getLogger(__name__)
+
 MIGRATION_NOTE, MIGRATED = "migration", "done"
+OPTIONS_NOTE = "options"
+# Those that decide who gets in, what is kept, and what the leader does.
+_ALIKE = (
+    "auth private keep_1s keep_30s keep_1h hosts rate artefacts cold_artefacts artefact_quota "
+    "no_alerts alertmanager webhook public_url forward scrape scrape_file"
+)
 
 
 class Databases(NamedTuple):
@@ -46,6 +58,19 @@ class Databases(NamedTuple):
 def require_whole(catalog: Catalog) -> None:
     if catalog.notes.get(MIGRATION_NOTE) not in (None, MIGRATED):
         raise BadInput("`fastcol migrate` has not finished with these databases: run it again")
+
+
+def compare_options(args: argparse.Namespace, notes: Notes) -> None:
+    """Only a warning, since servers take up a new option one by one. Values may hold passwords."""
+    ours = {
+        name: hashlib.sha256(json.dumps(getattr(args, name), default=str).encode()).hexdigest()[:8]
+        for name in _ALIKE.split()
+    }
+    theirs = json.loads(notes.get(OPTIONS_NOTE) or "{}")
+    if unlike := [name for name, value in ours.items() if theirs.get(name, value) != value]:
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in unlike)
+        log.warning("the last server to start differs in %s; give all servers the same", flags)
+    notes.set(OPTIONS_NOTE, json.dumps(ours))
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

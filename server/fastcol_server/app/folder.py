@@ -53,6 +53,7 @@ class Folder:
 
     def open_catalog(self) -> Catalog:
         self._refuse_backup()
+        self._refuse_two_stores()
         if self.databases:
             return self.databases.open_catalog(self.path)
         if not self.has_data:
@@ -65,11 +66,7 @@ class Folder:
         if self.path.exists() and not self.path.is_dir():
             raise BadInput(f"{self.path} is a file, and the data needs a folder")
         self._refuse_backup()
-        if self.databases and self._catalog.exists():
-            raise BadInput(
-                f"{self.path} holds a store of its own: `fastcol migrate` moves it into the "
-                "databases, and a server that uses them needs another --data"
-            )
+        self._refuse_two_stores()
         require_local(self.path)
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         self._shut_others_out()
@@ -127,6 +124,13 @@ class Folder:
     def _refuse_backup(self) -> None:
         if self.is_backup:  # opening it would change files that other backups may share
             raise BadInput(f"{self.path} is a backup: `fastcol restore` makes a data folder of it")
+
+    def _refuse_two_stores(self) -> None:
+        if self.databases and self._catalog.exists():
+            raise BadInput(
+                f"{self.path} holds a store of its own, so it cannot go with --clickhouse and "
+                "--postgres: `fastcol migrate` moves it there, and they then need another --data"
+            )
 
     def _shut_others_out(self) -> None:
         """Whoever can enter the folder can read everything, and write through its sockets."""

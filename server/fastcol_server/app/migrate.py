@@ -238,8 +238,8 @@ def _next_steps(folder: Folder, catalog: Catalog) -> Iterator[str]:
     if stores[OWN_STORE].bytes:
         own = shlex.quote(str(folder.path / stores[OWN_STORE].tag))
         yield (
-            f"Artefacts were not moved. Copy {own} to storage that all servers mount, and link "
-            "that copy as `artefacts` in each server's data folder."
+            "Artefacts were not moved. Give all servers --artefacts PLACE, and copy "
+            f"{own} to PLACE/{stores[OWN_STORE].tag}."
         )
     for one in stores.values():
         if one.bytes and one.location:

@@ -130,11 +130,13 @@ def serve(
     ):
         url = access.url(reachable(http))
         folder.describe_holder(f"a server (process {os.getpid()}): reach it with --url {url}")
+        if shared:
+            databases.compare_options(args, catalog.notes)
         pipeline = Pipeline(catalog, store)
         retention, cold_kept_s = cold_options.apply(args, folder.path, store, retention)
         keeper = upkeep.Upkeep(pipeline, retention, args.hosts, leads=not shared)
         keeper.load_hosts()
-        artefact_options.apply(args, catalog.artefacts.copies, retention)
+        artefact_options.apply(args, catalog.artefacts, retention)
         if args.trust_clock:
             with catalog.transaction():
                 catalog.steady_time.set(time.time())

@@ -1,0 +1,69 @@
+"""What each of several servers, and the commands beside them, do with the shared databases."""
+
+import argparse
+import shutil
+from contextlib import closing
+
+import pytest
+
+from fastcol.cli.main import main
+from fastcol_server.app import artefact_options, databases, server
+from fastcol_server.app.databases import Databases
+from fastcol_server.app.folder import Folder
+from fastcol_server.catalog.catalog import Catalog
+from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.query.request import Query
+from fastcol_server.store.clickhouse.ledger import Ledger
+from fastcol_server.store.interface import Retention
+from tests.clickhouse import shared
+from tests.server.rig import T0
+
+
+@pytest.fixture
+def catalog(postgres):
+    with closing(Catalog(postgres.url())) as catalog:
+        yield catalog
+
+
+def options(*words):
+    server.configure(parser := argparse.ArgumentParser())
+    return parser.parse_args(list(map(str, words)))
+
+
+def test_an_import_runs_beside_the_folders_server_and_leaves_it_the_lead(tmp_path, postgres):
+    (log := tmp_path / "n1.csv").write_text(f"timestamp,index,power.draw\n{T0},0,70\n{T0 + 1},0,90")
+    folder = Folder(tmp_path / "a", Databases(shared("chdb").fresh_url(), postgres.url()))
+    with folder.writing("a server") as (_, store), folder.reading() as planner:
+        term = Ledger(store.database).term
+        assert main(["import", str(log), "--data", str(folder.path)]) == 0
+        assert Ledger(store.database).term == term
+        answer = planner.run(Query(["power"], T0, T0 + 2, "total"), EVERYTHING)
+        assert answer.columns(0)["mean"].tolist() == [[80]]
+
+
+def test_a_token_for_a_folder_with_its_own_store_does_not_go_to_the_databases(
+    tmp_path, postgres, capsys
+):
+    with Folder(tmp_path / "own").writing("a server"):
+        where = ["--clickhouse", "http://127.0.0.1/unused", "--postgres", postgres.url()]
+        assert main(["token", "create", "--role", "admin", "--data", f"{tmp_path}/own", *where])
+    assert "holds a store of its own" in capsys.readouterr().err
+
+
+def test_a_server_warns_of_options_that_the_last_one_lacked(catalog, caplog):
+    hook = ["--webhook", "http://me:secret@127.0.0.1/"]
+    databases.compare_options(options("--auth", *hook, "--data", "a"), catalog.notes)
+    databases.compare_options(options("--auth", *hook, "--data", "b"), catalog.notes)
+    assert not caplog.text and "secret" not in catalog.notes.get(databases.OPTIONS_NOTE)
+    databases.compare_options(options("--keep-1s", "1d", *hook), catalog.notes)
+    assert "differs in --auth, --keep-1s;" in caplog.text
+
+
+def test_a_server_that_lacks_the_shared_folder_makes_none_of_its_own(catalog, tmp_path, caplog):
+    args = options("--artefacts", mount := tmp_path / "mount")
+    for _ in range(2):
+        artefact_options.apply(args, catalog.artefacts, Retention())
+    assert not caplog.text
+    shutil.rmtree(mount)
+    artefact_options.apply(args, catalog.artefacts, Retention())
+    assert not mount.exists() and "all servers must mount it" in caplog.text

@@ -14,8 +14,9 @@ import trustme
 
 from fastcol.cli.main import main
 from fastcol.errors import BadInput
-from fastcol_server.app import security, server
+from fastcol_server.app import security
 from fastcol_server.app.folder import Folder
+from fastcol_server.commands import server
 from tests.processes import FASTCOL, Server, wait_for
 
 SACCTMGR = "sh -c 'printf \"root|\\nu1|physics\\n\"'"  # a stand-in

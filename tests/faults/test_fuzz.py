@@ -18,8 +18,8 @@ from fastcol.wire._packed import pack
 from fastcol.wire.frames import Body, Frame, FrameType
 from fastcol.wire.receiving import Receiver
 from fastcol.wire.records import Batch, Event, Outage, Rollups, Samples, Source, Status
-from fastcol_server.app import importing
 from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.commands import importing
 from fastcol_server.inputs.candidates import candidate_parameters
 from fastcol_server.inputs.hosts import read_hosts
 from fastcol_server.query.request import Query

@@ -7,11 +7,12 @@ from contextlib import closing
 import pytest
 
 from fastcol.cli.main import main
-from fastcol_server.app import artefact_options, databases, server
+from fastcol_server.app import artefact_options, databases
 from fastcol_server.app.databases import Databases
 from fastcol_server.app.folder import Folder
 from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.commands import server
 from fastcol_server.query.request import Query
 from fastcol_server.store.clickhouse.ledger import Ledger
 from fastcol_server.store.interface import Retention

@@ -1,1 +1,1 @@
-"""Commands and processes: puts the layers below together."""
+"""The data folder and the server's processes: puts the layers below together."""

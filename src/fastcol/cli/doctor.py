@@ -39,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.site:  # a host's own examination must not need the server's libraries
-        return int(import_part("fastcol_server.app.site").run(args))
+        return int(import_part("fastcol_server.commands.site").run(args))
     host, jobs = agent_options.host(args), None if args.quiet else agent_options.jobs(args)
     findings, is_hanging = examine(args.nvml, StateFolder(args.state), args.timeout, host, jobs)
     findings.dcgm = None if args.quiet else dcgm.verdict(args, findings)

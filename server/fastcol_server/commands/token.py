@@ -16,12 +16,13 @@ from fastcol.errors import BadInput
 from fastcol.wire import credentials
 from fastcol_server.api.guard import Caller
 from fastcol_server.api.token_routes import create_token, list_tokens, revoke_token
-from fastcol_server.app import databases, reading
-from fastcol_server.app.access import remote_of
+from fastcol_server.app import databases
 from fastcol_server.app.folder import Folder, default_path
-from fastcol_server.app.output import print_csv, print_json, print_table
 from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.catalog.tokens import ROLES
+from fastcol_server.commands import reading
+from fastcol_server.commands.access import remote_of
+from fastcol_server.commands.output import print_csv, print_json, print_table
 from fastcol_server.inputs.jobs.hostlist import expand_hosts
 from fastcol_server.times import format_time, parse_duration, parse_zone
 

@@ -9,8 +9,8 @@ from datetime import UTC
 from fastcol.cli.options import add_format_option
 from fastcol_server.app import archive
 from fastcol_server.app.folder import Folder, default_path
-from fastcol_server.app.output import print_table
 from fastcol_server.artefacts.archive import check as check_artefacts
+from fastcol_server.commands.output import print_table
 from fastcol_server.ingest.pipeline import Pipeline
 from fastcol_server.store.census import take_census
 from fastcol_server.store.embedded import EmbeddedStore

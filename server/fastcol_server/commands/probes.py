@@ -3,9 +3,9 @@
 import argparse
 
 from fastcol.cli.options import add_format_option
-from fastcol_server.app import reading
-from fastcol_server.app.access import add_target_options, open_source
-from fastcol_server.app.output import print_csv, print_json, print_table
+from fastcol_server.commands import reading
+from fastcol_server.commands.access import add_target_options, open_source
+from fastcol_server.commands.output import print_csv, print_json, print_table
 from fastcol_server.times import format_time, parse_zone
 
 _COLUMNS = (

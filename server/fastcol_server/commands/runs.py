@@ -15,12 +15,12 @@ from fastcol.errors import BadInput
 from fastcol.runs.messages import STEP_TIME
 from fastcol_server.analysis.runs.choosing import FIELDS
 from fastcol_server.api.run_routes import delete_run
-from fastcol_server.app import reading
-from fastcol_server.app.access import Ask, open_source, remote_of
 from fastcol_server.app.folder import Folder
-from fastcol_server.app.job import why_command
-from fastcol_server.app.output import Cell, print_csv, print_json, print_table, printable
 from fastcol_server.catalog.runs import ADMIN
+from fastcol_server.commands import reading
+from fastcol_server.commands.access import Ask, open_source, remote_of
+from fastcol_server.commands.job import why_command
+from fastcol_server.commands.output import Cell, print_csv, print_json, print_table, printable
 from fastcol_server.times import format_time, parse_zone
 
 TABLE_ROWS = 50

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from fastcol.cli import agent_options
-from fastcol_server.app import server
 from fastcol_server.app.children import Child
+from fastcol_server.commands import server
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 
 from fastcol import limits
 from fastcol.metrics import BY_NAME, ENTITY_KINDS, Kind
-from fastcol_server.app import reading
-from fastcol_server.app.access import Ask, open_source
-from fastcol_server.app.output import Cell, print_csv, print_json, print_table
+from fastcol_server.commands import reading
+from fastcol_server.commands.access import Ask, open_source
+from fastcol_server.commands.output import Cell, print_csv, print_json, print_table
 from fastcol_server.query.buckets import DAY_S
 from fastcol_server.query.request import split_names
 from fastcol_server.times import format_time, parse_duration, parse_zone

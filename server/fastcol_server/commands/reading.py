@@ -7,7 +7,7 @@ from datetime import datetime, tzinfo
 
 from fastcol.cli.options import add_format_option
 from fastcol.errors import BadInput
-from fastcol_server.app.access import add_target_options
+from fastcol_server.commands.access import add_target_options
 from fastcol_server.times import parse_time
 
 SIMULATED = "This data is simulated."

@@ -5,9 +5,9 @@ from datetime import tzinfo
 from typing import Any
 
 from fastcol_server.analysis.usage.question import GROUPS
-from fastcol_server.app import reading
-from fastcol_server.app.access import open_source
-from fastcol_server.app.output import Cell, print_csv, print_json, print_table
+from fastcol_server.commands import reading
+from fastcol_server.commands.access import open_source
+from fastcol_server.commands.output import Cell, print_csv, print_json, print_table
 from fastcol_server.times import format_time, parse_zone
 
 NO_JOB = "(no job)"

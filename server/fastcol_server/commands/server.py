@@ -36,9 +36,9 @@ from fastcol_server.app import (
 from fastcol_server.app.children import Child, supervise
 from fastcol_server.app.folder import INGEST_SOCKET, Folder, default_path
 from fastcol_server.app.leading import Leading
-from fastcol_server.app.report import add_rate_option
 from fastcol_server.app.service import Service, Work, bind, reachable
 from fastcol_server.app.tls import reloading_context
+from fastcol_server.commands.report import add_rate_option
 from fastcol_server.ingest.admission import admit_anyone, admit_by_token
 from fastcol_server.ingest.listener import Listener
 from fastcol_server.ingest.pipeline import Pipeline

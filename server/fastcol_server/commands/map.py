@@ -4,9 +4,9 @@ import argparse
 from datetime import tzinfo
 from typing import Any
 
-from fastcol_server.app import reading
-from fastcol_server.app.access import open_source
-from fastcol_server.app.output import Cell, print_csv, print_json, print_table, printable
+from fastcol_server.commands import reading
+from fastcol_server.commands.access import open_source
+from fastcol_server.commands.output import Cell, print_csv, print_json, print_table, printable
 from fastcol_server.times import format_time, parse_zone
 
 NAMES_SHOWN = 5

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from datetime import tzinfo
 from typing import Any
 
-from fastcol_server.app import job, reading
-from fastcol_server.app.access import open_source
-from fastcol_server.app.output import print_json, printable
+from fastcol_server.commands import job, reading
+from fastcol_server.commands.access import open_source
+from fastcol_server.commands.output import print_json, printable
 from fastcol_server.times import format_time, parse_zone
 
 

@@ -18,11 +18,11 @@ from fastcol.cli.options import add_format_option
 from fastcol.cli.values import duration, label
 from fastcol.errors import BadInput
 from fastcol_server.api.alert_routes import CHANGES
-from fastcol_server.app import reading
-from fastcol_server.app.access import add_target_options, open_source, remote_of
 from fastcol_server.app.folder import Folder
-from fastcol_server.app.job import why_command
-from fastcol_server.app.output import Cell, print_csv, print_json, print_table, printable
+from fastcol_server.commands import reading
+from fastcol_server.commands.access import add_target_options, open_source, remote_of
+from fastcol_server.commands.job import why_command
+from fastcol_server.commands.output import Cell, print_csv, print_json, print_table, printable
 from fastcol_server.inputs.jobs.hostlist import expand_hosts
 from fastcol_server.times import (
     format_duration,

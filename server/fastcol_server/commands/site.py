@@ -4,9 +4,9 @@ import argparse
 from typing import Any
 
 from fastcol_server.analysis.site import LEVELS
-from fastcol_server.app import reading
-from fastcol_server.app.access import open_source
-from fastcol_server.app.output import print_json, print_table
+from fastcol_server.commands import reading
+from fastcol_server.commands.access import open_source
+from fastcol_server.commands.output import print_json, print_table
 
 
 def run(args: argparse.Namespace) -> int:

@@ -11,10 +11,10 @@ from pathlib import Path
 from fastcol.client.saving import format_of, save
 from fastcol.errors import BadInput
 from fastcol.metrics import ENTITY_KINDS
-from fastcol_server.app import reading
-from fastcol_server.app.access import Pairs, add_target_options, remote_of
 from fastcol_server.app.folder import Folder
 from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.commands import reading
+from fastcol_server.commands.access import Pairs, add_target_options, remote_of
 from fastcol_server.outputs.export import PARAMETERS, Export
 from fastcol_server.outputs.formats import FORMATS
 from fastcol_server.query.request import Parameters

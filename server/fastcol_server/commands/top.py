@@ -17,9 +17,9 @@ from typing import Any
 from fastcol.cli.options import add_format_option
 from fastcol.cli.values import seconds_between
 from fastcol.errors import FastcolError
-from fastcol_server.app import reading
-from fastcol_server.app.access import Ask, add_target_options, open_source
-from fastcol_server.app.output import Cell, print_json, print_table, printable
+from fastcol_server.commands import reading
+from fastcol_server.commands.access import Ask, add_target_options, open_source
+from fastcol_server.commands.output import Cell, print_json, print_table, printable
 from fastcol_server.times import format_time, parse_zone
 
 FRESH_S = 75  # a host that sends only rollups is up to this far behind

@@ -12,11 +12,11 @@ from tqdm import tqdm
 
 from fastcol.errors import BadInput
 from fastcol.wire.records import Batch
-from fastcol_server.app import server
 from fastcol_server.app.children import Child
 from fastcol_server.app.scenarios import cluster_gpus
 from fastcol_server.catalog.runs import ADMIN
 from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.commands import server
 from fastcol_server.ingest import run_intake
 from fastcol_server.ingest.pipeline import Pipeline
 from fastcol_server.ingest.run_intake import Delivery

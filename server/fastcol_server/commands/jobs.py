@@ -8,10 +8,10 @@ from typing import Any
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol_server.app import reading
-from fastcol_server.app.access import Ask, Pairs, open_source
-from fastcol_server.app.output import Cell, print_csv, print_json, print_table
 from fastcol_server.catalog.jobs import FILTERS, SORTS
+from fastcol_server.commands import reading
+from fastcol_server.commands.access import Ask, Pairs, open_source
+from fastcol_server.commands.output import Cell, print_csv, print_json, print_table
 from fastcol_server.times import format_time, parse_zone
 
 TABLE_ROWS = 50

@@ -14,13 +14,13 @@ from fastcol.cli.values import duration
 from fastcol.client import artefacts as client
 from fastcol.client.artefacts import Json
 from fastcol.errors import BadInput
-from fastcol_server.app import reading
-from fastcol_server.app.access import add_target_options, open_source, remote_of
 from fastcol_server.app.folder import Folder
-from fastcol_server.app.output import Cell, print_csv, print_json, print_table, printable
 from fastcol_server.artefacts.room import shown_size
 from fastcol_server.artefacts.vault import Vault
 from fastcol_server.catalog.artefacts import Artefact
+from fastcol_server.commands import reading
+from fastcol_server.commands.access import add_target_options, open_source, remote_of
+from fastcol_server.commands.output import Cell, print_csv, print_json, print_table, printable
 from fastcol_server.times import format_time, parse_duration, parse_zone
 
 _USAGE = """%(prog)s list [RUN [NAME]]

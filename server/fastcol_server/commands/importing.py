@@ -18,9 +18,9 @@ from fastcol.cli.options import add_format_option
 from fastcol.cli.values import RESERVED_LABELS, label, seconds_between
 from fastcol.errors import BadInput
 from fastcol.wire.records import EARLIEST, Batch
-from fastcol_server.app import backfill
-from fastcol_server.app.access import add_target_options, open_sink
-from fastcol_server.app.import_summary import AnySummary, as_json, as_text
+from fastcol_server.commands import backfill
+from fastcol_server.commands.access import add_target_options, open_sink
+from fastcol_server.commands.import_summary import AnySummary, as_json, as_text
 from fastcol_server.inputs.files import formats, units
 from fastcol_server.inputs.files.columns import meaning_of
 from fastcol_server.inputs.files.gpulog import GpuLog, read_log

@@ -9,9 +9,9 @@ from typing import Any
 
 from fastcol.cli.options import add_format_option
 from fastcol_server.analysis.jobs.findings import spoken
-from fastcol_server.app import reading
-from fastcol_server.app.access import Ask, add_target_options, open_source
-from fastcol_server.app.output import print_json, print_table, printable
+from fastcol_server.commands import reading
+from fastcol_server.commands.access import Ask, add_target_options, open_source
+from fastcol_server.commands.output import print_json, print_table, printable
 from fastcol_server.times import format_time, parse_zone
 
 DEVICES_SHOWN = 32

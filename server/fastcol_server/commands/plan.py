@@ -9,9 +9,9 @@ from typing import Any
 
 from fastcol.cli.values import duration
 from fastcol_server.analysis.plan import question
-from fastcol_server.app import reading
-from fastcol_server.app.access import open_source
-from fastcol_server.app.output import Cell, print_csv, print_json, print_table, printable
+from fastcol_server.commands import reading
+from fastcol_server.commands.access import open_source
+from fastcol_server.commands.output import Cell, print_csv, print_json, print_table, printable
 from fastcol_server.inputs.candidates import candidate_parameters
 from fastcol_server.times import format_duration, format_time, parse_zone
 

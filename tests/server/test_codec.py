@@ -1,12 +1,18 @@
 import contextlib
 import random
 
+import msgpack
 import pytest
 
+from fastcol.errors import FastcolError
+from fastcol_server.store import soundness
 from fastcol_server.store._codec import decode_column, encode_column
+from fastcol_server.store._entries import pack_series
 from fastcol_server.store._grid import Grid
 from fastcol_server.store._samples import SampleTable
 from fastcol_server.store.chunks import ChunkReader
+from fastcol_server.store.embedded import EmbeddedStore
+from fastcol_server.store.interface import Series
 from tests.server.rig import T0, samples
 
 SHAPES = {
@@ -74,3 +80,26 @@ def test_mangled_chunks_raise_or_decode_but_never_crash(rig):
             (SampleTable(T0, bytes(data)) if tier == 1 else Grid(T0, tier, bytes(data))).census()
             refused -= 1
     assert 300 < refused < 3000
+
+
+def test_a_journal_entry_is_what_msgpack_would_write():
+    chance = random.Random(1)
+    numbers = [0, -1, *(2**bits + off for bits in (7, 8, 16, 32, 62) for off in (-1, 0))]
+    layouts = [(1, 2, 3), [300, 70_000], tuple(range(40))]
+    for count in (0, 1, 15, 16, 200):
+        series = [
+            Series(
+                *chance.choices(numbers, k=6),
+                chance.choice([None, [1, 2, 1]]),
+                chance.choice([*layouts, [chance.randrange(99)]]),
+                chance.randbytes(chance.choice([0, 255, 256, 65_535, 65_536])),
+            )
+            for _ in range(count)
+        ]
+        assert pack_series(series) == msgpack.packb(series)
+
+
+def test_a_build_that_decodes_wrongly_opens_no_store(tmp_path, monkeypatch):
+    monkeypatch.setattr(soundness, "decode_column", lambda stored, count: [0] * count)
+    with pytest.raises(FastcolError, match="another compiler"):
+        EmbeddedStore(tmp_path)

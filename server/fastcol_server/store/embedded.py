@@ -20,6 +20,7 @@ from fastcol_server.store.reading import Reader
 from fastcol_server.store.repair import repair
 from fastcol_server.store.retention import expire
 from fastcol_server.store.sealing import seal
+from fastcol_server.store.soundness import require_sound_codec
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class EmbeddedStore(Reader):
     """The caller holds the folder's lock."""
 
     def __init__(self, folder: Path, clock: Callable[[], float] = time.time) -> None:
+        require_sound_codec()
         self.head = Head()
         super().__init__(Environments(folder, writable=True), self.head)
         self._folder = folder

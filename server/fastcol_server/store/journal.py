@@ -11,6 +11,7 @@ import msgpack
 
 from fastcol.disk import sync_path
 from fastcol.errors import FastcolError, Unavailable
+from fastcol_server.store._entries import pack_series
 from fastcol_server.store.chunks import checksum_of
 from fastcol_server.store.interface import Series
 
@@ -22,7 +23,7 @@ SEGMENT_S = 60
 
 
 def _encode(series: Sequence[Series]) -> bytes:
-    body: bytes = bytes([VERSION]) + msgpack.packb(series)
+    body = bytes([VERSION]) + pack_series(series)
     return HEADER.pack(MAGIC, len(body), checksum_of(body)) + body
 
 

@@ -31,6 +31,7 @@ from fastcol_server.store.interface import (
 )
 from fastcol_server.store.partitions import TIER_NAMES
 from fastcol_server.store.reading import _rollups_of, _samples_of
+from fastcol_server.store.soundness import require_sound_codec
 
 LOOK_EVERY_S = 2
 SLICE_CHUNKS = 1024
@@ -85,6 +86,7 @@ class ClickHouseReader:
 
 class ClickHouseStore(ClickHouseReader):
     def __init__(self, url: str, clock: Callable[[], float] = time.time) -> None:
+        require_sound_codec()
         super().__init__(url)
         self.database.create()
         self._clock = clock

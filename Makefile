@@ -5,7 +5,7 @@ NATIVE := $(shell find src server -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 # The tests start hundreds of processes, and each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-packaging test-postgres soak fuzz lint bench bundle clean
+.PHONY: run test test-slow test-packaging test-postgres soak fuzz lint bench bundle clean
 
 # ARGS goes to the command, as in: make run ARGS="--http 127.0.0.1:9000"
 run: .venv/.installed
@@ -14,7 +14,11 @@ run: .venv/.installed
 	exec $(BIN)/fastcol demo $(ARGS); fi
 
 test: .venv/.dev
-	$(BIN)/pytest -n 3 -m 'not packaging' $(ARGS)
+	$(BIN)/pytest -n 3 -m 'not packaging and not slow' $(ARGS)
+
+# Most of what needs a browser, Slurm or the shared databases, or kills real servers.
+test-slow: .venv/.dev
+	$(BIN)/pytest -n 3 -m slow $(ARGS)
 
 # Compiles everything twice more, which is too slow for `make test`.
 test-packaging: .venv/.dev
@@ -22,7 +26,7 @@ test-packaging: .venv/.dev
 
 # The suites of the catalog's features again, with the catalog in PostgreSQL.
 test-postgres: .venv/.dev
-	$(BIN)/pytest -n 3 --postgres -m 'not sqlite' -r fE $(addprefix tests/,access alerts analysis \
+	$(BIN)/pytest -n 3 --postgres -m 'not sqlite and not slow' -r fE $(addprefix tests/,access alerts analysis \
 		artefacts inputs jobs outputs plan runs switches why)
 
 soak: .venv/.dev

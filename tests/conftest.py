@@ -46,3 +46,10 @@ def _catalog_switch(request):
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="keep catalogs in PostgreSQL")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if hasattr(item, "callspec") and item.callspec.params.get("house") in ("chdb", "cluster"):
+            item.add_marker("slow")

@@ -15,6 +15,8 @@ from tests.processes import FASTCOL, Server, fastcol, wait_for
 from tests.slurm.cluster import Cluster
 from tests.standin import GPU_IS_LOST, StandIn
 
+pytestmark = pytest.mark.slow
+
 CONFIG = """
 [server]
 auth = true

@@ -20,6 +20,8 @@ from tests.artefacts.rig import KIB, MIB, add_runs, chunk_bytes, noise
 from tests.faults import test_full_disk
 from tests.processes import Server, wait_for
 
+pytestmark = pytest.mark.slow
+
 disk = test_full_disk.disk
 
 

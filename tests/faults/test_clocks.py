@@ -8,6 +8,8 @@ from tests.agent.test_publisher import World
 from tests.processes import Server, patched, wait_for
 from tests.server.rig import DAY, samples
 
+pytestmark = pytest.mark.slow
+
 YEAR = 365 * DAY
 
 

@@ -87,6 +87,7 @@ def test_a_folder_on_a_network_file_system_is_refused(tmp_path, monkeypatch, kin
         assert refused and f"{kind} at" in str(error) and not (tmp_path / "a b").exists()
 
 
+@pytest.mark.slow
 def test_a_backup_of_a_busy_server_has_all_that_was_acknowledged_before(tmp_path):
     acknowledged = []
     with Server(tmp_path / "data", program=HASTY) as server:

@@ -15,6 +15,8 @@ from tests.processes import Server, fastcol, patched
 from tests.server.rig import DAY, T0, samples
 from tests.server.sockets import HELLO, batch_frame, frames_from
 
+pytestmark = pytest.mark.slow
+
 KILLS = int(os.environ.get("FASTCOL_KILLS", "4"))
 # It seals at once what has just come, and expires all the time. Under the disk pressure that
 # --min-free makes up, each past day of seconds goes as soon as it is sealed.

@@ -92,6 +92,7 @@ def test_a_client_that_never_reads_is_cut_off_while_others_go_on(strict):
                     assert strict.send(Batch("n2", Source.AGENT, [samples([1])]))["rejected"] == 0
 
 
+@pytest.mark.slow
 def test_4096_gpus_reconnect_at_once(tmp_path):
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
 

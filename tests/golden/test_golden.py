@@ -81,6 +81,7 @@ def test_a_backup(then):
 
 
 @on_every_release
+@pytest.mark.slow
 def test_shared_databases_as_they_are_and_once_all_is_sealed(then, postgres):
     assert Folder("cache").databases._asdict() == then["addresses"]
     folder = Folder("cache", dumps.load(postgres, clickhouse.shared("chdb")))

@@ -5,6 +5,8 @@ import os
 import sqlite3
 import subprocess
 
+import pytest
+
 from fastcol.metrics import MIB
 from tests.agent.node import Node
 from tests.host.test_faults import MANAGED, SXID, XID, append
@@ -12,6 +14,8 @@ from tests.host.test_nccl import USING, channel, info, init, result, writes
 from tests.host.test_nics import lldp_text, neighbour
 from tests.host.tree import Tree, ethtool_environment
 from tests.processes import FASTCOL, Server, fastcol, wait_for
+
+pytestmark = pytest.mark.slow
 
 
 def made_up_host(root, host):

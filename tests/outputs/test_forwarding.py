@@ -237,6 +237,7 @@ def test_prometheus_takes_it_in_order_and_shows_a_gap(site, tmp_path):
         assert receiver.progress.refused == 0 and receiver.write(b"\0") is None
 
 
+@pytest.mark.slow
 def test_victoria_gets_every_window_across_an_outage_and_a_restart(tmp_path):
     port, data = free_port(), tmp_path / "data"
     now = int(time.time()) // 30 * 30

@@ -15,6 +15,8 @@ from tests.server.rig import T0
 from tests.switches.fabric import wire
 from tests.web.conftest import browser, visit  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=x>"
 
 

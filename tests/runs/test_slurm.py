@@ -2,8 +2,12 @@
 
 import sys
 
+import pytest
+
 from tests.processes import fastcol
 from tests.slurm.cluster import Cluster
+
+pytestmark = pytest.mark.slow
 
 SCRIPT = """
 import fastcol, glob, os, sys, time

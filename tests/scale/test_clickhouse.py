@@ -19,6 +19,8 @@ from fastcol_server.store.interface import AGGREGATE, SPAN, Retention, Series
 from tests.clickhouse import Chdb, shared
 from tests.server.rig import DAY, T0
 
+pytestmark = pytest.mark.slow
+
 TEMP, ENERGY, THROTTLE = (BY_NAME[name].id for name in ("temp", "energy", "throttle"))
 METRICS = [TEMP, ENERGY, THROTTLE, FIRST_CUSTOM_ID]
 

@@ -18,6 +18,8 @@ from tests.components import free_port, lacking, program
 from tests.processes import wait_for
 from tests.scale.test_clickhouse import temps, totals
 
+pytestmark = pytest.mark.slow
+
 ZOOKEEPER = Path("/usr/share/java/zookeeper.jar")
 FOUR = [temps([2] * 60, entity=entity) for entity in range(1, 5)]
 

@@ -15,6 +15,8 @@ from tests.processes import FASTCOL, Server, fastcol, wait_for
 from tests.scale.fleet import GPUS, ROWS, Fleet, temp
 from tests.standin import StandIn
 
+pytestmark = pytest.mark.slow
+
 OUTAGE_S = int(os.environ.get("FASTCOL_OUTAGE_S", "2"))  # `make soak` takes a minute
 HOSTS = 6
 PATIENCE_S = 120

@@ -21,6 +21,8 @@ from tests.clickhouse import Chdb
 from tests.server.rig import DAY, T0, labels, samples
 from tests.server.test_cold import Killed, Site, flip
 
+pytestmark = pytest.mark.slow
+
 HOURLY, WINDOWED, COLD, LOCAL = T0, T0 + 8 * DAY, T0 + 16 * DAY, T0 + 24 * DAY
 METRICS = ("temp", "energy", "throttle", "loss")
 

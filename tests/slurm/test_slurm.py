@@ -12,6 +12,8 @@ from tests.processes import FASTCOL, Server, fastcol, wait_for
 from tests.slurm.cluster import Cluster
 from tests.standin import StandIn
 
+pytestmark = pytest.mark.slow
+
 
 class Site:
     def __init__(self, slurm, server, folder):

@@ -2,10 +2,13 @@
 
 import time
 
+import pytest
 from playwright.sync_api import expect
 
 from fastcol.wire.records import Batch, Event, Hold, Job, Labels, Samples, Source
 from tests.processes import Server, fastcol, wait_for
+
+pytestmark = pytest.mark.slow
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 

@@ -2,11 +2,14 @@
 
 import time
 
+import pytest
 from playwright.sync_api import expect
 
 from fastcol.metrics import BY_NAME
 from fastcol.wire.records import Batch, Event, Labels, Rollups, Samples, Source, Status
 from tests.processes import fastcol
+
+pytestmark = pytest.mark.slow
 
 UTIL = "GPU utilisation"
 OLD = 1_677_672_000  # 1 March 2023, 12:00 UTC

@@ -109,6 +109,7 @@ def test_a_tables_order_is_in_the_url(demo, visit):
     assert dashboard.download("Hosts")[0] == "simulated-hosts.csv"
 
 
+@pytest.mark.slow
 def test_every_page_fits_a_phone_in_the_dark(demo, visit):
     dashboard = visit(demo.url, viewport={"width": 360, "height": 740}, color_scheme="dark")
     page = dashboard.page

@@ -2,11 +2,15 @@
 
 import time
 
+import pytest
+
 from fastcol.wire.records import Batch, Event, Source, Status
 from tests.analysis.site import Site, sighting
 from tests.processes import Server, wait_for
 from tests.server.rig import T0
 from tests.switches.fabric import END, count, links, member, wire
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_worst_port_leads_to_its_charts_and_its_jobs(tmp_path, visit):

@@ -1,8 +1,12 @@
 import time
 
+import pytest
+
 from fastcol.wire.records import Batch, Source, Status
 from tests.inputs.exporter import WRITE, write_request
 from tests.processes import wait_for
+
+pytestmark = pytest.mark.slow
 
 
 def test_failing_targets_and_refused_series_show_among_the_senders(server, visit):

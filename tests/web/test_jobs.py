@@ -11,6 +11,8 @@ from tests.analysis.site import Site, sighting
 from tests.processes import Server, fastcol, wait_for
 from tests.web.test_cases import OLD, card, seconds, send
 
+pytestmark = pytest.mark.slow
+
 HOUR = 3600
 DAY = f"from={OLD}&to={OLD + 8 * HOUR}"
 TREND = "Allocated, busy and SM-active"

@@ -1,8 +1,11 @@
 """The verdict on the job page, reached by the demo's picker."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.processes import Server
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_picked_scenario_leads_to_its_verdict_and_signals(browser, visit, tmp_path):

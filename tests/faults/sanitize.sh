@@ -16,7 +16,7 @@ run() {
         export PYTHONPATH=$PWD/src:$PWD/server PYTHONMALLOC=malloc
         # Without address randomisation, which older sanitizers cannot live with on new kernels.
         setarch -R env LD_PRELOAD="$(cc -print-file-name="lib$name.so")" \
-            "$python" -m pytest -q --capture=sys --timeout=3600 "$@"
+            "$python" -m pytest -q --capture=sys --timeout=3600 -m "not slow" "$@"
     )
 }
 

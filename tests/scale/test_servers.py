@@ -91,6 +91,7 @@ def require_exactly_once(server, fleet):
     assert (job["job"], job["user"], job["gpus"]) == ("7", "u1", HOSTS * GPUS)
 
 
+@pytest.mark.timeout(600)
 def test_nothing_acknowledged_is_lost_or_counted_twice(site):
     servers = [site.start("a"), site.start("b")]
     start = (int(time.time()) - 6 * 3600) // 3600 * 3600  # so that blocks are sealed meanwhile

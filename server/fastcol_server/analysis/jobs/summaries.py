@@ -9,6 +9,7 @@ from fastcol import limits
 from fastcol_server.analysis.jobs.findings import HostUse, find
 from fastcol_server.analysis.jobs.measuring import Gpu, Measured, measure
 from fastcol_server.catalog.directory import Directory, natural_key
+from fastcol_server.catalog.excerpt import united
 from fastcol_server.catalog.job_rows import Figures
 from fastcol_server.catalog.jobs import Listed, Summary
 from fastcol_server.catalog.scope import EVERYTHING
@@ -27,13 +28,8 @@ def follow_store(planner: Planner) -> Sequence[Range]:
     known = catalog.jobs.store_version
     changes = planner.store.changes(known)
     if changes.version != known:
-        joined: list[list[int]] = []
-        for start, end in sorted(changes.changed):
-            if not joined or start > joined[-1][1]:
-                joined.append([start, end])
-            joined[-1][1] = max(joined[-1][1], end)
         with catalog.transaction():
-            for start, end in joined:
+            for start, end in united(changes.changed):
                 catalog.job_intake.note_new_data(start, end)
             catalog.jobs.store_version = changes.version
     return changes.open

@@ -1,6 +1,5 @@
 """Merges what waits into the tiers. Doing so twice, or stopping part-way, is harmless."""
 
-import struct
 from functools import partial
 
 import numpy as np
@@ -14,11 +13,10 @@ from fastcol_server.store.clickhouse.database import TIER_TABLES, Database
 from fastcol_server.store.clickhouse.fetching import Fetched, blocks_of_hours, by_day
 from fastcol_server.store.clickhouse.leading import Lead
 from fastcol_server.store.clickhouse.ledger import Ledger, Mark, Stage
-from fastcol_server.store.clickhouse.sql import Integers, among, put_string
+from fastcol_server.store.clickhouse.sql import Integers, among, put_samples, put_stamp
 from fastcol_server.store.head import AGE_MAX_S, GRACE_S, PATIENCE_S, QUIET_S
 
 PERIODS_IN_ROUND = 288
-_STAMP = struct.Struct("<IQ")  # kept_from, version
 _Rows = dict[int, list[bytes]]  # by tier
 
 
@@ -97,7 +95,7 @@ class Round:
         earliest = max(now + -now % DAY_S, self._ledger.horizon(1) + DAY_S)
         for (start, entity), pending in days.items():
             kept_from = max(start + DAY_S, earliest)
-            before, stamp = (_STAMP.pack(kept_from, version) for version in versions)
+            before, stamp = (put_stamp(kept_from, version) for version in versions)
             day = Day(Shelf(fetched), entity, start)
             iced: dict[tuple[int, int], bytes] = {}
             day.merge(pending, partial(_keep_frozen, iced, entity, before))
@@ -136,6 +134,6 @@ def _put_day(
         grids += map(day.windows, others.difference(blocks))
     for block, chunk in samples.items():
         if chunk:
-            rows[1].append(struct.pack("<II", block, entity) + stamp + put_string(chunk))
+            rows[1].append(put_samples(block, entity, chunk, stamp))
     for grid in grids:
         rows[grid.width].append(put_grid(grid, entity, stamp))

@@ -1,4 +1,4 @@
-"""Pieces of SQL made from numbers, and RowBinary's strings. No user's text ever gets in."""
+"""Pieces of SQL made from numbers, and RowBinary's rows. No user's text ever gets in."""
 
 import struct
 from collections.abc import Iterator
@@ -37,6 +37,15 @@ def put_string(data: bytes) -> bytes:
         size >>= 7
     head.append(size)
     return bytes(head) + data
+
+
+def put_stamp(kept_from: int, version: int) -> bytes:
+    """The columns that the rows of every tier have."""
+    return struct.pack("<IQ", kept_from, version)
+
+
+def put_samples(start: int, entity: int, chunk: bytes, stamp: bytes) -> bytes:
+    return struct.pack("<II", start, entity) + stamp + put_string(chunk)
 
 
 def rows_with_string(data: bytes, numbers: struct.Struct) -> Iterator[tuple[Any, bytes]]:

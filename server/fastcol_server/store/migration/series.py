@@ -12,10 +12,11 @@ from typing import NamedTuple, Protocol
 
 from fastcol.metrics import WINDOW_S
 from fastcol_server.store._layout import DAY_S, HOUR_S
+from fastcol_server.store.clickhouse._rows import put_grid
 from fastcol_server.store.interface import StoreReader
 from fastcol_server.store.migration.comparing import Difference, Digest, compare
 from fastcol_server.store.migration.source import Source, SourceDay, parts_of
-from fastcol_server.store.migration.target import Target, rollup_rows, row_stamp, sample_row
+from fastcol_server.store.migration.target import Target, row_stamp, sample_row
 from fastcol_server.store.partitions import TIER_NAMES, Partition
 
 NOTE = "migration day "
@@ -180,7 +181,7 @@ class Migration:
                     if tier == 1:
                         yield sample_row(chunk, stamp)
                     else:
-                        yield rollup_rows(day.grid(tier, chunk), chunk[1], stamp)
+                        yield put_grid(day.grid(tier, chunk), chunk[1], stamp)
                 self._report(self._tally)
 
         self._target.insert(tier, rows())

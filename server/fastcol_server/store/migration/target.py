@@ -1,33 +1,25 @@
 """ClickHouse's tiers, written directly: they hold the same chunks, so no sample is decoded."""
 
-import struct
 from collections import deque
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from fastcol_server.store._grid import Grid
 from fastcol_server.store._layout import BLOCK_S, DAY_S, HOUR_S
-from fastcol_server.store.clickhouse._rows import put_grid
 from fastcol_server.store.clickhouse.database import PARTITION_S, TIER_TABLES, Database
-from fastcol_server.store.clickhouse.sql import among, put_string
+from fastcol_server.store.clickhouse.sql import among, put_samples, put_stamp
 from fastcol_server.store.migration.source import Chunk, starts_in
 
 INSERT_BYTES = 16 << 20
 INSERTS_AT_ONCE = 2
-_STAMP = struct.Struct("<IQ")  # kept_from, version
 _HASHED = [("start", "<u4"), ("entity", "<u4"), ("version", "<u8"), ("hash", "V16")]
 
 
 def row_stamp(day: int, arrival: int, version: int) -> bytes:
-    return _STAMP.pack(max(day + DAY_S, arrival + -arrival % DAY_S), version)
+    return put_stamp(max(day + DAY_S, arrival + -arrival % DAY_S), version)
 
 
 def sample_row(chunk: Chunk, stamp: bytes) -> bytes:
-    return struct.pack("<II", *chunk[:2]) + stamp + put_string(chunk[2])
-
-
-def rollup_rows(grid: Grid, entity: int, stamp: bytes) -> bytes:
-    return put_grid(grid, entity, stamp)
+    return put_samples(*chunk, stamp)
 
 
 class Target:

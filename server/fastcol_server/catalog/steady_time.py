@@ -22,5 +22,9 @@ class SteadyTime:
         known: float | None = self._database.value("SELECT time FROM steady_time")
         return clock if known is None else max(known, min(clock, known + CATCH_UP * elapsed_s))
 
+    def at_most(self, clock: float) -> int:
+        """The time to delete by: the clock's, unless that is ahead of what has surely passed."""
+        return int(min(clock, self.after(0, clock)))
+
     def set(self, time: float) -> None:
         self._database.execute(replacing("steady_time", "only", "time"), 1, time)

@@ -90,6 +90,7 @@ export function comparePage({ids}) {
 		differences.show(view, [textColumn("What differs", "name"), ...id.map(column)], rows)
 		fill(
 			patches,
+			answer.withheld && h("p", {}, "Commands and uncommitted changes are not compared: only a run's user and admins see them."),
 			answer.diffs.map((text, i) => text && section(`Uncommitted changes of ${id[i]}`, null, patch(text)))
 		)
 	}

@@ -222,7 +222,7 @@ function factsOf(run) {
 		Branch: run.branch,
 		Tree: run.dirty != null && (run.dirty ? "had uncommitted changes" : "clean"),
 		Python: run.python,
-		Command: run.command?.join(" ")
+		Command: run.withheld ? "shown only to the run's user and to admins" : run.command?.join(" ")
 	})
 	return facts(pairs.filter(([, value]) => value))
 }

@@ -93,6 +93,7 @@ class RunLog:
         )
         if (about := message.about) is not None:
             rest = {name: value for name, value in about.items() if name != "config"}
+            rest["user"] = message.user
             # A worker that has looked at the code comes before one that has not.
             rank = worker.rank + limits.RUN_WORKERS * ("packages" not in about)
             self._run(

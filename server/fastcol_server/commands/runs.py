@@ -26,6 +26,7 @@ from fastcol_server.times import format_time, parse_zone
 TABLE_ROWS = 50
 TABLE_METRICS = 3
 TABLE_SETTINGS = 4
+WITHHELD = "A run's command line and diff are shown only to its user and to admins."
 _COSTS = {"gpu_hours": "GPU-h", "energy_kwh": "kWh", "sm_active": "SM %", "mfu": "MFU %"}
 _CSV = (
     *("id", "name", "user", "account", "state", "start", "seen", "duration_s", "job", "cluster"),
@@ -70,6 +71,7 @@ def run(args: argparse.Namespace) -> int:
                 not answer.get("current", True), "Some figures are still to be worked out."
             )
             notes.add_if(answer.get("damaged"), "Some steps are missing: stored data was damaged.")
+            notes.add_if(answer.get("withheld"), WITHHELD)
             return answer
 
         if args.steps:

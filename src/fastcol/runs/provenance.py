@@ -15,7 +15,7 @@ import orjson
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.runs.forking import output_of
-from fastcol.runs.redaction import REDACTED, is_secret, redact, redact_command
+from fastcol.runs.redaction import is_secret, redact, redact_command, redact_settings
 
 GIT_S = 20
 DEPTH_MAX = 16
@@ -28,7 +28,7 @@ def flat_config(config: object) -> dict[str, Any]:
         raise BadInput(
             f"config takes a mapping, a dataclass or a namespace, not {type(config).__name__}"
         )
-    flat = dict(_settings(_fields(config) or {}, "", 0))
+    flat = redact_settings(dict(_settings(_fields(config) or {}, "", 0)))
     if (size := len(orjson.dumps(flat))) > limits.RUN_CONFIG_BYTES:
         raise BadInput(
             f"config has {size:,} bytes as JSON, and the limit is {limits.RUN_CONFIG_BYTES:,}"
@@ -52,9 +52,7 @@ def _fields(value: object) -> Mapping[Any, Any] | None:
 def _settings(fields: Mapping[Any, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
     for key, value in fields.items():
         name = prefix + _text(key)
-        if is_secret(name) and value is not None and type(value) is not bool:
-            yield name, REDACTED
-        elif depth < DEPTH_MAX and (inner := _fields(value)):
+        if depth < DEPTH_MAX and not is_secret(name) and (inner := _fields(value)):
             yield from _settings(inner, f"{name}.", depth + 1)
         else:
             yield name, _plain(value, depth)
@@ -76,10 +74,9 @@ def _plain(value: Any, depth: int) -> Any:
     if isinstance(value, set | frozenset):
         value = sorted(value, key=str)
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
-        items = [_plain(item, depth + 1) for item in value]
-        return redact_command(items) if all(type(item) is str for item in items) else items
+        return [_plain(item, depth + 1) for item in value]
     # An object's address would make every run differ from every other.
-    return redact(re.sub(r" at 0x[0-9a-f]+(?=>)", "", _text(value)))
+    return re.sub(r" at 0x[0-9a-f]+(?=>)", "", _text(value))
 
 
 def _text(value: object) -> str:

@@ -57,7 +57,7 @@ def last_values(
 def _reader(planner: Planner, runs: Sequence[Record], field: str) -> Values | None:
     kind, dot, name = field.partition(".")
     if dot and kind == "config":
-        return lambda run: [run.config.get(name)]
+        return lambda run: [run.setting(name)]
     if dot and kind == "metric":
         records.settle(planner, runs)
         last = last_values(planner, runs, [name])

@@ -28,7 +28,8 @@ from fastcol_server.query.request import DEFAULT_POINTS, Parameters
 AXES = ("step", "elapsed", "time")
 METRICS_LISTED = 32  # of each run in a list, unless they are named
 _CODE = ("commit", "branch", "dirty")
-_SETUP = (*_CODE, "diff", "command", "python", "flops_per_step", "peak_flops")
+_PERSONAL = ("diff", "command")  # no pattern finds every secret in these
+_SETUP = (*_CODE, *_PERSONAL, "python", "flops_per_step", "peak_flops")
 
 
 def run_questions(patience_s: float) -> dict[str, Question]:
@@ -48,6 +49,15 @@ def _named(planner: Planner, scope: Scope, parameters: Parameters, most: int) ->
     if not 1 <= len(ids := parameters.names("id")) <= most:
         raise BadInput(f"name {f'1 to {most} runs' if most > 1 else 'one run'} with 'id'")
     return records.find(planner, scope, ids)
+
+
+def _about(planner: Planner, scope: Scope, run: Record) -> Json:
+    """What the caller may see of its command, code and packages."""
+    about = planner.catalog.runs.log.about(run.described.number)
+    # With a token that many share, one user may have resumed another's run.
+    user = (run.entry.by_ingest and about.get("user")) or run.entry.user
+    withheld = not scope.acts_for(user)
+    return about | dict.fromkeys(_PERSONAL if withheld else ()) | {"withheld": withheld}
 
 
 def _row(planner: Planner, run: Record, last: dict[str, Series], figures: Json | None) -> Json:
@@ -129,11 +139,11 @@ def _run(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
                 and sorted({*filter(None, (s.labels.get("uuid") for s in spans))}),
             }
         )
-    about = log.about(run.described.number)
+    about = _about(planner, scope, run)
     apart = {name for name, rank in log.series.kept(run.entry.number) if rank != ALL_RANKS}
     return {
         **_row(planner, run, last, figures),
-        **{name: about.get(name) for name in (*_SETUP, "packages")},
+        **{name: about.get(name) for name in (*_SETUP, "packages", "withheld")},
         "metrics": _metrics(last, _by_name(last)),
         "per_worker": sorted(apart, key=natural_key),
         "attempts": attempts,
@@ -149,7 +159,9 @@ def _run(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 
 def _diff(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     runs = _named(planner, scope, parameters, limits.RUNS_COMPARED)
-    abouts = [planner.catalog.runs.log.about(run.described.number) for run in runs]
+    abouts = [_about(planner, scope, run) for run in runs]
+    if withheld := any(about["withheld"] for about in abouts):  # else the rest would seem to differ
+        abouts = [about | dict.fromkeys(_PERSONAL) for about in abouts]
     patches = [about.get("diff") or "" for about in abouts]
     return {
         "ids": [run.entry.id for run in runs],
@@ -157,6 +169,7 @@ def _diff(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         "code": _differing([{n: one.get(n) for n in _SETUP if n != "diff"} for one in abouts]),
         "packages": _differing([about.get("packages") or {} for about in abouts]),
         "diffs": [patch or None for patch in patches] if len({*patches}) > 1 else [],
+        "withheld": withheld,
     }
 
 

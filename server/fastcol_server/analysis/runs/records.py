@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from fastcol.errors import Unavailable
+from fastcol.runs.redaction import redact_setting, redact_settings
 from fastcol_server.catalog.run_log import Attempt
 from fastcol_server.catalog.run_series import Series
 from fastcol_server.catalog.runs import Entry
@@ -25,7 +26,11 @@ class Record(NamedTuple):
 
     @property
     def config(self) -> dict[str, Any]:
-        return dict(orjson.loads(self.described.config or "{}"))
+        """Redacted here too, since an older client has let more secrets through."""
+        return redact_settings(orjson.loads(self.described.config or "{}"))
+
+    def setting(self, name: str) -> Any:
+        return redact_setting(orjson.loads(self.described.config or "{}"), name)
 
     @property
     def state(self) -> str:

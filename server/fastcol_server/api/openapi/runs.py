@@ -74,13 +74,18 @@ ROUTES = {
             "attempts": [_ATTEMPT],
             "ranks": [{"rank": int, "host": TEXT, "gpus": [str]}],
             "xids": [{"time": int, "host uuid": TEXT, "xid": WHOLE}],
-            "damaged current": bool,
+            "withheld damaged current": bool,
         },
         _ONE_RUN,
     ),
     "GET /api/v1/run_diff": About(
         "Where runs differ",
-        {"ids": [str], "config code packages": by_name([object]), "diffs": [TEXT]},
+        {
+            "ids": [str],
+            "config code packages": by_name([object]),
+            "diffs": [TEXT],
+            "withheld": bool,
+        },
         _RUNS,
     ),
     "GET /api/v1/run_curves": About(

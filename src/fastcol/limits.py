@@ -10,6 +10,8 @@ SILENCE_S = 30  # before HELLO, or while answers are not being read
 
 RECORDS_IN_BATCH = 65_536
 VALUES_IN_BATCH = 4 << 20
+ITEMS_IN_BATCH = 6 << 20  # of msgpack
+OBJECTS_IN_BATCH = 2 << 20  # its items that are not numbers
 METRICS_IN_RECORD = 256
 INTERVAL_S = 3600
 RECORD_SPAN_S = 400 * 86_400
@@ -33,6 +35,15 @@ CUSTOM_METRICS_OF_HOST = 1000
 SERIES_REMEMBERED = 1_000_000  # of remote write and OTLP together
 SERIES_OF_TARGET = 50_000
 SCRAPE_BYTES = 16 << 20
+SCRAPE_LINES = 250_000
+
+OTLP_BYTES = 20 << 20  # what OTLP recommends for both ends
+ITEMS_IN_PUSH = 2 << 20  # of remote write, OTLP or gNMI: values of JSON, messages of protobuf
+ENTRIES_IN_PUSH = 512 << 10  # series, or data points with their metrics
+LABELS_OF_SERIES = 1024
+ITEMS_IN_JOBS = 1 << 20  # of one request's JSON
+ITEMS_IN_REQUEST = 128 << 10  # of any other JSON, and of a HELLO
+FORM_BYTES = 64 << 10
 
 CHUNK_BYTES = 4 << 20  # of an artefact
 CHUNKS_IN_REQUEST = 256

@@ -15,6 +15,13 @@ COUNTER_MAX = 2**46  # just under DCGM's blank double, 2**47
 COUNT_MAX = 2**31 - 17  # just under DCGM's blank 32-bit integers
 # Power cap, hardware slowdown, software and hardware thermal, power brake.
 SLOWDOWN_BITS = 0x04 | 0x08 | 0x20 | 0x40 | 0x80
+# Profiling counters overshoot at full load: a reading of up to this many times 100% is 100%.
+ACTIVITY_OVERSHOOT = 1.5
+ACTIVITIES = frozenset(
+    {"sm_active", "sm_occupancy", "tensor_active", "dram_active", "engine_active"}
+    | {"fp64_active", "fp32_active", "fp16_active"}
+)
+ZERO_IS_MISSING = frozenset({"mem_temp"})  # other tools give 0 for a GPU that has no such sensor
 
 _NONE: Mapping[str, float] = MappingProxyType({})
 
@@ -199,6 +206,11 @@ METRICS: tuple[Metric, ...] = (
 
 BY_NAME: Mapping[str, Metric] = {metric.name: metric for metric in METRICS}
 BY_ID: Mapping[int, Metric] = {metric.id: metric for metric in METRICS}
+
+
+def highest_reading(metric: Metric) -> float:
+    """In stored units. A reading between `high` and this is stored as `high`."""
+    return metric.high * (ACTIVITY_OVERSHOOT if metric.name in ACTIVITIES else 1)
 
 
 def custom_metric(metric_id: int, name: str) -> Metric:

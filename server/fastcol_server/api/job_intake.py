@@ -6,13 +6,15 @@ import time
 from datetime import datetime
 from typing import Any
 
-import orjson
 from aiohttp import web
 
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.wire.records import JOB_FIELDS, Batch, Job, Source
+from fastcol_server.api.bodies import read_body
 from fastcol_server.api.guard import Submit, hosts_of
+from fastcol_server.ingest._counts import count_json
+from fastcol_server.ingest.decoding import load_json
 from fastcol_server.ingest.fields import shown
 from fastcol_server.ingest.job_checks import check_job
 
@@ -25,7 +27,7 @@ async def take_jobs(submit: Submit, request: web.Request) -> web.Response:
     # A page on another site cannot send this type without the server's consent.
     if request.content_type != "application/json":
         raise web.HTTPUnsupportedMediaType(text="the content type must be application/json")
-    data = await request.read()
+    data = await read_body(request)
 
     def store() -> int:
         jobs = parse_jobs(data, int(time.time()))
@@ -36,17 +38,15 @@ async def take_jobs(submit: Submit, request: web.Request) -> web.Response:
 
 
 def parse_jobs(data: bytes, now: int) -> list[Job]:
-    try:
-        body = orjson.loads(data.removeprefix(b"\xef\xbb\xbf"))
-    except orjson.JSONDecodeError as error:
-        raise BadInput(f"the body is not JSON: {error}") from None
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    if (count := count_json(data)[1]) > limits.RECORDS_IN_BATCH:
+        raise BadInput(f"a request may hold {limits.RECORDS_IN_BATCH} jobs, not {count}")
+    body = load_json(data, limits.ITEMS_IN_JOBS)
     entries = body["jobs"] if type(body) is dict and body.keys() == {"jobs"} else body
     if type(entries) is not list:
         raise BadInput(
             'the body must be {"jobs": [...]}; the output of sacct --json goes to `fastcol import`'
         )
-    if len(entries) > limits.RECORDS_IN_BATCH:
-        raise BadInput(f"a request may hold {limits.RECORDS_IN_BATCH} jobs, not {len(entries)}")
     jobs = []
     for place, entry in enumerate(entries):
         try:

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,15 +9,16 @@ from typing import Any, NoReturn
 
 import orjson
 from aiohttp import web
-from aiohttp.http_exceptions import HttpProcessingError
 
 from fastcol import limits
 from fastcol.errors import BadInput, FastcolError, Unavailable
 from fastcol.extras import MissingExtra
 from fastcol.wire.frames import Body
 from fastcol.wire.records import Source
+from fastcol_server.api.bodies import read_body, too_large
 from fastcol_server.api.guard import Guard, Handler, Need, hosts_of
 from fastcol_server.catalog.catalog import Catalog
+from fastcol_server.ingest.decoding import TooLarge
 from fastcol_server.ingest.pipeline import Answer
 from fastcol_server.ingest.series import otlp, remote_write
 from fastcol_server.ingest.series._tracks import Harvest
@@ -26,10 +26,12 @@ from fastcol_server.ingest.series.allowance import Allowance
 from fastcol_server.ingest.series.delivery import deliver
 from fastcol_server.ingest.series.intake import Intake
 from fastcol_server.ingest.series.parcels import Outcome
+from fastcol_server.ingest.series.turns import Turns
 
 OTLP_PATH = "/v1/metrics"
 THREADS = 32  # most of them wait for a commit
 CAUSES_SHOWN = 5
+LARGE_BYTES = 1 << 20
 
 SubmitAll = Callable[[Sequence[Body], Sequence[str] | None], Sequence[Answer]]
 
@@ -40,28 +42,37 @@ class Receiver:
     def __init__(self, submit_all: SubmitAll, allowance: Allowance) -> None:
         self._submit_all, self._allowance = submit_all, allowance
         self._intakes: dict[tuple[str, ...] | None, Intake] = {}
-        self._lock = threading.Lock()
+        self.turns = Turns()
+        self._large = ThreadPoolExecutor(1)  # decoded, a request takes many times its size
         self._threads = ThreadPoolExecutor(THREADS)  # so that queries need not wait behind these
         self._room = 0
 
     async def take(
         self,
         request: web.Request,
+        size: int,
         decode: Callable[[], Any],
         gather: Callable[[Any, Intake, Harvest], None],
     ) -> Outcome:
+        """`size` is that of the unpacked body."""
         hosts = hosts_of(request)
 
-        def store() -> Outcome:
-            with self._lock:
+        def read() -> tuple[Intake, Outcome]:
+            message = decode()
+            with self.turns:
                 intake = self._intake(None if hosts is None else tuple(hosts))
                 harvest = intake.begin()
-                gather(decode(), intake, harvest)
-                outcome = intake.finish(harvest)
-            deliver(intake, outcome, lambda bodies: self._submit_all(bodies, hosts), self._lock)
+                gather(message, intake, harvest)
+                return intake, intake.finish(harvest)
+
+        def store(intake: Intake, outcome: Outcome) -> Outcome:
+            deliver(intake, outcome, lambda bodies: self._submit_all(bodies, hosts), self.turns)
             return outcome
 
-        return await asyncio.get_running_loop().run_in_executor(self._threads, store)
+        run = asyncio.get_running_loop().run_in_executor
+        if size > LARGE_BYTES:
+            return await run(self._threads, store, *await run(self._large, read))
+        return await run(self._threads, lambda: store(*read()))
 
     def _intake(self, hosts: tuple[str, ...] | None) -> Intake:
         if hosts not in self._intakes:
@@ -71,6 +82,7 @@ class Receiver:
 
     def _take(self) -> bool:
         """Whether one more series may be remembered."""
+        self.turns.give_way()  # new series are slow to read
         if self._room <= 0:
             for intake in self._intakes.values():
                 intake.sweep()
@@ -95,7 +107,7 @@ def _without_ingest(*_: object) -> NoReturn:
 
 
 async def _take_write(receiver: Receiver, request: web.Request) -> web.Response:
-    # Read as 1.0, a request of 2.0 would look empty. On 415, senders fall back or say why not.
+    # Read as 1.0, a request of 2.0 would look empty. On 415 Prometheus drops it, and logs why.
     message = re.search(r'proto="?([\w.]+)', request.headers.get("Content-Type", ""))
     if request.content_type != otlp.PROTOBUF or (
         message and message[1] != "prometheus.WriteRequest"
@@ -103,14 +115,15 @@ async def _take_write(receiver: Receiver, request: web.Request) -> web.Response:
         raise web.HTTPUnsupportedMediaType(
             text=f"the content must be {otlp.PROTOBUF} with remote write 1.0's WriteRequest"
         )
-    _require_encoding(request, "snappy")
-    body = await _body(request)
+    # vmagent tries zstd first, and on 415 sends the same again in snappy.
+    if request.headers.get("Content-Encoding", "snappy").lower() != "snappy":
+        raise web.HTTPUnsupportedMediaType(text="the content's encoding must be snappy")
+    body = await _body(request, limits.DECOMPRESSED_BYTES, "snappy")
     try:
-        outcome = await receiver.take(
-            request, partial(remote_write.decode, body), remote_write.gather
-        )
-    except remote_write.TooLarge as error:
-        raise _too_large(str(error)) from None
+        size, decode = remote_write.unpacked_size(body), partial(remote_write.decode, body)
+        outcome = await receiver.take(request, size, decode, remote_write.gather)
+    except TooLarge as error:
+        raise too_large(str(error)) from None
     if outcome.lost:
         raise BadInput(_losses(outcome))
     return web.Response(status=204)
@@ -121,35 +134,21 @@ async def _take_otlp(receiver: Receiver, request: web.Request) -> web.Response:
         raise web.HTTPUnsupportedMediaType(
             text=f"the content type must be {otlp.PROTOBUF} or {otlp.JSON}"
         )
-    _require_encoding(request, "gzip", "deflate", "identity")
-    body, peer = await _body(request), request.remote
-    outcome = await receiver.take(
-        request,
-        partial(otlp.decode, body, media),
-        lambda message, intake, harvest: otlp.gather(message, peer, intake, harvest),
-    )
+    body = await _body(request, limits.OTLP_BYTES, "identity")
+    gather = partial(otlp.gather, peer=request.remote, give_way=receiver.turns.give_way)
+    try:
+        otlp.check_size(body, media)  # in milliseconds, and with no wait for a turn
+        outcome = await receiver.take(request, len(body), partial(otlp.decode, body, media), gather)
+    except TooLarge as error:
+        raise too_large(str(error)) from None
     return web.Response(body=otlp.answer(outcome.lost, _losses(outcome), media), content_type=media)
 
 
-def _require_encoding(request: web.Request, *known: str) -> None:
-    if request.headers.get("Content-Encoding", known[0]).lower() not in known:
-        raise web.HTTPUnsupportedMediaType(text=f"the content's encoding must be {known[0]}")
-
-
-async def _body(request: web.Request) -> bytes:
-    body = bytearray()
+async def _body(request: web.Request, most: int, left_packed: str) -> bytes:
     try:
-        async for piece in request.content.iter_any():  # aiohttp undoes gzip
-            body += piece
-            if len(body) > limits.DECOMPRESSED_BYTES:
-                raise _too_large(f"it is over the limit of {limits.DECOMPRESSED_BYTES} bytes")
-    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
-        raise BadInput("the body is cut short, or not in the encoding that it states") from None
-    return bytes(body)
-
-
-def _too_large(cause: str) -> web.HTTPError:
-    return web.HTTPRequestEntityTooLarge(limits.DECOMPRESSED_BYTES, 0, text=cause)
+        return await read_body(request, most, left_packed)
+    except ConnectionError:
+        raise BadInput("the body is cut short") from None
 
 
 def _losses(outcome: Outcome) -> str:

@@ -22,7 +22,8 @@ cdef class Column:
     cdef object name, origin
     cdef int id, rank  # the id of a custom metric is 0
     cdef int place, among  # in its device's ids, while there are so many
-    cdef double scale, low, high
+    cdef double scale, low, high, highest
+    cdef bint lacks_zero
     cdef int64_t until  # so long it stays with the series that has this rank and origin
 
 
@@ -44,6 +45,7 @@ cdef class Track:
     cdef int64_t last_ms, last_span, interval, candidate, told_until
 
     cdef bint learn(self, int64_t gap_ms) noexcept
+    cdef double stored(self, double value) noexcept
     cdef bint is_possible(self, double value) noexcept
 
 

@@ -8,7 +8,7 @@ from libc.stdlib cimport free, llabs, realloc
 from fastcol.wire._packed cimport pack_columns
 
 from fastcol import limits
-from fastcol.metrics import BY_NAME
+from fastcol.metrics import BY_NAME, ZERO_IS_MISSING, highest_reading
 from fastcol.wire.records import Samples
 from fastcol_server.ingest.fields import EARLIEST
 
@@ -34,7 +34,8 @@ cdef class Column:
         self.device, self.name = device, name
         if metric is not None:
             self.id, self.scale = metric.id, metric.scale
-            self.low, self.high = metric.low, metric.high
+            self.low, self.high, self.highest = metric.low, metric.high, highest_reading(metric)
+            self.lacks_zero = metric.name in ZERO_IS_MISSING
             device.ids = sorted({*device.ids, metric.id})
 
 
@@ -70,6 +71,16 @@ cdef class Track:
                 return True
             self.candidate = gap
         return False
+
+    cdef double stored(self, double value) noexcept:
+        if self.has_blanks and _is_blank(value):
+            return BLANK
+        value *= self.factor
+        if self.column is None or not self.column.id:
+            return value
+        if value == 0 and self.column.lacks_zero:
+            return BLANK
+        return self.column.high if self.column.high < value < self.column.highest + 0.5 else value
 
     cdef bint is_possible(self, double value) noexcept:
         if self.column is None or not self.column.id:
@@ -163,7 +174,7 @@ cdef class Harvest:
         else:
             self.begin(track, second)
         track.last_ms, track.last_span = ms, track.interval or 1
-        track.last_value = BLANK if track.has_blanks and _is_blank(value) else value * track.factor
+        track.last_value = track.stored(value)
         self.impossible += not (isnan(track.last_value) or track.is_possible(track.last_value))
         return self.put(second, track.last_span, track.last_value)
 

@@ -2,8 +2,8 @@ from collections.abc import Callable, Hashable
 
 from fastcol_server.ingest.series._tracks import Harvest, Track
 
-def check(request: bytes) -> None:
-    """Raises BadInput unless all of it can be walked."""
+def count(request: bytes) -> tuple[int, int, int]:
+    """Its items, its series, and a series' most labels. BadInput if it cannot be walked."""
 
 def gather(
     request: bytes,

@@ -71,16 +71,21 @@ cdef bytes _labels(Cursor series):
     return found
 
 
-def check(bytes request not None):
+def count(bytes request not None):
     cdef const uint8_t* begin = request
     cdef Cursor cursor = Cursor(begin, begin + len(request), False), series, field
-    cdef int64_t tag, ms
+    cdef int64_t tag, ms, items = 0, entries = 0, labels, most_labels = 0
     cdef double value
     while tag := _next(&cursor, &series):
         if tag == SERIES:
+            entries, labels = entries + 1, 0
             while tag := _next(&series, &field):
+                items += 1
+                labels += tag == LABEL
                 if tag == SAMPLE:
                     _sample(field, &ms, &value)
+            most_labels = max(most_labels, labels)
+    return items + entries, entries, most_labels
 
 
 def gather(bytes request not None, dict tracks not None, new_track, Harvest harvest not None):

@@ -1,22 +1,26 @@
 """Reads an OTLP request of metrics, and writes the answers to one."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
 import orjson
 from xxhash import xxh3_128_digest
 
+from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.extras import require
 from fastcol.sources.exporters.naming import Meaning
+from fastcol_server.ingest._counts import count_json
+from fastcol_server.ingest.decoding import count_messages, require_within
 from fastcol_server.ingest.series._tracks import Harvest
 from fastcol_server.ingest.series.intake import Intake
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 _SERVICE = "opentelemetry.proto.collector.metrics.v1.metrics_service_pb2"
 _DELTA = _NO_VALUE = 1
+_ENTRIES = ("ResourceMetrics", "ScopeMetrics", "Metric", "DataPoint")
 # google.rpc.Code by HTTP status. Any other is an invalid argument.
 _CODES = {401: 16, 403: 7, 413: 8, 500: 13, 503: 14}
 
@@ -25,7 +29,20 @@ def _module(name: str) -> ModuleType:
     return require(name, "otlp", "taking OpenTelemetry's metrics")
 
 
+def check_size(body: bytes, media: str) -> None:
+    if media == JSON:
+        items, entries = count_json(body)
+        require_within(entries, limits.ENTRIES_IN_PUSH, "objects in arrays")
+    else:
+        counts = count_messages(_module(_SERVICE).ExportMetricsServiceRequest.DESCRIPTOR, body)
+        items = counts.total()
+        entries = sum(counts[name] for name in counts if name.endswith(_ENTRIES))
+        require_within(entries, limits.ENTRIES_IN_PUSH, "data points, metrics and resources")
+    require_within(items, limits.ITEMS_IN_PUSH, "items")
+
+
 def decode(body: bytes, media: str) -> Any:
+    """For a body that has passed `check_size`."""
     request = _module(_SERVICE).ExportMetricsServiceRequest()
     json_format = _module("google.protobuf.json_format")
     errors = _module("google.protobuf.message").DecodeError, json_format.ParseError
@@ -39,14 +56,21 @@ def decode(body: bytes, media: str) -> Any:
     except (*errors, ValueError, TypeError) as error:
         cause = str(error)[:300]
         raise BadInput(f"the body is not an ExportMetricsServiceRequest: {cause}") from None
+    most = max((len(group.resource.attributes) for group in request.resource_metrics), default=0)
+    require_within(most, limits.LABELS_OF_SERIES, "attributes on a resource")
     return request
 
 
-def gather(request: Any, peer: str | None, intake: Intake, harvest: Harvest) -> None:
-    """`peer` stands in for a host that is not named."""
+def gather(
+    request: Any, intake: Intake, harvest: Harvest, peer: str | None, give_way: Callable[[], None]
+) -> None:
+    """`peer` stands in for a host that is not named. `give_way` lets other requests have a turn."""
     for group in request.resource_metrics:
-        context = _texts(group.resource.attributes)
-        common = orjson.dumps([peer, context], option=orjson.OPT_SORT_KEYS)
+        give_way()
+        # Each new series reads these again, and no long one names a host or a GPU.
+        texts = _texts(group.resource.attributes).items()
+        context = {name: text for name, text in texts if len(text) <= limits.TEXT_CHARS}
+        common = xxh3_128_digest(orjson.dumps([peer, context], option=orjson.OPT_SORT_KEYS))
         for metric in (metric for scope in group.scope_metrics for metric in scope.metrics):
             if (form := metric.WhichOneof("data")) is None:
                 continue
@@ -54,10 +78,11 @@ def gather(request: Any, peer: str | None, intake: Intake, harvest: Harvest) -> 
             is_number = form in ("gauge", "sum")
             is_delta = form == "sum" and data.aggregation_temporality == _DELTA
             refusal = "histograms and summaries are not kept"
+            shared = common + xxh3_128_digest(orjson.dumps([name, unit, is_number, is_delta]))
             for point in data.data_points:
+                give_way()
                 labels = _texts(point.attributes)
-                own = [name, unit, is_number, is_delta, labels]
-                key = xxh3_128_digest(common + orjson.dumps(own, option=orjson.OPT_SORT_KEYS))
+                key = xxh3_128_digest(shared + orjson.dumps(labels, option=orjson.OPT_SORT_KEYS))
                 track = intake.tracks.get(key) or intake.track(
                     *(key, name, labels, peer, context, unit),
                     _of_delta if is_delta else "" if is_number else refusal,

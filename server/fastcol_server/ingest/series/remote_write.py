@@ -7,6 +7,7 @@ from typing import Any
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.extras import require
+from fastcol_server.ingest.decoding import require_within
 from fastcol_server.ingest.series import _write_request
 from fastcol_server.ingest.series._tracks import Harvest, Track
 from fastcol_server.ingest.series.intake import Intake
@@ -19,10 +20,6 @@ _MESSAGES = {
     "Series": [(1, "labels", "*bytes"), (2, "samples", "*Sample"), (4, "histograms", "*bytes")],
     "Request": [(1, "series", "*Series")],
 }
-
-
-class TooLarge(BadInput):
-    pass
 
 
 @cache
@@ -45,15 +42,27 @@ def classes() -> dict[str, Any]:
     return {name: factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in _MESSAGES}
 
 
-def decode(body: bytes) -> bytes:
-    cramjam, most = require("cramjam", "prometheus", _PURPOSE), limits.DECOMPRESSED_BYTES
+def _snappy(function: str, body: bytes) -> Any:
+    cramjam = require("cramjam", "prometheus", _PURPOSE)
     try:
-        if (size := cramjam.snappy.decompress_raw_len(body)) > most:
-            raise TooLarge(f"it unpacks to {size} bytes, over the limit of {most}")
-        request = bytes(cramjam.snappy.decompress_raw(body))
+        return getattr(cramjam.snappy, function)(body)
     except cramjam.DecompressionError as error:
         raise BadInput(f"the body is not in snappy's block format: {error}") from None
-    _write_request.check(request)
+
+
+def unpacked_size(body: bytes) -> int:
+    size: int = _snappy("decompress_raw_len", body)
+    require_within(size, limits.DECOMPRESSED_BYTES, "bytes once unpacked")
+    return size
+
+
+def decode(body: bytes) -> bytes:
+    unpacked_size(body)
+    request = bytes(_snappy("decompress_raw", body))
+    items, series, labels = _write_request.count(request)
+    require_within(series, limits.ENTRIES_IN_PUSH, "series")
+    require_within(labels, limits.LABELS_OF_SERIES, "labels on a series")
+    require_within(items, limits.ITEMS_IN_PUSH, "series, labels and samples")
     return request
 
 

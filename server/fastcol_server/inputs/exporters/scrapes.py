@@ -40,7 +40,7 @@ class Scrapes:
         self._send, self._clock = send, clock
         self._intake = Intake(
             *(Source.SCRAPE, sender, allowance, dict(target.labels), clock),
-            has_room=lambda: len(self._intake.tracks) < limits.SERIES_OF_TARGET,
+            has_room=self._has_room,
         )
         self._failures = self._refused = 0
         self._refusal: str | None = None
@@ -107,7 +107,12 @@ class Scrapes:
             harvest.add(track, 1000 * start if ms is None else ms, value)
         return intake.finish(harvest)
 
+    def _has_room(self) -> bool:
+        return len(self._intake.tracks) < limits.SERIES_OF_TARGET
+
     def _track(self, series: str) -> Track:
+        if not self._has_room():  # it is refused whatever its labels, and reading them is slow
+            return self._intake.track(series, series.partition("{")[0], {})
         try:
             name, labels = exposition.name_and_labels(series)
         except BadInput:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcol.errors import BadInput
-from fastcol.metrics import Kind, Metric
+from fastcol.metrics import ZERO_IS_MISSING, Kind, Metric, highest_reading
 from fastcol_server.inputs.files import units
 from fastcol_server.inputs.files.numbers import (
     AmbiguousNumber,
@@ -62,7 +62,12 @@ class CellReader:
         with np.errstate(over="ignore"):
             values = numbers * factors * self.metric.scale
         rounded = np.rint(values)
-        values[(rounded < self.metric.low) | (rounded > self.metric.high)] = OUT_OF_RANGE
+        values[rounded > self.metric.high] = self.metric.high
+        values[(rounded < self.metric.low) | (rounded > highest_reading(self.metric))] = (
+            OUT_OF_RANGE
+        )
+        if self.metric.name in ZERO_IS_MISSING:
+            values[numbers == 0] = np.nan
         return np.where(np.isin(numbers, (GARBLED, DIGITS_LOST)), numbers, values)
 
     def _read(self, text: str) -> tuple[float, float]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
+from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.extras import require
 
@@ -19,8 +20,12 @@ def parser() -> Callable[[str], Any]:
     return parse
 
 
-def readings(body: bytes, prefix: str = "") -> Iterator[tuple[str, float | None, int | None]]:
+def readings(
+    body: bytes, prefix: str = "", most_lines: int = limits.SCRAPE_LINES
+) -> Iterator[tuple[str, float | None, int | None]]:
     """Each line's series as written, its value, and its milliseconds. A garbled line has None."""
+    if body.count(b"\n") > most_lines:
+        raise BadInput(f"its answer is over the limit of {most_lines} lines")
     for raw in io.BytesIO(body.removeprefix(b"\xef\xbb\xbf")):
         line = raw.decode(errors="replace").strip()
         if not line or line[0] == "#" or not line.startswith(prefix):

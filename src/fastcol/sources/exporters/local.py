@@ -12,7 +12,7 @@ from typing import NoReturn
 from urllib.parse import urlsplit
 
 from fastcol.errors import BadInput
-from fastcol.metrics import WINDOW_S
+from fastcol.metrics import WINDOW_S, Metric, highest_reading
 from fastcol.sources.exporters import NSIGHT, exposition
 from fastcol.sources.exporters.naming import Spelling, is_blank, meaning_of
 from fastcol.sources.sink import Subject
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 TIMEOUT_S = 5
 PAGE_BYTES = 2 << 20
+PAGE_LINES = 32_768
 SERIES_MAX = 2048  # eight GPUs of seven instances have some 600
 WAIT_FOR_GPUS_S = 1
 PROFILED = "DCGM_FI_PROF_"
@@ -101,7 +102,7 @@ class LocalExporter:
         found: Readings = {}
         before, self._known = self._known, {}
         ranks: dict[tuple[Subject, int], int] = {}
-        for series, value, _ in exposition.readings(page, PROFILED):
+        for series, value, _ in exposition.readings(page, PROFILED, PAGE_LINES):
             if value is None or len(self._known) >= SERIES_MAX:
                 continue
             known = self._known[series] = before[series] if series in before else _meaning(series)
@@ -109,10 +110,15 @@ class LocalExporter:
                 subject, (metric, factor, rank) = known
                 if rank <= ranks.setdefault((subject, metric.id), rank):
                     ranks[subject, metric.id] = rank
-                    # The server rejects and counts what is out of range.
-                    stored = round(max(-1, min(value * factor * metric.scale, metric.high + 1)))
-                    found.setdefault(subject, {})[metric.id] = stored
+                    found.setdefault(subject, {})[metric.id] = _stored(metric, value * factor)
         return found
+
+
+def _stored(metric: Metric, value: float) -> int:
+    """The server rejects and counts what is out of range."""
+    highest = highest_reading(metric)
+    stored = round(max(-1, min(value * metric.scale, highest + 1)))
+    return min(stored, metric.high) if stored <= highest else stored
 
 
 def _cut(connection: socket.socket) -> None:

@@ -10,6 +10,7 @@ import tempfile
 from array import array
 
 from bench.agent_overhead import memory_mib
+from fastcol.agent.clock import Clock
 from fastcol.agent.collector import Collector
 from fastcol.agent.outbox import Outbox
 from fastcol.agent.parcel import Losses
@@ -36,7 +37,8 @@ def simulate(folder):
     channels = [Channel([metric.name for metric in METRICS[:20]], 1) for _ in range(8)]
     for index, channel in enumerate(channels):
         collector.track(Subject("gpu", f"GPU-{index}"), {"gpu": str(index)}, [channel])
-    publisher = Publisher(collector, Outbox(Spool(folder, 64 << 20, losses), losses), clock, chance)
+    outbox = Outbox(Spool(folder, 64 << 20, losses), losses)
+    publisher = Publisher(collector, outbox, Clock(clock, lambda: now - START), chance)
     courier, server, answers = publisher.courier, None, bytearray()
     for now in range(START, START + 24 * HOUR + 1):
         for channel in channels:

@@ -42,7 +42,8 @@ def test_samples_labels_xids_and_a_clean_stop(site):
         if isinstance(record, Samples):
             assert receiver.labels(record.entity)[0].time <= record.start
     assert any(isinstance(record, Rollups) for record in receiver.records)
-    assert receiver.status == {"state": "stopped", "gpus": 2, "resolution": "1s"}
+    status = {name: value for name, value in receiver.status.items() if "boot" not in name}
+    assert status == {"state": "stopped", "gpus": 2, "resolution": "1s"}
     assert not list((site.state / "spool").iterdir())
 
 

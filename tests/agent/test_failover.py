@@ -35,7 +35,7 @@ def link_to(receivers, host, courier):
 def courier_of(folder, host):
     losses = Losses()
     outbox = Outbox(Spool(str(folder), 1 << 20, losses), losses)
-    return outbox, Courier(host, outbox, random.Random(1), lambda *_: None, timeout_s=0.5)
+    return outbox, Courier(host, outbox, random.Random(1), timeout_s=0.5)
 
 
 def test_the_seconds_go_on_at_the_other_server(site, receivers):

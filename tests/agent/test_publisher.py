@@ -5,6 +5,7 @@ from array import array
 
 import pytest
 
+from fastcol.agent.clock import Clock
 from fastcol.agent.collector import Collector
 from fastcol.agent.courier import BACKLOG_BURST, BACKOFF_MAX_S
 from fastcol.agent.outbox import MEMORY_BYTES, Outbox
@@ -15,7 +16,7 @@ from fastcol.agent.spool import Spool
 from fastcol.sources._sampler import Channel
 from fastcol.sources.sink import Subject
 from fastcol.wire.frames import Body, Frame, FrameReader, FrameType
-from fastcol.wire.records import Labels, Rollups, Samples, Status
+from fastcol.wire.records import Labels, Rollups, Status
 from tests.agent.receiver import records_of, series, welcome
 
 GPU = Subject("gpu", "GPU-1")
@@ -25,15 +26,20 @@ class World:
     def __init__(self, folder, spool_bytes=1 << 20):
         self.folder, self.spool_bytes = folder, spool_bytes
         self.now, self.stored = 0, []
+        self.ahead_s = 0  # the host's clock less `now`, which is the right time
         self.boot()
+
+    def wall(self):
+        return self.now + self.ahead_s
 
     def boot(self):
         losses = Losses()
         self.outbox = Outbox(Spool(str(self.folder), self.spool_bytes, losses), losses)
-        collector = Collector("n1", {}, True, lambda: self.now)
+        collector = Collector("n1", {}, True, self.wall)
         self.channel = Channel(["temp"], 1)
         collector.track(GPU, {"gpu": "0"}, [self.channel])
-        self.publisher = Publisher(collector, self.outbox, lambda: self.now, random.Random(0))
+        clock = Clock(self.wall, lambda: self.now)
+        self.publisher = Publisher(collector, self.outbox, clock, random.Random(0))
         self.courier = self.publisher.courier
 
     def connect(self, server_time=None):
@@ -44,7 +50,7 @@ class World:
 
     def live(self, seconds=5):
         for _ in range(seconds):
-            self.channel.push(array("q", [self.now, self.now % 100]))
+            self.channel.push(array("q", [self.wall(), self.now % 100]))
             self.now += 1
             if self.now % 5 == 0:
                 self.publisher.publish(self.now, {})
@@ -72,6 +78,7 @@ class World:
 def test_a_healthy_link_never_touches_the_disk(tmp_path):
     world = World(tmp_path)
     world.connect()
+    world.answer(*world.sent())
     for _ in range(130):
         world.live()
         for frame in world.sent():
@@ -88,9 +95,10 @@ def test_after_an_outage_live_data_goes_first_and_the_backlog_is_paced(tmp_path)
     world.live(3600)
     assert world.outbox.waiting_bytes < MEMORY_BYTES and world.outbox.spool.bytes
     world.connect()
-    for frame in world.sent():
+    first = world.sent()
+    assert max(series(records_of(first[0].body), GPU.id, "temp")) == 3599
+    for frame in first:
         world.answer(frame)
-    assert min(record.start for record in world.of(Samples)) >= 3600 - 65
     assert len(world.sent()) <= BACKLOG_BURST and not world.sent()
     world.courier.disconnected()
     world.connect()

@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 
+from fastcol.agent.clock import Clock
 from fastcol.agent.collector import Collector
 from fastcol.agent.outbox import Outbox
 from fastcol.agent.parcel import Losses
@@ -70,7 +71,8 @@ class Agent:
         collector = Collector(self.name, {}, True, self.clock)
         self.channel = Channel(["temp"], 1)
         collector.track(Subject("gpu", f"GPU-{self.name}"), {"gpu": "0"}, [self.channel])
-        self.publisher = Publisher(collector, outbox, self.clock, world.chance)
+        # Its steps go unnoticed, so that every second keeps the time that it was sampled with.
+        self.publisher = Publisher(collector, outbox, Clock(self.clock, self.clock), world.chance)
         self.courier, self.outbox, self.link = self.publisher.courier, outbox, None
 
     def disconnect(self):

@@ -2,9 +2,7 @@ import time
 
 import pytest
 
-from fastcol.wire.frames import Body, Frame, FrameType
-from fastcol.wire.records import Batch, Samples, Source, Status
-from tests.agent.test_publisher import World
+from fastcol.wire.records import Batch, Source
 from tests.processes import Server, patched, wait_for
 from tests.server.rig import DAY, samples
 
@@ -49,19 +47,3 @@ def test_a_host_years_ahead_is_refused_and_shown(tmp_path):
         wait_for(lambda: server.get("server")["refused"] == 1)
         assert "check both clocks" in server.get("senders")["senders"][0]["last_error"]
         assert server.get("status")["entities"]["gpu"] == 1
-
-
-def test_a_host_years_behind_sends_only_its_heartbeat_until_its_clock_is_set(tmp_path):
-    world = World(tmp_path)
-    world.courier.connected(world.now)
-    welcome = Body.of({"window": 16, "time": 3 * YEAR, "earliest": 3 * YEAR})
-    world.courier.receive(Frame(FrameType.WELCOME, 0, welcome).encode(), world.now)
-    world.live(10)
-    world.catch_up()
-    assert not world.of(Samples)
-    status = world.of(Status)[-1].fields
-    assert (status["dropped_misdated"], status["clock_ahead_s"]) == (3, -3 * YEAR)
-    world.now += 3 * YEAR
-    world.live(10)
-    world.catch_up()
-    assert world.of(Samples)[0].start > 3 * YEAR

@@ -43,7 +43,7 @@ class Fleet:
             for host in range(hosts)
         ]
         self._couriers = [
-            Courier(f"n{host}", outbox, random.Random(host), lambda *_: None, timeout_s=5)
+            Courier(f"n{host}", outbox, random.Random(host), timeout_s=5)
             for host, outbox in enumerate(self._outboxes)
         ]
         self._thread = threading.Thread(target=asyncio.run, args=[self._run()])

@@ -5,7 +5,9 @@ from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from fastcol.agent.hostname import renamed
 from fastcol.agent.series import Series
+from fastcol.metrics import BY_ID, Metric
 from fastcol.sources._sampler import Channel
 from fastcol.sources.sink import Subject
 from fastcol.wire.records import Event, Job, Labels, Links, Member, Rollups, Samples, Scalar
@@ -21,13 +23,23 @@ class Harvest(NamedTuple):
     samples: list[Samples]
 
 
+class OpenWindows(NamedTuple):
+    """Of one series."""
+
+    kind: str
+    entity: str
+    interval: int
+    metrics: Sequence[int]
+    rows: bytes
+
+
 class _Feed:
     """A series outlives its channel, so that a window across a detach has one rollup."""
 
-    def __init__(self, subject: Subject, channel: Channel) -> None:
+    def __init__(self, subject: Subject, metrics: Sequence[Metric], interval: int) -> None:
         self.subject = subject
-        self.series = Series(subject, channel.metrics, channel.interval)
-        self.channel: Channel | None = channel
+        self.series = Series(subject, metrics, interval)
+        self.channel: Channel | None = None
         self.last_row = array("q")
 
 
@@ -38,12 +50,14 @@ class Collector:
         self, host: str, labels: Mapping[str, str], with_samples: bool, clock: Callable[[], float]
     ) -> None:
         self.host = Subject("host", host)
+        self.host_name = host  # differs from `host` where the name came later; empty until then
+        self.with_samples = with_samples
         self.dropped_events = 0
         self.last_xids: dict[Subject, tuple[int, int]] = {}  # time and code
-        self._site_labels, self._with_samples, self._clock = labels, with_samples, clock
+        self._site_labels, self._clock = labels, clock
         self._lock = threading.Lock()
         self._labels: dict[Subject, Labels] = {}
-        self._feeds: dict[tuple[object, ...], _Feed] = {}
+        self._feeds: dict[tuple[Subject, int, tuple[int, ...]], _Feed] = {}
         self._pending = Harvest([], [], [])
         self._events = self._pending_events = self._former_overflow = 0
 
@@ -61,8 +75,7 @@ class Collector:
             self._release(subject)
             self._label(Labels(*subject, int(self._clock()), {**self._site_labels, **labels}))
             for channel in channels:
-                key = (subject, channel.interval, *(metric.id for metric in channel.metrics))
-                self._feeds.setdefault(key, _Feed(subject, channel)).channel = channel
+                self._feed(subject, channel.metrics, channel.interval).channel = channel
 
     def untrack(self, subject: Subject) -> None:
         with self._lock:
@@ -110,7 +123,7 @@ class Collector:
             return [(f.subject, f.channel, f.last_row) for f in feeds if f.channel and f.last_row]
 
     def collect(self, final: bool = False) -> Harvest:
-        """All that is new. `final` closes the open windows."""
+        """All that is new. `final` adds the open windows as they are so far."""
         now = self._clock()
         with self._lock:
             harvest = self._pending
@@ -118,10 +131,32 @@ class Collector:
                 self._drain(feed)
                 if not feed.series.is_empty:
                     harvest.rollups.extend(feed.series.rollups(now, final))
-                elif feed.channel is None:
+                elif feed.channel is None and not feed.series.awaits(now):
                     del self._feeds[key]
             self._pending, self._pending_events = Harvest([], [], []), 0
             return harvest
+
+    def open_windows(self) -> list[OpenWindows]:
+        with self._lock:
+            if not self.with_samples:  # else a rollup might have seconds that no samples have
+                for feed in self._feeds.values():
+                    self._drain(feed)
+            return [
+                OpenWindows(*subject, interval, ids, rows)
+                for (subject, interval, ids), feed in self._feeds.items()
+                if (rows := feed.series.open_rows)
+            ]
+
+    def resume(self, windows: Sequence[OpenWindows]) -> None:
+        """Call it before any source is tracked."""
+        for kind, entity, interval, ids, rows in windows:
+            if BY_ID.keys() >= set(ids):  # a newer release may have more metrics
+                subject = Subject(kind, renamed(entity, self.host.id))
+                self._feed(subject, [BY_ID[id] for id in ids], interval).series.resume(rows)
+
+    def _feed(self, subject: Subject, metrics: Sequence[Metric], interval: int) -> _Feed:
+        key = subject, interval, tuple(metric.id for metric in metrics)
+        return self._feeds.setdefault(key, _Feed(subject, metrics, interval))
 
     def _drain(self, feed: _Feed) -> None:
         if feed.channel is None or not (rows := feed.channel.drain()):
@@ -131,7 +166,7 @@ class Collector:
         earliest = min(rows[:: feed.channel.width])
         if earliest < labels.time:  # the clock has stepped back
             self._label(labels._replace(time=earliest))
-        self._pending.samples.extend(feed.series.add(rows, self._with_samples))
+        self._pending.samples.extend(feed.series.add(rows, self.with_samples))
 
     def _label(self, labels: Labels) -> None:
         self._labels[Subject(labels.kind, str(labels.entity))] = labels

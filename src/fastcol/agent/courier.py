@@ -2,11 +2,12 @@
 
 import logging
 import random
-from collections.abc import Callable
+from typing import Protocol
 
 from fastcol import __version__
 from fastcol.agent.outbox import Outbox, Ticket
-from fastcol.wire.frames import FrameType
+from fastcol.agent.parcel import Parcel, Rank
+from fastcol.wire.frames import Body, FrameType
 from fastcol.wire.sending import Answer, Sender, Welcome
 
 log = logging.getLogger(__name__)
@@ -19,18 +20,28 @@ BACKOFF_MAX_S = 30.0
 LOG_PAUSE_S = 60.0
 
 
+class Owner(Protocol):
+    """Whoever fills the outbox."""
+
+    @property
+    def wants_greeting(self) -> bool: ...
+    def welcomed(self, welcome: Welcome, now: float) -> None: ...
+    def refused_at(self, server_time: float) -> None: ...
+    def corrected(self, parcel: Parcel) -> Body | None: ...
+
+
 class Courier:
     def __init__(
         self,
         host: str,
         outbox: Outbox,
         jitter: random.Random,
-        on_welcome: Callable[[Welcome, float], None],
+        owner: Owner | None = None,
         timeout_s: float = TIMEOUT_S,
     ) -> None:
         self.timeout_s = timeout_s
         self.refused = self.rejected = 0
-        self._host, self._outbox, self._jitter, self._on_welcome = host, outbox, jitter, on_welcome
+        self.host, self._outbox, self._jitter, self._owner = host, outbox, jitter, owner
         self._sender: Sender[Ticket] | None = None
         self._backoff_s = BACKOFF_FIRST_S
         self._paused_until = self._backlog_at = float("-inf")
@@ -47,11 +58,24 @@ class Courier:
         """Nothing but the backlog is left to send or to hear of."""
         return not self._outbox.has_live and not (self._sender and self._sender.unanswered)
 
+    @property
+    def has_failed(self) -> bool:
+        """Since the last batch that the server took, it has been away or has put one off."""
+        return self._put_off_since is not None or (self._failures > 0 and not self.is_welcome)
+
+    @property
+    def wants_greeting(self) -> bool:
+        """The connection should be made anew, and nothing would have to be sent again."""
+        owner = self._owner
+        return bool(owner and self.is_welcome and owner.wants_greeting and self.is_idle)
+
+    @property
+    def unanswered(self) -> list[Ticket]:
+        return self._sender.unanswered if self._sender else []
+
     def connected(self, now: float, token: str | None = None) -> bytes:
         """Returns the greeting to write."""
-        self._sender = Sender(
-            self._host, f"fastcol-agent {__version__}", now, self.timeout_s, token
-        )
+        self._sender = Sender(self.host, f"fastcol-agent {__version__}", now, self.timeout_s, token)
         self._put_off_since = None
         return self._sender.hello
 
@@ -81,10 +105,10 @@ class Courier:
         """Raises ProtocolError where the connection cannot go on."""
         assert self._sender
         for message in self._sender.receive(data):
-            if isinstance(message, Welcome):
-                self._on_welcome(message, now)
-            else:
+            if not isinstance(message, Welcome):
                 self._answered(message, now)
+            elif self._owner:
+                self._owner.welcomed(message, now)
 
     def outgoing(self, now: float) -> bytes:
         """What to write now: live batches first, then a burst of the backlog."""
@@ -93,13 +117,12 @@ class Courier:
             return b""
         frames = []
         while outbox.has_live and sender.room:
-            live = outbox.take_live()
-            frames.append(sender.send(live, live.parcel.body, now))
+            frames.append(self._send(sender, outbox.take_live(), now))
         if now >= self._backlog_at and self._may_send_backlog(sender):
             self._backlog_at = now + BACKLOG_PAUSE_S
             for _ in range(BACKLOG_BURST):
                 if self._may_send_backlog(sender) and (ticket := outbox.take_backlog()):
-                    frames.append(sender.send(ticket, ticket.parcel.body, now))
+                    frames.append(self._send(sender, ticket, now))
         return b"".join(frames)
 
     def next_send_at(self) -> float | None:
@@ -110,6 +133,14 @@ class Courier:
         if sender and self._may_send_backlog(sender):
             return max(self._paused_until, self._backlog_at)
         return None
+
+    def _send(self, sender: Sender[Ticket], ticket: Ticket, now: float) -> bytes:
+        parcel = ticket.parcel
+        body = self._owner.corrected(parcel) if self._owner and parcel.era else parcel.body
+        if body is None:
+            self._outbox.settle(ticket)
+            return b""
+        return sender.send(ticket, body, now)
 
     def _may_send_backlog(self, sender: Sender[Ticket]) -> bool:
         # Half the window stays free for live batches.
@@ -126,6 +157,12 @@ class Courier:
             self._warn("the server asks for a batch again later: %s", answer, now)
             return
         self._put_off_since = None
+        if self._owner and answer.server_time is not None:
+            self._owner.refused_at(answer.server_time)
+            # The server's clock has been set back, and the batch may be taken once it is right.
+            if self._outbox.is_held and answer.token.parcel.rank != Rank.REPEAT:
+                self._outbox.give_back([answer.token])
+                return
         self._outbox.settle(answer.token)
         self.rejected += answer.rejected
         if answer.type == FrameType.REFUSED:

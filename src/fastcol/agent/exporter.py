@@ -9,6 +9,7 @@ from http import HTTPStatus
 
 from fastcol import exposition
 from fastcol.agent.collector import Collector
+from fastcol.agent.hostname import renamed
 from fastcol.agent.ledger import Ledger
 from fastcol.cli.values import Address
 from fastcol.errors import Unavailable
@@ -28,7 +29,7 @@ LATE_S = 3  # past the time when the next reading was due
 def page(collector: Collector, ledger: Ledger | None, now: float) -> str:
     """With a ledger, series carry their jobs' labels."""
     values = _current(collector, now)
-    holders = _holders(ledger) if ledger else {}
+    holders = _holders(ledger, collector) if ledger else {}
     labels = _labels(collector)
     jobs = {one: exposition.job_labels(holders.get(one, ())) for one in labels}
     texts = {one: label_text(labels[one] | jobs[one]) for one in values if one in labels}
@@ -74,19 +75,21 @@ def _labels(collector: Collector) -> dict[Subject, dict[str, str]]:
     for subject, labels in own.items():
         uuid = {"uuid": subject.id} if subject.kind in ("gpu", "mig") else {}
         parent = own.get(Subject("gpu", parent_of(subject.id)), {}) if uuid else {}
-        whole = {**parent, **labels, **uuid, "host": collector.host.id}
+        whole = {**parent, **labels, **uuid, "host": collector.host_name}
         found[subject] = device_labels(subject.kind, whole)
     return found
 
 
-def _holders(ledger: Ledger) -> dict[Subject, list[Holder]]:
+def _holders(ledger: Ledger, collector: Collector) -> dict[Subject, list[Holder]]:
     """Another thread keeps the ledger, hence the copies."""
     holders: dict[Subject, list[Holder]] = {}
     for attempt in ledger.attempts.copy().values():
         fields = (attempt.fields.get(name) for name in ("scheduler", "user", "account"))
         scheduler, user, account = (str(value) if value else None for value in fields)
         for subject, hold in attempt.open.copy().items():
-            holder = Holder(attempt.id, scheduler, user, account, hold.share)
+            holder = Holder(
+                renamed(attempt.id, collector.host_name), scheduler, user, account, hold.share
+            )
             holders.setdefault(subject, []).append(holder)
     return holders
 

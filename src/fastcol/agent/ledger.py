@@ -1,11 +1,10 @@
-"""Turns one survey after another into Job records. It does no I/O, and is given the time."""
+"""Turns one survey after another into Job records. It does no I/O, and is given steady time."""
 
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 
-import msgpack
-
 from fastcol import limits
+from fastcol.agent import saved
+from fastcol.agent.hostname import renamed
 from fastcol.sources.jobs.claims import Claim, holders, share_of
 from fastcol.sources.jobs.devices import Device
 from fastcol.sources.jobs.schedulers import PROCESS
@@ -194,6 +193,7 @@ class Ledger:
         holding: Mapping[Subject, Sequence[Claim]],
     ) -> None:
         """A process that may be a holder's counts as its own: doubt must not read as idleness."""
+        unknown = {device.subject for device in devices if device.pids is None}
         for device in devices:
             if device.pids is None:
                 continue
@@ -204,7 +204,8 @@ class Ledger:
                     may_be_its = device.pids and claim.group is None and not claim.pids
                     if subject in claim.pids or is_unclear or may_be_its:
                         attempt.used.add(subject)
-                    if attempt.fields.get("used_gpus") != len(attempt.used):
+                    is_known = not (unknown & attempt.open.keys()) - attempt.used
+                    if is_known and attempt.fields.get("used_gpus") != len(attempt.used):
                         attempt.fields["used_gpus"], attempt.has_news = len(attempt.used), True
 
     def _record(self, attempt: Attempt, now: int) -> Job:
@@ -224,15 +225,13 @@ class Ledger:
             (key, each.id, each.fields, list(each.open.values()), list(each.used), each.inode)
             for key, each in self.attempts.items()
         ]
-        data: bytes = msgpack.packb([attempts, [*self._free_at.items()], [*self.ended_files]])
-        return FORMAT + zlib.crc32(data).to_bytes(4) + data
+        return saved.sealed(FORMAT, [attempts, [*self._free_at.items()], [*self.ended_files]])
 
-    def restore(self, saved: bytes, seen: int) -> bool:
+    def restore(self, data: bytes, seen: int) -> bool:
         """False if it is damaged. `seen` is the time of the last records."""
-        data = saved[8:]
-        if saved[:8] != FORMAT + zlib.crc32(data).to_bytes(4):
+        if (state := saved.unsealed(FORMAT, data)) is None:
             return False
-        attempts, free_at, ended_files = msgpack.unpackb(data)
+        attempts, free_at, ended_files = state
         for key, job, fields, holds, used, inode in attempts:
             attempt = self.attempts[key] = Attempt(job, fields)
             attempt.open = {Subject(*hold[:2]): Hold(*hold)._replace(end=seen) for hold in holds}
@@ -241,3 +240,9 @@ class Ledger:
         self._free_at = {Subject(*device): at for device, at in free_at}
         self.ended_files, self.seen = set(ended_files), seen
         return True
+
+    def rename(self, host: str) -> None:
+        """An earlier agent may have begun before the host had its name."""
+        for attempt in self.attempts.values():
+            attempt.id = renamed(attempt.id, host)
+        self.attempts = {renamed(key, host): each for key, each in self.attempts.items()}

@@ -42,7 +42,9 @@ class Link(asyncio.Protocol):
         self._timer: asyncio.TimerHandle | None = None
         self._ended = asyncio.Event()
         self._problem = ""
+        self._is_renewing = False
         self._logged: dict[int, str] = {}
+        self._last_welcome: int | None = None
 
     async def keep_connected(self) -> None:
         while True:
@@ -59,6 +61,10 @@ class Link(asyncio.Protocol):
                 if await self._stay():
                     self._courier.disconnected(len(self._servers))
                     self._at = self._own
+                    continue
+                if self._is_renewing:
+                    self._courier.disconnected(len(self._servers))
+                    self._is_renewing = False
                     continue
             if self._problem != self._logged.get(self._at):
                 self._logged[self._at] = self._problem
@@ -116,6 +122,10 @@ class Link(asyncio.Protocol):
         if len(self._servers) > 1 and self._courier.is_put_off(now):
             self.abort(f"it has stored nothing for {self._courier.timeout_s:g} s")
             return
+        if self._courier.wants_greeting:
+            self._is_renewing = True
+            self.abort("")
+            return
         if data := self._courier.outgoing(now):
             self._transport.write(data)
         if (due := self._courier.next_send_at()) is not None:
@@ -140,8 +150,9 @@ class Link(asyncio.Protocol):
             return
         if self._courier.is_welcome and not was_welcome:
             self._problem = "the server closed the connection"
-            self._logged.pop(self._at, None)
-            log.info("connected to %s", self._servers[self._at])
+            if self._logged.pop(self._at, None) or self._at != self._last_welcome:
+                log.info("connected to %s", self._servers[self._at])
+            self._last_welcome = self._at
         self.pump()
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -1,13 +1,12 @@
 """Decides which batch goes next, and where the others wait."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
 from fastcol.agent.parcel import Losses, Parcel, Rank
 
 MEMORY_BYTES = 256 << 10
-SPILL_AFTER_S = 60.0
 PARCEL_OVERHEAD_BYTES = 300  # the Python objects round a body
 
 
@@ -18,6 +17,7 @@ class Shelf(Protocol):
     damaged_files: int
 
     def add(self, parcel: Parcel) -> bool: ...
+    def keep_copies(self, parcels: Collection[Parcel]) -> None: ...
     def lend(self) -> list[Parcel]: ...
     def settle(self) -> None: ...
 
@@ -26,6 +26,9 @@ class Ticket(NamedTuple):
     parcel: Parcel
     queued_at: float | None  # None for a parcel of the backlog, which is still in the spool
 
+    def is_queued_by(self, time: float) -> bool:
+        return self.queued_at is not None and self.queued_at <= time
+
 
 class Outbox:
     """A ticket that is taken must come back through `settle` or `give_back`."""
@@ -33,6 +36,7 @@ class Outbox:
     def __init__(self, spool: Shelf, losses: Losses, memory_bytes: int = MEMORY_BYTES) -> None:
         self.spool, self.losses = spool, losses
         self.waiting_bytes = 0
+        self.is_held = False  # then only heartbeats go
         self._memory_bytes = memory_bytes
         self._live: deque[Ticket] = deque()
         self._backlog: deque[Parcel] = deque()
@@ -40,20 +44,22 @@ class Outbox:
 
     @property
     def has_live(self) -> bool:
+        if self.is_held:
+            return any(ticket.parcel.rank == Rank.REPEAT for ticket in self._live)
         return bool(self._live)
 
     @property
     def has_backlog(self) -> bool:
-        return bool(self._backlog) or (not self._unsettled and self.spool.bytes > 0)
+        has_any = bool(self._backlog) or (not self._unsettled and self.spool.bytes > 0)
+        return has_any and not self.is_held
 
     def put(self, parcel: Parcel, now: float) -> None:
         self._live.append(Ticket(parcel, now))
         self.waiting_bytes += _cost(parcel)
 
     def take_live(self) -> Ticket:
-        ticket = self._live.popleft()
-        self.waiting_bytes -= _cost(ticket.parcel)
-        return ticket
+        may_go = (one for one in self._live if one.parcel.rank == Rank.REPEAT or not self.is_held)
+        return self._take(next(may_go))
 
     def take_backlog(self) -> Ticket | None:
         if not self._unsettled:
@@ -76,16 +82,17 @@ class Outbox:
                 self._live.appendleft(ticket)
                 self.waiting_bytes += _cost(ticket.parcel)
 
-    def spill(self, now: float, everything: bool = False) -> None:
-        """Move to the spool what has waited too long or finds no room in memory."""
+    def spill(
+        self, queued_by: float, sent: Sequence[Ticket] = (), everything: bool = False
+    ) -> None:
+        """Spool what was queued by then or finds no room in memory, and copy such of the `sent`."""
         stranded = []
         refused = Rank.REPEAT  # where one rank finds no room, no lower one will
         while self._live:
-            queued_at = self._live[0].queued_at
-            is_fresh = queued_at is not None and now - queued_at < SPILL_AFTER_S
+            is_fresh = not self._live[0].is_queued_by(queued_by)
             if is_fresh and not everything and self.waiting_bytes <= self._memory_bytes:
                 break
-            ticket = self.take_live()
+            ticket = self._take(self._live[0])
             rank = ticket.parcel.rank
             if rank != Rank.REPEAT and (rank <= refused or not self.spool.add(ticket.parcel)):
                 refused = max(refused, rank)
@@ -93,9 +100,14 @@ class Outbox:
         self.give_back(stranded)
         while self.waiting_bytes > (0 if everything else self._memory_bytes):
             victim = min(self._live, key=lambda ticket: ticket.parcel.rank)
-            self._live.remove(victim)
-            self.waiting_bytes -= _cost(victim.parcel)
-            self.losses.count(victim.parcel)
+            self.losses.count(self._take(victim).parcel)
+        late = [ticket.parcel for ticket in sent if ticket.is_queued_by(queued_by)]
+        self.spool.keep_copies([parcel for parcel in late if parcel.rank != Rank.REPEAT])
+
+    def _take(self, ticket: Ticket) -> Ticket:
+        self._live.remove(ticket)
+        self.waiting_bytes -= _cost(ticket.parcel)
+        return ticket
 
 
 def _cost(parcel: Parcel) -> int:

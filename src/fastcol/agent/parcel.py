@@ -20,6 +20,7 @@ class Parcel(NamedTuple):
     rank: Rank
     items: int  # values, rollups or records: what its loss is counted as
     body: Body
+    era: int = 0  # of the clock, while its times or its host's name may yet be corrected
 
 
 class Losses:

@@ -1,72 +1,99 @@
 """The whole sending side without its socket: from the collector's records to bytes."""
 
-import logging
+import math
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from fastcol import limits
+from fastcol.agent import corrections
+from fastcol.agent.clock import Clock, Era
 from fastcol.agent.collector import Collector
+from fastcol.agent.corrections import Dated
 from fastcol.agent.courier import TIMEOUT_S, Courier
+from fastcol.agent.hostname import UNNAMED
 from fastcol.agent.outbox import Outbox
 from fastcol.agent.parcel import Parcel, Rank
-from fastcol.wire.records import Batch, Record, Scalar, Source, Status
+from fastcol.agent.server_clock import ServerClock
+from fastcol.metrics import WINDOW_S
+from fastcol.wire.frames import Body
+from fastcol.wire.records import Batch, Job, Record, Rollups, Samples, Scalar, Source, Status
 from fastcol.wire.sending import Welcome
 
-log = logging.getLogger(__name__)
-
 RELABEL_S = 600
-CLOCK_TOLERANCE_S = 5
 CLOCK_BEHIND_MAX_S = 365 * 86_400
+PATIENCE_S = 2.5
 
 
 class Publisher:
-    """`clock` gives epoch seconds; each `now` is monotonic."""
+    """Each `now` is monotonic. A batch goes to disk when it has had no answer for `patience_s`."""
 
     def __init__(
         self,
         collector: Collector,
         outbox: Outbox,
-        clock: Callable[[], float],
+        clock: Clock,
         jitter: random.Random,
         timeout_s: float = TIMEOUT_S,
+        patience_s: float = PATIENCE_S,
     ) -> None:
-        self.courier = Courier(collector.host.id, outbox, jitter, self._welcomed, timeout_s)
+        self.courier = Courier(collector.host.id, outbox, jitter, self, timeout_s)
         self._collector, self._outbox, self._clock = collector, outbox, clock
-        self._relabel_at = float("inf")
-        self._clock_ahead_s = self._misdated = 0
-        self._earliest = float("-inf")
+        self._server_clock = ServerClock(clock)
+        self._patience_s = patience_s
+        self._relabel_at = math.inf
+        self._misdated = 0
+
+    @property
+    def wants_greeting(self) -> bool:
+        return self._server_clock.is_stale
 
     def publish(self, now: float, status: Mapping[str, Scalar], final: bool = False) -> None:
-        """Queue all that is new, with a heartbeat. `final` closes the open windows."""
+        """Queue all that is new, with a heartbeat. `final` adds the open windows."""
         harvest = self._collector.collect(final)
-        # Stored years back, these would pass for history. The heartbeat tells that they are gone.
-        notes = [note for note in harvest.notes if note.time >= self._earliest]
-        rollups = [record for record in harvest.rollups if record.start >= self._earliest]
-        samples = [record for record in harvest.samples if record.start >= self._earliest]
-        self._misdated += len(harvest.notes) + len(harvest.rollups) + len(harvest.samples)
-        self._misdated -= len(notes) + len(rollups) + len(samples)
-        if notes:
-            self._queue(Rank.NOTES, len(notes), notes, now)
+        # After the harvest, so that every era in it is known.
+        wall, is_welcome = self._clock.wall(), self.courier.is_welcome
+        if is_welcome:
+            self._server_clock.compare()
+            self._follow_clocks()
+        self._queue(Rank.NOTES, harvest.notes, now)
         if now >= self._relabel_at:
             self._relabel(now)
-        heartbeat = Status(int(self._clock()), {**status, **self._counts()})
-        if samples:
-            values = sum(
-                len(record.metrics) * record.rows
-                for record in samples
-                if isinstance(record.rows, int)
-            )
-            self._queue(Rank.SAMPLES, values, [*samples, heartbeat], now)
-        elif self.courier.is_welcome:
-            self._queue(Rank.REPEAT, 0, [heartbeat], now)
-        if rollups:
-            self._queue(Rank.ROLLUPS, sum(len(record.metrics) for record in rollups), rollups, now)
-        self._outbox.spill(now)
+        # A heartbeat that waited would pass for a clock that is behind.
+        beat = [Status(int(wall), {**status, **self._counts()})] if is_welcome else []
+        if not self._queue(Rank.SAMPLES, harvest.samples, now, beat) and beat:
+            self._outbox.put(Parcel(Rank.REPEAT, 0, self._encode(beat)), now)
+        self._queue(Rank.ROLLUPS, harvest.rollups, now)
+        self.spill(now)
+
+    def spill(self, now: float) -> bool:
+        """Put on disk what has had no answer in time. True during an outage."""
+        courier, unanswered = self.courier, self.courier.unanswered
+        queued_by = now if courier.has_failed else now - self._patience_s
+        self._outbox.spill(queued_by, unanswered)
+        is_late = any(ticket.is_queued_by(queued_by) for ticket in unanswered)
+        return is_late or courier.has_failed or self._outbox.is_held or not courier.is_welcome
 
     def shelve(self, now: float) -> None:
         """At shutdown, once the connection is gone: spool whatever is unanswered."""
         self.courier.disconnected()
         self._outbox.spill(now, everything=True)
+
+    def welcomed(self, welcome: Welcome, now: float) -> None:
+        self._server_clock.told(welcome.server_time, welcome.earliest)
+        self._follow_clocks()
+        self._relabel(now)
+
+    def refused_at(self, server_time: float) -> None:
+        self._server_clock.told(server_time, self._server_clock.earliest)
+        self._follow_clocks()
+
+    def corrected(self, parcel: Parcel) -> Body | None:
+        """The body to send for a parcel that had to wait for its times or its host's name."""
+        host, records = corrections.decoded(parcel.body)
+        records = self._correct(records, self._clock.find(parcel.era), host)
+        return self._encode(records, None if host == UNNAMED else host) if records else None
+
+    def _follow_clocks(self) -> None:
+        self._outbox.is_held = self._server_clock.is_apart
 
     def _counts(self) -> dict[str, int]:
         """Only those that are not zero, to keep the heartbeat small."""
@@ -82,29 +109,69 @@ class Publisher:
             "dropped_misdated": self._misdated,
             "refused_batches": self.courier.refused,
             "rejected_by_server": self.courier.rejected,
-            "clock_ahead_s": self._clock_ahead_s,
+            "clock_ahead_s": self._server_clock.ahead_s,
         }
         return {name: count for name, count in counts.items() if count}
 
-    def _queue(self, rank: Rank, items: int, records: Sequence[Record], now: float) -> None:
-        body = Batch(self._collector.host.id, Source.AGENT, records).encode()
-        self._outbox.put(Parcel(rank, items, body), now)
+    def _queue(
+        self, rank: Rank, records: Sequence[Dated], now: float, beat: Sequence[Status] = ()
+    ) -> bool:
+        """True if the heartbeat has gone with them."""
+        collector, has_beat = self._collector, False
+        for era, some in self._by_era(records).items():
+            if era.correction is None or not collector.host_name:
+                body = self._encode(some, collector.host.id)
+                self._outbox.put(Parcel(rank, _items(some), body, era.id), now)
+            elif some := self._correct(some, era, collector.host.id):
+                extra = () if has_beat or self._outbox.is_held else beat
+                self._outbox.put(Parcel(rank, _items(some), self._encode([*some, *extra])), now)
+                has_beat |= bool(extra)
+        return has_beat
+
+    def _by_era(self, records: Sequence[Dated]) -> dict[Era, list[Dated]]:
+        clock, era = self._clock, self._clock.era
+        since = era.begin + era.offset
+        groups: dict[int, list[Dated]] = {}
+        eras, until = {era.id: era}, clock.wall()
+        for record in records:
+            own = era
+            if not (
+                isinstance(record, Job) or since <= (at := corrections.time_of(record)) <= until
+            ):
+                own = clock.era_of(at)
+            groups.setdefault(eras.setdefault(own.id, own).id, []).append(record)
+        return {eras[id]: some for id, some in groups.items()}
+
+    def _correct(self, records: list[Dated], era: Era | None, host: str) -> list[Dated]:
+        shift_s = era.correction - era.offset if era and era.correction is not None else 0
+        if shift_s % WINDOW_S and self._collector.with_samples:
+            # The server makes them from the samples, in the right windows.
+            records = [record for record in records if not isinstance(record, Rollups)]
+        if shift_s or any(isinstance(record, Job) for record in records):
+            records = list(corrections.redated(records, shift_s, self._clock.spells()))
+        if host == UNNAMED != self._collector.host_name:
+            records = [corrections.named(record, self._collector.host_name) for record in records]
+        # Stored years back, these would pass for history. The heartbeat tells that they are gone.
+        earliest = self._server_clock.earliest - CLOCK_BEHIND_MAX_S
+        kept = [record for record in records if corrections.time_of(record) >= earliest]
+        self._misdated += len(records) - len(kept)
+        return kept
+
+    def _encode(self, records: Sequence[Record], host: str | None = None) -> Body:
+        return Batch(host or self._collector.host_name, Source.AGENT, records).encode()
 
     def _relabel(self, now: float) -> None:
-        self._relabel_at = now + RELABEL_S
-        if labels := self._collector.labels():
-            self._queue(Rank.REPEAT, 0, labels, now)
+        if not self._outbox.is_held and self.courier.is_welcome:
+            self._relabel_at = now + RELABEL_S
+            self._queue(Rank.REPEAT, self._collector.labels(), now)
 
-    def _welcomed(self, welcome: Welcome, now: float) -> None:
-        self._relabel(now)
-        if welcome.earliest:
-            self._earliest = welcome.earliest - CLOCK_BEHIND_MAX_S
-        ahead_s = 0 if welcome.server_time is None else self._clock() - welcome.server_time
-        self._clock_ahead_s = round(ahead_s) if abs(ahead_s) > CLOCK_TOLERANCE_S else 0
-        if self._clock_ahead_s:
-            log.warning(
-                "this host's clock is %d s %s the server's, which refuses times over %d s ahead",
-                abs(ahead_s),
-                "ahead of" if ahead_s > 0 else "behind",
-                limits.FUTURE_S,
-            )
+
+def _items(records: Iterable[Dated]) -> int:
+    count = 0
+    for record in records:
+        if isinstance(record, Samples | Rollups):
+            rows = record.rows
+            count += len(record.metrics) * (rows if isinstance(rows, int) else len(rows))
+        else:
+            count += 1
+    return count

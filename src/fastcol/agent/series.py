@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fastcol._ringbuf import to_columns
 from fastcol._rollup import rollup_columns
-from fastcol.metrics import WINDOW_S, Kind, Metric
+from fastcol.metrics import MISSING, WINDOW_S, Kind, Metric
 from fastcol.sources.sink import Subject
 from fastcol.wire._packed import pack
 from fastcol.wire.records import Rollups, Samples
@@ -22,6 +22,7 @@ class Series:
         self._lookahead = interval * any(metric.kind == Kind.COUNTER for metric in metrics)
         self._open = array("q")  # the rows of windows not yet rolled up, in order of time
         self._closed: list[Rollups] = []
+        self._resumed = array("q")  # the last row before a restart
         self._which = 0
         self._present: list[Metric] = []
         self._ids: list[int] = []
@@ -30,10 +31,23 @@ class Series:
     def is_empty(self) -> bool:
         return not self._open and not self._closed
 
+    @property
+    def open_rows(self) -> bytes:
+        return self._open.tobytes()
+
+    def resume(self, open_rows: bytes) -> None:
+        """Go on with an earlier agent's windows. The server keeps the rollup that covers more."""
+        self._open = array("q", open_rows)
+        self._resumed = self._open[-self._width :]
+
+    def awaits(self, now: float) -> bool:
+        """Whether a reading may still come that goes on from before a restart."""
+        return bool(self._resumed) and 0 <= now - self._resumed[0] < 2 * self._interval + GRACE_S
+
     def add(self, rows: "array[int]", with_samples: bool) -> list[Samples]:
         """Take rows of (time, values...). Returns a record for each run without a gap."""
         width, interval = self._width, self._interval
-        records = []
+        records = self._across_restart(rows) if self._resumed else []
         begin = 0
         for end in range(width, len(rows) + 1, width):
             if end < len(rows) and rows[end] == rows[end - width] + interval:
@@ -48,10 +62,29 @@ class Series:
         return records
 
     def rollups(self, now: float, final: bool = False) -> list[Rollups]:
-        """Every window that is complete or overdue; with `final`, the open one too."""
-        self._roll(now, force=final)
+        """Every window that is complete or overdue; with `final`, the open one so far."""
+        self._roll(now)
+        if final:
+            still_open = self._open[:]
+            self._roll(force=True)
+            self._open = still_open
         closed, self._closed = self._closed, []
         return closed
+
+    def _across_restart(self, rows: "array[int]") -> list[Samples]:
+        """If one reading fell into the restart, the counters' last one stands for twice as long."""
+        before, self._resumed, interval = self._resumed, array("q"), self._interval
+        if rows[0] != before[0] + 2 * interval:
+            return []
+        ids, values = [], array("q")
+        for at, metric in enumerate(self._metrics, 1):
+            if metric.kind == Kind.COUNTER and MISSING not in (before[at], rows[at]):
+                ids.append(metric.id)
+                values.extend((before[at], rows[at]))
+        if not ids:
+            return []
+        spans = [2 * interval, interval]
+        return [Samples(*self._subject, before[0], interval, spans, ids, pack(values, 2))]
 
     def _roll(self, now: float = 0, force: bool = False) -> None:
         rows, width, interval = self._open, self._width, self._interval

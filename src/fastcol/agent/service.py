@@ -15,8 +15,8 @@ from typing import NamedTuple, NoReturn
 import uvloop
 
 from fastcol import systemd
-from fastcol.agent import process, signals
-from fastcol.agent.collector import Collector
+from fastcol.agent import clock, hostname, process, saved, signals
+from fastcol.agent.collector import Collector, OpenWindows
 from fastcol.agent.driver import Driver
 from fastcol.agent.ledger import Ledger
 from fastcol.agent.link import Link, Route
@@ -25,9 +25,11 @@ from fastcol.agent.parcel import Losses
 from fastcol.agent.publisher import Publisher
 from fastcol.agent.spool import Spool
 from fastcol.agent.state import StateFolder
-from fastcol.agent.tracker import STATE_FILE, Tracker
+from fastcol.agent.tracker import STATE_FILE, Tracker, last_survey
 from fastcol.cli.values import Address
 from fastcol.sources._host import HostSampler
+from fastcol.sources.boot import Boot
+from fastcol.sources.jobs import files
 from fastcol.sources.jobs.survey import Options, Survey
 
 log = logging.getLogger(__name__)
@@ -35,11 +37,16 @@ log = logging.getLogger(__name__)
 FAREWELL_S = 1.0  # how long a shutdown waits for the last answers
 WATCH_S = 0.25
 WATCHES = 24
+PATIENCE_MIN_S = 1.0  # a healthy server may take a good part of this
+TIMER_SLACK_S = 0.01  # the loop's timers may fire a little early
+NAME_POLL_S = 1.0
+WINDOWS_FILE = "windows"
+WINDOWS_FORMAT = b"FCW1"
 
 
 class Settings(NamedTuple):
     route: Route
-    host: str
+    host: str | None  # None until the system has a name
     state: str | None
     resolution: str
     labels: Mapping[str, str]
@@ -61,28 +68,47 @@ def seconds_to_send(host: str, interval_s: float, now: float) -> float:
     return wait_s if wait_s > interval_s / 10 else wait_s + interval_s
 
 
+def open_clock(folder: StateFolder) -> clock.Clock:
+    path, jobs = folder.path(clock.STATE_FILE), folder.path(STATE_FILE)
+    if os.path.exists(path) and saved.read(path, clock.FORMAT) is None:
+        saved.remove(jobs)  # its times mean nothing without the clock's
+    boot = (files.read("/proc/sys/kernel/random/boot_id") or b"").strip()
+    return clock.Clock(time.time, clock.uptime, path, boot, last_survey(jobs))
+
+
 class Service:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._loop = asyncio.get_running_loop()
-        folder = StateFolder(settings.state)
+        self._folder = folder = StateFolder(settings.state)
         self._wake_pipe = folder.claim()
         losses = Losses()
-        outbox = Outbox(Spool(folder.path("spool"), settings.spool_bytes, losses), losses)
-        collector = Collector(
-            settings.host, settings.labels, settings.resolution == "1s", time.time
-        )
+        self._spool = Spool(folder.path("spool"), settings.spool_bytes, losses)
+        self._clock, host = open_clock(folder), settings.host or hostname.UNNAMED
+        collector = Collector(host, settings.labels, settings.resolution == "1s", time.time)
+        self._collector, collector.host_name = collector, settings.host or ""
+        windows = saved.read(folder.path(WINDOWS_FILE), WINDOWS_FORMAT)
+        collector.resume([OpenWindows(*each) for each in windows or ()])
+        self._has_saved_windows = True
+        self._patience_s = max(settings.send_interval_s / 2, PATIENCE_MIN_S)
         self._publisher = Publisher(
-            collector, outbox, time.time, random.Random(), settings.timeout_s
+            collector,
+            Outbox(self._spool, losses),
+            self._clock,
+            random.Random(),
+            settings.timeout_s,
+            self._patience_s,
         )
-        self._link = Link(settings.route, settings.host, self._publisher.courier)
+        self._link: Link | None = None
         ledger = Ledger(settings.labels.get("cluster"))
         self._tracker = Tracker(
-            Survey(settings.host, settings.jobs),
+            Survey(host, settings.jobs),
             ledger,
             folder.path(STATE_FILE),
             collector.add,
+            self._clock,
         )
+        ledger.rename(host)
         if settings.metrics_listen:
             from fastcol.agent.exporter import Exporter
 
@@ -95,13 +121,14 @@ class Service:
             self._dcgm = LocalExporter(settings.dcgm, collector.labels, collector.add)
         self._signals = signals.Signals(collector, settings.signals, folder)
         self._driver = Driver(settings.library, folder, self._signals, self._tracker)
+        self._boot = Boot(settings.signals.root)
         self._host_sampler = HostSampler()
         collector.track(collector.host, {}, [self._host_sampler.channel])
         # The variable stays, for when the agent executes itself again.
         self._systemd = systemd.Notifier(os.environ.get(systemd.VARIABLE))
         self._ending = asyncio.Event()
         self._exit_status: int | None = None  # stays None for a restart
-        log.info("agent for %s, with its state in %s", settings.host, folder.folder)
+        log.info("agent for %s, with its state in %s", settings.host or "this host", folder.folder)
 
     async def run(self) -> NoReturn:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -116,7 +143,7 @@ class Service:
         if self._dcgm:
             threading.Thread(target=self._dcgm.run, daemon=True).start()
         self._signals.start(self._tracker.devices, self._settings.resolution == "1s")
-        connecting = asyncio.create_task(self._link.keep_connected())
+        connecting = asyncio.create_task(self._connect())
         connecting.add_done_callback(lambda task: task.cancelled() or task.result())
         self._schedule()
         gc.freeze()
@@ -124,9 +151,29 @@ class Service:
         await self._ending.wait()
         await self._say_farewell(connecting)
         if self._exit_status is None:
-            log.info("starting anew to be rid of the driver's library")
+            why = (
+                "to be rid of the driver's library"
+                if self._driver.needs_restart
+                else "in the named state folder"
+            )
+            log.info("starting anew %s", why)
             process.restart()
         process.exit_now(self._exit_status)
+
+    async def _connect(self) -> None:
+        host = self._settings.host or await self._await_name()
+        self._collector.host_name = self._publisher.courier.host = host
+        self._link = Link(self._settings.route, host, self._publisher.courier)
+        await self._link.keep_connected()
+
+    async def _await_name(self) -> str:
+        log.warning(
+            "this host has no name yet, so data waits until it has: or give one with --host"
+        )
+        while (name := hostname.system_name()) is None:
+            await asyncio.sleep(NAME_POLL_S)
+        log.info("this host is now called %s", name)
+        return name
 
     async def _say_farewell(self, connecting: asyncio.Task[None]) -> None:
         courier = self._publisher.courier
@@ -136,27 +183,56 @@ class Service:
         while courier.is_welcome and not courier.is_idle and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
         connecting.cancel()
-        self._link.abort("the agent is stopping")
+        if self._link:
+            self._link.abort("the agent is stopping")
         self._publisher.shelve(time.monotonic())
+        self._save_windows()
+        self._clock.save()
+
+    def _save_windows(self) -> None:
+        self._has_saved_windows = True
+        saved.write(self._folder.path(WINDOWS_FILE), WINDOWS_FORMAT, self._collector.open_windows())
+
+    def _spill(self) -> None:
+        if self._ending.is_set():
+            return
+        is_outage = self._publisher.spill(time.monotonic() + TIMER_SLACK_S)
+        # Without samples, the open windows are all that there is of the last half minute.
+        if is_outage and not self._collector.with_samples and self._settings.spool_bytes:
+            self._save_windows()
+        elif self._has_saved_windows:
+            self._has_saved_windows = False
+            saved.remove(self._folder.path(WINDOWS_FILE))
+        if not (self._settings.host or is_outage or self._spool.bytes):
+            self._follow_name()
+
+    def _follow_name(self) -> None:
+        """A user's default state folder has the host's name in it, and `detach` looks there."""
+        if (
+            StateFolder(self._settings.state).folder != self._folder.folder
+            and process.can_restart()
+        ):
+            self._ending.set()
 
     def _sample_host(self) -> None:
         while True:
             self._host_sampler.run(86_400)
 
     def _schedule(self) -> None:
-        settings = self._settings
-        wait_s = seconds_to_send(settings.host, settings.send_interval_s, time.time())
+        host, interval_s = self._collector.host_name, self._settings.send_interval_s
+        wait_s = seconds_to_send(host, interval_s, self._clock.now())
         self._loop.call_later(wait_s, self._tick)
 
     def _tick(self) -> None:
         if not self._ending.is_set():
             self._schedule()
             self._publish()
+            self._loop.call_later(self._patience_s, self._spill)
             self._systemd.alive()
             self._watch_driver(0)
 
     def _publish(self, final: bool = False) -> None:
-        status = self._driver.check()
+        status = self._driver.check() | self._boot.fields()
         status["resolution"] = self._settings.resolution
         if self._dcgm and self._dcgm.problem:
             status["dcgm_error"] = self._dcgm.problem
@@ -164,7 +240,8 @@ class Service:
             status["state"] = "stopped"
         self._signals.flush(final)
         self._publisher.publish(time.monotonic(), status, final)
-        self._link.pump()
+        if self._link:
+            self._link.pump()
 
     def _woken(self) -> None:
         os.read(self._wake_pipe, 4096)

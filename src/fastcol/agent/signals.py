@@ -120,7 +120,9 @@ class Signals:
     def _hold(self, report: faults.Report) -> None:
         with self._lock:
             held = self._waiting.setdefault(report.fault.origin, [])
-            if len(held) < XIDS_BETWEEN_SENDS:
+            if len(held) < XIDS_BETWEEN_SENDS or faults.is_news(
+                report, held, 2 * XIDS_BETWEEN_SENDS
+            ):
                 held.append(report)
             else:
                 self._collector.dropped_events += 1

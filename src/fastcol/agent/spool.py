@@ -6,6 +6,7 @@ import os
 import re
 import struct
 import zlib
+from collections.abc import Collection
 
 from fastcol.agent.parcel import Losses, Parcel, Rank
 from fastcol.wire.frames import Body
@@ -17,9 +18,9 @@ PREFIX = struct.Struct(">4sI")  # magic, CRC-32 of the rest
 FIELDS = struct.Struct(">III")  # body size, size unpacked, items
 FILE_BYTES_MAX = 128 << 10
 DAMAGED_NAME = "damaged"
-_NAME = re.compile(r"([123])-(\d{12})\.spool")
+_NAME = re.compile(r"([123])-(\d{12})(?:-(\d{1,20}))?\.spool")
 
-_File = tuple[Rank, int]  # rank, serial number
+_File = tuple[Rank, int, int]  # rank, serial number, era
 
 
 def encode(parcel: Parcel) -> bytes:
@@ -28,7 +29,7 @@ def encode(parcel: Parcel) -> bytes:
     return PREFIX.pack(MAGIC, zlib.crc32(rest)) + rest
 
 
-def decode(data: bytes, rank: Rank) -> tuple[list[Parcel], int]:
+def decode(data: bytes, rank: Rank, era: int = 0) -> tuple[list[Parcel], int]:
     """The whole parcels, and how many bytes belong to none."""
     parcels = []
     at = good = 0
@@ -37,7 +38,7 @@ def decode(data: bytes, rank: Rank) -> tuple[list[Parcel], int]:
         size, unpacked_size, items = FIELDS.unpack_from(data, rest)
         end = rest + FIELDS.size + size
         if end <= len(data) and zlib.crc32(data[rest:end]) == PREFIX.unpack_from(data, at)[1]:
-            parcels.append(Parcel(rank, items, Body(data[end - size : end], unpacked_size)))
+            parcels.append(Parcel(rank, items, Body(data[end - size : end], unpacked_size), era))
             good += end - at
             at = end
         else:
@@ -62,6 +63,7 @@ class Spool:
         self._file_bytes = min(FILE_BYTES_MAX, bytes_max // 16)
         self._sizes: dict[_File, int] = {}
         self._growing: dict[Rank, _File] = {}
+        self._copies: dict[Parcel, tuple[_File, int]] = {}
         self._lent: _File | None = None
         self._failing = False
         os.makedirs(folder, mode=0o700, exist_ok=True)
@@ -70,7 +72,8 @@ class Spool:
             if match := _NAME.fullmatch(entry.name):
                 self._serial = max(self._serial, int(match[2]))
                 if not _is_newer(entry.path):
-                    self._grow((Rank(int(match[1])), int(match[2])), entry.stat().st_size)
+                    file = Rank(int(match[1])), int(match[2]), int(match[3] or 0)
+                    self._grow(file, entry.stat().st_size)
         self._make_room(0, Rank.NOTES)
 
     def add(self, parcel: Parcel) -> bool:
@@ -79,18 +82,27 @@ class Spool:
         if len(data) > self._bytes_max or not self._make_room(len(data), parcel.rank):
             return False
         file = self._growing.get(parcel.rank)
-        if file not in self._sizes or self._sizes[file] >= self._file_bytes:
-            self._serial += 1
-            file = self._growing[parcel.rank] = (parcel.rank, self._serial)
-        try:
-            with open(self._path(file), "ab") as out:
-                out.write(data)
-        except OSError as error:
-            self._undo_write(file, error)
+        if (
+            file not in self._sizes
+            or self._sizes[file] >= self._file_bytes
+            or file[2] != parcel.era
+        ):
+            file = self._growing[parcel.rank] = self._new_file(parcel)
+        if not self._write(file, data):
             return False
-        self._failing = False
         self._grow(file, len(data))
         return True
+
+    def keep_copies(self, parcels: Collection[Parcel]) -> None:
+        """Of just these parcels, which are on their way. Only a later agent sends the copies."""
+        for parcel in self._copies.keys() - parcels:
+            self._unlink(self._copies.pop(parcel)[0])
+        for parcel in parcels:
+            if parcel not in self._copies:
+                data, file = encode(parcel), self._new_file(parcel)
+                fits = len(data) <= self._bytes_max and self._make_room(len(data), parcel.rank)
+                if fits and self._write(file, data):
+                    self._copies[parcel] = file, len(data)
 
     def lend(self) -> list[Parcel]:
         """The oldest file of the highest rank. It stays on disk until `settle`."""
@@ -109,7 +121,22 @@ class Spool:
             self._remove(self._lent)
             self._lent = None
 
+    def _new_file(self, parcel: Parcel) -> _File:
+        self._serial += 1
+        return parcel.rank, self._serial, parcel.era
+
+    def _write(self, file: _File, data: bytes) -> bool:
+        try:
+            with open(self._path(file), "ab") as out:
+                out.write(data)
+        except OSError as error:
+            self._undo_write(file, error)
+            return False
+        self._failing = False
+        return True
+
     def _make_room(self, size: int, rank: Rank) -> bool:
+        size += sum(copied for _, copied in self._copies.values())
         while self.bytes + size > self._bytes_max:
             victim = min((file for file in self._sizes if file != self._lent), default=None)
             if victim is None or victim[0] > rank:
@@ -128,7 +155,7 @@ class Spool:
             self.damaged_files += 1
             log.error("cannot read the spool file %s: %s", path, error.strerror)
             return []
-        parcels, bad_bytes = decode(data, file[0])
+        parcels, bad_bytes = decode(data, file[0], file[2])
         if bad_bytes:
             self.damaged_files += 1
             copy = os.path.join(self._folder, DAMAGED_NAME)
@@ -153,8 +180,12 @@ class Spool:
 
     def _remove(self, file: _File) -> None:
         self.bytes -= self._sizes.pop(file)
+        self._unlink(file)
+
+    def _unlink(self, file: _File) -> None:
         with contextlib.suppress(OSError):
             os.unlink(self._path(file))
 
     def _path(self, file: _File) -> str:
-        return os.path.join(self._folder, f"{file[0]:d}-{file[1]:012d}.spool")
+        era = f"-{file[2]}" if file[2] else ""
+        return os.path.join(self._folder, f"{file[0]:d}-{file[1]:012d}{era}.spool")

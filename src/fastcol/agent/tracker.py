@@ -6,8 +6,10 @@ import os
 import select
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+from fastcol.agent import saved
+from fastcol.agent.clock import Clock
 from fastcol.agent.ledger import REPORT_S, Ledger
 from fastcol.sources.jobs import files
 from fastcol.sources.jobs.claims import Claim
@@ -18,7 +20,6 @@ from fastcol.wire.records import Job
 log = logging.getLogger(__name__)
 
 STATE_FILE = "jobs"
-STATE_BYTES = 4 << 20
 INVENTORY_WAIT_S = 8.0  # for GPUs that do not answer at the start
 GATHER_S = 0.1  # changes come in bursts
 FOLLOW_UP_S = 0.25
@@ -28,21 +29,34 @@ CPU_SHARE = 0.0003
 CPU_SAVED_S = 0.2
 YOUNG_READ_S = 2.0
 FAREWELL_S = 0.5
-_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
+
+
+def last_survey(path: str) -> int:
+    """Its steady time, or 0."""
+    try:
+        return int(os.stat(path).st_mtime)
+    except OSError:
+        return 0
 
 
 def restore(ledger: Ledger, path: str) -> None:
     with contextlib.suppress(OSError):
-        if not ledger.restore(files.read_or_raise(path, STATE_BYTES), int(os.stat(path).st_mtime)):
+        if not ledger.restore(files.read_or_raise(path, saved.BYTES_MAX), last_survey(path)):
             log.warning("%s is damaged, so running jobs are taken up as new", path)
 
 
 class Tracker:
-    """The GPUs' threads call `expect` and `report`."""
+    """The GPUs' threads call `expect` and `report`. With a `clock`, records are in steady time."""
 
     def __init__(
-        self, survey: Survey, ledger: Ledger, path: str, send: Callable[[Sequence[Job]], None]
+        self,
+        survey: Survey,
+        ledger: Ledger,
+        path: str,
+        send: Callable[[Sequence[Job]], None],
+        clock: Clock | None = None,
     ) -> None:
+        self._clock = clock
         self._survey, self._ledger, self._path, self._send = survey, ledger, path, send
         self._inventory: dict[int, Sequence[Device]] = {}
         self._gpu_count = 0
@@ -100,13 +114,17 @@ class Tracker:
         self._survey.close()
         self._stopped.set()
 
-    def step(self, now: float) -> float:
+    def step(self, wall: float) -> float:
         """Survey once. Returns the seconds until the next survey, if nothing changes."""
         survey, ledger = self._survey, self._ledger
         devices = Devices(self.devices())
-        claims = survey.take(now, devices, ledger.used)
-        read_at = self._read_usage(claims, now, is_due=now >= ledger.report_at)
-        if jobs := ledger.update(int(now), devices.all, claims, survey.ended(ledger.ended_files)):
+        claims = survey.take(wall, devices, ledger.used)
+        ended: Mapping[str, Claim | None] = survey.ended(ledger.ended_files)
+        now = wall
+        if self._clock:
+            now, ended = self._clock.now(), _steadied(self._clock, ledger, claims, ended)
+        read_at = self._read_usage(claims, now, wall, is_due=now >= ledger.report_at)
+        if jobs := ledger.update(int(now), devices.all, claims, ended):
             self._send(jobs)
             self._save()
         for problem in survey.problems - self._logged:
@@ -125,7 +143,7 @@ class Tracker:
             if self._stopping.wait(GATHER_S):
                 return
 
-    def _read_usage(self, claims: Sequence[Claim], now: float, is_due: bool) -> float:
+    def _read_usage(self, claims: Sequence[Claim], now: float, wall: float, is_due: bool) -> float:
         """A group goes with its job, so read it at any sign of the end, and often while young.
 
         Returns when the next reading is due.
@@ -140,7 +158,7 @@ class Tracker:
             read_at, signs_before = former.get(claim.key, (now, None))
             if is_due or has_events or now >= read_at or signs != signs_before:
                 group.usage.read()
-                pause_s = max(YOUNG_READ_S, (now - group.since) / 4)
+                pause_s = max(YOUNG_READ_S, (wall - group.since) / 4)
                 read_at = now + pause_s if pause_s < REPORT_S else float("inf")
             self._readings[claim.key] = read_at, signs
         return min((read_at for read_at, _ in self._readings.values()), default=float("inf"))
@@ -150,7 +168,17 @@ class Tracker:
         ledger = self._ledger
         with contextlib.suppress(OSError):  # a full disk must not stop the records
             if ledger.has_changed:
-                with open(os.open(f"{self._path}.new", _NEW_FILE, 0o600), "wb") as file:
-                    file.write(ledger.save())
-                os.replace(f"{self._path}.new", self._path)
+                saved.replace(self._path, ledger.save())
             os.utime(self._path, (ledger.seen, ledger.seen))
+
+
+def _steadied(
+    clock: Clock, ledger: Ledger, claims: Sequence[Claim], ended: Mapping[str, Claim | None]
+) -> dict[str, Claim | None]:
+    """Puts the claims in steady time. An end that no known clock explains is left out."""
+    for claim in (*claims, *filter(None, ended.values())):
+        # The survey moves the start of a job that it knows when the clock is set.
+        claim.since = claim.since and clock.steady_of(claim.since, claim.key in ledger.attempts)
+        if claim.end:
+            claim.end = int(clock.steady_of(claim.end, is_current=False) or 0)
+    return {name: claim if claim and claim.end else None for name, claim in ended.items()}

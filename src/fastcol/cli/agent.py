@@ -4,6 +4,7 @@ import argparse
 
 from fastcol import limits
 from fastcol.agent.courier import TIMEOUT_S
+from fastcol.agent.hostname import system_name
 from fastcol.agent.lean import import_loop_without_tls
 from fastcol.cli import agent_options, dcgm, signal_options, values
 from fastcol.cli.values import RESERVED_LABELS
@@ -74,7 +75,10 @@ def run(args: argparse.Namespace) -> int:
     from fastcol.agent.link import Route
     from fastcol.agent.service import Settings, serve
 
-    host = agent_options.host(args)
+    host: str | None = agent_options.host(args)
+    # A server that is reached through its own folder knows which machine that is, named or not.
+    if args.host is None and remote:
+        host = system_name()
     if any(server.port == 0 for server in remote):
         raise BadInput(f"--server needs the server's port, such as {DEFAULT_PORT}, not 0")
     serve(

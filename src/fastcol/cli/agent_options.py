@@ -6,6 +6,7 @@ import re
 import socket
 
 from fastcol import limits
+from fastcol.agent.hostname import UNNAMED
 from fastcol.cli import values
 from fastcol.errors import BadInput
 from fastcol.sources.jobs import kubelet, survey
@@ -19,7 +20,7 @@ def add_host(parser: argparse.ArgumentParser) -> None:
 
 
 def host(args: argparse.Namespace) -> str:
-    name: str = socket.gethostname() if args.host is None else args.host
+    name: str = (socket.gethostname() or UNNAMED) if args.host is None else args.host
     if not (0 < len(name) <= limits.NAME_CHARS and name.isprintable()):
         raise BadInput(f"--host needs 1 to {limits.NAME_CHARS} printable characters, not {name!r}")
     return name
@@ -87,6 +88,14 @@ def add_jobs(parser: argparse.ArgumentParser) -> None:
         help="what the numbers in SLURM_JOB_GPUS are (default: as gres.conf implies)",
     )
     add(
+        "--slurm-namespace",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="a Kubernetes namespace whose pods run slurmd, so that their Slurm jobs are "
+        "reported; may be repeated",
+    )
+    add(
         "--kubelet-socket",
         metavar="FILE",
         help=f"the pod-resources socket (default: {survey.KUBELET_SOCKET})",
@@ -118,6 +127,7 @@ def jobs(args: argparse.Namespace) -> survey.Options:
         mappings=[os.path.abspath(folder) for folder in args.job_map],
         kubelet_socket=args.kubelet_socket and os.path.abspath(args.kubelet_socket),
         slurm_numbering=args.slurm_gpus,
+        slurm_namespaces=args.slurm_namespace,
         workflow_variables=args.workflow_from,
     )
 

@@ -11,6 +11,7 @@ import msgpack
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.wire._ids import expanded
+from fastcol.wire._items import check_items
 
 VERSION = 1
 DEFAULT_PORT = 7470
@@ -46,8 +47,8 @@ class Body(NamedTuple):
         packed: bytes = lz4.block.compress(plain, store_size=False)
         return cls(packed, len(plain)) if len(packed) < len(plain) else cls(plain)
 
-    def decode(self) -> Any:
-        """The message, or None for an empty body."""
+    def decode(self, most_items: int = 0) -> Any:
+        """The message, or None for an empty body. By default it may have a batch's items."""
         data = self.data
         if self.unpacked_size:
             try:
@@ -59,6 +60,8 @@ class Body(NamedTuple):
                     f"the body is not a raw LZ4 block of {self.unpacked_size} bytes "
                     "(it takes no size prefix and no LZ4 frame header)"
                 )
+        if data:
+            check_items(data, most_items)
         try:
             return msgpack.unpackb(data, ext_hook=expanded) if data else None
         except (ValueError, TypeError, msgpack.UnpackException) as error:

@@ -66,6 +66,8 @@ class Receiver:
 
     def answer(self, sequence: int, frame_type: FrameType, details: object = None) -> None:
         self.unanswered -= 1
+        if frame_type == FrameType.REFUSED and isinstance(details, dict):
+            details = {**details, "time": int(self._clock())}
         if details is None:
             self._write(HEADER.pack(MAGIC, VERSION, frame_type, sequence, 0, 0))
         else:
@@ -76,7 +78,9 @@ class Receiver:
         self._write(Frame(FrameType.ERROR, 0, _plain({"reason": reason})).encode())
 
     def _greet(self, frame: Frame) -> None:
-        if frame.type != FrameType.HELLO or not isinstance(hello := frame.body.decode(), dict):
+        if frame.type != FrameType.HELLO or not isinstance(
+            hello := frame.body.decode(limits.ITEMS_IN_REQUEST), dict
+        ):
             raise ProtocolError("the first frame must be HELLO, with a map as its body")
         self._admit(hello)
         self.greeted = True

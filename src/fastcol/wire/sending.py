@@ -26,6 +26,7 @@ class Answer(NamedTuple, Generic[Token]):
     reason: str
     after_s: float
     rejected: int  # values of a stored batch that the server left out
+    server_time: float | None = None  # given with a refusal
 
 
 class Sender(Generic[Token]):
@@ -84,6 +85,7 @@ class Sender(Generic[Token]):
                     _reason(fields),
                     min(after_s, RETRY_MAX_S),
                     int(_number(fields, "rejected") or 0),
+                    _number(fields, "time"),
                 )
             else:
                 raise ProtocolError(

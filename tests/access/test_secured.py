@@ -192,8 +192,9 @@ def test_the_folder_and_its_sockets_are_closed_to_others(secured, tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--listen 0.0.0.0:0", "add --auth"),
-        ("--http [::]:0", "add --auth"),
+        ("--listen 0.0.0.0:0", None),
+        ("--http [::]:0", None),
+        ("--private --no-private", "cannot go with"),
         ("--listen 0.0.0.0:0 --no-auth", None),
         ("--http 0.0.0.0:0 --private", None),
         ("--private --no-auth", "cannot go with"),
@@ -209,4 +210,6 @@ def test_options_that_leave_the_server_open_are_refused(words, message):
         with pytest.raises(BadInput, match=message):
             security.settle(args)
     else:
-        assert security.settle(args).policy.auth == ("--private" in words)
+        access = security.settle(args)
+        assert access.policy.auth == access.agents_auth == ("--no-auth" not in words)
+        assert not ("--private" in words and access.policy.uids)

@@ -77,6 +77,10 @@ def test_a_backup(then):
     for name in "data", "slow", "shelf":
         Path(name).rename(f"lost-{name}")
     assert main(["verify", "--data=backup"]) == main(["restore", "backup", "--data=new"]) == 0
+    with reading.opened(Folder("new"), then["now"]) as planner:
+        assert reading.unlisted(planner, then["secrets"])["tokens"] == [None] * 4
+    assert main(["token", "confirm", "--all", "--data=new"]) == 0
+    then["unlisted"]["tokens"][-1] = None  # a browser's session, which a restore ends
     check_folder(then, Folder("new"), then["folder"] | then["restored"])
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from aiohttp import web
 
-from fastcol.errors import BadInput
-from fastcol_server.api.guard import COOKIE, Caller, Guard, Need
+from fastcol_server.api.bodies import read_form
+from fastcol_server.api.guard import COOKIE, Caller, Guard, Handler, Need
 from fastcol_server.api.token_routes import create_own_token, list_tokens, revoke_token
 from fastcol_server.catalog.tokens import SESSION_S
 
@@ -30,7 +30,12 @@ def _form(action: str, button: str, fields: str = "") -> str:
     )
 
 
-_SIGN_IN = "<p>An admin makes tokens with <code>fastcol token create</code>.</p>" + _form(
+_OWN_ACCOUNT = (
+    "<p>Without a token, this server admits only the account that runs it, and root, on its own "
+    "machine or through <code>ssh -L</code>.</p>"
+)
+_ADVICE = "<p>An admin makes you a token with <code>fastcol token create --role viewer</code>.</p>"
+_SIGN_IN = _ADVICE + _form(
     "sign-in",
     "Sign in",
     '<label>Token <input type="password" name="token" size="40" required autofocus '
@@ -49,31 +54,35 @@ class _Account:
     async def handle(self, request: web.Request) -> web.Response:
         if not self._guard.policy.auth:
             return _page("<p>This server needs no sign-in.</p>")
+        form = await read_form(request)
+        action = form.get("action")
+        if action == "sign-in":
+            return await asyncio.to_thread(self._sign_in, request, form.get("token", "").strip())
         try:
-            form = {name: str(value) for name, value in (await request.post()).items()}
-        except (ValueError, LookupError):
-            raise BadInput("the body is not a form") from None
-        return await asyncio.to_thread(self._answer, request, form)
+            caller = await self._guard.identify(request)
+        except web.HTTPUnauthorized:
+            return _page(
+                _OWN_ACCOUNT * bool(self._guard.policy.uids) + _SIGN_IN, 401 if action else 200
+            )
+        return await asyncio.to_thread(self._answer, request, caller, form)
 
-    async def front_page(self, index: Path, request: web.Request) -> web.Response:
+    async def front_page(
+        self, index: Path, plain: Handler, request: web.Request
+    ) -> web.StreamResponse:
         """The dashboard with a link to here, or the way here for one who has not signed in."""
         try:
-            await asyncio.to_thread(self._guard.identify, request)
+            caller = await self._guard.identify(request)
         except web.HTTPUnauthorized:
             return web.Response(status=303, headers={"Location": "account"})
+        if caller.uid is not None:
+            return await plain(request)
         page = index.read_text("utf-8").replace(
             "</header>", '<a href="account">Account</a></header>'
         )
         return web.Response(text=page, content_type="text/html")
 
-    def _answer(self, request: web.Request, form: dict[str, str]) -> web.Response:
+    def _answer(self, request: web.Request, caller: Caller, form: dict[str, str]) -> web.Response:
         action, news = form.get("action"), ""
-        if action == "sign-in":
-            return self._sign_in(request, form.get("token", "").strip())
-        try:
-            caller = self._guard.identify(request)
-        except web.HTTPUnauthorized:
-            return _page(_SIGN_IN, 401 if action else 200)
         if action == "sign-out" and caller.token and caller.token.parent:
             self._tokens.revoke(caller.token.id)
             return _redirect(request, "account", "", 0)
@@ -89,13 +98,19 @@ class _Account:
 
     def _sign_in(self, request: web.Request, secret: str) -> web.Response:
         now = int(time.time())
-        token = self._tokens.check(secret, now)
+        token = self._tokens.check(secret, now, with_suspended=True)
+        if token and token.suspended:
+            return _page(
+                f'<p role="alert">Not signed in: {token.why_suspended}.</p>{_SIGN_IN}', 401
+            )
         if token is None or token.parent or token.role not in ("viewer", "admin"):
             problem = '<p role="alert">That is not a current token of a viewer or an admin.</p>'
             return _page(problem + _SIGN_IN, 401)
         return _redirect(request, "./", self._tokens.open_session(token, now), SESSION_S)
 
     def _overview(self, caller: Caller) -> str:
+        if caller.uid is not None:
+            return f"<p>You are admitted as the {escape(caller.name)}, and need no sign-in.</p>"
         who = caller.user or (caller.token and caller.token.name) or "a token"
         sight = "everything" if caller.scope else "nothing, since the token names no user"
         if caller.scope and caller.scope.is_private:
@@ -121,8 +136,9 @@ def _redirect(request: web.Request, to: str, session: str, seconds: int) -> web.
     return web.Response(status=303, headers={"Location": to, "Set-Cookie": cookie})
 
 
-def add_account_page(guard: Guard, index: Path) -> None:
+def add_account_page(guard: Guard, index: Path, plain: Handler) -> None:
+    """`plain` serves the dashboard as it is."""
     if guard.policy.auth:
-        guard.add("GET", "/", Need.NOTHING, partial(_Account(guard).front_page, index))
+        guard.add("GET", "/", Need.NOTHING, partial(_Account(guard).front_page, index, plain))
     for method in ("GET", "POST"):
         guard.add(method, "/account", Need.NOTHING, _Account(guard).handle)

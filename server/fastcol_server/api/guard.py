@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
 
 from aiohttp import web
 
@@ -14,9 +15,12 @@ from fastcol.wire.frames import Body
 from fastcol_server.about import About
 from fastcol_server.catalog.scope import EVERYTHING, Scope
 from fastcol_server.catalog.tokens import Token, Tokens
+from fastcol_server.ingest.peers import account_name, peer_uid
 
 COOKIE = "fastcol_session"
 PROXY_HEADER = "X-Fastcol-Proxy"
+# With one of these, the account that made the connection acts for somebody else.
+FORWARDING_HEADERS = ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP")
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 Submit = Callable[[Body, Sequence[str] | None], object]  # a batch, and its sender's hosts
@@ -33,13 +37,15 @@ class Need(Enum):
 
 
 class Policy(NamedTuple):
-    auth: bool = False
+    auth: bool = False  # without it, whoever connects is an admin
     private: bool = False
     user_header: str | None = None
     groups_header: str | None = None
     admins: Sequence[str] = ()  # users, and groups with @ in front
     prefix: str = ""
     host_names: Sequence[str] | None = ()  # those allowed besides loopback's; None for any
+    uids: Sequence[int] = ()  # the accounts of this machine that are admins with no token
+    own_names: Sequence[str] = ()  # the names that they may call it by, besides any address
 
 
 class Caller(NamedTuple):
@@ -48,6 +54,17 @@ class Caller(NamedTuple):
     user: str | None = None
     groups: Sequence[str] = ()
     token: Token | None = None  # None for one whom the proxy has signed in
+    uid: int | None = None  # for one who is admitted as an account of this machine
+
+    @property
+    def name(self) -> str:
+        """For the audit log."""
+        if token := self.token:
+            owner = self.user or token.name
+            return f"token {token.parent or token.id}" + (f" ({owner})" if owner else "")
+        if self.uid is not None:
+            return f"account {account_name(self.uid)}"
+        return f"user {self.user}" if self.user else "anyone (no sign-in)"
 
 
 CALLER = web.RequestKey("caller", Caller)
@@ -83,6 +100,7 @@ class Guard:
         self.routes: list[tuple[str, str, Need, About | None]] = []  # as they were added
         app[NEEDS] = self.needs
         self._router = app.router
+        self._peers = WeakKeyDictionary[object, int | None]()  # by each connection's task
 
         @web.middleware
         async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -118,7 +136,7 @@ class Guard:
         if not self.policy.auth:
             request[CALLER] = Caller("admin", EVERYTHING)
         elif need != Need.NOTHING:
-            caller = request[CALLER] = await asyncio.to_thread(self.identify, request)
+            caller = request[CALLER] = await self.identify(request, need)
             _authorise(caller, need)
 
     def _check_host(self, request: web.Request) -> None:
@@ -132,19 +150,43 @@ class Guard:
                     "unless it is started with --allow-host"
                 )
 
-    def identify(self, request: web.Request) -> Caller:
+    async def identify(self, request: web.Request, need: Need = Need.SIGN_IN) -> Caller:
+        return self._by_account(request) or await asyncio.to_thread(self._by_token, request, need)
+
+    def _by_account(self, request: web.Request) -> Caller | None:
+        policy, headers = self.policy, request.headers
+        if not policy.uids or any(name in headers for name in FORWARDING_HEADERS):
+            return None
+        # The owner's browser also runs other sites' pages, which may point their name here.
+        host = _parts(f"//{headers.get('Host', 'localhost')}")[1]
+        if not (is_loopback(host) or host in policy.own_names or _is_address(host)):
+            return None
+        if request.task not in self._peers:
+            self._peers[request.task] = peer_uid(request.transport)
+        uid = self._peers[request.task]
+        return Caller("admin", EVERYTHING, uid=uid) if uid in policy.uids else None
+
+    def _by_token(self, request: web.Request, need: Need) -> Caller:
         scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
         # A single sign-on may send a bearer token of its own along.
         is_ours = scheme.lower() == "bearer" and secret.strip().startswith("fastcol_")
         if not is_ours and (caller := self._through_proxy(request)):
             return caller
         if not (secret := secret.strip() if is_ours else request.cookies.get(COOKIE, "")):
+            role = {Need.WRITE: "ingest", Need.ADMIN: "admin"}.get(need, "viewer --user NAME")
+            whom = " from all but its own account and root" if self.policy.uids else ""
             raise web.HTTPUnauthorized(
-                text="this server needs a token: give one with --token-file or FASTCOL_TOKEN, "
-                "or sign in on the account page"
+                text=f"this server needs a token{whom}: its admin makes one with `fastcol token "
+                f"create --role {role}`; give it with --token-file or FASTCOL_TOKEN, or sign in on "
+                "the account page"
             )
-        if (token := self.tokens.check(secret, int(time.time()))) is None:
+        if (token := self.tokens.check(secret, int(time.time()), with_suspended=True)) is None:
             raise web.HTTPUnauthorized(text="the token is unknown, revoked or expired")
+        if token.suspended:
+            # Prometheus and OpenTelemetry's senders drop what gets a 401, and keep what gets a 503.
+            waits = need == Need.WRITE and token.role == "ingest"
+            refusal = web.HTTPServiceUnavailable if waits else web.HTTPUnauthorized
+            raise refusal(text=token.why_suspended)
         return self._caller(token.role, token.user, token.groups or (), token)
 
     def _through_proxy(self, request: web.Request) -> Caller | None:
@@ -152,9 +194,11 @@ class Guard:
         policy, headers = self.policy, request.headers
         if not policy.user_header or PROXY_HEADER not in headers:
             return None
-        proxy = self.tokens.check(headers[PROXY_HEADER], int(time.time()))
+        proxy = self.tokens.check(headers[PROXY_HEADER], int(time.time()), with_suspended=True)
         if proxy is None or proxy.role != "proxy":
             raise web.HTTPUnauthorized(text=f"{PROXY_HEADER} does not hold a proxy's token")
+        if proxy.suspended:
+            raise web.HTTPUnauthorized(text=proxy.why_suspended)
         users = headers.getall(policy.user_header, [])
         lists = headers.getall(policy.groups_header, []) if policy.groups_header else []
         # A proxy that adds to the browser's header, where it should replace it, gives two.
@@ -172,8 +216,10 @@ class Guard:
     ) -> Caller:
         sees_all = not self.policy.private or (token and token.all_jobs)
         scope = None
-        if role == "admin" or (role == "viewer" and sees_all):
+        if role == "admin":
             scope = EVERYTHING
+        elif role == "viewer" and sees_all:
+            scope = Scope(viewer=user or "")
         elif role == "viewer" and user:
             scope = Scope(user, frozenset({*groups, *self.tokens.accounts_of(user)}))
         return Caller(role, scope, user, groups, token)
@@ -202,6 +248,13 @@ def _authorise(caller: Caller, need: Need) -> None:
         raise web.HTTPForbidden(
             text="this server is private: you see only your own jobs and their GPUs"
         )
+
+
+def _is_address(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host) is not None
+    except ValueError:
+        return False
 
 
 def _parts(url: str) -> tuple[str, str]:

@@ -23,7 +23,7 @@ def add_pages(guard: Guard) -> None:
     if guard.policy.prefix:  # the pages' links are relative, and need the slash
         guard.add("GET", "", Need.NOTHING, _add_slash)
     pages = Path(str(files("fastcol_web")))
-    add_account_page(guard, pages / "index.html")
+    add_account_page(guard, pages / "index.html", partial(_page, pages / "index.html"))
     for path in pages.rglob("*"):
         if path.suffix in _TYPES and not (guard.policy.auth and path.name == "index.html"):
             name = path.relative_to(pages).as_posix().removesuffix("index.html")

@@ -13,6 +13,7 @@ from fastcol.wire.frames import HEADER, FrameReader, FrameType
 from fastcol_server.analysis.questions import all_questions
 from fastcol_server.api.alert_routes import add_alert_routes
 from fastcol_server.api.artefact_routes import add_artefact_routes
+from fastcol_server.api.bodies import HANDLER_ARGS, read_body
 from fastcol_server.api.guard import Guard, Handler, Need, Policy, Submit, hosts_of, scope_of
 from fastcol_server.api.job_intake import take_jobs
 from fastcol_server.api.load import limit_load
@@ -59,6 +60,7 @@ def make_app(
     app = web.Application(
         middlewares=[_errors_as_json, limit_load()],
         client_max_size=limits.FRAME_BYTES + HEADER.size,
+        handler_args=HANDLER_ARGS,
     )
     guard = Guard(app, policy, planner.catalog.tokens)
     guard.add("GET", "/healthz", Need.NOTHING, partial(_health, check_ready), root=True)
@@ -122,7 +124,7 @@ async def _take_batch(submit: Submit, request: web.Request) -> web.Response:
     if request.content_type != BATCH_TYPE:
         return _error(415, f"the content type must be {BATCH_TYPE}")
     reader = FrameReader()
-    reader.feed(await request.read())
+    reader.feed(await read_body(request))
     frame = next(iter(reader), None)
     if frame is None or frame.type != FrameType.BATCH or reader.buffered:
         raise BadInput("the request's body must be exactly one BATCH frame")

@@ -4,10 +4,10 @@ import asyncio
 import time
 from typing import Any
 
-import orjson
 from aiohttp import web
 
 from fastcol.errors import BadInput
+from fastcol_server.api.bodies import read_json
 from fastcol_server.api.guard import Caller, Guard, Need, caller_of
 from fastcol_server.catalog.tokens import Token, Tokens
 from fastcol_server.query.answers import Json
@@ -55,30 +55,42 @@ def create_own_token(tokens: Tokens, caller: Caller) -> str:
     return tokens.create(own._replace(name="made on the account page"), now)[1]
 
 
-def revoke_token(tokens: Tokens, caller: Caller, id: str) -> Json:
+def _require_known(tokens: Tokens, caller: Caller, id: str) -> None:
     if id not in {token.id for token in _visible(tokens, caller)}:
         raise BadInput("no token has that id")  # not repeated, since it may be a whole token
+
+
+def revoke_token(tokens: Tokens, caller: Caller, id: str) -> Json:
+    _require_known(tokens, caller, id)
     tokens.revoke(id)
     return {"revoked": id}
+
+
+def change_token(tokens: Tokens, caller: Caller, id: str, asked: Any) -> Json:
+    if caller.role != "admin":
+        raise web.HTTPForbidden(text="only an admin suspends or confirms a token")
+    if type(asked) is not dict or [*asked] != ["suspended"] or type(asked["suspended"]) is not bool:
+        raise BadInput("the body must be an object with 'suspended', true or false")
+    _require_known(tokens, caller, id)
+    (tokens.suspend if asked["suspended"] else tokens.confirm)(id)
+    return {"id": id, **asked}
 
 
 def add_token_routes(guard: Guard) -> None:
     async def handle(request: web.Request) -> web.Response:
         # Otherwise anyone could lay a token by for the day that the server is closed.
         if not guard.policy.auth:
-            raise web.HTTPForbidden(text="this server runs without --auth; use --data")
-        given = guard.tokens, caller_of(request)
+            raise web.HTTPForbidden(text="this port asks for no token; use --data")
+        given, id = (guard.tokens, caller_of(request)), request.query.get("id", "")
         if request.method == "DELETE":
-            answer = await asyncio.to_thread(revoke_token, *given, request.query.get("id", ""))
+            answer = await asyncio.to_thread(revoke_token, *given, id)
         elif request.method == "POST":
-            try:
-                asked = orjson.loads(await request.read())
-            except orjson.JSONDecodeError as error:
-                raise BadInput(f"the body is not JSON: {error}") from None
-            answer = await asyncio.to_thread(create_token, *given, asked)
+            answer = await asyncio.to_thread(create_token, *given, await read_json(request))
+        elif request.method == "PATCH":
+            answer = await asyncio.to_thread(change_token, *given, id, await read_json(request))
         else:
             answer = await asyncio.to_thread(list_tokens, *given)
         return web.json_response(answer)
 
-    for method in ("GET", "POST", "DELETE"):
+    for method in ("GET", "POST", "PATCH", "DELETE"):
         guard.add(method, "/api/v1/tokens", Need.SIGN_IN, handle)

@@ -4,8 +4,8 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,15 @@ from typing import Any
 from xxhash import xxh3_128
 
 from fastcol import __version__
-from fastcol.disk import sync_path
 from fastcol.errors import BadInput
 from fastcol_server.app import cold_archive
+from fastcol_server.app.filling import filling
 from fastcol_server.app.folder import BACKUP_MANIFEST, CATALOG, Folder
 from fastcol_server.artefacts import archive as artefacts
 from fastcol_server.artefacts.vault import held
 from fastcol_server.catalog import run_log
+from fastcol_server.catalog.database import Database
+from fastcol_server.catalog.tokens import Tokens
 from fastcol_server.store import changelog, journal
 from fastcol_server.store.cold import late
 from fastcol_server.store.partitions import TIER_NAMES, Environments
@@ -50,17 +52,22 @@ def back_up(
     began = time.time()
 
     def add(name: str, write: Callable[[Path], object], stamp: list[int] | None = None) -> None:
-        (target / name).parent.mkdir(exist_ok=True)
+        path = work.draft / name
+        path.parent.mkdir(exist_ok=True)
         if since and stamp and earlier.get(name, {}).get("stamp") == stamp:
             with suppress(OSError):  # on another file system, it is copied instead
-                os.link(since / name, target / name)
+                os.link(since / name, path)
                 files[name] = earlier[name]
                 return
         with suppress(FileNotFoundError):  # it has expired meanwhile
-            write(target / name)
-            files[name] = {"stamp": stamp, **_digest(target / name)}
+            write(path)
+            files[name] = {"stamp": stamp, **_digest(path)}
 
-    with closing(folder.open_catalog()) as catalog, held(folder.path), _filling(target):
+    with (
+        closing(folder.open_catalog()) as catalog,
+        held(folder.path),
+        filling(target, BACKUP_MANIFEST) as work,
+    ):
         # While the journal is held, it has whatever gets sealed during the copy. Each step copies
         # what the ones before it rest on: finer tiers, then the journal, then the entities.
         environments = Environments(folder.path, writable=False)
@@ -77,17 +84,17 @@ def back_up(
                 add(run_log.FILE, catalog.runs.log.copy)
             add(CATALOG, catalog.copy)
             add(changelog.FILE, partial(environments.copy, changelog.FILE))
-        chunks = artefacts.back_up(folder.path, target / CATALOG, since, with_artefacts)
+        chunks = artefacts.back_up(folder.path, work.draft / CATALOG, since, with_artefacts)
         for name in (CATALOG, artefacts.INDEX):  # which that step has written to
             add(name, lambda _: None)
-    manifest = {"format": VERSION, "software": __version__, "time": int(began), "files": files}
-    manifest["artefacts"] = chunks
-    _finish(target, BACKUP_MANIFEST, partial(Path.write_text, data=json.dumps(manifest, indent=1)))
+        manifest = {"format": VERSION, "software": __version__, "time": int(began), "files": files}
+        manifest["artefacts"] = chunks
+        (work.draft / BACKUP_MANIFEST).write_text(json.dumps(manifest, indent=1))
     return manifest
 
 
 def restore(backup: Path, target: Path, cold: Path | None = None) -> dict[str, Any]:
-    """The catalog comes last, so a restore that was cut short is no data folder."""
+    """Gives the backup's manifest, with the `tokens` that now wait to be confirmed."""
     manifest = read_manifest(backup)
 
     def copy(name: str, destination: Path) -> None:
@@ -97,14 +104,14 @@ def restore(backup: Path, target: Path, cold: Path | None = None) -> dict[str, A
             raise BadInput(f"{backup / name} is damaged: its checksum is wrong")
 
     cold_days = {name for name in manifest["files"] if name.startswith(f"{cold_archive.FOLDER}/")}
-    with _filling(target), ExitStack() as on_error:
-        for name in sorted(manifest["files"].keys() - {CATALOG} - cold_days):
-            copy(name, target / name)
-        cold_archive.restore(backup, cold_days, target, cold, on_error)
-        artefacts.restore(backup, target)
-        _finish(target, CATALOG, partial(copy, CATALOG))
-        on_error.pop_all()
-    return manifest
+    with filling(target, CATALOG) as work:
+        for name in sorted(manifest["files"].keys() - cold_days):
+            copy(name, work.draft / name)
+        cold_archive.restore(backup, cold_days, work, cold)
+        artefacts.restore(backup, work.draft)
+        with closing(Database(work.draft / CATALOG)) as database:
+            (tokens := Tokens(database)).suspend()  # any of them may have been revoked since
+            return {**manifest, "tokens": tokens.find(int(time.time()))}
 
 
 def check(backup: Path) -> list[str]:
@@ -133,29 +140,6 @@ def read_manifest(backup: Path) -> dict[str, Any]:
     return manifest
 
 
-def _make_empty(folder: Path) -> None:
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if any(path.name != "lost+found" for path in folder.iterdir()):
-        raise BadInput(f"{folder} is not empty; nothing is ever written over, so name a new folder")
-    folder.chmod(0o700)  # one that was there already may be open to other users
-
-
-@contextmanager
-def _filling(folder: Path) -> Iterator[None]:
-    """Half a copy would take room, and stand in the way of the next try."""
-    _make_empty(folder)
-    try:
-        yield
-    except BaseException:
-        with suppress(OSError):
-            for path in folder.iterdir():
-                if not path.is_dir():
-                    path.unlink()
-                elif path.name != "lost+found":
-                    shutil.rmtree(path)
-        raise
-
-
 def _stamp(path: Path) -> list[int] | None:
     with suppress(FileNotFoundError):
         status = path.stat()
@@ -173,13 +157,3 @@ def _digest(path: Path) -> dict[str, Any]:
         with suppress(OSError):  # a backup may lie on read-only media
             os.fsync(file.fileno())
         return {"bytes": file.tell(), "checksum": digest.hexdigest()}
-
-
-def _finish(folder: Path, name: str, write: Callable[[Path], object]) -> None:
-    draft = folder / f"{name}.new"
-    write(draft)
-    _digest(draft)
-    for inner in filter(Path.is_dir, folder.iterdir()):
-        sync_path(inner)
-    draft.rename(folder / name)
-    sync_path(folder)

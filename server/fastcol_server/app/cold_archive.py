@@ -2,13 +2,13 @@
 
 import shutil
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from fastcol.disk import sync_path
 from fastcol.errors import BadInput, Unavailable
+from fastcol_server.app.filling import Filling
 from fastcol_server.store.cold.files import digest
 from fastcol_server.store.cold.ledger import FILE, ColdDay, Ledger, LedgerFile, new_tag
 
@@ -27,18 +27,17 @@ def back_up(folder: Path, add: Add, with_files: bool) -> None:
     add(FILE, partial(Path.write_bytes, data=ledger.encode()), None)
 
 
-def restore(
-    backup: Path, names: set[str], target: Path, place: Path | None, on_error: ExitStack
-) -> None:
+def restore(backup: Path, names: set[str], work: Filling, place: Path | None) -> None:
     """The folder gets a tag of its own, since the one that was backed up may still be in use."""
     if (ledger := LedgerFile(backup).read()) is None:
         return
     fresh = Ledger(str(place or ledger.place), ledger.kept_s, new_tag(), days=ledger.days)
     if any(_name(day) in names for day in ledger.days.values()):
-        own = (place or target / FOLDER) / fresh.tag
+        own = (place or work.draft / FOLDER) / fresh.tag
+        if place:
+            work.will_make(own.absolute())
         own.parent.mkdir(exist_ok=True)
         own.mkdir(0o700)
-        on_error.callback(shutil.rmtree, own, ignore_errors=True)
         days = {}
         for start, day in ledger.days.items():
             days[start] = day._replace(name=f"{fresh.tag}/{Path(day.name).name}")
@@ -46,7 +45,7 @@ def restore(
         sync_path(own)
         sync_path(own.parent)
         fresh = replace(fresh, place=str(place or FOLDER), has_folder=True, days=days)
-    LedgerFile(target).save(fresh)
+    LedgerFile(work.draft).save(fresh)
 
 
 def _name(day: ColdDay) -> str:

@@ -4,22 +4,36 @@ import argparse
 import logging
 import re
 import socket
+import time
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from fastcol.cli.values import Address
 from fastcol.errors import BadInput
 from fastcol.wire.credentials import TOKEN_PATTERN
 from fastcol_server.api.guard import Policy, is_loopback
+from fastcol_server.app import agent_token
 from fastcol_server.app.tls import TlsFiles
+from fastcol_server.catalog.notes import Notes
+from fastcol_server.catalog.tokens import Tokens
+from fastcol_server.ingest.admission import admit_anyone, admit_by_token
+from fastcol_server.ingest.listener import Admit
+from fastcol_server.ingest.peers import own_accounts
 
 log = logging.getLogger(__name__)
+
+PRIVATE_NOTE = "private"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("access").add_argument
-    add("--auth", action="store_true", help="require a token or the proxy's sign-in on both ports")
-    add("--no-auth", action="store_true", help="listen beyond loopback and let anyone in")
+    text = "write an ingest token for the agents to this file, unless the file exists"
+    add("--agent-token-file", type=Path, metavar="FILE", help=text)
+    add("--auth", action="store_true", help="require a token of this account and root too")
+    add("--no-auth", action="store_true", help="let anyone in as an admin, on both ports")
     add("--private", action="store_true", help="users see only their own and their accounts' jobs")
+    add("--no-private", action="store_true", help="end private mode, where it has been on")
     add("--tls-cert", metavar="FILE", help="serve both ports over TLS, with this PEM chain")
     add("--tls-key", metavar="FILE", help="its key, if that is in a file of its own")
     add("--tls-client-ca", metavar="FILE", help="require client certificates signed by these")
@@ -38,6 +52,16 @@ class Security(NamedTuple):
     policy: Policy
     agents_tls: TlsFiles | None
     http_tls: TlsFiles | None
+    agents_auth: bool  # as the policy's, for the agents' port
+
+    @property
+    def knows_callers(self) -> bool:
+        return self.policy.auth and self.agents_auth
+
+    def admit_agents(self, tokens: Tokens) -> Admit:
+        return (
+            partial(admit_by_token, tokens, self.policy.uids) if self.agents_auth else admit_anyone
+        )
 
     def url(self, http: Address) -> str:
         return f"{'https' if self.http_tls else 'http'}://{http}{self.policy.prefix}"
@@ -56,19 +80,50 @@ def settle(args: argparse.Namespace) -> Security:
     auth = bool(args.auth or args.private or args.proxy_user_header)
     if auth and args.no_auth:
         raise BadInput("--no-auth cannot go with --auth, --private or --proxy-user-header")
+    if args.private and args.no_private:
+        raise BadInput("--no-private cannot go with --private")
     prefix = f"/{args.path_prefix.strip('/')}".rstrip("/")
     if not re.fullmatch(r"(/\w[\w.~-]*)*", prefix, re.A):
         raise BadInput(f"--path-prefix takes a plain path such as /gpu, not '{args.path_prefix}'")
     agents, http = (_tls(args, port) for port in ("agents", "http"))
-    for flag, where, tls in (("--listen", args.listen, agents), ("--http", args.http, http)):
-        if not _stays_local(where):
-            _check_open(f"{flag} {where}", auth, args.no_auth, tls)
-    names = [name.lower() for name in (args.http.host, *args.allow_host)]
+    agents_auth = _asks_tokens("--listen", args.listen, auth, args.no_auth, agents)
+    http_auth = _asks_tokens("--http", args.http, auth, args.no_auth, http)
+    names, machine = [args.http.host, *args.allow_host], socket.gethostname()
+    if not (is_local := _stays_local(args.http)):
+        names += [machine, machine.partition(".")[0], socket.getfqdn()]
+    names = [name.lower() for name in names]
     policy = Policy(
-        *(auth, args.private, args.proxy_user_header, args.proxy_groups_header, args.admin),
-        *(prefix, names if _stays_local(args.http) else None),
+        *(http_auth, args.private, args.proxy_user_header, args.proxy_groups_header, args.admin),
+        *(prefix, names if is_local else None, [] if auth else own_accounts(), names),
     )
-    return Security(policy, agents, http)
+    return Security(policy, agents, http, agents_auth)
+
+
+def keep_private(args: argparse.Namespace, notes: Notes) -> None:
+    """One start without the flag would show every user all jobs."""
+    if args.private:
+        notes.set(PRIVATE_NOTE, "on")
+    elif notes.get(PRIVATE_NOTE):
+        if not (args.no_private or args.no_auth):
+            raise BadInput(
+                "this data was last served with --private: give that again, or --no-private to "
+                "show every viewer all jobs"
+            )
+        notes.delete(PRIVATE_NOTE)
+
+
+def prepare_tokens(args: argparse.Namespace, access: Security, tokens: Tokens, data: Path) -> None:
+    if args.agent_token_file:
+        agent_token.provide(tokens, args.agent_token_file.expanduser())
+    known = tokens.find(int(time.time()))
+    expects_others = not (access.policy.uids and all(map(_stays_local, (args.listen, args.http))))
+    if not (access.policy.auth or access.agents_auth):
+        return
+    if count := sum(token.suspended for token in known):
+        text = "suspended tokens (%d) wait for an admin: see `fastcol token list --data %s`"
+        log.warning(text, count, data)
+    elif expects_others and not known:
+        log.warning("nobody has a token yet: see `fastcol token create --data %s`", data)
 
 
 def _tls(args: argparse.Namespace, port: str) -> TlsFiles | None:
@@ -88,16 +143,18 @@ def _stays_local(where: Address) -> bool:
     return all(is_loopback(str(address[0])) for *_, address in found)
 
 
-def _check_open(port: str, auth: bool, no_auth: bool, tls: TlsFiles | None) -> None:
-    if not auth and not (tls and tls.client_ca):
-        if not no_auth:
-            raise BadInput(
-                f"{port} would be open to everyone on the network: add --auth to require tokens "
-                "(`fastcol token create` makes them), or --no-auth if that network is trusted"
-            )
-        log.warning("%s is open to the network, with no authentication", port)
-    elif not tls:
-        log.warning("%s takes tokens in clear text; add --tls-cert", port)
+def _asks_tokens(
+    flag: str, where: Address, auth: bool, no_auth: bool, tls: TlsFiles | None
+) -> bool:
+    is_local = _stays_local(where)
+    if tls and tls.client_ca:
+        return auth
+    if no_auth:
+        whom = "every user of this machine" if is_local else "the network"
+        log.warning("%s %s is open to %s, with no authentication", flag, where, whom)
+    elif not (tls or is_local):
+        log.warning("%s %s takes tokens in clear text; add --tls-cert", flag, where)
+    return not no_auth
 
 
 class _Redacting(logging.Formatter):

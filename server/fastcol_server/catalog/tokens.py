@@ -12,6 +12,7 @@ from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.wire.credentials import TOKEN_PATTERN
 from fastcol_server.catalog.database import Database
+from fastcol_server.catalog.steady_time import SteadyTime
 
 MIGRATIONS = [
     """
@@ -22,6 +23,7 @@ MIGRATIONS = [
     CREATE TABLE members (user TEXT, account TEXT, PRIMARY KEY (user, account)) WITHOUT ROWID
     """,
     "ALTER TABLE tokens ADD place INT NOT NULL DEFAULT 0",  # in the order of their making
+    "ALTER TABLE tokens ADD suspended INT NOT NULL DEFAULT 0",
 ]
 ROLES = ("ingest", "viewer", "admin", "proxy")
 SESSION_S = 7 * 86_400
@@ -40,10 +42,18 @@ class Token(NamedTuple):
     created: int = 0
     expires: int | None = None
     parent: str | None = None  # the token that a browser's session was opened with
+    suspended: bool = False  # as after a restore, until an admin confirms it
+
+    @property
+    def why_suspended(self) -> str:
+        return (
+            f"the token {self.id} is suspended, as all are after a restore, until an admin runs "
+            f"`fastcol token confirm {self.id}`"
+        )
 
 
 def _token(row: Any) -> Token:
-    token = Token(*row[:-2])
+    token = Token(*row[:10], suspended=bool(row[12]))
     hosts, groups = json.loads(row[5]), json.loads(row[6])
     return token._replace(all_jobs=bool(token.all_jobs), hosts=hosts, groups=groups)
 
@@ -86,17 +96,18 @@ class Tokens:
         database.migrate("tokens", MIGRATIONS)
         self._database = database
         self._run = database.execute
+        self._steady = SteadyTime(database)
 
     def create(self, token: Token, now: int) -> tuple[Token, str]:
         """Gives the secret too, which cannot be had again."""
         _check(token)
         token = token._replace(id=secrets.token_hex(6), created=now)
         secret = f"fastcol_{token.id}_{secrets.token_hex(32)}"
-        row = (*token[:5], json.dumps(token.hosts), json.dumps(token.groups), *token[7:])
+        row = (*token[:5], json.dumps(token.hosts), json.dumps(token.groups), *token[7:10])
         with self._database.transaction():
-            self._run("DELETE FROM tokens WHERE expires <= ?", now)
+            self._run("DELETE FROM tokens WHERE expires <= ?", self._steady.at_most(now))
             place = "(SELECT coalesce(max(place), 0) + 1 FROM tokens)"
-            insert = f"INSERT INTO tokens VALUES ({'?, ' * len(row)}?, {place})"
+            insert = f"INSERT INTO tokens VALUES ({'?, ' * len(row)}?, {place}, 0)"
             self._run(insert, *row, _digest(secret))
         return token, secret
 
@@ -111,7 +122,8 @@ class Tokens:
             )
         return self.create(token._replace(parent=token.id, expires=expires), now)[1]
 
-    def check(self, secret: object, now: int) -> Token | None:
+    def check(self, secret: object, now: int, with_suspended: bool = False) -> Token | None:
+        """`with_suspended` is for saying why a token does not work."""
         if type(secret) is not str or not (match := re.fullmatch(TOKEN_PATTERN, secret)):
             return None
         select = (
@@ -119,7 +131,7 @@ class Tokens:
             "AND (parent IS NULL OR EXISTS (SELECT 1 FROM tokens WHERE id = own.parent))"
         )
         for row in self._run(select, match[1], now):
-            if hmac.compare_digest(row[-2], _digest(secret)):
+            if hmac.compare_digest(row[10], _digest(secret)) and (with_suspended or not row[12]):
                 return _token(row)
         return None
 
@@ -130,11 +142,35 @@ class Tokens:
         return list(map(_token, self._run(f"{select} AND user = ? ORDER BY place", now, user)))
 
     def live_ids(self, now: int) -> set[str]:
-        return {id for (id,) in self._run(f"SELECT id FROM tokens WHERE {_LIVE}", now)}
+        select = f"SELECT id FROM tokens WHERE suspended = 0 AND {_LIVE}"
+        return {id for (id,) in self._run(select, now)}
+
+    def all_ids(self) -> set[str]:
+        """Of browsers' sessions and expired tokens too."""
+        return {id for (id,) in self._run("SELECT id FROM tokens")}
 
     def revoke(self, id: str) -> None:
         with self._database.transaction():
             self._run("DELETE FROM tokens WHERE id = ?1 OR parent = ?1", id)
+
+    def suspend(self, id: str | None = None) -> None:
+        """One or all. Browsers are signed out, since no admin could tell which had been before."""
+        with self._database.transaction():
+            for one in self.all_ids() if id is None else [id]:
+                self._run("UPDATE tokens SET suspended = 1 WHERE id = ?", one)
+            self._run(
+                "DELETE FROM tokens WHERE parent IN (SELECT id FROM tokens WHERE suspended != 0)"
+            )
+
+    def confirm(self, id: str) -> None:
+        with self._database.transaction():
+            self._run("UPDATE tokens SET suspended = 0 WHERE id = ?", id)
+
+    def postgres_origin(self) -> str:
+        """Another in a copy that was loaded from a dump, and the same on a standby."""
+        table = "CAST(CAST('tokens' AS regclass) AS oid)"
+        select = f"SELECT concat(system_identifier, '/', {table}) FROM pg_control_system()"
+        return str(self._database.value(select))
 
     def note_groups(self, user: str, groups: Collection[str]) -> None:
         text, stale = json.dumps(sorted(groups)), "user = ?1 AND groups NOT IN ('null', ?2)"

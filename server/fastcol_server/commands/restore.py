@@ -1,6 +1,7 @@
 """`fastcol restore`."""
 
 import argparse
+import shlex
 from pathlib import Path
 
 from fastcol.errors import BadInput
@@ -26,6 +27,16 @@ def run(args: argparse.Namespace) -> int:
     cold = args.cold and args.cold.expanduser().absolute()
     if cold and not cold.is_dir():
         raise BadInput(f"--cold {cold} is not a folder; make it, or mount it")
-    made = restore(args.backup, target, cold)["time"]
-    print(f"Restored the backup of {format_time(made, parse_zone(None))} to {target}")
+    done = restore(args.backup, target, cold)
+    print(f"Restored the backup of {format_time(done['time'], parse_zone(None))} to {target}")
+    if tokens := done["tokens"]:
+        data = f"--data {shlex.quote(str(target))}"
+        print(
+            f"Its tokens ({len(tokens)}) are suspended, since any may have been revoked after the "
+            "backup.\nAgents keep their data until theirs is confirmed. Revoke those that must "
+            "stay out, and confirm the rest:\n"
+            f"  fastcol token list {data}\n"
+            f"  fastcol token revoke ID {data}\n"
+            f"  fastcol token confirm --all {data}"
+        )
     return 0

@@ -1,10 +1,12 @@
 """`fastcol token`."""
 
 import argparse
+import os
+import stat
 import sys
 import urllib.parse
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import tzinfo
 from typing import Any
 
@@ -15,9 +17,10 @@ from fastcol.cli.values import duration
 from fastcol.errors import BadInput
 from fastcol.wire import credentials
 from fastcol_server.api.guard import Caller
-from fastcol_server.api.token_routes import create_token, list_tokens, revoke_token
+from fastcol_server.api.token_routes import change_token, create_token, list_tokens, revoke_token
 from fastcol_server.app import databases
-from fastcol_server.app.folder import Folder, default_path
+from fastcol_server.app.folder import DATABASES, Folder, default_path
+from fastcol_server.app.restored_catalog import RestoreWatch
 from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.catalog.tokens import ROLES
 from fastcol_server.commands import reading
@@ -29,15 +32,19 @@ from fastcol_server.times import format_time, parse_duration, parse_zone
 HOSTS_SHOWN = 3
 _OWNER = Caller("admin", EVERYTHING)  # whoever can open the data folder
 
+_Actions = dict[str, Callable[[Any], Any]]
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("action", choices=("create", "list", "revoke"), help="what to do")
-    add("id", nargs="?", metavar="ID", help="the token to revoke, as `list` names it")
+    text = "what to do; `confirm` ends a suspension, such as that of a restore"
+    add("action", choices=("create", "list", "revoke", "confirm", "suspend"), help=text)
+    add("id", nargs="?", metavar="ID", help="the token, as `list` names it")
+    add("--all", action="store_true", help="confirm or suspend all tokens, or all of one --role")
     target = parser.add_mutually_exclusive_group()
     text = f"the server's data folder, running or not (default: {default_path()})"
     target.add_argument("--data", metavar="DIR", help=text)
-    target.add_argument("--url", help="a running server, which needs a token")
+    target.add_argument("--url", help="a running server, as one of its admins")
     reading.add_zone_option(parser)
     add_format_option(parser)
     add = parser.add_argument_group("for create").add_argument
@@ -52,22 +59,53 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if (args.action == "revoke") != bool(args.id):
-        raise BadInput("`revoke` takes a token's id, and the other actions take none")
+    changes = args.action in ("confirm", "suspend")
+    if changes and bool(args.id) == args.all:
+        raise BadInput(f"`{args.action}` takes a token's id, or --all")
+    if not changes and (args.all or (args.action == "revoke") != bool(args.id)):
+        takes = "one token's id" if args.action == "revoke" else "neither an id nor --all"
+        raise BadInput(f"`{args.action}` takes {takes}")
     zone = parse_zone(args.tz)
     argument = _wanted(args) if args.action == "create" else args.id
     with _manager(args) as actions:
-        answer = actions[args.action](argument)
+        answer = _change(actions, args) if changes else actions[args.action](argument)
+    if args.action == "create":
+        _keep_output_private()
     if args.format == "json":
         print_json(answer)
     elif args.action == "create":
         print(answer["token"])
         print(f"This is token {answer['id']}. It cannot be shown again.", file=sys.stderr)
     elif args.action == "list":
-        header = ("id", "role", "name", "for", "created", "expires")
+        header = ("id", "role", "name", "for", "created", "expires", "state")
         show = print_csv if args.format == "csv" else print_table
         show(header, (_row(token, zone) for token in answer["tokens"]))
+    elif changes:
+        done = "Suspended" if args.action == "suspend" else "Confirmed"
+        print(f"{done}: {', '.join(one['id'] for one in answer['tokens']) or 'none'}")
     return 0
+
+
+def _change(actions: _Actions, args: argparse.Namespace) -> dict[str, Any]:
+    suspended, ids = args.action == "suspend", [args.id]
+    if args.all:
+        tokens = actions["list"](None)["tokens"]
+        due = (one for one in tokens if one["suspended"] != suspended)
+        ids = [one["id"] for one in due if args.role in (None, one["role"])]
+        own = (args.url and credentials.Credentials.of(args).token()) or ""
+        ids.sort(key=lambda id: id in own)  # once the caller's is suspended, nothing more can be
+    return {"tokens": [actions["change"]((id, {"suspended": suspended})) for id in ids]}
+
+
+def _keep_output_private() -> None:
+    """A shell's `> FILE` makes a file that every user can read."""
+    with suppress(OSError):  # it has no descriptor
+        mode = os.fstat(output := sys.stdout.fileno()).st_mode
+        if stat.S_ISREG(mode) and mode & stat.S_IROTH:
+            try:
+                os.fchmod(output, 0o600)
+            except OSError:
+                print("Every user can read the file that this goes to: chmod it.", file=sys.stderr)
 
 
 def _wanted(args: argparse.Namespace) -> dict[str, Any]:
@@ -82,13 +120,19 @@ def _wanted(args: argparse.Namespace) -> dict[str, Any]:
 
 
 @contextmanager
-def _manager(args: argparse.Namespace) -> Iterator[dict[str, Callable[[Any], Any]]]:
+def _manager(args: argparse.Namespace) -> Iterator[_Actions]:
     if args.url:
         request = remote_of(args).request
         yield {
             "create": lambda asked: request("tokens", orjson.dumps(asked), "application/json"),
             "list": lambda _: request("tokens"),
             "revoke": lambda id: request(f"tokens?id={urllib.parse.quote(id)}", method="DELETE"),
+            "change": lambda one: request(
+                f"tokens?id={urllib.parse.quote(one[0])}",
+                orjson.dumps(one[1]),
+                "application/json",
+                "PATCH",
+            ),
         }
         return
     folder = Folder(args.data or default_path(), databases.from_args(args))
@@ -96,10 +140,14 @@ def _manager(args: argparse.Namespace) -> Iterator[dict[str, Callable[[Any], Any
         with folder.writing("`fastcol token`"):
             print(f"{folder.path} is a new data folder.", file=sys.stderr)
     with closing(folder.open_catalog()) as catalog:
+        if folder.databases:  # else the next start would undo a `confirm`
+            is_servers = (folder.path / DATABASES).exists()
+            RestoreWatch(catalog, folder.path if is_servers else None).check()
         yield {
             "create": lambda asked: create_token(catalog.tokens, _OWNER, asked),
             "list": lambda _: list_tokens(catalog.tokens, _OWNER),
             "revoke": lambda id: revoke_token(catalog.tokens, _OWNER, id),
+            "change": lambda one: change_token(catalog.tokens, _OWNER, *one),
         }
 
 
@@ -109,4 +157,12 @@ def _row(token: dict[str, Any], zone: tzinfo) -> list[str | None]:
     bound = "all jobs" if token["all_jobs"] else ", ".join(hosts[:HOSTS_SHOWN]) + more
     times = (token["created"], token["expires"])
     dates = [when and format_time(when, zone) for when in times]
-    return [token["id"], token["role"], token["name"], token["user"] or bound or None, *dates]
+    state = "suspended" if token["suspended"] else "active"
+    return [
+        token["id"],
+        token["role"],
+        token["name"],
+        token["user"] or bound or None,
+        *dates,
+        state,
+    ]

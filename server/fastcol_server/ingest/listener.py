@@ -13,7 +13,7 @@ from fastcol import limits
 from fastcol.errors import Unavailable
 from fastcol.wire.frames import Frame, ProtocolError
 from fastcol.wire.receiving import Receiver
-from fastcol_server.ingest.admission import Grant, admit_anyone
+from fastcol_server.ingest.admission import Grant
 from fastcol_server.ingest.binding import bind
 from fastcol_server.ingest.pipeline import Answer, Pipeline
 
@@ -24,7 +24,7 @@ SMALL_FRAME_BYTES = 64 << 10  # these still get through while large ones are tur
 SPARE_FILES = 512
 CHECK_TOKENS_EVERY_S = 1
 
-Admit = Callable[[dict[str, Any]], Grant]
+Admit = Callable[[dict[str, Any], asyncio.BaseTransport], Grant]
 
 
 class Connection(asyncio.Protocol):
@@ -93,7 +93,7 @@ class Connection(asyncio.Protocol):
 
     def _greeted(self, hello: dict[str, Any]) -> None:
         try:
-            self.grant = self._admit(hello)
+            self.grant = self._admit(hello, self._transport)
         except Unavailable as error:
             log.error("%s", error)
             raise ProtocolError("the server cannot check tokens now") from None
@@ -148,11 +148,11 @@ class Listener:
     def earliest(self) -> int:
         return min(self._pipeline.time_at_least, int(time.time()))
 
-    def connect(self, admit: Admit = admit_anyone) -> Connection:
+    def connect(self, admit: Admit) -> Connection:
         return Connection(self, admit)
 
     async def watch_tokens(self) -> None:
-        """Ends the connections whose token has been revoked or has expired."""
+        """Ends the connections whose token is revoked, suspended or expired."""
         tokens = self._pipeline.catalog.tokens
         while True:
             await asyncio.sleep(CHECK_TOKENS_EVERY_S)
@@ -161,7 +161,7 @@ class Listener:
                     live = await asyncio.to_thread(tokens.live_ids, int(time.time()))
                     for connection in holders:
                         if (id := connection.grant.token_id) not in live:
-                            connection.turn_away(f"the token {id} is revoked or has expired")
+                            connection.turn_away(f"the token {id} is revoked, suspended or expired")
 
     def enqueue(self, connection: Connection, frame: Frame) -> None:
         self._waiting.append((connection, frame))

@@ -28,6 +28,10 @@ class Busy(Unavailable):
     """The server is there, and asks for patience."""
 
 
+class Denied(BadInput):
+    """The token is at fault and not what was sent, which is worth keeping."""
+
+
 class Remote:
     ADVICE = "give the dashboard's address with --url, or a data folder with --data"
 
@@ -95,7 +99,8 @@ class Remote:
 
     def _refusal(self, status: int, body: bytes) -> FastcolError:
         try:
-            return (BadInput if status < 500 else Busy)(orjson.loads(body)["error"])
+            kind = Denied if status in (401, 403) else BadInput if status < 500 else Busy
+            return kind(orjson.loads(body)["error"])
         except (orjson.JSONDecodeError, KeyError, TypeError):
             return self._stranger(status)
 

@@ -14,6 +14,7 @@ from typing import Any, Self, SupportsFloat
 
 from fastcol import limits
 from fastcol.cli.values import is_name
+from fastcol.client.http import Denied
 from fastcol.errors import BadInput, FastcolError
 from fastcol.metrics import BY_NAME, Kind
 from fastcol.wire.records import EARLIEST, Batch, Entity, Samples, Source
@@ -140,8 +141,9 @@ class Sender:
                     taken = {key: self._waiting[key] for key in keys}
                 try:
                     self._send(Batch(self._host, Source.PUSH, self._records(taken)))
-                except BadInput:
-                    self._forget(taken, lost=True)
+                except BadInput as error:
+                    if not isinstance(error, Denied):
+                        self._forget(taken, lost=True)
                     raise
                 self._forget(taken, lost=False)
 

@@ -18,7 +18,7 @@ _SERIES = {
 _TOKEN = {
     "id role": str,
     "name user": TEXT,
-    "all_jobs": bool,
+    "all_jobs suspended": bool,
     "hosts": nullable([str]),
     "created": int,
     "expires": WHOLE,
@@ -49,6 +49,7 @@ ROUTES = {
             "step": WHOLE,
             "times": [int],
             "series": [named("Series", _SERIES)],
+            "missing?": [{"from to": int, "labels": LABELS}],
         },
         {
             "metric": _METRIC,
@@ -169,6 +170,12 @@ ROUTES = {
             "hosts?": nullable([str]),
             "lifetime_s?": WHOLE,
         },
+    ),
+    "PATCH /api/v1/tokens": About(
+        "Confirm a token after a restore, or suspend one; for admins only",
+        {"id": str, "suspended": bool},
+        {"id": Parameter("The token's id", required=True)},
+        body={"suspended": bool},
     ),
     "DELETE /api/v1/tokens": About(
         "Revoke a token", {"revoked": str}, {"id": Parameter("The token's id", required=True)}

@@ -110,6 +110,35 @@ def test_a_hung_command_is_stopped_with_its_children(tmp_path):
     wait_for(lambda: not os.path.exists(child))
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        "slurmdbd: Getting response to message type: DBD_GET_JOBS_COND",
+        "Sending PersistInit msg: Connection refused",
+        "Problem talking to the database: Connection reset by peer",
+    ],
+)
+def test_an_error_about_the_database_fails_however_much_follows_it(error):
+    remarks = (
+        "yes 'sacct: error: Ignoring BackupController since SlurmctldHost is set.' | head -2000"
+    )
+    with Command(["sh", "-c", f"{remarks} >&2; echo JobID"]).run() as output:
+        assert output.read() == b"JobID\n"
+    for script in (f"echo sacct: error: {error}; {remarks}", f"printf 'sacct: error: {error}'"):
+        with (
+            pytest.raises(Unavailable, match=error),
+            Command(["sh", "-c", f"({script}) >&2"]).run(),
+        ):
+            pass
+
+
+def test_a_node_that_reboots_is_out_unless_it_runs_jobs(tmp_path):
+    rig = Rig(tmp_path, "sinfo").start()
+    for state in ("drained", "reboot", "reboot^", "reboot*", "down*"):
+        rig.standin.prints(f"g1,{state},{T0},kernel", f"g2,mixed@,{T0},x", f"g3,allocated@,{T0},x")
+        assert [outage[:3] for outage in rig.poll(60)] == [("g1", T0, rig.now)]
+
+
 def test_outages_keep_their_start(tmp_path):
     rig = Rig(tmp_path, "sinfo").start()
     down = f"g1,down*,{T0 - 500},Not responding, again"

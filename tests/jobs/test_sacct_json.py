@@ -75,6 +75,18 @@ def test_waiting_tasks_and_state_flags(tmp_path):
     ]
 
 
+def test_a_revoked_sibling_is_the_same_job_as_in_the_table(tmp_path):
+    times = {"submission": T0 - 5, "start": T0, "end": T0}
+    state = {"current": ["PENDING", "REVOKED"]}
+    revoked = job(state=state, time=times, nodes="None assigned")
+    table = "JobID|State|Submit|Start|End|NodeList|ReqTRES\n"
+    table += f"125|REVOKED|{T0 - 5}|{T0}|{T0}|None assigned|gres/gpu=2\n"
+    for text in (table, document(revoked)):
+        (one,), _ = read_text(tmp_path, text)
+        told = [one.fields.get(name) for name in ("state", "submit", "start", "end")]
+        assert (one.time, told) == (T0, ["REVOKED", T0 - 5, None, T0])
+
+
 def test_one_long_line_and_appended_documents(tmp_path):
     first = document(*(job(job_id=n, script="x" * 300 * n) for n in range(1, 40)), indent=None)
     jobs, _ = read_text(tmp_path, first + document(job(script="y" * 300_000)))

@@ -15,6 +15,7 @@ VALUE_CHARS = 64 << 20  # of one job, with its steps
 _UNSET = (0xFFFFFFFE, 0xFFFFFFFF)
 _SPACE = re.compile(r"\s*")
 _OPENING = re.compile(r'\s*\{\s*"(?:meta|jobs|errors|warnings)"\s*:')
+_SHOWN_FLAGS = ("RESIZING", "REQUEUED", "REVOKED")  # in the order that Slurm tries them
 _TEXTS = ("cluster", "user", "account", "partition", "name")
 
 
@@ -168,9 +169,9 @@ def _task_list(text: str) -> str:
 
 
 def _state(state: Any) -> str:
-    """A list holds the base state and then flags, two of which sacct's table shows in its place."""
+    """A list holds the base state and then flags, some of which sacct's table shows instead."""
     names = [name for name in (state if isinstance(state, list) else [state]) if type(name) is str]
-    return next((name for name in names if name in ("REQUEUED", "RESIZING")), "".join(names[:1]))
+    return next((flag for flag in _SHOWN_FLAGS if flag in names), "".join(names[:1]))
 
 
 def _exit_code(code: Any) -> str:

@@ -13,8 +13,9 @@ from fastcol_server.inputs.jobs.rows import printable
 from fastcol_server.times import parse_time
 
 BATCH_OUTAGES = 2000
-# A node that is draining or failing still runs jobs, so it is not out yet.
-UNAVAILABLE = ("down", "drained", "fail", "inval", "maint")
+# A node that is draining or failing still runs jobs, so it is not out yet. `reboot` is printed
+# only for one that runs none, also in place of `drained` or `down`.
+UNAVAILABLE = ("down", "drained", "fail", "inval", "maint", "reboot")
 
 _LINE = re.compile(r"([\w.-]{1,255}),([A-Za-z_]+)[^,]*,([^,]*),(.*)")
 

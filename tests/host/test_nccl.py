@@ -65,6 +65,13 @@ def dumped(*args, **options):
         ([USING, channel(3, 11, "send", "IB/0(5)")], ["mlx5_0/1"]),
         ([USING, channel(3, 11, "receive", "IB/0")], []),
         ([USING, channel(3, 11, "send", "Socket/0")], []),
+        *(
+            (
+                [f"NET/IB : Using [0]mlx5_4:2{more}/RoCE [RO]", channel(3, 4, "send", "IB/0")],
+                ["mlx5_4/2"],
+            )
+            for more in (":7", ":7:1", "::1")  # a rail, a plane too, and a plane alone
+        ),
         (
             [
                 USING,
@@ -108,6 +115,13 @@ def test_warnings_are_on_the_gpu_at_their_own_time(imported):
     assert on_gpu[:4] == ("gpu", 4, T0 + 60, "nccl_warning")
     assert on_gpu.fields == {"message": WARNING, "hca": "mlx5_1"}
     assert on_host[:2] == ("host", "n1")
+
+
+@pytest.mark.parametrize("function", ["ncclIbTest", "operator()", "operator new[]"])
+def test_a_warning_may_name_its_function(imported, function):
+    line = warn(stamp="[2025-01-08 00:01:00] ").replace(" NCCL", f" ({function}) NCCL")
+    (event,) = imported(["", line]).of(Event)
+    assert (event.name, event.fields) == ("nccl_warning", {"message": WARNING, "hca": "mlx5_1"})
 
 
 def test_timings_count_what_the_inspector_left_out(imported, server):
@@ -276,6 +290,19 @@ def test_the_agent_follows_what_a_process_writes_to_its_end(followed):
     descriptors = len(os.listdir("/proc/self/fd"))
     assert list(series(followed.step(30), "GPU-0", "nccl_time").values()) == [3]
     assert len(os.listdir("/proc/self/fd")) == descriptors - 2
+
+
+def test_logs_are_still_found_and_timed_after_the_clock_is_set_back(followed, monkeypatch):
+    followed.log("n1-pid7.log", 6, dumped(followed.now + 1, 1))
+    followed.step(30)
+    real, month = time.time, 30 * 86_400
+    monkeypatch.setattr(time, "time", lambda: real() - month)
+    followed.now -= month
+    followed.log("n1-pid7.log", 6, dumped(followed.now + 1, 2, time_us=4000))
+    followed.log("run.n1.7.txt", 5, warn())
+    records = followed.step(30)
+    assert [one.name for one in records if isinstance(one, Event)] == ["nccl_warning"]
+    assert list(series(records, "GPU-0", "nccl_time").values()) == [4]
 
 
 def test_a_log_speaks_only_for_its_own_process_and_gpu(followed):

@@ -12,7 +12,10 @@ from fastcol.wire.records import Scalar
 COMMUNICATORS_MAX = 256  # remembered for a process
 DEVICES_MAX = 64
 _HOST_LETTERS = string.ascii_letters + string.digits + "._-"
-_PREFIX = re.compile(r":(\d{1,9}):\d{1,9} \[(\d{1,4})\] (?:\S{1,200} )?NCCL (INFO|WARN) ")
+# A warning names its source line and, from 2.30.7 on, its function.
+_PREFIX = re.compile(
+    r":(\d{1,9}):\d{1,9} \[(\d{1,4})\] (?:\S{1,200} (?:\(.{0,200}?\) )?)?NCCL (INFO|WARN) "
+)
 _STAMP = re.compile(r"\[(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d)[^][]{0,20}\] $")
 _INIT = re.compile(
     r"comm (0x[0-9a-f]{1,16}) rank (\d{1,9}) nranks (\d{1,9}) cudaDev (\d{1,4})"
@@ -25,7 +28,9 @@ _CHANNEL = re.compile(
     r"\[(send|receive)\] via NET/IB\w{0,20}/(\d{1,4})"
 )
 _VIRTUAL = re.compile(r"Made virtual device \[(\d{1,4})\] name=([\w+.-]{1,200})", re.A)
-_USED = re.compile(r"\[(\d{1,4})\](?:=\{([^{}]{1,400})\}|([\w+.-]{1,200}:\d{1,3})/)", re.A)
+_USED = re.compile(  # a rail and a plane may follow the port
+    r"\[(\d{1,4})\](?:=\{([^{}]{1,400})\}|([\w+.-]{1,200}:\d{1,3})(?::-?\d{0,10}){0,2}/)", re.A
+)
 _PORT = re.compile(r"([\w+.-]{1,200}):(\d{1,3})", re.A)
 
 

@@ -7,6 +7,7 @@ import time
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 
+from fastcol.sources.jobs.clock import boot_time
 from fastcol.sources.jobs.devices import Device
 from fastcol.sources.jobs.processes import Processes
 from fastcol.sources.logs.follow import Tail
@@ -32,7 +33,7 @@ AGE_MAX_S = 600
 
 
 class _Writer:
-    """A process on a GPU."""
+    """A process on a GPU. Its times count from the boot."""
 
     def __init__(self, root: str, pid: int, now: float, since: float) -> None:
         self.pid, self.inner_pid = pid, files.inner_pid(root, pid)
@@ -42,7 +43,7 @@ class _Writer:
         self.seen_at = self.search_at = now
         found = Processes(root).find(pid)
         # What it wrote before the agent started was sent by the agent before, or is too old.
-        self.is_old = not found or found.start < since
+        self.is_old = not found or found.after_boot_s < since
         self.communicators: set[str] = set()  # that the inspector named
         self.warned: set[str] = set()
 
@@ -71,7 +72,8 @@ class NcclWatch:
         self._logs: dict[files.Identity, _Log] = {}
         self._timings: dict[Subject, inspector.Timings] = {}
         self._members: dict[Subject, int] = {}
-        self._since = self._now = time.time()
+        self._now, self._boot_time = time.time(), boot_time()
+        self._since = self._uptime = self._now - self._boot_time
         self._is_denied = False
 
     def run(self) -> None:
@@ -81,11 +83,16 @@ class NcclWatch:
             time.sleep(max(POLL_S, (time.thread_time() - spent_s) / CPU_SHARE))
 
     def step(self, now: float) -> None:
+        booted = boot_time()
+        if abs(booted - self._boot_time) > SETTLE_S:  # the clock was set: no interval spans that
+            for timings in self._timings.values():
+                self._sink.add(timings.interrupt())
+            self._timings.clear()
         if now // 3600 != self._now // 3600:
             self._members.clear()
         for writer in self._writers.values() if now // 60 != self._now // 60 else ():
             writer.warned.clear()
-        self._now = now
+        self._now, self._boot_time, self._uptime = now, booted, now - booted
         gone = self._find_writers()
         for identity, opened in self._logs.items():
             writers = {w.inner_pid: w for w in self._writers.values() if identity in w.logs}
@@ -115,15 +122,15 @@ class NcclWatch:
                 gpus.setdefault(pid, set()).add(device.subject)
         for pid, used in gpus.items():
             if pid not in self._writers and len(self._writers) < PROCESSES_MAX:
-                self._writers[pid] = _Writer(self._root, pid, self._now, self._since)
+                self._writers[pid] = _Writer(self._root, pid, self._uptime, self._since)
             if writer := self._writers.get(pid):
                 writer.gpus |= used
-                if self._now >= writer.search_at:
+                if self._uptime >= writer.search_at:
                     self._search(writer)
         return self._writers.keys() - gpus.keys()
 
     def _search(self, writer: _Writer) -> None:
-        writer.search_at = self._now + min((self._now - writer.seen_at) / 4, SEARCH_MAX_S)
+        writer.search_at = self._uptime + min((self._uptime - writer.seen_at) / 4, SEARCH_MAX_S)
         try:
             found = list(files.candidates(self._root, writer.pid))
         except OSError as error:
@@ -185,7 +192,8 @@ class NcclWatch:
         if not one or not (writer := writers.get(one.dump.pid)):
             return
         dump = one.dump
-        is_recent = max(self._since, self._now - AGE_MAX_S) - 1 <= one.time <= time.time() + 60
+        oldest = max(self._boot_time + self._since, self._now - AGE_MAX_S)
+        is_recent = oldest - 1 <= one.time <= time.time() + 60
         gpu = self._gpu(writer, writer.lines.holding(dump.rank, dump.ranks))
         if not (gpu and is_recent):
             return

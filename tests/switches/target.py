@@ -79,6 +79,7 @@ class Target(gnmi_pb2_grpc.gNMIServicer):
     def __init__(self, tree, credentials=None, login=None, port=0):
         self.tree, self.login, self.denials = tree, login, 0
         self._stopped = threading.Event()
+        self._streams = {}  # the latest of each address and port
         self._server = grpc.server(ThreadPoolExecutor(16))
         gnmi_pb2_grpc.add_gNMIServicer_to_server(self, self._server)
         address = f"127.0.0.1:{port}"
@@ -110,12 +111,17 @@ class Target(gnmi_pb2_grpc.gNMIServicer):
 
     def Subscribe(self, requests, context):
         self._admit(context)
+        peer, stream = context.peer(), object()
+        self._streams[peer] = stream
         asked = next(requests).subscribe
         [one] = asked.subscription
         key = asked.prefix.target, "/".join(element.name for element in one.path.elem)
         if asked.encoding != pb.JSON_IETF or key not in self.tree(0):
             context.abort(grpc.StatusCode.NOT_FOUND, "no such path")
         while context.is_active():
+            if self.tree is sonic and self._streams[peer] is not stream:
+                # SONiC knows a client by its address and port, and keeps one stream for each.
+                context.abort(grpc.StatusCode.INVALID_ARGUMENT, "queue: disposed")
             second = round(time.time())
             update = pb.Notification(timestamp=second * 10**9, update=self.tree(second)[key])
             yield pb.SubscribeResponse(update=update)

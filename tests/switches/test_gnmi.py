@@ -92,6 +92,7 @@ def test_sonic_streams_over_tls_with_a_password_that_no_command_line_shows(lab):
     levels = {"watchdog_stormed": 1, "headroom_peak": 8}
     expected = {("sonic/Ethernet0", "3", name): value for name, value in (rates | levels).items()}
     settles(lab.server, "queue", "sonic", expected)
+    assert "lacking" not in status(lab.server, "sonic")
     pid = lab.server.process.pid
     children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
     lines = "".join(Path(f"/proc/{child}/cmdline").read_text() for child in children)

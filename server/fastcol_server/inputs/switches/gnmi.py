@@ -5,6 +5,7 @@ import logging
 import random
 import time
 from collections.abc import Iterator
+from contextlib import AsyncExitStack
 from typing import Any
 
 import grpc
@@ -13,9 +14,11 @@ from google.protobuf.message import DecodeError
 from pygnmi.spec.v080 import gnmi_pb2 as pb
 
 from fastcol.errors import BadInput
+from fastcol_server.ingest.decoding import TooLarge
 from fastcol_server.inputs.switches.cadence import Reading
 from fastcol_server.inputs.switches.drops import Drop
 from fastcol_server.inputs.switches.leaves import LEAVES, bare, found_in
+from fastcol_server.inputs.switches.notifications import read_response
 from fastcol_server.inputs.switches.paths import elements
 from fastcol_server.inputs.switches.switch import Switch
 from fastcol_server.inputs.switches.targets import PATHS, Access, Subscription, Target
@@ -27,10 +30,11 @@ LONGEST_PAUSE_S = 60
 # A missing path seldom appears, and a wrong password that is tried often locks the account.
 SLOW_PAUSE_S = 600
 ANSWER_WITHIN_S = 30
+PATH_PARTS = 128
 _OPTIONS = [
     ("grpc.max_receive_message_length", 64 << 20),
     ("grpc.enable_http_proxy", 0),
-    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.use_local_subchannel_pool", 1),  # or channels would share a connection
     ("grpc.max_reconnect_backoff_ms", 10_000),
     # A stream of drops is silent for days. Servers hang up on pings closer than five minutes.
     ("grpc.keepalive_time_ms", 360_000),
@@ -63,6 +67,8 @@ def _path(
     path: Any, names: tuple[str, ...], keys: dict[str, str]
 ) -> tuple[tuple[str, ...], dict[str, str]]:
     for element in path.elem:
+        if len(names) + len(keys) > PATH_PARTS:
+            raise TooLarge(f"it has a path of over {PATH_PARTS} names and keys")
         names += (bare(element.name),)
         if own := element.key:
             keys = {**keys, **{f"{names[-1]}_{key}": own[key] for key in own}}
@@ -100,15 +106,17 @@ class Subscriber:
             return None
 
     async def _connected(self) -> tuple[str, bool]:
-        """Until the connection is of no more use. Gives why, and whether access was denied."""
+        """Until a connection is of no more use. Gives why, and whether access was denied."""
         tasks: list[asyncio.Task[None]] = []
         try:
             login = self._access.login()
-            async with self._channel() as channel:
-                encoding = await _encoding(channel, login)
+            async with AsyncExitStack() as stack:
+                # SONiC keeps one stream for each connection, and ends the one before it.
+                channels = [await stack.enter_async_context(self._channel()) for _ in self._streams]
+                encoding = await _encoding(channels[0], login)
                 tasks = [
                     asyncio.create_task(self._keep(channel, login, encoding, one))
-                    for one in self._streams
+                    for channel, one in zip(channels, self._streams, strict=True)
                 ]
                 await asyncio.gather(*tasks)
         except grpc.RpcError as error:
@@ -141,6 +149,8 @@ class Subscriber:
                 self._note(one, "the switch has ended the stream")
             except DecodeError:
                 self._note(one, "the switch has sent what is not gNMI")
+            except TooLarge as error:
+                self._note(one, str(error))
             except grpc.RpcError as error:
                 if error.code() in (_CODE.UNAVAILABLE, _CODE.UNAUTHENTICATED):
                     raise
@@ -162,7 +172,7 @@ class Subscriber:
                 self._note(one, "")
             patience_s = None
             while (data := await asyncio.wait_for(call.read(), patience_s)) is not grpc.aio.EOF:
-                response = pb.SubscribeResponse.FromString(data)
+                response = read_response(data)
                 stamp = response.update.timestamp / 1e9
                 switch.take(found_in_notification(response.update), stamp, time.time())
                 self._heard = True

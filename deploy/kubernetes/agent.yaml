@@ -18,6 +18,9 @@ spec:
       runtimeClassName: nvidia
       nodeSelector:
         nvidia.com/gpu.present: "true"
+        # By this label the operator takes the agent off a node while it upgrades the driver.
+        # Before GPU Operator 26.7 no node has it, and no pod would start: take it out there.
+        nvidia.com/gpu.deploy.client: "true"
       tolerations:
         - operator: Exists # a tainted node is the one to watch
       hostPID: true # NVML names processes by the host's ids

@@ -1,56 +1,36 @@
-"""Tables and CSV in which users' text stays text."""
+"""Tables, CSV and JSON in which users' text stays text."""
 
-import csv
-import json
 import math
 import sys
 from collections.abc import Iterable, Sequence
 
 import orjson
 
-from fastcol_server.outputs.formats import inert
+from fastcol.terminal import CONTROLS, printable
+from fastcol_server.outputs.csv_text import Cell, csv_line, exact
 
-Cell = str | int | float | None
-
-
-def printable(text: str) -> str:
-    """Control characters could redraw a terminal, so they are spelt out."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-    )
+__all__ = ["Cell", "print_csv", "print_json", "print_table", "printable"]
 
 
-def _number(value: float, exact: bool) -> str:
-    if not math.isfinite(value):
-        return json.dumps(value)  # NaN, Infinity or -Infinity
-    if value == int(value) and abs(value) < 2**53:
-        return str(int(value))
-    if exact:
-        return repr(value)
+def _rounded(value: float) -> str:
+    if not math.isfinite(value) or (value == int(value) and abs(value) < 2**53):
+        return exact(value)
     return f"{value:.2f}" if 0.1 <= abs(value) < 1e15 else f"{value:.3g}"
 
 
-def _csv_cell(cell: Cell) -> str:
-    if isinstance(cell, str):
-        return inert(cell)
-    return "" if cell is None else _number(cell, exact=True)
-
-
 def print_json(value: object) -> None:
-    print(orjson.dumps(value).decode())
+    text = orjson.dumps(value).decode()
+    print(text if text.isascii() else CONTROLS.sub(lambda one: f"\\u{ord(one[0]):04x}", text))
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(header)
-    writer.writerows(map(_csv_cell, row) for row in rows)
+    print(csv_line(header))
+    sys.stdout.writelines(csv_line(row) + "\n" for row in rows)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     numeric = [False] * len(header)
-    lines = [list(header)]
+    lines = [list(map(printable, header))]
     for row in rows:
         lines.append([])
         for place, cell in enumerate(row):
@@ -58,7 +38,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
                 lines[-1].append("-" if cell is None else printable(cell))
             else:
                 numeric[place] = True
-                lines[-1].append(_number(cell, exact=False))
+                lines[-1].append(_rounded(cell))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = zip(line, widths, numeric, strict=True)

@@ -7,6 +7,7 @@ from datetime import datetime, tzinfo
 
 from fastcol.cli.options import add_format_option
 from fastcol.errors import BadInput
+from fastcol.terminal import printable
 from fastcol_server.commands.access import add_target_options
 from fastcol_server.times import parse_time
 
@@ -61,4 +62,4 @@ class Notes(list[str]):
     def print(self) -> None:
         sys.stdout.flush()
         for note in self:
-            print(note, file=sys.stderr)
+            print(printable(note), file=sys.stderr)

@@ -6,7 +6,7 @@ from typing import Any
 from fastcol_server.analysis.site import LEVELS
 from fastcol_server.commands import reading
 from fastcol_server.commands.access import open_source
-from fastcol_server.commands.output import print_json, print_table
+from fastcol_server.commands.output import print_json, print_table, printable
 
 
 def run(args: argparse.Namespace) -> int:
@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         print(f"This installation is at L{answer['level']}, {answer['name']}.\n")
         print_table(("for", "check", "met", "found"), map(_row, answer["checks"]))
-        print(f"\nNext step: {answer['next_step'] or 'none; that is the highest level.'}")
+        print("\nNext step:", printable(answer["next_step"] or "none; that is the highest level."))
         notes = reading.Notes()
         notes.add_if(answer["simulated"], reading.SIMULATED)
         notes.print()

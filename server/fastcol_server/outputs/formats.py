@@ -1,7 +1,6 @@
 """Writes an export as CSV or Parquet, one piece of bytes after another."""
 
 import io
-import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -10,21 +9,15 @@ import orjson
 
 from fastcol import extras
 from fastcol.errors import BadInput
+from fastcol_server.outputs.csv_text import csv_line
 from fastcol_server.outputs.export import Export, Rows
 from fastcol_server.times import format_time
 
 ROW_GROUP_ROWS = 250_000
 
 
-def inert(text: str) -> str:
-    """A spreadsheet would run these as formulas."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
-
-
 def _line(cells: Iterable[str | None]) -> bytes:
-    texts = (inert(cell or "") for cell in cells)
-    quoted = ('"' + t.replace('"', '""') + '"' if re.search('[",\r\n]', t) else t for t in texts)
-    return ",".join(quoted).encode()
+    return csv_line(cells).encode()
 
 
 def _csv(export: Export) -> Iterator[bytes]:

@@ -5,12 +5,15 @@ from collections.abc import Iterable
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.metrics import FIRST_CUSTOM_ID, METRICS, Metric, custom_metric
+from fastcol.sources.exporters.processes import names_process
 from fastcol_server.catalog.database import Database
 from fastcol_server.catalog.scope import EVERYTHING, Scope
 
 MIGRATIONS = [
-    "CREATE TABLE custom_metrics (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, host TEXT)"
+    "CREATE TABLE custom_metrics (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, host TEXT)",
+    "ALTER TABLE custom_metrics ADD COLUMN checked INT NOT NULL DEFAULT 0",
 ]
+NO_HOST = ""  # of a withheld name, which counts towards no limit
 
 
 class MetricNames:
@@ -18,6 +21,22 @@ class MetricNames:
         database.migrate("metrics", MIGRATIONS)
         self._database = database
         self._ids: dict[str, int] = {}
+        self._withhold_processes()
+
+    def _withhold_processes(self) -> None:
+        """Release 0.1.0 let pids and command lines into names. The values stay, by a new name."""
+        unchecked = "SELECT id, name FROM custom_metrics WHERE checked = 0"
+        if not self._database.execute(f"{unchecked} LIMIT 1"):
+            return
+        with self._database.transaction():
+            renamed = [
+                (f"{name.partition('/')[0][:200]}/withheld:{number}", NO_HOST, number)
+                for number, name in self._database.execute(unchecked)
+                if names_process(name)
+            ]
+            rename = "UPDATE custom_metrics SET name = ?, host = ? WHERE id = ?"
+            self._database.execute_many(rename, renamed)
+            self._database.execute("UPDATE custom_metrics SET checked = 1")
 
     def forget(self) -> None:
         self._ids.clear()
@@ -30,7 +49,8 @@ class MetricNames:
         select = "SELECT name, id FROM custom_metrics WHERE id >= ?"
         self._ids.update(self._database.execute(select, FIRST_CUSTOM_ID + len(self._ids)))
         new = sorted(unknown - self._ids.keys())
-        if new and len(self._ids) + len(new) > limits.CUSTOM_METRICS:
+        others = "SELECT count(*) FROM custom_metrics WHERE host <> ?"
+        if new and len(new) + self._database.value(others, NO_HOST) > limits.CUSTOM_METRICS:
             raise BadInput(
                 f"'{new[0]}' is over the limit of {limits.CUSTOM_METRICS} custom metrics"
             )
@@ -41,12 +61,13 @@ class MetricNames:
         for name in new:
             number = self._ids[name] = FIRST_CUSTOM_ID + len(self._ids)
             self._database.execute(
-                "INSERT INTO custom_metrics VALUES (?, ?, ?)", number, name, host
+                "INSERT INTO custom_metrics VALUES (?, ?, ?, 1)", number, name, host
             )
         return self._ids
 
     def first_senders(self) -> dict[str, str]:
-        return dict(self._database.execute("SELECT name, host FROM custom_metrics"))
+        select = "SELECT name, host FROM custom_metrics WHERE host <> ?"
+        return dict(self._database.execute(select, NO_HOST))
 
     def all(self, scope: Scope = EVERYTHING) -> list[Metric]:
         if scope.is_private:  # a custom metric's name may tell what somebody else works on

@@ -10,6 +10,7 @@ from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.exposition import MARK, MARK_VALUE
 from fastcol.metrics import BY_NAME, METRICS, MIB, Metric
+from fastcol.sources.exporters.processes import is_of_process
 from fastcol.wire.records import Entity
 
 Tags = Mapping[str, str]
@@ -161,12 +162,19 @@ def meaning_of(
     """`context` holds labels that a whole group of series has, and that tell none apart."""
     if not name:
         raise Refusal("it has no name")
+    if len(name) > limits.TEXT_CHARS:
+        raise Refusal(f"its name is over the limit of {limits.TEXT_CHARS} characters")
     if labels.get(MARK) == MARK_VALUE:
         raise Echo("it is fastcol's own output")
     if "le" in labels and name.endswith("_bucket"):
         raise Refusal("a histogram's buckets are not kept")
     own = {label: text for label, text in labels.items() if text and text != "<<<NULL>>>"}
     labels = {**(context or {}), **own}
+    # A collector that watches processes names each in the resource. An SDK names itself there.
+    of_subject = labels if name.startswith("process.") and "service.name" not in labels else own
+    is_of_device = name.startswith(_EXPORTERS) and (name in SPELLINGS or name in _ROLES)
+    if not is_of_device and is_of_process(name, of_subject):
+        raise Refusal("series of single processes are not kept: a pid or a command line is in it")
     host, is_exporter = host_of(name, labels, default_host), name.startswith(_EXPORTERS)
     card = _card(name, labels, host)
     if not host and not (card and isinstance(card.entity, str)):

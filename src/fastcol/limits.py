@@ -37,8 +37,9 @@ SERIES_OF_TARGET = 50_000
 SCRAPE_BYTES = 16 << 20
 SCRAPE_LINES = 250_000
 
-OTLP_BYTES = 20 << 20  # what OTLP recommends for both ends
-ITEMS_IN_PUSH = 2 << 20  # of remote write, OTLP or gNMI: values of JSON, messages of protobuf
+OTLP_BYTES = 64 << 20  # what OTLP recommends for both ends
+PUSHED_BYTES = 256 << 20  # of large requests in hand, all together
+ITEMS_IN_PUSH = 4 << 20  # of remote write, OTLP or gNMI: values of JSON, messages of protobuf
 ENTRIES_IN_PUSH = 512 << 10  # series, or data points with their metrics
 LABELS_OF_SERIES = 1024
 ITEMS_IN_JOBS = 1 << 20  # of one request's JSON

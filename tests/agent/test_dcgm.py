@@ -33,6 +33,14 @@ def test_an_a100_gets_its_activity_and_doctor_leads_there(site):
     assert not here.receiver.series(card("elsewhere"), "sm_active")
 
 
+def test_activity_that_overshoots_is_full_and_more_is_left_for_the_server_to_reject():
+    subjects = [Subject("gpu", card("n1", index)) for index in range(3)]
+    page = "".join(line(ACTIVE, gpu("n1", i), value) for i, value in enumerate([1.294, 1.5, 1.51]))
+    with Exporter(metrics=page) as exporter:
+        found = local.LocalExporter(exporter.address).read(subjects)
+    assert [found[subject][3] for subject in subjects] == [100_00, 100_00, 150_01]
+
+
 def test_without_its_exporter_the_agent_goes_on_and_says_so(site):
     here = site("a100", 1)
     here.start_agent("--dcgm", f"127.0.0.1:{free_port()}")

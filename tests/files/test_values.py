@@ -61,8 +61,16 @@ def test_missing_stays_missing(read, cell):
     assert not result.summary.rejected and not result.summary.skipped
 
 
+def test_activity_may_overshoot_and_a_memory_temperature_of_0_is_no_sensor(read):
+    rows = "40,0.4,0,0", "101,1.294,40,40", "60,1.5,0.0,0"
+    result = read(log("gpu_util,sm_active,temperature.memory,temp", *rows))
+    assert result.values("sm_active") == [40, 100, 100] and result.values("temp") == [0, 40, 0]
+    assert result.values("mem_temp") == [40]
+    assert list(result.summary.rejected) == ["of gpu_util out of range"]
+
+
 def test_values_out_of_range_are_counted_before_any_mean(read):
-    rows = ["40,0.4", "4294967295,1.294", "60,0.6", "-1,inf"]
+    rows = ["40,0.4", "4294967295,1.51", "60,0.6", "-1,inf"]
     result = read(
         ["timestamp,gpu,gpu_util,sm_active", *(f"{T0}.{n},0,{r}" for n, r in enumerate(rows))]
     )

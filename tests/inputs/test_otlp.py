@@ -111,7 +111,8 @@ def test_a_sender_that_names_no_host_is_known_by_its_address(receiver):
     assert total(receiver, "nameless", "127.0.0.1", kind="host")["mean"] == 4
 
 
-HUGE = gzip.compress(b" " * (limits.DECOMPRESSED_BYTES + 1))
+HUGE = gzip.compress(b" " * (1 << 20)) * (1 + (limits.OTLP_BYTES >> 20))
+MANY = gzip.compress(b'{"resourceMetrics": [' + b"{}," * limits.ENTRIES_IN_PUSH + b"{}]}")
 GZIP = {"Content-Encoding": "gzip"}
 
 
@@ -128,6 +129,7 @@ GZIP = {"Content-Encoding": "gzip"}
         (request("x", gauge("a", point(0, {}, asInt="many"))), JSON, 400),
         (b"not gzip", PROTOBUF | GZIP, 400),
         (HUGE, JSON | GZIP, 413),
+        (MANY, JSON | GZIP, 413),
         (b"{}", {"Content-Type": "text/plain"}, 415),
         (b"", PROTOBUF | {"Content-Encoding": "snappy"}, 415),
     ],

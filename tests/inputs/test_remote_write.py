@@ -77,6 +77,7 @@ def test_a_real_prometheus_and_vmagent_write_what_they_scrape(receiver, tmp_path
 
 
 GOOD = write_request((TEMP, gpu("statuses"), [(T0, 50)]))
+ZSTD = bytes(cramjam.zstd.compress(cramjam.snappy.decompress_raw(GOOD)))
 V2 = "application/x-protobuf;proto=io.prometheus.write.v2.Request"
 
 
@@ -90,7 +91,8 @@ V2 = "application/x-protobuf;proto=io.prometheus.write.v2.Request"
         (GOOD, {"Content-Type": V2}, 415, "1.0"),
         (GOOD, {"Content-Type": "text/plain"}, 415, "x-protobuf"),
         (GOOD, {"Content-Encoding": "lz4"}, 415, "snappy"),
-        (GOOD, {"Content-Encoding": "zstd"}, 400, ""),  # on which a newer vmagent falls back
+        (ZSTD, {"Content-Encoding": "zstd"}, 415, "snappy"),  # on which a newer vmagent falls back
+        (snappy(b"\x0a\x00" * 600_000), {}, 413, "600000 series"),
         (GOOD[:-3], {}, 400, "snappy"),
         (b"", {}, 400, "snappy"),
         (snappy(b"\x0a\x7f"), {}, 400, "protobuf"),

@@ -47,12 +47,31 @@ def test_blanks_are_missing_and_impossible_values_are_counted(site):
     blanks += range(2147483632, 2147483636)
     for step, value in enumerate([40, *blanks, 4294967295, "+Inf", 60]):
         page = line(UTIL, gpu("n1"), value) + line("DCGM_FI_DEV_FB_FREE", gpu("n1"), value)
-        page += line("DCGM_FI_PROF_SM_ACTIVE", gpu("n1"), 1.294 if step == 1 else 0.5)
+        page += line("DCGM_FI_PROF_SM_ACTIVE", gpu("n1"), 1.51 if step == 1 else 0.5)
         site.scrape(page, 30 * step)
     assert [site.total("gpu_util", one) for one in ("mean", "max", "seconds")] == [50, 60, 60]
     assert site.total("sm_active", "max") == 50
     assert site.total("DCGM_FI_DEV_FB_FREE", "seconds") == 90
     assert site.sender("n1")["rejected"] == 4
+
+
+@pytest.mark.parametrize("route", ["scrape", "write"])
+def test_activity_may_overshoot_and_a_memory_temperature_of_0_is_no_sensor(site, route):
+    readings = {
+        "DCGM_FI_PROF_SM_ACTIVE": [0.4, 1.294, 1.5, 1.501],
+        UTIL: [40, 101, 129, 60],
+        "DCGM_FI_DEV_MEMORY_TEMP": [0, 40, 0, 60],
+        TEMP: [0, 40, 0, 60],
+    }
+    for step in range(4):
+        now = [(name, gpu("n1"), values[step]) for name, values in readings.items()]
+        if route == "scrape":
+            site.scrape("".join(line(*one) for one in now), 30 * step)
+        else:
+            site.write(*((name, labels, [(30 * step, value)]) for name, labels, value in now))
+    means = {"sm_active": 80, "gpu_util": 50, "mem_temp": 50, "temp": 25}
+    assert {name: site.total(name) for name in means} == means
+    assert site.sender("n1")["rejected"] == 3
 
 
 @pytest.mark.parametrize(("suffix", "unit"), [("", 1), ("_BYTES", 2**20)])

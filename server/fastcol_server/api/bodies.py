@@ -3,6 +3,7 @@ would go on to the end of a body that has been refused."""
 
 import asyncio
 import zlib
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -83,8 +84,14 @@ def content_of(request: web.Request, left_packed: str = "identity") -> StreamRea
     return request[_UNPACKING]
 
 
-async def read_body(request: web.Request, most: int = 0, left_packed: str = "identity") -> bytes:
-    """`most` bounds it both as sent and unpacked. The default has room for one frame."""
+async def read_body(
+    request: web.Request,
+    most: int = 0,
+    left_packed: str = "identity",
+    grown: Callable[[int], object] = int,
+) -> bytes:
+    """`most` bounds it both as sent and unpacked; the default has room for one frame. `grown` is
+    told the size so far, and may raise."""
     most = most or request.client_max_size
     content, pieces, size = content_of(request, left_packed), [], 0
     try:
@@ -93,6 +100,7 @@ async def read_body(request: web.Request, most: int = 0, left_packed: str = "ide
                 return b"".join(pieces)
             pieces.append(piece)
             size += len(piece)
+            grown(size)
     except (web.RequestPayloadError, HttpProcessingError):
         raise BadInput(_BROKEN) from None
     raise too_large(f"it is over the limit of {most} bytes")

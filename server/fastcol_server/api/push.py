@@ -2,8 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, NoReturn
 
@@ -45,7 +46,29 @@ class Receiver:
         self.turns = Turns()
         self._large = ThreadPoolExecutor(1)  # decoded, a request takes many times its size
         self._threads = ThreadPoolExecutor(THREADS)  # so that queries need not wait behind these
-        self._room = 0
+        self._room = self._bytes = 0
+
+    @asynccontextmanager
+    async def body(self, request: web.Request, most: int, left_packed: str) -> AsyncIterator[bytes]:
+        """Counts it as in hand until the block ends. A small one is never turned away."""
+        held = 0
+
+        def grown(size: int) -> None:
+            nonlocal held
+            self._bytes, held = self._bytes + size - held, size
+            if size > LARGE_BYTES and self._bytes > limits.PUSHED_BYTES:
+                raise Unavailable(
+                    f"the server is at its limit of {limits.PUSHED_BYTES} bytes in hand"
+                )
+
+        try:
+            yield await read_body(request, most, left_packed, grown)
+        except TooLarge as error:
+            raise too_large(str(error)) from None
+        except ConnectionError:
+            raise Unavailable("the request broke off") from None
+        finally:
+            self._bytes -= held
 
     async def take(
         self,
@@ -118,12 +141,9 @@ async def _take_write(receiver: Receiver, request: web.Request) -> web.Response:
     # vmagent tries zstd first, and on 415 sends the same again in snappy.
     if request.headers.get("Content-Encoding", "snappy").lower() != "snappy":
         raise web.HTTPUnsupportedMediaType(text="the content's encoding must be snappy")
-    body = await _body(request, limits.DECOMPRESSED_BYTES, "snappy")
-    try:
+    async with receiver.body(request, limits.DECOMPRESSED_BYTES, "snappy") as body:
         size, decode = remote_write.unpacked_size(body), partial(remote_write.decode, body)
         outcome = await receiver.take(request, size, decode, remote_write.gather)
-    except TooLarge as error:
-        raise too_large(str(error)) from None
     if outcome.lost:
         raise BadInput(_losses(outcome))
     return web.Response(status=204)
@@ -134,21 +154,11 @@ async def _take_otlp(receiver: Receiver, request: web.Request) -> web.Response:
         raise web.HTTPUnsupportedMediaType(
             text=f"the content type must be {otlp.PROTOBUF} or {otlp.JSON}"
         )
-    body = await _body(request, limits.OTLP_BYTES, "identity")
     gather = partial(otlp.gather, peer=request.remote, give_way=receiver.turns.give_way)
-    try:
+    async with receiver.body(request, limits.OTLP_BYTES, "identity") as body:
         otlp.check_size(body, media)  # in milliseconds, and with no wait for a turn
         outcome = await receiver.take(request, len(body), partial(otlp.decode, body, media), gather)
-    except TooLarge as error:
-        raise too_large(str(error)) from None
     return web.Response(body=otlp.answer(outcome.lost, _losses(outcome), media), content_type=media)
-
-
-async def _body(request: web.Request, most: int, left_packed: str) -> bytes:
-    try:
-        return await read_body(request, most, left_packed)
-    except ConnectionError:
-        raise BadInput("the body is cut short") from None
 
 
 def _losses(outcome: Outcome) -> str:

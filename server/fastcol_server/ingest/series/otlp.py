@@ -69,7 +69,9 @@ def gather(
         give_way()
         # Each new series reads these again, and no long one names a host or a GPU.
         texts = _texts(group.resource.attributes).items()
-        context = {name: text for name, text in texts if len(text) <= limits.TEXT_CHARS}
+        context = {
+            label: text for label, text in texts if len(label) + len(text) <= limits.TEXT_CHARS
+        }
         common = xxh3_128_digest(orjson.dumps([peer, context], option=orjson.OPT_SORT_KEYS))
         for metric in (metric for scope in group.scope_metrics for metric in scope.metrics):
             if (form := metric.WhichOneof("data")) is None:

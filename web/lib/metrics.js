@@ -3,12 +3,10 @@
 /** SM activity and utilisation measure different things: neither ever stands in for the other. */
 export const OVERVIEW = ["gpu_util", "sm_active", "mem_used", "power", "temp"]
 
-const MOST_METRICS = 96 // a site may have thousands of its own
-
-/** The names of a kind of entity's metrics, the overview's first. */
+/** The names of a kind of entity's metrics, the overview's first. Custom ones are not among them. */
 export function metricsOf(view, kind) {
-	const all = [...view.metrics.values()].filter(metric => metric.kinds.includes(kind))
-	return [...new Set([...OVERVIEW, ...all.map(metric => metric.name)])].slice(0, MOST_METRICS)
+	const all = [...view.metrics.values()].filter(metric => metric.id !== null && metric.kinds.includes(kind))
+	return [...new Set([...OVERVIEW, ...all.map(metric => metric.name)])]
 }
 
 const SLOWDOWNS = [

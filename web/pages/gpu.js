@@ -9,6 +9,7 @@ import {OWN_DATES, jobLink} from "../lib/jobs.js"
 import {OVERVIEW, metricsOf, rowsOf, seriesOf} from "../lib/metrics.js"
 import {Problem} from "../lib/route.js"
 import {MINUTE} from "../lib/time.js"
+import {CustomMetrics} from "../ui/custom.js"
 import {eventColumns, eventsIn, showEvents} from "../ui/eventlist.js"
 import {holdsOn, holdsPanel, workload} from "../ui/holds.js"
 import {IncidentNote} from "../ui/incidents.js"
@@ -41,12 +42,15 @@ function devicePage(kind, where) {
 	const [head, incidents, alerted] = [box("heading"), new IncidentNote(), new Alerted()]
 	const identity = div()
 	const panels = new Panels()
+	const custom = new CustomMetrics("Custom metrics", "custom")
+	let [ownFigures, customFigures] = [[], []]
 	const instances = new Table("instances", "MIG instances")
 	const history = h("button", {type: "button"}, "Download whole history")
 	const events = new Table("events", "Events", {tools: history})
 	const figures = new Table("metrics", "Figures", {rows: 100})
 	const cards = new Table("cards", "Cards that have held this slot")
 	const element = div([head, incidents, identity, alerted, instances], section("Metrics", null, panels), [
+		custom,
 		events,
 		figures,
 		cards
@@ -90,6 +94,10 @@ function devicePage(kind, where) {
 		await Promise.all([
 			incidents.load(view, one => one.host === labels.host),
 			loadFigures(view, answer, metric),
+			custom.load(view, {kind, where}, {events: happened.events, shading}, rows => {
+				customFigures = rows
+				showFigures(view, answer)
+			}),
 			kind === "gpu" && loadInstances(view, answer, labels),
 			kind === "gpu" && loadCards(view, labels)
 		])
@@ -107,8 +115,12 @@ function devicePage(kind, where) {
 
 	async function loadFigures(view, range, metric) {
 		const [row] = rowsOf(await view.totals(range, {metric, kind, where}))
-		const rows = Object.entries(row?.values ?? {}).map(([name, values]) => ({...view.metrics.get(name), ...values}))
-		figures.show(view, FIGURE_COLUMNS, rows, view.zone.span(range.from, range.to))
+		ownFigures = Object.entries(row?.values ?? {}).map(([name, values]) => ({...view.metrics.get(name), ...values}))
+		showFigures(view, range)
+	}
+
+	function showFigures(view, {from, to}) {
+		figures.show(view, FIGURE_COLUMNS, [...ownFigures, ...customFigures], view.zone.span(from, to))
 	}
 
 	async function loadInstances(view, range, {uuid}) {

@@ -2,6 +2,7 @@ import {box, div, fill, h} from "../lib/dom.js"
 import {MIG_LABELS, gpuLink, gpuName, labelsAt, migName} from "../lib/entities.js"
 import {OVERVIEW, metricsOf, rowsOf, seriesOf} from "../lib/metrics.js"
 import {Problem} from "../lib/route.js"
+import {CustomMetrics} from "../ui/custom.js"
 import {eventsIn, showEvents} from "../ui/eventlist.js"
 import {holdsOn, holdsPanel} from "../ui/holds.js"
 import {IncidentNote} from "../ui/incidents.js"
@@ -21,6 +22,8 @@ export function hostPage({host}) {
 	const gpus = new Table("gpus", "GPUs", {rows: 64})
 	const nics = new Table("nics", "NICs")
 	const panels = new Panels()
+	const ofGpus = new CustomMetrics("Custom metrics of the GPUs together", "custom")
+	const ofHost = new CustomMetrics("Custom metrics of the host", "own")
 	const events = new Table("events", "Events")
 	const jobs = new Table("jobs", "Jobs")
 	const identity = div()
@@ -29,7 +32,7 @@ export function hostPage({host}) {
 		section("Activity", colouring, lanes),
 		gpus,
 		section("All GPUs together, and the host", null, panels),
-		[nics, jobs, events, identity]
+		[ofGpus, ofHost, nics, jobs, events, identity]
 	)
 
 	async function load(view) {
@@ -62,7 +65,13 @@ export function hostPage({host}) {
 		]
 		panels.show(view, charts, marks)
 		showEvents(events, view, happened)
-		await Promise.all([loadGpus(view, together), loadNics(view), incidents.load(view, one => one.host === host)])
+		await Promise.all([
+			loadGpus(view, together),
+			loadNics(view),
+			incidents.load(view, one => one.host === host),
+			ofGpus.load(view, {kind: "gpu", where}, {...marks, shading}),
+			ofHost.load(view, {kind: "host", where}, marks)
+		])
 	}
 
 	async function loadNics(view) {

@@ -12,6 +12,7 @@ from fastcol_server.analysis.site import SITE
 from fastcol_server.analysis.usage.question import USAGE
 from fastcol_server.analysis.why.question import WHY
 from fastcol_server.query.answers import SERIES_QUESTIONS, Question
+from fastcol_server.query.custom import CUSTOM_METRICS
 
 
 def all_questions(patience_s: float) -> dict[str, Question]:
@@ -19,6 +20,7 @@ def all_questions(patience_s: float) -> dict[str, Question]:
     return {
         **SERIES_QUESTIONS,
         **ALERT_QUESTIONS,
+        "custom_metrics": CUSTOM_METRICS,
         "site": SITE,
         "jobs": with_summaries(JOBS, patience_s),
         "job": JOB,

@@ -1,0 +1,41 @@
+"""The custom metrics that some entities have. A URL has no room for the names of all a site's."""
+
+from dataclasses import replace
+
+from fastcol.metrics import Kind
+from fastcol_server.about import About
+from fastcol_server.catalog.scope import Scope
+from fastcol_server.query.answers import Json, Question
+from fastcol_server.query.planner import Planner
+from fastcol_server.query.request import Parameters, Query
+
+_FIGURES = ("mean", "min", "max", "seconds", "coverage")
+
+
+def _custom_metrics(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
+    names = [one.name for one in planner.catalog.metrics.all(scope) if one.kind == Kind.FLOAT]
+    kind, where = parameters.kind() or "gpu", parameters.where()
+    query = Query(names, *parameters.range(), step="total", where=where, kind=kind)
+    if not names:
+        return {"metrics": []}
+    result = planner.run(query, scope)
+    places = result.aggregates["seconds"].any(axis=(0, 2)).nonzero()[0]
+    metrics = [result.metrics[place] for place in places]
+    result = replace(result, metrics=metrics, aggregates=result.aggregates[:, places])
+    return {
+        "metrics": [
+            {"name": one["metric"], "approximate": one["approximate"]}
+            | {figure: one[figure][0] for figure in _FIGURES}
+            for one in result.as_json(_FIGURES)["series"]
+        ]
+    }
+
+
+CUSTOM_METRICS = Question(
+    ("kind", "where", "from", "to", "tz"),
+    _custom_metrics,
+    About(
+        "The custom metrics for which the chosen entities have data, with their figures",
+        {"metrics": [{"name": str, "approximate": bool, " ".join(_FIGURES): float}]},
+    ),
+)

@@ -1,5 +1,7 @@
 """One job's figures and findings, on cases worked by hand."""
 
+from collections import Counter
+
 import pytest
 from pytest import approx
 
@@ -126,8 +128,26 @@ def test_only_its_own_xids_are_a_jobs(site):
     ],
 )
 def test_an_xid_is_judged_by_its_class(codes, severity, word):
-    (finding,) = findings._xids([{"xid": code, "host": "n1"} for code in codes])
+    (finding,) = findings._xids(Counter((code, "n1") for code in codes))
     assert (finding.severity, word in finding.advice) == (severity, True)
+
+
+def test_a_storm_of_one_xid_hides_no_other(site):
+    site.gpu(0, 0, HOUR, **BUSY)
+    site.deliver(sighting("1", 0, HOUR))
+    codes = [48, *[13] * 18_000, 79]
+    events = [
+        Event("gpu", "GPU-n1-0", T0 + 100 + n // 9, "xid", str(n), {"xid": code, "message": str(n)})
+        for n, code in enumerate(codes)
+    ]
+    for at in range(0, len(events), 5000):
+        site.send(*events[at : at + 5000])
+    xids, finding = site.ask("job", id="1")["xids"], site.findings()["xid"]
+    assert (len(xids), xids[0]["xid"], xids[-1]["xid"]) == (10_000, 48, 79)
+    assert finding["summary"] == "Its GPUs reported 18,002 XID errors."
+    assert finding["evidence"] == "XID 48 on n1 (1x), XID 79 on n1 (1x), XID 13 on n1 (18,000x)."
+    assert "hardware" in finding["advice"]
+    assert "XID 48" in site.ask("why", id="1")["summary"]
 
 
 def test_a_mig_instance_counts_by_its_slices(site):

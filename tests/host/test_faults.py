@@ -11,11 +11,12 @@ from fastcol.agent.state import StateFolder
 from fastcol.errors import BadInput
 from fastcol.metrics import MISSING
 from fastcol.sources._host import HostSampler
+from fastcol.sources.boot import Boot
 from fastcol.sources.logs import faults, follow
 from fastcol.sources.logs.follow import Follower
 from fastcol.sources.logs.watch import LogWatch
 from fastcol.sources.sink import Subject
-from fastcol.wire.records import Event
+from fastcol.wire.records import Event, Labels
 from fastcol_server.catalog.scope import EVERYTHING
 from tests.server.rig import T0
 
@@ -215,6 +216,27 @@ def test_imported_logs(imported, server, prefix, options):
     assert found == [("sxid", "n1", "n1", T0 + 100), *[("xid", "n1", UUID, T0 + 100)] * 2]
 
 
+@pytest.mark.parametrize("import_first", [True, False])
+@pytest.mark.parametrize("naming", [[NAMING], []])
+def test_an_import_does_not_repeat_what_the_agent_told(imported, server, naming, import_first):
+    def tell():
+        labels = Labels(*GPU, T0, {"bus_id": "00000000:1B:00.0"})
+        events = [Event(*GPU, T0 + 103, "xid", f"79.{n}", {"xid": 79}) for n in (1, 2)]
+        server.send(labels, *events)
+
+    def load():
+        others = [XID.replace("1b", "2c"), XID.replace("79", "7")]
+        imported(
+            [f"2025-01-08T00:01:40Z n1 kernel: {line}" for line in [*naming, XID, XID, *others]]
+        )
+
+    for step in (load, tell, load) if import_first else (tell, load):
+        step()
+    events = server.catalog.events.find(EVERYTHING, 0, 2**40, {"name": ["xid"]}, 10)
+    found = sorted((event["time"] - T0, event["fields"]["xid"]) for event in events)
+    assert found == [(100, 7), (100, 79), (103, 79), (103, 79)]
+
+
 def test_a_syslog_of_several_hosts(imported):
     lines = [f"2025-01-08T00:00:01Z {host} kernel: {SXID}" for host in ("a", "b")]
     lines.append(f"2025-01-08T00:00:02Z a nv-fabricmanager[9]: {MANAGED}")
@@ -247,3 +269,69 @@ def test_io_pressure(tmp_path):
         sampler.sample(now)
     rows = [11, *[MISSING] * 3, 2500, 12, *[MISSING] * 3, 10000]
     assert list(sampler.channel.drain()) == rows
+
+
+OFF_BUS = "NVRM: GPU 0000:1b:00.0: GPU has fallen off the bus."
+PROBE = [
+    "NVRM: The NVIDIA GPU 0000:1b:00.0",
+    "NVRM: (PCI ID: 10de:2330) installed in this system has",
+    "NVRM: fallen off the bus and is not responding to commands.",
+]
+UNSUPPORTED = [f"{PROBE[0]} (PCI ID: 10de:0dd8)", "NVRM: installed in this system is not supported"]
+SYSLOG = "2025-01-08T00:01:40Z n1 kernel: "
+OFF_BUS_LOGS = {
+    "one line": [SYSLOG + OFF_BUS],
+    "older drivers": [SYSLOG + "NVRM: GPU at 0000:1b:00.0 has fallen off the bus."],
+    "beside its XID": [SYSLOG + XID, SYSLOG + OFF_BUS],
+    "kmsg": ["4,77,100250000,-;" + r"\x0a".join(PROBE)],
+    "rsyslog": [SYSLOG + "#012".join(PROBE)],
+    "journal": [SYSLOG + PROBE[0], *(" " * 30 + line for line in PROBE[1:])],
+    "each line dated": [SYSLOG + line for line in PROBE],
+    "probed again and again": [SYSLOG + line for line in PROBE * 5],
+    "after another message": [SYSLOG + line for line in [*UNSUPPORTED, *PROBE]],
+}
+
+
+@pytest.mark.parametrize("lines", OFF_BUS_LOGS.values(), ids=OFF_BUS_LOGS)
+def test_a_gpu_off_the_bus_is_one_xid_79(lines, host, tmp_path, imported):
+    (path := tmp_path / "kern.log").touch()
+    watch = LogWatch(str(path), host.signals.report, print)
+    watch.step()
+    path.write_text("\n".join([*lines, ""]))
+    watch.step()
+    assert [(event[:2], event.fields["xid"]) for event in host.sent()] == [(GPU, 79)]
+    (event,) = imported(lines, start=T0).of(Event)
+    assert (event.time, event.fields["xid"], event.fields["bus_id"]) == (T0 + 100, 79, "0000:1b:00")
+
+
+def test_each_gpu_off_the_bus_is_its_own_event(imported):
+    other = SYSLOG.replace("n1", "n2")
+    lines = [SYSLOG + XID, SYSLOG + OFF_BUS.replace("1b", "2c")]
+    lines += [line for text in PROBE for line in (SYSLOG + text.replace("1b", "3d"), other + text)]
+    lines += [other + line.replace("1b", "4e") for line in UNSUPPORTED]
+    lines += [f"{other}audit: name={text.replace('1b', '5f')}" for text in (OFF_BUS, *PROBE)]
+    events = imported(lines, host=None).of(Event)
+    assert sorted((event.entity, event.fields["bus_id"][5:7]) for event in events) == [
+        *(("n1", bus) for bus in ("1b", "2c", "3d")),
+        ("n2", "1b"),
+    ]
+
+
+def test_a_storm_leaves_room_for_another_error(host):
+    for _ in range(1000):
+        host.log(XID.replace("79", "13"))
+    host.log(XID)
+    assert [event.fields["xid"] for event in host.sent()].count(79) == 1
+
+
+def test_a_clock_that_steps_never_makes_the_boot_later(tmp_path, monkeypatch):
+    assert Boot(str(tmp_path)).fields() == {}
+    (tmp_path / "proc/sys/kernel/random").mkdir(parents=True)
+    (tmp_path / "proc/sys/kernel/random/boot_id").write_text("0a1b2c3d-0000\n")
+    (tmp_path / "proc/uptime").write_text("99.52 700.01\n")
+    monkeypatch.setattr(time, "monotonic", lambda: 0)
+    monkeypatch.setattr(time, "time", lambda: T0)
+    boot = Boot(str(tmp_path))
+    for step_s, booted in (0, T0 - 100), (300, T0 - 100), (-300, T0 - 400):
+        monkeypatch.setattr(time, "time", lambda step_s=step_s: T0 + step_s)
+        assert boot.fields() == {"boot_id": "0a1b2c3d", "booted": booted}

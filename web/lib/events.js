@@ -6,6 +6,7 @@ const XIDS = {
 	31: "memory page fault",
 	43: "the application's work was stopped",
 	45: "cleanup after another error",
+	46: "GPU stopped processing",
 	48: "double-bit ECC error",
 	62: "microcontroller halt",
 	63: "row remap recorded, applies at the next reset",
@@ -16,10 +17,16 @@ const XIDS = {
 	94: "contained memory error",
 	95: "uncontained memory error",
 	109: "context switch timeout",
+	110: "security fault",
 	119: "GSP timeout",
 	120: "GSP error",
+	136: "NVLink training failed",
 	140: "unrecovered ECC error",
-	154: "recovery action changed"
+	143: "GPU initialisation error",
+	154: "recovery action changed",
+	155: "NVLink software error",
+	156: "a part of the GPU was retired",
+	158: "fatal GPU timeout"
 }
 for (let xid = 144; xid <= 150; xid++) XIDS[xid] = XIDS[74]
 const FAULTS = new Map([

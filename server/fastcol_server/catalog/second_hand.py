@@ -35,18 +35,18 @@ def is_repeated_xid(
     code = fields.get("xid")
     if not isinstance(code, int) or abs(code) >= 2**31:
         return False
-    select = (
-        "SELECT time, key, fields FROM events WHERE time BETWEEN ? AND ? AND entity = ? "
-        "AND name = 'xid' AND instr(key, ?)"
-    )
 
-    def alike(test: str, prefix: str) -> list[tuple[int, str]]:
-        near = database.execute(select + test, time - XID_LAG_S, time + XID_LAG_S, entity, prefix)
+    def alike(index: str, test: str, *values: str) -> list[tuple[int, str]]:
+        near = database.execute(
+            f"SELECT time, key, fields FROM events {index} WHERE time BETWEEN ? AND ? "
+            f"AND entity = ? AND name = 'xid' AND {test}",
+            *(time - XID_LAG_S, time + XID_LAG_S, entity, *values),
+        )
         return [row[:2] for row in near if orjson.loads(row[2]).get("xid") == code]
 
     if key.startswith(XID_KEY):
-        return bool(alike(" != 1", "/".join(key.split("/")[:2]) + "/"))
-    for at, other in alike(" = 1", XID_KEY):
+        return bool(alike("", "instr(key, ?) != 1", "/".join(key.split("/")[:2]) + "/"))
+    for at, other in alike("INDEXED BY events_of_exporters", f"instr(key, '{XID_KEY}') = 1"):
         delete = "DELETE FROM events WHERE time = ? AND entity = ? AND name = 'xid' AND key = ?"
         database.execute(delete, at, entity, other)
     return False

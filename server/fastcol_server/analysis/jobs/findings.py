@@ -1,15 +1,13 @@
 """What a job's figures mean, in plain words, with the evidence and what to try."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from fastcol_server.analysis.jobs.measuring import IDLE_PERCENT, Gpu, Measured
 from fastcol_server.analysis.readings import COVERAGE_MIN
+from fastcol_server.analysis.xids import APPLICATION_XIDS, MENDED_XIDS, Counts
 
 JUDGED_AFTER_S = 60
-APPLICATION_XIDS = {13, 31, 43, 45}
-MENDED_XIDS = {63, 92}  # a row marked for remapping, and many corrected errors
 POWER_CAP = 0x04
 _SLOWDOWNS = {0x04: "power cap", 0x08: "hardware slowdown", 0x60: "heat", 0x80: "power brake"}
 # Compute in sevenths and memory in eighths of the GPU.
@@ -63,7 +61,7 @@ def find(
     measured: Measured,
     coverage: float,
     hosts: Sequence[HostUse],
-    xids: Sequence[Mapping[str, Any]],
+    xids: Counts,
 ) -> list[Finding]:
     """Faults are facts, and are always told. Waste is judged only on enough data."""
     found = [*_xids(xids), *_out_of_memory(hosts)]
@@ -106,13 +104,15 @@ def find(
     return sorted(found, key=lambda one: ("problem", "advice", "note").index(one.severity))
 
 
-def _xids(xids: Sequence[Mapping[str, Any]]) -> Iterator[Finding]:
-    if xids:
-        counts = Counter((xid["xid"], xid["host"]) for xid in xids)
-        harmful = {code for code, _ in counts} - MENDED_XIDS
+def _xids(counts: Counts) -> Iterator[Finding]:
+    if total := counts.total():
+        harmful = {code for code, _ in counts}.difference(MENDED_XIDS)
+        # The hardware's come first, since the evidence names only a few.
+        lesser = [*APPLICATION_XIDS, *MENDED_XIDS]
+        ranked = sorted(counts.items(), key=lambda one: one[0][0] in lesser)
         if not harmful:
             advice = "These are notices about the GPU's memory, and by themselves stop no job."
-        elif harmful <= APPLICATION_XIDS:
+        elif harmful.issubset(APPLICATION_XIDS):
             advice = "These mostly come from the application: run it under compute-sanitizer."
         else:
             advice = (
@@ -121,8 +121,8 @@ def _xids(xids: Sequence[Mapping[str, Any]]) -> Iterator[Finding]:
         yield Finding(
             "xid",
             "problem" if harmful else "note",
-            f"Its GPUs reported {len(xids)} XID error{'s' * (len(xids) > 1)}.",
-            _some([f"XID {code} on {host} ({n}x)" for (code, host), n in counts.items()]) + ".",
+            f"Its GPUs reported {total:,} XID error{'s' * (total > 1)}.",
+            _some([f"XID {code} on {host} ({n:,}x)" for (code, host), n in ranked]) + ".",
             advice,
         )
 

@@ -5,14 +5,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from fastcol import limits
 from fastcol_server.analysis.jobs.findings import HostUse, find
 from fastcol_server.analysis.jobs.measuring import Gpu, Measured, measure
+from fastcol_server.analysis.xids import Counts, xids_within
 from fastcol_server.catalog.directory import Directory, natural_key
 from fastcol_server.catalog.excerpt import united
 from fastcol_server.catalog.job_rows import Figures
 from fastcol_server.catalog.jobs import Listed, Summary
-from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.query.placement import Piece, index_of, place
 from fastcol_server.query.planner import Planner
 from fastcol_server.store.interface import Range
@@ -103,8 +102,8 @@ def _filled(
         ):
             # The data that the stored summary was made from has expired.
             return summary._replace(findings=job.findings, figures=job.figures)
-    hosts, xids = host_use(planner, job.number), _xids(planner, measured.gpus)
-    findings = find(measured, observed_s / max(held_s, allocated_s or 0), hosts, xids)
+    hosts, (xids, counts) = host_use(planner, job.number), _xids(planner, measured.gpus)
+    findings = find(measured, observed_s / max(held_s, allocated_s or 0), hosts, counts)
     details = {
         "seen": job.attempt.seen,
         "prorated": measured.prorated,
@@ -130,17 +129,12 @@ def host_use(planner: Planner, number: int) -> list[HostUse]:
     return [latest[host] for host in sorted(latest, key=natural_key)]
 
 
-def _xids(planner: Planner, gpus: Sequence[Gpu]) -> list[dict[str, Any]]:
+def _xids(planner: Planner, gpus: Sequence[Gpu]) -> tuple[list[dict[str, Any]], Counts]:
     """An XID on a MIG instance's parent is the instance's too."""
-    held = {key: gpu for gpu in gpus if gpu.uuid for key in (gpu.uuid, gpu.uuid.partition("/")[0])}
-    if not held:
-        return []
-    start, end = min(gpu.start for gpu in gpus), max(gpu.end for gpu in gpus)
-    wanted = {"name": ["xid"], "entity": list(held)}
-    # The XID that ends a job may bear the second of its end.
-    events = planner.catalog.events.find(EVERYTHING, start, end + 1, wanted, limits.EVENTS_LISTED)
-    return [
-        {"time": e["time"], "host": e["host"], "uuid": e["entity"], "xid": e["fields"].get("xid")}
-        for e in reversed(events)
-        if held[e["entity"]].start <= e["time"] <= held[e["entity"]].end
-    ]
+    held = {
+        key: (gpu.start, gpu.end)
+        for gpu in gpus
+        if gpu.uuid
+        for key in (gpu.uuid, gpu.uuid.partition("/")[0])
+    }
+    return xids_within(planner.catalog, held)

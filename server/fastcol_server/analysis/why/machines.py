@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcol.sources.logs.faults import pci_address
-from fastcol_server.analysis.jobs.findings import APPLICATION_XIDS
 from fastcol_server.analysis.readings import Floats, is_stuck
 from fastcol_server.analysis.why.pace import IDLE_PERCENT, MARGIN_S, edges_over, sampled
 from fastcol_server.analysis.why.scene import UNSEEN, Component, Scene
@@ -21,10 +20,9 @@ from fastcol_server.analysis.why.suspects import (
     middle,
     worst,
 )
+from fastcol_server.analysis.xids import APPLICATION_XIDS, stops_work
 from fastcol_server.store.interface import Range
 
-# Those that stop a GPU's work. 63 and 92 are errors that it has mended itself.
-STOPPING_XIDS = {48, 62, 64, 74, 79, 94, 95, 109, 119, 120, 140, *range(144, 151)}
 CPU_FULL, IO_STALLED = 90, 10  # percent
 _BRAKES = {
     0x60: "heat",
@@ -65,7 +63,7 @@ def reported_faults(scene: Scene, start: int, end: int) -> Iterator[Suspect]:
             text = f"the driver lost {component.name}"
         elif event["name"] == "sxid" and fields.get("fatal"):
             text = f"an NVSwitch of {host} reported the fatal SXID {fields.get('sxid')}"
-        elif event["name"] == "xid" and xid in STOPPING_XIDS:
+        elif event["name"] == "xid" and stops_work(fields):
             text = f"{component.name} reported XID {xid}"
         elif event["name"] == "xid" and xid in APPLICATION_XIDS and place is not None:
             cause = "application_error"

@@ -125,7 +125,8 @@ class Scene:
         """On the job's hosts unless others are given; oldest first."""
         held = [(gpu.entity, *gpu.held) for gpu in self.gpus]
         equal = {"host": hosts or list(self.gpus_of_host), "name": names}
-        return self._catalog.events.find(self.scope, start, end, equal, EVENTS_READ, held)[::-1]
+        find = self._catalog.events.find
+        return find(self.scope, start, end, equal, EVENTS_READ, held, of_each_kind=True)[::-1]
 
     def skews(self, end: int) -> dict[str, int]:
         """By how many seconds each host's clock was ahead of the server's."""

@@ -54,11 +54,16 @@ def _recognises(file: TextFile) -> bool:
 
 def _scan(file: TextFile, account: Account) -> Iterator[_Found]:
     uuids: dict[tuple[str, str], str] = {}
+    joiners, host = defaultdict[str, faults.Joiner](faults.Joiner), ""
     for line, text in file.lines():
         if not faults.may_matter(text.encode(errors="replace")):
             continue
+        # The journal indents a message's further lines, and gives them no date or host.
+        if not text.startswith(" "):
+            host = (dated[2] or "") if (dated := _DATED.match(text)) else ""
+        text = joiners[host].whole(text)
         dated, uptime = _DATED.match(text), _UPTIME.match(text)
-        date, host = dated.groups("") if dated else ("", "")
+        date = dated[1] if dated else ""
         if named := faults.named_gpu(text):
             uuids[host, named[0]] = named[1]
         elif fault := faults.parse(text):

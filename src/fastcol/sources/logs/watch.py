@@ -40,6 +40,7 @@ class LogWatch:
         self._follower: Follower | None = None
         self._reported = self._saved = -1
         self._is_backlog = True
+        self._joiner = faults.Joiner()
 
     def run(self) -> None:
         while True:
@@ -58,7 +59,7 @@ class LogWatch:
                 self._is_backlog = not follower.tail
                 break
             for line in filter(faults.may_matter, lines):
-                self._take(line.decode(errors="replace"))
+                self._take(self._joiner.whole(line.decode(errors="replace")))
         if self._cursor and self._reported != self._saved:
             self._save(self._cursor)
         return lines is not None

@@ -83,9 +83,12 @@ class RealAlertmanager:
 
     def alerts(self):
         """Those that it holds as firing, by name."""
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with direct.open(f"{self.url}/api/v2/alerts") as reply:
-                return {alert["labels"]["alertname"]: alert for alert in json.load(reply)}
+            return {alert["labels"]["alertname"]: alert for alert in self.all_alerts()}
         except OSError:
             return None
+
+    def all_alerts(self):
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"{self.url}/api/v2/alerts") as reply:
+            return json.load(reply)

@@ -22,6 +22,7 @@ PAUSE_MAX_S = 30
 RESEND_S = 60  # Alertmanager forgets its alerts when it is restarted
 LASTS_S = 7 * 86_400  # so that a dead server's incidents do not seem to resolve
 BEATS_KEPT = 20
+SKEW_S = 3  # within which two clocks are taken to agree; a receiver tells its own to the second
 
 
 class Origin(NamedTuple):
@@ -44,6 +45,7 @@ class Destination(ABC):
         self._state = {"after": catalog.incidents.last_notice(), **self._saved}
         self._wake = threading.Event()
         self._sound_at: float | None = None
+        self._their_lead_s: float | None = None  # the receiver's clock less our monotonic one
         self.problem: str | None = None
         self.delivered: int | None = self._saved.get("delivered")
 
@@ -90,7 +92,8 @@ class Destination(ABC):
     def _deliver(self, notices: list[Json]) -> None: ...
 
     def _post(self, body: object) -> None:
-        self._address.post(body)
+        their_time = self._address.post(body)
+        self._their_lead_s = (their_time or time.time()) - time.monotonic()
         if self.problem:
             log.info("the %s at %s takes notices again", self.kind, self._address.name)
         self.problem, self.delivered = None, int(time.time())
@@ -132,11 +135,16 @@ class Alertmanager(Destination):
     _resent_at = -float(RESEND_S)
     _ending: Sequence[float] = ()  # beats, in the post that is under way
     _ended: Sequence[float] = ()
+    _ahead_s = 0.0  # our clock, of its own
 
     def _deliver(self, notices: list[Json]) -> None:
+        if self._their_lead_s is None:
+            self._post([])  # it judges starts and ends by its own clock, which its answer tells
         now, self._ending = time.time(), self._ended
+        ahead_s = now - time.monotonic() - (self._their_lead_s or 0)
+        self._ahead_s = ahead_s if abs(ahead_s) > SKEW_S else 0
         alerts = {
-            str(one["ends"]): self._alert(one["ends"], one["incident"], one["time"])
+            str(one["ends"]): self._alert(one["ends"], one["incident"], None)
             for one in notices
             if one["ends"]
         }
@@ -152,12 +160,11 @@ class Alertmanager(Destination):
         if notices:
             self._state["after"] = notices[-1]["notice"]
 
-    def _alert(self, labels: Json, incident: Json, end: float) -> Json:
+    def _alert(self, labels: Json, incident: Json, end: float | None) -> Json:
         return {
             "labels": {**labels, "server": self._origin.server},
             "annotations": annotations(incident, "simulated" in labels),
-            "startsAt": _moment(min(incident["opened"], end)),
-            "endsAt": _moment(end),
+            **self._period(incident["opened"], end),
             "generatorURL": self._origin.link(incident["incident"]),
         }
 
@@ -177,7 +184,9 @@ class Alertmanager(Destination):
         """
         beats = [one for one in self._state.get("beats", ()) if one not in (beat, *self._ended)]
         beats[1:] = beats[1:][-BEATS_KEPT:]  # a post that seemed to fail may have arrived
-        ends = dict.fromkeys(beats, now) | ({beat: now + LASTS_S} if self._origin.arms else {})
+        ends: dict[float, float | None] = dict.fromkeys(beats)
+        if self._origin.arms:
+            ends[beat] = now + LASTS_S
         self._state["beats"] = list(ends)
         self._save()  # first, so that the next start can end it
         self._ending = beats
@@ -187,15 +196,25 @@ class Alertmanager(Destination):
             for start, end in ends.items()
         ]
 
-    def _own(self, name: str, summary: str, start: float, end: float, **more: str) -> Json:
+    def _own(self, name: str, summary: str, start: float, end: float | None, **more: str) -> Json:
         labels = {"alertname": name, "severity": "none", "server": self._origin.server, **more}
         return {
             "labels": labels | ({"simulated": "true"} if self._catalog.simulated else {}),
             "annotations": {"summary": summary},
-            "startsAt": _moment(min(start, end)),
-            "endsAt": _moment(end),
+            **self._period(start, end),
             "generatorURL": f"{self._origin.url}/#/alerts",
         }
+
+    def _period(self, start: float, end: float | None) -> Json:
+        """With no end, one that ends the alert.
+
+        Alertmanager merges periods that overlap, and keeps the later end unless the new one has
+        passed by its own clock. A period from before the alert began replaces it instead.
+        """
+        start = min(start, time.time()) - self._ahead_s
+        if end is None:
+            return dict.fromkeys(("startsAt", "endsAt"), _moment(start - 2 * SKEW_S))
+        return {"startsAt": _moment(start), "endsAt": _moment(max(start, end - self._ahead_s))}
 
 
 def _moment(seconds: float) -> str:

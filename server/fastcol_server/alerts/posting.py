@@ -1,6 +1,7 @@
 """Posts JSON to an address that may hold a secret, which no message repeats."""
 
 import base64
+import email.utils
 import hashlib
 import http.client
 import urllib.error
@@ -37,8 +38,11 @@ class Address:
             self._headers["Authorization"] = f"Basic {base64.b64encode(pair).decode()}"
         self._is_local = parts.hostname in ("127.0.0.1", "localhost", "::1")
 
-    def post(self, body: object) -> None:
-        """Raises BadInput if this body will never be taken, else Unavailable."""
+    def post(self, body: object) -> float | None:
+        """Gives the receiver's time, if it tells it.
+
+        Raises BadInput if this body will never be taken, else Unavailable.
+        """
         # With no handler for redirects: one would turn the POST into a GET, and seem to work.
         opener = urllib.request.OpenerDirector()
         opener.add_handler(urllib.request.ProxyHandler({} if self._is_local else None))
@@ -49,7 +53,7 @@ class Address:
         request = urllib.request.Request(self._url, orjson.dumps(body), self._headers)
         try:
             with opener.open(request, timeout=TIMEOUT_S) as response:
-                status = response.status
+                status, date = response.status, response.headers.get("Date", "")
         except (OSError, ValueError, http.client.HTTPException) as error:
             cause = (
                 error.reason if isinstance(error, urllib.error.URLError) else type(error).__name__
@@ -57,3 +61,7 @@ class Address:
             raise Unavailable(f"no answer: {cause}") from None
         if not 200 <= status < 300:
             raise (BadInput if status in _NEVER_TAKEN else Unavailable)(f"it answered {status}")
+        try:
+            return email.utils.parsedate_to_datetime(date).timestamp()
+        except ValueError:
+            return None

@@ -1,8 +1,12 @@
 """Webhooks, and the real Alertmanager."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 
 from fastcol.errors import BadInput
+from fastcol_server.alerts import delivery
 from fastcol_server.alerts.delivery import Alertmanager, Origin, Webhook
 from fastcol_server.alerts.posting import Address
 from fastcol_server.app.alerting import ALERTS_PATH
@@ -20,7 +24,9 @@ def test_a_webhook_gets_each_notice_in_order_through_failures_and_a_restart(watc
         hook = Webhook(address, site.catalog, ORIGIN)
         assert hook.step()
         site.event("xid", "<!channel>", xid=48)
-        site.wait(4200, 600)
+        site.wait()
+        site.reboot("<!channel>")
+        site.wait()
         assert [hook.step() for _ in range(3)] == [False] * 3 and not receiver.taken
         described = hook.described()
         assert (described["problem"], described["address"]) == ("it answered 401", receiver.url)
@@ -88,8 +94,38 @@ def test_alertmanager_pages_once_for_an_incident_and_resolves_it(watch, tmp_path
         }
         assert alerts["xid_memory"]["annotations"]["component"] == "n1 GPU 0"
         site.gpu("n1", 0)["remap_pending"] = 0
-        site.wait(4200, 600)
+        site.wait(120)
         sender.step()
+        wait_for(lambda: ("xid_memory", "resolved") in pager.pages())
+        assert pager.pages() == [("xid_memory", "firing"), ("xid_memory", "resolved")]
+
+
+@pytest.mark.parametrize("ahead_s", [1, 600, -600])
+def test_what_has_ended_ends_in_alertmanager_whatever_our_clock(
+    watch, tmp_path, monkeypatch, ahead_s
+):
+    clock = SimpleNamespace(time=lambda: time.time() + ahead_s, monotonic=time.monotonic)
+    monkeypatch.setattr(delivery, "time", clock)
+    site = watch(hosts=0)
+    with Receiver() as pager, RealAlertmanager(tmp_path, pager) as real:
+        real.start()
+        origin = ORIGIN._replace(lease_s=120, arms=True)
+        sender = Alertmanager(Address(real.url, ALERTS_PATH), site.catalog, origin)
+
+        def firing():
+            site.now = int(clock.time())
+            site.engine.round()
+            sender.after_round(True)
+            assert sender.step()
+            return sorted(alert["labels"]["alertname"] for alert in real.all_alerts())
+
+        site.now = int(clock.time())
+        site.event("xid", xid=48)
+        assert firing() == ["FastcolDown", "FastcolHeartbeat", "xid_memory"]
+        wait_for(pager.pages)
+        site.change("resolve", id=1)
+        for _ in range(3):
+            assert firing() == ["FastcolDown", "FastcolHeartbeat"]
         wait_for(lambda: ("xid_memory", "resolved") in pager.pages())
         assert pager.pages() == [("xid_memory", "firing"), ("xid_memory", "resolved")]
 

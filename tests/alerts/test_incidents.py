@@ -18,7 +18,8 @@ def test_a_hosts_alerts_are_one_incident_that_rises_and_falls(watch):
     site.event("xid", "n2", xid=119)
     site.wait()
     assert site.told == [(1, "warning"), (1, "critical"), (2, "critical")]
-    site.wait(4200, 600)
+    site.reboot("n1"), site.reboot("n2")
+    site.wait(60)
     assert site.told[3:] == [(1, "warning"), (2, "resolved")]
     notices = site.catalog.incidents.notices(0, 10)
     ended = [(one["ends"] or {}).get("alertname") for one in notices]
@@ -74,6 +75,7 @@ def test_a_drained_node_is_muted_and_what_was_mended_does_not_page_afterwards(wa
     site.wait(300, 150)
     assert ("agent_silent", "n3.north") in site.firing and site.told == []
     site.polls, site.status["n3.north"] = True, status
+    site.reboot("n3.north")
     site.wait()
     del site.drained["n3"]
     site.wait(300)
@@ -86,10 +88,11 @@ def test_a_drained_node_is_muted_and_what_was_mended_does_not_page_afterwards(wa
 def test_maintenance_windows(watch):
     site = watch(NO_BURN)
     site.add_host("n3", rack="r2")
+    site.wait()
     for host in site.parts:
         site.gpu(host, 0)["remap_failed"] = 1
     site.change("maintenance", where={"rack": "r2"}, to=site.now + 600, reason="cooling")
-    later = {"from": site.now + 300, "to": site.now + 9000}
+    later = {"from": site.now + 300, "to": site.now + 9000, "allow_unknown": True}
     window = site.change("maintenance", hosts=["n2", "n22"], reason="firmware", **later)
     assert window["unknown"] == ["n22"]
     site.wait()

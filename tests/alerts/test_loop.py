@@ -89,7 +89,9 @@ def test_a_person_approves_or_rejects_and_a_cleared_fault_lapses(watch):
     site.wait()
     site.change("actions", id=1, approve=True)
     site.change("actions", id=2, approve=False)
-    site.wait(4200, 600)
+    site.wait()
+    site.reboot("n2"), site.reboot("n3")
+    site.wait()
     assert site.actions == [("n1", "done"), ("n2", "rejected"), ("n3", "lapsed")]
     assert len(site.commands) == 1 and ("an admin", "approved") in history(site)
     for number in 1, 2, 3:
@@ -98,6 +100,48 @@ def test_a_person_approves_or_rejects_and_a_cleared_fault_lapses(watch):
     site.event("xid", "n2", xid=119)
     site.wait()
     assert site.actions[3:] == [("n2", "asking")]
+
+
+def test_a_rejection_holds_for_the_faults_that_were_shown_and_no_others(watch):
+    site = watch(ROOMY)
+    site.event("xid", xid=48)
+    site.wait()
+    site.change("actions", id=1, approve=False)
+    site.event("xid", xid=48)
+    site.wait(60)
+    assert site.actions == [("n1", "rejected")]
+    site.gpu("n1", 0)["ecc_uncorrected"] = 0.1  # it agrees, but with what was rejected
+    site.wait()
+    assert site.actions[1:] == [("n1", "asking")]
+    site.change("actions", id=2, approve=False)
+    site.lose("n1", 1)
+    site.wait(60)
+    assert site.actions[2:] == [("n1", "done")] and site.commands[0][2].endswith("xid_bus")
+
+
+def test_a_node_that_is_resumed_unrepaired_pages_and_is_drained_only_for_a_new_fault(watch):
+    site = watch(ROOMY)
+    site.lose("n1")
+    site.wait()
+    site.drain("n1")
+    site.wait(60)
+    site.drained.clear()
+    site.wait(120)
+    assert site.actions == [("n1", "done")] and site.told[-2:] == [(1, "warning"), (1, "critical")]
+    site.lose("n1", 1)
+    site.wait()
+    assert site.actions == [("n1", "done")] * 2
+
+
+def test_a_window_that_ends_makes_no_room_under_the_cap(watch):
+    site = watch(REAL + "fleet-share = 50")
+    site.lose("n1")
+    site.wait()
+    site.change("maintenance", site=True, to=site.now + 35, reason="r")
+    site.wait(60)
+    site.lose("n2")
+    site.wait()
+    assert site.actions == [("n1", "done"), ("n2", "held")]
 
 
 def test_an_approval_holds_only_for_what_was_shown(watch):

@@ -10,13 +10,14 @@ from fastcol.errors import BadInput
 from fastcol.wire.records import Event, Labels, Links, Samples, Source, Status
 from fastcol_server.alerts.command import parse_loop
 from fastcol_server.alerts.rules import parse_rules
+from fastcol_server.store import space
 
 NO_BURN = "[rules]\navailability_fast.enabled = false\navailability_slow.enabled = false\n"
 
 
 def test_xids_alert_by_their_class(watch):
     site = watch(hosts=1, gpus=16)
-    classes = {79: "bus", 48: "memory", 95: "memory", 149: "nvlink", 119: "firmware"}
+    classes = {79: "bus", 48: "memory", 95: "memory", 74: "nvlink", 119: "firmware"}
     classes |= {63: "handled", 94: "handled", 999: "other"}
     for index, xid in enumerate([*classes, 13, 31, 43, 45, 154]):
         site.event("xid", index=index, xid=xid)
@@ -35,16 +36,16 @@ def test_the_same_xid_twice_is_two_events_and_the_alert_clears(watch):
     times = []
     for _ in range(2):
         times.append(site.now)
-        site.event("xid", xid=48)
+        site.event("xid", xid=63)
         site.wait(600, 300)
     [alert] = site.ask("incident", id=1)["members"]
     assert [event["time"] for event in alert["events"]] == times
     site.wait(3600, 600)
-    assert site.told == [(1, "critical"), (1, "resolved")]
+    assert site.told == [(1, "warning"), (1, "resolved")]
     assert site.ask("incident", id=1)["members"][0]["events"] == alert["events"]
-    site.event("xid", xid=48)
+    site.event("xid", xid=63)
     site.wait()
-    assert site.told[2:] == [(2, "critical")]
+    assert site.told[2:] == [(2, "warning")]
 
 
 def test_a_storm_of_events_hides_no_other(watch):
@@ -64,10 +65,11 @@ def test_ecc_counts_new_errors_and_missing_data_resolves_nothing(watch):
     site.gpu("n1", 0)["ecc_uncorrected"] = 0  # its lifetime count stays above 0
     assert site.firing == {("ecc_uncorrected", "n1 GPU 0"), ("remap_failed", "n2 GPU 1")}
     del site.gpu("n2", 1)["remap_failed"]
+    site.reboot("n1")
     site.wait(4800, 600)
     assert site.firing == {("remap_failed", "n2 GPU 1")}
     site.gpu("n2", 1)["remap_failed"] = 0
-    site.wait()
+    site.wait(60)
     assert not site.firing
 
 
@@ -76,10 +78,13 @@ def test_a_gpu_off_the_bus_is_one_incident_until_it_has_data_again(watch, xid):
     site = watch(NO_BURN)
     site.lose("n1", 2, xid)
     site.wait(7200, 600)  # its event is long past
-    assert site.firing == {("gpu_lost", "n1 GPU 2"), ("gpu_missing", "n1 GPU 2")}
+    assert site.firing == {("gpu_lost", "n1 GPU 2"), ("gpu_missing", "n1 GPU 2")} | (
+        {("xid_bus", "n1 GPU 2")} if xid else set()
+    )
     [incident] = site.incidents
     assert (incident["verdict"]["layer"], incident["verdict"]["component"]) == ("gpu", "n1 GPU 2")
     site.parts["n1"]["gpu", "GPU-n1-2"] = {"temp": 40}  # after a reboot, no event says so
+    site.reboot("n1")
     site.wait(60)
     site.wait(60)
     assert site.told[-1] == (1, "resolved") and not site.firing
@@ -366,6 +371,24 @@ def test_a_slow_probe_warns_until_a_good_one_follows(watch):
     probe("n1", 399, 0)
     site.wait(90)
     assert not site.firing
+
+
+def test_a_filling_disk_warns_then_pages_and_damage_is_told(watch):
+    def foresee(days_left, seconds=30):
+        outlook = space.Outlook(days_left=days_left, summary=f"{days_left} days are left")
+        site.catalog.notes.set(space.NOTE, outlook.encode())
+        site.wait(seconds, min(seconds, 300))
+        return site.incidents[0]["severity"], site.incidents[0]["summary"]
+
+    site = watch(hosts=0)
+    assert foresee(20) == ("warning", "20 days are left")
+    assert foresee(2) == ("critical", "2 days are left")
+    assert foresee(4) == ("critical", "4 days are left")
+    assert foresee(9, 900) == ("warning", "9 days are left")
+    site.pipeline.announce("damaged", "a chunk failed its checksum")
+    site.pipeline.save_reports()
+    site.wait()
+    assert site.firing == {("disk_filling", "the server's disk"), ("data_damaged", "the site")}
 
 
 def test_the_manual_has_every_default_rule_and_its_examples_load():

@@ -74,9 +74,13 @@ def test_from_a_fault_to_a_drained_node(tmp_path):
         wait_for(lambda: node() == "drained fastcol incident 1 xid_firmware")
         wait_for(lambda: ("xid_firmware", "resolved") in pager.pages())
 
-        # Once it is back in service, that fault is over. Two signals drain it with nobody asked.
+        # Back in service with no sign of a repair, it pages again until someone resolves it.
         slurm.run("scontrol", "update", f"NodeName={slurm.node}", "State=RESUME")
-        wait_for(lambda: hook.taken[-1]["status"] == "resolved", 60)
+        wait_for(lambda: pager.pages().count(("xid_firmware", "firing")) == 2, 60)
+        assert "ends at the next check" in run("resolve", "1", "--reason=reset it").stdout
+        wait_for(lambda: hook.taken[-1]["status"] == "resolved")
+
+        # Two signals drain it with nobody asked.
         host.raise_xid(2, 79)
         host.fail(2, GPU_IS_LOST)
         wait_for(lambda: node() == "drained fastcol incident 2 xid_bus")
@@ -98,12 +102,15 @@ def test_from_a_fault_to_a_drained_node(tmp_path):
     ("config", "message"),
     [
         ("[rules.hot]\nmetric = 'temp'", "site.toml: [rules.hot] needs 'above' or 'below'"),
-        ("[closed-loop]\ncommand = ['true', '{host}']\ndry-run = false", "needs --auth"),
+        (
+            "[closed-loop]\ncommand = ['true', '{host}']\ndry-run = false",
+            "cannot go with --no-auth",
+        ),
     ],
 )
 def test_a_wrong_configuration_stops_the_start(tmp_path, config, message):
     (tmp_path / "site.toml").write_text(config)
-    ports = "--listen=127.0.0.1:0", "--http=127.0.0.1:0"
+    ports = "--listen=127.0.0.1:0", "--http=127.0.0.1:0", "--no-auth"
     done = fastcol("server", "--data=data", "--config=site.toml", *ports, check=False, cwd=tmp_path)
     assert done.returncode == 1 and message in done.stderr
 

@@ -69,6 +69,14 @@ class Watch(Rig):
         if xid:
             self.event("xid", host, index, xid=79)
 
+    def reboot(self, host, ago=0):
+        """As its agent's next heartbeat tells it."""
+        self.status[host] = {
+            **self.status[host],
+            "boot_id": str(self.now - ago),
+            "booted": self.now - ago,
+        }
+
     def begin(self, job, **indexes):
         self.jobs[job] = self.now, indexes
 

@@ -14,6 +14,7 @@ from fastcol_server.catalog.artefacts import Beginning, Filter, Piece
 from fastcol_server.catalog.incidents import Alert, Incident
 from fastcol_server.catalog.job_rows import Figures
 from fastcol_server.catalog.maintenance import Window
+from fastcol_server.catalog.repairs import Repair
 from fastcol_server.catalog.runs import ADMIN
 from fastcol_server.catalog.scope import EVERYTHING as ALL
 from fastcol_server.catalog.scope import Scope
@@ -67,10 +68,14 @@ def events(catalog):
         for text in TEXTS:
             add(2, "n1", T + 2, "note", text, {"text": text, "flag": True, "size": 1.0}, True)
             add(2, "n1", T + 2, "note", text, {"text": text, "flag": True, "size": 2.0})
+        add(1, "n1", T + 3, "xid", "logged", {"xid": 48}, True)
+        add(1, "n1", T + 1, "xid", "k", {"xid": 48, "message": "fuller"})
         add(0, None, T - 9, "old", "", {})
         catalog.events.expire(T)
     for equal in ({}, {"name": ["xid\0", "\ud800"]}, {"host": ["n1"], "entity": ["GPU-a"]}):
         yield catalog.events.find(ALL, 0, T + 9, equal, 9)
+        yield catalog.events.find(ALL, 0, T + 9, equal, 3, of_each_kind=True)
+    yield catalog.events.xids({"GPU-a": (T, T + 1)}, 2)
     for held in ([], [(1, T, T + 2)]):
         yield catalog.events.find(OWN, 0, T + 9, {}, 9, held)
     for match in ({}, {"xid": [79]}, {"text": ["a\0"]}, {"size": [2]}, {"flag": None}):
@@ -133,6 +138,9 @@ def incidents(catalog):
     alert = Alert("r", "t", "warning", "k", "gpu", 1, "p", "n1", {}, "a\0", T, incident=1)
     with catalog.transaction():
         kept.save(incident), kept.save_alerts([alert, alert])
+        kept.repairs.save(Repair("k", rule, T, "a\0") for rule in ("", "r", "r"))
+        kept.repairs.expire(T + 1)
+        yield kept.repairs.all()
         kept.save(Incident(T, resolved=T + 1)), kept.save(Incident(0, resolved=1))
         kept.add_notice(T, {"a": 1}), kept.add_notice(0, {}), kept.set_state("s", {"a": 1})
         kept.expire(T, T)

@@ -1,5 +1,6 @@
 """The pages of alerts, on a real server."""
 
+import getpass
 import time
 
 import pytest
@@ -66,7 +67,8 @@ def test_from_an_incident_to_its_cause_an_approval_and_a_window(tmp_path, visit)
         page.get_by_label("Reason").fill("new fans")
         for hosts, told in (
             ("n[01", "is not a list of hosts"),
-            ("n[01-02], n1[0,5]", "mutes n01, n02, n10, n15. No data is known of n02, n10, n15."),
+            ("n[01-02], n1[0,5]", "nothing matches n02, n10, n15."),
+            ("n01", "Window 1 mutes n01."),
         ):
             page.get_by_label("Hosts").fill(hosts)
             page.get_by_role("button", name="Mute").click()
@@ -74,6 +76,16 @@ def test_from_an_incident_to_its_cause_an_approval_and_a_window(tmp_path, visit)
         wait_for(lambda: [one for one in server.get("incidents")["incidents"] if one["muted"]])
         page.get_by_role("button", name="End now").click()
         expect(dashboard.section("Maintenance windows")).to_contain_text("None is set.")
+        wait_for(lambda: not [one for one in server.get("incidents")["incidents"] if one["muted"]])
+        dashboard.follow("GPU firmware or driver fault")
+        page.once("dialog", lambda dialog: dialog.dismiss())
+        page.get_by_role("button", name="Resolve").click()
+        page.once("dialog", lambda dialog: dialog.accept(HOSTILE))
+        page.get_by_role("button", name="Resolve").click()
+        expect(dashboard.section("Alerts")).to_contain_text(f": {HOSTILE}", timeout=30_000)
+        expect(page.get_by_role("button", name="Resolve")).to_have_count(0)
+        assert [one["what"] for one in server.get("audit")["entries"]].count("resolved") == 1
+        dashboard.open("#/alerts")
         report(server, "n03", 13)
         page.get_by_role("link", name="Warm").click()
         dashboard.follow("n03 GPU 3", exact=True)
@@ -83,4 +95,4 @@ def test_from_an_incident_to_its_cause_an_approval_and_a_window(tmp_path, visit)
         options = "--url", server.url, "--where=rack=r1", "--for=2h", "--reason", "=cooling"
         assert "Window 2 mutes rack=r1 until" in fastcol("alerts", "mute", *options).stdout
         listed = fastcol("alerts", "windows", "--url", server.url, "--format=csv").stdout
-        assert listed.splitlines()[1].endswith(",rack=r1,'=cooling,anyone (no --auth)")
+        assert listed.splitlines()[1].endswith(f",rack=r1,'=cooling,account {getpass.getuser()}")

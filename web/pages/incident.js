@@ -19,6 +19,16 @@ export function incidentPage({id}) {
 	const events = new Table("events", "Events")
 	const actions = new Table("actions", "Actions of the closed loop")
 	const audit = new Table("audit", "Audit log")
+	const resolve = h("button", {type: "button", onclick: askToResolve}, "Resolve…")
+
+	function askToResolve() {
+		const reason = prompt("Has it been repaired? A fault that is still there opens a new incident.\n\nWhat was done:")
+		if (reason === null) return
+		changes.send(
+			() => ["POST", "resolve", {}, {id, reason: reason.trim() || undefined}],
+			() => `Incident ${id} ends at the next check of the rules.`
+		)
+	}
 
 	async function load(view) {
 		const incident = await view.get("incident", {id})
@@ -30,7 +40,7 @@ export function incidentPage({id}) {
 		fill(head, heading(`${incident.title}: ${incident.place}`, subtitle, trail), stateBadge(stateOf(incident)))
 		const {host, muted} = incident
 		const mute = host && !muted && !resolved && link(view.link("alerts", {mute: host, ...OWN_DATES}), `Mute ${host}…`)
-		fill(verdict, section("Verdict", mute, verdictOf(view, incident)))
+		fill(verdict, section("Verdict", !resolved && [mute, resolve], verdictOf(view, incident)))
 
 		const cut = incident.alerts > members.length && `The first ${number(members.length)}`
 		alerts.show(view, alertColumns(view), members, cut)
@@ -93,6 +103,6 @@ function alertColumns(view) {
 		linkColumn("Where", "place", alert => placeLink(view, alert, rangeOf(alert))),
 		longColumn("Found", "summary"),
 		timeColumn(view, "Since", "since"),
-		textColumn("Ended", row => row.until && `${view.zone.brief(row.until, view.now)}: ${row.ended}`)
+		longColumn("Ended", row => row.until && `${view.zone.brief(row.until, view.now)}: ${row.ended}`)
 	]
 }

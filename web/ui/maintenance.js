@@ -56,10 +56,9 @@ export class Maintenance {
 		const {hosts, start, hours, reason} = Object.fromEntries(new FormData(event.target))
 		const from = start ? zone.fromWall(Date.parse(`${start}Z`) / 1000) : now
 		const times = {from, to: Math.round(from + hours * HOUR)}
-		const unknown = names => (names.length ? ` No data is known of ${names.slice(0, 8).join(", ")}.` : "")
 		const done = await this.changes.send(
 			() => ["POST", "maintenance", {}, {...covered(hosts.trim()), ...times, reason}],
-			answer => `Window ${answer.window} mutes ${answer.covers}.${unknown(answer.unknown)}`
+			answer => `Window ${answer.window} mutes ${answer.covers}.`
 		)
 		if (done) event.target.reset()
 	}

@@ -3,12 +3,19 @@
 import tomllib
 from typing import Any
 
-# 13, 31 and 43 come from applications, and 45 and 154 only follow another XID.
-DEFAULT_RULES: dict[str, dict[str, Any]] = tomllib.loads("""
+from fastcol.sources.logs.faults import GRADED_XIDS, OFF_BUS_XID, RECOVERY_XID
+from fastcol_server.analysis import xids
+
+_HANDLED = [*xids.MENDED_XIDS, xids.CONTAINED_XID]
+_CLASSED = {*xids.CRITICAL_XIDS, *GRADED_XIDS, *_HANDLED}
+_CLASSED |= {*xids.APPLICATION_XIDS, *xids.FOLLOWING_XIDS}
+
+_XID_RULES = f"""
 [xid_bus]
 title = "GPU has fallen off the bus"
 event = "xid"
-match = { xid = 79 }
+match.xid = {OFF_BUS_XID}
+latch = true
 severity = "critical"
 layer = "gpu"
 advice = "Drain the host and power-cycle it. If it recurs, have the GPU reseated."
@@ -17,7 +24,8 @@ ask = true
 [xid_memory]
 title = "Uncorrectable GPU memory error"
 event = "xid"
-match = { xid = [48, 64, 95, 140] }
+match.xid = {xids.MEMORY_XIDS}
+latch = true
 severity = "critical"
 layer = "gpu"
 advice = "Drain the host and reset the GPU. If it recurs, have the GPU diagnosed."
@@ -26,7 +34,10 @@ ask = true
 [xid_nvlink]
 title = "NVLink error"
 event = "xid"
-match = { xid = [74, 144, 145, 146, 147, 148, 149, 150] }
+match.xid = {xids.NVLINK_XID}
+or-match.xid = {list(GRADED_XIDS)}
+or-match.fatal = true
+latch = true
 severity = "critical"
 layer = "gpu"
 advice = "Drain the host, reset its GPUs, and have their NVLinks diagnosed."
@@ -35,31 +46,69 @@ ask = true
 [xid_firmware]
 title = "GPU firmware or driver fault"
 event = "xid"
-match = { xid = [62, 109, 119, 120] }
+match.xid = {xids.FIRMWARE_XIDS}
+latch = true
 severity = "critical"
 layer = "gpu"
 advice = "Drain the host and reset the GPU. If it recurs, check the driver's version."
 ask = true
 
+[xid_reset]
+title = "GPU error that needs a reset"
+event = "xid"
+match.xid = {xids.RESET_XIDS}
+latch = true
+severity = "critical"
+layer = "gpu"
+advice = "Drain the host and reset the GPU. If it recurs, have the GPU diagnosed."
+ask = true
+
+[xid_recovery]
+title = "Driver asks for a reset or a reboot"
+event = "xid"
+match.xid = {RECOVERY_XID}
+match.recovery_action = {xids.RESET_ACTIONS}
+latch = true
+severity = "critical"
+layer = "gpu"
+advice = "Drain the host, and reset the GPU or reboot, as the message says."
+ask = true
+
+[xid_nvlink_minor]
+title = "NVLink error that is not known to be fatal"
+event = "xid"
+match.xid = {list(GRADED_XIDS)}
+unless.fatal = true
+layer = "gpu"
+advice = "Watch for more. Unless it says Nonfatal, read its severity in the host's kernel log."
+
 [xid_handled]
 title = "GPU memory error that was handled"
 event = "xid"
-match = { xid = [63, 92, 94] }
+match.xid = {_HANDLED}
 layer = "gpu"
 advice = "Reset the GPU once it is free, and watch for more."
+
+[xid_hidden]
+title = "XID whose cause the exporter may have missed"
+type = "follower"
+event = "xid"
+match.xid = {xids.FOLLOWING_XIDS}
+layer = "gpu"
+advice = "An exporter shows only the last XID: look for the one before it in the kernel log."
 
 [xid_other]
 title = "XID of no known class"
 event = "xid"
-unless.xid = [
-    13, 31, 43, 45, 154, 48, 62, 63, 64, 74, 79, 92, 94, 95, 109, 119, 120, 140,
-    144, 145, 146, 147, 148, 149, 150,
-]
+unless.xid = {sorted(_CLASSED)}
+"""
 
+_OTHER_RULES = """
 [nvswitch_fatal]
 title = "Fatal NVSwitch error"
 event = "sxid"
 match = { fatal = true }
+latch = true
 severity = "critical"
 layer = "gpu"
 advice = "Drain the host, and reset its GPUs and NVSwitches."
@@ -77,7 +126,7 @@ title = "Uncorrected ECC errors"
 metric = "ecc_uncorrected"
 figure = "increase"
 above = 0
-keep = "1h"
+latch = true
 severity = "critical"
 layer = "gpu"
 advice = "Drain the host and reset the GPU. If it recurs, have the GPU diagnosed."
@@ -419,4 +468,21 @@ severity = "critical"
 title = "A rule or a delivery is failing"
 type = "fault"
 for = "5m"
-""")
+
+[disk_filling]
+title = "The server's disk is filling"
+type = "disk"
+keep = "15m"
+severity = "critical"
+
+[data_damaged]
+title = "Stored data was damaged"
+event = "damaged"
+over = "1d"
+
+[cold_trouble]
+title = "The cold folder cannot be used"
+event = "cold_trouble"
+"""
+
+DEFAULT_RULES: dict[str, dict[str, Any]] = tomllib.loads(_XID_RULES + _OTHER_RULES)

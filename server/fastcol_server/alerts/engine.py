@@ -7,7 +7,17 @@ from collections.abc import Callable, Iterable, Sequence
 import orjson
 
 from fastcol.errors import BadInput, Unavailable
-from fastcol_server.alerts.checks import availability, events, idle, own, presence, probes, series
+from fastcol_server.alerts import repairs
+from fastcol_server.alerts.checks import (
+    availability,
+    events,
+    idle,
+    own,
+    presence,
+    probes,
+    series,
+    storage,
+)
 from fastcol_server.alerts.delivery import Destination
 from fastcol_server.alerts.grouping import Case, Grouping
 from fastcol_server.alerts.loop import ClosedLoop
@@ -16,7 +26,7 @@ from fastcol_server.alerts.reach import Reach
 from fastcol_server.alerts.rules import Rule
 from fastcol_server.alerts.scene import DAY_S, KeptHours, Scene, Timing
 from fastcol_server.alerts.subjects import Finding
-from fastcol_server.alerts.tracking import Tracker
+from fastcol_server.alerts.tracking import Tracker, close_repaired, is_unmuting
 from fastcol_server.alerts.verdicts import explain
 from fastcol_server.analysis.incidents import STATUS
 from fastcol_server.catalog.incidents import Alert, Incident, Json
@@ -28,6 +38,7 @@ log = logging.getLogger(__name__)
 Check = Callable[[Rule, Scene], Iterable[Finding]]
 CHECKS: dict[str, Check] = {
     "event": events.check_event,
+    "follower": events.check_follower,
     "threshold": series.check_threshold,
     "baseline": series.check_baseline,
     "peers": series.check_peers,
@@ -43,12 +54,16 @@ CHECKS: dict[str, Check] = {
     "loop": own.check_loop,
     "stuck": own.check_stuck,
     "fault": own.check_fault,
+    "disk": storage.check_disk,
 }
 SETTLE_ROUNDS = 4
 SHORT_S = 300
 INCIDENTS_KEPT_S = 400 * DAY_S
-NOTICES_KEPT_S = DAY_S
+NOTICES_KEPT_S = 7 * DAY_S
+REPAIRS_KEPT_S = 30 * DAY_S
 SUMMED_UP_MAX = 1000
+LATE_ROUNDS = range(20, 2**62, 40)  # the first comes once agents have sent what they had spooled
+WATCHED = "watched"  # since when faults have been followed up to their repair
 
 
 def rounds_apart(rule: Rule) -> int:
@@ -87,6 +102,8 @@ class Engine:
         scene.dry_run = self._loop.is_dry(scene)
         incidents = self._catalog.incidents.open(EVERYTHING)
         saved = {id(one): orjson.dumps(one) for one in (*scene.alerts, *incidents)}
+        watched_from = self._catalog.incidents.state(WATCHED).get("from")
+        scene.late_from = watched_from if self._rounds in LATE_ROUNDS else None
         blind = self._check(scene, everything)
         self._tracker.tidy({rule.name for rule in self._rules}, scene)
         cases = self._grouping.cases(incidents, scene.alerts, scene.now)
@@ -116,20 +133,38 @@ class Engine:
             for notice in notices:
                 self._catalog.incidents.add_notice(scene.now, notice)
             if self._rounds % 240 == 0:
-                self._catalog.incidents.expire(
-                    scene.now - INCIDENTS_KEPT_S, scene.now - NOTICES_KEPT_S
-                )
+                self._expire(scene.now)
+            if watched_from is None or watched_from > scene.now:
+                self._catalog.incidents.set_state(WATCHED, {"from": scene.now})
             self._catalog.incidents.set_state(STATUS, self._status(scene))
         self._rounds += 1
         if blind:
             raise blind
 
+    def _expire(self, clock: int) -> None:
+        incidents, now = self._catalog.incidents, self._catalog.steady_time.at_most(clock)
+        incidents.expire(now - INCIDENTS_KEPT_S, now - NOTICES_KEPT_S)
+        incidents.repairs.expire(now - REPAIRS_KEPT_S)
+
     def _check(self, scene: Scene, everything: bool) -> Unavailable | None:
         """A rule that fails leaves its alerts as they are, and the other rules go on."""
-        due = [r for r in self._rules if everything or self._rounds % rounds_apart(r) == 0]
+        # An alert whose mute has ended is told in this round, so its rule must have the last word.
+        unmuting = {alert.rule for alert in scene.alerts if is_unmuting(alert, scene)}
+        due = [
+            rule
+            for rule in self._rules
+            if everything or rule.name in unmuting or self._rounds % rounds_apart(rule) == 0
+        ]
         for rule in due:
             scene.expect(rule)
         reach, blind = Reach(scene), None
+        scene.note_repairs(repairs.reboots(scene))
+        try:
+            if everything or unmuting or self._rounds % SETTLE_ROUNDS == 0:
+                scene.note_repairs(repairs.resets(scene))
+        except Unavailable as error:
+            blind = error
+        close_repaired({rule.name: rule for rule in self._rules}, scene)
         for rule in sorted(due, key=lambda rule: rule.type == "fault"):
             if rule.type == "fault":
                 scene.faults = self._faults()

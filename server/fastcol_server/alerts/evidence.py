@@ -1,13 +1,14 @@
 """Which hosts the closed loop should take out, and whether that is beyond doubt."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fastcol_server.alerts.command import LoopSettings
 from fastcol_server.alerts.rules import Rule
 from fastcol_server.alerts.scene import Scene
 from fastcol_server.alerts.tables import fits
+from fastcol_server.catalog.actions import Action
 from fastcol_server.catalog.incidents import Alert
 from fastcol_server.catalog.job_merge import short_name
 
@@ -33,7 +34,10 @@ class Evidence(NamedTuple):
         return told + f"; and {len(self.alerts) - NAMED} more" * (len(self.alerts) > NAMED)
 
 
-def weigh(settings: LoopSettings, rules: Sequence[Rule], scene: Scene) -> dict[str, Evidence]:
+def weigh(
+    settings: LoopSettings, rules: Sequence[Rule], scene: Scene, closed: Mapping[str, Action]
+) -> dict[str, Evidence]:
+    """`closed` has each host's latest action that a person has had the last word on."""
     by_host: defaultdict[str, list[Alert]] = defaultdict(list)
     for alert in (one for rule in rules if rule.asks for one in scene.open[rule.name].values()):
         host = alert.host
@@ -44,6 +48,10 @@ def weigh(settings: LoopSettings, rules: Sequence[Rule], scene: Scene) -> dict[s
     for host, alerts in by_host.items():
         if not fits(settings.where, scene.labels_of(host)):
             continue
+        if before := closed.get(host):  # only a new fault calls for another
+            alerts = [alert for alert in alerts if alert.number > before.alert]
+            if not alerts:
+                continue
         agreeing, doubt = _agreeing(alerts), ""
         if not agreeing:
             doubt = "no two signals agree on a fault of one GPU"

@@ -35,7 +35,9 @@ class ClosedLoop:
     def step(self, scene: Scene) -> None:
         """The scene's alerts must have been saved."""
         self._note_outcome(scene)
-        wanted = weigh(self.settings, self._rules, scene) if self.settings else {}
+        wanted = {}
+        if self.settings:
+            wanted = weigh(self.settings, self._rules, scene, self._closed(scene))
         with scene.catalog.transaction():
             self._review(scene, wanted)
         for action in scene.catalog.actions.find(EVERYTHING, scene.now):
@@ -46,6 +48,16 @@ class ClosedLoop:
         assert self.settings
         is_simulated = scene.agents.get(host, {}).get("status", {}).get("state") == "simulated"
         return bool(self.is_dry(scene) or is_simulated), self.settings.command
+
+    def _closed(self, scene: Scene) -> dict[str, Action]:
+        """By host: rejected, or run on a node that has since been put back into service."""
+        return {
+            one.host: one
+            for one in scene.catalog.actions.find(EVERYTHING, scene.now)
+            if (one.dry_run, one.template) == self._mode(scene, one.host)
+            if one.state == states.REJECTED
+            or (one.state == states.DONE and scene.quiet.resumed_at(one.host) > (one.ran or 0))
+        }
 
     def _review(self, scene: Scene, wanted: Mapping[str, Evidence]) -> None:
         actions, answered = scene.catalog.actions, set()
@@ -59,7 +71,7 @@ class ClosedLoop:
                 if old.state in states.WAITING and (new.state, new.alert) != (old.state, old.alert):
                     actions.change(old, new, scene.now)
             elif old.state in states.WAITING:
-                why = "the fault has cleared, or the host is out of service"
+                why = "the fault has ended, or the host is out of service"
                 if not self.settings or (evidence and not applies):
                     why = "the closed loop's settings have changed"
                 actions.change(old, old._replace(state=states.LAPSED, note=why), scene.now)
@@ -134,7 +146,7 @@ def _obstacle(
         # A node that still drains is in no outage yet; after a dry run, none ever begins.
         is_out = other.host in wanted if other.dry_run else True
         if other.ran and other.dry_run == action.dry_run and is_out:
-            out |= {other.host} if quiet.back_since(other.host) <= other.ran else set()
+            out |= {other.host} if quiet.resumed_at(other.host) <= other.ran else set()
     total = sum(map(len, scene.gpus_of_host.values()))
     share = 100 * sum(len(scene.gpus_of_host.get(host, ())) for host in out) / max(total, 1)
     if share > settings.fleet_share or not total:

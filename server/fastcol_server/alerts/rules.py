@@ -20,10 +20,11 @@ _OF_PARTS = ("layer", "advice", "ask", "spreads", "pages-if")
 _SERIES = ("metric", "kind", "above", "below", "only-if", *_OF_PARTS)
 # The further keys of each type. A site's own rules have one of the first four.
 KEYS = {
-    "threshold": (*_SERIES, "figure", "bits"),
-    "event": ("event", "match", "unless", "has", *_OF_PARTS),
+    "threshold": (*_SERIES, "figure", "bits", "latch"),
+    "event": ("event", "match", "or-match", "unless", "has", "latch", *_OF_PARTS),
     "baseline": (*_SERIES, "relative", "given"),
     "peers": (*_SERIES, "relative", "among"),
+    "follower": ("event", "match", *_OF_PARTS),
     "lost": ("event", *_OF_PARTS),
     "missing": _OF_PARTS,
     "unheard": _OF_PARTS,
@@ -36,8 +37,10 @@ KEYS = {
     "loop": ("above",),
     "stuck": (),
     "fault": (),
+    "disk": (),
 }
 OWN_TYPES = tuple(KEYS)[:4]
+EVENT_TYPES = ("event", "follower")
 
 
 class Bound(NamedTuple):
@@ -54,6 +57,7 @@ class Rule(NamedTuple):
     over_s: int
     for_s: int  # how long it must hold before it fires
     keep_s: int  # how long it goes on firing afterwards
+    latches: bool  # it fires until the fault is repaired
     where: Mapping[str, Sequence[str]]
     layer: str | None
     advice: str | None  # goes with the verdict that the layer makes
@@ -72,6 +76,7 @@ class Rule(NamedTuple):
     among: Sequence[str]
     event: str
     match: Mapping[str, Sequence[object] | None]  # None: any value
+    or_match: Mapping[str, Sequence[object] | None]
     unless: Mapping[str, Sequence[object]]
     source: str
     stopped: bool
@@ -90,6 +95,8 @@ def parse_rules(tables: object) -> list[Rule]:
         if not isinstance(own, Mapping):
             raise BadInput(f"[rules.{name}] must be a table, not {own!r}")
         of_type = _type(name, own, default)
+        if "match" in own:  # it replaces all that the default rule matches
+            default = {key: value for key, value in default.items() if key != "or-match"}
         table = Table(f"rules.{name}", {**default, **own}, (*_COMMON, *KEYS[of_type]))
         if table.flag("enabled", True):
             rules.append(_rule(name, of_type, table))
@@ -125,7 +132,7 @@ def _rule(name: str, of_type: str, table: Table) -> Rule:
     if of_type in ("baseline", "peers") and min(above or 0, below or 0) < 0:
         raise table.wrong("above" if (above or 0) < 0 else "below", "a distance, so 0 or more")
     only_if = table.entries.get("only-if")
-    choices = {key: table.choices(key) for key in ("match", "unless")}
+    choices = {key: table.choices(key) for key in ("match", "or-match", "unless")}
     for key, fields in (*choices.items(), ("has", table.texts("has"))):
         if not all(map(is_name, fields)):
             raise table.wrong(key, "made of the names of an event's fields")
@@ -133,15 +140,19 @@ def _rule(name: str, of_type: str, table: Table) -> Rule:
         raise table.wrong("pages-if", f"among {', '.join(CAUSES)}")
     if table.text("advice", "") and "layer" not in table.entries:
         raise table.wrong("advice", "left out unless the rule has a 'layer'")
+    if "or-match" in table.entries and not choices["match"]:
+        raise table.wrong("or-match", "left out unless the rule has a 'match'")
+    has = dict.fromkeys(table.texts("has"))
     least = "30s" if is_series or of_type in ("idle", "burn", "missing", "unheard") else "1s"
     return Rule(
         name=name,
         type=of_type,
         title=table.text("title", name.replace("_", " ").capitalize()),
         severity=table.text("severity", WARNING, (CRITICAL, WARNING)),
-        over_s=table.duration("over", "1h" if of_type == "event" else "5m", least, "1d"),
+        over_s=table.duration("over", "1h" if of_type in EVENT_TYPES else "5m", least, "1d"),
         for_s=table.duration("for", "0s", "0s", "1d"),
         keep_s=table.duration("keep", "0s", "0s", "7d"),
+        latches=table.flag("latch"),
         where=table.where(),
         layer=table.text("layer", among=LAYERS) if "layer" in table.entries else None,
         advice=table.text("advice", "") or None,
@@ -161,7 +172,8 @@ def _rule(name: str, of_type: str, table: Table) -> Rule:
         given=table.text("given", ""),
         among=table.texts("among") or ["host"],
         event=table.text("event", None if "event" in KEYS[of_type] else ""),
-        match={**dict.fromkeys(table.texts("has")), **choices["match"]},
+        match={**has, **choices["match"]},
+        or_match=choices["or-match"] and {**has, **choices["or-match"]},
         unless=choices["unless"],
         source=table.text("source", "agent", ("agent", "scrape", "push")),
         stopped=table.flag("stopped"),

@@ -1,21 +1,23 @@
 """The site as one round of checks sees it. Each part is read once, and only if it is needed."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.metrics import BY_NAME, Metric
-from fastcol_server.alerts.quiet import Quiet
+from fastcol.metrics import BY_NAME, WINDOW_S, Metric
+from fastcol_server.alerts.quiet import Quiet, shared_labels
 from fastcol_server.alerts.rules import Rule
-from fastcol_server.alerts.subjects import Unknown
+from fastcol_server.alerts.subjects import Unknown, host_key, part_key
 from fastcol_server.alerts.tables import fits
 from fastcol_server.analysis.live import edges_back, live_at, read_each
 from fastcol_server.catalog.incidents import Alert
+from fastcol_server.catalog.repairs import EVERY_RULE, Repair
 from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.catalog.timeline import EXPECTED_AFTER_SILENCE_S, LabelSpan
 from fastcol_server.query.placement import Piece, place
@@ -29,6 +31,7 @@ KeptHours = dict[str, tuple[int, dict[int, NDArray[np.float32]]]]
 DAY_S = 86_400
 REPORT_LAG_S = 180  # a running job is known only up to its last report
 JOBS_BACK_S = 3600
+LATE_EVENTS_S, LATE_READINGS_S = 7 * DAY_S, DAY_S
 
 
 class Timing(NamedTuple):
@@ -48,6 +51,13 @@ class Scene:
         self.open: defaultdict[str, dict[str, Alert]] = defaultdict(dict)  # by rule and subject
         for alert in self.alerts:
             self.open[alert.rule][alert.key] = alert
+        # One from a time when the clock was far ahead would hide every fault until then.
+        self.repairs = {
+            one[:2]: one
+            for one in self.catalog.incidents.repairs.all()
+            if one.time <= self.now + limits.FUTURE_S
+        }
+        self.late_from: int | None = None  # set in a round that looks for faults told late
         self.faults: dict[str, str] = {}
         self.dry_run: bool | None = None  # None while there is no closed loop
         self._wanted: defaultdict[tuple[str, int], set[str]] = defaultdict(set)
@@ -59,6 +69,10 @@ class Scene:
     def senders(self) -> list[dict[str, Any]]:
         found = self.catalog.senders.find(EVERYTHING)
         return [one for one in found if one["last_seen"] > self.now - EXPECTED_AFTER_SILENCE_S]
+
+    @cached_property
+    def heard(self) -> set[str]:
+        return {one["host"] for one in self.senders}
 
     @cached_property
     def agents(self) -> dict[str, dict[str, Any]]:
@@ -86,10 +100,41 @@ class Scene:
         return Quiet(
             self.catalog.maintenance.find(EVERYTHING, since),
             self.catalog.jobs.outages(EVERYTHING, since, now + 1),
-            self.live.host_labels,
+            self._shared_labels,
             now,
             min(known) - grace_s,
         )
+
+    def _shared_labels(self, host: str) -> Mapping[str, str]:
+        gpus = self.live.gpus_of_host.get(host, ())
+        return shared_labels(host, [gpu.labels for gpu in gpus] or [self.labels_of(host)])
+
+    def note_repairs(self, repairs: Iterable[Repair]) -> None:
+        if found := list(repairs):
+            with self.catalog.transaction():
+                self.catalog.incidents.repairs.save(found)
+            self.repairs.update((one[:2], one) for one in found)
+
+    def repair_of(self, key: str, host: str | None) -> Repair | None:
+        """The later of the subject's last reset and its host's last reboot."""
+        found = (self.repairs.get((one, EVERY_RULE)) for one in (key, host_key(host or "")))
+        return max(filter(None, found), key=lambda one: one.time, default=None)
+
+    def over_until(self, rule: str, key: str, host: str | None) -> int:
+        """What the rule sees of the subject up to this time has been seen to."""
+        found = self.repair_of(key, host), self.repairs.get((key, rule))
+        return max((one.time for one in found if one), default=0)
+
+    def window_s(self, rule: Rule) -> int:
+        """A fault that needs repair counts however late it is told, as after an outage."""
+        if (
+            not rule.latches
+            or self.late_from is None
+            or (rule.metric and rule.figure != "increase")
+        ):
+            return rule.over_s
+        most_s = LATE_READINGS_S if rule.metric else LATE_EVENTS_S
+        return max(rule.over_s, min(most_s, self.now - self.late_from))
 
     def labels_of(self, host: str) -> Mapping[str, str]:
         return self.live.host_labels.get(host, {"host": host})
@@ -137,7 +182,7 @@ class Scene:
             self._wanted[kind, rule.over_s] |= names
 
     def cells(self, kind: str, over_s: int, name: str) -> Aggregates:
-        """One for each of `live.of_kind[kind]`, since its host last returned to service."""
+        """One for each of `live.of_kind[kind]`, since its last reboot or reset."""
         if (kind, over_s, name) not in self._read:
             names = sorted({name, *self._wanted.pop((kind, over_s), ())})
             spans, ids = self.live.of_kind[kind], [self.metric(one).id for one in names]
@@ -146,15 +191,31 @@ class Scene:
             self._read.update({(kind, over_s, n): read[:, i, 0] for i, n in enumerate(names)})
         return self._read[kind, over_s, name]
 
+    def unresolved_cells(self, rule: Rule, kind: str) -> Aggregates:
+        """As `cells`, without what an operator has resolved."""
+        over_s, spans = self.window_s(rule), self.live.of_kind[kind]
+        cells = self.cells(kind, over_s, rule.metric)
+        resolved = {
+            one.subject: one.time + 1
+            for one in self.repairs.values()
+            if one.rule == rule.name and one.time >= self.now - over_s - WINDOW_S
+        }
+        if resolved and (places := [at for at, s in enumerate(spans) if _key(s) in resolved]):
+            own, metrics = [spans[at] for at in places], [self.metric(rule.metric).id]
+            starts = np.maximum([resolved[_key(s)] for s in own], self._starts_of(kind)[places])
+            read = read_each(self.store, own, metrics, edges_back(self.now, over_s), starts)
+            cells = cells.copy()
+            cells[places] = read[:, 0, 0]
+        return cells
+
     def means(self, kind: str, over_s: int, name: str, coverage: float) -> Floats:
         """NaN where less than that share of the time has data."""
         return means_of(self.cells(kind, over_s, name), self.metric(name), coverage * over_s)
 
     def _starts_of(self, kind: str) -> NDArray[np.int64]:
         if kind not in self._starts:
-            back = {host: self.quiet.back_since(host) for host in self.live.host_labels}
-            hosts = (span.labels["host"] for span in self.live.of_kind[kind])
-            self._starts[kind] = np.array([back.get(host, 0) for host in hosts], np.int64)
+            found = (self.repair_of(_key(s), s.labels["host"]) for s in self.live.of_kind[kind])
+            self._starts[kind] = np.array([one.time + 1 if one else 0 for one in found], np.int64)
         return self._starts[kind]
 
     def chosen(self, rule: Rule, kind: str, mask: NDArray[np.bool_]) -> Iterator[int]:
@@ -168,6 +229,11 @@ class Scene:
         spans = self.live.of_kind[kind]
         lacking = {spans[at].entity for at in np.flatnonzero(np.isnan(values))} if alerts else ()
         return (Unknown(alert.key) for alert in alerts if alert.entity in lacking)
+
+
+def _key(span: LabelSpan) -> str:
+    host = span.labels["host"]
+    return host_key(host) if span.kind == "host" else part_key(span.entity, host)
 
 
 def means_of(cells: Aggregates, metric: Metric, seconds_min: float) -> Floats:

@@ -38,9 +38,17 @@ Finding = Firing | Unknown
 SITE = Subject("site", "site", "the site")
 
 
+def host_key(host: str) -> str:
+    return f"host {host}"
+
+
+def part_key(entity: int, host: str) -> str:
+    return f"{entity} {host}"
+
+
 def of_host(host: str, labels: Mapping[str, str]) -> Subject:
     own = {name: labels[name] for name in ("cluster", "rack") if name in labels}
-    return Subject(f"host {host}", "host", host, {**own, "host": host})
+    return Subject(host_key(host), "host", host, {**own, "host": host})
 
 
 def of_entity(entity: int, kind: str, labels: Mapping[str, str]) -> Subject:
@@ -56,7 +64,7 @@ def of_entity(entity: int, kind: str, labels: Mapping[str, str]) -> Subject:
         place = f"{host} GPU {labels['gpu']}"
     else:
         place = f"{host} {labels.get('uuid', kind)}"
-    return Subject(f"{entity} {host}", kind, place, labels, entity)
+    return Subject(part_key(entity, host), kind, place, labels, entity)
 
 
 def of_span(span: LabelSpan) -> Subject:

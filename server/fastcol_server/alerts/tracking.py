@@ -1,10 +1,10 @@
 """Turns what the checks find, round after round, into alerts that begin and end."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from fastcol import limits
 from fastcol_server.alerts.reach import Reach
-from fastcol_server.alerts.rules import Rule
+from fastcol_server.alerts.rules import CRITICAL, EVENT_TYPES, Rule
 from fastcol_server.alerts.scene import DAY_S, Scene
 from fastcol_server.alerts.subjects import Finding, Firing, Unknown
 from fastcol_server.catalog.incidents import Alert
@@ -21,6 +21,7 @@ class Tracker:
         self._settle_s = settle_s
         self._pending: dict[str, dict[str, int]] = {}  # by rule and subject, since when
         self._held: dict[int, int] = {}  # by alert, when its condition last did
+        self._critical: dict[int, int] = {}  # by alert, when it was last found critical
 
     def follow(self, rule: Rule, findings: Iterable[Finding], scene: Scene, reach: Reach) -> None:
         firing: dict[str, Firing] = {}
@@ -34,7 +35,12 @@ class Tracker:
         for key, alert in list(alerts.items()):
             if key in firing:
                 self._held[alert.number] = now
-                _renew(alert, firing.pop(key), scene)
+                self._grade(rule, alert, firing[key], now)
+                _renew(rule, alert, firing.pop(key), scene)
+            elif alert.muted and rule.type in EVENT_TYPES:
+                self._held[alert.number] = now  # it is told once the mute is over
+            elif key in unknown and alert.severity == CRITICAL and _is_expected(alert, scene):
+                self._held[alert.number] = now  # missing is not well
             elif ended := self._end(rule, alert, key in unknown, scene):
                 _close(alert, ended, scene)
         before = self._pending.get(rule.name, {})
@@ -49,7 +55,6 @@ class Tracker:
             scene.alerts.append(alert)
 
     def tidy(self, rules: Collection[str], scene: Scene) -> None:
-        """Muting holds at once. Only a rule that fires again lifts it."""
         for alert in scene.alerts:
             if alert.until is not None:
                 continue
@@ -58,24 +63,62 @@ class Tracker:
             elif scene.is_gone(alert.entity, alert.host):
                 _close(alert, "card replaced", scene)
             else:
-                alert.muted = _muted(alert, scene) or alert.muted
+                alert.muted = _muted(alert, scene)
         numbers = (alert.number for alert in scene.alerts if alert.number and alert.until is None)
         self._held = {number: self._held.get(number, scene.now) for number in numbers}
+        self._critical = {n: time for n, time in self._critical.items() if n in self._held}
+
+    def _grade(self, rule: Rule, alert: Alert, one: Firing, now: int) -> None:
+        """A severity rises at once, and falls only when it has stayed lower."""
+        severity = one.severity or rule.severity
+        if severity == CRITICAL or rule.pages_if:  # a verdict may have raised that one
+            self._critical[alert.number] = now
+        is_settled = now - self._critical.setdefault(alert.number, now) >= self._lasts_s(rule)
+        if severity != alert.severity and (severity == CRITICAL or is_settled):
+            alert.severity, alert.summary = severity, one.summary
+
+    def _lasts_s(self, rule: Rule) -> float:
+        return max(rule.keep_s, self._settle_s)
 
     def _end(self, rule: Rule, alert: Alert, is_unknown: bool, scene: Scene) -> str | None:
         quiet_s = scene.now - self._held.get(alert.number, scene.now)
         if scene.is_gone(alert.entity, alert.host):
             return "card replaced"
-        if is_unknown:
+        if rule.latches:
+            return None
+        if is_unknown or not _is_expected(alert, scene):
             return "no data" if quiet_s >= UNKNOWN_FOR_S else None
-        if alert.muted and not _muted(alert, scene):
-            return "back in service"
-        return "cleared" if quiet_s >= max(rule.keep_s, self._settle_s) else None
+        # What is over as its mute ends must not page for the time that it would have been kept.
+        return "cleared" if quiet_s >= self._lasts_s(rule) or is_unmuting(alert, scene) else None
+
+
+def close_repaired(rules: Mapping[str, Rule], scene: Scene) -> None:
+    """Before the checks, so that a fault that lasts or comes back opens an alert of its own."""
+    for alert in scene.alerts:
+        rule, resolved = rules.get(alert.rule), scene.repairs.get((alert.key, alert.rule))
+        if resolved and resolved.mark == str(alert.number):
+            _close(alert, resolved.how, scene)
+        elif rule and (rule.latches or rule.type in EVENT_TYPES):
+            repair = scene.repair_of(alert.key, alert.host)
+            if repair and repair.time >= (alert.events[0]["time"] if alert.events else alert.since):
+                _close(alert, repair.how, scene)
+
+
+def _is_expected(alert: Alert, scene: Scene) -> bool:
+    """False for what has been silent for a week, or seems so by a clock that has jumped."""
+    if alert.kind == "host":
+        return alert.host in scene.heard or alert.host in scene.live.host_labels
+    return bool(alert.events) or not alert.entity or alert.entity in scene.live.by_entity
+
+
+def is_unmuting(alert: Alert, scene: Scene) -> bool:
+    return bool(alert.muted) and not _muted(alert, scene)
 
 
 def _muted(alert: Alert, scene: Scene) -> str | None:
     """A switch's port loses its link whenever the host on its cable is rebooted."""
-    return scene.quiet.reason(alert.host) or (alert.peer and scene.quiet.reason(alert.peer))
+    own = scene.quiet.reason(alert.host, alert.labels)
+    return own or (alert.peer and scene.quiet.reason(alert.peer))
 
 
 def _opened(rule: Rule, one: Firing, since: int, scene: Scene, reach: Reach) -> Alert:
@@ -102,9 +145,10 @@ def _opened(rule: Rule, one: Firing, since: int, scene: Scene, reach: Reach) -> 
     return alert
 
 
-def _renew(alert: Alert, one: Firing, scene: Scene) -> None:
+def _renew(rule: Rule, alert: Alert, one: Firing, scene: Scene) -> None:
     """A reading's summary stays as it first was, or each round would rewrite every alert."""
-    alert.muted = _muted(alert, scene)
+    if rule.type == "disk":  # there is one, and its days left are what matters
+        alert.summary = one.summary
     if "gpu" in one.subject.labels.keys() - alert.labels.keys():  # its event came before its data
         alert.place, alert.labels = one.subject.place, dict(one.subject.labels)
     if one.events:

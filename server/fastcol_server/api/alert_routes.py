@@ -1,19 +1,21 @@
-"""What an admin changes about alerts: maintenance windows, and decisions on actions."""
+"""What an admin changes about alerts: windows, resolved incidents, and decisions on actions."""
 
 import asyncio
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import orjson
 from aiohttp import web
 
 from fastcol import limits
 from fastcol.cli.values import is_name
 from fastcol.errors import BadInput
 from fastcol_server.analysis.incidents import NUMBER_MAX, described_window
-from fastcol_server.api.guard import Caller, Guard, Need, caller_of
-from fastcol_server.catalog.maintenance import Window
+from fastcol_server.api.bodies import read_json
+from fastcol_server.api.guard import Guard, Need, caller_of
+from fastcol_server.catalog.job_merge import short_name
+from fastcol_server.catalog.maintenance import NAMED, Window
+from fastcol_server.catalog.repairs import Repair
 from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.ingest.fields import identifier, shown
 from fastcol_server.query.answers import Json
@@ -24,7 +26,7 @@ Change = Callable[[Planner, str, Any], Json]  # with who asks, and what
 
 
 def set_window(planner: Planner, who: str, asked: Any) -> Json:
-    _require_keys(asked, "hosts", "where", "site", "from", "to", "tz", "reason")
+    _require_keys(asked, "hosts", "where", "site", "from", "to", "tz", "reason", "allow_unknown")
     catalog, now = planner.catalog, int(planner.clock())
     hosts, where = asked.get("hosts", []), asked.get("where", {})
     if type(hosts) is not list or len(hosts) > limits.HOSTS_IN_JOB:
@@ -48,22 +50,59 @@ def set_window(planner: Planner, who: str, asked: Any) -> Json:
     if len(catalog.maintenance.find(EVERYTHING, now)) >= limits.MAINTENANCE_WINDOWS:
         raise BadInput(f"there are already {limits.MAINTENANCE_WINDOWS} windows; end some first")
     window = Window(0, start, end, hosts, where, identifier(asked.get("reason"), "the reason"), who)
+    if (unknown := _unknown(planner, window)) and asked.get("allow_unknown") is not True:
+        raise BadInput(_no_match(unknown))
     with catalog.transaction():
         window = catalog.maintenance.add(window, now)
-    return {**described_window(window), "unknown": _unknown(planner, window)}
+    return {**described_window(window), "unknown": unknown}
 
 
 def _unknown(planner: Planner, window: Window) -> list[str]:
-    """A host may be new, so a name that matches nothing is no error. It is more often a typo."""
-    spans = planner.catalog.entities.directory().spans
-    hosts = {span.labels["host"] for span in spans}
-    hosts |= {host.partition(".")[0] for host in hosts}
-    labels = (
-        f"{name}={value}"
-        for name, value in window.where.items()
-        if not any(span.labels.get(name) == value for span in spans)
+    """The names and labels that would mute nothing."""
+    parts = [span.labels for span in planner.catalog.entities.directory().spans]
+    parts += [{"host": sender["host"]} for sender in planner.catalog.senders.find(EVERYTHING)]
+    hosts = {name for part in parts for name in (part["host"], short_name(part["host"]))}
+    unknown = [host for host in window.hosts if host not in hosts]
+    if named := set(window.hosts):
+        parts = [part for part in parts if named & {part["host"], short_name(part["host"])}]
+    if window.where and not any(map(window.fits, parts)):
+        unknown.append(" with ".join(f"{name}={value}" for name, value in window.where.items()))
+    return unknown
+
+
+def _no_match(unknown: list[str]) -> str:
+    names = ", ".join(unknown[:NAMED]) + f" and {len(unknown) - NAMED} more" * (
+        len(unknown) > NAMED
     )
-    return [*(host for host in window.hosts if host not in hosts), *labels]
+    if len(unknown) == 1 and names.isdecimal():
+        return (
+            f"no host is called {names}. Name the hosts to mute; to end incident {names}, use "
+            f"`fastcol alerts resolve {names}`"
+        )
+    return (
+        f"nothing matches {names}. For hosts that have yet to report, give --allow-unknown "
+        "('allow_unknown' in the API)"
+    )
+
+
+def resolve(planner: Planner, who: str, asked: Any) -> Json:
+    """The next round ends the alerts, since it alone writes them."""
+    _require_keys(asked, "id", "reason")
+    catalog, now, number = planner.catalog, int(planner.clock()), _number(asked)
+    reason = identifier(asked["reason"], "the reason") if "reason" in asked else ""
+    if not (incident := catalog.incidents.one(EVERYTHING, number)):
+        raise BadInput(f"there is no incident {number}")
+    if incident.resolved:
+        raise BadInput(f"incident {number} is resolved already")
+    alerts = [one for one in catalog.incidents.firing(EVERYTHING) if one.incident == number]
+    how = f"resolved by {who}" + f": {reason}" * bool(reason)
+    with catalog.transaction():
+        for alert in alerts:
+            time = max([now, *(event["time"] for event in alert.events)])  # by the host's clock
+            repair = Repair(alert.key, alert.rule, time, how, str(alert.number))
+            catalog.incidents.repairs.save([repair])
+        catalog.audit.add(now, who, "resolved", reason or incident.title, incident.host, number)
+    return {"incident": number, "alerts": len(alerts)}
 
 
 def end_window(planner: Planner, who: str, asked: Any) -> Json:
@@ -86,6 +125,7 @@ CHANGES: dict[tuple[str, str], Change] = {
     ("POST", "maintenance"): set_window,
     ("DELETE", "maintenance"): end_window,
     ("POST", "actions"): decide,
+    ("POST", "resolve"): resolve,
 }
 
 
@@ -101,25 +141,14 @@ def _number(asked: Json) -> int:
     return int(text)
 
 
-def _name(caller: Caller) -> str:
-    """For the audit log."""
-    if token := caller.token:
-        owner = caller.user or token.name
-        return f"token {token.parent or token.id}" + (f" ({owner})" if owner else "")
-    return f"user {caller.user}" if caller.user else "anyone (no --auth)"
-
-
 async def _handle(planner: Planner, change: Change, request: web.Request) -> web.Response:
     asked: Any = dict(request.query)
     if request.method == "POST":
         # A page on another site cannot send this type without the server's consent.
         if request.content_type != "application/json":
             raise web.HTTPUnsupportedMediaType(text="the content type must be application/json")
-        try:
-            asked = orjson.loads(await request.read())
-        except orjson.JSONDecodeError as error:
-            raise BadInput(f"the body is not JSON: {error}") from None
-    who = _name(caller_of(request))
+        asked = await read_json(request)
+    who = caller_of(request).name
     return web.json_response(await asyncio.to_thread(change, planner, who, asked))
 
 

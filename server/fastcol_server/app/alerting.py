@@ -112,8 +112,9 @@ def _check_loop(program: str, auth: bool) -> None:
         raise BadInput(f"[closed-loop]: there is no program '{program}'; give its whole path")
     if not auth:
         raise BadInput(
-            "[closed-loop]: dry-run = false needs --auth, or anyone who can reach the server could "
-            "report a fault or approve an action"
+            "[closed-loop]: dry-run = false cannot go with --no-auth, and with --tls-client-ca it "
+            "needs --auth: else anyone who can reach the server could report a fault or approve "
+            "an action"
         )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 
 from fastcol_server.catalog.database import Database, replacing
+from fastcol_server.catalog.repairs import Repairs
 from fastcol_server.catalog.scope import Scope
 
 MIGRATIONS = [
@@ -87,6 +88,7 @@ class Incidents:
         database.migrate("incidents", MIGRATIONS)
         self._database = database
         self._run = database.execute
+        self.repairs = Repairs(database)
 
     def open(self, scope: Scope) -> list[Incident]:
         return self._incidents(scope, "resolved IS NULL ORDER BY number")

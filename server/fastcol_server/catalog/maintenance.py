@@ -31,6 +31,14 @@ class Window(NamedTuple):
     reason: str
     who: str
 
+    def fits(self, labels: Mapping[str, str]) -> bool:
+        """Whether they have all of its own. A window on a GPU covers its MIG instances."""
+        return all(
+            labels.get(name) == value
+            or (name == "uuid" and labels.get(name, "").partition("/")[0] == value)
+            for name, value in self.where.items()
+        )
+
     @property
     def covers(self) -> str:
         more = f" and {len(self.hosts) - NAMED} more" if len(self.hosts) > NAMED else ""

@@ -7,6 +7,7 @@ import orjson
 
 from fastcol_server.catalog.database import Database
 from fastcol_server.catalog.scope import Scope
+from fastcol_server.catalog.second_hand import XID_KEY
 
 LATEST = 20
 Values = Mapping[str, Sequence[object] | None]  # by field; None stands for any
@@ -20,6 +21,7 @@ class Seen(NamedTuple):
     time: int
     name: str
     fields: dict[str, Any]
+    is_scraped: bool  # an XID that was read from an exporter's series
 
 
 class RecentEvents:
@@ -33,6 +35,7 @@ class RecentEvents:
         period: tuple[int, int],
         match: Values,
         unless: Values,
+        or_match: Values | None = None,
     ) -> list[Seen]:
         """Oldest first. Each entity has its own limit, so a storm on one hides no other."""
         database = self._database
@@ -42,7 +45,8 @@ class RecentEvents:
         values = [*period, database.each(names)]
         if match or unless:  # the databases' JSON functions disagree on types and on NUL
             texts = database.execute(f"SELECT DISTINCT fields {events}", *values)
-            fitting = [text for (text,) in texts if _fits(orjson.loads(text), match, unless)]
+            ways = [match, or_match] if or_match else [match]
+            fitting = [text for (text,) in texts if _fits(orjson.loads(text), ways, unless)]
             if not fitting:
                 return []
             events += f" AND fields {database.among}"
@@ -55,11 +59,15 @@ class RecentEvents:
             *(*values, 0 if scope.is_private else LATEST),
         )
         rows.sort(key=lambda row: (row[4], len(row[7]), row[7], row[0], row[5]))  # keys may count
-        return [Seen._make((*row, orjson.loads(fields))) for *row, fields, _ in rows]
+        return [
+            Seen._make((*row, orjson.loads(fields), key.startswith(XID_KEY)))
+            for *row, fields, key in rows
+        ]
 
 
-def _fits(fields: Mapping[str, object], match: Values, unless: Values) -> bool:
+def _fits(fields: Mapping[str, object], ways: Sequence[Values], unless: Values) -> bool:
     def has(name: str, allowed: Sequence[object] | None) -> bool:
         return fields.get(name) is not None and (allowed is None or fields[name] in allowed)
 
-    return all(has(*one) for one in match.items()) and not any(has(*one) for one in unless.items())
+    matches = any(all(has(*one) for one in match.items()) for match in ways)
+    return matches and not any(has(*one) for one in unless.items())

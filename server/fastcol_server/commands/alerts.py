@@ -71,6 +71,7 @@ _LISTS = {
 }
 _NUMBERED = {
     "show": "an incident",
+    "resolve": "an incident",
     "unmute": "a window",
     "approve": "an action",
     "reject": "an action",
@@ -80,12 +81,12 @@ _NUMBERED = {
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     text = (
-        "list incidents (the default) or show one; list the rules; mute hosts for maintenance, "
-        "list those windows or unmute one; list, approve or reject the closed loop's actions; "
-        "or print the audit log"
+        "list incidents (the default), show one, or resolve one that is repaired; list the "
+        "rules; mute hosts for maintenance, list those windows or unmute one; list, approve or "
+        "reject the closed loop's actions; or print the audit log"
     )
-    verbs = ("list", "show", "rules", "mute", "windows", "unmute", "actions", "approve", "reject")
-    add("verb", nargs="?", choices=(*verbs, "audit"), default="list", help=text)
+    verbs = ("list", "show", "resolve", "rules", "mute", "windows", "unmute", "actions", "approve")
+    add("verb", nargs="?", choices=(*verbs, "reject", "audit"), default="list", help=text)
     text = "the number of an incident, window or action; for mute, hosts as in node[001-064]"
     add("subject", nargs="?", metavar="WHICH", help=text)
     add_target_options(parser)
@@ -102,10 +103,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=duration,
         help="such as 4h, in place of --to",
     )
-    add("--reason", help="what the maintenance is for")
-    text = "the hosts that have this label"
+    add("--reason", help="what the maintenance is for; for resolve, what was done")
+    text = "the hosts that have this label, or the parts, as with uuid=GPU-..."
     add("--where", metavar="NAME=VALUE", type=label, action="append", default=[], help=text)
     add("--whole-site", action="store_true", help="every host and switch")
+    add("--allow-unknown", action="store_true", help="take hosts that have yet to report")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -114,8 +116,10 @@ def run(args: argparse.Namespace) -> int:
         raise BadInput(f"`{verb}` takes the number of {_NUMBERED[verb]}")
     if verb in _LISTS and args.subject:
         raise BadInput(f"`{verb}` takes no '{args.subject}'")
-    if verb != "mute" and (args.where or args.duration or args.reason or args.whole_site):
-        raise BadInput("--for, --reason, --where and --whole-site are for `mute`")
+    if verb != "mute" and (args.where or args.duration or args.whole_site or args.allow_unknown):
+        raise BadInput("--for, --where, --whole-site and --allow-unknown are for `mute`")
+    if args.reason and verb not in ("mute", "resolve"):
+        raise BadInput("--reason is for `mute` and `resolve`")
     if verb in _LISTS or verb == "show":
         _read(args, zone)
         return 0
@@ -125,6 +129,11 @@ def run(args: argparse.Namespace) -> int:
         told = f"Window {answer['window']} mutes {answer['covers']} until {until}."
         if unknown := answer["unknown"]:
             print(f"No data is known of {printable(', '.join(unknown[:8]))}.", file=sys.stderr)
+    elif verb == "resolve":
+        asked = {"id": args.subject} | ({"reason": args.reason} if args.reason else {})
+        answer = _change(args, "POST", "resolve", asked)
+        told = f"Incident {answer['incident']} ends at the next check of the rules."
+        told += " A fault that is still there opens a new one."
     elif verb == "unmute":
         answer = _change(args, "DELETE", "maintenance", {"id": args.subject})
         told = f"Window {answer['window']} has ended."
@@ -196,6 +205,8 @@ def _show(incident: Json, zone: tzinfo) -> None:
         f"Verdict: {_verdict(verdict) if verdict else 'none yet'}",
     ]
     lines += [f"To try:  {verdict['advice']}"] if verdict and verdict["advice"] else []
+    if not incident["resolved"]:
+        lines.append(f"To end:  `fastcol alerts resolve {incident['incident']}`, once repaired")
     for job in incident["jobs"]:
         user = job["user"] or "an unknown user"
         lines.append(f"Job:     {job['job']} of {user}; see `{why_command(job)}`")
@@ -237,6 +248,7 @@ def _window(args: argparse.Namespace, zone: tzinfo) -> Json:
     start = parse_time(args.start or "now", zone, now)
     end = parse_time(args.end, zone, now) if args.end else start + parse_duration(args.duration)
     covers = {"hosts": hosts, "where": dict(args.where), "site": args.whole_site}
+    covers |= {"allow_unknown": True} if args.allow_unknown else {}
     return {**covers, "from": start if args.start else "now", "to": end, "reason": args.reason}
 
 

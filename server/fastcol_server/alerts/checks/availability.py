@@ -30,12 +30,12 @@ def check_burn(rule: Rule, scene: Scene) -> Iterator[Finding]:
     lost: list[Range] = []
     count = 0
     for host, gpus in scene.gpus_of_host.items():
-        spells = scene.quiet.spells(host)
-        out = [one[:2] for one in spells if one.kind in (DRAINED, FAILED)] + faults.get(host, [])
-        holes = [one[:2] for one in spells if one.kind in excused]
         for gpu in gpus:
             if fits(rule.where, gpu.labels):
                 count += 1
+                spells = scene.quiet.spells(host, gpu.labels)
+                out = [s[:2] for s in spells if s.kind in (DRAINED, FAILED)] + faults.get(host, [])
+                holes = [one[:2] for one in spells if one.kind in excused]
                 for start, end in united(out + faults.get(gpu.entity, [])):
                     lost += subtract(start, min(end, now), holes)
 

@@ -1,5 +1,6 @@
 """Rules on events."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -11,30 +12,50 @@ from fastcol_server.alerts.tables import fits
 from fastcol_server.catalog.fabric_names import FABRIC_KINDS, implied_labels
 from fastcol_server.catalog.recent_events import LATEST, Seen
 from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.catalog.second_hand import XID_LAG_S
 
 SHOWN_CHARS = 200
 
 
 def check_event(rule: Rule, scene: Scene) -> Iterator[Finding]:
     for subject, events in by_subject(rule, scene, [rule.event]):
-        since = scene.quiet.back_since(subject.host)
-        if events := [event for event in events if event.time >= since]:
-            yield Firing(subject, told(events), events[0].time, listed(events))
+        yield Firing(subject, told(events), events[0].time, listed(events))
+
+
+def check_follower(rule: Rule, scene: Scene) -> Iterator[Finding]:
+    """An exporter has only the last code, so an XID that follows another may hide it."""
+    followers = [
+        (subject, scraped)
+        for subject, events in by_subject(rule, scene, [rule.event])
+        if (scraped := [event for event in events if event.is_scraped])
+    ]
+    if not followers:
+        return
+    period = scene.now - rule.over_s - XID_LAG_S, scene.now + limits.FUTURE_S + 1
+    causes = defaultdict(list)
+    for event in scene.catalog.recent_events.find(EVERYTHING, [rule.event], period, {}, rule.match):
+        causes[_subject(scene, event).key].append(event.time)
+    for subject, events in followers:
+        times = causes[subject.key]
+        if alone := [e for e in events if all(abs(e.time - time) > XID_LAG_S for time in times)]:
+            yield Firing(subject, told(alone), alone[0].time, listed(alone))
 
 
 def by_subject(
     rule: Rule, scene: Scene, names: Collection[str]
 ) -> Iterator[tuple[Subject, list[Seen]]]:
-    period = scene.now - rule.over_s, scene.now + limits.FUTURE_S + 1
+    """Those since each subject's last repair."""
+    period = scene.now - scene.window_s(rule), scene.now + limits.FUTURE_S + 1
     found: dict[tuple[int, str | None], list[Seen]] = {}
     for event in scene.catalog.recent_events.find(
-        EVERYTHING, names, period, rule.match, rule.unless
+        EVERYTHING, names, period, rule.match, rule.unless, rule.or_match
     ):
         found.setdefault((event.entity, event.host), []).append(event)
     for events in found.values():
         subject = _subject(scene, events[0])
         labels = {**scene.labels_of(subject.host), **subject.labels} if subject.host else {}
-        if fits(rule.where, labels):
+        over_until = scene.over_until(rule.name, subject.key, subject.host)
+        if fits(rule.where, labels) and (events := [e for e in events if e.time > over_until]):
             yield subject, events
 
 
@@ -70,6 +91,8 @@ def _what(event: Seen) -> str:
     name = event.name
     if name in fields:
         name = f"{name.upper()} {fields.pop(name)}"
+    if event.name == "xid" and "message" in fields:  # which has these in words
+        fields = {k: v for k, v in fields.items() if k not in ("fatal", "recovery_action")}
     words = [str(fields.pop(key)) for key in ("reason", "message") if key in fields]
     more = ", ".join([*words, *(f"{key} {value}" for key, value in fields.items())])
     return (f"{name}: {more}" if more else name)[:SHOWN_CHARS]

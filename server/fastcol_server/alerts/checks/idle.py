@@ -51,7 +51,7 @@ def check_idle(rule: Rule, scene: Scene) -> Iterator[Finding]:
         idle = [
             span
             for span in own
-            if span.entity in bases and not scene.quiet.reason(span.labels["host"])
+            if span.entity in bases and not scene.quiet.reason(span.labels["host"], span.labels)
         ]
         names = "job", "cluster", "user", "account", "partition", "workflow"
         labels = {name: value for name in names if (value := getattr(job, name))}

@@ -103,7 +103,7 @@ def check_unheard(rule: Rule, scene: Scene) -> Iterator[Finding]:
 def _silence(scene: Scene, host: str, over_s: int, last: int) -> Finding:
     """Time in which the server was down, or the host out of service, is not held against it."""
     subject = of_host(host, scene.labels_of(host))
-    since = max(last, scene.timing.started, scene.quiet.back_since(host))
+    since = max(last, scene.timing.started, scene.quiet.unmuted_at(host))
     if since > scene.now - over_s:
         return Unknown(subject.key)
     return Firing(subject, f"nothing has come for over {spoken(over_s)}", since)

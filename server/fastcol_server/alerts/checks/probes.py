@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fastcol import limits
 from fastcol_server.alerts.rules import Rule
 from fastcol_server.alerts.scene import DAY_S, Scene
-from fastcol_server.alerts.subjects import Finding, Firing, of_host
+from fastcol_server.alerts.subjects import Finding, Firing, host_key, of_host
 from fastcol_server.alerts.tables import fits
 from fastcol_server.analysis.probes import RESULTS_MAX, compare
 from fastcol_server.catalog.scope import EVERYTHING
@@ -18,7 +18,7 @@ def check_probe(rule: Rule, scene: Scene) -> Iterator[Finding]:
     events = scene.catalog.events.find(EVERYTHING, *period, {"name": ["nccl_test"]}, RESULTS_MAX)
     for row in reversed(compare(events)):  # a host's worst comes last, and stays
         host = row["host"]
-        since = max(scene.now - rule.over_s, scene.quiet.back_since(host))
+        since = max(scene.now - rule.over_s, scene.over_until(rule.name, host_key(host), host) + 1)
         if row["verdict"] not in ("slow", "failed") or row["time"] < since:
             continue
         if host in scene.live.host_labels and fits(rule.where, labels := scene.labels_of(host)):

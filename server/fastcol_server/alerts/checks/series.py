@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fastcol.metrics import Kind, Metric
 from fastcol_server.alerts.baselines import usual_range
 from fastcol_server.alerts.rules import Bound, Rule
-from fastcol_server.alerts.scene import Floats, Scene
+from fastcol_server.alerts.scene import Floats, Scene, means_of
 from fastcol_server.alerts.subjects import Finding, Firing, of_span
 from fastcol_server.analysis.jobs.findings import spoken
 from fastcol_server.analysis.readings import COVERAGE_MIN
@@ -22,11 +22,11 @@ DEVIATIONS = 6  # median absolute ones: about four standard deviations
 
 
 def check_threshold(rule: Rule, scene: Scene) -> Iterator[Finding]:
-    metric = scene.metric(rule.metric)
+    metric, over_s = scene.metric(rule.metric), scene.window_s(rule)
     for kind in rule.kinds:
-        cells = scene.cells(kind, rule.over_s, rule.metric)
+        cells = scene.unresolved_cells(rule, kind)
         if rule.figure == "mean":
-            values = scene.means(kind, rule.over_s, rule.metric, MEAN_COVERAGE)
+            values = means_of(cells, metric, MEAN_COVERAGE * over_s)
         else:
             column = cells[{"min": "low", "max": "high", "increase": "total"}[rule.figure]]
             values = np.where(cells["seconds"] > 0, column / metric.scale, np.nan)
@@ -39,7 +39,7 @@ def check_threshold(rule: Rule, scene: Scene) -> Iterator[Finding]:
                 told = f"{metric.name} rose by {_amount(values[at], metric, False)}"
             else:
                 told = f"{rule.figure} {metric.name} was {_amount(values[at], metric)}"
-            yield Firing(of_span(scene.live.of_kind[kind][at]), f"{told} {_within(rule)}")
+            yield Firing(of_span(scene.live.of_kind[kind][at]), f"{told} over {spoken(over_s)}")
 
 
 def check_baseline(rule: Rule, scene: Scene) -> Iterator[Finding]:
@@ -102,13 +102,9 @@ def _departures(
     for at in scene.chosen(rule, kind, mask):
         yield Firing(
             of_span(scene.live.of_kind[kind][at]),
-            f"mean {metric.name} was {_amount(values[at], metric)} {_within(rule)}; "
+            f"mean {metric.name} was {_amount(values[at], metric)} over {spoken(rule.over_s)}; "
             f"{norm} is {_amount(norms[at], metric)}",
         )
-
-
-def _within(rule: Rule) -> str:
-    return f"over {spoken(rule.over_s)}"
 
 
 def _amount(value: float, metric: Metric, as_rate: bool = True) -> str:

@@ -62,6 +62,11 @@ ROUTES = {
         {**_INCIDENT, "members": [_ALERT], "actions": [_ACTION], "audit": [_ENTRY]},
         {"id": Parameter("The incident's number", int, required=True)},
     ),
+    "POST /api/v1/resolve": About(
+        "End an incident's alerts, in the next round",
+        {"incident alerts": int},
+        body={"id": int, "reason?": str},
+    ),
     "GET /api/v1/maintenance": About(
         "The maintenance windows; with no range, those yet to end", {"windows": [_WINDOW]}
     ),
@@ -71,7 +76,7 @@ ROUTES = {
         body={
             "hosts?": [str],
             "where?": by_name(str),
-            "site?": bool,
+            "site? allow_unknown?": bool,
             "from? to": str | int,
             "tz? reason": str,
         },

@@ -101,7 +101,7 @@ def test_recovery_actions_that_need_a_reset(rig, action, flag):
     [
         ("gpu_util", 4294967295),
         ("gpu_util", 101),
-        ("sm_active", 129.4),
+        ("sm_active", 151),
         ("sm_active", float("nan")),
         ("sm_active", -3),
         ("power", 2147483632),
@@ -137,7 +137,7 @@ def test_a_rejected_reading_leaves_mean_and_max_alone(rig):
     assert rollups(rig, "gpu_util")[0] == [29, 4000, 4000, 29 * 4000, MISSING]
 
 
-def test_what_is_unsupported_is_asked_once(rig):
+def test_what_is_unsupported_is_left_alone_for_minutes(rig):
     def like_a_gb10(host):
         host.fail(0, NOT_SUPPORTED, "mem_used")
         host.fail(0, NOT_SUPPORTED, "mem_temp")

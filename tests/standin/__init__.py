@@ -21,6 +21,7 @@ NOT_SUPPORTED = 3
 NO_PERMISSION = 4
 DRIVER_NOT_LOADED = 9
 GPU_IS_LOST = 15
+BLOCKED = 17
 UNKNOWN = 999
 
 
@@ -43,14 +44,27 @@ INSTANCE_MIB = {1: 9984, 2: 20096, 3: 40448, 4: 40448, 7: 81152}
 
 
 class StandIn:
-    """A simulated host in `folder`. Changes reach every process that has loaded its library."""
+    """A simulated host in `folder`. Changes reach every process that has loaded its library.
 
-    def __init__(self, folder, profile="h100", gpus=8, *, frames=None, latencies=False, quirks=()):
+    `instances` has the GPU, id and profile of each MIG instance that follows the GPUs in a frame.
+    """
+
+    def __init__(
+        self,
+        folder,
+        profile="h100",
+        gpus=8,
+        *,
+        frames=None,
+        instances=(),
+        latencies=False,
+        quirks=(),
+    ):
         self.folder = Path(folder).absolute()
         self.library = self.folder / "libnvidia-ml.so.1"
         kind = PROFILES[profile]
         self.frames = frames or simulated(gpus, kind.memory_mib, kind.limit_w)
-        count = len(self.frames[0])
+        count = len(self.frames[0]) - len(instances)
         self.uuids = [
             f"GPU-{uuid.uuid5(uuid.NAMESPACE_URL, f'{self.folder}/{gpu}')}" for gpu in range(count)
         ]
@@ -64,6 +78,7 @@ class StandIn:
             latencies=latencies,
             start=int(time.time()),
             frame_count=len(self.frames),
+            unit_count=len(self.frames[0]),
         )
         for gpu, name in enumerate(self.uuids):
             header.gpus[gpu].uuid = name.encode()
@@ -77,6 +92,10 @@ class StandIn:
         self.install(quirks=quirks)
         if profile == "mig":
             self.partition(0, {2: "3g.40gb", 3: "2g.20gb", 9: "1g.10gb", 10: "1g.10gb"})
+        for unit, (gpu, instance, name) in enumerate(instances, count):
+            state = self.control.gpus[gpu]
+            state.instances[state.instance_count] = Instance(instance, 0, 0, unit, name.encode())
+            state.mig, state.instance_count = True, state.instance_count + 1
 
     @property
     def environ(self):
@@ -114,18 +133,20 @@ class StandIn:
         for slot, (instance, profile) in enumerate(pairs):
             slices = int(profile[profile.index("g") - 1])
             state.instances[slot] = Instance(
-                instance, slices, INSTANCE_MIB[slices], profile.encode()
+                instance, slices, INSTANCE_MIB[slices], 0, profile.encode()
             )
         state.mig, state.instance_count = profiles is not None, len(pairs)
 
     def run(self, gpu, pid, instance=-1):
         """Show a process on a GPU, or on one of its MIG instances."""
-        processes = self.control.gpus[gpu].processes
-        processes[[process.pid for process in processes].index(0)] = Process(pid, instance)
+        state = self.control.gpus[gpu]
+        place = next(at for at, process in enumerate(state.processes) if not process.pid)
+        state.processes[place] = Process(pid, instance)
+        state.process_places = max(state.process_places, place + 1)
 
     def exit(self, pid):
         for gpu in self.control.gpus:
-            for process in gpu.processes:
+            for process in gpu.processes[: gpu.process_places]:
                 if process.pid == pid:
                     process.pid = 0
 

@@ -10,6 +10,7 @@ CACHE = HERE.parents[1] / "build" / "standin"
 DRIVER = "580.82.07"
 QUIRKS = {
     "old": "-DOLD",  # no GPM, nor the newer forms of the memory, temperature and clock calls
+    "v3_only": "-DV3_ONLY",  # the older process list is unsupported, as in NVIDIA's mock library
     "sticky": "-Wl,-z,nodelete",  # dlclose leaves it loaded
     "leaky": "-DLEAKY",  # nvmlShutdown leaves the device files open
 }
@@ -19,7 +20,7 @@ def build(driver=DRIVER, quirks=()):
     """The library's path. Processes may race to build it: each renames a whole file into place."""
     flags = ["-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic"]
     flags += [f'-DDRIVER="{driver}"', *(QUIRKS[quirk] for quirk in quirks)]
-    sources = (HERE / "nvml.c").read_bytes() + (HERE / "control.h").read_bytes()
+    sources = b"".join((HERE / name).read_bytes() for name in ("nvml.c", "abi.h", "control.h"))
     library = CACHE / f"{hashlib.sha256(sources + repr(flags).encode()).hexdigest()[:16]}.so"
     if not library.exists():
         CACHE.mkdir(parents=True, exist_ok=True)

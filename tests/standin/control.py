@@ -4,7 +4,7 @@ from ctypes import Structure, c_char, c_double, c_int64
 
 GPUS_MAX = 16
 INSTANCES_MAX = 7
-PROCESSES_MAX = 32
+PROCESSES_MAX = 1100
 XIDS_MAX = 1024
 HANG = -1
 
@@ -27,7 +27,7 @@ def _integers(names):
 
 
 class Instance(Structure):
-    _fields_ = (*_integers("id slices memory_mib"), ("profile", c_char * 24))
+    _fields_ = (*_integers("id slices memory_mib unit"), ("profile", c_char * 24))
 
 
 class Process(Structure):
@@ -37,9 +37,10 @@ class Process(Structure):
 class Gpu(Structure):
     _fields_ = (
         ("uuid", c_char * 48),
-        *_integers("fault gpm_fault calls driver_ns mig instance_count"),
+        *_integers("fault gpm_fault field_fault register_fault ecc_off registrations"),
+        *_integers("calls driver_ns mig instance_count"),
         ("instances", Instance * INSTANCES_MAX),
-        *_integers("list_fault listings"),
+        *_integers("list_fault listings process_places"),
         ("processes", Process * PROCESSES_MAX),
         *[(name, c_int64 * len(READINGS)) for name in ("asked", "errors", "is_pinned")],
         ("pinned", c_double * len(READINGS)),
@@ -51,8 +52,8 @@ class Control(Structure):
         ("model", c_char * 64),
         ("kernel_driver", c_char * 16),
         *_integers("init_fault gpu_count has_gpm links first_link_error_field latencies"),
-        *_integers("start clock inits xid_count"),
+        *_integers("start clock event_set_fault gpm_overlaps field_overlaps inits xid_count"),
         ("xids", c_int64 * (2 * XIDS_MAX)),
         ("gpus", Gpu * GPUS_MAX),
-        ("frame_count", c_int64),
+        *_integers("frame_count unit_count"),
     )

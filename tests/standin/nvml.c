@@ -16,34 +16,11 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "abi.h"
 #include "control.h"
 
-enum {
-    OK = 0, UNINITIALIZED = 1, INVALID = 2, UNSUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7,
-    NO_DRIVER = 9, TIMEOUT = 10, MISMATCH = 18, BAD_VERSION = 25, XID_EVENT = 8,
-};
 /* Latencies in microseconds; docs/standin.md says which are reported and which assumed. */
 enum { CHEAP = 3, ASSUMED = 300, MEM_TEMP_US = 1200, ENERGY_US = 2600, PCIE_US = 21000 };
-
-typedef struct { int gpu, slot; } Device; /* slot is -1 for a whole GPU */
-typedef struct { Device *device; int instance; int64_t second; } GpmSample;
-typedef struct { uint64_t gpus; int64_t next; } EventSet;
-
-typedef struct { unsigned gpu, memory; } Utilization;
-typedef struct { unsigned long long total, free, used; } Memory;
-typedef struct { unsigned version; unsigned long long total, reserved, free, used; } Memory2;
-typedef struct { unsigned version; int sensor, temperature; } Temperature;
-typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; } Pci;
-typedef struct { Device *device; unsigned long long type, data; unsigned instance, compute; } Event;
-typedef struct { unsigned pid; unsigned long long memory; unsigned instance, compute; } Running;
-typedef struct { unsigned id; int code; double value; char *names[3]; } GpmMetric;
-typedef struct { unsigned version, count; GpmSample *first, *second; GpmMetric metrics[]; } GpmGet;
-typedef struct {
-    unsigned id, scope;
-    long long timestamp, latency;
-    int type, code;
-    union { unsigned u32; unsigned long long u64; } value;
-} Field;
 
 #define TRY(call) do { int code_ = (call); if (code_) return code_; } while (0)
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
@@ -53,6 +30,7 @@ static const unsigned long long RESERVED_BYTES = 480ULL << 20, CONTEXT_BYTES = 3
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Control *control;
 static size_t control_bytes;
+static int gpm_callers, field_callers;
 static int users, device_files[GPUS_MAX], device_file_count;
 static Device devices[GPUS_MAX][1 + INSTANCES_MAX];
 
@@ -94,8 +72,11 @@ static int enter(Device *device, int microseconds) {
     return device->slot < gpu->instance_count ? OK : INVALID;
 }
 
-static double recorded(int gpu, int64_t frame, enum Reading reading) {
-    return control->frames[(frame * control->gpu_count + gpu) * READINGS + reading];
+static int has_own_frames(Device *device) { return device->slot >= 0 && instance_of(device)->unit; }
+
+static double recorded(Device *device, int64_t frame, enum Reading reading) {
+    int64_t unit = has_own_frames(device) ? instance_of(device)->unit : device->gpu;
+    return control->frames[(frame * control->unit_count + unit) * READINGS + reading];
 }
 
 /* A reading at some second tells of the second before, as a real GPU's does. */
@@ -106,8 +87,8 @@ static int value_at(Device *device, enum Reading reading, int64_t when, double *
     ADD(gpu->asked[reading], 1);
     TRY((int)gpu->errors[reading]);
     if (gpu->is_pinned[reading]) return *out = gpu->pinned[reading], OK;
-    *out = recorded(device->gpu, played % count, reading);
-    if (reading >= ENERGY) *out += played / count * recorded(device->gpu, count - 1, reading);
+    *out = recorded(device, played % count, reading);
+    if (reading >= ENERGY) *out += played / count * recorded(device, count - 1, reading);
     return isnan(*out) ? UNSUPPORTED : OK;
 }
 
@@ -272,33 +253,44 @@ int nvmlDeviceGetUtilizationRates(Device *device, Utilization *out) {
     return out->memory = (unsigned)whole(memory), OK;
 }
 
-static unsigned list_processes(Device *device, Running *out) {
+static int runs_on(Device *device, Process *process) {
+    return LOAD(process->pid) && (device->slot < 0 || process->instance == instance_of(device)->id);
+}
+
+static unsigned count_processes(Device *device) {
     unsigned count = 0;
-    for (Process *each = gpu_of(device)->processes; each < gpu_of(device)->processes + PROCESSES_MAX; each++)
-        if (LOAD(each->pid) && (device->slot < 0 || each->instance == instance_of(device)->id))
-            out[count++] = (Running){each->pid, CONTEXT_BYTES, each->instance, UINT_MAX};
+    for (int i = 0; i < gpu_of(device)->process_places; i++) count += runs_on(device, &gpu_of(device)->processes[i]);
     return count;
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v2(Device *device, unsigned *count, Running *out) {
-    Running found[PROCESSES_MAX];
+static int list_processes(Device *device, unsigned *count, void *out, size_t entry_bytes) {
     TRY(enter(device, ASSUMED));
-    ADD(gpu_of(device)->listings, 1);
-    TRY((int)gpu_of(device)->list_fault);
-    unsigned room = *count;
-    if ((*count = list_processes(device, found)) > room) return TOO_SMALL;
-    return memcpy(out, found, *count * sizeof *out), OK;
+    Gpu *gpu = gpu_of(device);
+    ADD(gpu->listings, 1);
+    TRY((int)gpu->list_fault);
+    unsigned room = *count, given = 0;
+    if ((*count = count_processes(device)) > room) return TOO_SMALL;
+    for (Process *each = gpu->processes; each < gpu->processes + gpu->process_places && given < room; each++)
+        if (runs_on(device, each))
+            *(Running *)((char *)out + given++ * entry_bytes) = (Running){each->pid, CONTEXT_BYTES, each->instance, UINT_MAX};
+    return *count = given, OK;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v2(Device *device, unsigned *count, Running *out) {
+#ifdef V3_ONLY
+    return (void)device, (void)count, (void)out, UNSUPPORTED;
+#endif
+    return list_processes(device, count, out, sizeof *out);
 }
 
 static int get_memory(Device *device, Memory2 *out) {
     double used, total;
-    Running running[PROCESSES_MAX];
     TRY(enter(device, CHEAP));
     TRY(value_at(device, MEM_USED, second(), &used));
     TRY(value_at(device, MEM_TOTAL, second(), &total));
-    double share = device->slot < 0 ? 1 : (instance_of(device)->memory_mib << 20) / total;
+    double share = device->slot < 0 || has_own_frames(device) ? 1 : (instance_of(device)->memory_mib << 20) / total;
     out->total = whole(total * share);
-    out->used = whole(used * share) + list_processes(device, running) * CONTEXT_BYTES;
+    out->used = whole(used * share) + count_processes(device) * CONTEXT_BYTES;
     out->reserved = device->slot < 0 ? RESERVED_BYTES : 0;
     out->free = out->total - out->used - out->reserved;
     return OK;
@@ -321,11 +313,11 @@ int nvmlDeviceGetTotalEnergyConsumption(Device *device, unsigned long long *out)
 }
 
 int nvmlDeviceGetTemperature(Device *device, int sensor, unsigned *out) {
-    return sensor ? INVALID : get_u32(device, TEMP, CHEAP, out);
+    return sensor != GPU_SENSOR ? INVALID : get_u32(device, TEMP, CHEAP, out);
 }
 
 int nvmlDeviceGetClockInfo(Device *device, int clock, unsigned *out) {
-    return get_u32(device, clock == 2 ? MEM_CLOCK : SM_CLOCK, CHEAP, out);
+    return get_u32(device, clock == MEMORY_CLOCK ? MEM_CLOCK : SM_CLOCK, CHEAP, out);
 }
 
 int nvmlDeviceGetCurrentClocksThrottleReasons(Device *device, unsigned long long *out) {
@@ -333,51 +325,72 @@ int nvmlDeviceGetCurrentClocksThrottleReasons(Device *device, unsigned long long
 }
 
 int nvmlDeviceGetPcieThroughput(Device *device, int counter, unsigned *out) {
-    TRY(get_u32(device, counter ? PCIE_RX : PCIE_TX, PCIE_US, out));
+    TRY(get_u32(device, counter == PCIE_TX_COUNTER ? PCIE_TX : PCIE_RX, PCIE_US, out));
     return *out *= 1024, OK;
 }
 
 static int get_field(Device *device, Field *field) {
     enum Reading reading;
-    int latency = ASSUMED, wide = 1, old_links = control->first_link_error_field == 161;
+    int latency = ASSUMED, type = AS_U64, old_links = control->first_link_error_field == F_LINK_REPLAY;
     double value, share = 1;
     switch (field->id) {
-    case 5: reading = ECC_CORRECTED; break;
-    case 6: reading = ECC_UNCORRECTED; break;
-    case 82: reading = MEM_TEMP, latency = MEM_TEMP_US, wide = 0; break;
-    case 83: reading = ENERGY, latency = ENERGY_US; break;
-    case 91: return field->type = 1, field->value.u32 = (unsigned)control->links, OK;
-    case 94: reading = PCIE_REPLAYS, wide = 0; break;
-    case 138: case 139:
+    case F_ECC_CORRECTED: reading = ECC_CORRECTED; break;
+    case F_ECC_UNCORRECTED: reading = ECC_UNCORRECTED; break;
+    case F_MEM_TEMP: reading = MEM_TEMP, latency = MEM_TEMP_US, type = AS_U32; break;
+    case F_ENERGY: reading = ENERGY, latency = ENERGY_US; break;
+    case F_LINKS: return field->type = AS_U32, field->value.u32 = (unsigned)control->links, OK;
+    case F_PCIE_REPLAYS: reading = PCIE_REPLAYS, type = AS_U32; break;
+    case F_LINK_TX: case F_LINK_RX:
         if (!control->links) return UNSUPPORTED;
-        reading = field->id == 138 ? NVLINK_TX_KIB : NVLINK_RX_KIB;
+        reading = field->id == F_LINK_TX ? NVLINK_TX_KIB : NVLINK_RX_KIB;
         if (field->scope != UINT_MAX) share = 1.0 / control->links;
         break;
-    case 142 ... 145: reading = REMAP_CORRECTED + (field->id - 142), wide = 0; break;
-    case 161 ... 163: case 206 ... 215:
-        if (field->scope >= control->links || old_links != (field->id < 206)) return UNSUPPORTED;
-        reading = NVLINK_ERRORS; /* each counter of each link reads the same */
+    case F_REMAP_CORRECTED: reading = REMAP_CORRECTED, type = AS_U32; break;
+    case F_REMAP_UNCORRECTED: reading = REMAP_UNCORRECTED, type = AS_U32; break;
+    case F_REMAP_PENDING: reading = REMAP_PENDING, type = AS_U32; break;
+    case F_REMAP_FAILED: reading = REMAP_FAILED, type = AS_U32; break;
+    case F_LINK_REPLAY ... F_LINK_CRC: case F_LINK_MALFORMED ... F_LINK_RECOVERIES:
+        if (field->scope >= control->links || old_links != (field->id < F_LINK_MALFORMED)) return UNSUPPORTED;
+        reading = NVLINK_ERRORS;
+        /* Each counter of each link reads a pinned value. A played one is their sum. */
+        if (!gpu_of(device)->is_pinned[reading])
+            share = !field->scope && field->id == (old_links ? F_LINK_REPLAY : F_LINK_RECEIVE);
         break;
-    case 230: reading = RESET_REQUIRED, wide = 0; break;
+    case F_RECOVERY_ACTION: reading = RESET_REQUIRED, type = AS_U32; break;
     default: return UNSUPPORTED;
     }
     take_time(gpu_of(device), latency);
     TRY(value_at(device, reading, second(), &value));
-    field->type = wide ? 3 : 1;
-    field->value.u64 = ULLONG_MAX; /* so that a reader who ignores the type is found out */
-    if (wide) field->value.u64 = whole(value * share);
+    field->value.u64 = ULLONG_MAX; /* so that a reader who takes the wrong width is found out */
+    if (type == AS_U64) field->value.u64 = whole(value * share);
     else field->value.u32 = (unsigned)whole(value);
+    /* NVML leaves these types unset; DCGM works round both. */
+    int is_unset = reading == ECC_CORRECTED || reading == ECC_UNCORRECTED;
+    is_unset |= reading == MEM_TEMP && atoi(DRIVER) == 545;
+    return field->type = is_unset ? AS_DOUBLE : type, OK;
+}
+
+static int get_fields(Device *device, int count, Field *fields) {
+    TRY(suffer(&gpu_of(device)->field_fault));
+    for (Field *field = fields; field < fields + count; field++) {
+        if (gpu_of(device)->ecc_off && (field->id == F_ECC_CORRECTED || field->id == F_ECC_UNCORRECTED)) {
+            field->code = OK; /* and nothing else is filled in */
+            continue;
+        }
+        field->timestamp = second() * 1000000;
+        field->code = get_field(device, field);
+        /* Calls that overlap have been seen to make links look unsupported. */
+        if (LOAD(field_callers) > 1 && field->id >= F_LINK_REPLAY) field->code = UNSUPPORTED;
+    }
     return OK;
 }
 
 int nvmlDeviceGetFieldValues(Device *device, int count, Field *fields) {
     TRY(enter(device, CHEAP));
     if (count < 1) return INVALID;
-    for (int i = 0; i < count; i++) {
-        fields[i].timestamp = second() * 1000000;
-        fields[i].code = get_field(device, &fields[i]);
-    }
-    return OK;
+    if (ADD(field_callers, 1) > 1) ADD(control->field_overlaps, 1);
+    int code = get_fields(device, count, fields);
+    return ADD(field_callers, -1), code;
 }
 
 /* Events */
@@ -389,6 +402,7 @@ int nvmlDeviceGetSupportedEventTypes(Device *device, unsigned long long *out) {
 
 int nvmlEventSetCreate(EventSet **out) {
     if (!LOAD(users)) return UNINITIALIZED;
+    TRY((int)control->event_set_fault);
     *out = calloc(1, sizeof **out);
     return (*out)->next = LOAD(control->xid_count), OK;
 }
@@ -397,6 +411,8 @@ int nvmlEventSetFree(EventSet *set) { return free(set), OK; }
 
 int nvmlDeviceRegisterEvents(Device *device, unsigned long long types, EventSet *set) {
     TRY(enter(device, CHEAP));
+    ADD(gpu_of(device)->registrations, 1);
+    TRY((int)gpu_of(device)->register_fault);
     if (types != XID_EVENT) return UNSUPPORTED;
     return __atomic_or_fetch(&set->gpus, 1ULL << device->gpu, __ATOMIC_RELEASE), OK;
 }
@@ -424,6 +440,11 @@ size_t standin_control_size(void) { return sizeof(Control); }
 
 #ifndef OLD /* what older drivers lack */
 
+int nvmlDeviceGetComputeRunningProcesses_v3(Device *device, unsigned *count, Running *out) {
+    /* The first drivers of the 535 branch wrote entries with one more field. */
+    return list_processes(device, count, out, sizeof *out + (strcmp(DRIVER, "535.54.03") ? 0 : 8));
+}
+
 int nvmlDeviceGetMemoryInfo_v2(Device *device, Memory2 *out) {
     return out->version == (sizeof *out | 2 << 24) ? get_memory(device, out) : BAD_VERSION;
 }
@@ -437,17 +458,21 @@ int nvmlDeviceGetCurrentClocksEventReasons(Device *device, unsigned long long *o
     return get_u64(device, THROTTLE, CHEAP, out);
 }
 
-int nvmlGpmQueryDeviceSupport(Device *device, unsigned *support) {
+int nvmlGpmQueryDeviceSupport(Device *device, GpmSupport *support) {
     TRY(enter(device, CHEAP));
-    return support[0] == 1 ? (support[1] = (unsigned)control->has_gpm, OK) : BAD_VERSION;
+    return support->version == GPM_VERSION ? (support->supported = (unsigned)control->has_gpm, OK) : BAD_VERSION;
 }
 
 int nvmlGpmSampleAlloc(GpmSample **out) { return *out = calloc(1, sizeof **out), OK; }
 int nvmlGpmSampleFree(GpmSample *sample) { return free(sample), OK; }
 
 static int gpm_sample(Device *device, int instance, GpmSample *out) {
-    TRY(enter(device, ASSUMED));
-    TRY((int)gpu_of(device)->gpm_fault);
+    /* Calls that overlap, even for different GPUs, crash the real driver. */
+    if (ADD(gpm_callers, 1) > 1) ADD(control->gpm_overlaps, 1);
+    int code = enter(device, ASSUMED);
+    if (!code) code = suffer(&gpu_of(device)->gpm_fault);
+    ADD(gpm_callers, -1);
+    TRY(code);
     if (!control->has_gpm || (gpu_of(device)->mig && instance < 0)) return UNSUPPORTED;
     return *out = (GpmSample){device, instance, second()}, OK;
 }
@@ -463,28 +488,31 @@ int nvmlGpmMigSampleGet(Device *device, unsigned id, GpmSample *out) {
 static int gpm_metric(GpmSample *sample, GpmMetric *metric) {
     enum Reading reading;
     switch (metric->id) {
-    case 1: reading = GPU_UTIL; break;
-    case 2: reading = SM_ACTIVE; break;
-    case 3: reading = SM_OCCUPANCY; break;
-    case 5: reading = TENSOR_ACTIVE; break;
-    case 10: reading = DRAM_ACTIVE; break;
-    case 11 ... 13: reading = FP64_ACTIVE + (metric->id - 11); break;
-    case 20: reading = PCIE_TX; break;
-    case 21: reading = PCIE_RX; break;
-    case 60: reading = NVLINK_RX; break;
-    case 61: reading = NVLINK_TX; break;
+    case G_ENGINE: reading = GPU_UTIL; break;
+    case G_SM: reading = SM_ACTIVE; break;
+    case G_OCCUPANCY: reading = SM_OCCUPANCY; break;
+    case G_TENSOR: reading = TENSOR_ACTIVE; break;
+    case G_DRAM: reading = DRAM_ACTIVE; break;
+    case G_FP64: reading = FP64_ACTIVE; break;
+    case G_FP32: reading = FP32_ACTIVE; break;
+    case G_FP16: reading = FP16_ACTIVE; break;
+    case G_PCIE_TX: reading = PCIE_TX; break;
+    case G_PCIE_RX: reading = PCIE_RX; break;
+    case G_LINK_RX: reading = NVLINK_RX; break;
+    case G_LINK_TX: reading = NVLINK_TX; break;
     default: return UNSUPPORTED;
     }
-    if (sample->instance >= 0 && metric->id >= 20) return UNSUPPORTED;
-    TRY(value_at(sample->device, reading, sample->second, &metric->value));
+    Device *unit = &devices[sample->device->gpu][sample->instance + 1];
+    int is_share = unit->slot >= 0 && !has_own_frames(unit);
+    if (is_share && metric->id >= G_PCIE_TX) return UNSUPPORTED;
+    TRY(value_at(unit, reading, sample->second, &metric->value));
     /* Instances of different sizes read differently, so that a mix-up shows. */
-    if (sample->instance >= 0)
-        metric->value *= gpu_of(sample->device)->instances[sample->instance].slices / 8.0;
+    if (is_share) metric->value *= instance_of(unit)->slices / 8.0;
     return OK;
 }
 
 int nvmlGpmMetricsGet(GpmGet *get) {
-    if (get->version != 1) return BAD_VERSION;
+    if (get->version != GPM_VERSION) return BAD_VERSION;
     GpmSample *first = get->first, *second = get->second;
     if (!first || !second || !first->device || first->device != second->device) return INVALID;
     if (first->instance != second->instance || first->second > second->second) return INVALID;

@@ -7,12 +7,16 @@ FIELD_IDS: dict[str, int]
 INSTANCE_METRICS: tuple[str, ...]
 FAST_METRICS: tuple[str, ...]
 SLOW_METRICS: tuple[str, ...]
+LINK_ERROR_IDS: tuple[int, ...]
 SYMBOLS: set[str]  # every name that a sampler has looked up
+
+def driver_seconds() -> float:
+    """How long all of this process's samplers have spent reading, without waits for each other."""
 
 class GpuSampler(Sampler):
     """Only the sampling thread may use what is added here, but for draining the channels."""
 
-    def __init__(self, library: int, device: int) -> None:
+    def __init__(self, library: int, device: int, driver: str) -> None:
         """`library` is a dlopen handle, which must stay open until `close` has returned."""
     @property
     def fast(self) -> Channel: ...

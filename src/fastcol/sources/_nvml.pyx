@@ -1,16 +1,27 @@
 """Samples one GPU and its MIG instances through NVML, without the GIL and without allocating."""
 
 from cpython.object cimport PyObject
-from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t, INT64_MIN, UINT32_MAX
-from libc.stdlib cimport calloc, free
-from libc.string cimport memset
+from cpython.pythread cimport PyThread_allocate_lock, PyThread_release_lock, PyThread_type_lock
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t, uintptr_t, INT64_MIN, UINT32_MAX
+from libc.stdlib cimport calloc, free, malloc
+from libc.string cimport memcpy, memset
 from posix.dlfcn cimport dlsym
 
+from fastcol._ringbuf cimport load
 from fastcol.sources._nvml_abi cimport *
-from fastcol.sources._nvml_processes cimport ProcessList, follow_processes
-from fastcol.sources._sampler cimport SLOTS, WINDOW_S, Channel, Sampler, is_blank
+from fastcol.sources._nvml_processes cimport PROCESSES_MAX, ProcessList, follow_processes
+from fastcol.sources._sampler cimport SLOTS, WINDOW_S, Channel, Sampler, is_blank, monotonic_ns
 
 from fastcol.metrics import BY_NAME
+
+cdef extern from "pythread.h":
+    bint PyThread_acquire_lock_timed(PyThread_type_lock, long long us, int intr) noexcept nogil
+
+cdef extern from *:
+    """
+    #define fastcol_add(at, amount) __atomic_add_fetch(at, amount, __ATOMIC_RELAXED)
+    """
+    void add "fastcol_add" (int64_t* at, int64_t amount) noexcept nogil
 
 GPM_IDS = {
     "sm_active": 2, "sm_occupancy": 3, "tensor_active": 5, "dram_active": 10,
@@ -18,10 +29,13 @@ GPM_IDS = {
     "pcie_tx": 20, "pcie_rx": 21, "nvlink_tx": 61, "nvlink_rx": 60,
 }
 FIELD_IDS = {
-    "energy": 83, "mem_temp": 82, "ecc_corrected": 5, "ecc_uncorrected": 6,
+    "energy": 83, "mem_temp": FIELD_MEMORY_TEMP,
+    "ecc_corrected": FIELD_ECC_CORRECTED, "ecc_uncorrected": FIELD_ECC_UNCORRECTED,
     "remap_corrected": 142, "remap_uncorrected": 143, "remap_pending": 144, "remap_failed": 145,
     "reset_required": FIELD_RECOVERY_ACTION, "pcie_replays": 94,
 }
+# Replay, recovery and CRC; then what stands for them from Blackwell on.
+LINK_ERROR_IDS = (161, 162, 163, 208, 211, 215)
 # An instance has no utilisation. A whole GPU's says the same as its engine's activity.
 _INSTANCE_GPM_IDS = {**GPM_IDS, "engine_active": 1}
 INSTANCE_METRICS = ("mem_used", "mem_total", *_INSTANCE_GPM_IDS)
@@ -38,6 +52,10 @@ cdef enum:
     INSTANCES_MAX = 16
     ERRORS_A_LINK = 3
     SUSPECT_AFTER_S = 5
+    ASK_AGAIN_WINDOWS = 10  # for what was unsupported
+    # How far into a tick it may wait for a lock, whose holder may hang.
+    GPM_WAIT_US = 400_000
+    FIELD_WAIT_US = 800_000
     # Calls are known by the id of their first metric; these two have slots of their own.
     GPM = 63  # a bit of a 64-bit mask, and the id of no metric of a GPU
     LINK_TRAFFIC = 62
@@ -53,9 +71,13 @@ cdef int LINK_ERRORS = BY_NAME["nvlink_errors"].id, NEEDS_RESET = BY_NAME["reset
 cdef int[GPM_COUNT + 1] GPM_METRICS = [BY_NAME[name].id for name in _INSTANCE_GPM_IDS]
 cdef int[FIELD_COUNT] FIELD_METRICS = [BY_NAME[name].id for name in FIELD_IDS]
 cdef int[FIELD_COUNT] FIELDS = list(FIELD_IDS.values())
-# Replay, recovery and CRC; then what stands for them from Blackwell on.
-cdef int[2 * ERRORS_A_LINK] LINK_ERROR_FIELDS = [161, 162, 163, 208, 211, 215]
+cdef int[2 * ERRORS_A_LINK] LINK_ERROR_FIELDS = list(LINK_ERROR_IDS)
 cdef double MIB = 2.0**-20
+
+# Two GPM samples at once crash the driver, even for different GPUs. Two reads of fields at once
+# give wrong answers. So each kind has one lock for the process.
+cdef PyThread_type_lock GPM_LOCK = PyThread_allocate_lock(), FIELD_LOCK = PyThread_allocate_lock()
+cdef int64_t DRIVER_NS = 0
 
 # A whole GPU or a MIG instance. The masks have a bit for each call.
 ctypedef struct Unit:
@@ -63,7 +85,7 @@ ctypedef struct Unit:
     PyObject* channel  # borrowed
     int instance  # -1 for a whole GPU
     uint64_t worked
-    uint64_t never  # unsupported
+    uint64_t unsupported  # tried every few minutes
     uint64_t resting  # forbidden, or unsupported after it worked: tried once a window
     void* gpm_earlier
     void* gpm_later
@@ -71,37 +93,61 @@ ctypedef struct Unit:
     ProcessList processes
 
 
-cdef void* find(uintptr_t library, str name) except? NULL:
+def driver_seconds():
+    return load(&DRIVER_NS) * 1e-9
+
+
+cdef int lacking() noexcept nogil:
+    return FUNCTION_NOT_FOUND
+
+
+cdef bint find(uintptr_t library, void* slot, str name) except -1:
     SYMBOLS.add(name)
-    return dlsym(<void*>library, name.encode())
+    cdef void* found = dlsym(<void*>library, name.encode())
+    cdef void* function = found if found != NULL else <void*>lacking
+    memcpy(slot, &function, sizeof(function))
+    return found != NULL
 
 
-cdef Api bind(uintptr_t library) except *:
+def _has_wider_process_entries(str driver):
+    """Drivers 535.43 to 535.86 made the entries of the _v3 list 8 bytes longer."""
+    branch, _, rest = driver.partition(".")
+    release = rest.partition(".")[0]
+    return branch == "535" and release.isdigit() and int(release) < 98
+
+
+cdef Api bind(uintptr_t library, str driver) except *:
     cdef Api api
-    api.utilization = <Getter>find(library, "nvmlDeviceGetUtilizationRates")
-    api.memory_v1 = <Getter>find(library, "nvmlDeviceGetMemoryInfo")
-    api.memory_v2 = <Getter>find(library, "nvmlDeviceGetMemoryInfo_v2")
-    api.power = <Getter>find(library, "nvmlDeviceGetPowerUsage")
-    api.power_limit = <Getter>find(library, "nvmlDeviceGetEnforcedPowerLimit")
-    api.temperature = <GetterOf>find(library, "nvmlDeviceGetTemperature")
-    api.temperature_v = <Getter>find(library, "nvmlDeviceGetTemperatureV")
-    api.clock = <GetterOf>find(library, "nvmlDeviceGetClockInfo")
-    cdef void* older = find(library, "nvmlDeviceGetCurrentClocksThrottleReasons")
-    cdef void* newer = find(library, "nvmlDeviceGetCurrentClocksEventReasons")
-    api.clock_reasons = <Getter>(newer if newer != NULL else older)
-    api.fields = <GetterOf>find(library, "nvmlDeviceGetFieldValues")
-    api.instance_id = <Getter>find(library, "nvmlDeviceGetGpuInstanceId")
-    # Not _v3, whose entries had another size in some drivers.
-    api.processes = <Lister>find(library, "nvmlDeviceGetComputeRunningProcesses_v2")
-    api.gpm_support = <Getter>find(library, "nvmlGpmQueryDeviceSupport")
-    api.gpm_alloc = <Call>find(library, "nvmlGpmSampleAlloc")
-    api.gpm_free = <Call>find(library, "nvmlGpmSampleFree")
-    api.gpm_sample = <Getter>find(library, "nvmlGpmSampleGet")
-    api.gpm_instance_sample = <GetterOf>find(library, "nvmlGpmMigSampleGet")
-    api.gpm_metrics = <Call>find(library, "nvmlGpmMetricsGet")
-    if api.gpm_alloc == NULL or api.gpm_free == NULL or api.gpm_metrics == NULL:
-        api.gpm_support = NULL
+    find(library, &api.utilization, "nvmlDeviceGetUtilizationRates")
+    find(library, &api.memory_v1, "nvmlDeviceGetMemoryInfo")
+    find(library, &api.memory_v2, "nvmlDeviceGetMemoryInfo_v2")
+    find(library, &api.power, "nvmlDeviceGetPowerUsage")
+    find(library, &api.power_limit, "nvmlDeviceGetEnforcedPowerLimit")
+    find(library, &api.energy, "nvmlDeviceGetTotalEnergyConsumption")
+    find(library, &api.temperature, "nvmlDeviceGetTemperature")
+    find(library, &api.temperature_v, "nvmlDeviceGetTemperatureV")
+    find(library, &api.clock, "nvmlDeviceGetClockInfo")
+    if not find(library, &api.clock_reasons, "nvmlDeviceGetCurrentClocksEventReasons"):
+        find(library, &api.clock_reasons, "nvmlDeviceGetCurrentClocksThrottleReasons")
+    find(library, &api.fields, "nvmlDeviceGetFieldValues")
+    find(library, &api.instance_id, "nvmlDeviceGetGpuInstanceId")
+    cdef bint has_v3 = find(library, &api.processes, "nvmlDeviceGetComputeRunningProcesses_v3")
+    if not has_v3 or _has_wider_process_entries(driver):
+        find(library, &api.processes, "nvmlDeviceGetComputeRunningProcesses_v2")
+    find(library, &api.gpm_support, "nvmlGpmQueryDeviceSupport")
+    find(library, &api.gpm_alloc, "nvmlGpmSampleAlloc")
+    find(library, &api.gpm_free, "nvmlGpmSampleFree")
+    find(library, &api.gpm_sample, "nvmlGpmSampleGet")
+    find(library, &api.gpm_instance_sample, "nvmlGpmMigSampleGet")
+    find(library, &api.gpm_metrics, "nvmlGpmMetricsGet")
     return api
+
+
+cdef void forget_refusals(Unit* unit, bint unsupported_too) noexcept nogil:
+    unit.resting = 0
+    if unsupported_too:
+        unit.unsupported = 0
+        unit.processes.is_unsupported = False
 
 
 cdef class GpuSampler(Sampler):
@@ -114,26 +160,30 @@ cdef class GpuSampler(Sampler):
     cdef Unit instances[INSTANCES_MAX]
     cdef GpmRequest* request
     cdef int codes[SLOTS]
-    cdef bint has_other_processes
-    cdef int instance_count, failure, answers, contradictions
+    cdef uint32_t* pids  # for each unit in turn; only the pages in use take memory
+    cdef bint has_other_processes, has_old_temperature
+    cdef int instance_count, failure, denial, answers, contradictions
     cdef int links, link_family, link_answers
-    cdef int64_t window, traffic_window
+    cdef int64_t window, traffic_window, waited_ns
     cdef double limit_mw, tx_kib, rx_kib
 
-    def __cinit__(self, uintptr_t library, uintptr_t device):
-        self.api = bind(library)
+    def __cinit__(self, uintptr_t library, uintptr_t device, str driver):
+        self.api = bind(library, driver)
         self.gpu.device, self.gpu.instance = <void*>device, -1
         self.fast, self.slow = Channel(FAST_METRICS, 1), Channel(SLOW_METRICS, WINDOW_S)
         self.traffic = Channel(("nvlink_tx", "nvlink_rx"), WINDOW_S)
         self.links = self.window = -1
         self.request = <GpmRequest*>calloc(1, sizeof(GpmRequest))
-        if self.request == NULL:
+        self.pids = <uint32_t*>malloc((1 + INSTANCES_MAX) * PROCESSES_MAX * sizeof(uint32_t))
+        if self.request == NULL or self.pids == NULL:
             raise MemoryError
+        self.gpu.processes.pids = self.pids
         for i, gpm_id in enumerate(_INSTANCE_GPM_IDS.values()):
             self.request.metrics[i].id = gpm_id
 
     def __dealloc__(self):
         free(self.request)
+        free(self.pids)
 
     def set_instances(self, instances):
         if len(instances) > INSTANCES_MAX:
@@ -150,9 +200,11 @@ cdef class GpuSampler(Sampler):
             self.instances[i].device = <void*><uintptr_t>device
             self.instances[i].instance = instance
             self.instances[i].channel = <PyObject*>channel
+            self.instances[i].processes.pids = self.pids + (1 + i) * PROCESSES_MAX
         self.instance_count = len(instances)
-        self.gpu.never = 0  # what the whole GPU supports depends on its MIG mode
+        self.gpu.unsupported = 0  # what the whole GPU supports depends on its MIG mode
         memset(&self.gpu.processes, 0, sizeof(ProcessList))
+        self.gpu.processes.pids = self.pids
 
     def close(self):
         self.set_instances([])
@@ -172,7 +224,7 @@ cdef class GpuSampler(Sampler):
         return self.codes[BY_NAME[name].id]
 
     cdef bint wants(self, Unit* unit, int call) noexcept nogil:
-        return self.failure != GPU_IS_LOST and not (unit.never | unit.resting) >> call & 1
+        return self.failure != GPU_IS_LOST and not (unit.unsupported | unit.resting) >> call & 1
 
     cdef bint answered(self, Unit* unit, int call, int code) noexcept nogil:
         cdef uint64_t bit = 1ULL << call
@@ -182,43 +234,59 @@ cdef class GpuSampler(Sampler):
             unit.worked |= bit
             self.answers += 1
         elif is_unsupported(code) and not unit.worked & bit:
-            unit.never |= bit
-        elif is_unsupported(code) or code == NO_PERMISSION:
+            unit.unsupported |= bit
+        elif is_unsupported(code):
             unit.resting |= bit
+        elif code in (NO_PERMISSION, BLOCKED):
+            unit.resting |= bit
+            self.denial = code
         else:
             self.failure = code
         return code == SUCCESS
+
+    cdef bint take(self, PyThread_type_lock lock, int64_t until_us) noexcept nogil:
+        cdef int64_t began_ns = monotonic_ns()
+        cdef int64_t left_us = until_us - (began_ns - self.busy_since_ns) // 1000
+        cdef bint is_taken = PyThread_acquire_lock_timed(lock, max(left_us, 0), 0)
+        self.waited_ns += monotonic_ns() - began_ns
+        return is_taken
 
     cdef bint tick(self, int64_t now) noexcept nogil:
         cdef int i, was_lost = self.lost
         cdef bint was_suspect = self.suspect, stale = False
         # A window's readings may come one second late; any later, and they are a gap.
         cdef bint slow = now % WINDOW_S <= 1 and now // WINDOW_S != self.window
-        self.failure = self.answers = self.has_other_processes = 0
+        cdef bint asks_all = slow and now // WINDOW_S % ASK_AGAIN_WINDOWS == 0
+        self.failure = self.denial = self.answers = self.has_other_processes = self.waited_ns = 0
         if slow or was_lost:
-            self.gpu.resting = 0
+            forget_refusals(&self.gpu, asks_all)
+            for i in range(self.instance_count):
+                forget_refusals(&self.instances[i], asks_all)
+        if self.clock_was_set:  # earlier readings are not as old as their times say
+            self.traffic_window = self.gpu.gpm_time = 0
+            for i in range(self.instance_count):
+                self.instances[i].gpm_time = 0
         if self.last_tick == 0:
             self.read_power_limit()
-        self.read_activity(&self.gpu, now)
+        # Calls without a lock come first, so that a GPU that has hung stops there.
         self.read_memory(&self.gpu)
+        self.read_fast()
+        self.read_activity(&self.gpu, now)
         if not self.instance_count:
             self.read_processes(&self.gpu, now)
-        self.read_fast()
         self.check_activity()
         self.emit(self.fast, now - 1)
         if self.failure == GPU_IS_LOST or not self.answers:
-            self.lost = self.failure if self.failure else UNKNOWN
+            self.lost = self.failure or self.denial or UNKNOWN
         else:
             self.lost = 0
             for i in range(self.instance_count):
-                if slow:
-                    self.instances[i].resting = 0
                 stale |= not self.read_instance(&self.instances[i], now)
         if slow:
-            self.window = now // WINDOW_S
-            self.read_slow()
+            self.read_window(now)
+        add(&DRIVER_NS, monotonic_ns() - self.busy_since_ns - self.waited_ns)
         stale |= self.has_other_processes
-        return stale or self.suspect != was_suspect or (self.lost == 0) != (was_lost == 0)
+        return stale or self.suspect != was_suspect or self.lost != was_lost
 
     cdef void read_fast(self) noexcept nogil:
         cdef Unit* gpu = &self.gpu
@@ -229,29 +297,30 @@ cdef class GpuSampler(Sampler):
         cdef uint64_t reasons
         cdef int code
         if self.wants(gpu, GPU_UTIL):
-            if self.answered(gpu, GPU_UTIL, get(api.utilization, gpu.device, &rates)):
+            if self.answered(gpu, GPU_UTIL, api.utilization(gpu.device, &rates)):
                 self.put(GPU_UTIL, rates.gpu, 1)
                 self.put(MEM_UTIL, rates.memory, 1)
         if self.wants(gpu, POWER):
-            if self.answered(gpu, POWER, get(api.power, gpu.device, &number)):
+            if self.answered(gpu, POWER, api.power(gpu.device, &number)):
                 self.put(POWER, number, 0.001)
         if self.wants(gpu, TEMP):
-            code = get(api.temperature_v, gpu.device, &heat)
+            code = FUNCTION_NOT_FOUND
+            if not self.has_old_temperature:
+                code = api.temperature_v(gpu.device, &heat)
             if is_unsupported(code):
-                code = get_of(api.temperature, gpu.device, SENSOR_GPU, &heat.celsius)
-                if code == SUCCESS:
-                    api.temperature_v = NULL
+                code = api.temperature(gpu.device, SENSOR_GPU, &heat.celsius)
+                self.has_old_temperature = code == SUCCESS
             if self.answered(gpu, TEMP, code):
                 # All ones is a blank, not one degree of frost.
                 self.put(TEMP, <double>UINT32_MAX if heat.celsius == -1 else heat.celsius, 1)
         if self.wants(gpu, SM_CLOCK):
-            if self.answered(gpu, SM_CLOCK, get_of(api.clock, gpu.device, CLOCK_SM, &number)):
+            if self.answered(gpu, SM_CLOCK, api.clock(gpu.device, CLOCK_SM, &number)):
                 self.put(SM_CLOCK, number, 1)
         if self.wants(gpu, MEM_CLOCK):
-            if self.answered(gpu, MEM_CLOCK, get_of(api.clock, gpu.device, CLOCK_MEMORY, &number)):
+            if self.answered(gpu, MEM_CLOCK, api.clock(gpu.device, CLOCK_MEMORY, &number)):
                 self.put(MEM_CLOCK, number, 1)
         if self.wants(gpu, THROTTLE):
-            if self.answered(gpu, THROTTLE, get(api.clock_reasons, gpu.device, &reasons)):
+            if self.answered(gpu, THROTTLE, api.clock_reasons(gpu.device, &reasons)):
                 self.put(THROTTLE, reasons, 1)
 
     cdef void read_memory(self, Unit* unit) noexcept nogil:
@@ -259,9 +328,9 @@ cdef class GpuSampler(Sampler):
         cdef MemoryV1 older
         if not self.wants(unit, MEM_USED):
             return
-        cdef int code = get(self.api.memory_v2, unit.device, &memory)
+        cdef int code = self.api.memory_v2(unit.device, &memory)
         if code == FUNCTION_NOT_FOUND or code == VERSION_MISMATCH:
-            code = get(self.api.memory_v1, unit.device, &older)
+            code = self.api.memory_v1(unit.device, &older)
             memory.used, memory.total = older.used, older.total
         if self.answered(unit, MEM_USED, code):
             self.put(MEM_USED, memory.used, MIB)
@@ -275,8 +344,8 @@ cdef class GpuSampler(Sampler):
 
     cdef bint read_instance(self, Unit* unit, int64_t now) noexcept nogil:
         """False if the handle has gone stale, or now belongs to another instance."""
-        cdef int instance = -1
-        if get(self.api.instance_id, unit.device, &instance) or instance != unit.instance:
+        cdef int32_t instance = -1
+        if self.api.instance_id(unit.device, &instance) or instance != unit.instance:
             return False
         self.read_activity(unit, now)
         self.read_memory(unit)
@@ -286,7 +355,7 @@ cdef class GpuSampler(Sampler):
 
     cdef int allocate_gpm(self, Unit* unit) noexcept nogil:
         cdef GpmSupport support = GpmSupport(GPM_V1, 0)
-        cdef int code = get(self.api.gpm_support, self.gpu.device, &support)
+        cdef int code = self.api.gpm_support(self.gpu.device, &support)
         if code == SUCCESS and not support.supported:
             return NOT_SUPPORTED
         self.has_gpm |= code == SUCCESS
@@ -309,12 +378,15 @@ cdef class GpuSampler(Sampler):
             return
         if unit.gpm_later == NULL:
             code = self.allocate_gpm(unit)
-        if code == SUCCESS and unit.instance < 0:
-            code = get(self.api.gpm_sample, unit.device, unit.gpm_later)
-        elif code == SUCCESS:
-            code = get_of(
-                self.api.gpm_instance_sample, self.gpu.device, unit.instance, unit.gpm_later
-            )
+        if code == SUCCESS:
+            if not self.take(GPM_LOCK, GPM_WAIT_US):
+                self.codes[GPM] = TIMEOUT
+                return
+            if unit.instance < 0:
+                code = self.api.gpm_sample(unit.device, unit.gpm_later)
+            else:
+                code = self.api.gpm_instance_sample(self.gpu.device, unit.instance, unit.gpm_later)
+            PyThread_release_lock(GPM_LOCK)
         if not self.answered(unit, GPM, code):
             return
         # After a gap the pair would give a mean over the gap, not over this second.
@@ -349,29 +421,61 @@ cdef class GpuSampler(Sampler):
         cdef uint32_t limit_mw
         if not self.wants(&self.gpu, POWER_LIMIT):
             return False
-        cdef int code = get(self.api.power_limit, self.gpu.device, &limit_mw)
+        cdef int code = self.api.power_limit(self.gpu.device, &limit_mw)
         if not self.answered(&self.gpu, POWER_LIMIT, code):
             return False
         self.limit_mw = limit_mw
         return True
 
     cdef void ask(self, Field* fields, int count) noexcept nogil:
-        """Each entry gets its own code, also when the call as a whole fails."""
+        """Needs FIELD_LOCK. Each entry gets its own code, also when the whole call fails."""
         cdef int i, code = SUCCESS
         for i in range(count):
             fields[i].code = UNKNOWN
         if count:
-            code = get_of(self.api.fields, self.gpu.device, count, fields)
-        for i in range(count if code else 0):
-            fields[i].code = code
+            code = self.api.fields(self.gpu.device, count, fields)
+        for i in range(count):
+            if code:
+                fields[i].code = code
+            else:
+                correct_field(&fields[i])
 
-    cdef void read_slow(self) noexcept nogil:
+    cdef void read_window(self, int64_t now) noexcept nogil:
+        cdef bint has_lock = self.take(FIELD_LOCK, FIELD_WAIT_US)
+        if not has_lock and now % WINDOW_S == 0:
+            return  # the next second is soon enough
+        self.window = now // WINDOW_S
+        if has_lock:
+            self.read_fields()
+            if self.wants(&self.gpu, LINK_ERRORS):
+                self.read_link_errors()
+            if self.gpu.unsupported >> GPM & 1 and self.wants(&self.gpu, LINK_TRAFFIC):
+                self.read_link_traffic()
+            PyThread_release_lock(FIELD_LOCK)
+        else:
+            self.read_energy_alone()
+        if self.read_power_limit():
+            self.put(POWER_LIMIT, self.limit_mw, 0.001)
+        if self.failure == RESET_REQUIRED:
+            self.put(NEEDS_RESET, 1, 1)
+        self.emit(self.slow, self.window * WINDOW_S)
+
+    cdef void read_energy_alone(self) noexcept nogil:
+        """Its own getter needs no lock, so jobs keep their energy while another GPU hangs."""
+        cdef uint64_t energy_mj
+        cdef int i
+        for i in range(FIELD_COUNT):
+            self.codes[FIELD_METRICS[i]] = TIMEOUT
+        self.codes[LINK_ERRORS] = TIMEOUT
+        if self.wants(&self.gpu, ENERGY):
+            if self.answered(&self.gpu, ENERGY, self.api.energy(self.gpu.device, &energy_mj)):
+                self.put(ENERGY, energy_mj, 0.001)
+
+    cdef void read_fields(self) noexcept nogil:
         cdef Field fields[FIELD_COUNT]
         cdef int metrics[FIELD_COUNT]
         cdef int i, action, count = 0
         cdef double value
-        if self.read_power_limit():
-            self.put(POWER_LIMIT, self.limit_mw, 0.001)
         memset(fields, 0, sizeof(fields))
         for i in range(FIELD_COUNT):
             if self.wants(&self.gpu, FIELD_METRICS[i]):
@@ -384,17 +488,16 @@ cdef class GpuSampler(Sampler):
             value = field_value(&fields[i])
             if metrics[i] == NEEDS_RESET and 0 <= value < 256:
                 action = <int>value
-                value = action not in (0, 3, 5)  # none; drain peers; recover the IMEX domain
+                value = action not in (ACTION_NONE, ACTION_DRAIN_PEERS, ACTION_RECOVER_IMEX)
             self.put(metrics[i], value, 0.001 if metrics[i] == ENERGY else 1)
-        if self.failure == RESET_REQUIRED:
-            self.put(NEEDS_RESET, 1, 1)
-        if self.wants(&self.gpu, LINK_ERRORS):
-            self.read_link_errors()
-        self.emit(self.slow, self.window * WINDOW_S)
-        if self.gpu.never >> GPM & 1 and self.wants(&self.gpu, LINK_TRAFFIC):
-            self.read_link_traffic()
 
     cdef void read_link_errors(self) noexcept nogil:
+        """Until some link has answered, the links are counted anew and both families are asked."""
+        if not self.link_answers:
+            self.links, self.link_family = -1, 0
+        self.sum_link_errors()
+
+    cdef void sum_link_errors(self) noexcept nogil:
         cdef Field fields[LINKS_MAX * ERRORS_A_LINK]
         cdef int i, count, answers = 0
         cdef double total = 0
@@ -423,7 +526,7 @@ cdef class GpuSampler(Sampler):
                 return
         if not answers and not self.link_answers and self.link_family == 0:
             self.link_family = 1
-            self.read_link_errors()
+            self.sum_link_errors()
         elif self.answered(&self.gpu, LINK_ERRORS, SUCCESS if answers else NOT_SUPPORTED):
             # A link that joins the sum would look like a burst of errors, so leave a gap.
             if self.link_answers in (0, answers):

@@ -1,4 +1,5 @@
-# The parts of NVML's binary interface that the sampler uses. No NVIDIA header is needed to build.
+# The parts of NVML's binary interface that the sampler uses. No NVIDIA header is needed to build;
+# tests/nvidia holds all of this against the real one.
 
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 
@@ -7,9 +8,11 @@ cdef enum:
     INVALID_ARGUMENT = 2
     NOT_SUPPORTED = 3
     NO_PERMISSION = 4
+    TIMEOUT = 10
     FUNCTION_NOT_FOUND = 13
     GPU_IS_LOST = 15
     RESET_REQUIRED = 16
+    BLOCKED = 17  # by the operating system or a control group
     VERSION_MISMATCH = 25
     REMOVED = 26
     UNKNOWN = 999
@@ -25,10 +28,25 @@ cdef enum:
     LINKS_MAX = 36
 
 cdef enum:
+    FIELD_ECC_CORRECTED = 5
+    FIELD_ECC_UNCORRECTED = 6
+    FIELD_MEMORY_TEMP = 82
     FIELD_LINK_COUNT = 91
     FIELD_LINK_TX_KIB = 138
     FIELD_LINK_RX_KIB = 139
     FIELD_RECOVERY_ACTION = 230
+
+cdef enum:
+    AS_DOUBLE = 0
+    AS_U32 = 1
+    AS_I64 = 4
+    AS_I32 = 5
+    AS_U16 = 6
+
+cdef enum:
+    ACTION_NONE = 0
+    ACTION_DRAIN_PEERS = 3
+    ACTION_RECOVER_IMEX = 5
 
 ctypedef struct Utilization:
     uint32_t gpu
@@ -91,54 +109,54 @@ ctypedef struct GpmRequest:
     void* later
     GpmMetric metrics[GPM_CAPACITY]
 
-ctypedef int (*Call)(void*) noexcept nogil
-ctypedef int (*Getter)(void* device, void* out) noexcept nogil
-ctypedef int (*GetterOf)(void* device, uint32_t which, void* out) noexcept nogil
 ctypedef int (*Lister)(void* device, uint32_t* count, ProcessEntry* out) noexcept nogil
 
-# A symbol that the library lacks is NULL.
+# What the library lacks answers FUNCTION_NOT_FOUND.
 ctypedef struct Api:
-    Getter utilization
-    Getter memory_v1
-    Getter memory_v2
-    Getter power
-    Getter power_limit
-    GetterOf temperature
-    Getter temperature_v
-    GetterOf clock
-    Getter clock_reasons
-    GetterOf fields
-    Getter instance_id
+    int (*utilization)(void* device, Utilization* out) noexcept nogil
+    int (*memory_v1)(void* device, MemoryV1* out) noexcept nogil
+    int (*memory_v2)(void* device, MemoryV2* out) noexcept nogil
+    int (*power)(void* device, uint32_t* out) noexcept nogil
+    int (*power_limit)(void* device, uint32_t* out) noexcept nogil
+    int (*energy)(void* device, uint64_t* out) noexcept nogil
+    int (*temperature)(void* device, int32_t sensor, int32_t* out) noexcept nogil
+    int (*temperature_v)(void* device, Temperature* out) noexcept nogil
+    int (*clock)(void* device, int32_t which, uint32_t* out) noexcept nogil
+    int (*clock_reasons)(void* device, uint64_t* out) noexcept nogil
+    int (*fields)(void* device, int32_t count, Field* fields) noexcept nogil
+    int (*instance_id)(void* device, int32_t* out) noexcept nogil
     Lister processes
-    Getter gpm_support
-    Call gpm_alloc
-    Call gpm_free
-    Getter gpm_sample
-    GetterOf gpm_instance_sample
-    Call gpm_metrics
-
-
-cdef inline int get(Getter getter, void* device, void* out) noexcept nogil:
-    return getter(device, out) if getter != NULL else FUNCTION_NOT_FOUND
-
-
-cdef inline int get_of(GetterOf getter, void* device, uint32_t which, void* out) noexcept nogil:
-    return getter(device, which, out) if getter != NULL else FUNCTION_NOT_FOUND
+    int (*gpm_support)(void* device, GpmSupport* out) noexcept nogil
+    int (*gpm_alloc)(void** sample) noexcept nogil
+    int (*gpm_free)(void* sample) noexcept nogil
+    int (*gpm_sample)(void* device, void* sample) noexcept nogil
+    int (*gpm_instance_sample)(void* device, uint32_t instance, void* sample) noexcept nogil
+    int (*gpm_metrics)(GpmRequest* request) noexcept nogil
 
 
 cdef inline bint is_unsupported(int code) noexcept nogil:
     return code in (INVALID_ARGUMENT, NOT_SUPPORTED, FUNCTION_NOT_FOUND, VERSION_MISMATCH, REMOVED)
 
 
+cdef inline void correct_field(Field* field) noexcept nogil:
+    """Some drivers leave the type at 0, and with ECC off they leave its fields untouched."""
+    if field.id == FIELD_MEMORY_TEMP:
+        field.value_type = AS_U32
+    elif field.id in (FIELD_ECC_CORRECTED, FIELD_ECC_UNCORRECTED) and field.value_type == AS_DOUBLE:
+        if not field.timestamp_us and not field.latency_us and field.code in (SUCCESS, UNKNOWN):
+            field.code = NOT_SUPPORTED
+
+
 cdef inline double field_value(const Field* field) noexcept nogil:
-    if field.value_type == 0:
+    # A double with no exponent is an integer whose type was left unset.
+    if field.value_type == AS_DOUBLE and field.value.u64 >> 52:
         return field.value.f64
-    if field.value_type == 1:
+    if field.value_type == AS_U32:
         return field.value.u32
-    if field.value_type == 4:
+    if field.value_type == AS_I64:
         return field.value.i64
-    if field.value_type == 5:
+    if field.value_type == AS_I32:
         return field.value.i32
-    if field.value_type == 6:
+    if field.value_type == AS_U16:
         return field.value.u16
     return field.value.u64

@@ -3,10 +3,10 @@
 
 from libc.stdint cimport int64_t, uint32_t, INT64_MIN
 
-from fastcol.sources._nvml_abi cimport FUNCTION_NOT_FOUND, SUCCESS, Lister, ProcessEntry, is_unsupported
+from fastcol.sources._nvml_abi cimport SUCCESS, Lister, ProcessEntry, is_unsupported
 
 cdef enum:
-    PROCESSES_MAX = 128
+    PROCESSES_MAX = 1024  # more contexts than fit in any GPU's memory
     RELIST_S = 30
     RELIST_BLIND_S = 5  # where the memory in use is unknown
 
@@ -16,7 +16,7 @@ ctypedef struct ProcessList:
     int64_t memory
     int64_t due
     uint32_t count
-    uint32_t pids[PROCESSES_MAX]
+    uint32_t* pids  # room for PROCESSES_MAX
 
 
 cdef inline bint follow_processes(
@@ -31,13 +31,13 @@ cdef inline bint follow_processes(
     # The list may lag behind the memory, so look once more.
     known.due = now + (1 if has_moved else RELIST_BLIND_S if memory == INT64_MIN else RELIST_S)
     known.memory = memory
-    cdef int code = lister(device, &count, entries) if lister != NULL else FUNCTION_NOT_FOUND
+    cdef int code = lister(device, &count, entries)
     known.is_unsupported = is_unsupported(code) and not known.is_known
     if code != SUCCESS or count > PROCESSES_MAX:
         count = 0
     cdef bint has_changed = count != known.count or known.is_known != (code == SUCCESS)
     known.count, known.is_known = count, code == SUCCESS
     for i in range(count):
-        has_changed |= known.pids[i] != entries[i].pid
+        has_changed = has_changed or known.pids[i] != entries[i].pid
         known.pids[i] = entries[i].pid
     return has_changed

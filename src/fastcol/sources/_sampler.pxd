@@ -1,4 +1,5 @@
 from libc.stdint cimport int64_t
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from fastcol._ringbuf cimport Ring
 
@@ -16,14 +17,23 @@ cdef class Channel(Ring):
 cdef class Sampler:
     cdef int64_t values[SLOTS]
     cdef int64_t last_tick
+    cdef bint clock_was_set  # since the last tick
+    cdef int64_t clock_offset_ns
     # Other threads read or write these three, atomically.
     cdef int64_t stopping, busy_since_ns, rejections
 
     cdef bint tick(self, int64_t now) noexcept nogil
     cdef bint step(self, int64_t now) noexcept nogil
+    cdef int64_t wall_ns(self) noexcept nogil
     cdef void reject(self) noexcept nogil
     cdef void put(self, int metric, double reading, double factor) noexcept nogil
     cdef void emit(self, Channel channel, int64_t time) noexcept nogil
+
+
+cdef inline int64_t monotonic_ns() noexcept nogil:
+    cdef timespec now
+    clock_gettime(CLOCK_MONOTONIC, &now)
+    return <int64_t>now.tv_sec * 1_000_000_000 + now.tv_nsec
 
 
 cdef inline bint is_blank(double reading) noexcept nogil:

@@ -3,6 +3,9 @@ from collections.abc import Iterable
 from fastcol._ringbuf import Ring
 from fastcol.metrics import Metric
 
+def delay_ticks(seconds: float) -> None:
+    """Make every sampler of this process read that long after each whole second."""
+
 class Channel(Ring):
     """Two minutes of one entity's rows: a time, then a value for each metric."""
 

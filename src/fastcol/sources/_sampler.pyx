@@ -2,29 +2,31 @@
 
 from libc.math cimport floor
 from libc.stdint cimport int64_t, INT64_MIN
-from posix.time cimport CLOCK_MONOTONIC, CLOCK_REALTIME, clock_gettime, nanosleep, timespec
+from posix.time cimport CLOCK_REALTIME, clock_gettime, nanosleep, timespec
 
 from fastcol._ringbuf cimport Ring, load, store
 
-from fastcol.metrics import BY_NAME, METRICS
+from fastcol.metrics import ACTIVITIES, ACTIVITY_OVERSHOOT, BY_NAME, METRICS
 
 cdef int64_t SECOND_NS = 1_000_000_000
 cdef int64_t STALE_NS = 2 * SECOND_NS
 cdef int64_t SLOW_STALE_NS = 10 * SECOND_NS
 cdef int RING_S = 120
+cdef int64_t DELAY_NS = 0
 
 cdef double LOW[SLOTS]
 cdef double HIGH[SLOTS]
+cdef double CEILING[SLOTS]  # a reading between HIGH and this is stored as HIGH
 cdef double SCALE[SLOTS]
 for _metric in METRICS:
     assert _metric.id < SLOTS
     LOW[_metric.id], HIGH[_metric.id], SCALE[_metric.id] = _metric.low, _metric.high, _metric.scale
+    CEILING[_metric.id] = _metric.high * (ACTIVITY_OVERSHOOT if _metric.name in ACTIVITIES else 1)
 
 
-cdef inline int64_t monotonic_ns() noexcept nogil:
-    cdef timespec now
-    clock_gettime(CLOCK_MONOTONIC, &now)
-    return now.tv_sec * SECOND_NS + now.tv_nsec
+def delay_ticks(double seconds):
+    global DELAY_NS
+    DELAY_NS = <int64_t>(seconds * SECOND_NS)
 
 
 cdef class Channel(Ring):
@@ -52,8 +54,17 @@ cdef class Sampler:
         cdef bint changed = self.tick(now)
         cdef bint stalled = monotonic_ns() - self.busy_since_ns > STALE_NS
         store(&self.busy_since_ns, 0)
-        self.last_tick = now
+        self.last_tick, self.clock_was_set = now, False
         return changed or stalled
+
+    cdef int64_t wall_ns(self) noexcept nogil:
+        cdef timespec now
+        clock_gettime(CLOCK_REALTIME, &now)
+        cdef int64_t wall_ns = now.tv_sec * SECOND_NS + now.tv_nsec - DELAY_NS
+        cdef int64_t offset_ns = wall_ns - monotonic_ns()
+        self.clock_was_set |= not -SECOND_NS < offset_ns - self.clock_offset_ns < SECOND_NS
+        self.clock_offset_ns = offset_ns
+        return wall_ns
 
     cdef void reject(self) noexcept nogil:
         store(&self.rejections, self.rejections + 1)
@@ -61,8 +72,8 @@ cdef class Sampler:
     cdef void put(self, int metric, double reading, double factor) noexcept nogil:
         """`factor` turns the reading into the metric's unit."""
         cdef double value = floor(reading * factor * SCALE[metric] + 0.5)
-        if LOW[metric] <= value <= HIGH[metric] and not is_blank(reading):
-            self.values[metric] = <int64_t>value
+        if LOW[metric] <= value <= CEILING[metric] and not is_blank(reading):
+            self.values[metric] = <int64_t>min(value, HIGH[metric])
         else:
             self.reject()
 
@@ -87,20 +98,21 @@ cdef class Sampler:
         return changed
 
     def run(self, int ticks):
-        cdef timespec now, pause
+        cdef timespec pause
+        cdef int64_t now_ns, now
         pause.tv_sec = 0
         with nogil:
             while ticks > 0 and not load(&self.stopping):
                 # A relative sleep, so that a step of the wall clock cannot lengthen it.
-                clock_gettime(CLOCK_REALTIME, &now)
-                pause.tv_nsec = SECOND_NS - max(now.tv_nsec, 1)
+                pause.tv_nsec = SECOND_NS - max(self.wall_ns() % SECOND_NS, 1)
                 if nanosleep(&pause, NULL) or load(&self.stopping):
                     continue
-                clock_gettime(CLOCK_REALTIME, &now)
+                now_ns = self.wall_ns()
+                now = now_ns // SECOND_NS
                 # Skip a second that is half over, or that a small step back brings round again.
-                if now.tv_nsec > SECOND_NS // 2 or 0 <= self.last_tick - now.tv_sec < WINDOW_S:
+                if now_ns % SECOND_NS > SECOND_NS // 2 or 0 <= self.last_tick - now < WINDOW_S:
                     continue
-                ticks = 0 if self.step(now.tv_sec) else ticks - 1
+                ticks = 0 if self.step(now) else ticks - 1
 
     def stop(self):
         store(&self.stopping, 1)

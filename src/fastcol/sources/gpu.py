@@ -35,7 +35,7 @@ class Gpu:
         }
         self._index, self._minor = index, found["minor"]
         self.labels = {name: str(value) for name, value in found.items() if value is not None}
-        self.sampler = GpuSampler(library.handle, address_of(self.handle))
+        self.sampler = GpuSampler(library.handle, address_of(self.handle), library.driver)
         self.instances: dict[Subject, Channel] = {}
         self._layout: dict[int, _Instance] | None = None
         self._sink = sink

@@ -3,6 +3,7 @@
 import _ctypes
 import contextlib
 import ctypes
+import functools
 import os
 import re
 from collections.abc import Callable
@@ -13,23 +14,36 @@ import pynvml
 from fastcol.errors import Unavailable
 
 DEFAULT_LIBRARY = "libnvidia-ml.so.1"
+INVALID_ARGUMENT = 2
 NOT_SUPPORTED = 3
 NO_PERMISSION = 4
+NO_DRIVER = 9
+TIMEOUT = 10
 NO_FUNCTION = 13
 GPU_IS_LOST = 15
+RESET_REQUIRED = 16
+BLOCKED = 17
+VERSIONS_DIFFER = 18
+DENIALS = (NO_PERMISSION, BLOCKED)
 NvmlError: type[Exception] = pynvml.NVMLError
 
+_DENIED = (
+    "permission was denied: give this user, or its container or device control group, access to "
+    "/dev/nvidiactl and /dev/nvidia*"
+)
 _EXPLANATIONS = {
-    2: "this driver does not know the request",
+    INVALID_ARGUMENT: "this driver does not know the request",
     NOT_SUPPORTED: "this GPU or driver does not offer it",
-    NO_PERMISSION: "permission was denied: give this user, or its container or device control "
-    "group, access to /dev/nvidiactl and /dev/nvidia*",
-    9: "the NVIDIA kernel driver is not loaded: run 'modprobe nvidia', or install the driver",
+    **dict.fromkeys(DENIALS, _DENIED),
+    NO_DRIVER: "the NVIDIA kernel driver is not loaded: run 'modprobe nvidia', or install the "
+    "driver",
+    TIMEOUT: "the driver did not answer in time: another GPU may hang",
     NO_FUNCTION: "this driver is too old to offer it: upgrade the driver",
     GPU_IS_LOST: "the GPU has fallen off the bus: look for XID 79 in the kernel log, and reboot",
-    16: "the GPU needs a reset: run 'fastcol detach', 'nvidia-smi --gpu-reset', 'fastcol attach'",
-    18: "the library and the kernel driver are of different versions: finish the driver's "
-    "upgrade, then reload its modules or reboot",
+    RESET_REQUIRED: "the GPU needs a reset: run 'fastcol detach', 'nvidia-smi --gpu-reset', "
+    "'fastcol attach'",
+    VERSIONS_DIFFER: "the library and the kernel driver are of different versions: finish the "
+    "driver's upgrade, then reload its modules or reboot",
 }
 _DRIVER_FILE = re.compile(r"/dev/nvidia|/libnvidia-ml\.so|/libcuda\.so")
 
@@ -59,6 +73,15 @@ def optional(getter: Callable[..., Any], *arguments: object) -> Any:
     return None
 
 
+@functools.cache
+def _silence_c_output() -> None:
+    """NVIDIA's stub library prints a page at each start. Python's own output is not affected."""
+    libc = ctypes.CDLL(None)
+    libc.fopen.restype = ctypes.c_void_p
+    if nowhere := libc.fopen(os.devnull.encode(), b"we"):
+        ctypes.c_void_p.in_dll(libc, "stdout").value = nowhere
+
+
 class Library:
     """The started library. There is one at a time, since pynvml keeps it in globals."""
 
@@ -71,6 +94,7 @@ class Library:
                 "container, or name the library with --nvml"
             ) from None
         self.handle: int = loaded._handle
+        _silence_c_output()
         # Left alone, pynvml would open the library itself and never close it.
         pynvml.nvmlLib = loaded
         try:

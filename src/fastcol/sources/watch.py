@@ -10,9 +10,9 @@ from typing import Protocol
 from fastcol.metrics import WINDOW_S
 from fastcol.sources.gpu import Gpu
 from fastcol.sources.jobs.devices import Device
-from fastcol.sources.nvml import NO_PERMISSION, Library, NvmlError, code_of, explain
+from fastcol.sources.nvml import DENIALS, Library, NvmlError, code_of, explain
 from fastcol.sources.sink import Sink
-from fastcol.sources.xids import XidWatcher
+from fastcol.sources.xids import FINAL_CODES, XidWatcher
 from fastcol.wire.records import Scalar
 
 log = logging.getLogger(__name__)
@@ -51,6 +51,7 @@ class GpuWatch:
         self._lock = threading.RLock()
         self._calling_since: float | None = None
         self._suspect = False
+        self._xid_code: int | None = None
         self.gpu: Gpu | None = None
         self.condition: str | None = None
 
@@ -101,8 +102,7 @@ class GpuWatch:
                 self._stopping.wait(REOPEN_DENIED_S if self.condition == DENIED else REOPEN_S)
         if self.gpu:
             with self._calling(), contextlib.suppress(NvmlError):
-                if code := self._xids.register(self.gpu):
-                    log.warning("GPU %d gives no XID events: %s", self._index, explain(code))
+                self._watch_xids(self.gpu)
                 self.gpu.follow_mig()
             if self._index not in self._ailing:
                 self._report(WELL)
@@ -118,8 +118,18 @@ class GpuWatch:
             name = "source_suspect" if self._suspect else "source_sound"
             self._sink.event(gpu.subject, name, metric="sm_active")
         with self._calling(), contextlib.suppress(NvmlError):
+            self._watch_xids(gpu)
             if gpu.follow_mig():
                 self._sink.event(gpu.subject, "mig_changed", instances=len(gpu.instances))
+
+    def _watch_xids(self, gpu: Gpu) -> None:
+        if (former := self._xid_code) in FINAL_CODES:
+            return
+        self._xid_code = code = self._xids.register(gpu)
+        if code and code != former:
+            log.warning("GPU %d gives no XID events: %s", self._index, explain(code))
+        elif former and not code:
+            log.info("GPU %d gives XID events now", self._index)
 
     @contextlib.contextmanager
     def _calling(self) -> Iterator[None]:
@@ -130,7 +140,7 @@ class GpuWatch:
             self._calling_since = None
 
     def _report_fault(self, code: int) -> None:
-        self._report(DENIED if code == NO_PERMISSION else LOST, code=code, reason=explain(code))
+        self._report(DENIED if code in DENIALS else LOST, code=code, reason=explain(code))
 
     def _report(self, condition: str, **fields: Scalar) -> None:
         with self._lock:

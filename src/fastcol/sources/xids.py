@@ -5,12 +5,22 @@ import time
 
 import pynvml
 
+from fastcol.metrics import WINDOW_S
 from fastcol.sources.gpu import Gpu
-from fastcol.sources.nvml import NvmlError, address_of, code_of, optional
+from fastcol.sources.nvml import (
+    NO_FUNCTION,
+    NOT_SUPPORTED,
+    NvmlError,
+    address_of,
+    code_of,
+    optional,
+)
 from fastcol.sources.sink import Sink, Subject
 
 WAIT_MS = 2500  # the longest that a detach waits for this thread
 REST_S = 0.5
+RETRY_S = WINDOW_S
+FINAL_CODES = (0, NOT_SUPPORTED, NO_FUNCTION)  # any other may pass, as on a node that is starting
 NO_INSTANCE = 0xFFFFFFFF
 
 
@@ -21,8 +31,11 @@ class XidWatcher:
         self._stopping = threading.Event()
         self._events = None
         self.problem = 0  # the NVML error that keeps every GPU's events away
+        self._create_set()
+
+    def _create_set(self) -> None:
         try:
-            self._events = pynvml.nvmlEventSetCreate()
+            self._events, self.problem = pynvml.nvmlEventSetCreate(), 0
         except NvmlError as error:
             self.problem = code_of(error)
 
@@ -40,6 +53,8 @@ class XidWatcher:
         return 0
 
     def run(self) -> None:
+        while self.problem not in FINAL_CODES and not self._stopping.wait(RETRY_S):
+            self._create_set()
         while not self.problem and not self._stopping.is_set():
             began = time.monotonic()
             try:

@@ -4,8 +4,12 @@ import csv
 import random
 from collections import defaultdict
 from statistics import fmean
+from typing import NamedTuple
 
 from fastcol.metrics import BY_NAME, MIB
+from fastcol.sources._nvml import SLOW_METRICS
+
+LINK_RATES = ("nvlink_tx", "nvlink_rx")
 
 # A recording's column names, where they are not the metrics' own, and the factor to table units.
 COLUMNS = {
@@ -59,24 +63,50 @@ def simulated(gpus, memory_mib, limit_w, seconds=60):
     return [[frame(gpu, second) for gpu in range(gpus)] for second in range(seconds)]
 
 
+class Recording(NamedTuple):
+    frames: list  # each has the GPUs, then the instances
+    instances: list  # each one's GPU, id and profile
+
+
 def recorded(path):
+    return read_recording(path).frames
+
+
+def read_recording(path):
     """Each second's means from a CSV with `timestamp` in epoch seconds, `gpu`, and COLUMNS."""
     cells = defaultdict(lambda: defaultdict(list))
     with open(path, newline="", encoding="utf-8-sig") as file:
         for row in csv.DictReader(file):
-            cell = cells[int(float(row["timestamp"])), int(row["gpu"])]
+            if row.get("source", "fastcol") != "fastcol":
+                continue
+            unit = (int(row.get("instance") or -1), int(row["gpu"]), row.get("profile", ""))
+            cell = cells[int(float(row["timestamp"])), unit]
             for column, text in row.items():
-                name, factor = COLUMNS.get(column, (column, 1))
+                name, factor = ({} if "source" in row else COLUMNS).get(column, (column, 1))
                 if name in BY_NAME and text:
                     cell[name].append(float(text) * factor)
-    seconds, gpus = (sorted(set(part)) for part in zip(*cells, strict=True))
-    return [
+    seconds, units = (sorted(set(part)) for part in zip(*cells, strict=True))
+    frames = [
         [
             {
                 name: values[-1] if name == "throttle" else fmean(values)
-                for name, values in cells[second, gpu].items()
+                for name, values in cells[second, unit].items()
             }
-            for gpu in gpus
+            for unit in units
         ]
         for second in seconds
     ]
+    for series in zip(*frames, strict=True):
+        _hold_slow_values(series)
+    gpus = [gpu for instance, gpu, _ in units if instance < 0]
+    return Recording(
+        frames, [(gpus.index(gpu), id_, name) for id_, gpu, name in units[len(gpus) :]]
+    )
+
+
+def _hold_slow_values(series):
+    """What the agent reads once a window holds until its next reading."""
+    for name in (*SLOW_METRICS, *(() if any("sm_active" in f for f in series) else LINK_RATES)):
+        held = next((frame[name] for frame in series if name in frame), None)
+        for frame in series if held is not None else ():
+            held = frame.setdefault(name, held)

@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fastcol.agent.explain import Attribution, explain
@@ -23,6 +23,7 @@ from fastcol.sources.xids import XidWatcher
 from fastcol.wire.records import Scalar
 
 PAUSE_S = 0.15  # GPM needs over 100 ms between two samples
+FIRST_TICK_S = 0.5  # past the second, so that no call meets that of an agent which is running
 # The samplers are given these times, so that two windows pass in a moment.
 TICKS = (2 * WINDOW_S, 3 * WINDOW_S - 1, 3 * WINDOW_S)
 NO_GPM = (
@@ -113,9 +114,13 @@ def _start(work: Callable[..., None], *arguments: object) -> threading.Thread:
     return thread
 
 
-def _examine_driver(
-    path: str, folder: StateFolder, findings: Findings, devices: list[Device]
-) -> None:
+class Detached(Unavailable):
+    pass
+
+
+@contextlib.contextmanager
+def borrowed_devices(folder: StateFolder) -> Iterator[None]:
+    """Makes a detach wait for as long as this process may have a GPU open."""
     folders = [folder]
     if not os.access(SYSTEM_FOLDER, os.W_OK):  # a user's doctor obeys the service's detach too
         folders.append(StateFolder(SYSTEM_FOLDER))
@@ -125,13 +130,18 @@ def _examine_driver(
                 if (lock := each.borrow_devices()) is not None:
                     locks.callback(os.close, lock)
         if any(each.is_detached for each in folders):
-            findings.detached = True
-            findings.problem = "the GPUs are detached, so none was opened: run 'fastcol attach'"
-            return
-        try:
+            raise Detached("the GPUs are detached, so none was opened: run 'fastcol attach'")
+        yield
+
+
+def _examine_driver(
+    path: str, folder: StateFolder, findings: Findings, devices: list[Device]
+) -> None:
+    try:
+        with borrowed_devices(folder):
             _examine_gpus(nvml.Library(path), findings, devices)
-        except Unavailable as error:
-            findings.problem = str(error)
+    except Unavailable as error:
+        findings.detached, findings.problem = isinstance(error, Detached), str(error)
 
 
 def _examine_gpus(library: nvml.Library, findings: Findings, devices: list[Device]) -> None:
@@ -157,9 +167,10 @@ def _examine_gpu(
         found.problem = nvml.explain(nvml.code_of(error))
         return
     sampler = gpu.sampler
+    time.sleep((FIRST_TICK_S - time.time()) % 1)
     for now in TICKS:
-        time.sleep(PAUSE_S)
         sampler.sample(now)
+        time.sleep(PAUSE_S)
     if sampler.lost:
         found.problem = nvml.explain(sampler.lost)
     else:
@@ -188,7 +199,7 @@ def _why_not(gpu: Gpu, name: str) -> str:
     code = gpu.sampler.code(name)
     if code == 0:
         return "its readings are blank, out of range or contradict the others: reset the GPU"
-    if code == nvml.NO_PERMISSION:
+    if code in nvml.DENIALS:
         return nvml.explain(code)
     if gpu.in_mig_mode and name in ("gpu_util", "mem_util"):
         return NO_MIG_UTIL

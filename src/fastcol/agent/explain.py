@@ -9,11 +9,9 @@ from fastcol.agent.ledger import Ledger
 from fastcol.agent.state import StateFolder
 from fastcol.agent.tracker import STATE_FILE, restore
 from fastcol.sources.jobs.claims import Claim, holders, share_of
-from fastcol.sources.jobs.devices import INDEX, MINOR, Device, Devices
+from fastcol.sources.jobs.devices import Device, Devices
 from fastcol.sources.jobs.survey import Options, Survey
 from fastcol.wire.records import Scalar
-
-NUMBERINGS = {INDEX: "NVML's indexes", MINOR: "minor numbers", None: "of an unknown kind"}
 
 
 @dataclass
@@ -83,8 +81,7 @@ def _sources(survey: Survey) -> Iterator[tuple[str, str]]:
     yield "mapping", _count(len(survey.mappings.jobs), survey.mappings.folders)
     pods = f"{len(kubelet.pods)} pods with GPUs" if kubelet.is_present else "no socket"
     yield "kubelet", f"{'no answer' if kubelet.problem else pods} at {kubelet.socket}"
-    numbers = NUMBERINGS[survey.numbering]
-    yield "numbers", f"Slurm's GPU numbers are {numbers}: {survey.numbering_reason}"
+    yield "numbers", survey.numbers
 
 
 def _count(jobs: int, folders: Iterable[str]) -> str:

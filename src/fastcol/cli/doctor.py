@@ -11,9 +11,10 @@ from fastcol.agent import examine_signals, process
 from fastcol.agent.examine import Findings, GpuFindings, examine
 from fastcol.agent.explain import Attribution, Claimant
 from fastcol.agent.state import StateFolder
-from fastcol.cli import agent_options, dcgm, signal_options
+from fastcol.cli import agent_options, dcgm, signal_options, values
 from fastcol.cli.main import import_part
 from fastcol.cli.options import add_format_option
+from fastcol.terminal import printable
 from fastcol.wire import credentials
 
 
@@ -29,6 +30,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     agent_options.add_timeout(parser, 15, "for the driver before calling it hung")
     agent_options.add_jobs(parser)
     signal_options.add(parser)
+    add = parser.add_argument_group("checking the readings").add_argument
+    text = "run the agent beside nvidia-smi and dcgmi; exit 1 if they disagree"
+    add("--compare", action="store_true", help=text)
+    add("--record", metavar="FILE", help="compare, and save the readings for a bug report")
+    text = "how long to compare (default: %(default)s)"
+    length = values.seconds_between("30s", "10m")
+    add("--duration", metavar="DURATION", type=length, default="30s", help=text)
     site = parser.add_argument_group("the whole installation")
     site.add_argument("--site", action="store_true", help="grade it, and name the next step")
     target = site.add_mutually_exclusive_group()
@@ -40,6 +48,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.site:  # a host's own examination must not need the server's libraries
         return int(import_part("fastcol_server.commands.site").run(args))
+    if args.compare or args.record:
+        from fastcol.cli import compare
+
+        return compare.run(args)
     host, jobs = agent_options.host(args), None if args.quiet else agent_options.jobs(args)
     findings, is_hanging = examine(args.nvml, StateFolder(args.state), args.timeout, host, jobs)
     findings.dcgm = None if args.quiet else dcgm.verdict(args, findings)
@@ -53,6 +65,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         for heading, text in _rows(findings):
             start = f"{heading:<11} "
+            text = printable(text)
             print(textwrap.fill(text, 100, initial_indent=start, subsequent_indent=" " * 12))
     status = 0 if findings.can_sample else 1
     if is_hanging:
@@ -108,7 +121,9 @@ def _job_rows(attribution: Attribution) -> Iterator[tuple[str, str]]:
         instance = device.entity.partition("/")[2]
         place = f"MIG {instance}" if instance else f"/dev/nvidia{device.minor}"
         unlisted = "" if device.lists_processes else "; the driver does not list its processes"
-        state = "held" if device.jobs else "free, since no job or process claims it"
+        free = "free, since no job or process claims it"
+        unclaimed = free if device.lists_processes else "not known to be free: no job claims it"
+        state = "held" if device.jobs else unclaimed
         yield f"  GPU {device.gpu}", f"{place}: {state}{unlisted}"
         for job in device.jobs:
             yield "", _claimant(job, device.lists_processes)

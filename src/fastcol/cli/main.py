@@ -13,6 +13,7 @@ from fastcol import __version__
 from fastcol.cli.options import parse_options
 from fastcol.errors import FastcolError
 from fastcol.logs import start_logging
+from fastcol.terminal import without_controls
 
 # Only the chosen module is imported: the agent must not pay for the server's libraries.
 COMMANDS = {
@@ -105,7 +106,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (FastcolError, OSError) as error:
-        print(f"fastcol {name}: {error}", file=sys.stderr)
+        print(f"fastcol {name}: {without_controls(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -13,17 +13,14 @@ timeout -s KILL 3 sh -c '
     mkdir -p "$folder" && cd "$folder" || exit
     printf "%s\0" \
         "START=$(date +%s)" \
+        "SLURM_CONF=$SLURM_CONF" \
+        "SLURMD_NODENAME=$SLURMD_NODENAME" \
         "SLURM_JOB_GPUS=$SLURM_JOB_GPUS" \
         "CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES" \
         "SLURM_JOB_USER=$SLURM_JOB_USER" \
         "SLURM_JOB_ACCOUNT=$SLURM_JOB_ACCOUNT" \
         "SLURM_JOB_PARTITION=$SLURM_JOB_PARTITION" \
-        "SLURM_JOB_NAME=$SLURM_JOB_NAME" \
         "SLURM_JOB_RESTART_COUNT=$SLURM_JOB_RESTART_COUNT" \
-        "SLURM_ARRAY_JOB_ID=$SLURM_ARRAY_JOB_ID" \
-        "SLURM_ARRAY_TASK_ID=$SLURM_ARRAY_TASK_ID" \
-        "SLURM_HET_JOB_ID=$SLURM_HET_JOB_ID" \
-        "SLURM_HET_JOB_OFFSET=$SLURM_HET_JOB_OFFSET" \
         "SLURM_JOB_COMMENT=$SLURM_JOB_COMMENT" \
         >".$SLURM_JOB_ID" && mv ".$SLURM_JOB_ID" "slurm-$SLURM_JOB_ID" || rm -f ".$SLURM_JOB_ID"
 ' </dev/null >/dev/null 2>&1

@@ -9,7 +9,25 @@ Field = descriptor_pb2.FieldDescriptorProto
 # In the order of their numbers in Kubernetes's api.proto; a list is a repeated field.
 MESSAGES = {
     "Devices": {"resource_name": "string", "device_ids": ["string"]},
-    "Container": {"name": "string", "devices": ["Devices"], "cpu_ids": ["int64"]},
+    "Resource": {
+        "cdi_devices": ["bytes"],
+        "driver_name": "string",
+        "pool_name": "string",
+        "device_name": "string",
+    },
+    "Claim": {
+        "class_name": "string",
+        "claim_name": "string",
+        "claim_namespace": "string",
+        "claim_resources": ["Resource"],
+    },
+    "Container": {
+        "name": "string",
+        "devices": ["Devices"],
+        "cpu_ids": ["int64"],
+        "memory": ["bytes"],
+        "dynamic_resources": ["Claim"],
+    },
     "Pod": {"name": "string", "namespace": "string", "containers": ["Container"]},
     "Response": {"pod_resources": ["Pod"]},
 }
@@ -37,7 +55,7 @@ Response = _response_type()
 
 class FakeKubelet:
     def __init__(self, socket):
-        self.pods = {}  # NAMESPACE/NAME: device ids
+        self.pods = {}  # NAMESPACE/NAME: device ids, and DRIVER=DEVICE for those from DRA
         self.garbage = None
         method = grpc.unary_unary_rpc_method_handler(lambda *_: self.garbage or self._list())
         service = grpc.method_handlers_generic_handler("v1.PodResourcesLister", {"List": method})
@@ -56,5 +74,9 @@ class FakeKubelet:
             pod.containers.add(name="sidecar", cpu_ids=[1, 300])
             main = pod.containers.add(name="main")
             main.devices.add(resource_name="rdma/shared", device_ids=["0"])
-            main.devices.add(resource_name="nvidia.com/gpu", device_ids=ids)
+            plain = [one for one in ids if "=" not in one]
+            main.devices.add(resource_name="nvidia.com/gpu", device_ids=plain)
+            for driver, device in (one.split("=") for one in ids if "=" in one):
+                claim = main.dynamic_resources.add(claim_name="gpus", claim_namespace=namespace)
+                claim.claim_resources.add(driver_name=driver, pool_name="n1", device_name=device)
         return response.SerializeToString()

@@ -65,32 +65,6 @@ def test_a_job_that_never_opens_its_gpu_needs_no_hook(jobs):
     assert {record.id for record in rig.records} == {"7"}
 
 
-@pytest.mark.parametrize(
-    ("gres", "expected"),
-    [
-        ("AutoDetect=nvml\nName=gpu File=/dev/nvidia[0-3]", {"7": ["GPU-0"]}),
-        ("# AutoDetect=nvml\nName=gpu File=/dev/nvidia[0-3]", {"7": ["GPU-3"]}),
-        ("NodeName=a AutoDetect=nvml\nNodeName=b Name=gpu File=/dev/nvidia0", {}),
-        ("", {}),
-    ],
-)
-def test_slurms_numbers_are_read_by_gres_conf_and_never_guessed(jobs, gres, expected):
-    rig = jobs()
-    rig.node.write("etc/slurm/gres.conf", gres)
-    rig.node.slurm_job(7, "0")
-    assert rig.holders() == expected
-    assert rig.survey.problems == (set() if expected else {survey.TWO_READINGS})
-
-
-def test_a_process_settles_the_numbering_for_good(jobs):
-    rig = jobs()
-    rig.pids[3].add(rig.node.slurm_job(7, "0,1"))
-    rig.step()
-    rig.pids[3].clear()
-    assert rig.holders() == {"7": ["GPU-2", "GPU-3"]}
-    assert rig.fields("7")["used_gpus"] == 1
-
-
 def test_an_environment_gives_neither_identity_nor_another_hosts_gpus(jobs):
     rig = jobs(slurm_numbering="index")
     rig.pids[0].add(rig.node.process(SLURM_JOB_ID=9, SLURM_JOB_GPUS=1))
@@ -138,21 +112,24 @@ def test_a_step_is_asked_again_until_its_program_has_started(jobs):
     assert rig.step() > 1 and rig.holds() == [("7", "GPU-0", 0, 1, 1)]
 
 
-@pytest.mark.parametrize(
-    ("told", "job"),
-    [
-        ({"SLURM_ARRAY_JOB_ID": 123, "SLURM_ARRAY_TASK_ID": 0}, "123_0"),
-        ({"SLURM_HET_JOB_ID": 123, "SLURM_HET_JOB_OFFSET": 1}, "123+1"),
-    ],
-)
-def test_the_prolog_gives_both_ids_and_overrules_the_environment(jobs, told, job):
+def test_the_prolog_overrules_the_environment(jobs):
     rig = jobs(slurm_numbering="minor")
-    rig.node.prolog(130, "0", SLURM_JOB_ACCOUNT="bio", SLURM_JOB_COMMENT="x workflow=md", **told)
+    rig.node.prolog(130, "0", SLURM_JOB_ACCOUNT="bio", SLURM_JOB_COMMENT="x workflow=md")
     rig.node.slurm_job(130, "1,2", FASTCOL_WORKFLOW="other")
-    rig.node.write("run/gpustat/0", f"{job} 1001\n")
-    assert rig.holders() == {job: ["GPU-3"]}
-    fields = [rig.fields(job)[name] for name in ("alias", "account", "workflow", "name")]
-    assert fields == ["130", "bio", "md", "train"]
+    rig.node.write("run/gpustat/0", "130 1001\n")
+    assert rig.holders() == {"130": ["GPU-3"]}
+    fields = [rig.fields("130")[name] for name in ("account", "workflow", "name")]
+    assert fields == ["bio", "md", "train"]
+
+
+def test_a_component_of_a_heterogeneous_job_is_told_the_leaders_id(jobs):
+    rig = jobs(slurm_numbering="index")
+    told = {"SLURM_JOB_ID": 7, "SLURM_JOB_ACCOUNT": "bio", "SLURM_JOB_PARTITION": "cpu"}
+    told |= {"SLURM_JOB_ID_HET_GROUP_12": 19, "SLURM_JOB_PARTITION_HET_GROUP_12": "gpu"}
+    for job, gpu in (19, 2), (20, 3):
+        rig.node.process(f"{SCOPE}/job_{job}/step_0/user/task_0", SLURM_STEP_GPUS=gpu, **told)
+    assert rig.holders() == {"19": ["GPU-2"]}
+    assert (rig.fields("19")["partition"], rig.fields("19").get("account")) == ("gpu", None)
 
 
 def test_a_prolog_whose_epilog_never_ran_yields_for_good(jobs):
@@ -167,13 +144,14 @@ def test_a_prolog_whose_epilog_never_ran_yields_for_good(jobs):
 
 def test_mapping_files_of_both_kinds(jobs, tmp_path):
     rig = jobs(mappings=[f"{tmp_path}/0/root/{name}" for name in ("dcgm", "stats")])
-    rig.instances = {1: set(), 2: set()}
-    rig.step()
+    rig.node.write("etc/slurm/gres.conf", "Name=gpu File=/dev/nvidia[1-3]")
+    rig.node.write("stats/0", "14 1002\n")
+    assert rig.holders() == {"14": ["GPU-2"]} and rig.fields("14")["user"] == "bo"
+    rig.instances = {1: set(), 2: set()}  # Slurm's numbers then count instances too
     for name, text in {
         "dcgm/0": "\ufeff11\r\n12_3\r\n\r\n",
         "dcgm/3.1": "13",
         "dcgm/1": "not a job at all\n",
-        "stats/1": "14 1002\n",
         "stats/MIG-2": "15 1001\n",
     }.items():
         rig.node.write(name, text)
@@ -182,10 +160,8 @@ def test_mapping_files_of_both_kinds(jobs, tmp_path):
         "11": ["GPU-0"],
         "12_3": ["GPU-0"],
         "13": ["GPU-3/1/1g"],
-        "14": ["GPU-2"],
         "15": ["GPU-3/2/1g"],
     }
-    assert rig.fields("14")["user"] == "bo"
     assert rig.survey.mappings.unreadable == [f"{rig.node.root}/dcgm/1"]
     rig.node.write("dcgm/0", "11\n")
     assert "12_3" not in rig.holders()
@@ -264,3 +240,13 @@ def test_a_job_is_not_called_unused_where_processes_are_unknown(jobs):
     rig.pids[0], rig.pids[1] = None, {99}
     rig.step()
     assert "used_gpus" not in rig.fields("7") and rig.fields("8")["used_gpus"] == 1
+
+
+def test_a_gpu_whose_processes_become_unknown_is_held_while_they_live(jobs):
+    rig = jobs()
+    rig.pids[0].add(pid := rig.node.process())
+    rig.step()
+    rig.pids[0] = None
+    assert rig.holders() == {f"n1:{pid}": ["GPU-0"]}
+    rig.node.exit(pid)
+    assert rig.holders() == {}

@@ -57,7 +57,7 @@ def test_doctor_explains_each_gpu(site):
     node.slurm_job(7, "0")
     site.host.run(2, stray := node.process(uid=1002))
     text = " ".join(site.fastcol("doctor", "--host", "n1").stdout.split())
-    assert "GPU 0 /dev/nvidia2: free" in text and "numbers are minor numbers" in text
+    assert "GPU 0 /dev/nvidia2: free" in text and "list nvidia0, nvidia1, nvidia2" in text
     assert "user ada) has 100%: the job's environment names it; it has no process there" in text
     assert f"process job n1:{stray} (name python, user bo) is not counted" in text
     report = site.fastcol("doctor", "--format", "json").stdout

@@ -8,7 +8,9 @@ import pytest
 
 from fastcol.cli.main import main
 from fastcol.sources.jobs.kubelet import NO_GRPC
+from fastcol.sources.jobs.survey import SLURM_IN_POD
 from tests.agent.kubelet import FakeKubelet
+from tests.agent.node import SCOPE
 
 
 @pytest.fixture
@@ -66,6 +68,54 @@ def test_pods_share_a_gpu_hold_instances_and_finish(jobs, kubelet, socket):
         "used_gpus": 1,
     }
     assert rig.fields("ml/web-2")["used_gpus"] == 0
+
+
+def test_dra_names_a_gpu_by_its_minor_number_unless_a_process_shows_otherwise(
+    jobs, kubelet, socket
+):
+    rig = jobs(kubelet_socket=socket)
+    kubelet.pods = {
+        "ml/idle": ["gpu.nvidia.com=gpu-0"],
+        "ml/other": ["gpu.example.com=gpu-2", "compute-domain.nvidia.com=channel-0"],
+        "ml/old": ["gpu.nvidia.com=gpu-0", "gpu.nvidia.com=gpu-1"],
+    }
+    groups = {name: add_pod(rig.node, name) for name in kubelet.pods}
+    rig.pids[0].add(rig.node.process(f"{groups['ml/old']}/c.scope"))
+    assert rig.holders() == {"ml/idle": ["GPU-3"], "ml/old": ["GPU-0", "GPU-1"]}
+
+
+@pytest.mark.parametrize(
+    ("instances", "starts", "expected"),
+    [([5], [2], {"ml/at-2": ["GPU-3/5/1g"]}), ([5, 6], [2], {}), ([5], [2, 3], {})],
+)
+def test_dras_instance_is_given_only_where_no_other_fits(
+    jobs, kubelet, socket, instances, starts, expected
+):
+    rig = jobs(kubelet_socket=socket)
+    rig.instances = {instance: set() for instance in instances}
+    kubelet.pods = {f"ml/at-{at}": [f"gpu.nvidia.com=gpu-0-mig-1g-19-{at}"] for at in starts}
+    assert rig.holders() == expected
+
+
+@pytest.mark.parametrize("container", ["cri-containerd-1.scope", "crio-1.scope/container"])
+def test_slurm_in_a_pod_is_believed_only_in_the_namespaces_named(jobs, kubelet, socket, container):
+    rig = jobs(kubelet_socket=socket, slurm_namespaces=["hpc"])
+    rig.node.write("etc/slurm/gres.conf", "AutoDetect=nvml")  # the host's, and not the pod's
+    kubelet.pods = {"hpc/slurmd-0": ["GPU-1", "GPU-2", "GPU-3"], "ml/own": ["GPU-0"]}
+    site, own = (f"{add_pod(rig.node, name)}/{container}{SCOPE}" for name in kubelet.pods)
+    rig.node.group(site)
+    rig.pids[0].add(rig.node.process(f"{own}/job_9/step_0/user/task_0", SLURM_JOB_ID=9))
+    assert rig.holders() == {"ml/own": ["GPU-0"]}
+    assert rig.survey.problems == {SLURM_IN_POD.format("ml")}
+
+    task = "step_batch/user/task_0"
+    told = {"SLURM_JOB_ID": 7, "SLURM_JOB_GPUS": 0, "SLURM_JOB_ACCOUNT": "bio"}
+    rig.pids[1].add(rig.node.process(f"{site}/job_7/{task}", **told))
+    rig.pids[1].add(rig.node.process(f"{site}/system", "nvidia-smi"))
+    rig.node.process(f"{site}/job_8/{task}", SLURM_JOB_ID=8, CUDA_VISIBLE_DEVICES="GPU-3")
+    assert rig.holders() == {"ml/own": ["GPU-0"], "7": ["GPU-1"], "8": ["GPU-3"]}
+    fields = rig.fields("7")
+    assert (fields["scheduler"], fields["account"], fields.get("user")) == ("slurm", "bio", None)
 
 
 def test_pods_stay_while_the_kubelet_fails(jobs, kubelet, socket):

@@ -44,12 +44,20 @@ def require(*programs):
 
 
 class Cluster:
-    """Cluster `test` with partition `gpu`. `accounting` adds slurmdbd and MariaDB, for sacct."""
+    """Cluster `test` with partition `gpu`. `accounting` adds slurmdbd and MariaDB, for sacct.
 
-    def __init__(self, gpus=4, accounting=False):
+    `gres` has the lines of gres.conf, where {dev} and {node} are filled in, and `node_gres` the
+    node's Gres= in slurm.conf. `settings` are more lines for slurm.conf. `nodes` over 1 are
+    more slurmds on this host, with the same files.
+    """
+
+    def __init__(self, gpus=4, accounting=False, gres=(), node_gres=None, settings=(), nodes=1):
         require(*(("slurmdbd", "mariadbd") if accounting else ()))
         self.node = f"n{secrets.token_hex(3)}"
+        self.nodes = [self.node, *(f"{self.node}x{number}" for number in range(1, nodes))]
         self.gpus, self.accounting = gpus, accounting
+        self._gres = gres or [f"Name=gpu File={{dev}}/nvidia[0-{gpus - 1}]"]
+        self._node_gres, self._settings = node_gres or f"gpu:{gpus}", settings
         # Slurm's v2 plugin needs systemd, so control groups are used on v1 hosts only.
         self.has_cgroups = os.access(CGROUPS / "freezer", os.W_OK)
         self._daemons = []
@@ -72,7 +80,7 @@ class Cluster:
         for daemon in reversed(self._daemons):
             os.killpg(daemon.pid, signal.SIGKILL)
             daemon.communicate()
-        for top in CGROUPS.glob(f"*/slurm_{self.node}"):
+        for top in CGROUPS.glob(f"*/slurm_{self.node}*"):
             for group, _, _ in os.walk(top, topdown=False):
                 with contextlib.suppress(OSError):
                     os.rmdir(group)
@@ -103,6 +111,12 @@ class Cluster:
     def wait_until_gone(self, job):
         wait_for(lambda: job not in self.run("squeue", "--noheader", "--format=%F").split())
 
+    def stop_slurmdbd(self):
+        (daemon,) = (each for each in self._daemons if "slurmdbd" in each.args)
+        self._daemons.remove(daemon)
+        os.killpg(daemon.pid, signal.SIGKILL)
+        daemon.communicate()
+
     def _start(self):
         folder = self.folder
         folder.chmod(0o755)
@@ -117,7 +131,8 @@ class Cluster:
             self._start_accounting()
         self._serve("slurmctld", "-D")
         self._wait_for_port(6817)
-        self._serve("slurmd", "-D", "-N", self.node)
+        for node in self.nodes:
+            self._serve("slurmd", "-D", "-N", node)
         wait_for(lambda: self.run("sinfo", "--noheader", "--format=%T") == "idle")
 
     def _start_accounting(self):
@@ -140,7 +155,7 @@ class Cluster:
         self._spawn(words[0], *self._enter_network(), *words)
 
     def _spawn(self, name, *words):
-        with open(self.folder / f"{name}.log", "w") as log:
+        with open(self.folder / f"{name}.log", "a") as log:
             streams = {"stdin": subprocess.PIPE, "stderr": log}
             streams["stdout"] = log if self._daemons else subprocess.PIPE
             daemon = subprocess.Popen(words, env=self.environ, start_new_session=True, **streams)
@@ -161,7 +176,8 @@ class Cluster:
         for name in ("prolog", "epilog"):
             line = f"FASTCOL_HOOKS={self.hooks} exec {HOOKS}/{name}.sh"
             self._write(name, "#!/bin/sh", line, mode=0o755)
-        self._write("gres.conf", f"Name=gpu File={folder}/dev/nvidia[0-{self.gpus - 1}]")
+        gres = (line.format(dev=folder / "dev", node=self.node) for line in self._gres)
+        self._write("gres.conf", *gres)
         # No memory controller: jobs stay under whatever limit the tests run with.
         self._write("cgroup.conf", "CgroupPlugin=cgroup/v1")
         self._write("plugstack.conf")
@@ -189,9 +205,9 @@ class Cluster:
             "ClusterName=test",
             "SlurmctldHost=localhost(127.0.0.1)",
             f"StateSaveLocation={folder}/state",
-            f"SlurmdSpoolDir={folder}/spool",
+            f"SlurmdSpoolDir={folder}/spool/%n",
             f"SlurmctldPidFile={folder}/slurmctld.pid",
-            f"SlurmdPidFile={folder}/slurmd.pid",
+            f"SlurmdPidFile={folder}/%n.pid",
             f"Prolog={folder}/prolog",
             f"Epilog={folder}/epilog",
             f"ProctrackType=proctrack/{'cgroup' if self.has_cgroups else 'linuxproc'}",
@@ -201,8 +217,13 @@ class Cluster:
             "SlurmdParameters=config_overrides",
             "MailProg=/bin/true",
             "GresTypes=gpu",
-            f"NodeName={self.node} NodeAddr=127.0.0.1 CPUs=16 Gres=gpu:{self.gpus}",
-            f"PartitionName=gpu Nodes={self.node} Default=YES",
+            *self._settings,
+            f"NodeName=DEFAULT CPUs=16 Gres={self._node_gres}",
+            *(
+                f"NodeName={node} NodeAddr=127.0.0.1 Port={6820 + at}"
+                for at, node in enumerate(self.nodes)
+            ),
+            "PartitionName=gpu Nodes=ALL Default=YES",
         )
 
     def _write(self, name, *lines, mode=0o644):

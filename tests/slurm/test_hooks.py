@@ -18,14 +18,14 @@ def run(script, folder, **told):
 
 def test_a_jobs_text_stays_text_and_old_files_go(tmp_path):
     folder, name = tmp_path / "jobs", "$(touch x) `touch x` %s\\0 '\"\nSLURM_JOB_GPUS=5"
-    run("prolog.sh", folder, SLURM_JOB_NAME=name, SLURM_ARRAY_JOB_ID="5", SLURM_ARRAY_TASK_ID="2")
+    run("prolog.sh", folder, SLURM_JOB_COMMENT=name)
     run("prolog.sh", folder, SLURM_JOB_ID="8", SLURM_JOB_GPUS="")
     run("prolog.sh", folder, SLURM_JOB_ID="../9")
     hooks = Hooks(str(folder), watcher := Watcher())
     hooks.refresh()
     (hook,) = hooks.running.values()
-    assert (hook.id, hook.gpus) == ("5_2", ["0", "1"])
-    assert hook.values["SLURM_JOB_NAME"] == name.replace("\n", " ")
+    assert (hook.id, hook.gpus) == ("7", ["0", "1"])
+    assert hook.values["SLURM_JOB_COMMENT"] == name.replace("\n", " ")
 
     (folder / "slurm-6.100").touch()
     for file in folder.iterdir():

@@ -1,4 +1,4 @@
-"""Slurm's short forms for many hosts or numbers: `gpu[01-04,9],login1` and `0-15:4`."""
+"""Expands Slurm's short form for many hosts: `gpu[01-04,9],login1`."""
 
 import re
 from functools import lru_cache
@@ -6,24 +6,10 @@ from itertools import product
 from math import prod
 
 from fastcol import limits
+from fastcol.hostlist import expand_numbers
 
-_RANGE = re.compile(r"(\d{1,12})(?:-(\d{1,12})(?::([1-9]\d{0,8}))?)?", re.ASCII)
 _SEPARATORS = re.compile(r"[\s,;+]*")
 _HOST = re.compile(r"(?:[\w.-]|\[[^][]*\])+")
-
-
-def expand_numbers(text: str, most: int) -> list[str]:
-    """Leading zeros are kept. Raises ValueError, also for more than `most` numbers."""
-    numbers: list[str] = []
-    for part in text.split(","):
-        match = _RANGE.fullmatch(part.strip())
-        if not match:
-            raise ValueError(text)
-        span = range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
-        if not 0 < len(span) <= most - len(numbers):
-            raise ValueError(text)
-        numbers += (str(number).zfill(len(match[1])) for number in span)
-    return numbers
 
 
 @lru_cache(maxsize=64)

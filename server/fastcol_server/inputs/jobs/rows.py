@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from fastcol import limits
 from fastcol.errors import BadInput
+from fastcol.hostlist import expand_numbers
 from fastcol.wire.records import EARLIEST, Job
 from fastcol_server.inputs.files.numbers import is_no_value
 from fastcol_server.inputs.files.options import Options
@@ -14,7 +15,7 @@ from fastcol_server.inputs.files.stamps import DAY_S
 from fastcol_server.inputs.files.tally import quote
 from fastcol_server.inputs.jobs.cells import CellReader
 from fastcol_server.inputs.jobs.columns import TIMES
-from fastcol_server.inputs.jobs.hostlist import expand_hosts, expand_numbers
+from fastcol_server.inputs.jobs.hostlist import expand_hosts
 from fastcol_server.inputs.jobs.summary import JobSummary
 from fastcol_server.inputs.jobs.tables import Cells, Table
 from fastcol_server.inputs.jobs.tres import Resources, amount, parse_gres, parse_tres

@@ -1,16 +1,16 @@
 """The GPUs and MIG instances that a job can hold, under each name that they go by."""
 
-import os
 import re
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
-from fastcol.sources.jobs import files
 from fastcol.sources.sink import Subject
 
 INDEX = "index"
 MINOR = "minor"
-GRES_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf", "/var/spool/slurmd/conf-cache")
+# What a scheduler's GPU numbers are: one of those, or positions in a list of minor numbers.
+Numbering = str | tuple[int, ...] | None
+_DRA_INSTANCE = re.compile(r"(gpu-\d+-mig-.+)-\d+-\d+")
 
 
 class Device(NamedTuple):
@@ -39,44 +39,53 @@ class Devices:
                 self._named |= dict.fromkeys((*names, f"MIG-{parent}/{instance}"), subject)
 
     def find(
-        self, words: Sequence[str], numbering: str | None, used: Set[Subject] = frozenset()
+        self, words: Sequence[str], numbering: Numbering, used: Set[Subject] = frozenset()
     ) -> set[Subject] | None:
-        """None if the numbers can be read two ways and nothing tells which.
+        """None if there are numbers, and nothing tells what they are.
 
-        The devices that the job has `used` overrule `numbering`, if they fit only one reading.
+        The devices that the job has `used` overrule `numbering`, if only another reading fits.
         """
-        readings = {
-            name: {found for word in words if (found := table.get(word) or self._name(word))}
-            for name, table in self._numbered.items()
+        if numbering is None:
+            numbers = {word for word in words if word.isdigit()}
+            is_whole_host = numbers == self._numbered[INDEX].keys()
+            return self._read(words, INDEX) if is_whole_host or not numbers else None
+        expected = self._read(words, numbering)
+        if used <= expected:
+            return expected
+        others = {frozenset(self._read(words, other)) for other in (INDEX, MINOR)}
+        fitting = [reading for reading in others if used <= reading]
+        return set(fitting[0]) if len(fitting) == 1 else expected
+
+    def _read(self, words: Sequence[str], numbering: str | tuple[int, ...]) -> set[Subject]:
+        table: Mapping[str, Subject | None]
+        if isinstance(numbering, str):
+            table = self._numbered[numbering]
+        else:
+            by_minor = self._numbered[MINOR]
+            table = {str(at): by_minor.get(str(minor)) for at, minor in enumerate(numbering)}
+        return {found for word in words if (found := table.get(word) or self._name(word))}
+
+    def instances_claimed(self, names: Iterable[str]) -> dict[str, Subject]:
+        """The MIG instances that DRA's names stand for, given all that are claimed on the host.
+
+        A name tells instances of one profile apart by their placement, which is not known here.
+        So it counts only where its GPU has one instance of that profile, and one such claim.
+        """
+        claimed: dict[str, set[str]] = {}
+        for name in names:
+            if match := _DRA_INSTANCE.fullmatch(name):
+                claimed.setdefault(match[1], set()).add(name)
+        present: dict[str, list[Subject]] = {}
+        for device in self.all if claimed else ():
+            if device.instance is not None:
+                profile = device.subject.id.rpartition("/")[2].replace(".", "").replace("+", "-")
+                present.setdefault(f"gpu-{device.minor}-mig-{profile}", []).append(device.subject)
+        return {
+            same.pop(): present[kind][0]
+            for kind, same in claimed.items()
+            if len(same) == len(present.get(kind, ())) == 1
         }
-        fitting = [reading for reading in readings.values() if used <= reading]
-        if len(fitting) == 1:
-            return fitting[0]
-        if numbering or readings[INDEX] == readings[MINOR]:
-            return readings[numbering or INDEX]
-        return None
 
     def _name(self, word: str) -> Subject | None:
         # A shared device's replica, or an older driver's compute instance, follows the name.
         return self._named.get(word) or self._named.get(re.sub(r"(::|/vgpu|/)\d+$", "", word))
-
-
-def slurm_numbering(root: str) -> tuple[str | None, str]:
-    """What Slurm's GPU numbers are, by its gres.conf, and the reason."""
-    folders = [root + folder for folder in GRES_FOLDERS]
-    if config := os.environ.get("SLURM_CONF"):
-        folders.insert(0, os.path.dirname(config))
-    for folder in folders:
-        path = f"{folder}/gres.conf"
-        if (data := files.read(path, 1 << 20)) is None:
-            continue
-        lines = [line.partition(b"#")[0] for line in data.lower().splitlines()]
-        detection = set(re.findall(rb"autodetect=(\w+)", b" ".join(lines)))
-        is_for_all = any(b"autodetect=" in line and b"nodename=" not in line for line in lines)
-        has_files = any(b"file=" in line and b"name=gpu" in line for line in lines)
-        if detection == {b"nvml"} and (is_for_all or not has_files):
-            return INDEX, f"{path} has AutoDetect=nvml"
-        if has_files and detection <= {b"off"}:
-            return MINOR, f"{path} lists device files"
-        return None, f"{path} does not settle it for every node"
-    return None, "no gres.conf was found"

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 from fastcol.sources.jobs import files, schedulers
+from fastcol.sources.jobs.clock import boot_time
 from fastcol.sources.jobs.processes import Process, Processes
 from fastcol.sources.jobs.schedulers import KUBERNETES, SLURM, Place
 from fastcol.sources.jobs.usage import Usage, subtree
@@ -12,6 +13,7 @@ from fastcol.sources.jobs.usage import Usage, subtree
 V1_HIERARCHIES = ("freezer", "cpuacct", "memory", "cpuset", "devices")
 GROUPS_MAX = 1024
 DEPTH_MAX = 6
+CONTAINER_DEPTH = 2  # below its pod: some runtimes put a group of their own in between
 PROCESSES_ASKED = 8
 EXEC_WAIT_S = 3  # a step's group is made before its program starts
 GIVE_UP_S = 300
@@ -21,9 +23,9 @@ WHOLE_JOB = ""  # in place of a step
 class Group:
     """One job's control group, for as long as it lasts."""
 
-    def __init__(self, place: Place, usage: Usage, now: float) -> None:
+    def __init__(self, place: Place, usage: Usage, uptime: float) -> None:
         self.place, self.usage = place, usage
-        self.since = now
+        self.after_boot_s = uptime
         self.job = None if place.id.startswith("s") else place.id  # a SLUID holds no id
         self.uid = place.uid
         self.environment: dict[str, str] = {}
@@ -32,7 +34,11 @@ class Group:
         self.folder = ""
         self.inode = 0
         self.steps: dict[str, int] = {}
-        self.unread: dict[str, float] = {}  # each step that has not yet told, and since when
+        self.unread: dict[str, float] = {}  # each step that has not yet told, and the uptime then
+
+    @property
+    def since(self) -> float:
+        return boot_time() + self.after_boot_s
 
 
 class Groups:
@@ -45,18 +51,31 @@ class Groups:
         self.is_waiting = False  # for a program to start
         self._watcher, self._processes, self._variables = watcher, processes, variables
         self._changes = -1
+        self._trusted: Set[str] = frozenset()
 
-    def refresh(self, now: float) -> None:
-        if self._changes != self._watcher.changes:
-            self._changes = self._watcher.changes
-            self._find(now)
+    def refresh(self, now: float, trusted_pods: Set[str]) -> None:
+        """Slurm's jobs are also sought within the `trusted_pods`, which are UIDs."""
+        uptime = now - boot_time()
+        if (self._changes, self._trusted) != (self._watcher.changes, trusted_pods):
+            self._changes, self._trusted = self._watcher.changes, trusted_pods
+            self._find(uptime)
         self.is_waiting = False
         for group in self.by_id.values():
             for step, since in list(group.unread.items()):
-                if self._examine(group, step) or now - since > GIVE_UP_S:
+                if self._examine(group, step) or uptime - since > GIVE_UP_S:
                     del group.unread[step]
                 else:
-                    self.is_waiting |= now - since < EXEC_WAIT_S
+                    self.is_waiting |= uptime - since < EXEC_WAIT_S
+
+    def place_of(self, path: str) -> Place | None:
+        """The job that a process's control group belongs to."""
+        place = schedulers.recognise(path)
+        if place and place.id in self._trusted:
+            return schedulers.recognise_in_pod(path, place) or place
+        return place
+
+    def runs_slurm(self, pod: Group) -> bool:
+        return any(map(schedulers.SLURMS_OWN.fullmatch, subtree(pod.folder)))
 
     def admitted(self, group: Group) -> list[str]:
         """The GPUs on a v1 group's list of allowed devices."""
@@ -65,7 +84,7 @@ class Groups:
         data = files.read(f"{self.mount}/devices{group.place.path}/devices.list") or b""
         return [f"nvidia{int(minor)}" for minor in re.findall(rb"^c 195:(\d{1,3}) ", data, re.M)]
 
-    def _find(self, now: float) -> None:
+    def _find(self, uptime: float) -> None:
         found: dict[str, Group] = {}
         tops = [""] if self.is_unified else [f"/{name}" for name in V1_HIERARCHIES]
         for top in (self.mount + name for name in tops):
@@ -74,10 +93,10 @@ class Groups:
                     continue
                 group, folder = self.by_id.get(place.id), top + place.path
                 if group is None or (group.folder == folder and group.inode != inode):
-                    group = Group(place, Usage(self.mount, place.path, self.is_unified), now)
+                    group = Group(place, Usage(self.mount, place.path, self.is_unified), uptime)
                 group.folder, group.inode = folder, inode
                 found[place.id] = group
-                self._follow_steps(group, now)
+                self._follow_steps(group, uptime)
         self.by_id = found
 
     def _walk(self, top: str, above: str) -> Iterator[tuple[Place, int]]:
@@ -85,10 +104,23 @@ class Groups:
             path = f"{above}/{name}"
             if place := schedulers.recognise(path):
                 yield place, inode
+                if place.id in self._trusted:
+                    yield from self._walk_pod(top, path, place)
             elif path.count("/") < DEPTH_MAX and schedulers.ON_THE_WAY.fullmatch(path):
                 yield from self._walk(top, path)
 
-    def _follow_steps(self, group: Group, now: float) -> None:
+    def _walk_pod(self, top: str, above: str, pod: Place) -> Iterator[tuple[Place, int]]:
+        for name, inode in self._watcher.listing(top + above).items():
+            path = f"{above}/{name}"
+            depth = path.removeprefix(pod.path).count("/")
+            if place := schedulers.recognise_in_pod(path, pod):
+                yield place, inode
+            elif depth <= CONTAINER_DEPTH or (
+                depth < DEPTH_MAX and schedulers.ON_THE_WAY.fullmatch(path)
+            ):
+                yield from self._walk_pod(top, path, pod)
+
+    def _follow_steps(self, group: Group, uptime: float) -> None:
         if group.place.scheduler == KUBERNETES:
             return
         steps = {WHOLE_JOB: 0}
@@ -96,7 +128,7 @@ class Groups:
             steps = self._watcher.listing(group.folder)
         if steps != group.steps:
             unread = (step for step in steps if step in group.unread or step not in group.steps)
-            group.unread = {step: group.unread.get(step, now) for step in unread}
+            group.unread = {step: group.unread.get(step, uptime) for step in unread}
             group.steps = steps
 
     def _examine(self, group: Group, step: str) -> bool:
@@ -104,7 +136,7 @@ class Groups:
         scheduler = group.place.scheduler
         members = self._members(f"{group.folder}/{step}")
         for process in members:
-            group.since = min(group.since, process.start)
+            group.after_boot_s = min(group.after_boot_s, process.after_boot_s)
             if group.job is None and process.uid == 0:
                 title = re.match(r"slurmstepd: \[(\d{1,20})\.", self._processes.title(process.pid))
                 group.job = title[1] if title else None
@@ -113,8 +145,7 @@ class Groups:
         for process in members:
             if process.command == "slurmstepd":
                 continue
-            names = (*schedulers.VARIABLES[scheduler], *self._variables)
-            environment = self._processes.environment(process.pid, names)
+            environment = self._environment(process.pid, scheduler, group.job)
             if environment is None and process.uid:
                 group.is_unreadable = True
             elif environment and schedulers.describes(scheduler, group.job, environment):
@@ -129,6 +160,17 @@ class Groups:
             return True
         return False
 
+    def _environment(self, pid: int, scheduler: str, job: str) -> dict[str, str] | None:
+        read = self._processes.environment
+        environment = read(pid, (*schedulers.VARIABLES[scheduler], *self._variables))
+        if environment and scheduler == SLURM and not schedulers.describes(SLURM, job, environment):
+            # Each task of a heterogeneous job is told the leader's id.
+            names = schedulers.component_variables(job, read(pid, schedulers.COMPONENT_IDS) or {})
+            own = (names and read(pid, names.values())) or {}
+            environment = {name: text for name, text in environment.items() if name not in names}
+            environment |= {usual: own[name] for usual, name in names.items() if name in own}
+        return environment
+
     def _members(self, folder: str) -> list[Process]:
         """Oldest first: what the scheduler itself started has the environment that it gave."""
         pids: list[bytes] = []
@@ -136,4 +178,4 @@ class Groups:
             if len(pids) < PROCESSES_ASKED:
                 pids += (files.read(f"{each}/cgroup.procs", 4096) or b"").split()[:PROCESSES_ASKED]
         found = (self._processes.find(files.number(pid) or 0) for pid in pids)
-        return sorted(filter(None, found), key=lambda process: (process.start, process.pid))
+        return sorted(filter(None, found), key=lambda process: (process.after_boot_s, process.pid))

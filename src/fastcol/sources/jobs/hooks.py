@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fastcol.sources.jobs import files, schedulers
+from fastcol.sources.jobs.clock import boot_time
 from fastcol.sources.jobs.processes import variables
 
 LINES_MAX = 64
@@ -14,6 +15,8 @@ _HOOK_NAME = re.compile(r"slurm-(\d{1,20})(?:\.(\d{1,12}))?", re.A)
 _HOOK_VARIABLES = (
     *schedulers.VARIABLES[schedulers.SLURM],
     *("START", "SLURM_JOB_USER", "SLURM_JOB_RESTART_COUNT", "SLURM_JOB_COMMENT"),
+    *("SLURM_CONF", "SLURMD_NODENAME"),
+    # slurmd does not tell a prolog these, but a file that has them is believed.
     *("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID", "SLURM_HET_JOB_ID", "SLURM_HET_JOB_OFFSET"),
 )
 _MAPPING_LINE = re.compile(rb"\s*(\w[\w.+\[\]-]{0,127})(?:\s+(\d{1,10}))?\s*")
@@ -49,6 +52,7 @@ class Hooks:
         self.ended: dict[str, tuple[str, int]] = {}  # by file name: the job and its end
         self._watcher = watcher
         self._listing: dict[str, int] | None = None
+        self._boot_times: dict[tuple[str, int], float] = {}  # when each hook was first seen
 
     def refresh(self) -> None:
         listing = self._watcher.listing(self.folder, folders=False)
@@ -60,6 +64,12 @@ class Hooks:
                 self.ended[match[0]] = match[1], int(match[2])
             elif hook := self.read(match[0], match[1]):
                 self.running[hook.job] = hook
+        keys = (hook[:2] for hook in self.running.values())
+        self._boot_times = {key: self._boot_times.get(key) or boot_time() for key in keys}
+
+    def start_of(self, hook: Hook) -> int:
+        """A running job's start, moved by as much as the clock has been set since."""
+        return hook.start + round(boot_time() - self._boot_times[hook.job, hook.start])
 
     def exact_end(self, name: str) -> float:
         """Slurm skips the prolog of a job that it starts again at once, maybe in that second."""
@@ -78,7 +88,11 @@ class Hooks:
 class Mapped(NamedTuple):
     gpus: list[str]  # the names of the files that list the job
     uid: int | None  # Jobstats's files have it, and dcgm-exporter's do not
-    since: float
+    after_boot_s: float
+
+    @property
+    def since(self) -> float:
+        return boot_time() + self.after_boot_s
 
 
 class Mappings:
@@ -115,6 +129,6 @@ class Mappings:
         for match in filter(None, matches):
             job = match[1].decode()
             if job != "0":  # what some epilogs write for no job
-                since = former[job].since if job in former else written
+                since = former[job].after_boot_s if job in former else written - boot_time()
                 mapped = self.jobs.setdefault(job, Mapped([], files.number(match[2]), since))
                 mapped.gpus.append(name)

@@ -41,14 +41,16 @@ class Kubelet:
         self._asked_at = float("-inf")
         self._asked_for: object = None
 
-    def refresh(self, circumstances: object) -> None:
-        """Asks again if the `circumstances` have changed, or the answer is old."""
+    def refresh_names(self) -> None:
         # The socket's answers have no UIDs, and control groups no names; the logs have both.
         listing = self._watcher.listing(self._logs)
         if listing is not self._listing:
             self._listing = listing
             parts = (files.text(os.fsencode(name)).split("_") for name in listing)
             self.names = {each[2]: f"{each[0]}/{each[1]}" for each in parts if len(each) == 3}
+
+    def refresh(self, circumstances: object) -> None:
+        """Asks again if the `circumstances` have changed, or the answer is old."""
         try:
             os.stat(self.socket)
         except PermissionError:
@@ -61,9 +63,9 @@ class Kubelet:
                 self.close()
             return
         self.is_present = True
-        is_new = (circumstances, listing) != self._asked_for and not self.problem
+        is_new = (circumstances, self._listing) != self._asked_for and not self.problem
         if is_new or time.monotonic() - self._asked_at > FRESH_S:
-            self._asked_for = circumstances, listing
+            self._asked_for = circumstances, self._listing
             answer = self._ask() if self._child or has_grpc() else NO_GRPC
             self._asked_at = time.monotonic()
             self.problem = answer if isinstance(answer, str) else None

@@ -1,5 +1,6 @@
 """The child process that speaks gRPC to the kubelet. Each byte on its input asks for the pods."""
 
+import re
 import sys
 from collections.abc import Iterator
 
@@ -9,6 +10,9 @@ import msgpack
 METHOD = "/v1.PodResourcesLister/List"
 TIMEOUT_S = 3
 RESPONSE_BYTES = 16 << 20
+PLUGIN_IDS = (b"GPU-", b"MIG-", b"nvidia")
+DRA_DRIVER = b"gpu.nvidia.com"
+DRA_NAME = re.compile(rb"gpu-\d+(?:-mig-.+)?")
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
@@ -39,18 +43,20 @@ def _fields(message: bytes, number: int) -> Iterator[bytes]:
         at += size
 
 
+def _devices(container: bytes) -> Iterator[bytes]:
+    for devices in _fields(container, 2):  # from device plugins
+        yield from (one for one in _fields(devices, 2) if one.startswith(PLUGIN_IDS))
+    for claim in _fields(container, 5):  # from dynamic resource allocation
+        for resource in _fields(claim, 4):
+            if DRA_DRIVER in _fields(resource, 2):
+                yield from (name for name in _fields(resource, 4) if DRA_NAME.fullmatch(name))
+
+
 def parse(response: bytes) -> list[tuple[bytes, list[str]]]:
-    """Each pod that has NVIDIA devices: NAMESPACE/NAME, and the devices' ids."""
+    """Each pod that has NVIDIA devices: NAMESPACE/NAME, and the devices' ids or DRA's names."""
     pods = []
     for pod in _fields(response, 1):
-        ids = [
-            device_id.decode()
-            for container in _fields(pod, 3)
-            for devices in _fields(container, 2)
-            for device_id in _fields(devices, 2)
-            if device_id.startswith((b"GPU-", b"MIG-", b"nvidia"))
-        ]
-        if ids:
+        if ids := [one.decode() for container in _fields(pod, 3) for one in _devices(container)]:
             pods.append((b"/".join([*_fields(pod, 2), *_fields(pod, 1)]), ids))
     return pods
 

@@ -4,11 +4,11 @@ import functools
 import os
 import pwd
 import re
-import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from fastcol.sources.jobs import files
+from fastcol.sources.jobs.clock import boot_time
 
 ENVIRONMENT_BYTES = 512 << 10
 TICKS_PER_S = os.sysconf("SC_CLK_TCK")
@@ -25,7 +25,11 @@ class Process(NamedTuple):
     parent: int
     uid: int
     command: str
-    start: float
+    after_boot_s: float
+
+    @property
+    def start(self) -> float:
+        return boot_time() + self.after_boot_s
 
 
 def variables(data: bytes, names: Iterable[str]) -> dict[str, str]:
@@ -54,10 +58,8 @@ class Processes:
         uid = re.search(rb"^Uid:\s+(\d+)", self._read(pid, "status") or b"", re.M)
         if len(numbers) < 20 or not uid:
             return None
-        boot = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
-        start = boot + int(numbers[19]) / TICKS_PER_S
         command = files.text(head.partition(b"(")[2])
-        return Process(pid, int(numbers[1]), int(uid[1]), command, start)
+        return Process(pid, int(numbers[1]), int(uid[1]), command, int(numbers[19]) / TICKS_PER_S)
 
     def exists(self, pid: int) -> bool:
         return os.access(f"{self._root}/proc/{pid}", os.F_OK)

@@ -29,6 +29,7 @@ ON_THE_WAY = re.compile(
     r".*/(?:(?!user\.slice$)[^/]+\.slice|slurm(?:_[^/]+)?|uid_\d+|(?:[^/]+_)?slurmstepd\.scope"
     r"|kubepods(?:/burstable|/besteffort)?|pbs_jobs\.service(?:/jobid|/jobs)?|lsf(?:/[^/]+)?)"
 )
+SLURMS_OWN = re.compile(r".*/(?:slurm(?:_[^/]+)?|(?:[^/]+_)?slurmstepd\.scope)")
 
 JOB_ID = {SLURM: "SLURM_JOB_ID", PBS: "PBS_JOBID", LSF: "LSB_JOBID"}
 FIELDS = {
@@ -42,6 +43,7 @@ FIELDS = {
 }
 _GPUS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "CUDA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES_ORIG")
 VARIABLES = {name: (JOB_ID[name], *FIELDS[name].values(), *_GPUS) for name in JOB_ID}
+COMPONENT_IDS = [f"SLURM_JOB_ID_HET_GROUP_{offset}" for offset in range(128)]  # Slurm's limit
 
 
 class Place(NamedTuple):
@@ -51,6 +53,7 @@ class Place(NamedTuple):
     id: str  # a job's id, a SLUID or a pod's UID
     path: str
     uid: int | None
+    pod: str | None = None  # the UID of the pod that its slurmd runs in
 
 
 @functools.lru_cache(1024)
@@ -70,10 +73,27 @@ def recognise(path: str) -> Place | None:
     return Place(scheduler, job, path[: match.end()], files.number(found.get("uid")))
 
 
+def recognise_in_pod(path: str, pod: Place) -> Place | None:
+    """The Slurm job within a pod's control group. A pod can forge one, so trust the pod first."""
+    place = recognise(path.removeprefix(pod.path))
+    if place is None or place.scheduler != SLURM:
+        return None
+    return place._replace(path=pod.path + place.path, pod=pod.id)
+
+
 def describes(scheduler: str, job: str, environment: Mapping[str, str]) -> bool:
     """Whether it is this job's environment, and not that of a job that submitted it."""
     told = environment.get(JOB_ID[scheduler], "")
     return re.split(r"[.\[]", told)[0] == job.partition("[")[0]
+
+
+def component_variables(job: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """For a component of a heterogeneous job: its own variable in place of each of the leader's."""
+    for name in COMPONENT_IDS:
+        if environment.get(name) == job:
+            suffix = name.removeprefix(JOB_ID[SLURM])
+            return {usual: usual + suffix for usual in (JOB_ID[SLURM], *FIELDS[SLURM].values())}
+    return {}
 
 
 def gpus_in(scheduler: str, step: str, environment: Mapping[str, str]) -> list[str]:

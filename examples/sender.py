@@ -90,7 +90,7 @@ def deliver(server: tuple[str, int], host: str, records: list) -> dict:
 
 
 def main() -> None:
-    name, _, port = sys.argv[1].rpartition(":")
+    name, _, port = sys.argv[1].replace("[", "").replace("]", "").rpartition(":")
     start, gpu = int(time.time()) - 60, "GPU-00000000-0000-0000-0000-000000000000"
     util: list[int | None] = [100 * second for second in range(60)]  # 0 % to 59 %
     power: list[int | None] = [None] + [250_50] * 59  # missing once, then 250.5 W

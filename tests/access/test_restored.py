@@ -16,6 +16,7 @@ from fastcol_server.app.restored_catalog import RestoreWatch
 from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.catalog.tokens import Token
 from fastcol_server.commands import server as server_command
+from tests import clickhouse
 from tests.processes import FASTCOL, Server, fastcol, wait_for
 
 NOW = int(time.time())
@@ -131,6 +132,18 @@ def test_postgresqls_files_that_are_put_back_give_themselves_away(postgres, tmp_
         catalog.tokens.confirm(made[1][0].id)
         RestoreWatch(catalog, tmp_path).check()
         assert catalog.tokens.live_ids(NOW) == {made[1][0].id}
+
+
+@pytest.mark.slow
+def test_a_server_looks_at_its_shared_catalog_before_it_admits_anyone(postgres, tmp_path):
+    url, house = postgres.url(), clickhouse.shared("chdb").fresh_url()
+    shared = "--postgres", url, "--clickhouse", house
+    secret = fastcol("token", "create", "--role=admin", "--data", tmp_path, *shared).stdout.strip()
+    postgres.client("pg_dump", url, "--clean", "-f", tmp_path / "dump")
+    postgres.client("psql", url, "-f", tmp_path / "dump")
+    with Server(tmp_path / "data", "--auth", *shared) as server:
+        status, body = server.request("/api/v1/jobs", None, {"Authorization": f"Bearer {secret}"})
+        assert status == 401 and b"is suspended" in body
 
 
 @pytest.mark.parametrize("words", ["confirm", "confirm 1 --all", "revoke --all", "list 1"])

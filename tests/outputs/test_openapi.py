@@ -137,6 +137,7 @@ def use_protocols(api):
 def use_tokens(api):
     made = api("tokens", "POST", {"role": "ingest", "hosts": ["n1"], "lifetime_s": 60})
     api("tokens")
+    api("tokens", "PATCH", {"suspended": True}, id=made["id"])
     api("tokens", "DELETE", id=made["id"])
 
 

@@ -25,7 +25,8 @@ export function welcomePage() {
 				"Connect the first agent",
 				[
 					"Run this on a host with GPUs; it needs no privileges.",
-					local && ` For other hosts, start the server with --listen 0.0.0.0:${port} and --auth.`
+					local && ` For other hosts, start the server with --listen 0.0.0.0:${port}.`,
+					" Other hosts and accounts need --token-file, with a token from fastcol token create --role ingest."
 				],
 				`fastcol agent --server ${everywhere ? location.hostname : host}:${port}`
 			),

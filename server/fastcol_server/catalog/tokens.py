@@ -53,7 +53,7 @@ class Token(NamedTuple):
 
 
 def _token(row: Any) -> Token:
-    token = Token(*row[:10], suspended=bool(row[12]))
+    token = Token(*row[:10])._replace(suspended=bool(row[12]))
     hosts, groups = json.loads(row[5]), json.loads(row[6])
     return token._replace(all_jobs=bool(token.all_jobs), hosts=hosts, groups=groups)
 

@@ -126,7 +126,7 @@ def serve(
         if not polling.polls_members(args):
             catalog.tokens.set_members([])  # what nothing keeps current must not grant access
         if not forwarders:
-            Progress.forget(catalog.notes)
+            Progress.pause(catalog.notes)
         security.prepare_tokens(args, access, catalog.tokens, folder.path)
         prepare(pipeline, store)
         settings = {

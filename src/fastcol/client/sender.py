@@ -4,11 +4,13 @@ import atexit
 import logging
 import math
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
+from functools import cache
 from itertools import groupby, islice
 from typing import Any, Self, SupportsFloat
 
@@ -24,6 +26,8 @@ log = logging.getLogger("fastcol")
 SEND_EVERY_S = 5.0
 KEPT_MAX = 200_000  # samples that wait; about 50 MB
 BATCH_SAMPLES = 20_000
+# Slurm's come first: in a job's cgroup, CUDA_VISIBLE_DEVICES counts from 0.
+_OWN_GPUS = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
 
 _Key = tuple[str, Entity, str, int]  # kind, entity, metric, and the interval's start
 
@@ -32,7 +36,8 @@ class Sender:
     """Made by `Client.sender`. Any thread may use it.
 
     `sent`, `dropped` and `rejected` count samples: those stored, those lost to a full buffer or
-    a refusal, and those that were no number or out of their metric's range.
+    a refusal, and those that were no number, out of their metric's range, or for a GPU by CUDA's
+    number.
     """
 
     def __init__(self, send: Callable[[Batch], Any], host: str, interval: int) -> None:
@@ -74,10 +79,13 @@ class Sender:
         kind, entity = ("host", self._host) if gpu is None else ("gpu", _gpu(gpu))
         numbers = {name: _number(kind, name, value) for name, value in values.items()}
         start = second - second % self._interval
+        is_astray = isinstance(entity, int) and _is_cudas_number(entity)
         self._follow_fork()
         with self._lock:
             for name, number in numbers.items():
-                if number is not None:
+                if number is not None and is_astray:
+                    self.rejected += 1
+                elif number is not None:
                     self._add((kind, entity, name, start), number)
 
     def _add(self, key: _Key, number: float) -> None:
@@ -191,6 +199,20 @@ def _gpu(gpu: Any) -> Entity:
     if not (str(gpu).isascii() and str(gpu).isdigit() and int(gpu) < 2**16):
         raise BadInput(f"a GPU is its index, or its UUID with 'GPU-' in front, not {gpu!r}")
     return int(gpu)
+
+
+@cache
+def _is_cudas_number(index: int) -> bool:
+    """As the host's index it would name a GPU that is not this process's. It is logged once."""
+    listed = next(filter(None, map(os.environ.get, _OWN_GPUS)), "")
+    own = re.findall(r"(?:GPU|MIG)-[^,]+|(?<![^,\s])\d+(?![^,\s])", listed)
+    if index >= len(own) or str(index) in own:
+        return False
+    log.warning(
+        "values for gpu=%d are rejected: this process has the host's GPUs %s, so give the UUID",
+        *(index, listed),
+    )
+    return True
 
 
 def _number(kind: str, name: str, value: SupportsFloat | None) -> float | None:

@@ -91,6 +91,17 @@ def test_the_memorys_size_is_used_plus_free_of_one_time_unless_it_is_given(site,
     assert site.by("gpu", "mem_total", figure="seconds") == {"0": 30, "1": 0, "2": 60}
 
 
+def test_the_memorys_size_and_xids_need_no_room_for_custom_metrics(site, monkeypatch):
+    monkeypatch.setattr(limits, "CUSTOM_METRICS", 1)
+    site.scrape(line("node_load1", {}, 1))
+    parts = {"FREE": 70_000, "USED": 11_000, "RESERVED": 559}
+    page = "".join(line(f"DCGM_FI_DEV_FB_{name}", gpu("n1"), mib) for name, mib in parts.items())
+    for time, code in (30, 0), (60, 79):
+        site.scrape(page + line(XID, gpu("n1"), code), time)
+    assert site.total("mem_total") == 81_559 and site.xids() == [(60, 79)]
+    assert site.sender("t1")["status"]["refused_samples"] == 0
+
+
 def test_an_instance_has_its_activity_and_its_card_has_the_power(site):
     page = ""
     for instance, active in ("7", 0.25), ("8", 0.75):

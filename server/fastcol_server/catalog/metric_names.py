@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.metrics import FIRST_CUSTOM_ID, METRICS, Metric, custom_metric
+from fastcol.sources.exporters.naming import MEMORY_PARTS
 from fastcol.sources.exporters.processes import names_process
 from fastcol_server.catalog.database import Database
 from fastcol_server.catalog.scope import EVERYTHING, Scope
@@ -13,7 +14,7 @@ MIGRATIONS = [
     "CREATE TABLE custom_metrics (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, host TEXT)",
     "ALTER TABLE custom_metrics ADD COLUMN checked INT NOT NULL DEFAULT 0",
 ]
-NO_HOST = ""  # of a withheld name, which counts towards no limit
+NO_HOST = ""  # of a name that counts towards no limit
 
 
 class MetricNames:
@@ -48,7 +49,8 @@ class MetricNames:
         # Another server may have added some.
         select = "SELECT name, id FROM custom_metrics WHERE id >= ?"
         self._ids.update(self._database.execute(select, FIRST_CUSTOM_ID + len(self._ids)))
-        new = sorted(unknown - self._ids.keys())
+        adding = sorted(unknown - self._ids.keys())
+        new = [name for name in adding if name not in MEMORY_PARTS]
         others = "SELECT count(*) FROM custom_metrics WHERE host <> ?"
         if new and len(new) + self._database.value(others, NO_HOST) > limits.CUSTOM_METRICS:
             raise BadInput(
@@ -58,11 +60,10 @@ class MetricNames:
         if new and len(new) + self._database.value(own, host) > limits.CUSTOM_METRICS_OF_HOST:
             most = limits.CUSTOM_METRICS_OF_HOST
             raise BadInput(f"'{new[0]}' is over the limit of {most} new custom metrics from a host")
-        for name in new:
+        for name in adding:
             number = self._ids[name] = FIRST_CUSTOM_ID + len(self._ids)
-            self._database.execute(
-                "INSERT INTO custom_metrics VALUES (?, ?, ?, 1)", number, name, host
-            )
+            row = number, name, NO_HOST if name in MEMORY_PARTS else host
+            self._database.execute("INSERT INTO custom_metrics VALUES (?, ?, ?, 1)", *row)
         return self._ids
 
     def first_senders(self) -> dict[str, str]:

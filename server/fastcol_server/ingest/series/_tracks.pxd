@@ -14,6 +14,7 @@ cdef class Device:
     cdef list ids  # every record has all its table metrics, so that ingest meets few lists
     cdef double[2] memory  # the latest readings of used and free, in MiB
     cdef int64_t[2] memory_times
+    cdef double reserved  # by the driver, which seldom changes it
     cdef double size  # their sum when they last were of one time, or 0
 
 
@@ -41,7 +42,7 @@ cdef class Track:
     cdef double factor, last_value, last_told, to_mib
     cdef Track size
     cdef int rank
-    cdef bint has_blanks, has_role, tells_changes, is_learnt
+    cdef bint has_blanks, has_role, tells_changes, is_learnt, is_reserved
     cdef int64_t last_ms, last_span, interval, candidate, told_until
 
     cdef bint learn(self, int64_t gap_ms) noexcept

@@ -37,8 +37,10 @@ class Track:
         tells_changes: bool = False,
         claim: Claim | None = None,
     ) -> None: ...
-    def tell_memory(self, to_mib: float, size: Track | None = None) -> None:
-        """Marks it as memory used, or with `size` as memory free. That track gets their sum."""
+    def tell_memory(
+        self, to_mib: float, size: Track | None = None, is_reserved: bool = False
+    ) -> None:
+        """Marks it as memory used or reserved, or with `size` as free. That gets their sum."""
 
 class Harvest:
     """One request's samples. With no `interval` given, each series' is learnt."""

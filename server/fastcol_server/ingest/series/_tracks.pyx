@@ -55,8 +55,8 @@ cdef class Track:
         self.factor = factor * column.scale if column is not None and column.id else 1
         self.is_fresh, self.tells_changes, self.last_told = True, tells_changes, BLANK
 
-    def tell_memory(self, double to_mib, Track size=None):
-        self.to_mib, self.size = to_mib, size
+    def tell_memory(self, double to_mib, Track size=None, bint is_reserved=False):
+        self.to_mib, self.size, self.is_reserved = to_mib, size, is_reserved
 
     cdef bint learn(self, int64_t gap_ms) noexcept:
         """Whether the interval has changed. It takes two like gaps to change a known one."""
@@ -256,7 +256,11 @@ cdef class Harvest:
         cdef Device device = piece.track.column.device
         cdef int part = piece.track.size is not None
         cdef double mib = self.rows[piece.first + piece.count - 1].value * piece.track.to_mib
-        if 0 <= mib <= MEMORY_MIB and piece.latest >= device.memory_times[part]:
+        if not 0 <= mib <= MEMORY_MIB:
+            return
+        if piece.track.is_reserved:
+            device.reserved = mib
+        elif piece.latest >= device.memory_times[part]:
             device.memory[part], device.memory_times[part] = mib, piece.latest
             if device.memory_times[1 - part] == piece.latest:
                 device.size = device.memory[0] + device.memory[1]
@@ -265,6 +269,7 @@ cdef class Harvest:
         cdef double size = beside.track.column.device.size
         cdef Py_ssize_t i
         if size:
+            size += beside.track.column.device.reserved
             self.begin(beside.track.size, beside.start)
             self.piece.interval = beside.interval
             for i in range(beside.first, beside.first + beside.count):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from fastcol import limits
-from fastcol.sources.exporters.naming import Refusal
+from fastcol.sources.exporters.naming import MEMORY_PARTS, Refusal
 
 
 class Allowance:
@@ -26,7 +26,7 @@ class Allowance:
             if self._names is None:
                 hosts = self._registered()
                 self._names, self._counts = set(hosts), Counter(hosts.values())
-            if name in self._names:
+            if name in self._names or name in MEMORY_PARTS:
                 return
             if len(self._names) >= limits.CUSTOM_METRICS:
                 raise Refusal(f"it is over the limit of {limits.CUSTOM_METRICS} custom metrics")

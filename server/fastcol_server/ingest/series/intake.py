@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 from fastcol import limits
@@ -148,10 +149,12 @@ class Intake:
         host, spelling, role = self._host(meaning.host), meaning.spelling, meaning.role
         card, column, claim = self._card(host, meaning.owner), None, None
         name = spelling.metric.name if spelling else meaning.name
-        if role not in (Role.JOB_ID, Role.JOB_UID):
-            if not spelling:
+        tells_job = role in (Role.JOB_ID, Role.JOB_UID)
+        # An XID is an event, also where there is no room for its series as a custom metric.
+        with suppress(naming.Refusal) if role else nullcontext():
+            if not (spelling or tells_job):
                 self._allowance.take(name, host.name)
-            column = card.column(name)
+            column = None if tells_job else card.column(name)
         holder = self._card(host, meaning.holder)
         if meaning.job and isinstance(holder.entity, str):
             job, fields = meaning.job
@@ -162,7 +165,7 @@ class Intake:
                     holder.claims.clear()
                 claim = Claim((host.sightings, job, fields, (holder.kind, holder.entity)))
                 holder.claims[job] = claim
-        note = Note(host.name, meaning.name[:80], "", role, holder if column is None else card, xid)
+        note = Note(host.name, meaning.name[:80], "", role, holder if tells_job else card, xid)
         track = Track(
             note,
             column,
@@ -179,6 +182,8 @@ class Intake:
         elif name in naming.FREE_MEMORY and card.kind != "host":
             size = Track(note, card.column("mem_total"), rank=len(naming.SPELLINGS))
             track.tell_memory(naming.FREE_MEMORY[name], size)
+        elif name in naming.RESERVED_MEMORY:
+            track.tell_memory(naming.RESERVED_MEMORY[name], is_reserved=True)
         return track
 
     def _host(self, name: str) -> _Host:

@@ -69,8 +69,10 @@ _OTHER_SPELLINGS = {
     "nvidia_gpu_power_usage_milliwatts": ("power", 0.001),
     "nvidia_gpu_temperature_celsius": ("temp", 1),
 }
-# Exporters before 4.9 do not give the memory's size by default, but it is used plus free.
+# Exporters before 4.9 do not give the memory's size by default, but its parts.
 FREE_MEMORY = {"DCGM_FI_DEV_FB_FREE": 1, "DCGM_FI_DEV_FB_FREE_BYTES": 1 / MIB}
+RESERVED_MEMORY = {"DCGM_FI_DEV_FB_RESERVED": 1, "DCGM_FI_DEV_FB_RESERVED_BYTES": 1 / MIB}
+MEMORY_PARTS = FREE_MEMORY.keys() | RESERVED_MEMORY.keys()  # custom metrics that always have room
 
 
 class Role(Enum):

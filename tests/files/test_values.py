@@ -69,6 +69,18 @@ def test_activity_may_overshoot_and_a_memory_temperature_of_0_is_no_sensor(read)
     assert list(result.summary.rejected) == ["of gpu_util out of range"]
 
 
+@pytest.mark.parametrize(
+    ("rows", "activity"),
+    [
+        (["2,0.9", "1,0.4", "0,0"], [0.9, 0.4, 0]),  # as ratios, far above the utilisation
+        (["95,0.9", "3,0.4", "50,0.4"], [90, 40, 40]),
+        (["0,0.9", "0,0.4"], [90, 40]),
+    ],
+)
+def test_percentages_from_idle_gpus_are_not_taken_for_ratios(read, rows, activity):
+    assert read(log("gpu_util,sm_active", *rows)).values("sm_active") == activity
+
+
 def test_values_out_of_range_are_counted_before_any_mean(read):
     rows = ["40,0.4", "4294967295,1.51", "60,0.6", "-1,inf"]
     result = read(

@@ -28,6 +28,8 @@ class Values:
         self._guessed: dict[str, None] = {}
         self._activity: Counter[str] = Counter()
         self._utilisation: Counter[str] = Counter()
+        self._block_activities: list[Floats] = []
+        self._block_busy: Floats | None = None
 
     def read(self, source: Source, cells: Sequence[str]) -> Floats:
         """In stored units, with GARBLED and the like for the cells that give none."""
@@ -36,19 +38,32 @@ class Values:
         if source.unit_guessed and "%" not in cells[0]:
             self._guessed[reader.metric.name] = None
             # DCGM's ratios overshoot 1 a little, and its faults overshoot 100.
-            self._activity.update(
-                over=int(((numbers > 2) & (numbers <= 100)).sum()), all=int((numbers > 0).sum())
-            )
+            over = (numbers > 2) & (numbers <= 100)
+            self._activity.update(over=int(over.sum()), all=int((numbers > 0).sum()))
+            self._block_activities.append(numbers)
         elif reader.metric.name == "gpu_util" and reader.factor == 1 and "%" not in cells[0]:
             self._utilisation.update(
                 over=int((numbers > 1).sum()), under=int(((numbers > 0) & (numbers < 1)).sum())
             )
-        return reader.scaled(numbers, factors)
+        scaled = reader.scaled(numbers, factors)
+        if reader.metric.name == "gpu_util" and self._block_busy is None:
+            self._block_busy = scaled / reader.metric.scale
+        return scaled
+
+    def _compare_with_utilisation(self) -> None:
+        """No part of a GPU is active for much longer than any kernel runs on it."""
+        if (busy := self._block_busy) is not None:
+            for numbers in self._block_activities:
+                both = (numbers > 0) & (numbers <= 100) & (busy > 0)  # MIG has no utilisation
+                above = 100 * numbers[both] > 2 * busy[both] + 10
+                self._activity.update(compared=len(above), above=int(above.sum()))
+        self._block_activities, self._block_busy = [], None
 
     def combine(
         self, sources: Sequence[Source], read: Sequence[Floats], lines: NDArray[np.int64]
     ) -> tuple[tuple[Metric, ...], Floats]:
         """One column for each metric. A lesser column fills in where the better has no value."""
+        self._compare_with_utilisation()
         merged: dict[str, Floats] = {}
         metrics: dict[int, Metric] = {}
         for source, values in zip(sources, read, strict=True):
@@ -75,7 +90,8 @@ class Values:
     @property
     def look_like_percentages(self) -> bool:
         """Of the activity columns with no unit, over all rows read."""
-        return self._activity["over"] * 20 > self._activity["all"]
+        found = self._activity
+        return found["over"] * 20 > found["all"] or found["above"] * 2 > found["compared"]
 
     def finish(self) -> None:
         if self._guessed:

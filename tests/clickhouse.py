@@ -108,7 +108,8 @@ class Chdb(_Servers):
 
 
 class Cluster(_Servers):
-    """Servers in order of shard, then replica. Replicas need `keeper`, a ZooKeeper's port."""
+    """Servers in order of shard, then replica. Replicas need `keeper`: a ZooKeeper's port, or a
+    list with one for each server."""
 
     options = "?cluster=fleet"
 
@@ -124,7 +125,8 @@ class Cluster(_Servers):
         )
         (self.folder / "users.xml").write_text(_USERS)
         for one, port in enumerate(self.ports):
-            more = _KEEPER.format(keeper, free_port(), one // replicas, one) if keeper else ""
+            own = keeper[one] if isinstance(keeper, list) else keeper
+            more = _KEEPER.format(own, free_port(), one // replicas, one) if keeper else ""
             config = _CONFIG.format(self.folder, one, port, native[one], layout, more)
             (self.folder / f"{one}.xml").write_text(config)
         self.start()

@@ -4,15 +4,17 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import traceback
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from fastcol.errors import BadInput, FastcolError, Unavailable
-from fastcol_server.store.clickhouse import client
+from fastcol_server.store.clickhouse import client, database, writing
 from fastcol_server.store.clickhouse.store import ClickHouseStore, open_reader
+from fastcol_server.store.interface import Retention
 from tests.clickhouse import Cluster, shared
 from tests.components import free_port, lacking, program
 from tests.processes import wait_for
@@ -116,7 +118,7 @@ def keeper(tmp_path):
             process.send_signal(signal.SIGKILL)
 
 
-def test_with_three_replicas_one_may_be_lost(tmp_path, keeper):
+def test_with_three_replicas_one_may_be_lost(tmp_path, keeper, monkeypatch):
     with (
         Cluster(tmp_path, shards=1, replicas=3, keeper=keeper) as house,
         closing(ClickHouseStore(house.url)) as store,
@@ -132,3 +134,59 @@ def test_with_three_replicas_one_may_be_lost(tmp_path, keeper):
                 return totals(store)
 
         assert wait_for(goes_on, 60) == (240, 480)
+
+        # A drop that waited for the lost replica would end in an error.
+        monkeypatch.setattr(writing, "ENDS_COMMITS_S", 0)
+        store.expire(Retention(*[2**31] * 3))
+        left = "SELECT count() FROM fastcol0.{}_local WHERE writer != 0"
+        wait_for(lambda: {house.sql(left.format(t), 1) for t in ("arrivals", "marks")} == {"0"}, 90)
+        assert totals(store) == (240, 480)
+
+
+@contextmanager
+def relay(port):
+    """Another port that leads there, and a function that cuts that line for good."""
+    listener, ends = socket.create_server(("127.0.0.1", 0)), []
+
+    def carry(source, target):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                target.sendall(data)
+
+    def accept():
+        with suppress(OSError):
+            while True:
+                pair = listener.accept()[0], socket.create_connection(("127.0.0.1", port))
+                ends.extend(pair)
+                for way in pair, pair[::-1]:
+                    threading.Thread(target=carry, args=way, daemon=True).start()
+
+    def cut():
+        for one in listener, *ends:
+            with suppress(OSError), one:
+                one.shutdown(socket.SHUT_RDWR)
+
+    threading.Thread(target=accept, daemon=True).start()
+    try:
+        yield listener.getsockname()[1], cut
+    finally:
+        cut()
+
+
+def test_a_first_replica_that_has_lost_keeper_stops_no_write(tmp_path, keeper):
+    with (
+        relay(keeper) as (line, cut),
+        Cluster(tmp_path, shards=1, replicas=3, keeper=[line, keeper, keeper]) as house,
+        closing(ClickHouseStore(house.url)) as store,
+    ):
+        store.write(FOUR[:2])
+        cut()
+        wait_for(lambda: house.sql("SELECT min(is_readonly) FROM system.replicas") == "1", 90)
+        store.write(FOUR[2:])
+        store.seal_all()
+        assert totals(store) == (240, 480)
+
+
+def test_a_current_server_is_told_to_pass_over_read_only_replicas():
+    known = shared("chdb").sql("SELECT name FROM system.settings").split()
+    assert "distributed_insert_skip_read_only_replicas" in {*known} & {*database._REPLICA_SETTINGS}

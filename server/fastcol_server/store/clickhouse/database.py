@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from fastcol.errors import BadInput, FastcolError
-from fastcol_server.store.clickhouse.client import QUERY_S, Client, Refused, Settings
+from fastcol_server.store.clickhouse.client import NO_KEEPER, QUERY_S, Client, Refused, Settings
 
 FORMAT = 1
 TIER_TABLES = {1: "samples", 30: "windows", 3600: "hours"}
 PARTITION_S = {1: 86_400, 30: 8 * 86_400, 3600: 64 * 86_400}
 CREATE_TRIES = 5
 REPLICA_DELAY_S = 1
+REPLICA_TRIES = 10
 
 
 class Table(NamedTuple):
@@ -88,6 +89,7 @@ _REPLICA_SETTINGS: Settings = {
     "max_replica_delay_for_distributed_queries": REPLICA_DELAY_S,
     "fallback_to_stale_replicas_for_distributed_queries": 0,
     "insert_quorum_timeout": 10_000,
+    "distributed_insert_skip_read_only_replicas": 1,
 }
 _TABLE_SETTINGS: Settings = {
     "fsync_after_insert": 1,
@@ -136,6 +138,20 @@ class Database:
         has_ttl = "materialize_ttl_after_modify" in names
         return Abilities(settings, for_tables, has_ttl, "zookeeper" in system, replicas)
 
+    @property
+    def is_cluster(self) -> bool:
+        return bool(self._address.cluster)
+
+    def execute(self, sql: str) -> None:
+        """On one host."""
+        self._client.run(sql, self.abilities.settings)
+
+    def parts(self, name: str, partition: int) -> list[str]:
+        where = f"database = '{self._address.database}' AND table = '{self._local(name)}'"
+        return self._words(
+            f"SELECT name FROM system.parts WHERE active AND {where} AND partition = '{partition}'"
+        )
+
     def table(self, name: str) -> str:
         return f"`{self._address.database}`.`{name}`"
 
@@ -152,12 +168,33 @@ class Database:
         return self.records(f"SELECT {columns} {rest}", "<i8").reshape(-1, len(expressions))
 
     def insert(self, name: str, rows: bytes) -> None:
-        if rows:
-            sql = f"INSERT INTO {self.table(name)} FORMAT RowBinary"
-            self._client.run(sql, self.abilities.settings, rows)
+        if not rows:
+            return
+        sql, settings = f"INSERT INTO {self.table(name)} FORMAT RowBinary", self.abilities.settings
+        # Before 24.3, a replica that has lost Keeper is not passed over, so others are tried.
+        skips = "distributed_insert_skip_read_only_replicas" in settings
+        tries = 1 if skips or self.abilities.replicas == 1 else REPLICA_TRIES
+        for tries_left in reversed(range(tries)):
+            try:
+                self._client.run(sql, settings, rows)
+                return
+            except Refused as error:
+                if not tries_left or error.code not in NO_KEEPER:
+                    raise
+            settings = {**settings, "load_balancing": "random"}
 
-    def alter(self, name: str, change: str) -> None:
-        self._everywhere(f"ALTER TABLE {self.table(self._local(name))}", change)
+    def alter(self, name: str, change: str, wait_s: int | None = None) -> None:
+        """Through Keeper it waits for every host, also a lost one, unless `wait_s` is 0. Whether or
+        not that wait fails, the change stays in Keeper's queue."""
+        self._everywhere(f"ALTER TABLE {self.table(self._local(name))}", change, wait_s)
+
+    def shard_weights(self) -> list[int]:
+        """They decide which shard has an entity's rows."""
+        rest = f"FROM system.clusters WHERE cluster = '{self._address.cluster or ''}'"
+        words = self._words(
+            f"SELECT any(shard_weight) {rest} GROUP BY shard_num ORDER BY shard_num"
+        )
+        return list(map(int, words)) if len(words) > 1 else [1]
 
     def definition(self, name: str) -> str:
         """Of the table that holds the rows."""
@@ -205,13 +242,15 @@ class Database:
     def _local(self, name: str) -> str:
         return f"{name}_local" if self._address.cluster else name
 
-    def _everywhere(self, head: str, rest: str = "") -> None:
+    def _everywhere(self, head: str, rest: str = "", wait_s: int | None = None) -> None:
         settings = self.abilities.settings
         if self._goes_by_host:
             for host in self._address.hosts:
                 self._client.run(f"{head} {rest}", settings, host=host)
         else:
             on = f"ON CLUSTER `{self._address.cluster}`" if self._address.cluster else ""
+            if on and wait_s is not None:
+                settings = {**settings, "distributed_ddl_task_timeout": wait_s}
             self._client.run(f"{head} {on} {rest}", settings)
 
     def _stored_format(self) -> int | None:

@@ -16,6 +16,8 @@ from fastcol_server.store.partitions import TIER_NAMES
 
 TTL_MARGIN_S = 2 * DAY_S  # so that the horizon comes first, though clocks differ by up to a day
 LOG_PARTITIONS_KEPT = 8
+DROP_AGAIN_S = 600
+ALTER_S = 5  # sealing waits meanwhile. A change that takes longer is found done by a later expiry
 
 
 def expire(
@@ -52,13 +54,14 @@ def _set_ttl(database: Database, name: str, kept_s: int, now: int) -> None:
     after_s = min(max(kept_s + ahead_s, 0) + TTL_MARGIN_S, TIME_MAX)
     held = re.search(r"TTL .*?kept_from \+ (\d+)", database.definition(name))
     if not held or int(held[1]) != after_s:
-        database.alter(name, f"MODIFY TTL toDateTime(least(kept_from + {after_s}, {TIME_MAX}))")
+        ttl = f"toDateTime(least(kept_from + {after_s}, {TIME_MAX}))"
+        database.alter(name, f"MODIFY TTL {ttl}", ALTER_S)
 
 
 def _drop_partitions(database: Database, name: str, horizon: int) -> None:
     rest = f"FROM {database.table(name)} GROUP BY part HAVING max(kept_from) <= {horizon}"
     for part in database.numbers([f"{TABLES[name].partition} AS part"], rest)[:, 0]:
-        database.alter(name, f"DROP PARTITION {part}")
+        database.alter(name, f"DROP PARTITION {part}", ALTER_S)
 
 
 class Sweeper:
@@ -67,6 +70,7 @@ class Sweeper:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._seen: dict[int, float] = {}  # to forget it only puts the dropping off
+        self._asked: dict[tuple[str, int], float] = {}  # by table and partition
 
     def sweep(self) -> None:
         database = self._database
@@ -75,11 +79,18 @@ class Sweeper:
         self._seen = {writer: self._seen.get(writer, now) for writer in writers}
         ended = {w for w, seen in self._seen.items() if now - seen >= writing.ENDS_COMMITS_S}
         if ended:
-            for writer in ended.difference(Ledger(database).cells["writer"].tolist()):
-                database.alter("arrivals", f"DROP PARTITION {writer}")
-                database.alter("marks", f"DROP PARTITION {writer}")
-        for part in sorted(self._partitions("changes"))[:-LOG_PARTITIONS_KEPT]:
-            database.alter("changes", f"DROP PARTITION {part}")
+            ended.difference_update(Ledger(database).cells["writer"].tolist())
+        drops = [(name, writer) for writer in ended for name in ("arrivals", "marks")]
+        drops += (
+            ("changes", n) for n in sorted(self._partitions("changes"))[:-LOG_PARTITIONS_KEPT]
+        )
+        self._asked = {drop: self._asked[drop] for drop in drops if drop in self._asked}
+        for name, part in drops:
+            # Nothing is written to these again, so there is no need to wait for a lost replica.
+            # Only a drop that has had no effect for long is awaited, to learn why.
+            if (asked := self._asked.get((name, part))) is None or now - asked > DROP_AGAIN_S:
+                self._asked[name, part] = now
+                database.alter(name, f"DROP PARTITION {part}", 0 if asked is None else ALTER_S)
 
     def _partitions(self, name: str) -> set[int]:
         rest = f"FROM {self._database.table(name)} GROUP BY part"

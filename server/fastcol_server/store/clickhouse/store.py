@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fastcol_server.store._day import Day, Shelf
 from fastcol_server.store._layout import BLOCK_S, DAY_S, HOUR_S
-from fastcol_server.store.clickhouse import reading
+from fastcol_server.store.clickhouse import damage, mending
 from fastcol_server.store.clickhouse.database import TIER_TABLES, Database
 from fastcol_server.store.clickhouse.expiry import Sweeper, expire
 from fastcol_server.store.clickhouse.fetching import Fetched, by_day
@@ -23,6 +23,7 @@ from fastcol_server.store.head import QUIET_S
 from fastcol_server.store.interface import (
     Aggregates,
     Changes,
+    Finding,
     Notice,
     Retention,
     Series,
@@ -31,6 +32,7 @@ from fastcol_server.store.interface import (
 )
 from fastcol_server.store.partitions import TIER_NAMES
 from fastcol_server.store.reading import _rollups_of, _samples_of
+from fastcol_server.store.rebuilding import Findings
 from fastcol_server.store.soundness import require_sound_codec
 
 LOOK_EVERY_S = 2
@@ -40,11 +42,15 @@ SLICE_CHUNKS = 1024
 class ClickHouseReader:
     def __init__(self, url: str) -> None:
         self.database = Database(url)
+        self._findings = Findings()
 
     def read(
         self, spans: Spans, groups: int, metrics: Sequence[int], edges: NDArray[np.int64]
     ) -> Aggregates:
-        return reading.read(self.database, spans, groups, metrics, edges)
+        return damage.read(self.database, self._findings, spans, groups, metrics, edges)
+
+    def take_findings(self) -> list[Finding]:
+        return self._findings.take()
 
     def changes(self, since: int) -> Changes:
         return changes_since(self.database, since)
@@ -108,6 +114,13 @@ class ClickHouseStore(ClickHouseReader):
         [(_, held)] = rows_with_string(self.database.select(first), struct.Struct(""))
         return held.decode()
 
+    def highest_numbers(self) -> tuple[int, int]:
+        """Of any entity, and of any sealed metric."""
+        numbers, table = self.database.numbers, self.database.table
+        waiting = numbers(["max(entity)"], f"FROM {table('arrivals')}").sum()
+        entity, metric = numbers(["max(entity)", "max(metric)"], f"FROM {table('hours')}").sum(0)
+        return int(max(waiting, entity)), int(metric)
+
     def write(self, series: Sequence[Series]) -> None:
         if series:
             self._writer.write(series, self._clock())
@@ -131,6 +144,15 @@ class ClickHouseStore(ClickHouseReader):
             for notice in expire(self.database, self._lead, ledger, retention, now):
                 self._notices.append(notice)
             self._sweeper.sweep()
+
+    def mend(self, findings: Sequence[Finding]) -> None:
+        self._findings.add(mending.mend(self.database, self._lead, findings))
+
+    def kept_since(self, tier: int) -> int | None:
+        horizon = Ledger(self.database, within=(0, 0)).horizon(tier)
+        rest = f"FROM {self.database.table(TIER_TABLES[tier])} WHERE kept_from > {horizon}"
+        rows, since = self.database.numbers(["count()", "min(kept_from)"], rest).sum(0).tolist()
+        return since if rows else None
 
     def take_notices(self) -> list[Notice]:
         notices, self._notices = self._notices, []

@@ -1,5 +1,9 @@
 import json
+import socket
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
@@ -33,7 +37,7 @@ def history():
         ("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", old, energy),
         ("DCGM_FI_DEV_FB_FREE", old, steady(0, HOUR, 5)),
         (UTIL, gpu("n2", cluster="south"), steady(*late, 40)),
-        ("DCGM_FI_PROF_SM_ACTIVE", old, steady(0, 60, 1.294)),
+        ("DCGM_FI_PROF_SM_ACTIVE", old, steady(0, 60, 1.6)),
         ("node_load1", {"instance": "n1:9100"}, steady(*late, 1)),
     )
 
@@ -137,3 +141,61 @@ def test_selectors_and_addresses():
     with pytest.raises(BadInput, match="selector"):
         matchers("rate(up[5m])")
     assert Api("http://vm/select/0/prometheus/")._base == "http://vm/select/0/prometheus/api/v1"
+
+
+@pytest.fixture
+def tenants():
+    """A mock. It wants a tenant as Mimir does, and has a store that is down, as Thanos may."""
+
+    class Mock(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked = dict(parse_qsl(urlsplit(self.path).query))
+            series = {"metric": gpu("n1", __name__=UTIL), "values": [[START + 30, "1"]]}
+            data = {"result": [series]} if "query" in asked else [UTIL]
+            status, answer = 200, {"status": "success", "data": data}
+            if self.headers["X-Scope-OrgID"] != "hpc":
+                status, answer = 401, "no org id"
+            elif int(asked.get("time", 0)) > START + HOUR:
+                answer["warnings"] = ["store is down"]
+                if asked.get("partial_response") == "false":
+                    status, answer = 422, {"status": "error", "error": "store is down"}
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(answer).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Mock) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_tenant_is_named_and_a_store_that_is_down_stops_the_import(tenants, tmp_path, capsys):
+    def run(hours, *more):
+        words = f"--data={tmp_path}/data", f"--from={START}", f"--to={START + hours * HOUR}"
+        return main(["import", tenants, *words, *more]), capsys.readouterr().err
+
+    status, error = run(1)
+    assert status == 1 and "--source-header X-Scope-OrgID=" in error
+    assert run(1, "--source-header=X-Scope-OrgID=hpc")[0] == 0
+    status, error = run(2, "--source-header=X-Scope-OrgID=hpc")
+    assert status == 1 and "store is down" in error and f"--from {START + HOUR}" in error
+    status, error = run(1, "--source-header=Authorization=hidden")
+    assert status == 1 and "--source-auth-file" in error and "hidden" not in error
+
+
+def test_a_prometheus_whose_remote_store_is_down_gives_no_whole_import(tmp_path, capsys):
+    now = int(time.time()) // 30 * 30
+    with socket.socket() as away:
+        away.bind(("127.0.0.1", 0))
+        remote = {"url": f"http://127.0.0.1:{away.getsockname()[1]}/read", "read_recent": True}
+        with programs.prometheus(tmp_path, {"remote_read": [remote]}) as url:
+            own = write_request((UTIL, gpu("n1"), [(now - 90, 7), (now - 60, 7)]))
+            programs.call(f"{url}/api/v1/write", own, WRITE)
+            assert main(["import", url, f"--data={tmp_path}/data", f"--from={now - 600}"]) == 1
+    error = capsys.readouterr().err
+    assert "connection refused" in error and f"--from {now - 600}" in error
+    assert main(["query", "--metric=gpu_util", f"--data={tmp_path}/data", "--format=json"]) == 0
+    assert 7 in json.loads(capsys.readouterr().out)["series"][0]["mean"]

@@ -22,6 +22,7 @@ from fastcol_server.outputs.remote_write import Target, Writer
 from tests.analysis.site import HOUR, sighting
 from tests.components import free_port
 from tests.inputs import programs
+from tests.inputs.exporter import WRITE, write_request
 from tests.outputs import stack
 from tests.outputs.stack import mock, parsed
 from tests.processes import Server, wait_for
@@ -277,4 +278,36 @@ def test_victoria_gets_every_window_across_an_outage_and_a_restart(tmp_path):
     assert dict(stored) == pytest.approx(dict(expected))
     assert own.items() >= {"UUID": "GPU-a", "Hostname": "n1", "gpu": "0", "job": "fastcol"}.items()
     with Server(data), closing(Folder(data).open_catalog()) as catalog:
-        assert Progress.load(catalog.notes) is None
+        assert Progress.load(catalog.notes).at >= now and not forwarding.status(catalog.notes)
+
+
+@pytest.mark.parametrize(("window", "first"), [("0s", 7650), ("90m", 6000), ("4h", 0)])
+def test_after_an_outage_prometheus_gets_what_it_can_take(site, tmp_path, caplog, window, first):
+    """It refuses a whole request for one old sample, and with a window it says so by a 500."""
+    now = 3 * HOUR + 150
+    site.gpu(0, 0, now, gpu_util=40)
+    config = {"storage": {"tsdb": {"out_of_order_time_window": window}}}
+    with programs.prometheus(tmp_path, config) as prometheus:
+        scraped = write_request(("up", {"job": "other"}, [(T0 + now, 1)]))
+        programs.call(prometheus + "/api/v1/write", scraped, WRITE)
+        receiver = Receiver(site)
+        receiver.write = Writer(Target(prometheus + "/api/v1/write"), pytest.fail).write
+        receiver.start()
+        receiver.until(now - DELAY_S)
+        end = now - DELAY_S
+        asked = f"count_over_time({UTIL}[{end - first - 1}s])"
+        assert stack.values(prometheus, asked, time=T0 + end) == [(end - first) // 30]
+    assert bool(receiver.progress.refused) == ("out_of_order_time_window" in caplog.text)
+    assert bool(receiver.progress.refused) == bool(first)
+
+
+def test_a_start_without_forwarding_keeps_the_place_for_a_week(site):
+    notes = site.catalog.notes
+    Progress(T0, sent=5).save(notes)
+    Progress.pause(notes)
+    assert forwarding.status(notes) is None
+    assert Progress.resume(notes, T0 + HOUR) == Progress(T0, sent=5)
+    for first in T0 - HOUR, T0 + 8 * 86_400:  # more history is asked for; too long ago
+        assert Progress.resume(notes, first) == Progress(first)
+    Progress(T0).save(notes)
+    assert Progress.resume(notes, T0 - HOUR) == Progress.resume(notes, T0 + 10**7) == Progress(T0)

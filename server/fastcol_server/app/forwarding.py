@@ -18,7 +18,7 @@ from fastcol_server.app.children import Child, as_child
 from fastcol_server.app.folder import Folder
 from fastcol_server.outputs.forwarded import Choices
 from fastcol_server.outputs.forwarding import Forwarder, Progress
-from fastcol_server.outputs.remote_write import Target, Writer
+from fastcol_server.outputs.remote_write import Target, Writer, checked_headers
 from fastcol_server.times import parse_duration
 
 log = logging.getLogger(__name__)
@@ -84,17 +84,12 @@ def _target(args: argparse.Namespace) -> Target:
         raise BadInput("--forward takes no password: give --forward-auth-file")
     if not is_sound or not re.fullmatch(r"[!-~]+", args.forward):
         raise BadInput("--forward takes an address such as http://victoria:8428/api/v1/write")
-    for name, value in args.forward_header:
-        if name.lower() == "authorization":
-            raise BadInput("give --forward-auth-file, not a header")
-        if not (re.fullmatch(r"[\w.-]+", name) and value.isascii() and value.isprintable()):
-            raise BadInput(f"--forward-header {name} is not a header's name and printable ASCII")
     if args.forward_client_key and not args.forward_client_cert:
         raise BadInput("--forward-client-key needs --forward-client-cert")
     if (args.forward_ca_file or args.forward_client_cert) and parts.scheme != "https":
         raise BadInput("--forward-ca-file and --forward-client-cert need an https:// address")
     files = {name: getattr(args, f"forward_{name}") for name in _FILES}
-    return Target(args.forward, dict(args.forward_header), **files)
+    return Target(args.forward, checked_headers("forward", args.forward_header), **files)
 
 
 def _main(folder: Folder, target: Target, choices: Choices, delay_s: int, history_s: int) -> None:
@@ -105,7 +100,7 @@ def _main(folder: Folder, target: Target, choices: Choices, delay_s: int, histor
     first = max(0, int(time.time()) - delay_s - history_s) // WINDOW_S * WINDOW_S
     with folder.reading(need_server=True) as planner:
         notes = planner.catalog.notes
-        progress = Progress.load(notes) or Progress(first)
+        progress = Progress.resume(notes, first)
         progress.save(notes)
         forwarder = Forwarder(planner, progress, Writer(target, failed).write, choices, delay_s)
         while True:

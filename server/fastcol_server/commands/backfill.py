@@ -9,6 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from fastcol.cli.values import label
 from fastcol.errors import BadInput, FastcolError
 from fastcol.wire.records import EARLIEST, Batch, Job, Samples, Source
 from fastcol_server.ingest.series.allowance import Allowance
@@ -17,6 +18,7 @@ from fastcol_server.ingest.series.parcels import Outcome, Parcel
 from fastcol_server.inputs.exporters.history import Api, matchers, windows
 from fastcol_server.inputs.files.options import Options
 from fastcol_server.inputs.reader import Account
+from fastcol_server.outputs.remote_write import checked_headers
 from fastcol_server.times import format_time, parse_time
 
 BATCHES_AT_ONCE = 6  # each waits for a commit, and the server needs threads for queries too
@@ -32,6 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--match", metavar="SELECTOR", help=text)
     text = "a file that holds a bearer token for it, or USER:PASSWORD"
     add("--source-auth-file", metavar="FILE", help=text)
+    text = "such as X-Scope-OrgID=hpc; may be repeated"
+    add("--source-header", metavar="NAME=VALUE", type=label, action="append", default=[], help=text)
 
 
 def is_url(text: str) -> bool:
@@ -47,10 +51,11 @@ def run(url: str, args: argparse.Namespace, options: Options, send: Send) -> Acc
     start, end = max(start, EARLIEST), min(end, int(options.now) + 1)
     if start >= end:
         raise BadInput(f"--from {args.since} must be before --to {args.until}, and in the past")
-    api = Api(url, _secret(args.source_auth_file))
+    api = Api(url, _secret(args.source_auth_file), checked_headers("source", args.source_header))
     intake = Intake(Source.FILE, "import", Allowance(), options.labels)
     account, total, done = Account(format="Prometheus's API"), Outcome(), start
     cards, jobs = set[tuple[str, str, object]](), set[str]()
+    whole_until = start  # since an answer with a warning may lack a store's part
     try:
         with tqdm(desc="fetching", total=(end - start) / 3600, unit="h", leave=False, disable=None,
                   unit_scale=True) as bar:  # fmt: skip
@@ -63,10 +68,17 @@ def run(url: str, args: argparse.Namespace, options: Options, send: Send) -> Acc
                 cards.update(intake.cards)
                 total.add(outcome)
                 bar.update((until - done) / 3600)
-                done = until
+                done, whole_until = until, whole_until if api.doubts else until
     except FastcolError as error:
-        advice = f"; what is before {format_time(done, UTC)} is stored, so go on with --from {done}"
+        before = format_time(whole_until, UTC)
+        advice = f"; what is before {before} is stored, so go on with --from {whole_until}"
         raise BadInput(f"{error}{advice * bool(total.samples)}") from None
+    if api.doubts:
+        raise BadInput(
+            f"its answers from {format_time(whole_until, UTC)} on may be partial, as it warns: "
+            f"{min(api.doubts)[:500]}; what it gave is stored, so mend that and repeat with "
+            f"--from {whole_until}"
+        )
     if not total.samples:
         raise BadInput("it has no samples of those series in that time")
     if total.lost >= total.samples:

@@ -4,8 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +27,8 @@ NOTE = "forward"
 SAVE_EVERY_S = 1
 PIECE_S = 600  # a stored block
 DEVICES_AT_ONCE = 64
+FRESH_S = 3300  # Prometheus takes the last hour, and the request needs time to get there
+PAUSE_KEPT_S = 7 * 86_400
 BACKLOG_PATIENCE_S = 600
 
 
@@ -45,6 +46,7 @@ class Progress:
     failures: int = 0
     error: str | None = None  # why the last request failed, if it did
     last_refusal: str | None = None
+    paused: bool = False  # the server was last started without forwarding
 
     @classmethod
     def load(cls, notes: Notes) -> "Progress | None":
@@ -63,11 +65,19 @@ class Progress:
             log.warning("the place of forwarding cannot be read (%r), and is of no use", error)
             return None
 
-    @staticmethod
-    def forget(notes: Notes) -> None:
-        if notes.get(NOTE) is not None:
-            with suppress(Unavailable):  # a server must start on a full disk
-                notes.delete(NOTE)
+    @classmethod
+    def pause(cls, notes: Notes) -> None:
+        """One start without the option must not leave a gap at the receiver."""
+        if (found := cls.load(notes)) and not found.paused:
+            replace(found, paused=True).save(notes)
+
+    @classmethod
+    def resume(cls, notes: Notes, first: int) -> "Progress":
+        """`first` is where a first start would begin."""
+        found = cls.load(notes)
+        if found is None or (found.paused and not 0 <= first - found.at <= PAUSE_KEPT_S):
+            return cls(first)
+        return replace(found, paused=False)
 
     def save(self, notes: Notes) -> None:
         """A full disk must not stop the forwarding, which may be what tells of it."""
@@ -78,7 +88,7 @@ class Progress:
 
 
 def status(notes: Notes) -> dict[str, Any] | None:
-    if (progress := Progress.load(notes)) is None:
+    if (progress := Progress.load(notes)) is None or progress.paused:
         return None
     shown = ("sent", "refused", "failures", "error", "last_refusal")
     return {
@@ -129,7 +139,7 @@ class Forwarder:
             log.warning("forwarding was ahead of the clock, and goes on from now")
             progress.at, progress.until, progress.host = due, None, ""
         start = progress.at
-        end = progress.until or min(due, start - start % PIECE_S + PIECE_S)
+        end = progress.until or min(due, self._end_of_piece(start))
         if end <= start:
             return False
         directory = self._planner.catalog.entities.directory()
@@ -153,6 +163,12 @@ class Forwarder:
         progress.silent = {host: at for host, at in progress.silent.items() if at > oldest}
         self._moved()
         return True
+
+    def _end_of_piece(self, start: int) -> int:
+        """Prometheus refuses a whole request for one old sample, so fresh ones go by themselves."""
+        end = start - start % PIECE_S + PIECE_S
+        fresh = (int(self._planner.clock()) - FRESH_S) // WINDOW_S * WINDOW_S
+        return fresh if start < fresh < end else end
 
     def _devices(self, directory: Directory, start: int, end: int) -> list[Device]:
         rows = np.flatnonzero(directory.data_end > start - WINDOW_S)
@@ -180,7 +196,7 @@ class Forwarder:
                 return False
         self._waiting_since = None
         while start < end:
-            until = min(end, start - start % PIECE_S + PIECE_S)
+            until = min(end, self._end_of_piece(start))
             devices = self._devices(directory, start, until)
             devices = [device for device in devices if gaps.get(host_of(device), end) < until]
             held = self._held(directory, start, until)

@@ -5,6 +5,7 @@ import email.utils
 import http.client
 import logging
 import random
+import re
 import time
 import urllib.error
 import urllib.parse
@@ -30,6 +31,11 @@ PAUSE_FIRST_S, PAUSE_MAX_S, RETRY_AFTER_MAX_S = 0.5, 30.0, 600.0
 REPEAT_ERROR_AFTER_S = 600
 # These say that the address or the credentials are wrong, and nothing of the samples.
 _TURNED_AWAY = {401, 403, 404, 405, 407, 415, *range(300, 400)}
+_TRY_AGAIN = {408, 429}
+# In the words of Prometheus, and of Mimir and Thanos, which are built on its storage.
+_TOO_OLD = re.compile(r"too.old|out of bounds(?!.*future)")
+_TOO_OLD_FOR_GOOD = "the receiver answered 500: too old sample"  # as Prometheus 2.42 does
+_TOO_OLD_ADVICE = "; to catch up, it needs an out_of_order_time_window as long as the outage"
 _PURPOSE = "forwarding by remote write"
 
 
@@ -118,6 +124,18 @@ class Target(NamedTuple):
         self.prepare(_snappy(b""))
 
 
+def checked_headers(option: str, pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
+    """Those of `--OPTION-header`. No secret may be among them: others can read a command line."""
+    for name, value in pairs:
+        if name.lower() == "authorization":
+            raise BadInput(f"give --{option}-auth-file, not a header")
+        if not (
+            re.fullmatch(r"[\w.-]+", name, re.ASCII) and value.isascii() and value.isprintable()
+        ):
+            raise BadInput(f"--{option}-header {name} is not a header's name and printable ASCII")
+    return dict(pairs)
+
+
 def _secret(path: str) -> str:
     try:
         with open(path, encoding="utf-8-sig") as file:
@@ -154,13 +172,15 @@ class Writer:
             # The protocol forbids sending again after a 4xx, and dropping all that a wrong
             # password meets would lose it. So empty requests ask whether that has been mended.
             reply = self._post(_snappy(b"") if is_probing else body)
-            status = reply.status or 503
-            if status < 500 and status != 429 and status not in _TURNED_AWAY:
+            status = 400 if reply.problem == _TOO_OLD_FOR_GOOD else reply.status or 503
+            if status < 500 and status not in _TRY_AGAIN and status not in _TURNED_AWAY:
                 if is_probing:
                     is_probing = False
                     continue
                 if status >= 300:
-                    self._log(reply, "samples are lost")
+                    if _TOO_OLD.search(reply.problem):
+                        reply = reply._replace(problem=reply.problem + _TOO_OLD_ADVICE)
+                    self._log(reply, "the receiver will lack samples")
                     return reply.problem
                 if has_failed:
                     log.info("forwarding works again")

@@ -12,12 +12,13 @@ import urllib.error
 import urllib.parse
 import urllib.request
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import orjson
 
 from fastcol.errors import BadInput, Unavailable
+from fastcol_server.ingest._counts import count_json
 from fastcol_server.ingest.series._tracks import Harvest
 from fastcol_server.ingest.series.intake import Intake
 from fastcol_server.ingest.series.parcels import Outcome
@@ -26,8 +27,11 @@ GPU_NAMES = '__name__=~"(DCGM_|nvidia_gpu_).+"'
 TIMEOUT_S = 150
 RETRY_PAUSES_S = (1, 4, 15)
 ANSWER_BYTES = 64 << 20
+ANSWER_ITEMS = ANSWER_BYTES // 6  # a sample is three items, in 18 bytes or more
 SAMPLES_IN_WINDOW = 4_000_000  # an aim, over all names
 FIRST_WINDOW_S, SHORTEST_S, LONGEST_S = 3600, 60, 86_400
+# Thanos and VictoriaMetrics would else leave out a store that is down, and call that a success.
+_WHOLE_ANSWERS = {"partial_response": "false", "deny_partial_response": 1}
 
 Range = tuple[int, int]
 
@@ -41,7 +45,9 @@ class _Overfull(Exception):
 
 
 class Api:
-    def __init__(self, url: str, secret: str | None = None) -> None:
+    def __init__(
+        self, url: str, secret: str | None = None, headers: Mapping[str, str] | None = None
+    ) -> None:
         try:
             parts = urllib.parse.urlsplit(url)
         except ValueError as error:
@@ -52,17 +58,23 @@ class Api:
             )
         path = re.sub(r"(/(api/v1.*|graph|query|vmui.*))?/*$", "", parts.path, count=1)
         self._base = f"{parts.scheme}://{parts.netloc}{path}/api/v1"
-        self._authorization = secret and (
-            f"Basic {base64.b64encode(secret.encode()).decode()}"
-            if ":" in secret
-            else f"Bearer {secret}"
-        )
+        self._headers = dict(headers or {})
+        if secret:
+            basic = base64.b64encode(secret.encode()).decode()
+            self._headers["Authorization"] = (
+                f"Basic {basic}" if ":" in secret else f"Bearer {secret}"
+            )
         # Sites set a proxy for the outside world, which cannot reach this machine's loopback.
         is_local = parts.hostname in ("127.0.0.1", "localhost", "::1")
         proxy = urllib.request.ProxyHandler({} if is_local else None)
         self._opener = urllib.request.build_opener(proxy)
         self._has_answered = False
         self.warnings: set[str] = set()
+
+    @property
+    def doubts(self) -> set[str]:
+        """Warnings that may mean missing samples. A sound `remote_read` cannot list names."""
+        return self.warnings - {"not implemented"}
 
     def get(self, path: str, parameters: dict[str, object]) -> Any:
         for pause in RETRY_PAUSES_S if self._has_answered else ():
@@ -73,10 +85,10 @@ class Api:
         return self._get(path, parameters)
 
     def _get(self, path: str, parameters: dict[str, object]) -> Any:
-        address = f"{self._base}/{path}?{urllib.parse.urlencode(parameters)}"
+        address = f"{self._base}/{path}?{urllib.parse.urlencode(parameters | _WHOLE_ANSWERS)}"
         request = urllib.request.Request(address, headers={"Accept-Encoding": "gzip"})
-        if self._authorization:
-            request.add_unredirected_header("Authorization", self._authorization)
+        for name, value in self._headers.items():
+            request.add_unredirected_header(name, value)
         try:
             try:
                 reply = self._opener.open(request, timeout=TIMEOUT_S)
@@ -90,6 +102,10 @@ class Api:
             raise Unavailable(f"it does not answer: {cause}") from None
         if len(body) > ANSWER_BYTES:
             raise TooMuch(f"an answer is over {ANSWER_BYTES} bytes: choose fewer series by --match")
+        if count_json(body)[0] > ANSWER_ITEMS:
+            raise TooMuch(
+                f"an answer has over {ANSWER_ITEMS} items: choose fewer series by --match"
+            )
         return self._data(reply.status, body)
 
     def _data(self, status: int, body: bytes) -> Any:
@@ -103,7 +119,10 @@ class Api:
         except (orjson.JSONDecodeError, KeyError, TypeError):
             cause = f"it answered {status}, but not as Prometheus's API does"
         if status in (401, 403):
-            raise BadInput(f"it answered {status}: give a token or password by --source-auth-file")
+            raise BadInput(
+                f"it answered {status}: give a token or password by --source-auth-file, or a "
+                "tenant by --source-header X-Scope-OrgID=NAME"
+            )
         if re.search("too many|exceed|timed out|timeout|max[A-Z]", cause):
             raise TooMuch(cause)
         raise (Unavailable if status >= 500 or status == 429 else BadInput)(cause)

@@ -38,7 +38,7 @@ def small(monkeypatch):
     monkeypatch.setattr(client, "CHUNK_MAX_BYTES", 16 * KIB)
     monkeypatch.setattr(limits, "CHUNK_BYTES_IN_REQUEST", 64 * KIB)
     monkeypatch.setattr("fastcol_server.catalog.artefacts.PAGE", 7)
-    monkeypatch.setattr(artefact_routes, "Sweeper", lambda _: SimpleNamespace(step=bool))
+    monkeypatch.setattr(artefact_routes, "Sweeper", lambda *_: SimpleNamespace(step=bool))
 
 
 @pytest.fixture

@@ -3,20 +3,16 @@
 import re
 from typing import Any
 
-import orjson
-
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.runs.messages import is_name
 from fastcol_server.catalog.artefacts import Beginning, Piece
+from fastcol_server.ingest.decoding import load_json
 from fastcol_server.ingest.fields import shown
 
 
 def _fields(data: bytes, *names: str) -> list[Any]:
-    try:
-        body = orjson.loads(data)
-    except orjson.JSONDecodeError as error:
-        raise BadInput(f"the body is not JSON: {error}") from None
+    body = load_json(data)
     if type(body) is not dict or body.keys() - set(names):
         raise BadInput(f"the body must be an object with the fields {', '.join(names)}")
     return [body.get(name) for name in names]

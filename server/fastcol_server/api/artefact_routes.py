@@ -21,6 +21,7 @@ from fastcol.client.artefacts import CHUNKS_TYPE
 from fastcol.errors import BadInput, FastcolError, Unavailable
 from fastcol_server.analysis.artefacts import describe, whole_number
 from fastcol_server.api.artefact_requests import parse_beginning, parse_ending, parse_pieces
+from fastcol_server.api.bodies import content_of, read_body
 from fastcol_server.api.guard import Guard, Handler, Need, caller_of, scope_of
 from fastcol_server.artefacts.sweeper import PAUSE_AFTER_ERROR_S, Sweeper
 from fastcol_server.artefacts.vault import Vault
@@ -60,7 +61,7 @@ class _Desk:
     def __init__(self, catalog: Catalog, headers: Mapping[str, str]) -> None:
         self._runs, self._artefacts = catalog.runs, catalog.artefacts
         self._vault = Vault(catalog.artefacts)
-        self._headers = headers
+        self._headers, self._steady_time = headers, catalog.steady_time
         self._threads = ThreadPoolExecutor(THREADS, "artefacts")
         self._buffers = asyncio.Semaphore(CHUNKS_HELD)
         self._in_hand = {"GET": 0, "other": 0}
@@ -72,7 +73,8 @@ class _Desk:
             task.cancel()
 
     async def _keep_sweeping(self, thread: ThreadPoolExecutor) -> None:
-        sweeper, loop = Sweeper(self._vault), asyncio.get_running_loop()
+        sweeper = Sweeper(self._vault, lambda: self._steady_time.at_most(time.time()))
+        loop = asyncio.get_running_loop()
         while True:
             try:
                 busy = await loop.run_in_executor(thread, sweeper.step)
@@ -144,7 +146,7 @@ class _Desk:
         upload = await self._named(request, "open")
         try:
             async with asyncio.timeout(limits.TRANSFER_SILENCE_S):
-                pieces = parse_pieces(await request.content.readline())
+                pieces = parse_pieces(await content_of(request).readline())
         except (ValueError, HttpProcessingError):
             raise BadInput("the body must begin with a line that lists its chunks") from None
         distinct = list({piece.hash: piece for piece in pieces}.values())
@@ -167,7 +169,7 @@ class _Desk:
         await self._buffers.acquire()
         try:
             async with asyncio.timeout(limits.TRANSFER_SILENCE_S):
-                data = await request.content.readexactly(copy.bytes)
+                data = await content_of(request).readexactly(copy.bytes)
         except BaseException:
             self._buffers.release()
             raise
@@ -255,4 +257,4 @@ def _require_type(request: web.Request, media: str) -> None:
 async def _json_body(request: web.Request) -> bytes:
     _require_type(request, "application/json")
     async with asyncio.timeout(limits.TRANSFER_SILENCE_S):
-        return await request.read()
+        return await read_body(request)

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ from urllib.parse import urlsplit
 
 from fastcol import extras, limits
 from fastcol.errors import BadInput, FastcolError, Unavailable
+
+log = logging.getLogger(__name__)
 
 SCHEME = "s3://"
 DEFAULT_REGION = "us-east-1"
@@ -42,6 +45,15 @@ class S3Backend:
             key, secret, os.environ.get("AWS_SESSION_TOKEN"), region or DEFAULT_REGION
         )
         self._exceptions = extras.require("botocore.exceptions", "s3", _PURPOSE)
+        # botocore passes on some of urllib3's errors in the middle of a body, such as TLS's.
+        broken = extras.require("urllib3.exceptions", "s3", _PURPOSE).HTTPError
+        self._failures = (
+            self._exceptions.BotoCoreError,
+            self._exceptions.ClientError,
+            broken,
+            OSError,
+        )
+        self._has_warned = False
         # Sites set a proxy for the outside world, which cannot reach this machine's loopback.
         local = urlsplit(endpoint).hostname in ("127.0.0.1", "localhost", "::1")
         config = extras.require("botocore.config", "s3", _PURPOSE).Config(
@@ -77,7 +89,15 @@ class S3Backend:
 
     def delete(self, name: str) -> None:
         with self._errors("delete from"):
-            self._client.delete_object(**self._object(name))
+            answer = self._client.delete_object(**self._object(name))
+        # Versions are the site's own guard against deletion, so they are not ours to remove.
+        if answer.get("DeleteMarker") and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "%s keeps versions, so deleted chunks take room outside the quota until a rule of "
+                "the bucket expires noncurrent versions",
+                self._where,
+            )
 
     def _object(self, name: str) -> dict[str, str]:
         return {"Bucket": self._bucket, "Key": self._prefix + name}
@@ -86,5 +106,5 @@ class S3Backend:
     def _errors(self, action: str) -> Iterator[None]:
         try:
             yield
-        except (self._exceptions.BotoCoreError, self._exceptions.ClientError, OSError) as error:
+        except self._failures as error:
             raise Unavailable(f"cannot {action} {self._where}: {error}") from None

@@ -26,7 +26,7 @@ class Sweeper:
         self._vault, self._artefacts, self._copies = vault, vault.artefacts, vault.copies
         self._clock = clock
         self._paused: dict[str, float] = {}
-        self._mark_cold_at = -math.inf
+        self._marked_cold_at = -math.inf
 
     def step(self) -> bool:
         """Does a slice of each job, and says whether more may be waiting."""
@@ -38,8 +38,9 @@ class Sweeper:
             if cold not in (None, store.id) and not store.borrowed:
                 jobs[f"moving chunks from {where} ({store.tag})"] = partial(self._move, store)
         busy = [self._try(name, job) for name, job in jobs.items()]
-        if cold is not None and not any(busy) and self._clock() >= self._mark_cold_at:
-            self._mark_cold_at = self._clock() + MARK_COLD_EVERY_S
+        is_due = abs(self._clock() - self._marked_cold_at) >= MARK_COLD_EVERY_S
+        if cold is not None and not any(busy) and is_due:
+            self._marked_cold_at = self._clock()
             self._artefacts.mark_cold(cold, self._cold_before())
         return any(busy)
 
@@ -90,7 +91,7 @@ class Sweeper:
                     self._copies.replace(old, new)
         finally:
             self._vault.abandon(reserved)
-        self._mark_cold_at = -math.inf
+        self._marked_cold_at = -math.inf
         return True
 
     def _carry(self, old: Copy, new: Copy) -> bool:

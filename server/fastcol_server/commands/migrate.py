@@ -14,6 +14,7 @@ from fastcol.errors import BadInput, Unavailable
 from fastcol_server.app import databases as database_options
 from fastcol_server.app.databases import MIGRATED, MIGRATION_NOTE
 from fastcol_server.app.folder import Folder, default_path
+from fastcol_server.app.retention_options import remembered
 from fastcol_server.catalog.artefact_copies import OWN_STORE
 from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.store.clickhouse.store import ClickHouseStore
@@ -224,15 +225,18 @@ def _fail(problems: list[str], end: str) -> int:
 
 
 def _next_steps(folder: Folder, catalog: Catalog) -> Iterator[str]:
+    is_remembered = remembered(catalog.notes) is not None
     yield (
-        "Start each server with these --clickhouse and --postgres, a new --data for its caches, "
-        "and the --keep options that this one had. Tokens stay valid."
+        "Start each server with these --clickhouse and --postgres, and a new --data for its "
+        f"caches. Tokens{' and the retention' * is_remembered} stay as they were."
     )
-    if (cold := LedgerFile(folder.path).read()) and cold.days:
+    if not is_remembered:
+        yield "This folder has no record of its retention: give the --keep options that it had."
+    if not is_remembered and (cold := LedgerFile(folder.path).read()) and cold.days:
         kept = format_duration(cold.kept_s)
         yield (
             f"The cold days are ordinary 1 s data now. In place of --cold, give --keep-1s {kept} "
-            f"--keep-30s {kept}, or they expire at once."
+            f"--keep-30s {kept}."
         )
     stores = catalog.artefacts.copies.stores()
     if stores[OWN_STORE].bytes:

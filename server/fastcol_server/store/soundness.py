@@ -1,7 +1,14 @@
 """A compiler that gets the codec wrong would write chunks that no other build can read.
 
-GCC 12 does so at -O3, which is why setup.py asks for -O2.
+GCC 12 does so at -O3, which is why setup.py asks for -O2. Such a codec may divide by zero, so it
+is tried in a process of its own.
 """
+
+import os
+import resource
+import subprocess
+import sys
+from functools import cache
 
 from fastcol.errors import FastcolError
 from fastcol_server.store._codec import decode_column, encode_column
@@ -12,10 +19,23 @@ _STORED = bytes.fromhex(
 )
 
 
+@cache
 def require_sound_codec() -> None:
-    for stored in (_STORED, encode_column(_VALUES, "small")):
-        if list(decode_column(stored, len(_VALUES))) != _VALUES:
-            raise FastcolError(
-                "this build of fastcol codes a known column wrongly, and would damage the store: "
-                "build it again with another compiler, or without CFLAGS"
-            )
+    environ = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    command = [sys.executable, "-P", __file__]
+    if status := subprocess.run(command, env=environ, stdin=subprocess.DEVNULL).returncode:
+        raise FastcolError(
+            f"this build of fastcol fails the self-check of its codec (status {status}), and would "
+            "damage the store: build it again with another compiler, or without CFLAGS"
+        )
+
+
+def _is_sound() -> bool:
+    return list(decode_column(_STORED, len(_VALUES))) == _VALUES and (
+        list(decode_column(encode_column(_VALUES, "small"), len(_VALUES))) == _VALUES
+    )
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    sys.exit(not _is_sound())

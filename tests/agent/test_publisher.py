@@ -192,3 +192,18 @@ def test_back_off_grows_with_jitter_to_a_cap(tmp_path):
 def test_hosts_send_at_different_moments():
     moments = [(1000 + seconds_to_send(f"node{n}", 5, 1000)) % 5 for n in range(500)]
     assert all(70 < sum(int(moment) == second for moment in moments) < 130 for second in range(5))
+
+
+def test_a_slow_answer_is_waited_for_on_disk_and_its_batch_is_sent_once(tmp_path):
+    world = World(tmp_path)
+    world.connect()
+    world.live()
+    sent = world.sent()
+    assert not world.publisher.spill(world.now + 2) and not list(tmp_path.iterdir())
+    assert world.publisher.spill(world.now + 3)
+    after_a_kill = World(tmp_path).outbox.spool
+    assert after_a_kill.bytes and after_a_kill.lend()[0].body in [frame.body for frame in sent]
+    for frame in sent:
+        world.answer(frame)
+    assert not world.publisher.spill(world.now + 4)
+    assert not list(tmp_path.iterdir()) and not world.sent()

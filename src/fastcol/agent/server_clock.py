@@ -25,10 +25,10 @@ class ServerClock:
 
     @property
     def is_stale(self) -> bool:
-        if self.is_apart and self._told_in != self._clock.era.id:
-            return True
+        if not self.ahead_s:
+            return False
         wait_s = ASK_APART_S if self.is_apart else ASK_SKEWED_S
-        return bool(self.ahead_s) and self._clock.now() - self._told_at >= wait_s
+        return self._clock.now() - self._told_at >= wait_s or self._told_in != self._clock.era.id
 
     def told(self, time: float | None, earliest: float | None) -> None:
         """A server that tells no time agrees with any."""

@@ -31,6 +31,7 @@ from fastcol.sources._host import HostSampler
 from fastcol.sources.boot import Boot
 from fastcol.sources.jobs import files
 from fastcol.sources.jobs.survey import Options, Survey
+from fastcol.wire.records import Scalar
 
 log = logging.getLogger(__name__)
 
@@ -121,7 +122,7 @@ class Service:
             self._dcgm = LocalExporter(settings.dcgm, collector.labels, collector.add)
         self._signals = signals.Signals(collector, settings.signals, folder)
         self._driver = Driver(settings.library, folder, self._signals, self._tracker)
-        self._boot = Boot(settings.signals.root)
+        self._boots: dict[int, Boot] = {}
         self._host_sampler = HostSampler()
         collector.track(collector.host, {}, [self._host_sampler.channel])
         # The variable stays, for when the agent executes itself again.
@@ -232,7 +233,7 @@ class Service:
             self._watch_driver(0)
 
     def _publish(self, final: bool = False) -> None:
-        status = self._driver.check() | self._boot.fields()
+        status = self._driver.check() | self._boot_fields()
         status["resolution"] = self._settings.resolution
         if self._dcgm and self._dcgm.problem:
             status["dcgm_error"] = self._dcgm.problem
@@ -242,6 +243,15 @@ class Service:
         self._publisher.publish(time.monotonic(), status, final)
         if self._link:
             self._link.pump()
+
+    def _boot_fields(self) -> dict[str, Scalar]:
+        """Only by a clock that a server agrees with, since the server keeps the earliest time."""
+        era = self._clock.current_era()
+        if era.correction is None:
+            return {}
+        if era.id not in self._boots:
+            self._boots = {era.id: Boot(self._settings.signals.root)}
+        return self._boots[era.id].fields()
 
     def _woken(self) -> None:
         os.read(self._wake_pipe, 4096)

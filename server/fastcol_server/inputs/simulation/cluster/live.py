@@ -32,7 +32,7 @@ def keep_sending(server: str, play: Callable[[int, int], Iterator[Batch]], start
                 for answer in relay_all(connect, bodies):
                     answer.raise_unless_stored()
                 start = end
-            time.sleep(max(0, start + TICK_S - time.time()))
+            time.sleep(min(max(0, start + TICK_S - time.time()), TICK_S))
 
 
 def _with_heartbeat(batch: Batch) -> Batch:

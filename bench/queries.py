@@ -50,8 +50,8 @@ def run(args, folder, report):
     for path in folder.glob("cache.db*"):
         path.unlink()
     forget_pages(folder)
-    # No disk has this much room, so each round of expiry removes the past days' seconds.
-    with Fastcol(folder, "--min-free", str(2**60)) as server, ExitStack() as stack:
+    # No store is this small, so each round of expiry removes the past days' seconds.
+    with Fastcol(folder, "--max-size", "1") as server, ExitStack() as stack:
         report.figure("Start after a clean stop, s", server.start_s)
         # Only now, since a stop seals the open block, which a running server would hold in memory.
         senders.flood(server.address, hosts, _backlog(agents, hosts, now, int(time.time())))

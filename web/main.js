@@ -4,6 +4,7 @@ import {fill, h} from "./lib/dom.js"
 import {current, go, href} from "./lib/route.js"
 import {openView, restAfter} from "./lib/view.js"
 import {entryOf, menuFor, openPage} from "./pages/index.js"
+import {forgetMissing, showMissing} from "./ui/missing.js"
 import {startTheme} from "./ui/theme.js"
 import {Toolbar} from "./ui/toolbar.js"
 
@@ -27,6 +28,7 @@ async function render({quietly = false} = {}) {
 	const {signal} = (loading = new AbortController())
 	if (!quietly) main.ariaBusy = "true"
 	showMenu(current())
+	forgetMissing()
 	const fail = error => {
 		if (signal.aborted) return
 		loading.abort()
@@ -51,6 +53,7 @@ async function load(route, visit) {
 	const {signal} = visit
 	const view = await openView(route, visit)
 	find("#simulated").hidden = !view.status.simulated
+	view.onAnswer = answer => showMissing(answer, view.zone)
 	isPrivate = view.status.private
 	find("#private").hidden = !isPrivate
 	showMenu(route)

@@ -2,17 +2,18 @@
 
 import errno
 import os
+import shutil
 import socket
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
 from fastcol.wire.frames import FrameType
 from tests.agent.receiver import Receiver
 from tests.processes import Server, fastcol, patched, wait_for
-from tests.server.rig import T0, samples
+from tests.server.rig import DAY, T0, Rig, samples
 from tests.server.sockets import HELLO, batch_frame, frames_from
 from tests.standin import StandIn
 
@@ -66,6 +67,28 @@ def test_the_server_asks_for_retries_keeps_answering_and_recovers(disk):
         assert seconds(server) == 1200
         assert server.stop() == 0
     fastcol("verify", "--data", disk / "data")
+
+
+@pytest.mark.slow
+def test_a_neighbour_s_file_makes_senders_wait_and_pages_and_nothing_is_deleted(disk):
+    (disk / "data").mkdir()
+    with closing(Rig(disk / "data")) as rig:
+        rig.send(samples(range(100)), samples(range(100), T0 + DAY))
+        rig.store.seal_all()
+    options = ["--min-free", "6MiB", "--alert-every", "1s", "--keep-1s", "99y"]
+
+    def send(server):
+        with socket.create_connection(server.address) as connection:
+            connection.sendall(HELLO + batch_frame(1, samples([1], T0 + 100)))
+            return next(f for f in frames_from(connection) if f.type != FrameType.WELCOME)
+
+    with Server(disk / "data", *options) as server:
+        (disk / "neighbour").write_bytes(bytes(shutil.disk_usage(disk).free - (4 << 20)))
+        assert "--min-free" in send(server).body.decode()["reason"]
+        wait_for(lambda: "senders are told to wait" in str(server.get("incidents")))
+        assert len(list(disk.glob("data/1s/*.mdb"))) == 2
+        (disk / "neighbour").unlink()
+        assert send(server).type == FrameType.STORED
 
 
 def test_the_agent_keeps_sampling_and_loses_nothing_that_fits_in_memory(disk, tmp_path):

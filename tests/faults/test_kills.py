@@ -18,8 +18,8 @@ from tests.server.sockets import HELLO, batch_frame, frames_from
 pytestmark = pytest.mark.slow
 
 KILLS = int(os.environ.get("FASTCOL_KILLS", "4"))
-# It seals at once what has just come, and expires all the time. Under the disk pressure that
-# --min-free makes up, each past day of seconds goes as soon as it is sealed.
+# It seals at once what has just come, and expires all the time. Under a budget of one
+# byte, each past day of seconds goes as soon as it is sealed.
 HASTY = patched(
     "from fastcol_server.app import service, upkeep",
     "from fastcol_server.store import head",
@@ -39,7 +39,7 @@ def flood(connection, numbers):
 def test_nothing_acknowledged_is_lost_or_doubled(tmp_path):
     chance, acknowledged, numbers = random.Random(1), set(), iter(range(1, 10**6))
     for kill in range(KILLS):
-        pressure = ["--min-free", "1000TiB"] if kill % 3 == 1 else []
+        pressure = ["--max-size", 1 if kill % 3 == 1 else 0]
         server = Server(tmp_path, *pressure, program=HASTY)
         with server, socket.create_connection(server.address) as connection:
             connection.sendall(HELLO)
@@ -53,7 +53,7 @@ def test_nothing_acknowledged_is_lost_or_doubled(tmp_path):
                         killer.start()
             sender.join()
     end = T0 + 30 * next(numbers) // DAY * DAY + DAY
-    with Server(tmp_path) as server:
+    with Server(tmp_path, "--max-size", 0) as server:
         windows, hours = (
             server.get("query", metric="temp", start=T0, end=end, step=step)["series"][0]
             for step in (30, 3600)

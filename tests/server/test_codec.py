@@ -10,8 +10,9 @@ from fastcol_server.store._codec import decode_column, encode_column
 from fastcol_server.store._entries import pack_series
 from fastcol_server.store._grid import Grid
 from fastcol_server.store._samples import SampleTable
+from fastcol_server.store.census import take_census
 from fastcol_server.store.chunks import ChunkReader
-from fastcol_server.store.embedded import EmbeddedStore
+from fastcol_server.store.embedded import EmbeddedStore, open_reader
 from fastcol_server.store.interface import Series
 from tests.server.rig import T0, samples
 
@@ -99,7 +100,15 @@ def test_a_journal_entry_is_what_msgpack_would_write():
         assert pack_series(series) == msgpack.packb(series)
 
 
-def test_a_build_that_decodes_wrongly_opens_no_store(tmp_path, monkeypatch):
-    monkeypatch.setattr(soundness, "decode_column", lambda stored, count: [0] * count)
-    with pytest.raises(FastcolError, match="another compiler"):
-        EmbeddedStore(tmp_path)
+@pytest.mark.parametrize("fault", ["[0] * count", "signal.raise_signal(signal.SIGFPE)"])
+def test_a_build_that_decodes_wrongly_or_dies_opens_no_store(tmp_path, monkeypatch, fault):
+    """A stand-in for a miscompiled codec, put in place as each new process starts."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import signal; from fastcol_server.store import _codec\n"
+        f"_codec.decode_column = lambda stored, count: {fault}"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    soundness.require_sound_codec.cache_clear()
+    for use in (EmbeddedStore, open_reader, take_census):
+        with pytest.raises(FastcolError, match=r"self-check.*another compiler"):
+            use(tmp_path)

@@ -116,7 +116,7 @@ def test_a_day_moves_at_its_retention_keeps_its_rollups_and_expires_at_last(site
     assert not site.cold_files
 
 
-def test_under_disk_pressure_days_move_early_and_go_only_if_they_cannot(site):
+def test_under_disk_pressure_days_move_early_and_go_only_for_a_budget(site):
     pressure = Retention(99 * DAY, 99 * DAY, 999 * DAY, 2**60)
     site.work(pressure)
     assert site.told == ["moved"] and site.seconds() == VALUES
@@ -124,6 +124,8 @@ def test_under_disk_pressure_days_move_early_and_go_only_if_they_cannot(site):
     unmount(site)
     site.work()
     site.work(pressure)
+    assert site.told == ["moved", "cold_trouble"] and site.seconds(T0 + DAY) == VALUES
+    site.work(Retention(99 * DAY, 99 * DAY, 999 * DAY, 0, bytes_max=1))
     assert site.told == ["moved", "cold_trouble", "disk_pressure"]
 
 

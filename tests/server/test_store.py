@@ -112,11 +112,13 @@ def test_late_data_fills_only_empty_windows_once_the_finer_tier_has_gone(rig, wi
     assert rig.figures("temp", T0, T0 + 1)["mean"] == [pytest.approx(10)]
 
 
-def test_disk_pressure_takes_past_days_of_seconds_and_says_so(rig):
+def test_only_a_budget_takes_past_days_of_seconds_and_it_says_so(rig):
     rig.now = T0 + DAY + 100
     rig.send(samples([1] * 30), samples([1] * 30, T0 + DAY))
     rig.store.seal_all()
-    rig.store.expire(Retention(free_bytes_min=2**60))
+    rig.store.expire(Retention(free_bytes_min=2**60, bytes_max=1 << 30))
+    assert len(files(rig, "1s")) == 2
+    rig.store.expire(Retention(bytes_max=1))
     assert files(rig, "1s") == ["2025-01-09.mdb"]
     assert [notice.name for notice in rig.store.take_notices()] == ["disk_pressure"]
     assert rig.figures("temp", T0, T0 + 30)["seconds"] == [30]

@@ -25,6 +25,7 @@ class View {
 	range = null
 	everything = null
 	onResolution = null
+	onAnswer = null
 
 	constructor({page, params}, status, metrics, visit) {
 		this.page = page
@@ -67,8 +68,10 @@ class View {
 		return findPeriods(subject, this.status, this.signal)
 	}
 
-	get(name, params) {
-		return get(name, params, this.signal)
+	async get(name, params) {
+		const answer = await get(name, params, this.signal)
+		if (name === "query") this.onAnswer?.(answer)
+		return answer
 	}
 
 	/** Buckets over the view's range, for charts. */

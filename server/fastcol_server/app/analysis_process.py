@@ -33,6 +33,7 @@ def work(planner: Planner) -> None:
     usage_due = runs_due = 0.0
     while True:
         try:
+            planner.damage.save()
             if time.monotonic() >= usage_due and planner.catalog.jobs.extent(EVERYTHING):
                 usage_due = time.monotonic() + USAGE_EVERY_S
                 keep_books(planner)

@@ -19,20 +19,24 @@ from fastcol_server.times import format_duration, parse_duration
 
 log = logging.getLogger(__name__)
 
+NONE = "none"
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add, default = parser.add_argument_group("artefacts of training runs").add_argument, Settings()
-    text = "a folder or s3://BUCKET/PREFIX for new artefacts (default: the data folder)"
+    title = "artefacts of training runs; these hold until they are changed"
+    add, default = parser.add_argument_group(title).add_argument, Settings()
+    text = f"a folder or s3://BUCKET/PREFIX for new artefacts (at first {NONE}: the data folder)"
     add("--artefacts", metavar="PLACE", help=text)
-    text = f"the most that they may take, cold ones aside (default: {default.quota_bytes >> 30}GiB)"
-    add("--artefact-quota", type=size_bytes, metavar="SIZE", default=default.quota_bytes, help=text)
-    add("--cold-artefacts", metavar="PLACE", help="where those that are long unread move to")
+    text = (
+        f"the most that they may take, cold ones aside (at first: {default.quota_bytes >> 30}GiB)"
+    )
+    add("--artefact-quota", type=size_bytes, metavar="SIZE", help=text)
+    add("--cold-artefacts", metavar="PLACE", help=f"where long unread ones move to, or {NONE}")
     add(
         "--cold-artefacts-after",
         metavar="DURATION",
         type=duration,
-        default=format_duration(default.cold_after_s),
-        help="how long that is (default: %(default)s)",
+        help=f"how long that is (at first: {format_duration(default.cold_after_s)})",
     )
     add("--s3-endpoint", metavar="URL", help=f"the keys are in {' and '.join(s3.KEY_VARIABLES)}")
     add("--s3-region", metavar="NAME", help=f"default: {s3.DEFAULT_REGION}")
@@ -40,21 +44,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def apply(args: argparse.Namespace, artefacts: Artefacts, retention: Retention) -> None:
     """S3 is not asked here: telemetry must start without it."""
-    copies, after_s = artefacts.copies, parse_duration(args.cold_artefacts_after)
-    hot, cold = (
-        place and _location(place, args) for place in (args.artefacts, args.cold_artefacts)
-    )
-    if cold and cold == hot:
-        raise BadInput("--cold-artefacts must name another place than --artefacts")
+    copies, places = artefacts.copies, (args.artefacts, args.cold_artefacts)
+    hot, cold = (None if one in (None, "", NONE) else _location(one, args) for one in places)
     try:
         with copies.transaction():
-            stores = (
-                _store(artefacts, hot, args) if hot else OWN_STORE,
-                _store(artefacts, cold, args) if cold else None,
-            )
-            kept = list(astuple(retention))
-            copies.set_settings(Settings(*stores, after_s, args.artefact_quota, kept))
-    except Unavailable as error:  # on a full disk the server must still start, and make room
+            new = copies.settings()._replace(retention=list(astuple(retention)))
+            if args.artefacts:
+                new = new._replace(store=_store(artefacts, hot, args) if hot else OWN_STORE)
+            if args.cold_artefacts:
+                new = new._replace(cold_store=_store(artefacts, cold, args) if cold else None)
+            if args.cold_artefacts_after:
+                new = new._replace(cold_after_s=parse_duration(args.cold_artefacts_after))
+            if args.artefact_quota is not None:
+                new = new._replace(quota_bytes=args.artefact_quota)
+            if new.store == new.cold_store:
+                raise BadInput("--cold-artefacts must name another place than --artefacts")
+            copies.set_settings(new)
+    except Unavailable as error:  # on a full disk the server must still start, and answer
         log.error("the options for artefacts stay as they were at the last start: %s", error)
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -14,6 +15,7 @@ from fastcol.errors import BadInput, Unavailable
 from fastcol_server.app.databases import Databases, require_whole
 from fastcol_server.app.filesystems import require_local
 from fastcol_server.catalog.catalog import Catalog
+from fastcol_server.query.damage import DamageLog
 from fastcol_server.query.planner import Planner
 from fastcol_server.query.preaggregates import Preaggregates
 from fastcol_server.store.embedded import EmbeddedStore, open_reader
@@ -24,6 +26,7 @@ CATALOG = "catalog.db"
 CACHE = "cache.db"
 DATABASES = "databases.json"
 BACKUP_MANIFEST = "backup.json"
+UNFINISHED = "fastcol-unfinished"  # while a backup or a restore writes there
 HEAD_SOCKET = "head.sock"
 INGEST_SOCKET = "ingest.sock"
 SOCKET_TIMEOUT_S = 120
@@ -94,6 +97,7 @@ class Folder:
                 closing(EmbeddedStore(self.path)) as store,
             ):
                 yield catalog, store
+                DamageLog(catalog, store, time.time).save_all()
 
     def _named(self) -> tuple[str, str, str] | None:
         """The databases' addresses, and the identity of the catalog that the caches rest on."""
@@ -122,6 +126,8 @@ class Folder:
         draft.replace(self.path / DATABASES)
 
     def _refuse_backup(self) -> None:
+        if (self.path / UNFINISHED).exists():
+            raise BadInput(f"a restore or a backup into {self.path} has not finished: run it again")
         if self.is_backup:  # opening it would change files that other backups may share
             raise BadInput(f"{self.path} is a backup: `fastcol restore` makes a data folder of it")
 
@@ -155,7 +161,9 @@ class Folder:
             store = stack.enter_context(closing(self._open_reader(need_server)))
             cache = Preaggregates(self.path / CACHE, store)
             stack.callback(cache.close)
-            yield Planner(catalog, store, cache)
+            planner = Planner(catalog, store, cache)
+            stack.callback(planner.damage.save_all)
+            yield planner
 
     def _open_reader(self, need_server: bool) -> StoreReader:
         if self.databases:

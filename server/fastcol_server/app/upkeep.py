@@ -1,4 +1,4 @@
-"""Sealing, expiry and the hosts' labels: between commits, or in a process of the leading server."""
+"""Sealing, expiry, repairs and hosts' labels: between commits, or in a process of the leader."""
 
 import json
 import logging
@@ -7,13 +7,18 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple
+from functools import partial
 from pathlib import Path
 
 from fastcol.errors import FastcolError, Unavailable
+from fastcol_server.app import retention_options
 from fastcol_server.app.children import Child, as_child
 from fastcol_server.app.folder import Folder
 from fastcol_server.ingest.pipeline import Pipeline
 from fastcol_server.inputs.hosts import read_hosts
+from fastcol_server.query.damage import DamageLog
+from fastcol_server.store import space
+from fastcol_server.store.embedded import EmbeddedStore
 from fastcol_server.store.interface import Retention
 
 log = logging.getLogger(__name__)
@@ -36,6 +41,11 @@ class Upkeep:
         self._hosts_read: object = None
         self._ticks, self._time_at_least, self._doubts_clock = time.monotonic(), 0.0, False
         self._due: dict[Callable[[], object], float] = {}
+        self._damage = DamageLog(pipeline.catalog, pipeline.store, time.time)
+        self._is_full = False
+        if isinstance(pipeline.store, EmbeddedStore):
+            least = retention.free_bytes_min
+            pipeline.shortage = partial(space.shortage, pipeline.store.folder, least)
 
     def step(self) -> bool:
         """Whether more work is waiting."""
@@ -43,6 +53,8 @@ class Upkeep:
         self._every(5, self._pipeline.save_reports)
         if not self._leads:
             return False
+        self._every(PAUSE_S, self._tell_of_shortage)
+        self._every(5, self._repair)
         self._every(5, self.load_hosts)
         return bool(self._every(0, self._pipeline.store.maintain))
 
@@ -66,7 +78,7 @@ class Upkeep:
         pipeline.time_at_least = int(self._time_at_least)
         if not self._leads:
             return
-        # On a full disk the server must still start, answer, and make room.
+        # On a full disk the server must still start, and answer.
         with suppress(Unavailable), pipeline.catalog.transaction():
             pipeline.catalog.steady_time.set(steady)
         doubted, self._doubts_clock = self._doubts_clock, clock - steady > DOUBT_AFTER_S
@@ -80,24 +92,62 @@ class Upkeep:
 
     def _expire(self) -> None:
         self.keep_time()
-        catalog, now = self._pipeline.catalog, int(min(time.time(), self._time_at_least))
-        self._pipeline.store.expire(self._retention, now)
+        notes = self._pipeline.catalog.notes
+        # Another server may have been started with new options since.
+        if self._pipeline.catalog.is_shared and (site := retention_options.remembered(notes)):
+            self._retention = site.retention(is_shared=True)
+        now = int(min(time.time(), self._time_at_least))
+        try:
+            self._pipeline.store.expire(self._retention, now)
+        finally:
+            self._expire_catalog(now)
+        self._forecast()
+
+    def _expire_catalog(self, now: int) -> None:
+        catalog, before = self._pipeline.catalog, now - self._retention.hours_s
         with catalog.transaction():
-            catalog.events.expire(now - self._retention.hours_s)
-            catalog.links.expire(now - self._retention.hours_s)
+            catalog.events.expire(before)
+            catalog.links.expire(before)
             catalog.job_intake.give_up_on_silent(now)
+        self._damage.expire(before)
+
+    def _repair(self) -> None:
+        self._damage.save()
+        self._pipeline.store.mend(self._damage.waiting())
+
+    def _tell_of_shortage(self) -> None:
+        cause = self._pipeline.shortage()
+        if self._is_full != bool(cause):
+            self._is_full = bool(cause)
+            if cause:
+                self._pipeline.announce("disk_full", f"senders are told to wait, since {cause}")
+            else:
+                self._pipeline.announce("disk_back", "the server's disk has room again")
+            self._forecast()
+
+    def _forecast(self) -> None:
+        store, notes = self._pipeline.store, self._pipeline.catalog.notes
+        if isinstance(store, EmbeddedStore):
+            outlook, before = store.outlook(self._retention), notes.get(space.NOTE)
+            if outlook and outlook.encode() != before:
+                if not before and outlook.days_left:
+                    log.warning("%s", outlook.summary)
+                notes.set(space.NOTE, outlook.encode())
+            elif before and not outlook:
+                notes.delete(space.NOTE)
 
     def _every(self, seconds: float, task: Callable[[], object]) -> object:
         now = time.monotonic()
         if now < self._due.get(task, now):
             return None
-        self._due[task] = now + seconds
         try:
             return task()
         except (FastcolError, OSError) as error:
             log.error("%s", error)
-            self._due[task] = now + max(seconds, PAUSE_AFTER_ERROR_S)
+            seconds = max(seconds, PAUSE_AFTER_ERROR_S)
             return None
+        finally:  # from its end, so that a slow task leaves time for the others
+            self._due[task] = time.monotonic() + seconds
 
 
 def child(folder: Folder, retention: Retention, hosts: Path | None) -> Child:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from fastcol_server.app import retention_options
 from fastcol_server.app.leading import LEAD_NOTE
 from fastcol_server.catalog.scope import Scope
 from fastcol_server.outputs import forwarding
@@ -46,7 +47,9 @@ class Vitals:
         if now - self._readings[-1][0] >= 1:
             self._readings.append((now, cpu_s))
         senders = planner.catalog.senders.find(scope)
-        notes = planner.catalog.notes
+        notes, kept_s = planner.catalog.notes, self._settings["kept_s"]
+        if planner.catalog.is_shared and (site := retention_options.remembered(notes)):
+            kept_s = retention_options.by_tier(site.retention(is_shared=True))
         return {
             "listen": self._settings["listen"],
             "lead": notes.get(LEAD_NOTE) if planner.catalog.is_shared else None,
@@ -55,7 +58,7 @@ class Vitals:
             "cpu_over_s": round(now - then),
             "memory_bytes": memory_bytes,
             "tiers": {
-                name: {"from": start, "file_bytes": size, "kept_s": self._settings["kept_s"][name]}
+                name: {"from": start, "file_bytes": size, "kept_s": kept_s[name]}
                 for name, (start, size) in planner.store.tier_use().items()
             },
             **{count: sum(sender[count] for sender in senders) for count in _COUNTS},

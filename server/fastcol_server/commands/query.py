@@ -88,7 +88,12 @@ def _rows(
     page: Any, figures: list[str], zone: tzinfo, notes: reading.Notes
 ) -> Iterator[list[Cell]]:
     """Buckets with no data have no row."""
-    notes.add_if(any(series["approximate"] for series in page["series"]), _APPROXIMATE)
+    missing = page.get("missing", ())
+    for part in missing:
+        whose = "".join(f" {name}={value}" for name, value in part["labels"].items())
+        start, end = (format_time(part[name], zone) for name in ("from", "to"))
+        notes.add_if(True, f"Damaged data: readings are missing from {start} to {end}{whose}.")
+    notes.add_if(not missing and any(one["approximate"] for one in page["series"]), _APPROXIMATE)
     for place, start in enumerate(page["times"]):
         if filled := [series for series in page["series"] if series["seconds"][place]]:
             moment = format_time(start, zone)

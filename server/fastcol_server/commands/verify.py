@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+import time
 from contextlib import closing
 from datetime import UTC
 
@@ -12,6 +13,7 @@ from fastcol_server.app.folder import Folder, default_path
 from fastcol_server.artefacts.archive import check as check_artefacts
 from fastcol_server.commands.output import print_table
 from fastcol_server.ingest.pipeline import Pipeline
+from fastcol_server.query.damage import DamageLog
 from fastcol_server.store.census import take_census
 from fastcol_server.store.embedded import EmbeddedStore
 from fastcol_server.times import format_time
@@ -41,8 +43,10 @@ def run(args: argparse.Namespace) -> int:
     if args.repair and folder.has_data:
         with folder.writing("a repair") as (catalog, store):
             assert isinstance(store, EmbeddedStore)
-            store.repair()
+            damage = DamageLog(catalog, store, time.time)
+            store.repair(damage.losses())
             store.seal_all()
+            damage.save_all()
             Pipeline(catalog, store).save_reports()
             if catalog.runs.has_log:
                 catalog.runs.log.repair()

@@ -23,7 +23,7 @@ from fastcol_server.store.interface import Series, Store
 
 log = logging.getLogger(__name__)
 
-_ROUTINE = ("expired", "moved", "cold_back")
+_ROUTINE = ("expired", "moved", "cold_back", "disk_back")
 RETRY_AFTER_MS = 5000
 KEY_CHARS = 500  # PostgreSQL bounds the size of an index's entry
 VALUES_IN_COMMIT = 8 << 20  # bounds memory, however well the waiting batches were compressed
@@ -42,6 +42,10 @@ class Answer(NamedTuple):
 STORED = Answer(FrameType.STORED)
 
 
+def _retry(reason: str) -> Answer:
+    return Answer(FrameType.RETRY, {"reason": reason, "after_ms": RETRY_AFTER_MS})
+
+
 class Pipeline:
     """One thread at a time may use it."""
 
@@ -49,7 +53,9 @@ class Pipeline:
         self.catalog = catalog
         self.store = store
         self.time_at_least = 0  # so that a clock that steps back does not make all data early
+        self.shortage: Callable[[], str | None] = lambda: None  # why series must wait, if they must
         self._clock = clock
+        self._shortage: str | None = None
         self._tallies: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
         self._notices: deque[tuple[int, str, str]] = deque(maxlen=1000)
         self._adopted_revision = -1
@@ -74,8 +80,7 @@ class Pipeline:
                     answers.append(Answer(FrameType.REFUSED, {"reason": str(error)}))
             except (Unavailable, OSError) as error:
                 log.error("batches must wait: %s", error)
-                retry = Answer(FrameType.RETRY, {"reason": str(error), "after_ms": RETRY_AFTER_MS})
-                answers += [retry] * (len(bodies) - len(answers))
+                answers += [_retry(str(error))] * (len(bodies) - len(answers))
         return answers
 
     def save_reports(self) -> None:
@@ -103,7 +108,7 @@ class Pipeline:
         answers: list[Answer] = []
         gathering = self._gathering
         gathering.begin()
-        self._unheld = []
+        self._unheld, self._shortage = [], self.shortage()
         # The catalog goes first: the journal must never name an entity that a crash could undo.
         try:
             with self.catalog.transaction():
@@ -131,8 +136,15 @@ class Pipeline:
             if isinstance(body, BoundBody):
                 check_sender(batch, body.hosts)
             tally = self._tallies[batch.host, batch.source_name]
-            tally.last_seen = now
+            heard, tally.last_seen = tally.last_seen, now
             batch.check_records()
+            # Events and jobs are small, and alerts need them: the room that is left is theirs.
+            if self._shortage and batch.tables.passed:
+                # Not heard, or its GPUs would pass for faulty: their agent runs, yet has no data.
+                tally.last_seen = heard
+                if not heard:
+                    del self._tallies[batch.host, batch.source_name]
+                return _retry(self._shortage)
             if isinstance(body, BoundBody):
                 Binding(self.catalog, self.store, batch, body.hosts, now).check()
             self._require_room(batch)
@@ -140,7 +152,7 @@ class Pipeline:
             custom_ids = self.catalog.metrics.register(custom, batch.host) if custom else {}
         except StillElsewhere as error:
             self._tallies[batch.host, batch.source_name].last_error = str(error)
-            return Answer(FrameType.RETRY, {"reason": str(error), "after_ms": RETRY_AFTER_MS})
+            return _retry(str(error))
         except BadInput as error:
             if tally:
                 tally.refused += 1

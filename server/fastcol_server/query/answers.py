@@ -27,6 +27,7 @@ class Question(NamedTuple):
 
     def ask(self, planner: Planner, scope: Scope, pairs: Iterable[tuple[str, str]]) -> bytes:
         answer = self.answer(planner, scope, Parameters(pairs, self.parameters, planner.clock()))
+        planner.damage.save()
         answer["simulated"] = planner.catalog.simulated
         return orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
 

@@ -17,6 +17,7 @@ from fastcol_server.catalog.fabric_names import FABRIC_KINDS
 from fastcol_server.catalog.scope import EVERYTHING, Scope
 from fastcol_server.catalog.timeline import HOUR_S, subtract
 from fastcol_server.query.buckets import Integers, aligned_edges, automatic_step, seconds_within
+from fastcol_server.query.damage import DamageLog, missing
 from fastcol_server.query.fingerprints import Fingerprints, keys_of
 from fastcol_server.query.joins import Vantage, through_map, vantages
 from fastcol_server.query.preaggregates import COHORT_LABELS, Cohorts, Preaggregates
@@ -46,6 +47,7 @@ class Planner:
         self.cache = cache
         self.clock = clock
         self.store = store
+        self.damage = DamageLog(catalog, store, clock)
         self.view = Views(catalog, store).of
 
     def run(self, query: Query, scope: Scope, at: Vantage | None = None) -> Result:
@@ -110,7 +112,13 @@ class Planner:
         members = members[np.diff(members, prepend=-1) != 0]
         entities = np.bincount(members >> 32, minlength=len(groups))
         figures = entities, step, edges, aggregates, expected
-        return Result(kind, metrics, query.by, groups, *figures, vantage.side)
+        lost = {}
+        if losses := self.damage.losses():
+            lived = spans.copy()
+            lived["start"], lived["end"] = since, np.minimum(until, directory.data_end[rows])
+            is_short = aggregates["seconds"].min(axis=1) < expected - 1e-3
+            lost = {groups[at]: own for at, own in missing(losses, lived, edges, is_short).items()}
+        return Result(kind, metrics, query.by, groups, *figures, vantage.side, lost)
 
     def _metrics(self, names: Sequence[str], scope: Scope) -> list[Metric]:
         known = BY_NAME

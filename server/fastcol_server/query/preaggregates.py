@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from fastcol.errors import FastcolError
 from fastcol_server.catalog.database import Database
@@ -68,6 +69,11 @@ class Plan(NamedTuple):
     version: int
     runs: Runs
     covered: list[Range]
+
+
+def _mark(fingerprint: int, cells: bytes) -> int:
+    """With a checksum in it, so that a damaged entry is built anew like a stale one."""
+    return fingerprint ^ xxh3_64_intdigest(cells) >> 1
 
 
 class Preaggregates:
@@ -156,7 +162,7 @@ class Preaggregates:
             )
             held = (self.database.execute(select, cohorts.name, metric, *level, *r) for r in runs)
             found.append(
-                {t: cells for rows in held for t, mark, cells in rows if prints[t] == mark}
+                {t: c for rows in held for t, mark, c in rows if _mark(prints[t], c) == mark}
             )
         lacking = [place for place, held in enumerate(found) if len(held) < len(prints)]
         missing = sorted({start for place in lacking for start in prints.keys() - found[place]})
@@ -166,7 +172,8 @@ class Preaggregates:
         ):
             for place, blob in zip(lacking, blobs, strict=True):
                 found[place][start] = blob
-                rows.append((cohorts.name, metrics[place], *level, start, prints[start], cut, blob))
+                mark = _mark(prints[start], blob)
+                rows.append((cohorts.name, metrics[place], *level, start, mark, cut, blob))
         if rows:
             with self.database.transaction():
                 # Only if nobody has caught up since: they could not drop what was not yet saved.

@@ -1,7 +1,7 @@
 """A query's answer, in the users' units."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,11 +13,12 @@ from fastcol.metrics import Kind, Metric
 from fastcol_server.catalog.directory import Group
 from fastcol_server.query._figures import means, plain_json
 from fastcol_server.query.buckets import Integers
-from fastcol_server.store.interface import Aggregates
+from fastcol_server.store.interface import Aggregates, Range
 
 Floats = NDArray[np.float64]
 
 FIGURES = ("mean", "min", "max", "seconds", "coverage", "increase", "last")
+MISSING_LISTED = 100
 
 
 def describe_metric(metric: Metric) -> dict[str, Any]:
@@ -44,6 +45,7 @@ class Result:
     aggregates: Aggregates
     expected: Floats  # entity-seconds, by group and bucket
     side: str | None = None  # nic or port: the end of the cables that was read
+    missing: Mapping[Group, Sequence[Range]] = field(default_factory=dict)  # because of damage
 
     @property
     def resolution(self) -> int:
@@ -65,8 +67,8 @@ class Result:
         metric, cells = self.metrics[place], self.aggregates[:, place]
         seconds = cells["seconds"]
 
-        def scaled(field: str) -> Floats:
-            return np.where(seconds > 0, cells[field] / metric.scale, np.nan)
+        def scaled(name: str) -> Floats:
+            return np.where(seconds > 0, cells[name] / metric.scale, np.nan)
 
         ways: dict[str, Callable[[], Floats]] = {
             "mean": lambda: means(cells, metric.scale),
@@ -103,7 +105,15 @@ class Result:
     def as_json(self, figures: Collection[str] = FIGURES) -> dict[str, Any]:
         """For orjson, which writes the arrays natively and NaN as null."""
         labels = [dict(zip(self.by, group, strict=True)) for group in self.groups]
-        approximate = self._widest_cut.astype(bool).T.tolist()
+        is_rough = self._widest_cut.astype(bool)
+        if self.missing:
+            is_rough[[group in self.missing for group in self.groups]] = True
+        approximate = is_rough.T.tolist()
+        missing = [
+            {"labels": dict(zip(self.by, group, strict=True)), "from": start, "to": end}
+            for group, parts in self.missing.items()
+            for start, end in parts
+        ]
         series: list[dict[str, Any] | None] = [None] * (len(labels) * len(self.metrics))
         for place, metric in enumerate(self.metrics):
             name, unit = metric.name, metric.unit
@@ -128,6 +138,7 @@ class Result:
             "resolution": self.resolution,
             "times": self.edges[:-1],
             "series": series,
+            "missing": missing[:MISSING_LISTED],
         }
 
 

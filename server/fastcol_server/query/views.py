@@ -19,6 +19,7 @@ from fastcol_server.store.interface import (
     SPAN,
     Aggregates,
     Changes,
+    Finding,
     Range,
     Spans,
     StoreReader,
@@ -115,6 +116,9 @@ class _Fenced:
 
     def tier_use(self) -> dict[str, TierUse]:
         return self._store.tier_use()
+
+    def take_findings(self) -> list[Finding]:
+        return self._store.take_findings()
 
     def close(self) -> None:
         """The store is not this view's to close."""

@@ -7,12 +7,13 @@ from pathlib import Path
 from fastcol_server.store import journal
 from fastcol_server.store._grid import Grid
 from fastcol_server.store._samples import SampleTable
-from fastcol_server.store.chunks import HEADER, ChunkReader
+from fastcol_server.store.chunks import HEADER, WHOLE_FILE, ChunkReader
 from fastcol_server.store.cold import late
 from fastcol_server.store.cold.files import ColdAway
 from fastcol_server.store.cold.mending import checked_chunks
 from fastcol_server.store.inventory import COLD, file_bytes
-from fastcol_server.store.partitions import TIER_NAMES, Environments
+from fastcol_server.store.partitions import TIER_NAMES, Environments, Partition
+from fastcol_server.store.soundness import require_sound_codec
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Census:
 
 
 def take_census(folder: Path, with_cold: bool = True) -> Census:
+    require_sound_codec()
     census = Census({}, 0, [])
 
     def on_damage(path: Path, offset: int) -> None:
@@ -91,7 +93,8 @@ def read_chunk(
     """A chunk that is listed, decoded and with its size; or None, and its damage is reported."""
     chunk = chunks.get(tier, start, entity)
     if chunk is None:
-        if not chunks.damage or chunks.damage[-1][:3] != (tier, start, entity):
+        places = (tier, start, entity), (*Partition.holding(tier, start), WHOLE_FILE)
+        if not chunks.damage or chunks.damage[-1][:3] not in places:
             chunks.report_damage(tier, start, entity, "its first part is missing")
         return None
     try:

@@ -1,18 +1,19 @@
 """Which ranges of sealed time have changed, for the caches above the store."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import msgpack
 
 from fastcol_server.store.interface import Range
-from fastcol_server.store.partitions import Environments
+from fastcol_server.store.partitions import Environments, remapping
 
 FILE = "changes.mdb"
 ENTRIES_KEPT = 50_000
 ALL_TIME = (0, 2**62)
 
 
-def record_changes(environments: Environments, ranges: Iterable[Range]) -> None:
+@remapping
+def record_changes(environments: Environments, ranges: Sequence[Range]) -> None:
     with environments.writing(FILE) as transaction:
         cursor = transaction.cursor()
         version = int.from_bytes(cursor.key()) + 1 if cursor.last() else 1

@@ -3,7 +3,7 @@
 import heapq
 import logging
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -16,12 +16,13 @@ from fastcol_server.store._layout import BLOCK_S, DAY_S
 from fastcol_server.store.cold.files import ColdAway, DayFile
 from fastcol_server.store.paging import KEY, LAST, MORE, PartWriter, keys_like
 from fastcol_server.store.partitions import (
-    DAMAGE_ERRORS,
     PARTITION_S,
     TIER_NAMES,
     Environments,
     Partition,
+    remapping,
 )
+from fastcol_server.store.probe import DAMAGE_ERRORS
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,8 @@ def sealed_value(start: int, entity: int, chunk: bytes) -> bytes:
 
 
 class ChunkReader:
-    """Reads through one snapshot of each partition. A damaged chunk reads as absent.
+    """Reads through one snapshot of each partition. A damaged chunk reads as absent,
+    unless a subclass has something `in_place_of` it.
 
     A day may be both local and cold, and its local chunks then win. A cold one that cannot be
     reached raises `ColdAway`, unless `do_without` is set.
@@ -66,6 +68,8 @@ class ChunkReader:
         self, environments: Environments, cold: bool = True, do_without: bool = False
     ) -> None:
         self.damage: list[Damage] = []
+        self._reported: set[Damage] = set()
+        self._lacking: dict[int, Damage] = {}  # by tier, where its snapshot may lack chunks
         self._reads_cold, self._do_without = cold, do_without
         self._cold: DayFile | None = None  # goes with the snapshot of the 1 s tier
         self._environments = environments
@@ -91,6 +95,9 @@ class ChunkReader:
                 stack,
             )
             self._snapshots[tier] = held
+            self._lacking.pop(tier, None)
+            if cause := self._environments.lack_in(partition, held[1]):
+                self._lacking[tier] = Damage(*partition, WHOLE_FILE, cause)
             if tier == 1 and self._reads_cold:  # last: a day is listed as cold before it leaves
                 self._cold = self._environments.cold_file(partition.start)
                 if self._cold:
@@ -100,17 +107,19 @@ class ChunkReader:
     def has_any(self, tier: int, start: int) -> bool:
         """Whether any entity may have a chunk there."""
         transaction, key = self.snapshot(tier, start), KEY.pack(start // BLOCK_S, 0, 0)
-        if tier == 1 and self._cold:
+        if (tier == 1 and self._cold) or tier in self._lacking:
             return True
         if transaction is None:
             return False
         try:
             cursor = transaction.cursor()
-            return cursor.set_range(key) and cursor.key()[:4] == key[:4]
+            is_there = cursor.set_range(key) and cursor.key()[:4] == key[:4]
+            return is_there or self.may_hide(tier, transaction, key)
         except READ_ERRORS:
             return True
 
     def has(self, tier: int, start: int, entity: int) -> bool:
+        """Locally, whether sound or not."""
         transaction = self.snapshot(tier, start)
         try:
             return bool(transaction and transaction.get(KEY.pack(start // BLOCK_S, entity, 0)))
@@ -123,7 +132,8 @@ class ChunkReader:
         try:
             value: Any = transaction.get(KEY.pack(block, entity, 0)) if transaction else None
             if value is None and (value := self._cold_value(tier, start, entity)) is None:
-                return None
+                lack = self._lacking.get(tier) or self.hidden(tier, transaction, start, entity)
+                return self.in_place_of(lack, start, entity) if lack else None
             parts = []
             while transaction and value[-1:] == MORE:
                 parts.append(value[:-1])
@@ -132,19 +142,35 @@ class ChunkReader:
                 value = b"".join([*parts, value])
             checksum, version = HEADER.unpack_from(value)
         except (*READ_ERRORS, struct.error, ValueError) as error:
-            self.report_damage(tier, start, entity, str(error))
+            damage = Damage(tier, start, entity, str(error))
             if isinstance(error, lmdb.Error):  # the snapshot answers no more after one
                 self._snapshots.pop(tier)[2].close()
-            return None
+                damage = Damage(*Partition.holding(tier, start), WHOLE_FILE, str(error))
+            self.report_damage(*damage)
+            return self.in_place_of(damage, start, entity)
         if checksum != checksum_of(value[4:], block << 32 | entity):
-            self.report_damage(tier, start, entity, "its checksum is wrong")
-            return None
+            damage = Damage(tier, start, entity, "its checksum is wrong")
+            self.report_damage(*damage)
+            return self.in_place_of(damage, start, entity)
         if version != VERSION:
             raise FastcolError(
                 f"the {TIER_NAMES[tier]} tier has a chunk of format {version}, and this release "
                 f"reads format {VERSION}: upgrade fastcol"
             )
         return bytes(value[HEADER.size : -1])
+
+    def in_place_of(self, damage: Damage, start: int, entity: int) -> bytes | None:
+        return None
+
+    def may_hide(self, tier: int, transaction: lmdb.Transaction, key: bytes) -> bool:
+        """Whether a key may only seem absent."""
+        return False
+
+    def hidden(
+        self, tier: int, transaction: lmdb.Transaction | None, start: int, entity: int
+    ) -> Damage | None:
+        """The damage that makes a chunk seem absent, if there is any."""
+        return None
 
     def raw(self, tier: int, start: int, entity: int) -> bytes:
         """The stored bytes, unchecked."""
@@ -210,11 +236,13 @@ class ChunkReader:
 
     def report_damage(self, tier: int, start: int, entity: int, cause: str) -> None:
         damage = Damage(tier, start, entity, cause)
-        if damage not in self.damage:
+        if damage not in self._reported:
+            self._reported.add(damage)
             self.damage.append(damage)
             log.error("damaged data in %s", damage)
 
 
+@remapping
 def write_chunks(
     environments: Environments, tier: int, chunks: Mapping[tuple[int, int], bytes], now: int
 ) -> None:
@@ -230,6 +258,14 @@ def write_chunks(
                 transaction.put(ARRIVAL_KEY, now.to_bytes(8))
 
 
+@remapping
+def delete_keys(environments: Environments, partition: Partition, keys: Sequence[bytes]) -> None:
+    with environments.writing(partition) as transaction:
+        for key in keys:
+            transaction.delete(key)
+
+
+@remapping
 def delete_chunk(environments: Environments, tier: int, start: int, entity: int) -> None:
     with environments.writing(Partition.holding(tier, start)) as transaction:
         for key in list(keys_like(transaction, KEY.pack(start // BLOCK_S, entity, 0))):
@@ -240,3 +276,8 @@ def last_arrival(environments: Environments, partition: Partition) -> int:
     with environments.reading(partition) as transaction, suppress(*READ_ERRORS):
         return int.from_bytes(transaction.get(ARRIVAL_KEY, b"")) if transaction else 0
     return 0
+
+
+def kept_since(environments: Environments, partition: Partition) -> int:
+    """The time from which its retention counts."""
+    return max(partition.end, last_arrival(environments, partition))

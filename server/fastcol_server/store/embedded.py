@@ -11,16 +11,19 @@ from pathlib import Path
 from fastcol_server.store import journal
 from fastcol_server.store._layout import BLOCK_S, DAY_S
 from fastcol_server.store.changelog import record_changes
+from fastcol_server.store.chunks import kept_since
 from fastcol_server.store.cold import late
 from fastcol_server.store.cold.keeper import Keeper
 from fastcol_server.store.head import Head, HeadReader, Unsealed
-from fastcol_server.store.interface import Notice, Retention, Series
+from fastcol_server.store.interface import Finding, Loss, Notice, Retention, Series
+from fastcol_server.store.mender import Mender
 from fastcol_server.store.partitions import Environments
 from fastcol_server.store.reading import Reader
 from fastcol_server.store.repair import repair
 from fastcol_server.store.retention import expire
 from fastcol_server.store.sealing import seal
 from fastcol_server.store.soundness import require_sound_codec
+from fastcol_server.store.space import Forecast, Outlook
 
 log = logging.getLogger(__name__)
 
@@ -45,12 +48,16 @@ class EmbeddedStore(Reader):
         require_sound_codec()
         self.head = Head()
         super().__init__(Environments(folder, writable=True), self.head)
-        self._folder = folder
+        self.folder = folder
         self._clock = clock
         self._head_bytes_max = _memory_bytes() // 3
         self._sliced_at: float | None = None
         self._notices: list[Notice] = []
-        self.cold = Keeper(self._environments, clock, self._notices.append, self._set_aside)
+        self.cold = Keeper(
+            self._environments, clock, self._notices.append, self._set_aside, self._findings
+        )
+        self.mender = Mender(self._environments, self._findings, clock, self._set_aside)
+        self._forecast = Forecast(self._environments)
         self._environments.ledger.read()  # a damaged one must stop the start, and not each seal
         self._journal = journal.Journal(folder / "journal")
         for path in journal.segments(folder / "journal"):
@@ -72,7 +79,7 @@ class EmbeddedStore(Reader):
         owed = int(SEALING_PACE * self.head.entities * waited_s / BLOCK_S)
         has_more = self._seal(self._clock(), min(max(SLICE_CHUNKS, owed), BULK_CHUNKS))
         self._sliced_at = now if has_more else None
-        return self.cold.step() or has_more
+        return any([self.cold.step(), self.mender.step(), has_more])
 
     def seal_all(self, seconds_max: float = float("inf")) -> None:
         """What the time does not suffice for stays in the journal."""
@@ -80,13 +87,25 @@ class EmbeddedStore(Reader):
         while time.monotonic() < deadline and self._seal(None, BULK_CHUNKS):
             pass
 
-    def repair(self) -> None:
-        repair(self._environments, int(self._clock()), self._set_aside, self.cold)
+    def mend(self, findings: Sequence[Finding]) -> None:
+        self.mender.request(findings)
+
+    def repair(self, known: Sequence[Loss] = ()) -> None:
+        """Check everything. `known` has what earlier repairs could not bring back."""
+        now = int(self._clock())
+        self._findings.add(repair(self._environments, now, self._set_aside, self.cold, known))
+
+    def outlook(self, retention: Retention) -> Outlook | None:
+        return self._forecast.outlook(retention, int(self._clock()), not self.cold.is_stuck)
 
     def expire(self, retention: Retention, now: int | None = None) -> None:
         now = int(self._clock()) if now is None else now
         for notice in expire(self._environments, retention, now, self.cold):
             self._notices.append(notice)
+
+    def kept_since(self, tier: int) -> int | None:
+        partitions = self._environments.partitions(tier)
+        return min((kept_since(self._environments, one) for one in partitions), default=None)
 
     def take_notices(self) -> list[Notice]:
         notices = self._notices.copy()
@@ -109,7 +128,8 @@ class EmbeddedStore(Reader):
                 is_cold = one[0] == BLOCK_S and one[1] - one[1] % DAY_S in cold
                 (waiting if is_cold else local).append(one)
             late.park(self._environments, waiting)
-            seal(self._environments, local, changed, int(self._clock()), self._set_aside)
+            now = int(self._clock())
+            seal(self._environments, local, changed, now, self._set_aside, self._findings)
             self.head.drop(unsealed)
         self._journal.trim(self.head.oldest_segment())
         return len(unsealed) == most
@@ -119,14 +139,15 @@ class EmbeddedStore(Reader):
         self._set_aside(f"journal-{int(self._clock())}-{path.name}", path.read_bytes(), cause)
 
     def _set_aside(self, name: str, data: bytes, cause: str) -> None:
-        (self._folder / "damaged").mkdir(exist_ok=True)
-        (self._folder / "damaged" / name).write_bytes(data)
+        (self.folder / "damaged").mkdir(exist_ok=True)
+        (self.folder / "damaged" / name).write_bytes(data)
         self._notices.append(Notice("damaged", f"{cause}; a copy is in damaged/{name}"))
 
 
 def open_reader(folder: Path, head: HeadReader | None = None) -> Reader:
     """Read a folder without changing it. With no writer's `head`, the journal is replayed."""
     if head is None:
+        require_sound_codec()  # a writer has done so
         head = Head()
         for path in journal.segments(folder / "journal"):
             for series in journal.replay(path, _warn):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -50,12 +51,13 @@ class Changes(NamedTuple):
 
 @dataclass(frozen=True)
 class Retention:
-    """Seconds that the 1 s, 30 s and 1 h tiers are kept, and the disk space to leave free."""
+    """Seconds that the 1 s, 30 s and 1 h tiers are kept, and the room that they have."""
 
     samples_s: int = 100 * 86_400
     windows_s: int = 100 * 86_400
     hours_s: int = 5 * 365 * 86_400
-    free_bytes_min: int = 1 << 30
+    free_bytes_min: int = 1 << 30  # with less on the disk, senders must wait
+    bytes_max: int = 0  # unless 0, the oldest seconds go early to keep the store within it
 
 
 class Notice(NamedTuple):
@@ -63,6 +65,38 @@ class Notice(NamedTuple):
 
     name: str
     message: str
+
+
+ANY_ENTITY = 0
+
+
+class Loss(NamedTuple):
+    """A time in which damage may have taken an entity's data."""
+
+    entity: int
+    start: int
+    end: int
+
+
+class Stage(StrEnum):
+    FOUND = "found"
+    REPAIRED = "repaired"
+    LEFT = "left"  # a running server cannot repair it
+
+
+class Finding(NamedTuple):
+    """Damage to a chunk, or with no entity to a file."""
+
+    tier: int
+    start: int
+    entity: int
+    text: str
+    losses: Sequence[Loss] = ()
+    stage: Stage = Stage.FOUND
+
+    @property
+    def place(self) -> tuple[int, int, int]:
+        return self.tier, self.start, self.entity
 
 
 class TierUse(NamedTuple):
@@ -81,6 +115,9 @@ class StoreReader(Protocol):
     def changes(self, since: int) -> Changes: ...
 
     def tier_use(self) -> dict[str, TierUse]: ...
+
+    def take_findings(self) -> list[Finding]:
+        """The damage that reads, seals and repairs have met since the last call."""
 
     def close(self) -> None: ...
 
@@ -102,5 +139,11 @@ class Store(StoreReader, Protocol):
 
     def expire(self, retention: Retention, now: int | None = None) -> None:
         """`now` is for a caller that knows better than the clock."""
+
+    def mend(self, findings: Sequence[Finding]) -> None:
+        """Have `maintain` repair these."""
+
+    def kept_since(self, tier: int) -> int | None:
+        """The earliest time from which any of a tier's data counts its retention."""
 
     def take_notices(self) -> list[Notice]: ...

@@ -2,15 +2,15 @@
 
 import logging
 import os
-import resource
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import wraps
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, ParamSpec, TypeVar
 
 import lmdb
 
@@ -21,6 +21,7 @@ from fastcol_server.store._layout import DAY_S
 from fastcol_server.store.cold.files import DayFile
 from fastcol_server.store.cold.ledger import LedgerFile
 from fastcol_server.store.cold.patience import Patience
+from fastcol_server.store.probe import DAMAGE_ERRORS
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,27 @@ log = logging.getLogger(__name__)
 TIER_NAMES = {1: "1s", 30: "30s", 3600: "1h"}
 PARTITION_S = {1: DAY_S, 30: 8 * DAY_S, 3600: 64 * DAY_S}
 IDLE_OPEN_MAX = 32
-DAMAGE_ERRORS = (lmdb.CorruptedError, lmdb.PageNotFoundError, lmdb.InvalidError)
+REMAP_WITHIN_S = 2
+SALVAGED_KEY = b"\0\0"  # in a tier's file for as long as it lacks chunks that can be made anew
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Outgrown(Unavailable):
+    """The file has outgrown its map, and its next use gets a larger one."""
+
+
+def remapping(use: Callable[P, T]) -> Callable[P, T]:
+    """For a use of the files that bears being repeated."""
+
+    @wraps(use)
+    def again(*args: P.args, **options: P.kwargs) -> T:
+        while True:
+            with suppress(Outgrown):
+                return use(*args, **options)
+
+    return again
 
 
 class Partition(NamedTuple):
@@ -56,12 +77,7 @@ class _Handle:
     environment: lmdb.Environment
     inode: int
     users: int = 0
-
-
-def _map_bytes() -> int:
-    """The map only reserves addresses, but login nodes often cap those with `ulimit -v`."""
-    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
-    return 1 << 39 if limit == resource.RLIM_INFINITY else min(1 << 39, limit >> 27 << 20)
+    next_map_bytes: int = 0  # set once its map has proved too small
 
 
 def _inode(path: Path) -> int | None:
@@ -83,7 +99,7 @@ class Environments:
         self._patience = Patience()
         self._refused: dict[str, int | None] = {}  # their inodes, so as not to try them again
         self._open: dict[str, _Handle] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.Condition(threading.Lock())
 
     def partitions(self, tier: int) -> list[Partition]:
         days = (path.stem for path in self.folder.glob(f"{TIER_NAMES[tier]}/????-??-??.mdb"))
@@ -104,16 +120,21 @@ class Environments:
     @contextmanager
     def reading(self, name: Partition | str) -> Iterator[lmdb.Transaction | None]:
         """A snapshot of the file, or None where there is none."""
-        with self._using(str(name), create=False) as environment:
-            if environment is None:
-                yield None
-            else:
-                with environment.begin() as transaction:
-                    yield transaction
+        transaction, stack = self._begin(str(name))
+        with stack:
+            yield transaction
+
+    @remapping
+    def _begin(self, name: str) -> tuple[lmdb.Transaction | None, ExitStack]:
+        with ExitStack() as stack:
+            environment = stack.enter_context(self._using(name, create=False))
+            transaction = stack.enter_context(environment.begin()) if environment else None
+            return transaction, stack.pop_all()
 
     @contextmanager
     def writing(self, name: Partition | str) -> Iterator[lmdb.Transaction]:
-        """A file that turns out damaged is salvaged, so that the next try succeeds."""
+        """A file that turns out damaged is salvaged, so that the next try succeeds. The caller
+        is `remapping`."""
         try:
             with self._using(str(name), create=True) as environment:
                 assert environment is not None
@@ -132,12 +153,29 @@ class Environments:
             self.unreadable[str(name)] = "its pages are damaged, or it is cut short"
         return str(name) not in self.unreadable
 
+    def is_whole(self, partition: Partition) -> bool:
+        """False for one that does not open, or that was salvaged and has yet to be filled up."""
+        with self.reading(partition) as transaction:
+            return self.lack_in(partition, transaction) is None
+
+    def lack_in(self, partition: Partition, transaction: lmdb.Transaction | None) -> str | None:
+        """Why a snapshot may lack chunks, if it may."""
+        if transaction is None:
+            cause = self.unreadable.get(str(partition)) if self.unreadable else None
+            return cause if cause and (self.folder / str(partition)).exists() else None
+        try:
+            return "part of it could not be salvaged" if transaction.get(SALVAGED_KEY) else None
+        except DAMAGE_ERRORS as error:
+            return str(error)
+
+    @remapping
     def copy(self, name: str, destination: Path) -> None:
         with self._using(name, create=False) as environment:
             if name in self.unreadable:
                 raise Unavailable(f"{name} is damaged ({self.unreadable[name]})")
             if environment is None:
                 raise FileNotFoundError(name)
+            destination.unlink(missing_ok=True)
             environment.copy(str(destination), compact=True)
 
     def salvage(self, name: Partition | str) -> None:
@@ -155,6 +193,8 @@ class Environments:
                         key, value, overwrite=False
                     ):
                         break
+            if isinstance(name, Partition):
+                new.put(SALVAGED_KEY, b"1")
         kept = Path("damaged", f"{int(time.time())}-{str(name).replace('/', '-')}")
         (self.folder / "damaged").mkdir(exist_ok=True)
         with suppress(FileExistsError):
@@ -188,21 +228,34 @@ class Environments:
         handle = None
         try:
             with self._lock:
+                if not self._lock.wait_for(lambda: self._can_use(name), REMAP_WITHIN_S):
+                    raise Unavailable(f"{self.folder / name} is in use, and must be mapped anew")
                 if handle := self._find(name, create):
                     handle.users += 1
             yield handle.environment if handle else None
+        except (lmdb.MapFullError, lmdb.MapResizedError) as error:
+            assert handle
+            handle.next_map_bytes = 2 * handle.environment.info()["map_size"]
+            raise Outgrown(f"cannot use {self.folder / name}: {error}") from error
         except lmdb.Error as error:
             raise Unavailable(f"cannot use {self.folder / name}: {error}") from error
         finally:
             if handle:
                 with self._lock:
                     handle.users -= 1
+                    if handle.next_map_bytes:
+                        self._lock.notify_all()
+
+    def _can_use(self, name: str) -> bool:
+        handle = self._open.get(name)
+        return not (handle and handle.next_map_bytes and handle.users)
 
     def _find(self, name: str, create: bool) -> _Handle | None:
         path = self.folder / name
         inode = _inode(path)
         handle = self._open.pop(name, None)
-        if handle and handle.inode != inode and not handle.users:
+        map_bytes = handle.next_map_bytes if handle else 0
+        if handle and (map_bytes or handle.inode != inode) and not handle.users:
             handle.environment.close()
             handle = None
         if handle is None:
@@ -216,7 +269,7 @@ class Environments:
             if not create and self._refused.get(name) == inode:
                 return None
             try:
-                handle = _Handle(self._connect(path), path.stat().st_ino)
+                handle = _Handle(self._connect(path, map_bytes), path.stat().st_ino)
             except DAMAGE_ERRORS as error:
                 log.error("damaged data in %s: %s", name, error)
                 self.unreadable[name], self._refused[name] = str(error), inode
@@ -238,7 +291,7 @@ class Environments:
         sync_path(path.parent)
         sync_path(self.folder)
 
-    def _connect(self, path: Path) -> lmdb.Environment:
+    def _connect(self, path: Path, map_bytes_min: int) -> lmdb.Environment:
         if not path.stat().st_size:
             raise lmdb.InvalidError("the file is empty")
         environment = lmdb.open(
@@ -246,14 +299,16 @@ class Environments:
             subdir=False,
             create=False,
             readonly=not self.writable,
-            map_size=max(_map_bytes(), 2 * path.stat().st_size),
+            map_size=max(probe.map_bytes(path), map_bytes_min),
             readahead=False,
             mode=0o666,
         )
         # Reading past the end of a cut file would kill the process. A sound one may be short too,
         # if its last pages were freed before they were ever written.
         size = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
-        if path.stat().st_size < size and not probe.is_sound(path):
-            environment.close()
-            raise lmdb.InvalidError("the file is cut short")
+        with ExitStack() as on_error:
+            on_error.callback(environment.close)
+            if path.stat().st_size < size and not probe.is_sound(path):
+                raise lmdb.InvalidError("the file is cut short")
+            on_error.pop_all()
         return environment

@@ -15,13 +15,21 @@ from fastcol_server.store._layout import BLOCK_S, DAY_S, HOUR_S, Wanted
 from fastcol_server.store._samples import SampleTable
 from fastcol_server.store._scan import Scan
 from fastcol_server.store.changelog import changes_since
-from fastcol_server.store.chunks import ChunkReader
 from fastcol_server.store.cold import late
 from fastcol_server.store.cold.files import ColdAway
 from fastcol_server.store.head import HeadReader, Unsealed
-from fastcol_server.store.interface import Aggregates, Changes, Range, Series, Spans, TierUse
+from fastcol_server.store.interface import (
+    Aggregates,
+    Changes,
+    Finding,
+    Range,
+    Series,
+    Spans,
+    TierUse,
+)
 from fastcol_server.store.inventory import tier_use
 from fastcol_server.store.partitions import Environments
+from fastcol_server.store.rebuilding import Findings, RebuildingReader
 from fastcol_server.store.sealing import by_day
 
 
@@ -32,6 +40,7 @@ class Reader:
     def __init__(self, environments: Environments, head: HeadReader) -> None:
         self._environments = environments
         self._unsealed = head
+        self._findings = Findings()
 
     def read(
         self, spans: Spans, groups: int, metrics: Sequence[int], edges: NDArray[np.int64]
@@ -79,7 +88,7 @@ class Reader:
         is_late = bool(open_days) and not open_days.isdisjoint(self._environments.ledger.days())
         do_without = is_coarse and not is_late
         try:
-            with ChunkReader(self._environments, do_without=do_without) as chunks:
+            with RebuildingReader(self._environments, self._findings, True, do_without) as chunks:
                 return all(
                     scan.add_day(Shelf(chunks), midnight, wanted, pending, whole_hours)
                     for midnight, whole_hours in self._days(ranges, open_days).items()
@@ -93,7 +102,7 @@ class Reader:
         hours = [(start - start % HOUR_S, end + -end % HOUR_S)]
         unsealed = by_day(self._waiting([entity], None, hours))
         for midnight in self._days(hours, {day for day, _ in unsealed}):
-            with ChunkReader(self._environments) as chunks:
+            with RebuildingReader(self._environments, self._findings) as chunks:
                 day = Day(Shelf(chunks), entity, midnight)
                 day.merge(unsealed.get((midnight, entity), []))
                 found = list(_rollups_of(entity, day.hours, start, end))
@@ -110,6 +119,9 @@ class Reader:
 
     def tier_use(self) -> dict[str, TierUse]:
         return tier_use(self._environments)
+
+    def take_findings(self) -> list[Finding]:
+        return self._findings.take()
 
     def close(self) -> None:
         self._environments.close()

@@ -1,6 +1,7 @@
 """Sets damaged chunks aside, and makes rollups anew from the finer data that is left."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import groupby, islice
 
 from fastcol.metrics import WINDOW_S
@@ -8,37 +9,48 @@ from fastcol_server.store._day import Day, Shelf
 from fastcol_server.store._layout import BLOCK_S, DAY_S, HOUR_S
 from fastcol_server.store.census import read_chunk
 from fastcol_server.store.changelog import ALL_TIME, record_changes
-from fastcol_server.store.chunks import ChunkReader, delete_chunk, write_chunks
+from fastcol_server.store.chunks import WHOLE_FILE, ChunkReader, write_chunks
 from fastcol_server.store.cold.keeper import Keeper
 from fastcol_server.store.cold.mending import mend
+from fastcol_server.store.interface import ANY_ENTITY, Finding, Loss
+from fastcol_server.store.mender import Mender
 from fastcol_server.store.partitions import TIER_NAMES, Environments, Partition
-from fastcol_server.store.sealing import SetAside, set_chunks_aside
+from fastcol_server.store.rebuilding import Findings, derive
+from fastcol_server.store.sealing import SetAside
 
 CHUNKS_AT_ONCE = 4096
 
 _Place = tuple[int, int]  # start, entity
 
 
-def repair(environments: Environments, now: int, set_aside: SetAside, cold: Keeper) -> None:
+def repair(
+    environments: Environments, now: int, set_aside: SetAside, cold: Keeper, known: Sequence[Loss]
+) -> list[Finding]:
+    findings = Findings()
+    mender = Mender(environments, findings, lambda: now, set_aside)
     for tier in TIER_NAMES:
         for partition in environments.partitions(tier):
-            _weed(environments, partition, set_aside)
-    mend(environments, cold, set_aside)
-    for finer, tier, remake in ((1, WINDOW_S, _lost_windows), (WINDOW_S, HOUR_S, _hours)):
+            _weed(environments, partition, mender)
+        if tier == 1:
+            mend(environments, cold, set_aside)
+    found = findings.take()
+    # A chunk whose key is damaged shows no sign in its own place, so all are made again.
+    hours = partial(_hours, [*known, *(loss for one in found for loss in one.losses)])
+    for finer, tier, remake in ((1, WINDOW_S, _lost_windows), (WINDOW_S, HOUR_S, hours)):
         for partition in environments.with_cold(finer):
             _remake(environments, partition, tier, remake, now)
     record_changes(environments, [ALL_TIME])
+    return found
 
 
-def _weed(environments: Environments, partition: Partition, set_aside: SetAside) -> None:
-    if not environments.is_sound(partition):
-        environments.salvage(partition)
+def _weed(environments: Environments, partition: Partition, mender: Mender) -> None:
+    if not (environments.is_sound(partition) and environments.is_whole(partition)):
+        mender.run(Finding(*partition, WHOLE_FILE, f"{partition} is damaged"))
     with ChunkReader(environments, cold=False) as chunks:
         for place in chunks.listing(partition):
             read_chunk(chunks, partition.tier, *place)
-        set_chunks_aside(chunks, set_aside)
     for damage in chunks.damage:
-        delete_chunk(environments, *damage[:3])
+        mender.run(Finding(*damage[:3], str(damage)))
 
 
 def _remake(
@@ -60,14 +72,19 @@ def _remake(
 def _lost_windows(chunks: ChunkReader, places: Iterable[_Place]) -> Iterable[tuple[_Place, bytes]]:
     for block, entity in places:
         if chunks.get(WINDOW_S, block, entity) is None:
-            day = Day(Shelf(chunks), entity, block - block % DAY_S)
-            day.merge([(BLOCK_S, block, b"")])
-            yield (block, entity), day.windows(block).encode()
+            yield (block, entity), derive(chunks, WINDOW_S, block, entity)
 
 
-def _hours(chunks: ChunkReader, places: Iterable[_Place]) -> Iterable[tuple[_Place, bytes]]:
+def _hours(
+    losses: Sequence[Loss], chunks: ChunkReader, places: Iterable[_Place]
+) -> Iterable[tuple[_Place, bytes]]:
     for entity, own in groupby(places, lambda place: place[1]):
-        one_an_hour = {block // HOUR_S: block for block, _ in own}.values()
-        day = Day(Shelf(chunks), entity, min(one_an_hour) // DAY_S * DAY_S)
-        day.merge([(BLOCK_S, block, b"") for block in one_an_hour])
-        yield (day.start, entity), day.hours.encode()
+        one_an_hour = {block // HOUR_S: block for block, _ in own}
+        midnight = min(one_an_hour.values()) // DAY_S * DAY_S
+        for owner, start, end in losses if chunks.has(HOUR_S, midnight, entity) else ():
+            if owner in (entity, ANY_ENTITY):  # the hour's rollup has what its windows have lost
+                for hour in range(start // HOUR_S, -(-end // HOUR_S)):
+                    one_an_hour.pop(hour, None)
+        day = Day(Shelf(chunks), entity, midnight)
+        day.merge([(BLOCK_S, block, b"") for block in one_an_hour.values()])
+        yield (midnight, entity), day.hours.encode()

@@ -1,22 +1,22 @@
-"""Removes partitions that are too old, or that the disk has no room for."""
+"""Removes partitions that are too old, or that a budget has no room for."""
 
-import shutil
 from collections.abc import Iterator
 
 from fastcol_server.store.changelog import record_changes
-from fastcol_server.store.chunks import last_arrival
+from fastcol_server.store.chunks import kept_since
 from fastcol_server.store.cold import late
 from fastcol_server.store.cold.keeper import Keeper
 from fastcol_server.store.interface import Notice, Retention
 from fastcol_server.store.partitions import Environments, Partition
+from fastcol_server.store.space import own_bytes
 
 
 def expire(
     environments: Environments, retention: Retention, now: int, cold: Keeper
 ) -> Iterator[Notice]:
     moving, moves_make_room = cold.plan(retention, now)
-    if not moves_make_room:
-        yield from _make_room(environments, retention.free_bytes_min, now)
+    if retention.bytes_max and not moves_make_room:
+        yield from _make_room(environments, retention.bytes_max, now)
     cold.expire(now)
     finer = [Partition(1, day) for day in (*environments.ledger.days(), *late.days(environments))]
     tiers = {1: retention.samples_s, 30: retention.windows_s, 3600: retention.hours_s}
@@ -28,7 +28,7 @@ def expire(
                 partition in needed
                 or partition in moving
                 or partition.end > now - kept_s
-                or last_arrival(environments, partition) > now - kept_s
+                or kept_since(environments, partition) > now - kept_s
             ):
                 finer.append(partition)
             else:
@@ -38,9 +38,8 @@ def expire(
                 yield Notice("expired", f"{partition} has passed its retention and was removed")
 
 
-def _make_room(environments: Environments, free_bytes_min: int, now: int) -> Iterator[Notice]:
-    short = free_bytes_min - shutil.disk_usage(environments.folder).free
-    # Counted from file sizes: a reader may keep a removed file open for a moment longer.
+def _make_room(environments: Environments, bytes_max: int, now: int) -> Iterator[Notice]:
+    short = own_bytes(environments.folder) - bytes_max
     for partition in environments.partitions(1):
         if short <= 0 or partition.end > now:
             return
@@ -50,6 +49,6 @@ def _make_room(environments: Environments, free_bytes_min: int, now: int) -> Ite
         environments.remove(partition)
         yield Notice(
             "disk_pressure",
-            f"{partition} was removed early, since less than {free_bytes_min >> 20} MiB of disk "
-            "was free; its 30 s and hourly rollups remain",
+            f"{partition} was removed early, since the store took more than --max-size "
+            f"({bytes_max >> 20:,} MiB); its 30 s and hourly rollups remain",
         )

@@ -12,6 +12,7 @@ from fastcol_server.store.chunks import ChunkReader, write_chunks
 from fastcol_server.store.head import Unsealed
 from fastcol_server.store.interface import Range
 from fastcol_server.store.partitions import TIER_NAMES, Environments
+from fastcol_server.store.rebuilding import Findings, RebuildingReader
 
 SetAside = Callable[[str, bytes, str], None]  # a file's name, its content, the cause
 _Chunks = dict[int, dict[tuple[int, int], bytes]]  # by tier, then start and entity
@@ -39,6 +40,7 @@ def seal(
     changed: Sequence[Range],
     now: int,
     set_aside: SetAside,
+    findings: Findings,
 ) -> None:
     """The caller has made local any cold chunk that `unsealed` adds to."""
     merged: _Chunks = {tier: {} for tier in TIER_NAMES}
@@ -47,7 +49,7 @@ def seal(
     def on_freeze(entity: int, grid: Grid) -> None:
         frozen[grid.width][grid.start, entity] = grid.encode()
 
-    with ChunkReader(environments, cold=False) as chunks:
+    with RebuildingReader(environments, findings, cold=False) as chunks:
         shelf = Shelf(chunks)
         for (start, entity), pending in sorted(by_day(unsealed).items()):
             day = Day(shelf, entity, start)

@@ -32,6 +32,7 @@ class QueryResult:
         self.units: dict[str, str] = {one["metric"]: one["unit"] for one in self._series}
         self.step: int | None = answer["step"]
         self.approximate: bool = any(series["approximate"] for series in self._series)
+        self.missing: list[dict[str, Any]] = answer.get("missing", [])
         self.simulated: bool = answer["simulated"]
 
     def __repr__(self) -> str:

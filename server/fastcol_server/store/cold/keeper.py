@@ -1,26 +1,28 @@
 """Decides what moves and what expires. It runs on the writer's thread, starts one job at a time
 beside it, and never itself touches the cold folder."""
 
-import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from shutil import disk_usage
 from typing import Any, TypeVar
 from uuid import uuid4
 
 from fastcol.errors import FastcolError
 from fastcol_server.store._layout import DAY_S
-from fastcol_server.store.chunks import last_arrival, write_chunks
+from fastcol_server.store.chunks import kept_since, write_chunks
 from fastcol_server.store.cold import late, moving
 from fastcol_server.store.cold.ledger import ColdDay, Ledger
 from fastcol_server.store.cold.patience import in_background
 from fastcol_server.store.interface import Notice, Retention
 from fastcol_server.store.inventory import file_bytes
 from fastcol_server.store.partitions import Environments, Partition
+from fastcol_server.store.rebuilding import Findings
 from fastcol_server.store.sealing import SetAside, seal
+from fastcol_server.store.space import own_bytes
 
 T = TypeVar("T")
 Chunks = dict[tuple[int, int], bytes]
@@ -31,7 +33,7 @@ QUIET_S = 3600  # before a day with late data is written anew
 GRACE_S = 3600  # for those who still read a file that is no longer listed
 FETCHED_AT_ONCE = 2048
 MERGED_AT_ONCE = 96
-LAST_BYTES = 256 << 20  # with less disk free, there is no time to wait for a move
+REMIND_EVERY_S = 1800
 
 
 class Keeper:
@@ -41,10 +43,11 @@ class Keeper:
         clock: Callable[[], float],
         notify: Callable[[Notice], None],
         set_aside: SetAside,
+        findings: Findings,
     ) -> None:
         self.takes_days = False  # without it, the days that are cold already are still looked after
         self._environments, self._clock = environments, clock
-        self._notify, self._set_aside = notify, set_aside
+        self._notify, self._set_aside, self._findings = notify, set_aside, findings
         self._due: list[Partition] = []
         self._unsound: set[Partition] = set()
         self._job: tuple[Future[Any], Callable[[Any], None]] | None = None
@@ -52,6 +55,7 @@ class Keeper:
         self._progress_at = 0.0
         self._checked_at = -float("inf")
         self._is_away = False
+        self._told_at = 0.0
         self._fetch_again_at: dict[int, float] = {}
         self._failed_at = -float("inf")  # of a move; a full folder still answers other calls
 
@@ -59,18 +63,24 @@ class Keeper:
     def is_busy(self) -> bool:
         return self._job is not None
 
+    @property
+    def is_stuck(self) -> bool:
+        return self._is_away or time.monotonic() - self._failed_at <= 3 * CHECK_EVERY_S
+
     def plan(self, retention: Retention, now: int) -> tuple[set[Partition], bool]:
         """The local days that must wait for their move and not expire, and whether moves can be
-        left to make room on the disk."""
+        left to make room."""
         ledger = self._environments.ledger.read()
         if ledger is None:
             return set(), False
-        free = shutil.disk_usage(self._environments.folder).free
-        short = 2 * retention.free_bytes_min - free  # early, since a move takes time
+        folder = self._environments.folder
+        short = 2 * retention.free_bytes_min - disk_usage(folder).free  # early: a move takes time
+        if retention.bytes_max:
+            short = max(short, own_bytes(folder) - retention.bytes_max)
         waiting, due = set(), []
         for partition in self._environments.partitions(1):
             was_cold = partition.start in ledger.days
-            age_s = now - max(partition.end, last_arrival(self._environments, partition))
+            age_s = now - kept_since(self._environments, partition)
             if was_cold or (self.takes_days and age_s < ledger.kept_s):
                 waiting.add(partition)
                 is_old = age_s >= (QUIET_S if was_cold else retention.samples_s)
@@ -78,9 +88,7 @@ class Keeper:
                     short -= file_bytes(self._environments.folder / str(partition))
                     due += [] if partition in self._unsound else [partition]
         self._due = due
-        is_working = not self._is_away and time.monotonic() - self._failed_at > 3 * CHECK_EVERY_S
-        has_time = free >= min(LAST_BYTES, retention.free_bytes_min // 4)
-        return waiting, bool(due) and is_working and has_time
+        return waiting, (self.takes_days or bool(due)) and not self.is_stuck
 
     def expire(self, now: int) -> None:
         ledger = self._environments.ledger.read()
@@ -171,8 +179,8 @@ class Keeper:
             self._notify(Notice("cold_back", f"the cold folder {ledger.place} answers again"))
 
     def _set_away(self, cause: str) -> None:
-        if not self._is_away:
-            self._is_away = True
+        if not self._is_away or time.monotonic() - self._told_at >= REMIND_EVERY_S:
+            self._is_away, self._told_at = True, time.monotonic()
             text = f"the cold folder {self._ledger().place} cannot be used, and old days stay here"
             self._notify(Notice("cold_trouble", f"{text}: {cause}"))
 
@@ -197,7 +205,8 @@ class Keeper:
             text = f"{copied}; the day stays here until `fastcol verify --repair` has run"
             self._notify(Notice("damaged", text))
         elif isinstance(copied, Exception):
-            if time.monotonic() - self._failed_at > 10 * CHECK_EVERY_S:
+            if not self.is_stuck or time.monotonic() - self._told_at >= REMIND_EVERY_S:
+                self._told_at = time.monotonic()
                 text = f"{partition} could not move to the cold folder, and stays here: {copied}"
                 self._notify(Notice("cold_trouble", text))
             self._failed_at = time.monotonic()
@@ -238,6 +247,6 @@ class Keeper:
                     self._set_aside(f"late-{key.hex()}", value, cause)
             places = {late.place_of(key) for key in some} & cold.keys()
             write_chunks(self._environments, 1, {place: cold.pop(place) for place in places}, now)
-            seal(self._environments, unsealed, [], now, self._set_aside)
+            seal(self._environments, unsealed, [], now, self._set_aside, self._findings)
             late.drop(self._environments, day, some)
             yield

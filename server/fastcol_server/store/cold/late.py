@@ -3,7 +3,7 @@ merged with have been fetched. So neither the journal nor sealing waits for the 
 
 import logging
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 import lmdb
@@ -13,7 +13,7 @@ from fastcol.errors import FastcolError
 from fastcol_server.store._layout import BLOCK_S, DAY_S
 from fastcol_server.store.head import Unsealed
 from fastcol_server.store.interface import Range
-from fastcol_server.store.partitions import Environments, Partition
+from fastcol_server.store.partitions import Environments, Partition, remapping
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,8 @@ def days(environments: Environments) -> list[int]:
     return sorted(int(datetime.fromisoformat(n).replace(tzinfo=UTC).timestamp()) for n in names)
 
 
-def park(environments: Environments, unsealed: Iterable[Unsealed]) -> None:
+@remapping
+def park(environments: Environments, unsealed: Sequence[Unsealed]) -> None:
     by_day: dict[int, list[Unsealed]] = {}
     for one in unsealed:
         by_day.setdefault(one[1] - one[1] % DAY_S, []).append(one)
@@ -87,7 +88,8 @@ def decode(key: bytes, value: bytes) -> Unsealed | None:
     return BLOCK_S, start, entity, value[1:]
 
 
-def drop(environments: Environments, day: int, keys: Iterable[bytes]) -> None:
+@remapping
+def drop(environments: Environments, day: int, keys: Sequence[bytes]) -> None:
     with environments.writing(name_of(day)) as transaction:
         for key in keys:
             transaction.delete(key)

@@ -34,7 +34,7 @@ def settle(folder: Path, place: Path | None, kept_s: int | None, default_s: int)
     if ledger != before:
         try:
             file.save(ledger)
-        except OSError as error:  # on a full disk the server must still start, and make room
+        except OSError as error:  # on a full disk the server must still start, and answer
             log.error("the options for the cold tier stay as they were: %s", error)
             return before
     return ledger

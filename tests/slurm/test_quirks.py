@@ -18,6 +18,8 @@ from tests.slurm.cluster import Cluster
 
 pytestmark = pytest.mark.slow
 
+# A survey also sees the control groups of any other test's cluster.
+OWN_IDS = "FirstJobId=7000"
 # Each is named for its device file, and NVML counts them the other way.
 GPUS = Devices(
     Device(Subject("gpu", f"nvidia{3 - index}"), index, 3 - index, None, (), frozenset())
@@ -67,7 +69,7 @@ def client(slurm, name):
 def test_a_job_gets_the_device_file_that_slurm_gave_it(gres, node_gres, minors, monkeypatch):
     """The agent has another name for the host, and only the prolog tells where gres.conf is."""
     monkeypatch.delenv("SLURM_CONF", raising=False)
-    verbose = ["DebugFlags=Gres", "SlurmdDebug=verbose"]
+    verbose = ["DebugFlags=Gres", "SlurmdDebug=verbose", OWN_IDS]
     with (
         Cluster(gres=gres, node_gres=node_gres, settings=verbose) as slurm,
         survey_of(slurm, "elsewhere", slurm.hooks) as survey,
@@ -98,7 +100,7 @@ def test_the_prolog_is_told_all_that_it_keeps(slurm):
 
 def test_each_component_of_a_heterogeneous_job_is_read_from_its_environment(monkeypatch):
     """Slurm wants a node for each. Both are on this host, so one survey sees both."""
-    with Cluster(nodes=2, settings=["PartitionName=second Nodes=ALL"]) as slurm:
+    with Cluster(nodes=2, settings=["PartitionName=second Nodes=ALL", OWN_IDS]) as slurm:
         if not slurm.has_cgroups:
             pytest.skip("Slurm has no control groups here")
         monkeypatch.setenv("SLURM_CONF", f"{slurm.folder}/slurm.conf")

@@ -97,7 +97,8 @@ class GpuList:
         raise ValueError(f"{self._path} cannot be read" if conf else "no gres.conf was found")
 
     def _read_nodes(self, path: str) -> None:
-        default, found = "", {}
+        default = ""
+        found: dict[str, list[tuple[str, int]]] = {}
         for line in self.reader.lines(path):
             nodes = line.get("nodename")
             if nodes and nodes.upper() == "DEFAULT":

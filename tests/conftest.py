@@ -6,6 +6,7 @@ from unittest import mock
 import pytest
 
 from tests.postgres import Postgres, catalogs_in
+from tests.slurm.cluster import Cluster
 
 
 @pytest.fixture
@@ -50,6 +51,11 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("longest"))
     for item in items:
+        # An agent finds every Slurm's jobs in this machine's control groups: one at a time.
+        is_slurm = getattr(getattr(item, "module", None), "Cluster", None) is Cluster
+        if is_slurm and not item.get_closest_marker("longest"):
+            item.add_marker(pytest.mark.xdist_group("slurm"))
         if hasattr(item, "callspec") and item.callspec.params.get("house") in ("chdb", "cluster"):
             item.add_marker("slow")

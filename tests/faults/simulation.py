@@ -88,6 +88,7 @@ class Agent:
             self.publisher.publish(now, {})
         if self.link is None and now >= max(self.connect_at, world.down_until):
             self.link = Link(lambda: world.server.now)
+            self.link.receiver.earliest = min(now, world.server.now)
             self.link.up += self.courier.connected(now)
         if self.link:
             self.courier.receive(some_of(self.link.down, world.chance, calm), now)
@@ -95,7 +96,7 @@ class Agent:
             self.link.waiting += self.link.receiver.receive(
                 some_of(self.link.up, world.chance, calm)
             )
-            if self.courier.is_overdue(now):
+            if self.courier.is_overdue(now) or self.courier.wants_greeting:
                 self.disconnect()
 
 

@@ -89,10 +89,6 @@ class Clock:
         with self._lock:
             return self.wall() - self.era.offset
 
-    def current_era(self) -> Era:
-        self.wall()
-        return self.era
-
     def confirm(self, era: Era) -> None:
         """A server agrees with its clock, which also settles the earlier ones that had no word."""
         with self._lock:

@@ -32,8 +32,10 @@ class Route(NamedTuple):
 class Link(asyncio.Protocol):
     """A host's name picks its own server, which spreads a fleet. The others stand in for it."""
 
-    def __init__(self, route: Route, host: str, courier: Courier) -> None:
-        self._route, self._courier = route, courier
+    def __init__(
+        self, route: Route, host: str, courier: Courier, on_idle: Callable[[], None] = lambda: None
+    ) -> None:
+        self._route, self._courier, self._on_idle = route, courier, on_idle
         self._servers = sorted(route.servers, key=str)
         self._own = self._at = zlib.crc32(host.encode()) % len(self._servers)
         self._token: str | None = None
@@ -153,6 +155,8 @@ class Link(asyncio.Protocol):
             if self._logged.pop(self._at, None) or self._at != self._last_welcome:
                 log.info("connected to %s", self._servers[self._at])
             self._last_welcome = self._at
+        if was_welcome and self._courier.is_idle:
+            self._on_idle()
         self.pump()
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -2,7 +2,8 @@
 
 import math
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from fastcol.agent import corrections
 from fastcol.agent.clock import Clock, Era
@@ -21,6 +22,7 @@ from fastcol.wire.sending import Welcome
 RELABEL_S = 600
 CLOCK_BEHIND_MAX_S = 365 * 86_400
 PATIENCE_S = 2.5
+_READINGS = Samples, Rollups
 
 
 class Publisher:
@@ -40,6 +42,7 @@ class Publisher:
         self._server_clock = ServerClock(clock)
         self._patience_s = patience_s
         self._relabel_at = math.inf
+        self._published_at = 0.0  # by the host's clock
         self._misdated = 0
 
     @property
@@ -50,7 +53,7 @@ class Publisher:
         """Queue all that is new, with a heartbeat. `final` adds the open windows."""
         harvest = self._collector.collect(final)
         # After the harvest, so that every era in it is known.
-        wall, is_welcome = self._clock.wall(), self.courier.is_welcome
+        self._published_at, is_welcome = self._clock.wall(), self.courier.is_welcome
         if is_welcome:
             self._server_clock.compare()
             self._follow_clocks()
@@ -58,7 +61,7 @@ class Publisher:
         if now >= self._relabel_at:
             self._relabel(now)
         # A heartbeat that waited would pass for a clock that is behind.
-        beat = [Status(int(wall), {**status, **self._counts()})] if is_welcome else []
+        beat = [Status(int(self._published_at), {**status, **self._counts()})] if is_welcome else []
         if not self._queue(Rank.SAMPLES, harvest.samples, now, beat) and beat:
             self._outbox.put(Parcel(Rank.REPEAT, 0, self._encode(beat)), now)
         self._queue(Rank.ROLLUPS, harvest.rollups, now)
@@ -117,30 +120,39 @@ class Publisher:
         self, rank: Rank, records: Sequence[Dated], now: float, beat: Sequence[Status] = ()
     ) -> bool:
         """True if the heartbeat has gone with them."""
-        collector, has_beat = self._collector, False
-        for era, some in self._by_era(records).items():
-            if era.correction is None or not collector.host_name:
-                body = self._encode(some, collector.host.id)
-                self._outbox.put(Parcel(rank, _items(some), body, era.id), now)
-            elif some := self._correct(some, era, collector.host.id):
-                extra = () if has_beat or self._outbox.is_held else beat
-                self._outbox.put(Parcel(rank, _items(some), self._encode([*some, *extra])), now)
-                has_beat |= bool(extra)
+        has_beat = False
+        for some, era in self._ready(records) if records else ():
+            extra = () if era or has_beat or self._outbox.is_held else beat
+            body = self._encode([*some, *extra], self._collector.host.id if era else None)
+            self._outbox.put(Parcel(rank, _items(some), body, era), now)
+            has_beat |= bool(extra)
         return has_beat
 
-    def _by_era(self, records: Sequence[Dated]) -> dict[Era, list[Dated]]:
-        clock, era = self._clock, self._clock.era
-        since = era.begin + era.offset
-        groups: dict[int, list[Dated]] = {}
-        eras, until = {era.id: era}, clock.wall()
+    def _ready(self, records: Sequence[Dated]) -> Iterator[tuple[Sequence[Dated], int]]:
+        """Corrected where that can be done now, and else with the id of their era."""
+        clock, collector = self._clock, self._collector
+        if self._is_usual(records):
+            yield records, 0
+            return
+        current, groups = clock.era, defaultdict[int, list[Dated]](list)
         for record in records:
-            own = era
-            if not (
-                isinstance(record, Job) or since <= (at := corrections.time_of(record)) <= until
-            ):
-                own = clock.era_of(at)
-            groups.setdefault(eras.setdefault(own.id, own).id, []).append(record)
-        return {eras[id]: some for id, some in groups.items()}
+            is_steady = isinstance(record, Job)
+            own = current if is_steady else clock.era_of(corrections.time_of(record))
+            groups[own.id].append(record)
+        for id, some in groups.items():
+            era = clock.find(id)
+            if (era and era.correction is None) or not collector.host_name:
+                yield some, id
+            elif some := self._correct(some, era, collector.host.id):
+                yield some, 0
+
+    def _is_usual(self, records: Sequence[Dated]) -> bool:
+        """Readings from a named host, by a clock that was right when they were taken."""
+        collector, era = self._collector, self._clock.era
+        if era.correction != era.offset or collector.host_name != collector.host.id:
+            return False
+        since, until = era.begin + era.offset, self._published_at
+        return all(isinstance(one, _READINGS) and since <= one.start <= until for one in records)
 
     def _correct(self, records: list[Dated], era: Era | None, host: str) -> list[Dated]:
         shift_s = era.correction - era.offset if era and era.correction is not None else 0
@@ -169,7 +181,7 @@ class Publisher:
 def _items(records: Iterable[Dated]) -> int:
     count = 0
     for record in records:
-        if isinstance(record, Samples | Rollups):
+        if isinstance(record, _READINGS):
             rows = record.rows
             count += len(record.metrics) * (rows if isinstance(rows, int) else len(rows))
         else:

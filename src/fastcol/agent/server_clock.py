@@ -22,6 +22,7 @@ class ServerClock:
         self._clock = clock
         self._lead_s = self._doubt_s = 0.0
         self._told_at, self._told_in = 0.0, 0
+        self._compared = 0, 0.0, 0.0
 
     @property
     def is_stale(self) -> bool:
@@ -39,8 +40,11 @@ class ServerClock:
         self.compare()
 
     def compare(self) -> None:
-        """Call it only while the server that told its time is connected."""
-        era = self._clock.current_era()
+        """Call it after reading the clock, while the server that told its time is connected."""
+        era = self._clock.era
+        if self._compared == (era.id, self._lead_s, self._doubt_s):
+            return
+        self._compared = era.id, self._lead_s, self._doubt_s
         ahead_s = era.offset - self._lead_s
         # A server whose own clock may have jumped ahead vouches only for its earliest.
         is_apart = not -APART_MAX_S - self._doubt_s <= ahead_s <= APART_MAX_S

@@ -9,6 +9,7 @@ import signal
 import threading
 import time
 import zlib
+from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple, NoReturn
 
@@ -84,7 +85,7 @@ class Service:
         self._folder = folder = StateFolder(settings.state)
         self._wake_pipe = folder.claim()
         losses = Losses()
-        self._spool = Spool(folder.path("spool"), settings.spool_bytes, losses)
+        self._outbox = Outbox(Spool(folder.path("spool"), settings.spool_bytes, losses), losses)
         self._clock, host = open_clock(folder), settings.host or hostname.UNNAMED
         collector = Collector(host, settings.labels, settings.resolution == "1s", time.time)
         self._collector, collector.host_name = collector, settings.host or ""
@@ -94,13 +95,14 @@ class Service:
         self._patience_s = max(settings.send_interval_s / 2, PATIENCE_MIN_S)
         self._publisher = Publisher(
             collector,
-            Outbox(self._spool, losses),
+            self._outbox,
             self._clock,
             random.Random(),
             settings.timeout_s,
             self._patience_s,
         )
         self._link: Link | None = None
+        self._spill_timers: deque[asyncio.TimerHandle] = deque()
         ledger = Ledger(settings.labels.get("cluster"))
         self._tracker = Tracker(
             Survey(host, settings.jobs),
@@ -164,7 +166,7 @@ class Service:
     async def _connect(self) -> None:
         host = self._settings.host or await self._await_name()
         self._collector.host_name = self._publisher.courier.host = host
-        self._link = Link(self._settings.route, host, self._publisher.courier)
+        self._link = Link(self._settings.route, host, self._publisher.courier, self._answered)
         await self._link.keep_connected()
 
     async def _await_name(self) -> str:
@@ -194,7 +196,14 @@ class Service:
         self._has_saved_windows = True
         saved.write(self._folder.path(WINDOWS_FILE), WINDOWS_FORMAT, self._collector.open_windows())
 
+    def _answered(self) -> None:
+        """Nothing is left to spool, which spares a healthy agent a waking."""
+        if self._settings.host and not (self._has_saved_windows or self._outbox.is_held):
+            while self._spill_timers:
+                self._spill_timers.pop().cancel()
+
     def _spill(self) -> None:
+        self._spill_timers.popleft()
         if self._ending.is_set():
             return
         is_outage = self._publisher.spill(time.monotonic() + TIMER_SLACK_S)
@@ -204,7 +213,7 @@ class Service:
         elif self._has_saved_windows:
             self._has_saved_windows = False
             saved.remove(self._folder.path(WINDOWS_FILE))
-        if not (self._settings.host or is_outage or self._spool.bytes):
+        if not (self._settings.host or is_outage or self._outbox.spool.bytes):
             self._follow_name()
 
     def _follow_name(self) -> None:
@@ -228,7 +237,7 @@ class Service:
         if not self._ending.is_set():
             self._schedule()
             self._publish()
-            self._loop.call_later(self._patience_s, self._spill)
+            self._spill_timers.append(self._loop.call_later(self._patience_s, self._spill))
             self._systemd.alive()
             self._watch_driver(0)
 
@@ -246,7 +255,7 @@ class Service:
 
     def _boot_fields(self) -> dict[str, Scalar]:
         """Only by a clock that a server agrees with, since the server keeps the earliest time."""
-        era = self._clock.current_era()
+        era = self._clock.era
         if era.correction is None:
             return {}
         if era.id not in self._boots:

@@ -7,6 +7,8 @@ from contextlib import closing
 import pytest
 
 from fastcol.cli.main import main
+from fastcol.errors import BadInput
+from fastcol.metrics import FIRST_CUSTOM_ID
 from fastcol_server.app import artefact_options, databases
 from fastcol_server.app.databases import Databases
 from fastcol_server.app.folder import Folder
@@ -17,6 +19,7 @@ from fastcol_server.query.request import Query
 from fastcol_server.store.clickhouse.ledger import Ledger
 from fastcol_server.store.interface import Retention
 from tests.clickhouse import shared
+from tests.scale.test_clickhouse import temps
 from tests.server.rig import T0
 
 
@@ -68,3 +71,27 @@ def test_a_server_that_lacks_the_shared_folder_makes_none_of_its_own(catalog, tm
     shutil.rmtree(mount)
     artefact_options.apply(args, catalog.artefacts, Retention())
     assert not mount.exists() and "all servers must mount it" in caplog.text
+
+
+def test_a_catalog_that_is_older_than_the_series_gives_no_number_twice(tmp_path, postgres, caplog):
+    pair = Databases(shared("chdb").fresh_url(), postgres.url())
+    with pair.writing(tmp_path) as (_, store):  # as if the catalog had forgotten these
+        store.write([temps([2] * 60, entity=3)._replace(metrics=[FIRST_CUSTOM_ID + 1])])
+        store.seal_all()
+    for _ in range(2):
+        with pair.writing(tmp_path) as (catalog, _), catalog.transaction():
+            assert catalog.entities.id_of("gpu", "GPU-new", "n1") == 4
+            assert catalog.metrics.register(["new"], "n1")["new"] == FIRST_CUSTOM_ID + 2
+            assert not [span for span in catalog.entities.directory().spans if span.entity < 4]
+    assert caplog.text.count("the catalog is older") == 1
+
+
+@pytest.mark.slow
+def test_another_number_of_shards_is_refused(tmp_path, postgres):
+    url = shared("cluster").fresh_url()
+    with Databases(url, catalog := postgres.url()).writing(tmp_path) as (opened, _):
+        assert opened.notes.get(databases.SHARDS_NOTE) == "[1, 1]"
+        opened.notes.set(databases.SHARDS_NOTE, "[1, 1, 1]")  # as if one had been taken out since
+    refused = pytest.raises(BadInput, match=r"weights \[1, 1, 1\].*now has \[1, 1\]")
+    with refused, Databases(url, catalog).writing(tmp_path):
+        pass

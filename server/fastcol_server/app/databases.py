@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fastcol.errors import BadInput
+from fastcol.metrics import FIRST_CUSTOM_ID
 from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.catalog.notes import Notes
 from fastcol_server.store.interface import Store, StoreReader
@@ -17,11 +18,11 @@ from fastcol_server.store.interface import Store, StoreReader
 log = logging.getLogger(__name__)
 
 MIGRATION_NOTE, MIGRATED = "migration", "done"
-OPTIONS_NOTE = "options"
+OPTIONS_NOTE, SHARDS_NOTE = "options", "shards"
 # Those that decide who gets in, what is kept, and what the leader does.
 _ALIKE = (
-    "auth private keep_1s keep_30s keep_1h hosts rate artefacts cold_artefacts artefact_quota "
-    "no_alerts alertmanager webhook public_url forward scrape scrape_file"
+    "auth no_auth private keep_1s keep_30s keep_1h hosts rate artefacts cold_artefacts "
+    "artefact_quota no_alerts alertmanager webhook public_url forward scrape scrape_file"
 )
 
 
@@ -52,7 +53,36 @@ class Databases(NamedTuple):
                     "the series in --clickhouse belong to another catalog than the one in "
                     "--postgres, which says whose they are: give the pair that was used together"
                 )
+            _require_same_shards(catalog.notes, store.database.shard_weights())
+            _reserve_numbers(catalog, *store.highest_numbers())
             yield catalog, store
+
+
+def _require_same_shards(notes: Notes, weights: list[int]) -> None:
+    """Otherwise an entity's rows would lie on two shards, and count twice or not at all."""
+    if (known := notes.get(SHARDS_NOTE)) is None:
+        notes.set(SHARDS_NOTE, json.dumps(weights))
+    elif json.loads(known) != weights:
+        raise BadInput(
+            f"the series were spread over shards with the weights {known}, and the cluster in "
+            f"--clickhouse now has {weights}: name a cluster that has the shards as they were"
+        )
+
+
+def _reserve_numbers(catalog: Catalog, entity: int, metric: int) -> None:
+    """A catalog that was restored from an older backup would give a number out a second time, and
+    so one GPU's or metric's series to another."""
+    with catalog.transaction():
+        entities, metrics = catalog.entities.last_id(), max(m.id for m in catalog.metrics.all())
+        for number in range(entities + 1, entity + 1):
+            catalog.entities.id_of("gpu", f"lost-{number}", "")
+        for number in range(max(metrics + 1, FIRST_CUSTOM_ID), metric + 1):
+            catalog.metrics.register([f"lost/metric_{number}"], f"lost-{number}")
+    if entity > entities or metric > max(metrics, FIRST_CUSTOM_ID - 1):
+        log.warning(
+            "the catalog is older than the series in ClickHouse: those of devices and metrics that "
+            "it does not know are set aside, and these begin anew"
+        )
 
 
 def require_whole(catalog: Catalog) -> None:

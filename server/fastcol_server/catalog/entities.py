@@ -84,7 +84,7 @@ class Entities:
         slot, key = None if isinstance(entity, str) else entity, key_of(entity, host)
         if (kind, key) not in self._ids and self._look_up([(kind, key)]):
             # A sequence would leave gaps after a rollback, and the limit counts by the last id.
-            number = self._ids[kind, key] = self._now.last_id = self._last() + 1
+            number = self._ids[kind, key] = self._now.last_id = self.last_id() + 1
             insert = "INSERT INTO entities (id, kind, key, host, slot) VALUES (?, ?, ?, ?, ?)"
             self._database.execute(insert, number, kind, key, host, slot)
             self._now.unlabelled.add(number)
@@ -103,7 +103,8 @@ class Entities:
             self._now.absent.update(key for key in asked if key not in self._ids)
         return sum(key not in self._ids for key in unknown)
 
-    def _last(self) -> int:
+    def last_id(self) -> int:
+        """Inside a transaction."""
         if self._now.last_id is None:
             self._now.last_id = self._database.value("SELECT max(id) FROM entities") or 0
         return self._now.last_id
@@ -115,7 +116,7 @@ class Entities:
         own = self._database.value("SELECT count(*) FROM entities WHERE host = ?", host)
         if new + own > limits.ENTITIES_ON_HOST:
             raise BadInput(f"'{host}' is over the limit of {limits.ENTITIES_ON_HOST} entities")
-        if new + self._last() > limits.ENTITIES:
+        if new + self.last_id() > limits.ENTITIES:
             raise BadInput(f"the server is at its limit of {limits.ENTITIES} entities")
 
     def expect(self, host: str, named: Iterable[tuple[str, str | int]]) -> None:

@@ -6,7 +6,7 @@ import socket
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -26,6 +26,9 @@ CONNECT_S = 4
 AWAY_S = 3  # for which callers fail at once, after one has waited in vain
 SPARE_S = 30  # for which an idle connection is kept, if it is not the last
 WATCH_EVERY_S = 0.5
+POOLER_ADVICE = (
+    "is behind a pooler that shares sessions; give it pool_mode = session, or go round it"
+)
 _DEFAULTS = {
     "application_name": "fastcol",
     "target_session_attrs": "read-write",  # of several hosts, the primary
@@ -70,6 +73,7 @@ class Address:
         self.options: dict[str, Any] = {**_DEFAULTS, "connect_timeout": CONNECT_S, **given}
         self.options["client_encoding"] = "UTF8"
         self.name = f"PostgreSQL at {host or 'the local socket'}{port and ':'}{port}/{name}"
+        self.has_own_sessions = False  # known to be so
 
     def explained(self, error: psycopg.Error) -> FastcolError:
         cause = " ".join(str(error.diag.message_primary or error).split("\n")[0].split())
@@ -201,6 +205,8 @@ class Pool:
         if info.parameter_status("server_encoding") not in ("UTF8", "SQL_ASCII"):
             raise BadInput(f"{name} must be created with ENCODING 'UTF8'")
         try:
+            if not self._address.has_own_sessions:
+                self._require_own_session(link)
             # Any stronger choice of the site's stays.
             link.run(
                 "SELECT set_config(name, value, false) FROM unnest($1::text[], $2::text[]) "
@@ -211,6 +217,26 @@ class Pool:
             )
         except psycopg.Error as error:
             raise self._address.explained(error) from None
+
+    def _require_own_session(self, link: Link) -> None:
+        """Settings, prepared statements and the lead's lock all last for a session."""
+
+        def backend(one: Link) -> int:
+            return int(one.run("SELECT pg_backend_pid()", within_s=CONNECT_S)[0][0])
+
+        # A pooler greets with a number of its own making.
+        if (own := backend(link)) != link.connection.info.backend_pid:
+            with closing(Link(self._address, {})) as other:
+                with self._guard:
+                    self._links.add(other)  # for the watcher
+                try:
+                    found = [backend(one) for one in (other, link, link, other)]
+                finally:
+                    with self._guard:
+                        self._links.discard(other)
+            if found[0] == own or found != [found[0], own, own, found[0]]:
+                raise BadInput(f"{self._address.name} {POOLER_ADVICE}")
+        self._address.has_own_sessions = True
 
     def _drop(self, *links: Link) -> None:
         self._links.difference_update(links)

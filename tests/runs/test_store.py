@@ -290,3 +290,13 @@ def test_the_stored_and_spooled_formats_stay_readable():
     )
     assert (message.run, message.worker.start) == ("r1", T0)
     assert message.tables == [[["loss"], np.array([3, T0 + 3, 0.5], "<f8").tobytes()]]
+
+
+def test_a_run_that_was_heard_under_a_clock_far_ahead_does_not_run_until_then(site):
+    teller, now = Teller(), site.now
+    site.now += 10**8
+    deliver(site, teller.tell([0], loss=1)._replace(time=site.now))
+    site.now = now
+    assert site.ask("run", id="r1")["state"] == "dead"
+    deliver(site, teller.tell([1], loss=1)._replace(time=now))
+    assert site.ask("run", id="r1")["state"] == "running"

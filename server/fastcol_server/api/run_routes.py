@@ -16,6 +16,7 @@ from aiohttp import web
 from fastcol import limits
 from fastcol.errors import BadInput, Unavailable
 from fastcol.runs.messages import MEDIA_TYPE
+from fastcol_server.api.bodies import read_body
 from fastcol_server.api.guard import Guard, Need, caller_of
 from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.catalog.runs import Writer
@@ -26,7 +27,7 @@ from fastcol_server.store.interface import Retention
 NICENESS = 10
 GROUP_BYTES = 1 << 20  # of the requests that share a commit
 BODY_S = 30
-HEADROOM_BYTES = 256 << 20  # above the free space at which 1 s data is removed early
+HEADROOM_BYTES = 256 << 20  # above the free space at which telemetry must wait
 
 
 def add_run_routes(app: web.Application, guard: Guard, catalog: Catalog) -> None:
@@ -95,7 +96,7 @@ class _Desk:
         self._in_hand += 1
         try:
             async with asyncio.timeout(BODY_S):
-                data = await request.read()
+                data = await read_body(request)
             future = asyncio.get_running_loop().create_future()
             self._queue.put_nowait((Delivery(_writer(request), data, ahead_s), future))
             answer = await future

@@ -74,7 +74,7 @@ class RunLog:
             self._database.lock()
             yield
 
-    def add(self, run: int, message: Message, heard: float) -> None:
+    def add(self, run: int, message: Message, heard: float, now: float) -> None:
         """Inside `writing`. `heard` is the message's time by the server's clock."""
         worker = message.worker
         attempt = self._attempt_of(run, message)
@@ -85,10 +85,11 @@ class RunLog:
         if not _take(taken, message.sequence):
             return
         self._run(
-            "UPDATE streams SET taken = ?, heard = max(heard, ?), dropped = max(dropped, ?), "
+            "UPDATE streams SET taken = ?, "
+            "heard = max(CASE WHEN heard > ? THEN 0 ELSE heard END, ?), dropped = max(dropped, ?), "
             "gpus = coalesce(?, gpus), state = CASE state WHEN 'running' THEN ? ELSE state END "
             "WHERE run = ? AND id = ?",
-            *(json.dumps(taken), heard, message.dropped),
+            *(json.dumps(taken), now + limits.FUTURE_S, heard, message.dropped),
             *(json.dumps(worker.gpus) if worker.gpus else None, message.state, run, message.stream),
         )
         if (about := message.about) is not None:
@@ -211,12 +212,13 @@ class RunLog:
             "CASE WHEN count(CASE WHEN state = 'failed' AND is_fork = 0 THEN 1 END) > 0 "
             "THEN 'failed' "
             "WHEN count(CASE WHEN state != 'finished' AND is_fork = 0 THEN 1 END) = 0 "
-            "THEN 'finished' WHEN max(CASE state WHEN 'running' THEN heard END) > ? "
+            "THEN 'finished' "
+            "WHEN max(CASE WHEN state = 'running' AND heard <= ? THEN heard END) > ? "
             "THEN 'running' ELSE 'dead' END, over_limit + sum(CAST(dropped AS REAL)) "
             "FROM attempts JOIN streams ON attempt = number "
             f"WHERE attempts.run {self._database.among} GROUP BY number "
             "ORDER BY start, launch, number",
-            *(now - limits.RUN_SILENCE_S, self._database.each(runs)),
+            *(now + limits.FUTURE_S, now - limits.RUN_SILENCE_S, self._database.each(runs)),
         )
         found: dict[int, list[Attempt]] = {}
         for *row, dropped in rows:

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,9 +86,9 @@ _ABOUT: dict[str, _Test] = {
 
 
 def read(data: bytes) -> list[Message]:
-    parts = list(messages.split(data))
-    sound = [part for part in parts if part]
-    if not parts or len(sound) < len(parts):
+    # Looking past damage would cost a checksum for each false header.
+    sound = [part for part in takewhile(bool, messages.split(data)) if part]
+    if not sound or sum(map(len, sound)) < len(data):
         raise BadInput("the request's body is not a row of whole messages with right checksums")
     if sum(map(messages.unpacked_bytes, sound)) > limits.DECOMPRESSED_BYTES:
         raise BadInput(f"the messages are over the limit of {limits.DECOMPRESSED_BYTES:,} bytes")
@@ -146,7 +147,7 @@ def store(
         answers.append({"deleted": None in numbers})
     with log.writing():
         for number, message, heard in accepted:
-            log.add(number, message, heard)
+            log.add(number, message, heard, now)
         for number in {number for number, _, _ in accepted}:
             log.fold_if_full(number)
     return answers

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fastcol.client import artefacts
-from fastcol.client.http import TIMEOUT_S, Remote
+from fastcol.client.http import TIMEOUT_S, Denied, Remote
 from fastcol.disk import sync_path
 from fastcol.errors import BadInput, Unavailable
 from fastcol.runs import courier, spool
@@ -120,7 +120,7 @@ class Backlog:
             self._news.wait(courier.jittered(pause_s) if self._due else None)
             self._news.clear()
             is_last, pause_s = self._is_last, min(2 * pause_s, courier.PAUSE_S_MAX)
-            with suppress(Unavailable):
+            with suppress(Unavailable, Denied):
                 while self._due:
                     self._send(self._due[0])
                     self._due.popleft()
@@ -129,5 +129,7 @@ class Backlog:
     def _send(self, kept: Path) -> None:
         try:
             send(self._settings.remote(TIMEOUT_S), self._run, kept, 0)
+        except Denied:
+            raise
         except (BadInput, OSError) as error:
             self._warn(kept.name, f"{kept} is not sent, and waits for `fastcol sync`: {error}")

@@ -11,6 +11,7 @@ import msgpack
 
 from fastcol import limits
 from fastcol.errors import BadInput
+from fastcol.wire._items import check_items
 
 MEDIA_TYPE = "application/x-fastcol-run"
 MAGIC, VERSION = b"FRUN", 1
@@ -99,7 +100,9 @@ def decode(encoded: bytes) -> Message:
     if size > limits.DECOMPRESSED_BYTES:
         raise BadInput(f"a run's message is over the limit of {limits.DECOMPRESSED_BYTES:,} bytes")
     try:
-        fields = msgpack.unpackb(lz4.block.decompress(encoded[HEADER.size :], size))
+        plain = lz4.block.decompress(encoded[HEADER.size :], size)
+        check_items(plain)
+        fields = msgpack.unpackb(plain)
         fields["worker"] = Worker._make(fields["worker"][name] for name in Worker._fields)
         return Message._make(fields[name] for name in Message._fields)
     except (lz4.block.LZ4BlockError, ValueError, TypeError, KeyError) as error:

@@ -18,9 +18,9 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from fastcol import limits
-from fastcol.client.http import TIMEOUT_S
+from fastcol.client.http import TIMEOUT_S, Denied
 from fastcol.errors import BadInput, Unavailable
-from fastcol.runs import _sigterm, gpus, launch, provenance
+from fastcol.runs import _sigterm, exits, gpus, launch, provenance
 from fastcol.runs.courier import SPOOLING_S, Courier
 from fastcol.runs.messages import ID_RULE, LAST_STEP, Message, Worker, is_id, is_name
 from fastcol.runs.settings import Settings, post
@@ -118,6 +118,7 @@ class Run:
         self._courier.start()
         _open.add(self)
         _watch_for_sigterm()
+        exits.watch()
         if util := sys.modules.get("multiprocessing.util"):  # its children skip `atexit`
             util.Finalize(None, _finish_all, exitpriority=0)
 
@@ -174,7 +175,7 @@ class Run:
                     raise BadInput(f"{path} is not saved: run {self.id} has been deleted")
                 artefacts.upload(self._settings.remote(TIMEOUT_S), self.id, path, name, step)
                 return True
-            except Unavailable as error:
+            except (Unavailable, Denied) as error:
                 why = str(error)
         kept = checkpoints.keep(folder, greeting, path, name, step)
         self._backlog = self._backlog or checkpoints.Backlog(
@@ -255,8 +256,9 @@ def _finish_all() -> None:
     # At a prompt, the last error is not what has ended the program.
     uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     deadline = time.monotonic() + FINISH_S
+    failed = _is_failure(sys.exception() or uncaught) or exits.has_failed()
     for run in list(_open):
-        run.finish(_is_failure(sys.exception() or uncaught), max(0, deadline - time.monotonic()))
+        run.finish(failed, max(0, deadline - time.monotonic()))
 
 
 def _watch_for_sigterm() -> None:

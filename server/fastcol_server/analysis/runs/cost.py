@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from fastcol import limits
 from fastcol.errors import Unavailable
 from fastcol.runs.messages import STEP_TIME
 from fastcol_server.analysis.jobs.measuring import Measured, measure
 from fastcol_server.analysis.runs import records
 from fastcol_server.analysis.runs.curves import progress
 from fastcol_server.analysis.runs.records import Record
+from fastcol_server.analysis.xids import xids_within
 from fastcol_server.catalog.directory import Directory
 from fastcol_server.catalog.jobs import Running
 from fastcol_server.catalog.run_log import Attempt
@@ -117,18 +117,7 @@ def xids_of(planner: Planner, scope: Scope, held: Held) -> list[Json]:
         for key in (directory.spans[piece.row].labels.get("uuid", ""), _card(directory, piece.row)):
             start, end = ranges.get(key, piece[2:4])
             ranges[key] = min(start, piece.start), max(end, piece.end)
-    if not ranges:
-        return []
-    # The pieces are within the scope already. The XID that ends a job may bear its last second.
-    start, end = min(a for a, _ in ranges.values()), max(b for _, b in ranges.values()) + 1
-    wanted = {"name": ["xid"], "entity": list(ranges)}
-    return [
-        {"time": e["time"], "host": e["host"], "uuid": e["entity"], "xid": e["fields"].get("xid")}
-        for e in reversed(
-            planner.catalog.events.find(EVERYTHING, start, end, wanted, limits.EVENTS_LISTED)
-        )
-        if (own := ranges.get(e["entity"])) and own[0] <= e["time"] <= own[1]
-    ]
+    return xids_within(planner.catalog, ranges)[0]  # the pieces are within the scope already
 
 
 def peak_flops(model: str | None) -> float | None:
@@ -198,7 +187,7 @@ def kept_cost(planner: Planner, scope: Scope, record: Record) -> tuple[Json | No
     rest_s = kept["time"] - record.seen if kept["stamp"] == _stamp(record) else 0
     if record.state == "running":
         rest_s = max(FRESH_S, (record.seen - record.start) / 100)
-    return kept, planner.clock() - kept["time"] < rest_s
+    return kept, 0 <= planner.clock() - kept["time"] < rest_s
 
 
 def new_cost(planner: Planner, scope: Scope, record: Record) -> Json:

@@ -110,6 +110,8 @@ def test_with_nothing_finer_left_every_answer_says_what_is_missing(days, capsys)
         assert answer(days, start=T0 + DAY) == ([50], [])
     by_gpu = days.query("temp", T0, T0 + HOUR, by=["uuid"]).as_json()
     assert by_gpu["missing"] == [{"labels": {"uuid": "GPU-a"}, "from": T0, "to": T0 + HOUR}]
+    by_day = days.query("temp", T0, T0 + 2 * DAY, DAY)
+    assert by_day.is_approximate().ravel().tolist() == [True, False]
     assert "is lost" in told(days) and not problems(days)
     assert (
         main(["query", f"--data={days.folder}", "--metric=temp", "--step=total", "--tz=UTC"]) == 0

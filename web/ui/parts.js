@@ -13,7 +13,7 @@ export const muted = (...text) => h("span", {class: "muted"}, text)
 export const badge = (text, kind, title) => h("span", {class: `badge ${kind}`, title}, text)
 
 export const approximate = () =>
-	badge("approximate", "caution", "Only coarser rollups exist for some of this: they were prorated")
+	badge("approximate", "caution", "Some of this was prorated from coarser rollups, or lacks damaged data")
 
 export function section(title, tools, ...content) {
 	const head = h("header", {}, h("h2", {}, title), box("tools", tools))

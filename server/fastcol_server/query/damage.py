@@ -68,7 +68,9 @@ class DamageLog:
     def waiting(self) -> list[Finding]:
         notes = map(json.loads, self._notes.starting(_FOUND).values())
         return [
-            Finding(*one["place"], one["text"], tuple(map(Loss._make, one["losses"])))
+            Finding._make(
+                (*one["place"], one["text"], [*map(Loss._make, one["losses"])], Stage.FOUND)
+            )
             for one in notes
             if one["stage"] == Stage.FOUND
         ]

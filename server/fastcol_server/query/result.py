@@ -59,6 +59,14 @@ class Result:
         widths: Integers = self.aggregates["prorated"].max(axis=2)
         return widths
 
+    def is_approximate(self) -> NDArray[np.bool_]:
+        """By group, metric and bucket: whether it was prorated, or lacks damaged data."""
+        is_rough: NDArray[np.bool_] = self.aggregates["prorated"] > 0
+        for place, group in enumerate(self.groups) if self.missing else ():
+            for start, end in self.missing.get(group, ()):
+                is_rough[place, :, (self.edges[:-1] < end) & (self.edges[1:] > start)] = True
+        return is_rough
+
     def metrics_found(self) -> int:
         return int(self.aggregates["seconds"].any(axis=(0, 2)).sum())
 

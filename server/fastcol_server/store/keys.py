@@ -20,7 +20,7 @@ def unfit_beside(transaction: lmdb.Transaction, key: bytes, sound: set[bytes]) -
     """The chunks on either side of an absent key that do not fit their own. `sound` keeps the
     pairs that do, so that the next absent key between them costs a single search."""
     cursor = transaction.cursor()
-    after = cursor.key() if cursor.set_range(key) else b""
+    after = bytes(cursor.key()) if cursor.set_range(key) else b""
     if after in sound:
         return []
     found = [_chunk_at(cursor)] if after else []
@@ -44,7 +44,7 @@ def _chunk_at(cursor: lmdb.Cursor) -> tuple[bytes, bytes]:
             break
     else:
         cursor.first()
-    key, parts = cursor.key(), [cursor.value()]
+    key, parts = bytes(cursor.key()), [cursor.value()]
     while len(key) == KEY.size and parts[-1][-1:] == MORE and cursor.next():
         parts.append(cursor.value())
     return key, b"".join([*(part[:-1] for part in parts[:-1]), parts[-1]])

@@ -7,7 +7,7 @@ from pytest import approx
 
 from fastcol.errors import BadInput
 from fastcol.wire.records import Event, Hold, Job, Labels, Samples, Source
-from fastcol_server.analysis.jobs import findings
+from fastcol_server.analysis.jobs import findings, summaries
 from fastcol_server.store.interface import Retention
 from tests.analysis.site import HOUR, record, sighting
 from tests.server.rig import DAY, T0
@@ -128,10 +128,11 @@ def test_only_its_own_xids_are_a_jobs(site):
     ],
 )
 def test_an_xid_is_judged_by_its_class(codes, severity, word):
-    (finding,) = findings._xids(Counter((code, "n1") for code in codes))
+    (finding,) = findings.xid_findings(Counter((code, "n1") for code in codes))
     assert (finding.severity, word in finding.advice) == (severity, True)
 
 
+@pytest.mark.slow
 def test_a_storm_of_one_xid_hides_no_other(site):
     site.gpu(0, 0, HOUR, **BUSY)
     site.deliver(sighting("1", 0, HOUR))
@@ -148,6 +149,9 @@ def test_a_storm_of_one_xid_hides_no_other(site):
     assert finding["evidence"] == "XID 48 on n1 (1x), XID 79 on n1 (1x), XID 13 on n1 (18,000x)."
     assert "hardware" in finding["advice"]
     assert "XID 48" in site.ask("why", id="1")["summary"]
+    stored = site.catalog.jobs.details(1)
+    cut = {**stored, "xids": [xids[1]] * 10_000, "findings": [{**finding, "summary": "10000"}]}
+    assert summaries.with_all_xids(site.planner, cut) == {**stored, "findings": [finding]}
 
 
 def test_a_mig_instance_counts_by_its_slices(site):

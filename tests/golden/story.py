@@ -127,6 +127,7 @@ def _alerts():
     loop = "[closed-loop]\ncommand = ['drain', '{node}']\ndry-run = false\nfleet-share = 100"
     with closing(Watch(HERE / "data", loop, gpus=2)) as site:
         site.begin("7", n1=[0, 1])
+        site.reboot("n2", ago=HOUR)
         site.wait()
         site.lose("n1")
         site.wait(90)

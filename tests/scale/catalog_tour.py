@@ -174,7 +174,7 @@ def runs(catalog):
         number = kept.begin(ADMIN, id, id, "ann", "physics").number
         for rank, state in (0, "finished"), (1, "failed" if id == "a" else "running"):
             with log.writing():
-                log.add(number, message(id, rank, 0, range(1100), state=state), T)
+                log.add(number, message(id, rank, 0, range(1100), state=state), T, T)
                 log.fold_if_full(number)
             yield log.waiting([1, 2])
             log.fold(number)

@@ -73,6 +73,7 @@ def test_from_an_incident_to_its_cause_an_approval_and_a_window(tmp_path, visit)
             page.get_by_label("Hosts").fill(hosts)
             page.get_by_role("button", name="Mute").click()
             expect(page.get_by_role("status")).to_contain_text(told)
+        assert "400" in dashboard.console.pop()  # the refusal
         wait_for(lambda: [one for one in server.get("incidents")["incidents"] if one["muted"]])
         page.get_by_role("button", name="End now").click()
         expect(dashboard.section("Maintenance windows")).to_contain_text("None is set.")

@@ -37,12 +37,15 @@ const FAULTS = new Map([
 	["gpu_denied", "GPU access denied"],
 	["source_suspect", "Reading suspect"],
 	["driver_missing", "Driver missing"],
-	["disk_pressure", "Server short of disk"],
+	["disk_pressure", "Seconds removed early"],
+	["disk_full", "Server short of disk"],
+	["retention_unknown", "Retention not known"],
 	["cold_trouble", "Cold folder in trouble"],
 	["damaged", "Damaged data"]
 ])
 const NOTICES = new Map([
 	["wjh_drop", "Switch dropped packets"],
+	["disk_back", "Server has room again"],
 	["cold_back", "Cold folder back"],
 	["gpu_back", "GPU back"],
 	["source_sound", "Reading sound again"],

@@ -98,6 +98,7 @@ class Engine:
 
     def round(self, everything: bool = False) -> None:
         """Raises Unavailable if the store or the catalog cannot be used."""
+        self._planner.damage.save()  # what the last round's reads have met
         scene = Scene(self._planner, self._timing, self._kept)
         scene.dry_run = self._loop.is_dry(scene)
         incidents = self._catalog.incidents.open(EVERYTHING)

@@ -173,7 +173,7 @@ def _rule(name: str, of_type: str, table: Table) -> Rule:
         among=table.texts("among") or ["host"],
         event=table.text("event", None if "event" in KEYS[of_type] else ""),
         match={**has, **choices["match"]},
-        or_match=choices["or-match"] and {**has, **choices["or-match"]},
+        or_match={**has, **choices["or-match"]} if choices["or-match"] else {},
         unless=choices["unless"],
         source=table.text("source", "agent", ("agent", "scrape", "push")),
         stopped=table.flag("stopped"),

@@ -10,6 +10,7 @@ from fastcol_server.catalog.scope import Scope
 from fastcol_server.catalog.second_hand import XID_KEY
 
 LATEST = 20
+WORDS_MAX = 32
 Values = Mapping[str, Sequence[object] | None]  # by field; None stands for any
 
 
@@ -44,8 +45,10 @@ class RecentEvents:
         )
         values = [*period, database.each(names)]
         if match or unless:  # the databases' JSON functions disagree on types and on NUL
-            texts = database.execute(f"SELECT DISTINCT fields {events}", *values)
             ways = [match, or_match] if or_match else [match]
+            words = _needed_words(ways)
+            sieve = f" AND ({' OR '.join(['instr(fields, ?) > 0'] * len(words))})" if words else ""
+            texts = database.execute(f"SELECT DISTINCT fields {events}{sieve}", *values, *words)
             fitting = [text for (text,) in texts if _fits(orjson.loads(text), ways, unless)]
             if not fitting:
                 return []
@@ -63,6 +66,18 @@ class RecentEvents:
             Seen._make((*row, orjson.loads(fields), key.startswith(XID_KEY)))
             for *row, fields, key in rows
         ]
+
+
+def _needed_words(ways: Sequence[Values]) -> list[str]:
+    """Texts of which each fitting event has one, so that a storm of another code is not parsed."""
+    words: list[str] = []
+    for match in ways:
+        name, allowed = next(iter(match.items()), ("", None))
+        # 0 and 1 equal false and true, which are spelt otherwise.
+        if not allowed or not all(type(one) is int and 1 < one < 2**31 for one in allowed):
+            return []
+        words += (f'"{name}": {one}' for one in allowed)
+    return words if len(words) <= WORDS_MAX else []
 
 
 def _fits(fields: Mapping[str, object], ways: Sequence[Values], unless: Values) -> bool:

@@ -64,7 +64,7 @@ def find(
     xids: Counts,
 ) -> list[Finding]:
     """Faults are facts, and are always told. Waste is judged only on enough data."""
-    found = [*_xids(xids), *_out_of_memory(hosts)]
+    found = [*xid_findings(xids), *_out_of_memory(hosts)]
     gpus = measured.gpus
     duration = max(gpu.end for gpu in gpus) - min(gpu.start for gpu in gpus)
     if coverage < COVERAGE_MIN:
@@ -104,7 +104,7 @@ def find(
     return sorted(found, key=lambda one: ("problem", "advice", "note").index(one.severity))
 
 
-def _xids(counts: Counts) -> Iterator[Finding]:
+def xid_findings(counts: Counts) -> Iterator[Finding]:
     if total := counts.total():
         harmful = {code for code, _ in counts}.difference(MENDED_XIDS)
         # The hardware's come first, since the evidence names only a few.

@@ -12,6 +12,7 @@ from fastcol_server.analysis.jobs.summaries import (
     host_use,
     is_unsettled,
     summarise,
+    with_all_xids,
 )
 from fastcol_server.catalog.directory import natural_key
 from fastcol_server.catalog.jobs import Jobs, Listed
@@ -135,7 +136,7 @@ def summed_up(planner: Planner, job: Listed) -> tuple[Listed, Json]:
     if job.due is not None or is_unsettled(job, unsealed):
         summarise(planner, [job], unsealed)
         [job] = jobs.listed([job.number]) or [job]
-    return job, jobs.details(job.number) or {}
+    return job, with_all_xids(planner, jobs.details(job.number) or {})
 
 
 def named_job(jobs: Jobs, scope: Scope, parameters: Parameters) -> Listed:

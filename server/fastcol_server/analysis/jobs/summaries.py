@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from fastcol_server.analysis.jobs.findings import HostUse, find
+from fastcol import limits
+from fastcol_server.analysis.jobs.findings import HostUse, find, xid_findings
 from fastcol_server.analysis.jobs.measuring import Gpu, Measured, measure
 from fastcol_server.analysis.xids import Counts, xids_within
 from fastcol_server.catalog.directory import Directory, natural_key
@@ -127,6 +128,18 @@ def host_use(planner: Planner, number: int) -> list[HostUse]:
         values = {**fields, "host": host, "seconds": seconds, "cpus_used": used}
         latest[host] = HostUse._make(map(values.get, HostUse._fields))
     return [latest[host] for host in sorted(latest, key=natural_key)]
+
+
+def with_all_xids(planner: Planner, details: dict[str, Any]) -> dict[str, Any]:
+    """A summary that 0.1.0 stored knows only the latest XIDs of a storm."""
+    if len(details.get("xids", ())) < limits.EVENTS_LISTED:
+        return details
+    xids, counts = _xids(planner, [Gpu(*gpu) for gpu in details["gpus"]])
+    if len(xids) < limits.EVENTS_LISTED:  # the events have expired
+        return details
+    [own] = xid_findings(counts)
+    findings = [own._asdict() if one["kind"] == "xid" else one for one in details["findings"]]
+    return {**details, "xids": xids, "findings": findings}
 
 
 def _xids(planner: Planner, gpus: Sequence[Gpu]) -> tuple[list[dict[str, Any]], Counts]:

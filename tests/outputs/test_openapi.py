@@ -30,13 +30,16 @@ from tests.analysis.site import HOUR, Site, record, sighting
 from tests.outputs.contract import Contract
 from tests.outputs.stack import mock
 from tests.processes import Server, wait_for
-from tests.server.rig import DAY, T0
+from tests.server.rig import DAY, T0, samples
+from tests.server.test_rebuilding import flip
 from tests.switches.fabric import wire
 
 FAULT_DAY = T0 + DAY  # on which a simulated training job meets an XID
+LOST_DAY = T0 - 9 * DAY  # which is damaged in every tier
 
 
 def fill(site):
+    site.send(samples([30] * 60, LOST_DAY), host="n9")
     wire(site)
     site.gpu(0, 2 * HOUR, 4 * HOUR, gpu_util=0, mem_used=100, mem_total=80_000, power=70)
     site.gpu(0, HOUR, 2 * HOUR, gpu_util=80, mem_used=100, mem_total=80_000, power=70)
@@ -58,6 +61,8 @@ def fill(site):
     site.pipeline.submit([batch.encode() for batch in batches])
     site.pipeline.save_reports()
     site.store.seal_all()
+    for tier in 1, 30, HOUR:
+        flip(site, tier, LOST_DAY)
 
 
 @pytest.fixture(scope="module")
@@ -118,6 +123,7 @@ def use_series(api):
     send(api, Batch("n1", Source.PUSH, [Samples("host", "n1", T0, 1, 1, ["own"], [[0.5]])]))
     hour = {"start": str(T0), "end": str(T0 + HOUR)}
     api("query", metric=["temp", "energy"], by=["host", "rack"], highest=2, step="10m", **hour)
+    api("query", metric=["temp"], start=str(LOST_DAY), end=str(LOST_DAY + HOUR), step="total")
     api("query", metric=["net_tx"], step="total", figures=["increase"])
     for form in ("csv", "parquet"):
         api("export", metric=["temp"], format=form, **hour)
@@ -132,6 +138,7 @@ def use_protocols(api):
     api("/v1/metrics", "POST", b"", "application/x-protobuf")
     nameless = {"gauge": {"dataPoints": [{"asInt": 1, "timeUnixNano": T0 * 10**9}]}}
     api("/v1/metrics", "POST", {"resourceMetrics": [{"scopeMetrics": [{"metrics": [nameless]}]}]})
+    api("custom_metrics", kind="host")
 
 
 def use_tokens(api):
@@ -183,6 +190,7 @@ def use_alerts(api):
     for name in ("alerting", "actions", "maintenance", "audit", "site"):
         api(name)
     api("maintenance", "DELETE", id=window["window"])
+    api("resolve", "POST", {"id": incident["incident"], "reason": "a reset"})
 
 
 def use_runs(api):

@@ -37,6 +37,7 @@ T = TypeVar("T")
 THREADS = 4
 CHUNKS_HELD = 16  # in memory, of all uploads together
 SWEEP_EVERY_S = 1
+STEADY_LAG_S = 120  # that time is saved only once a minute
 
 
 def add_artefact_routes(
@@ -72,8 +73,12 @@ class _Desk:
             yield
             task.cancel()
 
+    def _time_passed(self) -> float:
+        """A clock that is far ahead must not end every upload, or move everything."""
+        return min(now := time.time(), self._steady_time.at_most(now) + STEADY_LAG_S)
+
     async def _keep_sweeping(self, thread: ThreadPoolExecutor) -> None:
-        sweeper = Sweeper(self._vault, lambda: self._steady_time.at_most(time.time()))
+        sweeper = Sweeper(self._vault, self._time_passed)
         loop = asyncio.get_running_loop()
         while True:
             try:

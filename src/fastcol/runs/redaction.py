@@ -127,8 +127,8 @@ def _without_first_value(pair: re.Match[str]) -> str:
 
 def _end_of_value(text: str, name: re.Match[str]) -> int:
     start = name.end()
-    if _OPENING.match(text, start) and (end := _end_of_brackets(text, start)):
-        return end
+    if _OPENING.match(text, start):
+        return _end_of_brackets(text, start)
     line_end = _LINE_END.match(text, start)
     if line_end and (end := _end_of_block(text, name.start(), line_end.end())):
         return end

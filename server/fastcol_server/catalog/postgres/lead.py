@@ -40,7 +40,7 @@ class SharedLead(Lead):
             [(backend, was_held, is_held)] = self._link.run(_ASK, [self._is_held], ANSWER_S)
             if self._backend in (None, backend) and was_held == self._is_held:
                 self._backend, self._is_held = backend, is_held
-                return self._is_held
+                return bool(is_held)
             if not self._has_warned:
                 self._has_warned = True
                 log.error("this server cannot lead: %s %s", self._name, POOLER_ADVICE)

@@ -1,10 +1,10 @@
-"""A site with many custom metrics, and the dashboard's CSV beside the server's."""
+"""A GPU with many custom metrics or events, and the dashboard's CSV beside the server's."""
 
 import json
 
 import pytest
 
-from fastcol.wire.records import Samples
+from fastcol.wire.records import Event, Samples
 from fastcol_server.outputs.csv_text import csv_line
 from tests.outputs.test_csv_text import HOSTILE, texts
 from tests.web.test_cases import OLD, OLD_HOUR, UTIL, card, seconds, send
@@ -45,6 +45,13 @@ def test_each_page_has_its_own_custom_metrics_however_many_the_site_has(server, 
     assert charts(dashboard, "Custom metrics of the host") == 1
     dashboard.open(f"#/host?host=n3&{OLD_HOUR}")
     assert dashboard.rows("GPUs") and "Custom" not in dashboard.text("main")
+
+
+def test_a_gpus_whole_history_is_longer_than_one_answer(server, visit):
+    events = [Event("gpu", "GPU-a", OLD + n // 3, "note", str(n), {}) for n in range(10_500)]
+    send(server, card("GPU-a", OLD), seconds("GPU-a", OLD, gpu_util=[40] * 60), *events)
+    dashboard = visit(server.url, f"#/gpu?uuid=GPU-a&from={OLD}&to={OLD + 10}")
+    assert len(dashboard.download("Events", "Download whole history")[1]) == len(events)
 
 
 def test_a_download_writes_its_cells_as_the_server_does(server, visit):

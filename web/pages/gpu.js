@@ -104,12 +104,10 @@ function devicePage(kind, where) {
 	}
 
 	async function saveHistory(view, spans, {uuid, serial, model}) {
-		// Not through the view, whose requests end when it is refreshed.
-		const ask = filter => get("events", {...filter, limit: MOST_EVENTS})
 		const card = Object.entries({Serial: serial, Model: model})
 		const known = value => event => (event.entity === uuid ? value : null)
 		const columns = card.map(([title, value]) => ({title, value: known(value)}))
-		const all = await ownEvents(ask, spans)
+		const all = await ownEvents(allEvents, spans)
 		downloadCsv(view, `events-${title}`, csvRows([...eventColumns(view), ...columns], all.events))
 	}
 
@@ -152,6 +150,16 @@ function devicePage(kind, where) {
 	}
 
 	return {title, element, subject: {where, kind}, load}
+}
+
+/** Newest first. Not through the view, whose requests end when it is refreshed. */
+async function allEvents(filter, to = null) {
+	const {events, truncated} = await get("events", {...filter, to, limit: MOST_EVENTS})
+	if (!truncated) return {events}
+	const oldest = events.at(-1).time // of which second some may be left out
+	const whole = events.filter(event => event.time > oldest)
+	if (!whole.length) throw new Problem(`A download takes ${MOST_EVENTS} events of one second at most.`)
+	return {events: whole.concat((await allEvents(filter, oldest + 1)).events)}
 }
 
 function headingOf(view, kind, labels) {

@@ -34,10 +34,10 @@ export class CustomMetrics {
 
 	/** `subject` has `kind` and `where`. `found` gets each metric that has data, with its figures. */
 	load(view, subject, marks, found = () => {}) {
+		if (![...view.metrics.values()].some(metric => metric.id === null)) return
 		return view.part(this.#parameter, REST_S, async () => {
 			const {from, to} = view.range
-			const any = [...view.metrics.values()].some(metric => metric.id === null)
-			const {metrics} = any ? await view.get("custom_metrics", {from, to, ...subject}) : {metrics: []}
+			const {metrics} = await view.get("custom_metrics", {from, to, ...subject})
 			// Some may be newer than the table that the dashboard was opened with.
 			for (const {name} of metrics) view.metrics.set(name, {name, id: null, title: name, unit: "", type: "gauge"})
 			found(metrics.map(figures => ({...view.metrics.get(figures.name), ...figures})))

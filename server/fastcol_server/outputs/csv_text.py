@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from fastcol.terminal import without_controls
 
@@ -23,13 +24,14 @@ def exact(value: float) -> str:
     return repr(float(value))
 
 
-def _cell(cell: Cell) -> str:
-    if not isinstance(cell, str):
-        return "" if cell is None else exact(cell)
+@lru_cache(4096)  # times and labels repeat from row to row
+def _text(cell: str) -> str:
     text = _FORMULA.sub("'", without_controls(cell))
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def csv_line(cells: Iterable[Cell]) -> str:
     """With no line end. Text stays text in a spreadsheet and in a terminal."""
-    return ",".join(map(_cell, cells))
+    return ",".join(
+        [_text(c) if isinstance(c, str) else "" if c is None else exact(c) for c in cells]
+    )

@@ -112,8 +112,10 @@ class Export:
         for place in range(len(result.metrics)):
             for name, column in result.columns(place, self.figures).items():
                 table[:, place, :, self.figures.index(name)] = column
+        is_rough = result.is_approximate()
         for at in range(0, len(bucket), ROWS_AT_ONCE):
             some = slice(at, at + ROWS_AT_ONCE)
             chosen = group[some], metric[some], bucket[some]
-            is_prorated = cells["prorated"][chosen] > 0
-            yield Rows(result, bucket[some], group[some], metric[some], table[chosen], is_prorated)
+            yield Rows(
+                result, bucket[some], group[some], metric[some], table[chosen], is_rough[chosen]
+            )

@@ -15,6 +15,7 @@ from tests.golden.batches import GPU
 from tests.inputs.exporter import card, gpu, line
 from tests.inputs.test_otlp import JSON, gauge, point, request
 from tests.processes import Server, wait_for
+from tests.server.rig import samples
 
 COMMAND = "python train.py --api-key hunter2"
 GOOGLES = {"pid": "42", "process": "python", "command": "/bin/python", "command_line": COMMAND}
@@ -65,6 +66,15 @@ def test_over_otlp(receiver):
     assert (status, json.loads(answer)["partialSuccess"]["rejectedDataPoints"]) == (200, "1")
     wait_for(lambda: "single processes" in str(receiver.get("senders")))
     assert "hunter2" not in f"{answer} {receiver.get('senders')} {receiver.get('metrics')}"
+
+
+def test_names_are_withheld_in_either_catalog(site):
+    site.send(samples([7], metric="used/pid:42"), samples([8], metric="kept"))
+    with site.catalog.transaction():
+        site.catalog.metrics._database.execute("UPDATE custom_metrics SET checked = 0")
+    site.restart()
+    assert [site.total(name) for name in ("used/withheld:1025", "kept")] == [7, 8]
+    assert site.catalog.metrics.first_senders() == {"kept": "n1"}
 
 
 @pytest.mark.slow

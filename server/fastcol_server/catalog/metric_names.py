@@ -29,6 +29,8 @@ class MetricNames:
         unchecked = "SELECT id, name FROM custom_metrics WHERE checked = 0"
         if not self._database.execute(f"{unchecked} LIMIT 1"):
             return
+        if not self._database.is_shared:  # or SQLite would leave the old names in its free space
+            self._database.execute("PRAGMA secure_delete = ON")
         with self._database.transaction():
             renamed = [
                 (f"{name.partition('/')[0][:200]}/withheld:{number}", NO_HOST, number)

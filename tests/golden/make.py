@@ -137,7 +137,7 @@ def sent():
     spool = Spool(state.path("spool"), 1 << 30, Losses())
     for number, body in enumerate(batches.of_an_hour(T0 + HOUR)):
         assert spool.add(Parcel(Rank(1 + number % 3), 1, body))
-    job = {"JOB_ID": "124", "JOB_GPUS": "0,3", "ARRAY_JOB_ID": "123", "ARRAY_TASK_ID": "1"}
+    job = {"JOB_ID": "124", "JOB_GPUS": "0,3"}
     variables = {f"SLURM_{name}": value for name, value in {**job, "JOB_USER": "user"}.items()}
     prolog = GOLDEN.parents[1] / "deploy/slurm/prolog.sh"
     subprocess.run(["/bin/sh", prolog], env={**variables, "FASTCOL_HOOKS": "hooks"}, check=True)
@@ -201,8 +201,10 @@ def anonymous(entry):
 def main():
     parser = argparse.ArgumentParser("python -m tests.golden.make", description=__doc__)
     parser.add_argument("--again", action="store_true", help="for a version that is not yet out")
-    target = GOLDEN / f"{fastcol.__version__}.tar.xz"
-    if not parser.parse_args().again and target.exists():
+    parser.add_argument("--to", type=Path, help="another file, for a trial")
+    args = parser.parse_args()
+    target = (args.to or GOLDEN / f"{fastcol.__version__}.tar.xz").absolute()
+    if not args.again and target.exists():
         parser.error(f"{target.name} is there: raise the version, or see --help")
     logging.disable()  # the full disk and the lack of a server are staged
     with (

@@ -5,6 +5,7 @@ import mmap
 import socket
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -30,20 +31,35 @@ from tests.server.test_cold import Site
 FOLDER = Path(__file__).resolve().parent
 RELEASES = sorted(path.name.removesuffix(".tar.xz") for path in FOLDER.glob("*.tar.xz"))
 PROMISE = "Data that a release has stored must open, whole, in every later one, but:"
-REMAKE = "see python -m tests.golden.make --help"
 
 on_every_release = pytest.mark.parametrize("release", RELEASES)
-on_this_release = pytest.mark.parametrize("release", [__version__])
+# The files that a release of today's code would get must have a sample of everything.
+on_todays_code = pytest.mark.parametrize(
+    "release", [pytest.param(None, marks=[pytest.mark.slow, pytest.mark.xdist_group("golden")])]
+)
 with_lmdb = pytest.mark.skipif(mmap.PAGESIZE != 4096, reason="its LMDB files have pages of 4 KiB")
 
 
+@pytest.fixture(scope="module")
+def todays_archive(tmp_path_factory, postgres):
+    """It asks for `postgres` only to be skipped without it."""
+    path = tmp_path_factory.mktemp("golden") / "today.tar.xz"
+    command = [sys.executable, "-m", "tests.golden.make", "--to", path]
+    subprocess.run(command, cwd=FOLDER.parents[1], check=True)
+    return path
+
+
 @pytest.fixture
-def then(release, tmp_path, monkeypatch):
+def then(release, request, tmp_path, monkeypatch):
     """What was recorded. The release's files are in the current folder."""
-    assert release in RELEASES, f"this version has no golden files: {REMAKE}"
+    archive = FOLDER / f"{release}.tar.xz" if release else request.getfixturevalue("todays_archive")
     monkeypatch.chdir(tmp_path)
-    subprocess.run(["tar", "-xf", FOLDER / f"{release}.tar.xz"], check=True)
+    subprocess.run(["tar", "-xf", archive], check=True)
     return json.loads(Path("recorded.json").read_text())
+
+
+def test_this_version_has_golden_files():
+    assert __version__ in RELEASES, "see python -m tests.golden.make --help"
 
 
 def check(recorded, found):
@@ -134,7 +150,7 @@ def empty_tables(path):
 
 
 @with_lmdb
-@on_this_release
+@on_todays_code
 def test_every_table_that_todays_code_has_is_there_with_rows(then):
     files = sorted(Path("data").glob("*.db"))
     empty = set().union(*map(empty_tables, files))
@@ -145,21 +161,21 @@ def test_every_table_that_todays_code_has_is_there_with_rows(then):
     empty |= {f"{name} in PostgreSQL" for name in tables if not dumps.has_rows(dump, name)}
     filled = {path.stem for path in Path("clickhouse").glob("*.rows") if path.stat().st_size}
     empty |= {f"{name} in ClickHouse" for name in TABLES.keys() - filled}
-    assert not empty, f"give these rows in story.py; {REMAKE}"
+    assert not empty, "give these rows in story.py"
     assert [path.name for path in files] == ["cache.db", "catalog.db", "runs.db"]
     kinds = "journal/*.log", "1s/*", "30s/*", "1h/*", "late/*", "changes.mdb", "artefacts/*/*"
     for pattern in *(f"data/{kind}" for kind in kinds), "slow/*/*", "shelf/fastcol-*/*/*":
         assert any(path.stat().st_size for path in Path().glob(pattern)), pattern
 
 
-@on_this_release
+@on_todays_code
 def test_every_type_of_frame_and_record_is_there(then):
     frames = reading.each_frame(b"".join(map(Path.read_bytes, Path().glob("*.frames"))))
-    assert {frame.type for frame in frames} == set(FrameType), REMAKE
+    assert {frame.type for frame in frames} == set(FrameType)
     bodies = [frame.body for frame in frames if frame.type == FrameType.BATCH]
     assert {bool(body.unpacked_size) for body in bodies} == {False, True}
     types = {record[0] for body in bodies for record in body.decode()[2]}
-    assert types > set(RECORD_TYPES.values()), REMAKE
+    assert types > set(RECORD_TYPES.values())
 
 
 def test_only_added_fields_and_rounding_pass_for_the_same():

@@ -112,7 +112,8 @@ def apply(
     free_bytes_min = args.min_free
     if free_bytes_min is None:
         free_bytes_min = min(_DEFAULT.free_bytes_min, disk_usage(folder).total // 10)
-    retention = replace(settled.retention(catalog.is_shared), free_bytes_min=free_bytes_min)
+    is_shared = not isinstance(store, EmbeddedStore)
+    retention = replace(settled.retention(is_shared), free_bytes_min=free_bytes_min)
     return retention, by_tier(retention) | ({COLD: ledger.kept_s} if ledger else {})
 
 

@@ -94,7 +94,8 @@ class Upkeep:
         self.keep_time()
         notes = self._pipeline.catalog.notes
         # Another server may have been started with new options since.
-        if self._pipeline.catalog.is_shared and (site := retention_options.remembered(notes)):
+        is_shared = not isinstance(self._pipeline.store, EmbeddedStore)
+        if is_shared and (site := retention_options.remembered(notes)):
             self._retention = site.retention(is_shared=True)
         now = int(min(time.time(), self._time_at_least))
         try:

@@ -93,7 +93,7 @@ async def read_body(
     """`most` bounds it both as sent and unpacked; the default has room for one frame. `grown` is
     told the size so far, and may raise."""
     most = most or request.client_max_size
-    content, pieces, size = content_of(request, left_packed), [], 0
+    content, pieces, size = content_of(request, left_packed), list[bytes](), 0
     try:
         while max(size, request.content_length or request.content.total_bytes) <= most:
             if not (piece := await content.readany()):

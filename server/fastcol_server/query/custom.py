@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from fastcol.metrics import Kind
 from fastcol_server.about import About
 from fastcol_server.catalog.scope import Scope
@@ -19,8 +21,8 @@ def _custom_metrics(planner: Planner, scope: Scope, parameters: Parameters) -> J
     if not names:
         return {"metrics": []}
     result = planner.run(query, scope)
-    places = result.aggregates["seconds"].any(axis=(0, 2)).nonzero()[0]
-    metrics = [result.metrics[place] for place in places]
+    places = np.flatnonzero(result.aggregates["seconds"].any(axis=(0, 2)))
+    metrics = [result.metrics[place] for place in places.tolist()]
     result = replace(result, metrics=metrics, aggregates=result.aggregates[:, places])
     return {
         "metrics": [

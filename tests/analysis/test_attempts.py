@@ -1,11 +1,13 @@
 """Agents' reports and the scheduler's records make one record an attempt, in any order."""
 
+import random
 from itertools import permutations
 
 import pytest
 
 from fastcol.errors import BadInput
-from fastcol_server.catalog import jobs
+from fastcol.wire.records import Source
+from fastcol_server.catalog import job_intake, jobs
 from fastcol_server.catalog.scope import Scope
 from tests.analysis.site import HOUR, Site, record, sighting
 from tests.server.rig import DAY, T0
@@ -86,14 +88,82 @@ CASES = {
 }
 
 
+@pytest.mark.parametrize("few", [0, 99])
 @pytest.mark.parametrize("case", CASES)
-def test_reports_merge(tmp_path_factory, case):
+def test_reports_merge(tmp_path_factory, monkeypatch, case, few):
+    monkeypatch.setattr(job_intake, "FEW_REPORTS", few)
     reports, expected = CASES[case]
     for order in permutations(reports):
         site = Site(tmp_path_factory.mktemp("data"))
         site.deliver(*order, order[0])
         assert site.attempts("job", "state", "start", "end", "gpus") == expected, order
         site.close()
+
+
+@pytest.mark.parametrize("names", [("alice", "zoe"), ("zoe", "alice")])
+@pytest.mark.parametrize("more", [{}, {"end": 150}, {"submit": 5}])
+def test_the_later_record_corrects_the_earlier(site, names, more):
+    fields = {"start": 100, "end": 200, "state": "COMPLETED"}
+    first, second = ({"user": name, "account": name} for name in names)
+    site.deliver(record("7", N1, **fields, **first), record("7", N1, **fields | more, **second))
+    assert site.attempts("user", "account", "end") == [(names[1], names[1], more.get("end", 200))]
+    site.deliver(record("7", N2, **fields, user="mia"))
+    assert site.attempts("user") == [("mia",)]
+    assert "submit" in more or site.ask("job", id="7")["hosts"] == ["n2"]
+
+
+def test_a_record_that_says_it_is_older_corrects_nothing(site):
+    fields = {"start": 100, "end": 200, "state": "COMPLETED"}
+    site.deliver(
+        record("7", time=900, user="a", **fields), record("7", time=300, user="z", **fields)
+    )
+    assert site.attempts("user") == [("a",)]
+
+
+@pytest.mark.parametrize(
+    ("state", "ended", "shown"),
+    [("COMPLETED", True, "COMPLETED"), ("RUNNING", True, "ENDED"), ("FAILED", False, "RUNNING")],
+)
+def test_a_pushed_job_with_holds_keeps_its_end_state(site, state, ended, shown):
+    job, host, _ = sighting("7", 100, 200, ended=ended, state=state)
+    site.deliver((job, host, Source.PUSH))
+    assert site.attempts("state") == [(shown,)]
+
+
+def attempts_of_one_name(count):
+    for number in range(count):
+        start = 1000 * number
+        yield record("pod", time=start - 40, submit=start - 50, state="PENDING")
+        yield record("pod", N1, time=start + 9, submit=start - 50, start=start, state="RUNNING")
+        yield sighting("pod", start, start + 30, ended=False)
+        yield sighting("pod", start, start + 300)
+        yield sighting("pod", start + 1, start + 300, host="n2")
+        if number % 3:
+            told = {"submit": start - 50, "start": start, "end": start + 300, "state": "FAILED"}
+            yield record("pod", N1, **told)
+
+
+def test_a_new_attempt_reads_only_those_near_it(site, monkeypatch):
+    sizes, group = [], job_intake.group_reports
+    monkeypatch.setattr(job_intake, "group_reports", lambda rs: sizes.append(len(rs)) or group(rs))
+    for number in range(60):
+        site.deliver(sighting("pod", 1000 * number, 1000 * number + 30, ended=False))
+        site.deliver(sighting("pod", 1000 * number, 1000 * number + 300))
+    assert len(site.attempts("job")) == 60
+    assert max(sizes) <= job_intake.FEW_REPORTS
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_reading_only_near_reports_gives_the_same_attempts(tmp_path_factory, monkeypatch, seed):
+    reports, found = list(attempts_of_one_name(9)), []
+    random.Random(seed).shuffle(reports)
+    for few in (0, 999):
+        monkeypatch.setattr(job_intake, "FEW_REPORTS", few)
+        site = Site(tmp_path_factory.mktemp("data"))
+        site.deliver(*reports)
+        found.append(site.attempts("state", "submit", "start", "end", "gpus"))
+        site.close()
+    assert (found[0], len(found[0])) == (found[1], 9)
 
 
 def test_a_running_job_grows_and_a_silent_one_is_given_up(site):

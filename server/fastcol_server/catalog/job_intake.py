@@ -1,23 +1,25 @@
 """Keeps every report on a job as it came, and the attempts that they add up to."""
 
 import json
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import orjson
 
-from fastcol import limits
 from fastcol.wire.records import Job, Outage
 from fastcol_server.catalog.database import Database, replacing
+from fastcol_server.catalog.job_host_changes import HostChanges
 from fastcol_server.catalog.job_merge import SCHEDULER, Group, Report, group_reports, short_name
 from fastcol_server.catalog.job_rows import Attempt
-from fastcol_server.catalog.job_tables import JOBS_IN_RANGE, reach_of
+from fastcol_server.catalog.job_tables import DUE_EARLY_S, EACH_REACH, JOBS_IN_RANGE, reach_of
+from fastcol_server.catalog.listed_hosts import ListedHosts
 from fastcol_server.catalog.second_hand import SECOND_HAND
 
 HOUR_S = 3600
 LOST_AFTER_S = 900
-# A changed job is due at once, even from a clock that is ahead; the latest are summed up first.
-_DUE_EARLY_S = 2 * limits.FUTURE_S
+FEW_REPORTS = 8  # under one id are read without regard to their times
 _ALL_HOURS_S = 366 * 86_400
 # These grow with every report of a running job, and say nothing on which attempt it is.
 _TOTALS = {"cpu_s", "cpu_throttled_s", "io_stall_s", "mem_peak_mib", "oom_kills", "used_gpus"}
@@ -30,8 +32,14 @@ _UPDATE = (
     "WHERE number = ?"
 )
 _ADD_REPORT = (
-    "INSERT INTO job_reports (id, host, time, fields, hosts, key, alias) "
-    "VALUES (?, ?, ?, ?, ?, ?, ?)"
+    "INSERT INTO job_reports (id, host, time, fields, hosts, key, alias, since, until, reach, job) "
+    "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+)
+_REPORTS = "SELECT number, job, id, host, time, fields, hosts, since, until FROM"
+_NEAR = " UNION ".join(
+    f"{_REPORTS} {EACH_REACH} CROSS JOIN job_reports INDEXED BY job_reports_by_{index} ON "
+    f"{name} = ?1 AND reach = column1 AND since >= ?2 - column1 AND since <= ?3 AND until >= ?2"
+    for name, index in (("id", "time"), ("alias", "alias"))
 )
 _ADD_HOLD = replacing("job_holds", "report, entity, start", "end, share")
 _ADD_OUTAGE = replacing("outages", "host, start", "end, state, reason")
@@ -44,11 +52,19 @@ def _text(value: object) -> str:
 
 
 def _report(row: Sequence[Any]) -> Report:
-    return Report._make([*row[:5], orjson.loads(row[5]), orjson.loads(row[6])])
+    return Report._make([*row[:5], orjson.loads(row[5]), orjson.loads(row[6]), (row[7], row[8])])
 
 
 def _identity(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if name not in _TOTALS}
+
+
+def _timed(window: tuple[int, int]) -> tuple[int, int, int]:
+    return *window, reach_of(*window)
+
+
+def _names(report: Report) -> set[str]:
+    return {report.id, report.fields.get("alias", report.id)}
 
 
 class JobIntake:
@@ -58,6 +74,8 @@ class JobIntake:
         self._database = database
         self._run = database.execute
         self._changed_hours: set[int] = set()
+        self.hosts = HostChanges(database)
+        self.listed = ListedHosts(database)
 
     def add(self, job: Job, host: str | None, holds: Iterable[EntityHold]) -> None:
         """`host` is that of the agent that saw it, or None for the scheduler's record."""
@@ -65,15 +83,12 @@ class JobIntake:
         new = Report(0, None, job.id, host or SCHEDULER, job.time, fields, job.hosts)
         key = "|".join(str(fields.get(name, "")) for name in ("cluster", "submit", "start"))
         key += "|" * (SECOND_HAND in fields)
-        select = "SELECT * FROM job_reports WHERE id = ? AND host = ? AND key = ?"
+        select = f"{_REPORTS} job_reports WHERE id = ? AND host = ? AND key = ?"
         old = next(map(_report, self._run(select, new.id, new.host, key)), None)
-        if old is None:
-            row = new.id, new.host, new.time, _text(fields), _text(job.hosts), key
-            number = self._database.insert("number", _ADD_REPORT, *row, fields.get("alias"))
-            new = new._replace(number=number)
-        else:
-            new = self._update(old, new)
+        new = self._insert(new, key) if old is None else self._update(old, new, key)
         moved = self._hold(new.number, list(holds), old is None)
+        if moved and (old is None or "end" in new.fields):
+            self.hosts.note([short_name(new.host)], new.fields["start"], new.seen)
         if old and host and _identity(old.fields) == _identity(new.fields):
             if new.time > old.time or moved:
                 self._run_on(old, new)
@@ -85,7 +100,8 @@ class JobIntake:
         fields: Mapping[str, Any] = job.fields
         since = min(fields.get("submit", job.time), fields.get("start", job.time))
         hosts: set[str] = set()
-        for report in self._family({job.id, fields.get("alias", job.id)}):
+        told = Report(0, None, job.id, SCHEDULER, job.time, fields, {})
+        for report in self._family(_names(told), *told.window):
             clusters = {fields.get("cluster"), report.fields.get("cluster")} - {None}
             if len(clusters) < 2 and report.fields.get("end", since) >= since:
                 # A waiting job has no host yet, and is then nobody's but the scheduler's.
@@ -94,6 +110,7 @@ class JobIntake:
 
     def add_outage(self, outage: Outage) -> None:
         host = short_name(outage.host)
+        self.listed.note([host], outage.end)
         select = "SELECT end FROM outages WHERE host = ? AND start = ?"
         known = self._database.value(select, host, outage.start) or outage.start
         if outage.end > known:
@@ -106,7 +123,7 @@ class JobIntake:
         self._run(
             "UPDATE jobs SET due = coalesce(due, seen - ?3), version = version + 1 "
             f"WHERE number IN ({jobs}) AND EXISTS (SELECT 1 FROM job_hosts WHERE job = number)",
-            *(start, end, _DUE_EARLY_S),
+            *(start, end, DUE_EARLY_S),
         )
         if end - start > _ALL_HOURS_S:
             self._run("UPDATE job_hours SET revision = revision + 1")
@@ -114,6 +131,8 @@ class JobIntake:
             self._touch(start, end)
 
     def flush(self) -> None:
+        self.hosts.flush()
+        self.listed.flush()
         if self._changed_hours:
             self._database.execute_many(
                 "INSERT INTO job_hours VALUES (?, 1) "
@@ -127,20 +146,32 @@ class JobIntake:
         lost = "state = 'RUNNING' AND scheduled = 0 AND seen < ?"
         self._run(f"UPDATE jobs SET state = 'UNKNOWN' WHERE {lost}", now - LOST_AFTER_S)
 
-    def _update(self, old: Report, new: Report) -> Report:
-        behind, ahead = sorted((old, new), key=lambda report: report.progress)
-        hosts = {**behind.hosts, **{h: i or behind.hosts.get(h) for h, i in ahead.hosts.items()}}
+    def _insert(self, report: Report, key: str) -> Report:
+        row = report.id, report.host, report.time, _text(report.fields), _text(report.hosts), key
+        rest = report.fields.get("alias"), *_timed(report.window), report.job
+        number = self._database.insert("number", _ADD_REPORT, *row, *rest)
+        return report._replace(number=number, stored_window=report.window)
+
+    def _update(self, old: Report, new: Report, key: str) -> Report:
+        corrects = new.corrects(old)
+        behind, ahead = (old, new) if corrects or new.progress >= old.progress else (new, old)
+        hosts = {h: i or behind.hosts.get(h) for h, i in ahead.hosts.items()}
+        hosts = hosts if corrects and hosts else {**behind.hosts, **hosts}
         merged = old._replace(
             time=ahead.time, fields={**behind.fields, **ahead.fields}, hosts=hosts
         )
-        if merged != old:
-            self._run(
-                "UPDATE job_reports SET time = ?, fields = ?, hosts = ?, alias = ? "
-                "WHERE number = ?",
-                *(merged.time, _text(merged.fields), _text(hosts)),
-                *(merged.fields.get("alias"), old.number),
-            )
-        return merged
+        if merged == old:
+            return old
+        if corrects:  # a new number puts it after the attempt's other records too
+            self._run("DELETE FROM job_reports WHERE number = ?", old.number)
+            return self._insert(merged, key)
+        self._run(
+            "UPDATE job_reports SET time = ?, fields = ?, hosts = ?, alias = ?, since = ?, "
+            "until = ?, reach = ? WHERE number = ?",
+            *(merged.time, _text(merged.fields), _text(hosts), merged.fields.get("alias")),
+            *(*_timed(merged.window), old.number),
+        )
+        return merged._replace(stored_window=merged.window)
 
     def _hold(self, report: int, holds: Sequence[EntityHold], is_new: bool) -> bool:
         """Whether any has changed."""
@@ -165,39 +196,73 @@ class JobIntake:
         elif new.time > seen:
             self._run(
                 "UPDATE jobs SET seen = ?, reach = ?, due = coalesce(due, ?) WHERE number = ?",
-                *(new.time, reach_of(first, new.time), seen - _DUE_EARLY_S, old.job),
+                *(new.time, reach_of(first, new.time), seen - DUE_EARLY_S, old.job),
             )
             self._touch(seen, new.time)
 
     def _derive(self, changed: Report) -> None:
-        family = self._family({changed.id, changed.fields.get("alias", changed.id)})
-        unclaimed = {report.job for report in family if report.job is not None}
-        for group in group_reports(family):
-            reports = [*group.records, *group.sightings]
-            number = min(unclaimed & {report.job or 0 for report in reports}, default=None)
+        groups = self._regroup(changed)
+        before: defaultdict[int | None, set[int]] = defaultdict(set)
+        for group in groups:
+            for report in group.reports:
+                before[report.job].add(report.number)
+        unclaimed = {number for number in before if number is not None}
+        for group in groups:
+            own = {report.number for report in group.reports}
+            number = min(unclaimed & {report.job or 0 for report in group.reports}, default=None)
             unclaimed.discard(number or 0)
-            regrouped = {r.number for r in reports} != {r.number for r in family if r.job == number}
-            if regrouped or number is None or any(r.number == changed.number for r in reports):
-                number = self._save(number, group, regrouped)
+            if number is None or own != before[number] or changed.number in own:
+                number = self._save(number, group, own != before[number])
             self._database.execute_many(
-                "UPDATE job_reports SET job = ? WHERE number = ?",
-                [(number, report.number) for report in reports if report.job != number],
+                "UPDATE job_reports SET job = ?, since = ?, until = ?, reach = ? WHERE number = ?",
+                [
+                    (number, *_timed(window), report.number)
+                    for report, window in group.windows()
+                    if (report.job, report.stored_window) != (number, window)
+                ],
             )
         for number in unclaimed:
-            self._touch(*self._run("SELECT start, seen FROM jobs WHERE number = ?", number)[0])
+            [times] = self._run("SELECT start, seen FROM jobs WHERE number = ?", number)
+            hosts = self._run("SELECT host FROM job_hosts WHERE job = ?", number)
+            self._touch(*times, [host for (host,) in hosts])
             self._run("DELETE FROM jobs WHERE number = ?", number)
             for table in ("job_hosts", "job_summaries"):
                 self._run(f"DELETE FROM {table} WHERE job = ?", number)
 
-    def _family(self, names: set[str]) -> list[Report]:
-        """All reports that are linked to these ids, through aliases too."""
+    def _regroup(self, changed: Report) -> list[Group]:
+        """The attempts near a report. One that it splits or joins may in turn reach further."""
+        window = changed.window
+        while True:
+            groups = group_reports(self._family(_names(changed), *window))
+            jobs = [{report.job for report in group.reports} - {None} for group in groups]
+            parts = Counter(chain.from_iterable(jobs))
+            windows = [
+                one
+                for group, own in zip(groups, jobs, strict=True)
+                if len(own) > 1 or any(parts[job] > 1 for job in own)
+                for _, one in group.windows()
+            ]
+            wider = min(a for a, _ in [window, *windows]), max(b for _, b in [window, *windows])
+            if wider == window:
+                return groups
+            window = wider
+
+    def _family(self, names: set[str], since: int, until: int) -> list[Report]:
+        """All reports on the attempts in that time that are linked to these ids or aliases."""
         found: dict[int, Report] = {}
         asked: set[str] = set()
         while name := min(names - asked, default=None):
             asked.add(name)
-            for row in self._run("SELECT * FROM job_reports WHERE id = ?1 OR alias = ?1", name):
-                report = found[row[0]] = _report(row)
-                names |= {report.id, report.fields.get("alias", report.id)}
+            select = f"{_REPORTS} job_reports WHERE id = ?1 OR alias = ?1 LIMIT ?2"
+            rows = self._run(select, name, FEW_REPORTS + 1)
+            if len(rows) > FEW_REPORTS:
+                rows = self._run(_NEAR, name, since, until)
+                jobs = self._database.each({row[1] for row in rows} - {None})
+                rows += self._run(f"{_REPORTS} job_reports WHERE job {self._database.among}", jobs)
+            for row in rows:
+                if row[0] not in found:
+                    found[row[0]] = _report(row)
+                    names |= _names(found[row[0]])
         return [found[number] for number in sorted(found)]
 
     def _save(self, number: int | None, group: Group, regrouped: bool) -> int:
@@ -206,11 +271,13 @@ class JobIntake:
             short_name(host): indexes and json.dumps(indexes)
             for host, indexes in group.hosts.items()
         }
+        if group.records and attempt.start:
+            self.listed.note(hosts, attempt.seen)
         first = min(attempt.submit or attempt.seen, attempt.start or attempt.seen)
         row = (
             *(*attempt, first, reach_of(first, attempt.seen)),
             *(bool(group.records), attempt.gpus, attempt.model),
-            attempt.seen - _DUE_EARLY_S if hosts and attempt.start else None,
+            attempt.seen - DUE_EARLY_S if hosts and attempt.start else None,
         )
         since = attempt.start
         if number is None:
@@ -222,13 +289,14 @@ class JobIntake:
             self._run(_UPDATE, *row, number)
             if not regrouped and known == hosts and before == [*self._run(select, number)[0][2:]]:
                 start = since = start and min(seen, attempt.seen)
-            self._touch(start, seen)
+            self._touch(start, seen, known)
             self._run("DELETE FROM job_hosts WHERE job = ?", number)
-        self._touch(since, attempt.seen)
+        self._touch(since, attempt.seen, hosts)
         insert = "INSERT INTO job_hosts VALUES (?, ?, ?)"
         self._database.execute_many(insert, [(number, h, i or None) for h, i in hosts.items()])
         return number
 
-    def _touch(self, start: int | None, end: int) -> None:
+    def _touch(self, start: int | None, end: int, hosts: Iterable[str] = ()) -> None:
         if start is not None and start < end:
+            self.hosts.note(hosts, start, end)
             self._changed_hours.update(range(start - start % HOUR_S, end, HOUR_S))

@@ -1,4 +1,4 @@
-"""Sorts the reports that share a job id into attempts. The result has no order of arrival in it."""
+"""Sorts the reports that share a job id into attempts. Their order of arrival only breaks ties."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +12,7 @@ LIVE_STATES = ("PENDING", "RUNNING", "SUSPENDED", "CONFIGURING", "COMPLETING", N
 CLOCK_SLACK_S = 60
 SILENCE_MAX_S = 86_400  # an agent that was away for longer is taken to see another attempt
 RUNNING_MAX_S = 60 * 86_400  # ids wrap, so an old record of a running job must not match for ever
+FOR_EVER = 1 << 39
 
 Hosts = Mapping[str, Sequence[int] | None]
 
@@ -24,16 +25,33 @@ class Report(NamedTuple):
     time: int
     fields: Mapping[str, Any]
     hosts: Hosts
+    stored_window: tuple[int, int] = 0, 0
 
     @property
     def seen(self) -> int:
         return int(self.fields.get("end", self.time))
 
     @property
-    def progress(self) -> tuple[object, ...]:
-        """Of two reports on one attempt, the one that is further on wins."""
-        fields = self.fields
-        return "end" in fields, "start" in fields, self.time, repr(sorted(fields.items()))
+    def progress(self) -> tuple[bool, bool, int, bool]:
+        """Of two reports on one attempt, the one that is further on wins, or else the later."""
+        return "end" in self.fields, "start" in self.fields, self.time, "state" in self.fields
+
+    def corrects(self, old: "Report") -> bool:
+        """A finished job's record is often dated by its end, which a correction may move back."""
+        is_final = {"end", "state"} <= self.fields.keys() and "end" in old.fields
+        return self.host == SCHEDULER and is_final and not self.seen < self.time < old.time
+
+    @property
+    def window(self) -> tuple[int, int]:
+        """Two reports can be on one attempt only if their windows overlap."""
+        start = self.fields.get("start", self.fields.get("submit", 0))
+        if "end" in self.fields:
+            end = max(start, self.seen)
+        elif self.host != SCHEDULER:
+            end = max(start, self.seen) + SILENCE_MAX_S
+        else:
+            end = start + RUNNING_MAX_S if "start" in self.fields else FOR_EVER
+        return start - CLOCK_SLACK_S, end + CLOCK_SLACK_S
 
 
 @dataclass
@@ -45,6 +63,10 @@ class Group:
     told: dict[str, Any] = field(default_factory=dict)  # what the records add up to
 
     @property
+    def reports(self) -> list[Report]:
+        return [*self.records, *self.sightings]
+
+    @property
     def hosts(self) -> dict[str, Sequence[int] | None]:
         hosts: dict[str, Sequence[int] | None] = {}
         for record in self.records:
@@ -52,12 +74,17 @@ class Group:
                 hosts[host] = indexes or hosts.get(host)
         return hosts
 
+    def windows(self) -> list[tuple[Report, tuple[int, int]]]:
+        """A record that another has overtaken draws no more reports to its attempt."""
+        windows = [(one, one._replace(fields=self.told).window) for one in self.records]
+        return windows + [(one, one.window) for one in self.sightings]
+
     def attempt(self) -> Attempt:
         values: dict[str, Any] = {}
         for sighting in self._agents_last():
             values.update(sighting.fields)
         if self.sightings:
-            values.update(self._seen_by_agents())
+            values.update(self._seen_by_agents(values.get("state")))
         told = dict(self.told)
         agents_are_ahead = self.sightings and (values["end"] or "start" not in told)
         if agents_are_ahead and told.get("state") in LIVE_STATES:
@@ -78,13 +105,14 @@ class Group:
         told = sorted((s for s in self.sightings if SECOND_HAND in s.fields), key=lambda s: s.seen)
         return [*told, *(s for s in self.sightings if SECOND_HAND not in s.fields)]
 
-    def _seen_by_agents(self) -> dict[str, Any]:
+    def _seen_by_agents(self, state: str | None) -> dict[str, Any]:
         latest = {short_name(sighting.host): sighting for sighting in self._agents_last()}.values()
         ended = all("end" in sighting.fields for sighting in latest)
+        end_state = "ENDED" if state in LIVE_STATES else state
         return {
             "start": self.sightings[0].fields["start"],
             "nodes": len(latest),
-            "state": "ENDED" if ended else "RUNNING",
+            "state": end_state if ended else "RUNNING",
             "cpus": sum(sighting.fields.get("cpus", 0) for sighting in latest) or None,
             "gpus": None,  # counted from its holds, unless the scheduler tells
             "end": max(sighting.seen for sighting in latest) if ended else None,
@@ -99,7 +127,7 @@ def short_name(host: str) -> str:
 def group_reports(reports: Iterable[Report]) -> list[Group]:
     groups: list[Group] = []
     sightings = []
-    for report in sorted(reports, key=lambda report: report.progress, reverse=True):
+    for report in sorted(reports, key=lambda one: (one.progress, one.number), reverse=True):
         if report.host != SCHEDULER:
             sightings.append(report)
             continue

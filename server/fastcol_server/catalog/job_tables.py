@@ -1,5 +1,10 @@
 """The tables behind jobs, and the way to find rows in them by time."""
 
+from fastcol import limits
+
+# A changed job is due at once, even from a clock that is ahead; the latest are summed up first.
+DUE_EARLY_S = 2 * limits.FUTURE_S
+
 MIGRATIONS = [
     """
     CREATE TABLE job_reports (
@@ -58,15 +63,36 @@ MIGRATIONS = [
     CREATE INDEX jobs_by_activity ON jobs (basis, (active_s / nullif(observed_s, 0)))
         WHERE active_s / nullif(observed_s, 0) IS NOT NULL
     """,
+    # Older reports count as near every other until they are next read. As job_host_gpus starts
+    # empty, every summary is made again.
+    """
+    ALTER TABLE job_reports ADD COLUMN since INT NOT NULL DEFAULT 0;
+    ALTER TABLE job_reports ADD COLUMN until INT NOT NULL DEFAULT 1099511627776;
+    ALTER TABLE job_reports ADD COLUMN reach INT NOT NULL DEFAULT 1099511627776;
+    CREATE INDEX job_reports_by_time ON job_reports (id, reach, since, until);
+    DROP INDEX job_reports_by_alias;
+    CREATE INDEX job_reports_by_alias ON job_reports (alias, reach, since, until)
+        WHERE alias IS NOT NULL;
+    DROP INDEX job_reports_by_job;
+    CREATE INDEX job_reports_by_job ON job_reports (job);
+    DROP INDEX jobs_by_idle;
+    CREATE INDEX jobs_by_idle ON jobs (idle_s) WHERE idle_s IS NOT NULL;
+    CREATE INDEX jobs_by_reclaimable ON jobs (reclaimable_s) WHERE reclaimable_s IS NOT NULL;
+    DROP INDEX jobs_by_activity;
+    CREATE INDEX jobs_by_activity ON jobs ((active_s / nullif(observed_s, 0)))
+        WHERE active_s / nullif(observed_s, 0) IS NOT NULL;
+    CREATE TABLE job_host_changes (number INTEGER PRIMARY KEY, host TEXT, start INT, end INT);
+    CREATE TABLE job_host_gpus (host TEXT PRIMARY KEY, gpus TEXT) WITHOUT ROWID
+    """,
 ]
 
 # Jobs are indexed by a bound on their length, then by start. Those that overlap a range then lie
 # in one short run of the index for each bound, however many jobs there are.
 REACHES = (1 << 12, 1 << 16, 1 << 20, 1 << 40)
+EACH_REACH = f"(VALUES {', '.join(f'({reach})' for reach in REACHES)}) AS reaches"
 # A FROM clause for the jobs that waited or ran in the range of parameters ?1 and ?2.
 JOBS_IN_RANGE = (
-    f"(VALUES {', '.join(f'({reach})' for reach in REACHES)}) AS reaches "
-    "CROSS JOIN jobs INDEXED BY jobs_by_time "
+    f"{EACH_REACH} CROSS JOIN jobs INDEXED BY jobs_by_time "
     "ON reach = column1 AND first >= ?1 - column1 AND first < ?2 AND seen >= ?1"
 )
 

@@ -3,9 +3,9 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from itertools import combinations, pairwise
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, lru_cache
+from itertools import chain, combinations, pairwise
 from typing import NamedTuple
 
 from fastcol_server import deadline
@@ -13,7 +13,10 @@ from fastcol_server.catalog.directory import Directory
 from fastcol_server.catalog.excerpt import Excerpt
 from fastcol_server.catalog.job_merge import short_name
 from fastcol_server.catalog.jobs import Jobs, Running
+from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.catalog.timeline import LabelSpan
+
+_UNNAMED = -1  # in place of the row of GPUs that a record only counts
 
 
 class Piece(NamedTuple):
@@ -82,10 +85,53 @@ def gpu_fraction(span: LabelSpan) -> float:
 def place(
     catalog: Jobs, directory: Directory, jobs: Sequence[Running], start: int, end: int
 ) -> Placement:
+    """Shares are as each job claims them."""
     if isinstance(directory, Excerpt):  # which GPUs a job had depends on all that its hosts have
-        whole = place(catalog, directory.whole, jobs, start, end)
-        parts = ((piece, part) for piece in whole.pieces for part in directory.parts(*piece[1:4]))
-        return Placement([Piece(one.job, *part, *one[4:]) for one, part in parts], whole.hosts)
+        return _cut(directory, place(catalog, directory.whole, jobs, start, end))
+    placed, unplaced = _as_told(catalog, directory, jobs, start, end)
+    if unplaced:
+        near = _neighbours(catalog, unplaced, placed.hosts, start, end)
+        around, rivals = _as_told(catalog, directory, near, start, end)
+        asked = {job.number for job in unplaced}
+        found = _by_elimination(directory, around, rivals, start, end)
+        placed.pieces.extend(piece for piece in found if piece.job.number in asked)
+    return placed
+
+
+def place_with_rivals(
+    catalog: Jobs, directory: Directory, jobs: Sequence[Running], start: int, end: int
+) -> Placement:
+    """Shares are within each device's capacity, whichever jobs are asked for."""
+    if isinstance(directory, Excerpt):
+        return _cut(directory, place_with_rivals(catalog, directory.whole, jobs, start, end))
+    pieces, hosts = place(catalog, directory, jobs, start, end)
+    asked, rows = {job.number for job in jobs}, {piece.row for piece in pieces}
+    if pieces:
+        holders = list({piece.job.number: piece.job for piece in pieces}.values())
+        near = _neighbours(catalog, holders, hosts, start, end)
+        others = place(catalog, directory, [j for j in near if j.number not in asked], start, end)
+        pieces = within_capacity([*pieces, *(one for one in others.pieces if one.row in rows)])
+    return Placement([piece for piece in pieces if piece.job.number in asked], hosts)
+
+
+def _cut(directory: Excerpt, whole: Placement) -> Placement:
+    parts = ((piece, part) for piece in whole.pieces for part in directory.parts(*piece[1:4]))
+    return Placement([Piece(one.job, *part, *one[4:]) for one, part in parts], whole.hosts)
+
+
+def _neighbours(
+    catalog: Jobs, jobs: Sequence[Running], hosts: Mapping[int, list[str]], start: int, end: int
+) -> list[Running]:
+    """These jobs, and all that may have run on their hosts beside them."""
+    start, end = max(start, min(j.start for j in jobs)), min(end, max(j.seen for j in jobs))
+    names = {*chain.from_iterable(hosts.get(job.number, ()) for job in jobs)}
+    return catalog.running(EVERYTHING, start, end, {"host": names})
+
+
+def _as_told(
+    catalog: Jobs, directory: Directory, jobs: Sequence[Running], start: int, end: int
+) -> tuple[Placement, list[Running]]:
+    """By each job's own reports. Also the jobs that had some unnamed GPUs of one known host."""
     index, by_number = index_of(directory), {job.number: job for job in jobs}
     pieces: list[Piece] = []
 
@@ -106,40 +152,74 @@ def place(
     hosts: dict[int, list[str]] = {}
     for number, host, _ in listed:
         hosts.setdefault(number, []).append(host)
-    for number, host, indexes in listed:
+
+    @cache
+    def fills_hosts(number: int) -> bool:
         job = by_number[number]
-        if (number, host) not in sighted and (rows := index.gpus_in(job.cluster, host)):
-            told = _told(directory, job, rows, indexes, len(hosts[number]))
-            if index.may_be_several(host) and _coexist([directory.spans[row] for row, _ in told]):
-                continue
-            for row, share in told:
+        return job.gpus == sum(_slots(present(directory, job, host)) for host in hosts[number])
+
+    unplaced = []
+    for number, host, indexes in listed:
+        job, count = by_number[number], len(hosts[number])
+        if (number, host) in sighted or job.gpus == 0:
+            continue
+        spans, share = present(directory, job, host), 1.0
+        # The scheduler tells which GPUs a job had by their indexes, or by giving it all of them.
+        if indexes:
+            wanted = set(map(str, json.loads(indexes)))
+            share = min(1, job.gpus / count / len(wanted)) if job.gpus else 1
+            spans = {row: span for row, span in spans.items() if span.labels.get("gpu") in wanted}
+        if not spans or (index.may_be_several(host) and coexist(list(spans.values()))):
+            continue
+        if indexes or job.gpus == _slots(spans) * count or fills_hosts(number):
+            for row in spans:
                 add(job, row, start, end, share, True)
-    return Placement(pieces, hosts)
+        elif job.gpus and count == 1:
+            unplaced.append(job)
+    return Placement(pieces, hosts), unplaced
 
 
-def _coexist(spans: Sequence[LabelSpan]) -> bool:
+def present(directory: Directory, job: Running, host: str) -> dict[int, LabelSpan]:
+    """By row, the GPUs that a host had while a job ran."""
+    spans = ((row, directory.spans[row]) for row in index_of(directory).gpus_in(job.cluster, host))
+    return {row: s for row, s in spans if s.start < job.seen and s.expected_end > job.start}
+
+
+def _slots(spans: Mapping[int, LabelSpan]) -> int:
+    return len({span.labels.get("gpu", span.entity) for span in spans.values()})
+
+
+def _by_elimination(
+    directory: Directory, known: Placement, unplaced: Sequence[Running], start: int, end: int
+) -> Iterator[Piece]:
+    """While other jobs are known to hold all the rest of a host, a job has what is left."""
+    on_host: defaultdict[str, list[Piece]] = defaultdict(list)
+    for piece in known.pieces:
+        on_host[short_name(directory.spans[piece.row].labels["host"])].append(piece)
+    for job in unplaced:
+        [host] = known.hosts[job.number]
+        if host in on_host and (begin := max(start, job.start)) < (until := min(end, job.seen)):
+            on_host[host].append(Piece(job, _UNNAMED, begin, until, 1, True))
+    for host in {known.hosts[job.number][0] for job in unplaced} & on_host.keys():
+        for begin, until, held in stretches(on_host[host]):
+            deadline.check()
+            if len(seekers := [piece.job for piece in held if piece.row == _UNNAMED]) != 1:
+                continue
+            taken = {directory.spans[piece.row].place for piece in held if piece.row != _UNNAMED}
+            spans = present(directory, seekers[0], host)
+            left = {row: span for row, span in spans.items() if span.place not in taken}
+            for row, span in left.items() if _slots(left) == seekers[0].gpus else ():
+                if (first := max(begin, span.start)) < (last := min(until, span.expected_end)):
+                    yield Piece(seekers[0], row, first, last, 1, True)
+
+
+def coexist(spans: Sequence[LabelSpan]) -> bool:
     """Whether these are of two machines, and not of one that was renamed."""
     return any(
         _home(a) != _home(b) and a.start < b.expected_end and b.start < a.expected_end
         for a, b in combinations(spans, 2)
         if a.labels.get("gpu") == b.labels.get("gpu")
     )
-
-
-def _told(
-    directory: Directory, job: Running, rows: Sequence[int], indexes: str | None, hosts: int
-) -> list[tuple[int, float]]:
-    """The scheduler tells which GPUs a job had by their indexes, or by giving it all of them."""
-    if job.gpus == 0:
-        return []
-    spans = {row: directory.spans[row] for row in rows}
-    present = {r: s for r, s in spans.items() if s.start < job.seen and s.expected_end > job.start}
-    if indexes:
-        wanted = set(map(str, json.loads(indexes)))
-        share = min(1, job.gpus / hosts / len(wanted)) if job.gpus else 1
-        return [(row, share) for row, span in present.items() if span.labels.get("gpu") in wanted]
-    slots = {span.labels.get("gpu", span.entity) for span in present.values()}
-    return [(row, 1) for row in present] if job.gpus == len(slots) * hosts else []
 
 
 def within_capacity(pieces: Sequence[Piece]) -> list[Piece]:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +9,13 @@ from numpy.typing import NDArray
 
 from fastcol_server.catalog.directory import Directory, Group, Integers, Where, natural_key
 from fastcol_server.catalog.jobs import Jobs, Running
-from fastcol_server.catalog.scope import EVERYTHING
-from fastcol_server.query.placement import Piece, place, stretches, within_capacity
+from fastcol_server.query.placement import (
+    Piece,
+    place,
+    place_with_rivals,
+    stretches,
+    within_capacity,
+)
 from fastcol_server.store._scan import combine
 from fastcol_server.store.interface import AGGREGATE, SPAN, Aggregates, Spans, StoreReader
 
@@ -64,17 +68,13 @@ def stays(
     """Job, row, start, end and share of each stretch of the rows' time that matches."""
     vacant = all("" in values for values in where.values())
     running = jobs.running(directory.scope, *period, {} if vacant else where)
-    pieces, hosts = place(jobs, directory, running, *period)
-    if (
-        pieces and not vacant
-    ):  # a job's share of a GPU must not depend on which others are asked for
-        busy = min(piece.start for piece in pieces), max(piece.end for piece in pieces)
-        near = jobs.running(EVERYTHING, *busy, {"host": {*chain(*hosts.values())}})
-        pieces = place(jobs, directory, near, *busy).pieces
-    asked, held = {job.number for job in running}, defaultdict[int, list[Piece]](list)
-    for piece in within_capacity(pieces):
-        if piece.job.number in asked:
-            held[piece.row].append(piece)
+    if vacant and not directory.scope.is_private:  # these are all the jobs there are
+        pieces = within_capacity(place(jobs, directory, running, *period).pieces)
+    else:
+        pieces = place_with_rivals(jobs, directory, running, *period).pieces
+    held = defaultdict[int, list[Piece]](list)
+    for piece in pieces:
+        held[piece.row].append(piece)
     for row in rows.tolist() if vacant else held.keys() & rows.tolist():
         for piece in held[row]:
             if not vacant or all((getattr(piece.job, n) or "") in where[n] for n in where):

@@ -13,7 +13,7 @@ from fastcol_server.catalog.directory import Directory, natural_key
 from fastcol_server.catalog.excerpt import united
 from fastcol_server.catalog.job_rows import Figures
 from fastcol_server.catalog.jobs import Listed, Summary
-from fastcol_server.query.placement import Piece, index_of, place
+from fastcol_server.query.placement import Piece, index_of, place_with_rivals
 from fastcol_server.query.planner import Planner
 from fastcol_server.store.interface import Range
 
@@ -23,7 +23,7 @@ HOUR_S = 3600
 
 
 def follow_store(planner: Planner) -> Sequence[Range]:
-    """Mark as due whatever rests on telemetry that has changed. Gives the unsealed ranges."""
+    """Mark as due whatever rests on data or hosts that have changed. Gives the unsealed ranges."""
     catalog = planner.catalog
     known = catalog.jobs.store_version
     changes = planner.store.changes(known)
@@ -32,6 +32,7 @@ def follow_store(planner: Planner) -> Sequence[Range]:
             for start, end in united(changes.changed):
                 catalog.job_intake.note_new_data(start, end)
             catalog.jobs.store_version = changes.version
+    catalog.job_intake.hosts.mark_due(catalog.entities.directory())
     return changes.open
 
 
@@ -57,7 +58,7 @@ def summarise(
     catalog, now = planner.catalog, int(planner.clock())
     directory = catalog.entities.directory()
     running = {job.number: job for job in catalog.jobs.running_by_number([j.number for j in jobs])}
-    placement = place(catalog.jobs, directory, list(running.values()), 0, 2**62)
+    placement = place_with_rivals(catalog.jobs, directory, list(running.values()), 0, 2**62)
     pieces: defaultdict[int, list[Piece]] = defaultdict(list)
     for piece in placement.pieces:
         pieces[piece.job.number].append(piece)

@@ -71,7 +71,8 @@ class JobFile:
             self._cut_gpus += 1
 
     def _keep(self, job: Job) -> None:
-        rank = ("end" in job.fields, job.time, self._count)
+        has_ended = "end" in job.fields  # a later row may then correct even its end
+        rank = (has_ended, 0 if has_ended else job.time, self._count)
         attempt = _attempt(job)
         self._best[attempt] = max(rank, self._best.get(attempt, rank))
         if "start" in job.fields:

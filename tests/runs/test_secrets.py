@@ -29,6 +29,15 @@ LEAKY = [
     {"HF_TOKEN_WRITE": V},
     {"OPENAI_API_KEY_TEAM2": V},
     {"deploy_token": V},
+    {"env.NAME": "HF_TOKEN", "env.VALUE": V},
+    {"env": [["password", V]]},
+    {"args": ["-H", f"Authorization: Token {V}"]},
+    {"env": f"A=1,PASSWORD=a,b;c&{V},B=2"},
+    {"launch": json.dumps(json.dumps({"api_key": V}))},
+    *({name: V * 4} for name in ("MISTRAL_KEY", "TOKEN_HF", "GH_PAT", "GITHUBTOKEN")),
+    {"launch": f"GEMINI_KEY='{V * 4}' train.py --opts MISTRAL.KEY_A {V * 4}"},
+    {"setup": f"wandb login {V * 4} && train.py"},
+    {"DB_PW": V},
 ]
 
 
@@ -73,6 +82,10 @@ def test_secrets_leave_a_command():
         "+- name: HF_TOKEN\n+  value: V",
         " - name: HF_TOKEN\n-  value: V\n+  value: V",
         "+ENV HF_TOKEN_WRITE V",
+        '+password := "V"',
+        "+'password' => 'V',",
+        '+PASSWORD = "a" "V" + "V"',
+        '+PASSWORD = "a" \\\n+    "V"',
     ],
 )
 def test_secrets_leave_a_diff(diff, ending):
@@ -87,6 +100,8 @@ def test_what_is_no_secret_stays():
     config |= {"hf_token_file": "/a/b", "columns": ["token", "label", "key", "value"]}
     config |= {"code": "git+https://example.org:8443/a/b@v1", "page": "https://example.org/@me"}
     config |= {"tags": [{"name": "lr", "value": 3}], "line": "max_token=512 --budget-token 8k"}
+    config |= {"image": "docker://ubuntu:22.04@sha256:ab", "hub": "http://localhost:8080/a@b"}
+    config |= {"sig": 0.5, "sort_key": "validation_loss_top5", "tokenizer": "Llama3x70bInstruct"}
     assert provenance.flat_config(config) == config
     words = ["max_token=512", "--max-token", "512", "--opts", "GEN.MAX_TOKEN", "512"]
     assert redact_command(words) == words

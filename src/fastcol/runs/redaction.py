@@ -10,7 +10,7 @@ REDACTED = "[redacted]"
 
 _ALWAYS = re.compile(r"passw(or)?ds?$|passphrase$|secrets?$|(api|secret|access)keys?$")
 _LAST = {"credential", "credentials", "auth", "authorization", "cookie", "pwd"}
-_LAST |= {"sig", "signature"}  # of a signed address
+_SIGNED = {"sig", "signature"}  # of an address
 _LAST |= {"webhook", "authtoken", "accesstoken", "hftoken"}
 _OWNERS = {"api", "access", "private", "account", "license", "auth", "wandb", "hf", "openai"}
 _OWNERS |= {"aws", "s3", "azure", "anthropic", "comet", "client", "encryption", "signing"}
@@ -23,10 +23,14 @@ _ABOUT = {"file", "path", "dir", "name", "env", "var", "url", "type", "len", "le
 _TEXT_TOKENS = {"eos", "bos", "eod", "pad", "unk", "mask", "cls", "sep", "stop", "special", "per"}
 _TEXT_TOKENS |= {"max", "min", "num", "start", "end", "next", "image"}
 _COUNT = re.compile(r"-?\d[\d_.]{0,9}(e-?\d\d?)?[kKMB]?")
+# Too common to go by, unless the value looks drawn at random: long, with digits among its letters.
+_HINT = re.compile(r"(key|token)s?$|^(pat|sas|login)$")
+_RANDOM = re.compile(r"""b?["']?(?=[\w+-]{20})(?:[\w+-]{0,20}?\d[A-Za-z]){3}""", re.ASCII)
 
 _SHAPES = re.compile(
     # A password may have slashes, but in host.org:80/a@b there is none.
-    r"""(?<=://)(?:(?![\w-]+\.[\w.-]+:\d{2,5}/)[^/\s:@\[]*:[^\s"']{1,512}|[^/\s]+)(?=@)"""
+    r"""(?<=://)(?:(?!(?:[\w-]+\.[\w.-]+|localhost):\d{2,5}/)[^/\s:@\[]*:[^\s"']{1,512}"""
+    r"|[^/\s]+)(?=@(?!sha256:))"
     r"|(?<=hooks\.slack\.com/)[\w/]+"
     r"|(?<=Bearer )[\w.~+/=-]+|(?<![A-Za-z0-9])(?:fastcol_[0-9a-f]{12}_\w+"
     r"|(?:hf|gh[pousr]|github_pat|wandb_v1)_\w{20,}|(?:sk|glpat|xox[abprs])-[\w-]{20,}"
@@ -44,7 +48,7 @@ _NAME = re.compile(
     rf"""(?<![\w.-])([\w.-]++)(?:
         ["']?,?{_GAP}["']?(?i:value)["']?[ \t]*[=:]{_GAP}           # name: NAME, value:
         |:[ \t]*(?:str|bytes|Optional|Final)\b[\w \[\]|]*=[ \t]*    # NAME: str =
-        |["']?\]?[ \t]*[=:][ \t]*                                   # NAME =
+        |\\?["']?\]?[ \t]*(?::=|=>|[=:])[ \t]*                      # NAME =
         |["'],{_GAP}(?:type=str,{_GAP})?(?:default=)?(?=b?["'][^-]) # "NAME",
         |(?P<spaced>[ \t]+)(?=[\w"'\\]|-[^-])(?!(?:is|in|if|or|and|as|else|not|for)\b)
     )""",
@@ -54,7 +58,12 @@ _VALUE_FIRST = re.compile(
     rf"""(?i:\bvalue)["']?[ \t]*[=:][ \t]*({_STRING}|[^\s,]{{1,512}}+),?{_GAP}"""
     r"""["']?(?i:name|key)["']?[ \t]*[=:][ \t]*["']?([\w.-]+)"""
 )
-_WORD = rf"""{_STRING}|(?:Bearer |Basic )?["']?[^\s&,;"']+"""
+_BARE = r"""[^\s&,;"']+"""
+# Strings that are joined, or bare text up to a separator after which another setting begins.
+_WORD = (
+    rf"{_STRING}(?:[ \t+]*+(?:(?=\\){_BREAK})?{_STRING})*"
+    rf"""|(?i:(?:Bearer|Basic|Token|Api-?Key) )?\\?["']?{_BARE}(?:[&,;]++(?![\w.-]++=){_BARE})*"""
+)
 _VALUE = re.compile(_WORD)
 # On the next line, where a diff may have the old value and then the new.
 _CONTINUED = re.compile(rf"\\\r?\n[+-]?[ \t]*(?:{_WORD})|{_BREAK}{_STRING}(?![ \t]*:)")
@@ -63,21 +72,27 @@ _OPENING = re.compile(r"[\w.]*[(\[{]")
 _BRACKET = re.compile(rf"{_STRING}|([(\[{{])|([)\]}}])|(\n@@)")
 _REST_OF_WORD = re.compile(r"""[^\s&,;"')\]}]+""")
 _LINE_END = re.compile(r"(?:[|>][+-]?)?[ \t]*\r?(?=\n)")
-_NAMERS = ("name", "key", "Name", "Key")
+_NAMERS = ("name", "key", "Name", "Key", "NAME", "KEY")
 _DEPTH_MAX = 64
 
 
 def is_secret(name: str, value: object = None) -> bool:
     """With its value, a doubtful name such as `warmup_token` may turn out to be a count."""
-    is_likely, is_sure = _judge(name[-256:])
-    return is_sure or (
-        is_likely and type(value) not in (int, float) and not _COUNT.fullmatch(str(value))
+    is_hinted, is_likely, is_sure = _judge(name[-256:])
+    return (
+        is_sure
+        or (is_likely and type(value) not in (int, float) and not _COUNT.fullmatch(str(value)))
+        or (is_hinted and _looks_random(value))
     )
 
 
+def _looks_random(value: object) -> bool:
+    return type(value) is str and bool(_RANDOM.match(value))
+
+
 @lru_cache(4096)
-def _judge(name: str) -> tuple[bool, bool]:
-    """Whether it is likely a secret's name, and whether surely."""
+def _judge(name: str) -> tuple[bool, bool, bool]:
+    """Whether it may be a secret's name, whether likely, and whether surely."""
     words = [word.lower() for word in re.findall(r"[Ss]3|[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
     while words and words[-1] in _WHICH:
         words.pop()
@@ -88,26 +103,30 @@ def _judge(name: str) -> tuple[bool, bool]:
         or last in _LAST
         or (before, last) in (("webhook", "url"), ("", "key"), ("", "token"))
         or (before in _OWNERS and last in ("token", "key", "keys"))
-        or (before in _PASS_OWNERS and last == "pass")
+        or (before in _PASS_OWNERS and last in ("pass", "pw"))
     )
     is_token = last == "token" and before not in _TEXT_TOKENS
-    return is_token or (is_owned and last not in _ABOUT), is_sure
+    is_likely = is_token or last in _SIGNED or (is_owned and last not in _ABOUT)
+    return any(map(_HINT.search, words)), is_likely, is_sure
 
 
-def _takes_next_word(word: str) -> bool:
+def _takes_next_word(word: str, following: object) -> bool:
     """An option does, and so does a setting's name, as in `--opts WANDB.API_KEY VALUE`."""
     if word.startswith("-"):
         return "=" not in word
-    is_name = re.fullmatch(r"[\w.+-]+", word) and not (word.isalpha() and word.islower())
-    return bool(is_name) and is_secret(word.rpartition(".")[2]) and not word.istitle()
+    is_prose = word.istitle() or (word.isalpha() and word.islower())
+    if not re.fullmatch(r"[\w.+-]+", word) or (is_prose and not _looks_random(following)):
+        return False
+    return is_secret(word.rpartition(".")[2], following)
 
 
 def redact(text: str) -> str:
     parts, at = [], 0
     for name in _NAME.finditer(text):
-        if name.start() < at or not is_secret(name[1]):
+        following = text[name.end() : name.end() + 64]
+        if name.start() < at or not is_secret(name[1], following):
             continue
-        if name["spaced"] and not _takes_next_word(name[1]):
+        if name["spaced"] and not _takes_next_word(name[1], following):
             continue
         start, end = name.end(), _end_of_value(text, name)
         if end > start and is_secret(name[1], text[start:end].strip("\"')]} ")):
@@ -166,8 +185,8 @@ def redact_command(words: Sequence[Any], depth: int = 0) -> list[Any]:
 
 
 def _word(before: Any, word: Any, depth: int) -> Any:
-    is_value = type(before) is str and _hides(before, word) and _takes_next_word(before)
-    if is_value and not str(word).startswith("--"):
+    may_be_value = type(before) is str and _hides(before, word) and not str(word).startswith("--")
+    if may_be_value and (_takes_next_word(before, word) or _ALWAYS.fullmatch(before.lower())):
         return REDACTED
     if type(word) is str:
         name, equals, value = word.partition("=")

@@ -16,7 +16,7 @@ from fastcol.agent.spool import Spool
 from fastcol.sources._sampler import Channel
 from fastcol.sources.sink import Subject
 from fastcol.wire.frames import Body, Frame, FrameReader, FrameType
-from fastcol.wire.records import Labels, Rollups, Status
+from fastcol.wire.records import Event, Labels, Rollups, Samples, Status
 from tests.agent.receiver import records_of, series, welcome
 
 GPU = Subject("gpu", "GPU-1")
@@ -120,6 +120,24 @@ def test_a_long_outage_keeps_rollups_and_labels_and_owns_up_to_the_rest(tmp_path
     assert dropped and len(kept) + dropped == 3600
     assert {record.start for record in world.of(Rollups)} >= set(range(0, 3600, 30))
     assert 0 in [record.time for record in world.of(Labels)]
+
+
+def test_an_event_passes_the_readings_that_the_server_puts_off(tmp_path):
+    world = World(tmp_path)
+    world.connect()
+    for second in range(90):
+        if second == 61:
+            world.publisher._collector.event(GPU, "xid", xid=79)
+        world.live(1)
+        for frame in world.sent():
+            if any(isinstance(one, Samples | Rollups) for one in records_of(frame.body)):
+                world.answer(frame, FrameType.RETRY, reason="disk full", after_ms=1000)
+            else:
+                world.answer(frame)
+    assert [event.fields for event in world.of(Event)] == [{"xid": 79}]
+    world.catch_up()
+    assert set(series(world.stored, GPU.id, "temp")) >= set(range(90))
+    assert not list(tmp_path.iterdir())
 
 
 def test_retry_waits_and_refusal_drops(tmp_path, caplog):

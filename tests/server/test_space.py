@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from fastcol.errors import Unavailable
-from fastcol.wire.records import Event
+from fastcol.wire.records import Event, Job
 from fastcol_server.app.upkeep import Upkeep
 from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.store import space
@@ -86,3 +86,26 @@ def test_at_the_limit_series_wait_events_pass_nothing_goes_and_it_pages(tmp_path
         assert site.store.tier_use()["1s"].start == T0
         room(1 << 40)
         site.send(samples([2], site.now, entity="GPU-n1-0"))
+
+
+@pytest.mark.parametrize("has_jobs", [False, True])
+def test_senders_that_must_wait_are_not_blamed(tmp_path, room, has_jobs):
+    with closing(Watch(tmp_path, hosts=1, gpus=1)) as site:
+        upkeep = Upkeep(site.pipeline, Retention(*[9999 * DAY] * 3), None)
+
+        def silence(seconds):
+            upkeep._due.clear()
+            upkeep.step()
+            for _ in range(seconds // 30):
+                site.now += 30
+                if has_jobs:
+                    site.send(Job("7", site.now, {"start": site.now - 30}, {}, []))
+                site.pipeline.save_reports()
+                site.engine.round(everything=True)
+            return {rule for rule, _ in site.firing} - {"disk_filling"}
+
+        room(-1)
+        assert not silence(900)
+        room(1 << 40)
+        assert not silence(60)
+        assert ("gpu_missing" if has_jobs else "agent_silent") in silence(360)

@@ -100,6 +100,8 @@ class Engine:
         """Raises Unavailable if the store or the catalog cannot be used."""
         self._planner.damage.save()  # what the last round's reads have met
         scene = Scene(self._planner, self._timing, self._kept)
+        if storage.senders_wait(scene):
+            scene.timing = self._timing = self._timing._replace(put_off=scene.now)
         scene.dry_run = self._loop.is_dry(scene)
         incidents = self._catalog.incidents.open(EVERYTHING)
         saved = {id(one): orjson.dumps(one) for one in (*scene.alerts, *incidents)}

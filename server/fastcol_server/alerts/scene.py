@@ -38,6 +38,7 @@ class Timing(NamedTuple):
     started: int  # the server
     poll_s: int = 60  # between the scheduler's reports
     last_round: int = 0  # before the server was started
+    put_off: int = 0  # when senders last had to wait for room on its disk
 
 
 class Scene:

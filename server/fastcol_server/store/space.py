@@ -79,7 +79,7 @@ class Forecast:
                 left = day + (room - before) / (after - before)
                 when = f"{left:.0f} days" if left >= 2 else f"{max(1, left * 24):.0f} h"
                 return Outlook(
-                    round(left, 1),
+                    max(0.1, round(left, 1)),  # 0 says that senders wait
                     f"about {when} left until the server's disk is down to --min-free, and "
                     f"senders must wait; {REMEDY}",
                 )

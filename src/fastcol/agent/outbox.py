@@ -16,6 +16,8 @@ class Shelf(Protocol):
     bytes: int
     damaged_files: int
 
+    @property
+    def has_notes(self) -> bool: ...
     def add(self, parcel: Parcel) -> bool: ...
     def keep_copies(self, parcels: Collection[Parcel]) -> None: ...
     def lend(self) -> list[Parcel]: ...
@@ -62,6 +64,9 @@ class Outbox:
         return self._take(next(may_go))
 
     def take_backlog(self) -> Ticket | None:
+        if self._holds_up_notes():
+            self._backlog.clear()
+            self._unsettled = 0
         if not self._unsettled:
             self._backlog.extend(self.spool.lend())
             self._unsettled = len(self._backlog)
@@ -103,6 +108,11 @@ class Outbox:
             self.losses.count(self._take(victim).parcel)
         late = [ticket.parcel for ticket in sent if ticket.is_queued_by(queued_by)]
         self.spool.keep_copies([parcel for parcel in late if parcel.rank != Rank.REPEAT])
+
+    def _holds_up_notes(self) -> bool:
+        """A server that is short of disk puts readings off, and still takes events and jobs."""
+        is_all_back = 0 < len(self._backlog) == self._unsettled
+        return is_all_back and self._backlog[0].rank < Rank.NOTES and self.spool.has_notes
 
     def _take(self, ticket: Ticket) -> Ticket:
         self._live.remove(ticket)

@@ -76,6 +76,10 @@ class Spool:
                     self._grow(file, entry.stat().st_size)
         self._make_room(0, Rank.NOTES)
 
+    @property
+    def has_notes(self) -> bool:
+        return any(file[0] == Rank.NOTES for file in self._sizes)
+
     def add(self, parcel: Parcel) -> bool:
         """False if the cap or the disk leaves no room for it."""
         data = encode(parcel)

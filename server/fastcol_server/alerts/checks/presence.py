@@ -59,7 +59,9 @@ def check_missing(rule: Rule, scene: Scene) -> Iterator[Finding]:
     for at in scene.chosen(rule, "gpu", ~(seen[:, 0] | seen[:, 1])):
         subject = of_span(gpus[at])
         host = gpus[at].labels["host"]
-        if host in alive:
+        if scene.timing.put_off > scene.now - rule.over_s:
+            yield Unknown(subject.key)
+        elif host in alive:
             yield Firing(
                 subject, f"no data for {spoken(rule.over_s)}, unlike the host's other GPUs"
             )
@@ -101,9 +103,9 @@ def check_unheard(rule: Rule, scene: Scene) -> Iterator[Finding]:
 
 
 def _silence(scene: Scene, host: str, over_s: int, last: int) -> Finding:
-    """Time in which the server was down, or the host out of service, is not held against it."""
+    """Time in which the server was down or full, or the host out of service, does not count."""
     subject = of_host(host, scene.labels_of(host))
-    since = max(last, scene.timing.started, scene.quiet.unmuted_at(host))
+    since = max(last, scene.timing.started, scene.timing.put_off, scene.quiet.unmuted_at(host))
     if since > scene.now - over_s:
         return Unknown(subject.key)
     return Firing(subject, f"nothing has come for over {spoken(over_s)}", since)

@@ -12,9 +12,18 @@ URGENT_DAYS = 3
 _DISK = Subject("disk", "site", "the server's disk")
 
 
+def _outlook(scene: Scene) -> space.Outlook | None:
+    """A migration brings along the last word on a disk that is no longer used."""
+    is_embedded = isinstance(scene.store, Reader)
+    return space.Outlook.decode(scene.catalog.notes.get(space.NOTE)) if is_embedded else None
+
+
+def senders_wait(scene: Scene) -> bool:
+    outlook = _outlook(scene)
+    return outlook is not None and not outlook.days_left
+
+
 def check_disk(rule: Rule, scene: Scene) -> Iterator[Finding]:
-    outlook = space.Outlook.decode(scene.catalog.notes.get(space.NOTE))
-    # A migration brings along the last word on a disk that is no longer used.
-    if outlook and isinstance(scene.store, Reader):
+    if outlook := _outlook(scene):
         severity = None if outlook.days_left < URGENT_DAYS else WARNING
         yield Firing(_DISK, outlook.summary, severity=severity)

@@ -25,6 +25,7 @@ PEERS_IN_RECORD = 64
 
 ENTITIES = 2_000_000
 ENTITIES_ON_HOST = 32_768  # a chassis switch has 2,048 ports, each with eight queues
+INVENTORY_ROWS = 200_000
 LABEL_CHANGES = 10_000  # of one entity
 LINK_CHANGES = 1000  # of one entity, from one origin
 LINKS_OF_HOST = 250_000

@@ -4,9 +4,9 @@ import {OWNERS, allDates} from "../lib/jobs.js"
 import {changed} from "../lib/route.js"
 import {DAY, HOUR} from "../lib/time.js"
 import {Panels, linesPanel} from "../ui/panels.js"
-import {Choice, bar, chips, filtersOf, heading, link, muted, section, tile} from "../ui/parts.js"
+import {Choice, approximate, bar, chips, filtersOf, heading, link, muted, section, tile} from "../ui/parts.js"
 import {Table, numberColumn, percentColumn} from "../ui/table.js"
-import {asGpus, hourlyUsage, stepsOf} from "../ui/trends.js"
+import {hourlyUsage, usageLine} from "../ui/trends.js"
 
 const GROUPS = {...OWNERS, cluster: "Cluster", model: "Model"}
 const PARTS = ["active", "idle", "unallocated", "unavailable", "unobserved"]
@@ -39,17 +39,13 @@ export function usagePage() {
 		const {total, rows} = usage
 		view.onResolution({step})
 		grouping.show(Object.entries(GROUPS), by)
-		fill(active, chips(where))
+		fill(active, chips(where), total.approximate && approximate())
 		fill(tiles, tilesOf(total))
-		const known = PARTS.map((name, i) => [name, hours(name)(total), SHADES[i]])
-		fill(parts, bar(known.filter(([, value]) => value != null)))
+		const known = PARTS.map((name, i) => [name, total.shares[name], SHADES[i], hours(name)(total)])
+		fill(parts, bar(known.filter(([, value]) => value != null)), unsized(total))
 		const note = view.zone.span(usage.from, usage.to)
 		table.show(view, columnsOf(view, by, where, rows), rows, note)
-		const line = (name, style) => ({
-			name,
-			style,
-			mean: asGpus(series, stepsOf(series, series.rows, name.toLowerCase()))
-		})
+		const line = (name, style) => ({name, style, ...usageLine(series.total, `${name.toLowerCase()}_gpus`)})
 		const lines = [line("Available", 2), line("Allocated", 5), line("Active", 0)]
 		trend.show(view, [linesPanel("GPUs", {...series, step}, lines, "", {height: 170})])
 	}
@@ -57,10 +53,20 @@ export function usagePage() {
 	return {title: "Usage", element, dates: view => allDates(view, 30 * DAY), refresh: 60, load}
 }
 
+const isUnsized = total => total.installed_gpu_hours == null && total.uncounted_gpu_hours > 0
+
+function unsized(total) {
+	const text =
+		`The fleet's size is unknown: jobs had ${number(total.uncounted_gpu_hours)} GPU-hours on GPUs that neither report ` +
+		"nor are in an inventory. fastcol import takes one, with the columns host,gpus,model."
+	return isUnsized(total) && div(muted(text))
+}
+
 function tilesOf(total) {
 	const step = (name, of) => {
-		const [part, whole] = [hours(name.toLowerCase())(total), hours(of)(total)]
-		return tile(name, number(part), ["GPU-h", part != null && whole > 0 && `, ${share(part / whole)} of ${of}`])
+		const [value, part] = [hours(name.toLowerCase())(total), total[`${name.toLowerCase()}_of_${of}`]]
+		if (value == null && name !== "Active" && isUnsized(total)) return tile(name, "unknown")
+		return tile(name, number(value), ["GPU-h", part != null && `, ${share(part)} of ${of}`])
 	}
 	return [
 		step("Installed"),
@@ -94,11 +100,14 @@ function columnsOf(view, by, where, rows) {
 		{
 			title: GROUPS[by],
 			value: name,
-			show: row =>
+			show: row => [
 				own(row)
 					? [link(changed({...own(row), by: inner}), name(row)), muted(" · "), link(jobs(row), "jobs")]
-					: name(row)
+					: name(row),
+				row.approximate && [" ", approximate()]
+			]
 		},
-		...figures.map(column => ({...column, csvOnly: !telling.some(row => column.value(row) != null)}))
+		...figures.map(column => ({...column, csvOnly: !telling.some(row => column.value(row) != null)})),
+		{title: "Approximate", value: row => row.approximate, csvOnly: true}
 	]
 }

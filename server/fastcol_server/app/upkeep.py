@@ -13,6 +13,7 @@ from pathlib import Path
 from fastcol.errors import FastcolError, Unavailable
 from fastcol_server.app import retention_options
 from fastcol_server.app.children import Child, as_child
+from fastcol_server.app.expiry import Expiry
 from fastcol_server.app.folder import Folder
 from fastcol_server.ingest.pipeline import Pipeline
 from fastcol_server.inputs.hosts import read_hosts
@@ -43,6 +44,7 @@ class Upkeep:
         self._due: dict[Callable[[], object], float] = {}
         self._damage = DamageLog(pipeline.catalog, pipeline.store, time.time)
         self._is_full = False
+        self._expiry = Expiry(pipeline)
         if isinstance(pipeline.store, EmbeddedStore):
             least = retention.free_bytes_min
             pipeline.shortage = partial(space.shortage, pipeline.store.folder, least)
@@ -53,6 +55,8 @@ class Upkeep:
         self._every(5, self._pipeline.save_reports)
         if not self._leads:
             return False
+        if self._expiry.waiting_since is not None:
+            self._every(5, self._expire_store)
         self._every(PAUSE_S, self._tell_of_shortage)
         self._every(5, self._repair)
         self._every(5, self.load_hosts)
@@ -97,12 +101,17 @@ class Upkeep:
         is_shared = not isinstance(self._pipeline.store, EmbeddedStore)
         if is_shared and (site := retention_options.remembered(notes)):
             self._retention = site.retention(is_shared=True)
-        now = int(min(time.time(), self._time_at_least))
         try:
-            self._pipeline.store.expire(self._retention, now)
+            self._expire_store()
         finally:
-            self._expire_catalog(now)
+            self._expire_catalog(self._now())
         self._forecast()
+
+    def _now(self) -> int:
+        return int(min(time.time(), self._time_at_least))
+
+    def _expire_store(self) -> None:
+        self._expiry.run(self._retention, self._now())
 
     def _expire_catalog(self, now: int) -> None:
         catalog, before = self._pipeline.catalog, now - self._retention.hours_s

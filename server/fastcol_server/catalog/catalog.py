@@ -15,7 +15,9 @@ from fastcol_server.catalog.audit import Audit
 from fastcol_server.catalog.database import Database
 from fastcol_server.catalog.entities import Entities
 from fastcol_server.catalog.events import Events
+from fastcol_server.catalog.hour_parts import HourParts
 from fastcol_server.catalog.incidents import Incidents
+from fastcol_server.catalog.inventory import InventoryTable
 from fastcol_server.catalog.job_intake import JobIntake
 from fastcol_server.catalog.jobs import Jobs
 from fastcol_server.catalog.lead import Lead
@@ -76,6 +78,8 @@ class Catalog:
         self.steady_time = SteadyTime(database)
         self.jobs = Jobs(database)
         self.job_intake = JobIntake(database)
+        self.hour_parts = HourParts(database)
+        self.inventory = InventoryTable(database)
         self.links = LinkTables(database)
         self.tokens = Tokens(database)
         self.runs = Runs(database, self._of_runs, folder)
@@ -141,7 +145,8 @@ class Catalog:
             yield tables
 
     def problems(self) -> list[str]:
-        return [f"{Path(self._database.name).name}: {line}" for line in self._database.problems()]
+        found = self._database.problems() or self.hour_parts.problems()
+        return [f"{Path(self._database.name).name}: {line}" for line in found]
 
     def close(self) -> None:
         self._of_runs.close()

@@ -1,9 +1,11 @@
 """Works out which labels held when, from what was reported."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from fastcol_server.catalog.fabric_names import FABRIC_KINDS, implied_labels
@@ -79,7 +81,8 @@ def label_spans(
         reported[observation.entity].append(observation)
     by_host: defaultdict[str, list[HostRow]] = defaultdict(list)
     for row in sorted(hosts, key=lambda row: row.time):
-        by_host[row.host].append(row)
+        before = by_host[row.host][-1].labels if row.host in by_host else {}
+        by_host[row.host].append(row._replace(labels={**before, **row.labels}))
 
     timeline = Timeline([], [], {})
     nics = {entity.key for entity in entities if entity.kind == "nic"}
@@ -100,13 +103,15 @@ def label_spans(
 
     for holders in timeline.holders.values():
         if len(holders) > 1:
-            holders[:] = [part for span in holders for part in _stays(span, holders, reported)]
+            holders[:] = list(_stays(holders, reported))
         holders.sort(key=lambda span: (span.start, span.labels["uuid"]))
         for i, (span, successor) in enumerate(pairwise(holders)):
             holders[i] = span._replace(expected_end=min(span.expected_end, successor.start))
         timeline.spans.extend(holders)
     for slot in timeline.slots:
-        held = ((span.start, span.expected_end) for span in timeline.holders.get(slot.place, ()))
+        holders = timeline.holders.get(slot.place, [])
+        first, last = (bisect_left(holders, t, key=attrgetter("start")) for t in slot.reach)
+        held = ((span.start, span.expected_end) for span in holders[max(0, first - 1) : last])
         for reach in subtract(*slot.reach, held):
             start, end = max(reach[0], slot.start), min(reach[1], slot.end)
             if start < end:
@@ -117,17 +122,29 @@ def label_spans(
 
 
 def _stays(
-    span: LabelSpan, holders: Sequence[LabelSpan], reported: Mapping[int, Sequence[Observation]]
+    holders: Sequence[LabelSpan], reported: Mapping[int, Sequence[Observation]]
 ) -> Iterator[LabelSpan]:
     """A card that is put back after another has the labels that it had, but a new span."""
-    rivals = [one for one in holders if one.entity != span.entity]
-    came = sorted(one.start for one in rivals)
-    for time in sorted(one.time for one in reported[span.entity]) if rivals else ():
-        is_back = bisect_right(came, span.start) < bisect_left(came, time)
-        if is_back and time < min(span.end, span.data_end):
+    came = sorted((span.start, span.entity) for span in holders)
+    reports = {e: sorted(one.time for one in reported[e]) for e in {entity for _, entity in came}}
+    turns = [i for i in range(1, len(came)) if came[i][1] != came[i - 1][1]]
+
+    def back(span: LabelSpan) -> float:
+        """Its first report after the next rival came."""
+        rival = bisect_right(came, span.start, key=itemgetter(0))
+        if rival < len(came) and came[rival][1] == span.entity:
+            turn = bisect_right(turns, rival)
+            rival = turns[turn] if turn < len(turns) else len(came)
+        times = reports[span.entity]
+        report = bisect_right(times, came[rival][0]) if rival < len(came) else len(times)
+        return times[report] if report < len(times) else math.inf
+
+    for span in holders:
+        while (found := back(span)) < min(span.end, span.data_end):
+            time = int(found)
             yield span._replace(end=time, expected_end=time, reach=(span.reach[0], time))
             span = span._replace(start=time, reach=(time, span.reach[1]))
-    yield span
+        yield span
 
 
 def _unlabelled(entity: EntityRow, nics: set[str]) -> LabelSpan:
@@ -177,9 +194,9 @@ def _labels_at(
             labels.update(history[place].labels)
         else:
             labels = {**history[0].labels, **labels}
-    for row in by_host.get(labels["host"], ()):
-        if row.time <= time:
-            labels.update(row.labels)
+    rows = by_host.get(labels["host"], ())
+    if place := bisect_right(rows, time, key=attrgetter("time")):
+        labels.update(rows[place - 1].labels)
     labels.pop("uuid", None)
     if entity.slot is not None:
         labels["gpu"] = str(entity.slot)

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from fastcol.wire.records import EARLIEST, Batch
 from fastcol_server.commands import backfill
 from fastcol_server.commands.access import add_target_options, open_sink
 from fastcol_server.commands.import_summary import AnySummary, as_json, as_text
+from fastcol_server.commands.known_gpus import known_gpus
 from fastcol_server.inputs.files import formats, units
 from fastcol_server.inputs.files.columns import meaning_of
 from fastcol_server.inputs.files.gpulog import GpuLog, read_log
@@ -38,7 +40,12 @@ ENDS_EARLY = "the compressed data ends early; the rows before are kept"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("files", nargs="+", metavar="FILE", help="a log, job records or a URL; - is standard input")
+    add(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="a log, job records, an inventory or a URL; - is standard input",
+    )
     add_target_options(parser)
     backfill.configure(parser)
     add(
@@ -54,13 +61,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=label,
         action="append",
         metavar="NAME=VALUE",
-        help="for every GPU; cluster for jobs",
+        help="for every GPU; cluster for jobs and an inventory",
     )
     add("--gpu-jobs-only", action="store_true", help="leave out the jobs that have no GPU")
     add_format_option(parser, has_rows=False)
     add = parser.add_argument_group("for files that leave something unsaid").add_argument
     add("--columns", type=_columns, metavar="A,B,...", help="the columns' names; _ skips one")
-    add("--gpus", type=_count, metavar="N", help="how many GPUs take turns in rows that name none")
+    text = "how many GPUs take turns in rows that name none; "
+    text += "for NCCL, that the job saw all of a host's"
+    add("--gpus", type=_count, metavar="N", help=text)
     add("--start", metavar="TIME", help="the first row's time or date; a job trace's time 0")
     text, interval = "between one GPU's rows", seconds_between("1ms", f"{limits.INTERVAL_S // 60}m")
     add("--interval", type=interval, metavar="DURATION", help=text)
@@ -128,6 +137,7 @@ def _options(args: argparse.Namespace) -> Options:
         units=dict(args.unit or ()),
         labels=labels,
         gpu_jobs_only=args.gpu_jobs_only,
+        known_gpus=partial(known_gpus, args),
     )
 
 

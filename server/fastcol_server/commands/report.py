@@ -11,6 +11,14 @@ from fastcol_server.commands.output import Cell, print_csv, print_json, print_ta
 from fastcol_server.times import format_time, parse_zone
 
 NO_JOB = "(no job)"
+UNSIZED = (
+    "The fleet's size is unknown: jobs had {:,.1f} GPU-hours on GPUs that neither report nor are "
+    "in an inventory. `fastcol import` takes one, with the columns host,gpus,model."
+)
+APPROXIMATE = (
+    "Some figures are approximate: only rollups are left where a job or the period starts or ends, "
+    "or a job's record leaves its GPUs' model open."
+)
 # The indented lines are the parts of the line above them.
 _WATERFALL = {
     "installed": "installed",
@@ -55,16 +63,25 @@ def run(args: argparse.Namespace) -> int:
     if args.format == "json":
         print_json(report)
     elif args.format == "csv":
+        # A spreadsheet can work out the means and shares that follow.
         figures = list(report["total"])
+        figures = figures[: figures.index("approximate") + 1]
         rows = ([*_labels(row), *(row[name] for name in figures)] for row in report["rows"])
         print_csv([*report["by"], *figures], rows)
     else:
         _print_tables(report, zone)
     notes = reading.Notes()
     notes.add_if(not report["rows"], "No GPU time matches.")
+    total = report["total"]
+    notes.add_if(_is_unsized(total), UNSIZED.format(total["uncounted_gpu_hours"] or 0))
+    notes.add_if(total["approximate"], APPROXIMATE)
     notes.add_if(report["simulated"], reading.SIMULATED)
     notes.print()
     return 0
+
+
+def _is_unsized(total: Any) -> bool:
+    return total["installed_gpu_hours"] is None and bool(total["uncounted_gpu_hours"])
 
 
 def _labels(row: Any) -> list[Cell]:
@@ -76,19 +93,33 @@ def _print_tables(report: Any, zone: tzinfo) -> None:
     print(f"From {format_time(report['from'], zone)} to {format_time(report['to'], zone)}\n")
     lines = {title: total[f"{name}_gpu_hours"] for name, title in _WATERFALL.items()}
     whole = total["installed_gpu_hours"] or total["allocated_gpu_hours"]
-    rows = [
-        [title, round(hours, 4), round(100 * hours / whole, 2) if whole else None]
-        for title, hours in lines.items()
-        if hours is not None
-    ]
-    print_table(["", "GPU-hours", "%"], rows)
+    if is_unsized := _is_unsized(total):
+        rows: list[list[Cell]] = [
+            [title, "unknown" if hours is None else round(hours, 4)]
+            for title, hours in lines.items()
+        ]
+    else:
+        rows = [
+            [title, round(hours, 4), round(100 * hours / whole, 2) if whole else None]
+            for title, hours in lines.items()
+            if hours is not None
+        ]
+    print_table(["", "GPU-hours", *["%"] * (not is_unsized)], rows)
     if (busy := total["busy_unallocated_gpu_hours"] or 0) > 0.01 * whole:
         print(f"GPUs that no job is tied to were busy for {busy:,.2f} GPU-hours, by gpu_util.")
     print()
     shown = [name for name in _ROW if any(row[name] is not None for row in report["rows"])]
+    marks = total["approximate"]
     print_table(
-        [*report["by"], *(_ROW[name] for name in shown)],
-        ([*_labels(row), *(row[name] for name in shown)] for row in report["rows"]),
+        [*report["by"], *(_ROW[name] for name in shown), *[""] * marks],
+        (
+            [
+                *_labels(row),
+                *(row[name] for name in shown),
+                *["approximate" * row["approximate"]] * marks,
+            ]
+            for row in report["rows"]
+        ),
     )
     for basis, ranked in report["waste"].items():
         if ranked:

@@ -68,7 +68,8 @@ class Binding:
 
     def check(self) -> None:
         batch, entities = self._batch, self._catalog.entities
-        for node in [*(o.host for o in batch.outages), *(h for j in batch.jobs for h in j.hosts)]:
+        listed = [*(o.host for o in batch.outages), *(one.host for one in batch.inventory)]
+        for node in [*listed, *(h for j in batch.jobs for h in j.hosts)]:
             if not self._hosts.has_node(node):
                 raise BadInput(f"the token is not for the host '{node}'")
         if batch.source != Source.AGENT:

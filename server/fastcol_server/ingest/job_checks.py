@@ -1,11 +1,11 @@
-"""Checks job and outage records."""
+"""Checks job, outage and inventory records."""
 
 import math
 from typing import Any
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.wire.records import JOB_FIELDS, Hold, Job, Outage
+from fastcol.wire.records import EARLIEST, JOB_FIELDS, Hold, Inventory, Job, Outage
 from fastcol_server.ingest import fields
 
 _TIMES = ("submit", "eligible", "start", "end")
@@ -39,6 +39,22 @@ def check_outage(record: Outage, now: int) -> Outage:
     fields.text(record.state, "the state")
     fields.text(record.reason, "the reason")
     _range(record.start, record.end, now)
+    return record
+
+
+def check_inventory(record: Inventory) -> Inventory:
+    """Its times may lie ahead, as those of a lease do."""
+    fields.identifier(record.host, "the host")
+    if record.cluster is not None:
+        fields.text(record.cluster, "the cluster")
+    for name, time in (("start", record.start), ("end", record.end)):
+        if time is not None:
+            fields.integer(time, f"the {name}", EARLIEST, 2**33)
+    if (record.end or math.inf) <= (record.start or 0):
+        raise BadInput(f"the range from {record.start} to {record.end} is empty")
+    for model, count in fields.scalars(record.gpus, "the GPUs").items():
+        fields.text(model, "a model")
+        fields.integer(count, "a count of GPUs", 0, limits.ENTITIES_ON_HOST)
     return record
 
 

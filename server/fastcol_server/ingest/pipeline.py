@@ -184,6 +184,8 @@ class Pipeline:
                 entities.require_room_for_labels(kind, name, batch.host, count)
         if batch.links or batch.members:
             self.catalog.links.require_room(batch.host, batch.links, batch.members)
+        if batch.inventory:
+            self.catalog.inventory.require_room(batch.inventory)
         if named:
             entities.require_room(batch.host, named)
 
@@ -206,6 +208,8 @@ class Pipeline:
             self.catalog.job_intake.add(job, seen_by, holds)
         for outage in batch.outages:
             self.catalog.job_intake.add_outage(outage)
+        if batch.inventory:
+            self.catalog.inventory.add(batch.inventory)
         for links in batch.links:
             self.catalog.links.add(links, batch.host)
         for member in batch.members:

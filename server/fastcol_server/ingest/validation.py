@@ -6,10 +6,20 @@ from typing import Any
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.wire import records
-from fastcol.wire.records import Event, Job, Labels, Links, Member, Outage, Source, Status
+from fastcol.wire.records import (
+    Event,
+    Inventory,
+    Job,
+    Labels,
+    Links,
+    Member,
+    Outage,
+    Source,
+    Status,
+)
 from fastcol_server.ingest import fields
 from fastcol_server.ingest._tables import Tables
-from fastcol_server.ingest.job_checks import check_job, check_outage
+from fastcol_server.ingest.job_checks import check_inventory, check_job, check_outage
 from fastcol_server.ingest.link_checks import check_links, check_member
 
 _SOURCES = {source.name.lower(): source for source in Source}
@@ -31,6 +41,7 @@ class CheckedBatch:
         self.events: list[Event] = []
         self.jobs: list[Job] = []
         self.outages: list[Outage] = []
+        self.inventory: list[Inventory] = []
         self.links: list[Links] = []
         self.members: list[Member] = []
         self.status: Status | None = None
@@ -82,6 +93,9 @@ class CheckedBatch:
     def _outage(self, *values: Any) -> None:
         self.outages.append(check_outage(Outage(*values), self._now))
 
+    def _inventory(self, *values: Any) -> None:
+        self.inventory.append(check_inventory(Inventory(*values)))
+
     def _links(self, *values: Any) -> None:
         self.links.append(check_links(Links(*values), self._now))
 
@@ -102,6 +116,7 @@ _CHECKS: dict[int, tuple[tuple[str, ...], Callable[..., None] | None]] = {
         (Event, CheckedBatch._event),
         (Job, CheckedBatch._job),
         (Outage, CheckedBatch._outage),
+        (Inventory, CheckedBatch._inventory),
         (Links, CheckedBatch._links),
         (Member, CheckedBatch._member),
         (Status, CheckedBatch._status),

@@ -96,6 +96,16 @@ class Outage(NamedTuple):
     reason: str
 
 
+class Inventory(NamedTuple):
+    """The GPUs that a host has from `start`. It replaces a record with the same start."""
+
+    host: str
+    cluster: str | None
+    start: int | None  # None: always
+    end: int | None  # None: until the host's next record, if any
+    gpus: Mapping[str, int]  # by model, or "" where that is not known
+
+
 class Links(NamedTuple):
     """All that an entity is joined to from `time` on, as `via` knows. No peers ends that."""
 
@@ -125,7 +135,7 @@ class Status(NamedTuple):
     fields: Mapping[str, Scalar]
 
 
-Record = Samples | Rollups | Labels | Event | Job | Outage | Links | Member | Status
+Record = Samples | Rollups | Labels | Event | Job | Outage | Inventory | Links | Member | Status
 RECORD_TYPES: Mapping[type, int] = {
     Samples: 1,
     Rollups: 2,
@@ -135,6 +145,7 @@ RECORD_TYPES: Mapping[type, int] = {
     Outage: 6,
     Links: 7,
     Member: 8,
+    Inventory: 9,
     Status: 64,
 }
 _TABLE_TYPES = RECORD_TYPES[Samples], RECORD_TYPES[Rollups]

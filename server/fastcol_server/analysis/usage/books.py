@@ -1,6 +1,9 @@
 """Ledgers of whole hours and days, cached so that a report costs by the day and not by the job."""
 
 import json
+import logging
+import math
+import time
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -8,16 +11,21 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh64_intdigest
 
+from fastcol.errors import Unavailable
+from fastcol_server.analysis.cells import CellReader
 from fastcol_server.analysis.jobs.summaries import follow_store
 from fastcol_server.analysis.readings import Floats
-from fastcol_server.analysis.usage.ledger import LINES, Ledger, Owner, account
+from fastcol_server.analysis.usage.fleet import Fleet
+from fastcol_server.analysis.usage.ledger import account
+from fastcol_server.analysis.usage.lines import LINES, Ledger, Owner
 from fastcol_server.catalog.database import Database
-from fastcol_server.catalog.scope import EVERYTHING, Scope
+from fastcol_server.catalog.hour_parts import Stamp
 from fastcol_server.query.buckets import DAY_S, Integers
-from fastcol_server.query.fingerprints import Fingerprints, keys_of
+from fastcol_server.query.fingerprints import keys_of
 from fastcol_server.query.planner import Planner
-from fastcol_server.query.selection import by_labels
 from fastcol_server.store.interface import Range
+
+log = logging.getLogger(__name__)
 
 HOUR_S = 3600
 
@@ -26,19 +34,36 @@ _MIGRATIONS = [
     """
     CREATE TABLE usage (start INT, end INT, stamp INT, entries BLOB, PRIMARY KEY (start, end));
     CREATE TABLE owners (key INTEGER PRIMARY KEY, owner TEXT)
-    """
+    """,
+    "DELETE FROM usage",
 ]
 
 
+def keep_hours(planner: Planner, seconds_max: float = math.inf) -> bool:
+    """Store the parts of each changed hour, for about that long. True once none is left."""
+    follow_store(planner)
+    if not (hours := planner.catalog.jobs.hour_revisions(0, int(planner.clock()))):
+        return True
+    books = Books(planner, np.array([min(hours), max(hours) + HOUR_S]))
+    return books.keep(time.monotonic() + seconds_max)
+
+
 class Books:
-    def __init__(self, planner: Planner, scope: Scope, edges: Integers) -> None:
-        self._planner, self._scope, self._edges = planner, scope, edges
+    def __init__(self, planner: Planner, edges: Integers) -> None:
+        self._planner, self._edges = planner, edges
         self._cache: Database | None = None
-        if planner.cache and scope == EVERYTHING:
+        if planner.cache:
             self._cache = planner.cache.database
             self._cache.migrate("usage", _MIGRATIONS)
         self._owners: dict[int, Owner] = {}
-        self._stamps = self._hour_stamps()
+        # The revisions come first: what changes after that has a later one.
+        revisions = self._settled_revisions() if self._cache else {}
+        self._fleet = Fleet(planner.catalog)
+        self.has_gpus = bool(len(self._fleet.rows) or self._fleet.stock)
+        prints = self._fleet.prints(np.array(list(revisions), np.int64))
+        self._stamps: dict[int, Stamp] = {
+            hour: (revisions[hour], one) for hour, one in zip(revisions, prints, strict=True)
+        }
 
     def ledger(self) -> Ledger:
         periods = [(p, b) for b, r in enumerate(pairwise(self._edges.tolist())) for p in _cut(*r)]
@@ -56,22 +81,48 @@ class Books:
         named = [self._owners[key] for key in keys.tolist()]
         return Ledger(named, lines.reshape(len(keys), count, len(LINES)))
 
-    def _hour_stamps(self) -> dict[int, tuple[int, int]]:
-        """What each settled hour's ledger rests on: its jobs and data, and the fleet's labels."""
-        if self._cache is None:
-            return {}
-        unsealed, catalog = follow_store(self._planner), self._planner.catalog
+    def keep(self, deadline: float) -> bool:
+        """The oldest hours first, since they are the next to expire."""
+        catalog, stamps = self._planner.catalog, self._stamps
+        known = catalog.hour_parts.stamps()
+        if not (due := [h for h, stamp in stamps.items() if stamp[0] and stamp != known.get(h)]):
+            return True
+        tiers = self._planner.store.tier_use()
+        finer, coarse = (tiers[name].start or int(self._edges[-1]) for name in ("30s", "1h"))
+        finer -= finer % HOUR_S
+        with catalog.transaction():
+            catalog.hour_parts.mark_kept((hour, stamps[hour]) for hour in due if hour < finer)
+            if tiers["1h"].start:
+                catalog.hour_parts.expire(coarse - coarse % DAY_S)
+        # Over less than a day, the store never does without its cold tier.
+        for run in _runs([(hour, hour + HOUR_S) for hour in due if hour >= finer], DAY_S // 2):
+            if time.monotonic() >= deadline:
+                return False
+            try:
+                self._keep(run)
+            except Unavailable as error:
+                log.warning("keeping what jobs did in each hour must wait: %s", error)
+        return True
+
+    def _keep(self, run: Sequence[Range]) -> None:
+        catalog, hours = self._planner.catalog, [hour for hour, _ in run]
+        reader = CellReader(self._planner.store, catalog.hour_parts, keeping=True)
+        self._build(run, reader)
+        parts = reader.parts(np.array(hours))
+        with catalog.transaction():
+            for hour in hours:
+                catalog.hour_parts.put(hour, parts[parts["start"] // HOUR_S == hour // HOUR_S])
+            catalog.hour_parts.mark_kept((hour, self._stamps[hour]) for hour in hours)
+
+    def _settled_revisions(self) -> dict[int, int]:
+        """Of each whole hour that is past and sealed."""
+        unsealed = follow_store(self._planner)
         first, end = int(self._edges[0]), min(int(self._edges[-1]), int(self._planner.clock()))
         hours = np.arange(first + -first % HOUR_S, end - HOUR_S + 1, HOUR_S)
         for start, until in unsealed:
             hours = hours[(hours + HOUR_S <= start) | (hours >= until)]
-        directory = catalog.entities.directory()
-        rows = np.concatenate([directory.select(EVERYTHING, kind, {}) for kind in ("gpu", "mig")])
-        groups, _, spans, _ = by_labels(directory, rows, ("cluster", "model", "host", "gpu"))
-        spans["start"], spans["end"] = directory.start[rows], directory.expected_end[rows]
-        prints = Fingerprints(spans, keys_of(groups)).of(hours, HOUR_S)
-        revisions = catalog.jobs.hour_revisions(first, end)
-        return {h: (revisions.get(h, 0), p) for h, p in zip(hours.tolist(), prints, strict=True)}
+        revisions = self._planner.catalog.jobs.hour_revisions(first, end)
+        return {hour: revisions.get(hour, 0) for hour in hours.tolist()}
 
     def _stamp(self, period: Range) -> int | None:
         stamps = [self._stamps.get(hour) for hour in range(*period, HOUR_S)]
@@ -94,16 +145,19 @@ class Books:
             keys, owners = np.unique(entries["owner"], return_inverse=True)
             found[day] = _blob(keys, _summed(entries, owners, len(keys)))
             self._save({day: found[day]}, [])
-        for run in _runs([period for period in missing if period not in found]):
-            ledger = account(
-                self._planner, self._scope, np.array([run[0][0], *(b for _, b in run)])
-            )
-            keys = keys_of(ledger.owners)
-            self._owners.update(zip(keys.tolist(), ledger.owners, strict=True))
-            built = {period: _blob(keys, ledger.lines[:, i]) for i, period in enumerate(run)}
-            self._save(built, keys.tolist())
-            found |= built
+        reader = CellReader(self._planner.store, self._planner.catalog.hour_parts)
+        for run in _runs([period for period in missing if period not in found], DAY_S):
+            found |= self._build(run, reader)
         return found
+
+    def _build(self, run: Sequence[Range], reader: CellReader) -> dict[Range, bytes]:
+        edges = np.array([run[0][0], *(end for _, end in run)])
+        ledger = account(self._planner, self._fleet, reader, edges)
+        keys = keys_of(ledger.owners)
+        self._owners.update(zip(keys.tolist(), ledger.owners, strict=True))
+        built = {period: _blob(keys, ledger.lines[:, i]) for i, period in enumerate(run)}
+        self._save(built, keys.tolist())
+        return built
 
     def _save(self, built: dict[Range, bytes], owners: Sequence[int]) -> None:
         rows = [(*p, stamp, blob) for p, blob in built.items() if (stamp := self._stamp(p))]
@@ -111,6 +165,11 @@ class Books:
             with self._cache.transaction():
                 named = [(key, json.dumps(self._owners[key])) for key in owners]
                 self._cache.execute_many("INSERT OR IGNORE INTO owners VALUES (?, ?)", named)
+                # A day is the sum of its hours.
+                days = {(start - start % DAY_S,) for start, _ in built}
+                self._cache.execute_many(
+                    f"DELETE FROM usage WHERE start = ?1 AND end = ?1 + {DAY_S}", list(days)
+                )
                 self._cache.execute_many("INSERT OR REPLACE INTO usage VALUES (?, ?, ?, ?)", rows)
 
 
@@ -123,11 +182,11 @@ def _cut(start: int, end: int) -> Iterator[Range]:
         start = until
 
 
-def _runs(periods: Sequence[Range]) -> list[list[Range]]:
-    """Adjoining periods are accounted for together, a day at most."""
+def _runs(periods: Sequence[Range], length: int) -> list[list[Range]]:
+    """Adjoining periods are accounted for together, within a multiple of `length`."""
     runs: list[list[Range]] = []
     for period in periods:
-        if not runs or runs[-1][-1][1] != period[0] or period[0] % DAY_S == 0:
+        if not runs or runs[-1][-1][1] != period[0] or period[0] % length == 0:
             runs.append([])
         runs[-1].append(period)
     return runs

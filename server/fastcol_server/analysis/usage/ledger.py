@@ -1,262 +1,202 @@
 """Accounts for every installed GPU-second of a range, from the catalog and the store."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cache
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
-from fastcol_server.analysis.readings import Floats, Readings, has_activity, is_stuck, metric_ids
-from fastcol_server.catalog.directory import Directory
-from fastcol_server.catalog.jobs import Running
-from fastcol_server.catalog.scope import Scope
+from fastcol_server.analysis.cells import CellReader, Cells, cut, summed
+from fastcol_server.analysis.readings import Floats, Readings
+from fastcol_server.analysis.usage.fleet import Fleet, Place
+from fastcol_server.analysis.usage.lines import Ledger, Owner, Sheet
+from fastcol_server.analysis.usage.unplaced import Room, book_unplaced
+from fastcol_server.analysis.work import Work, parent_rows, read_held
+from fastcol_server.catalog.excerpt import united
+from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.catalog.timeline import Range, subtract
 from fastcol_server.query.buckets import Integers, seconds_within
-from fastcol_server.query.placement import (
-    Piece,
-    Placement,
-    gpu_fraction,
-    index_of,
-    place,
-    within_capacity,
-)
+from fastcol_server.query.placement import Piece, gpu_fraction, place, stretches, within_capacity
 from fastcol_server.query.planner import Planner
-from fastcol_server.query.selection import read_shared
-from fastcol_server.store.interface import SPAN
-
-# GPU-seconds, but for energy in joules. The first four add up to what is installed.
-LINES = (
-    *("unavailable", "unallocated", "unwatched", "allocated"),
-    *("sm_observed", "sm_active", "util_observed", "util_active"),
-    *("busy_unallocated", "energy", "energy_observed"),
-)
-_METRICS = ("gpu_util", "sm_active", "power", "energy")
 
 
-class Owner(NamedTuple):
-    """Whose GPU time it is. Time outside jobs has only a cluster and a model."""
-
-    cluster: str | None
-    model: str | None
-    in_job: bool = False
-    account: str | None = None
-    user: str | None = None
-    workflow: str | None = None
-    partition: str | None = None
-    job_cluster: str | None = None  # the scheduler's name, where the GPU has no cluster label
-
-    @classmethod
-    def of(cls, job: Running, cluster: str | None, model: str | None) -> "Owner":
-        owner = job.account, job.user, job.workflow, job.partition
-        return cls(cluster, model, True, *owner, None if cluster else job.cluster)
-
-
-class Ledger(NamedTuple):
-    owners: list[Owner]
-    lines: Floats  # by owner, bucket and line
-
-
-class _Stretch(NamedTuple):
-    owner: int
-    row: int
-    start: int
-    end: int
-    weight: float
-
-
-def account(planner: Planner, scope: Scope, edges: Integers) -> Ledger:
-    return _Accountant(planner, scope, edges).ledger()
+def account(planner: Planner, fleet: Fleet, reader: CellReader, edges: Integers) -> Ledger:
+    """No bucket may reach across the start of an hour."""
+    return _Accountant(planner, fleet, reader, edges).ledger()
 
 
 class _Accountant:
-    def __init__(self, planner: Planner, scope: Scope, edges: Integers) -> None:
-        self._planner, self._scope, self._edges = planner, scope, edges
-        self._directory: Directory = planner.catalog.entities.directory()
-        self._start, self._end = int(edges[0]), min(int(edges[-1]), int(planner.clock()))
-        self._store = planner.view(scope, self._start, int(edges[-1])).store
-        self._owners: dict[Owner, int] = {}
+    """Figures of the fleet are by GPU, which is a row's number in `Fleet`, and by bucket."""
+
+    def __init__(self, planner: Planner, fleet: Fleet, reader: CellReader, edges: Integers) -> None:
+        self._jobs, self._fleet, self._reader = planner.catalog.jobs, fleet, reader
+        self._edges = edges.clip(max=max(int(edges[0]), int(planner.clock())))
+        self._period = start, end = int(self._edges[0]), int(self._edges[-1])
+        self._directory, self._sheet = fleet.directory, Sheet(len(edges) - 1)
+        self._present = np.flatnonzero((fleet.start < end) & (fleet.soft > start))
+        self._gpus = {row: gpu for gpu, row in enumerate(fleet.rows[self._present].tolist())}
+        self._places = [fleet.places[number] for number in fleet.of_rows[self._present].tolist()]
+        self._outages: defaultdict[str, list[Range]] = defaultdict(list)
+        for host, since, until, _, _ in self._jobs.outages(EVERYTHING, *self._period):
+            self._outages[host].append((since, until))
 
     def ledger(self) -> Ledger:
-        directory, jobs = self._directory, self._planner.catalog.jobs
-        running = jobs.running(self._scope, self._start, self._end, {})
-        placement = place(jobs, directory, running, self._start, self._end)
-        pieces = within_capacity(placement.pieces)
-        # A private scope has its jobs, and no fleet around them.
-        private = self._scope.is_private
-        rows = np.empty(0, np.int64) if private else directory.select(self._scope, "gpu", {})
-        fleet = [
-            _Stretch(self._owner(row), row, span.start, min(span.expected_end, self._end), 1)
-            for row in directory.overlapping(rows, self._start, self._end).tolist()
-            for span in [directory.spans[row]]
-        ]
-        held = [self._held(piece) for piece in pieces]
-        down = self._down({stretch.row for stretch in fleet}, pieces)
-        promised, on_fleet = self._promised(running, placement)
-        pools = np.array(
-            [self._number(Owner(*owner[:2])) for owner in list(self._owners)], np.int64
-        )
-        pools = np.append(pools, np.arange(len(pools), len(self._owners)))
+        running = self._jobs.running(EVERYTHING, *self._period, {})
+        placement = place(self._jobs, self._directory, running, *self._period)
+        on_gpus = list(self._on_gpus(within_capacity(placement.pieces)))
+        outside = self._outside_jobs(self._book_jobs(on_gpus), on_gpus)
+        room = self._room(outside)
+        book_unplaced(self._sheet, room, self._directory, running, placement, self._edges)
+        pools = [Owner(*one[1:]) for one in room.places]
+        self._sheet.add(pools, **room.lines)
+        self._sheet.add([Owner(*one[1:]) for one in self._places], **outside)
+        return self._sheet.ledger()
 
-        lines = {name: np.zeros((len(pools), len(self._edges) - 1)) for name in LINES}
-        in_jobs = self._read(held)
-        lines.update(_activity(in_jobs))
-        lines["energy"], lines["energy_observed"] = in_jobs.energy()
-        lines["allocated"], lines["unavailable"] = self._seconds(held), self._seconds(down)
-        self._fill_pools(lines, pools, fleet, down, in_jobs)
-        for has_hosts, stretches in promised.items():
-            unplaced = self._seconds(stretches).clip(0)
-            lines["allocated"] += unplaced
-            if has_hosts:
-                _make_room(lines, _pooled(self._seconds(on_fleet).clip(0, unplaced), pools))
-            else:
-                _make_room(lines, unplaced.sum(0))
-        return Ledger(list(self._owners), np.stack([lines[name] for name in LINES], axis=-1))
-
-    def _fill_pools(
-        self,
-        lines: dict[str, Floats],
-        pools: Integers,
-        fleet: Sequence[_Stretch],
-        down: Sequence[_Stretch],
-        in_jobs: Readings,
-    ) -> None:
-        """What is in no job is the whole fleet's figure less the jobs'."""
-        whole, while_down = self._read(fleet), self._read(down)
-
-        def outside(total: Floats, of_jobs: Floats) -> Floats:
-            return (total - _pooled(of_jobs, pools)).clip(0)
-
-        spare = outside(self._seconds(fleet) - lines["unavailable"], lines["allocated"])
-        watched = outside(_watched(whole) - _watched(while_down), _watched(in_jobs))
-        lines["unallocated"] = np.minimum(spare, watched)
-        lines["unwatched"] = spare - lines["unallocated"]
-        lines["busy_unallocated"] = (
-            outside(whole.total("gpu_util"), in_jobs.total("gpu_util")) / 100
-        )
-        for name, total in zip(("energy", "energy_observed"), whole.energy(), strict=True):
-            lines[name] = lines[name] + outside(total, lines[name])
-
-    def _number(self, owner: Owner) -> int:
-        return self._owners.setdefault(owner, len(self._owners))
-
-    def _owner(self, row: int, job: Running | None = None) -> int:
-        labels = self._directory.spans[row].labels
-        pool = labels.get("cluster"), labels.get("model")
-        return self._number(Owner.of(job, *pool) if job else Owner(*pool))
-
-    def _held(self, piece: Piece) -> _Stretch:
-        weight = piece.share * gpu_fraction(self._directory.spans[piece.row])
-        return _Stretch(self._owner(piece.row, piece.job), *piece[1:4], weight)
-
-    def _down(self, rows: set[int], pieces: Sequence[Piece]) -> list[_Stretch]:
-        """A draining host still runs its jobs, and that time is theirs."""
-        spans, index = self._directory.spans, index_of(self._directory)
-        outages = self._planner.catalog.jobs.outages(self._scope, self._start, self._end)
-        taken: defaultdict[object, list[tuple[int, int]]] = defaultdict(list)
-        for piece in pieces if outages else ():
-            taken[spans[piece.row].place].append(piece[2:4])
-        down = []
-        for host, start, end, _, _ in outages:
-            for row in rows.intersection(index.gpus_of_host.get(host, ())):
-                span = spans[row]
-                until = min(end, span.expected_end, self._end)
-                parts = list(subtract(max(start, span.start), until, taken[span.place]))
-                taken[span.place] += parts  # outages may overlap
-                down += [_Stretch(self._owner(row), row, *part, 1) for part in parts]
-        return down
-
-    def _promised(
-        self, running: Sequence[Running], placement: Placement
-    ) -> tuple[dict[bool, list[_Stretch]], list[_Stretch]]:
-        """What the scheduler gave each job, less what it is known to have held.
-
-        Apart for jobs whose hosts are named, and so their pool, and for those that ran anywhere.
-        Then the part of the former that was on hosts whose GPUs count as installed already.
-        """
-        index = index_of(self._directory)
-        own: defaultdict[int, list[Piece]] = defaultdict(list)
-        for piece in placement.pieces:
-            own[piece.job.number].append(piece)
-        promised: dict[bool, list[_Stretch]] = {True: [], False: []}
-        on_fleet: list[_Stretch] = []
-
-        @cache
-        def installed(cluster: str | None, host: str) -> list[Range]:
-            spans = (self._directory.spans[row] for row in index.gpus_in(cluster, host))
-            absent = subtract(self._start, self._end, [(s.start, s.expected_end) for s in spans])
-            return list(subtract(self._start, self._end, absent))
-
-        for job in running:
-            if not job.gpus:
+    def _on_gpus(self, pieces: Sequence[Piece]) -> Iterator[tuple[Piece, int]]:
+        """Each piece with its GPU, or -1. A MIG instance's is cut where its GPU's row ends."""
+        parents, start = parent_rows(self._directory), self._directory.start
+        for piece in pieces:
+            rows = parents.get(piece.row) or [piece.row]
+            if len(rows) == 1:
+                yield piece, self._gpus.get(rows[0], -1)
                 continue
-            hosts, pieces = placement.hosts.get(job.number, ()), own.get(job.number, ())
-            known = (row for host in hosts for row in index.gpus_in(job.cluster, host))
-            row = pieces[0].row if pieces else next(known, None)
-            owner = (
-                self._number(Owner.of(job, job.cluster, job.model))
-                if row is None
-                else self._owner(row, job)
-            )
-            held = [s._replace(owner=owner, weight=-s.weight) for s in map(self._held, pieces)]
-            whole = _Stretch(owner, -1, job.start, min(job.seen, self._end), job.gpus)
-            promised[bool(hosts)] += [whole, *held]
-            on_fleet += held if hosts else ()
-            on_fleet += (
-                _Stretch(
-                    owner, -1, max(start, job.start), min(end, job.seen), job.gpus / len(hosts)
-                )
-                for host in hosts
-                for start, end in installed(job.cluster, host)
-                if start < job.seen and job.start < end
-            )
-        return promised, on_fleet
+            times = pairwise([piece.start, *start[rows[1:]].clip(*piece[2:4]).tolist(), piece.end])
+            for row, (since, until) in zip(rows, times, strict=True):
+                if since < until:
+                    yield piece._replace(start=since, end=until), self._gpus.get(row, -1)
 
-    def _seconds(self, stretches: Sequence[_Stretch]) -> Floats:
-        table = np.array(stretches, float).reshape(-1, len(_Stretch._fields))
-        owner, _, start, end = table[:, :4].astype(np.int64).T
-        return seconds_within(start, end, owner, len(self._owners), self._edges, table[:, 4])
-
-    def _read(self, stretches: Sequence[_Stretch]) -> Readings:
-        labelled = self._directory.spans
-        spans = np.array(
-            [(labelled[s.row].entity, s.start, s.end, s.owner) for s in stretches], SPAN
+    def _book_jobs(self, on_gpus: Sequence[tuple[Piece, int]]) -> dict[str, Floats]:
+        """Gives what the jobs took of each GPU."""
+        pieces, spans = [piece for piece, _ in on_gpus], self._directory.spans
+        cells, weights, readings, work = read_held(
+            self._reader, self._directory, pieces, self._edges
         )
-        weights = np.array([stretch.weight for stretch in stretches], float)
-        store, groups = self._store, len(self._owners)
-        read = read_shared(store, spans, weights, groups, metric_ids(_METRICS), self._edges)
-        return Readings(_METRICS, read)
+        gpus = np.array([gpu for _, gpu in on_gpus], np.int64)[cells.of]
+        seconds = (cells.end - cells.start) * weights
+        owners = [
+            Owner.of(piece.job, labels.get("cluster"), labels.get("model"))
+            for piece in pieces
+            for labels in [spans[piece.row].labels]
+        ]
+        lines = dict(zip(Work._fields, work, strict=True))
+        self._sheet.add_cells(
+            owners, cells, allocated=seconds, uncounted=seconds * (gpus < 0), **lines
+        )
+        taken = {
+            "seconds": seconds,
+            "watched": _watched(readings) * weights,
+            "busy": readings.total("gpu_util") / 100 * weights,
+            **{name: lines[name] for name in ("energy", "energy_observed", "prorated")},
+        }
+        return {name: self._by_gpu(values, gpus, cells) for name, values in taken.items()}
 
+    def _outside_jobs(
+        self, taken: dict[str, Floats], on_gpus: Sequence[tuple[Piece, int]]
+    ) -> dict[str, Floats]:
+        """What is in no job is each GPU's figure less its jobs'."""
+        fleet, directory, rows = self._fleet, self._directory, self._fleet.rows[self._present]
+        start, firm, soft = (one[self._present] for one in (fleet.start, fleet.firm, fleet.soft))
+        gpus, entities = np.arange(len(rows)), directory.entity[rows]
+        since, until = directory.reach[rows].T
+        until = np.where(soft < directory.data_end[rows], np.minimum(until, soft), until)
+        cells = cut(since, until, self._edges)
+        whole = self._reader.read(entities[cells.of], cells.start, cells.end)
 
-def _activity(readings: Readings) -> dict[str, Floats]:
-    by_sm = has_activity(readings.seconds("sm_active"), readings.seconds("gpu_util"))
-    by_sm &= ~is_stuck(readings.mean("sm_active"), readings.mean("gpu_util"))
-    return {
-        "sm_observed": readings.seconds("sm_active") * by_sm,
-        "sm_active": readings.total("sm_active") / 100 * by_sm,
-        "util_observed": readings.seconds("gpu_util") * ~by_sm,
-        "util_active": readings.total("gpu_util") / 100 * ~by_sm,
-    }
+        def of_all(values: Floats) -> Floats:
+            return self._by_gpu(values, cells.of, cells)
+
+        table = np.array(list(self._down(on_gpus)), float).reshape(-1, 4)
+        down_gpus, down_start, down_end = table[:, :3].astype(np.int64).T
+        down = cut(down_start, down_end, self._edges)
+        while_down = self._reader.read(entities[down_gpus[down.of]], down.start, down.end)
+
+        def of_down(values: Floats) -> Floats:
+            return self._by_gpu(values * table[down.of, 3], down_gpus[down.of], down)
+
+        unavailable = of_down((down.end - down.start).astype(float))
+        used = taken["seconds"] + unavailable
+        least, most = (
+            _left(seconds_within(start, end, gpus, len(gpus), self._edges), used)
+            for end in (firm, soft)
+        )
+        watched = _left(of_all(_watched(whole)), taken["watched"] + of_down(_watched(while_down)))
+        joules, covered = whole.energy()
+        return {
+            "unavailable": unavailable,
+            "unallocated": np.minimum(most, watched),
+            "unwatched": _left(least, watched),
+            "held": taken["seconds"],
+            "busy_unallocated": _left(of_all(whole.total("gpu_util") / 100), taken["busy"]),
+            "energy": _left(of_all(joules), taken["energy"]),
+            "energy_observed": _left(of_all(covered), taken["energy_observed"]),
+            "prorated": (most > 0)
+            * (of_all(whole.prorated()) + of_down(while_down.prorated()) + taken["prorated"]),
+        }
+
+    def _down(self, on_gpus: Sequence[tuple[Piece, int]]) -> Iterator[tuple[int, int, int, float]]:
+        """GPU, start, end and share. A draining host's time in jobs is theirs."""
+        held: defaultdict[int, list[Piece]] = defaultdict(list)
+        for piece, gpu in on_gpus if self._outages else ():
+            held[gpu].append(piece)
+        fleet, spans = self._fleet, self._directory.spans
+        for gpu, (host, _, _) in enumerate(self._places):
+            if host not in self._outages:
+                continue
+            number = self._present[gpu]
+            outages = united(self._outages[host])
+            busy = [
+                (since, until, 1 - sum(one.share * gpu_fraction(spans[one.row]) for one in pieces))
+                for since, until, pieces in stretches(held[gpu])
+            ]
+            free = subtract(fleet.start[number], fleet.soft[number], (one[:2] for one in busy))
+            for since, until, left in [*busy, *((*one, 1) for one in free)]:
+                for start, end in outages if left > 1e-6 else ():
+                    if max(since, start) < min(until, end):
+                        yield gpu, max(since, start), min(until, end), left
+
+    def _room(self, outside: dict[str, Floats]) -> Room:
+        """Takes the time in no job out of `outside`, and adds what only the inventory has."""
+        start, end = self._period
+        stock = [one for one in self._fleet.stock if one.start < end and one.end > start]
+        listed = [Place(*one[:3]) for one in stock]
+        room = Room([*self._places, *listed], len(self._edges) - 1)
+        known = room.summed(self._places, outside.pop("held"))
+        for name, line in room.lines.items():
+            line += room.summed(self._places, outside.pop(name))
+            known += line
+
+        def seconds(parts: Sequence[tuple[int, int, int]]) -> Floats:
+            of, since, until = np.array(parts, np.int64).reshape(-1, 3).T
+            gpus = np.array([one.gpus for one in stock], float)[of]
+            return room.summed(
+                listed, seconds_within(since, until, of, len(stock), self._edges, gpus)
+            )
+
+        told = seconds([(n, *one[4:]) for n, one in enumerate(stock)])
+        down = seconds(
+            [
+                (n, max(since, one.start), min(until, one.end))
+                for n, one in enumerate(stock)
+                for since, until in united(self._outages.get(one.host, ()))
+            ]
+        )
+        silent = room.short_of(told, known)
+        down = np.minimum(silent, _left(down, room.lines["unavailable"]))
+        room.lines["unavailable"] += down
+        room.lines["unwatched"] += silent - down
+        return room
+
+    def _by_gpu(self, values: Floats, gpus: Integers, cells: Cells) -> Floats:
+        count, width = len(self._gpus), len(self._edges) - 1
+        return summed(values, gpus + 1, count + 1, cells.bucket, width)[1:]
 
 
 def _watched(readings: Readings) -> Floats:
-    watched: Floats = np.max([readings.seconds(name) for name in _METRICS[:3]], axis=0)
+    names = "gpu_util", "sm_active", "power"
+    watched: Floats = np.max([readings.seconds(name) for name in names], axis=0)
     return watched
 
 
-def _pooled(figures: Floats, pools: Integers) -> Floats:
-    pooled = np.zeros_like(figures)
-    np.add.at(pooled, pools, figures)
-    return pooled
-
-
-def _make_room(lines: dict[str, Floats], needed: Floats) -> None:
-    """Allocated time that is on no known GPU was still on some GPU that counted as not allocated.
-
-    `needed` is by pool and bucket, or by bucket alone to take it evenly from all pools.
-    """
-    for name in ("unwatched", "unallocated"):
-        room = lines[name] if needed.ndim == 2 else lines[name].sum(0)
-        taken = np.minimum(room, needed)
-        lines[name] = lines[name] * (1 - taken / np.where(room > 0, room, 1))
-        needed = needed - taken
+def _left(total: Floats, taken: Floats) -> Floats:
+    """Weights leave a residue where nothing is left."""
+    return np.where(total - taken > 1e-4, total - taken, 0)

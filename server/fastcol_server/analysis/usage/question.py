@@ -7,9 +7,9 @@ import numpy as np
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol_server.analysis.readings import COVERAGE_MIN, Floats
+from fastcol_server.analysis.readings import COVERAGE_MIN, Floats, basis_of
 from fastcol_server.analysis.usage.books import HOUR_S, Books
-from fastcol_server.analysis.usage.ledger import LINES, Owner
+from fastcol_server.analysis.usage.lines import LINES, Owner
 from fastcol_server.catalog.directory import natural_key
 from fastcol_server.catalog.scope import Scope
 from fastcol_server.query.answers import Json, Question
@@ -21,8 +21,15 @@ from fastcol_server.times import parse_duration
 OF_FLEET = ("cluster", "model")
 GROUPS = (*OF_FLEET, "account", "user", "workflow", "partition")
 BASES = {"sm_active": "sm", "gpu_util": "util"}
+PARTS = ("active", "idle", "unallocated", "unavailable", "unobserved")
+AS_GPUS = ("available", "allocated", "active")
+SHARES = (
+    *(("available", "installed"), ("allocated", "installed")),
+    *(("allocated", "available"), ("active", "allocated")),
+)
 WASTE_RANKED = 10
 PERIOD_MAX_S = 20 * 366 * DAY_S
+UNCOUNTED_MAX = 0.01  # with more of its hours on GPUs that nothing lists, a fleet's size is unknown
 _MONEY = ("priced", "cost", "idle_cost")
 
 
@@ -54,6 +61,8 @@ def _edges(planner: Planner, scope: Scope, parameters: Parameters) -> Integers:
         extents = [extent] if (extent := planner.catalog.jobs.extent(scope)) else []
         if len(rows):
             extents.append((int(directory.start[rows].min()), int(directory.data_end[rows].max())))
+        if not extents and not scope.is_private and (stock := planner.catalog.inventory.stock()):
+            extents.append((min(one.start or now - DAY_S for one in stock), now))
         first = min((a for a, _ in extents), default=now)
         last = min(now, max((b for _, b in extents), default=now))
         if start is None:
@@ -69,40 +78,63 @@ def _edges(planner: Planner, scope: Scope, parameters: Parameters) -> Integers:
     return aligned_edges(start, end, step, parameters.zone()).clip(start, end)
 
 
-def _figures(sums: Floats, has_fleet: bool) -> Json:
-    """One row, from its lines. What is not in a job has a meaning only for a part of the fleet."""
-    line = dict(zip((*LINES, *_MONEY), sums.tolist(), strict=True))
+def _hours(line: Mapping[str, float], of_fleet: bool, is_told: bool) -> dict[str, float | None]:
+    """What is not in a job has a meaning only for a part of the fleet.
+
+    `is_told` says whether any GPU has ever been reported or listed, so that none can mean none.
+    """
     observed = line["sm_observed"] + line["util_observed"]
     active = line["sm_active"] + line["util_active"]
     blind = max(0, line["allocated"] - observed)
     available = line["allocated"] + line["unallocated"] + line["unwatched"]
+    installed = available + line["unavailable"]
+    is_sized = of_fleet and is_told and line["uncounted"] <= UNCOUNTED_MAX * installed
+    has_gpus = is_sized or (of_fleet and installed - line["uncounted"] > 1e-3)
     seconds = {
-        "installed": available + line["unavailable"] if has_fleet else None,
-        "unavailable": line["unavailable"] if has_fleet else None,
-        "available": available if has_fleet else None,
-        "unallocated": line["unallocated"] if has_fleet else None,
+        "installed": installed if is_sized else None,
+        "unavailable": line["unavailable"] if has_gpus else None,
+        "available": available if is_sized else None,
+        "unallocated": line["unallocated"] if has_gpus else None,
         "allocated": line["allocated"],
         "active": active if observed else None,
         "idle": observed - active if observed else None,
         "unobserved": blind + line["unwatched"],
         "unobserved_allocated": blind,
-        "unobserved_unallocated": line["unwatched"] if has_fleet else None,
-        "busy_unallocated": line["busy_unallocated"] if has_fleet else None,
+        "unobserved_unallocated": line["unwatched"] if has_gpus else None,
+        "busy_unallocated": line["busy_unallocated"] if has_gpus else None,
     }
-    bases = [basis for basis, short in BASES.items() if line[f"{short}_observed"]]
     for basis, short in BASES.items():
-        used = line[f"{short}_active"]
-        seconds[f"active_by_{basis}"] = used if basis in bases else None
-        seconds[f"idle_by_{basis}"] = line[f"{short}_observed"] - used if basis in bases else None
+        seen, used = line[f"{short}_observed"], line[f"{short}_active"]
+        seconds[f"active_by_{basis}"] = used if seen else None
+        seconds[f"idle_by_{basis}"] = seen - used if seen else None
+    return {name: None if s is None else s / HOUR_S for name, s in seconds.items()}
+
+
+def _figures(sums: Floats, length_s: int, of_fleet: bool, is_told: bool) -> Json:
+    """One row, from its lines. `length_s` is that of its period, up to now."""
+    line = dict(zip((*LINES, *_MONEY), sums.tolist(), strict=True))
+    hours, observed = _hours(line, of_fleet, is_told), line["sm_observed"] + line["util_observed"]
     is_priced = line["allocated"] > 0 and line["priced"] >= line["allocated"] * (1 - 1e-9)
     return {
-        **{f"{name}_gpu_hours": None if s is None else s / HOUR_S for name, s in seconds.items()},
+        **{f"{name}_gpu_hours": value for name, value in hours.items()},
         "coverage": min(1, observed / line["allocated"]) if line["allocated"] else None,
-        "basis": "both" if len(bases) > 1 else next(iter(bases), None),
+        "basis": basis_of(line["sm_observed"], line["util_observed"]),
         "energy_kwh": line["energy"] / 3.6e6 if line["energy_observed"] else None,
         "cost": line["cost"] if is_priced else None,
         "idle_cost": line["idle_cost"] if is_priced and observed else None,
+        "uncounted_gpu_hours": line["uncounted"] / HOUR_S if of_fleet else None,
+        "approximate": line["prorated"] + line["guessed"] > 0,
+        **{f"{name}_gpus": _over(hours[name], length_s / HOUR_S) for name in AS_GPUS},
+        **{f"{part}_of_{whole}": _over(hours[part], hours[whole]) for part, whole in SHARES},
+        **{
+            f"activity_by_{basis}": _over(100 * line[f"{short}_active"], line[f"{short}_observed"])
+            for basis, short in BASES.items()
+        },
     }
+
+
+def _over(part: float | None, whole: float | None) -> float | None:
+    return part / whole if part is not None and whole else None
 
 
 def _with_money(lines: Floats, owners: Sequence[Owner], rates: Mapping[str, float]) -> Floats:
@@ -121,39 +153,60 @@ def _usage(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         if name not in GROUPS:
             raise BadInput(f"usage has no '{name}' to group or filter by, only {', '.join(GROUPS)}")
     rates, edges = parse_rates(parameters.all("rate")), _edges(planner, scope, parameters)
-    owners, lines = Books(planner, scope, edges).ledger()
+    # Every scope reads the same books, so that a user's figures are those that an admin sees.
+    books = Books(planner, edges)
+    owners, lines = books.ledger()
+    is_told = books.has_gpus
+    if not any(rates) and {*by, *where}.isdisjoint(OF_FLEET):
+        lines[:, :, LINES.index("guessed")] = 0
+    # Which of the GPUs with no such label are a job's cluster's, and so its size, is not known.
+    named = np.array([bool(owner.job_cluster) for owner in owners], bool)
     owners = [o._replace(cluster=o.job_cluster) if o.job_cluster else o for o in owners]
-    lines = _with_money(lines, owners, rates)
+    of_total = lines = _with_money(lines, owners, rates)
+    if named.any() and "cluster" in (*by, *where):
+        lines = lines.copy()
+        lines[named, :, LINES.index("uncounted")] = lines[named, :, LINES.index("allocated")]
+        of_total = lines if "cluster" in where else of_total
 
     rows_have_fleet, total_has_fleet = {*by, *where} <= {*OF_FLEET}, {*where} <= {*OF_FLEET}
     if scope.is_private:
         rows_have_fleet = total_has_fleet = False
     groups: dict[tuple[bool, tuple[str | None, ...]], list[int]] = {}
     for number, owner in enumerate(owners):
+        if scope.is_private and not (owner.user == scope.user or owner.account in scope.accounts):
+            continue
         if (owner.in_job or total_has_fleet) and all(
             (getattr(owner, name) or "") in values for name, values in where.items()
         ):
             key = not (owner.in_job or rows_have_fleet), tuple(getattr(owner, name) for name in by)
             groups.setdefault(key, []).append(number)
+    lengths = np.diff(edges.clip(max=int(planner.clock()))).tolist()
+
+    def figures(steps: Floats, of_fleet: bool) -> Json:
+        whole = _figures(steps.sum(0), sum(lengths), of_fleet, is_told)
+        if parameters.one("step"):
+            each = [_figures(*one, of_fleet, is_told) for one in zip(steps, lengths, strict=True)]
+            whole["steps"] = {name: [step[name] for step in each] for name in whole}
+        return whole
+
     rows: list[Json] = []
-    total = np.zeros(lines.shape[2])
+    total = np.zeros(lines.shape[1:])
     for (vacant, values), members in sorted(
         groups.items(), key=lambda group: [*map(natural_key, group[0][1])]
     ):
-        steps = lines[members].sum(0)
-        total += steps.sum(0)
+        total += of_total[members].sum(0)
         row = {"labels": dict(zip(by, values, strict=True)), "no_job": vacant}
-        rows.append(row | _figures(steps.sum(0), rows_have_fleet or vacant))
-        if parameters.one("step"):
-            each = [_figures(step, rows_have_fleet or vacant) for step in steps]
-            rows[-1]["steps"] = {name: [step[name] for step in each] for name in each[0]}
+        rows.append(row | figures(lines[members].sum(0), rows_have_fleet or vacant))
     rows.sort(key=lambda row: (row["no_job"], -row["allocated_gpu_hours"]))
+    whole = figures(total, total_has_fleet)
+    parts = {name: whole[f"{name}_gpu_hours"] for name in PARTS}
+    known = sum(filter(None, parts.values()))
     return {
         "from": int(edges[0]),
         "to": int(edges[-1]),
         "times": edges[:-1].tolist(),
         "by": by,
-        "total": _figures(total, total_has_fleet),
+        "total": whole | {"shares": {name: _over(parts[name], known) for name in PARTS}},
         "rows": rows,
         "waste": {basis: _ranked(rows, basis) for basis in BASES},
     }
@@ -165,7 +218,7 @@ def _ranked(rows: Sequence[Json], basis: str) -> list[Json]:
         {
             "labels": row["labels"],
             "idle_gpu_hours": idle,
-            "activity": 100 * (1 - idle / (idle + row[f"active_by_{basis}_gpu_hours"])),
+            "activity": row[f"activity_by_{basis}"],
         }
         for row in rows
         if (idle := row[f"idle_by_{basis}_gpu_hours"]) and row["coverage"] >= COVERAGE_MIN

@@ -3,7 +3,7 @@
 from fastcol.wire.records import JOB_FIELDS
 from fastcol_server.about import About, Parameter, by_name, either, named, nullable, one_of
 from fastcol_server.analysis.plan.question import GROUPINGS
-from fastcol_server.analysis.usage.question import BASES
+from fastcol_server.analysis.usage.question import AS_GPUS, BASES, PARTS, SHARES
 from fastcol_server.api.openapi.common import KIND, LABELS, NUMBER, TEXT, WHOLE
 
 JOB_ID = Parameter("The job's id or alias", required=True)
@@ -14,10 +14,13 @@ _JOB = {
     "submit eligible start end nodes wait_s duration_s": WHOLE,
     "seen": int,
     "gpus cpus allocated_gpu_hours active_gpu_hours idle_gpu_hours coverage activity": NUMBER,
-    "mem_peak_mib mem_total_mib energy_kwh": NUMBER,
-    "basis": one_of((*BASES, None)),
+    "mem_peak_mib mem_total_mib energy_kwh reclaimable_gpu_hours": NUMBER,
+    "basis": one_of((*BASES, "both", None)),
 }
-_LISTED = named("Job", {**_JOB, "findings": [str]})
+_IN_RANGE = {
+    f"{line}_gpu_hours_in_range?": NUMBER for line in ("allocated", "active", "idle", "reclaimable")
+}
+_LISTED = named("Job", {**_JOB, **_IN_RANGE, "findings": [str]})
 _REPORT = {
     **_JOB,
     "attempt": int,
@@ -51,7 +54,9 @@ _REPORT = {
     ],
     "idle_stretches": [{"from to": int}],
     "xids": [{"time": int, "host uuid": TEXT, "xid": WHOLE}],
-    "reclaimable_gpu_hours": NUMBER,
+    "idle_step": WHOLE,
+    "activity_bounds": nullable([float]),
+    "remark": TEXT,
     "approximate": bool,
 }
 _TIMES = ("time", "submit", "eligible", "start", "end")
@@ -72,7 +77,13 @@ _USAGE = {
     **{f"{line}_gpu_hours": NUMBER for line in _LINES},
     "coverage energy_kwh cost idle_cost": NUMBER,
     "basis": one_of((*BASES, "both", None)),
+    "uncounted_gpu_hours": NUMBER,
+    "approximate": bool,
+    **{f"{line}_gpus": NUMBER for line in AS_GPUS},
+    **{f"{part}_of_{whole}": NUMBER for part, whole in SHARES},
+    **{f"activity_by_{basis}": NUMBER for basis in BASES},
 }
+_USAGE_BY_STEP = {**_USAGE, "steps?": {names: [shape] for names, shape in _USAGE.items()}}
 
 _MONTH = {
     "ahead from to backtests": int,
@@ -87,7 +98,7 @@ _PLAN = {
     "installed?": WHOLE,  # of pools
     "gpu_hours": float,
     "jobs": {"total replayed never_started no_submit": int},
-    "demand": {"mean median p95 peak": float, "running queued peaks": [float]},
+    "demand": {"mean median p95 peak running_mean": float, "running queued means peaks": [float]},
     "observed_wait_p95_s": NUMBER,
     "needed": nullable({"gpus nodes": int, "wait_p95_s allocated": float}),
     "reclaim": {"gpu_hours": NUMBER, "gpus saved_gpus": WHOLE, "unknown": float},
@@ -101,7 +112,8 @@ _PLAN = {
     "candidates": [
         {
             "name": str,
-            "gpus nodes": [int],
+            "ahead": int,
+            "gpus nodes past_gpus": [int],
             "cost kw": nullable([float]),
             "fits too_large unknown": float,
         }
@@ -137,15 +149,8 @@ ROUTES = {
             "from to": int,
             "times": [int],
             "by": [str],
-            "total": _USAGE,
-            "rows": [
-                {
-                    "labels": LABELS,
-                    "no_job": bool,
-                    **_USAGE,
-                    "steps?": {names: [shape] for names, shape in _USAGE.items()},
-                }
-            ],
+            "total": {**_USAGE_BY_STEP, "shares": dict.fromkeys(PARTS, NUMBER)},
+            "rows": [{"labels": LABELS, "no_job": bool, **_USAGE_BY_STEP}],
             "waste": by_name([{"labels": LABELS, "idle_gpu_hours activity": float}]),
         },
         {
@@ -169,6 +174,7 @@ ROUTES = {
             "by": Parameter("What to plan for. Default: account", one_of(GROUPINGS)),
             "wait": Parameter("The longest wait of 95% of jobs. Default: 1h"),
             "node_gpus": Parameter("GPUs in a node. Default: 8", int),
+            "ahead": Parameter("The most months ahead to size candidates for. Default: 12", int),
             "candidate": Parameter("A GPU that might be bought, as a JSON object", [str]),
         },
     ),

@@ -1,0 +1,47 @@
+"""Holds expiry back until jobs and usage have taken what they need from the finer tiers."""
+
+import time
+
+from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.ingest.pipeline import Pipeline
+from fastcol_server.query.buckets import DAY_S
+from fastcol_server.store.interface import Retention
+
+PATIENCE_S = DAY_S  # less than the margin of ClickHouse's own expiry
+PATIENCE_WITH_BUDGET_S = 600
+
+
+class Expiry:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self.waiting_since: float | None = None
+
+    def run(self, retention: Retention, now: int) -> None:
+        """The disk comes first: one that is full does not wait, and none waits for ever."""
+        pipeline, ticks = self._pipeline, time.monotonic()
+        before, patience_s = now - min(retention.samples_s, retention.windows_s), PATIENCE_S
+        if retention.bytes_max:
+            before, patience_s = max(before, now - now % DAY_S), PATIENCE_WITH_BUDGET_S
+        if not pipeline.shortage() and self._is_needed(before):
+            self.waiting_since = ticks if self.waiting_since is None else self.waiting_since
+            if ticks - self.waiting_since < patience_s:
+                return
+            pipeline.announce(
+                "expiry_overdue",
+                "data expires before all its jobs are summed up, so their usage may be approximate",
+            )
+        self.waiting_since = None
+        pipeline.store.expire(retention, now)
+
+    def _is_needed(self, before: int) -> bool:
+        catalog, before = self._pipeline.catalog, before - before % DAY_S  # whole days expire
+        extent = catalog.jobs.extent(EVERYTHING)
+        if not extent or extent[0] >= before:
+            return False
+        # In the order in which a change is passed on, so that none slips through in between.
+        changes = self._pipeline.store.changes(catalog.jobs.store_version)
+        return (
+            any(start < before for start, _ in (*changes.open, *changes.changed))
+            or catalog.hour_parts.is_behind(before)
+            or bool(catalog.jobs.due(before, 1))
+        )

@@ -137,3 +137,15 @@ def test_faults_from_while_the_server_was_down_page_when_it_is_back(watch):
     site.start()
     look_for_late_faults(site)
     assert site.firing == {("xid_memory", "n1 GPU 0"), ("ecc_uncorrected", "n2 GPU 0")}
+
+
+def test_a_host_that_takes_another_name_keeps_its_faults_until_it_reboots(site):
+    site.wait(600, 300)
+    site.status["n1.north"], site.parts["n1.north"] = site.status.pop("n1"), site.parts.pop("n1")
+    for index in range(2):
+        site.add_gpu("n1.north", f"GPU-n1-{index}", gpu=str(index), model="H100")
+    site.wait(600, 300)
+    assert site.firing == BROKEN
+    site.reboot("n1.north")
+    site.wait()
+    assert not site.firing

@@ -143,9 +143,16 @@ class Scene:
     def is_gone(self, entity: int | None, host: str | None) -> bool:
         """Whether a card has been replaced, or has moved on from that host."""
         span = self.live.by_entity.get(entity or 0)
-        return bool(
-            span and span.kind == "gpu" and (span.labels["host"] != host or entity in self.replaced)
-        )
+        if not span or span.kind != "gpu":
+            return False
+        return entity in self.replaced or not self._is_one_boot(span.labels["host"], host or "")
+
+    def _is_one_boot(self, host: str, other: str) -> bool:
+        """A host that takes another name has moved no card."""
+        if host == other:
+            return True
+        first, second = (self.repairs.get((host_key(one), EVERY_RULE)) for one in (host, other))
+        return bool(first and second and first.mark == second.mark)
 
     def pieces(self, back_s: int = JOBS_BACK_S) -> list[Piece]:
         if back_s not in self._pieces:

@@ -1,13 +1,17 @@
 """One job's figures and findings, on cases worked by hand."""
 
+import re
 from collections import Counter
+from pathlib import Path
 
+import orjson
 import pytest
 from pytest import approx
 
 from fastcol.errors import BadInput
+from fastcol.metrics import BY_NAME
 from fastcol.wire.records import Event, Hold, Job, Labels, Samples, Source
-from fastcol_server.analysis.jobs import findings, summaries
+from fastcol_server.analysis.jobs import findings, windows
 from fastcol_server.store.interface import Retention
 from tests.analysis.site import HOUR, record, sighting
 from tests.server.rig import DAY, T0
@@ -110,6 +114,92 @@ def test_a_small_job_would_fit_a_slice(site):
     assert "2g.20gb" in site.findings()["fits_smaller"]["advice"]
 
 
+@pytest.mark.parametrize(
+    ("busy_s", "util", "advice"),
+    [
+        (12, None, ("3g.40gb", "15% longer")),  # on 1g it would take 1.7 times as long
+        (12, 100, ("3g.40gb", "15% longer")),
+        (2, None, ("1g.10gb", "12% longer")),
+        (20, None, None),
+    ],
+)
+def test_a_slice_is_judged_by_the_busy_seconds(site, busy_s, util, advice):
+    bursts = [second % 100 < busy_s for second in range(HOUR)]
+    columns = [[9800 * on for on in bursts], [100 * (util or 100 * on) for on in bursts]]
+    site.gpu(0, 0, HOUR, mem_used=5000, mem_total=81_559)
+    site.send(Samples("gpu", "GPU-n1-0", T0, 1, HOUR, ["sm_active", "gpu_util"], columns))
+    site.deliver(sighting("1", 0, HOUR))
+    found = site.findings().get("fits_smaller")
+    assert bool(found) == bool(advice)
+    assert not advice or (advice[0] in found["advice"] and advice[1] in found["evidence"])
+
+
+def test_a_job_that_is_95_percent_idle_is_waste_in_every_view(site):
+    site.gpu(0, 0, HOUR, **BUSY | {"gpu_util": 6, "sm_active": 5})
+    site.gpu(1, 0, HOUR, gpu_util=50)
+    site.gpu(2, 0, HOUR, **BUSY)
+    starved = sighting("2", 0, HOUR, gpus=[1], cpus=2, cpu_s=2 * HOUR)
+    site.deliver(sighting("1", 0, HOUR), starved, sighting("3", 0, HOUR, gpus=[2]))
+    assert site.findings()["mostly_idle"]["summary"] == "Its GPUs were 95% idle."
+    assert "its GPUs were 95% idle" in site.ask("why", id="1")["summary"]
+    assert {job["job"] for job in site.ask("jobs", where="finding=waste")["jobs"]} == {"1", "2"}
+
+
+def test_the_dashboard_knows_the_same_findings():
+    text = (Path(__file__).parents[2] / "web/lib/jobs.js").read_text()
+    named, waste = text.partition("export const OWNERS")[0].split("export const WASTE")
+    assert {*re.findall(r"\t(\w+): ", named)} == {*findings.KINDS}
+    assert {*re.findall(r'"(\w+)"', waste)} == {*findings.WASTE}
+
+
+@pytest.mark.parametrize("levels", [{"power": 500}, {"gpu_util": 90}])
+@pytest.mark.parametrize("until", [HOUR // 2, HOUR])
+def test_job_and_why_give_one_coverage(site, levels, until):
+    site.gpu(0, 0, until, **levels)
+    site.deliver(sighting("1", 0, HOUR))
+    coverage = until / HOUR * ("gpu_util" in levels)
+    site.store.seal_all()
+    for _ in range(2):
+        assert [site.ask(name, id="1")["coverage"] for name in ("job", "why")] == [coverage] * 2
+        site.now += 200 * DAY
+        site.store.expire(Retention(DAY, DAY, DAY, 0))
+
+
+def test_a_large_jobs_idle_stretches_are_found_to_30_s(site, monkeypatch):
+    monkeypatch.setattr(windows, "WINDOWS_READ_MAX", 500)
+    stretches = [(600, 3000), (HOUR + 600, 3 * HOUR + 30)]
+    for gpu in range(3):
+        rests = [*stretches, (4 * HOUR, 5 * HOUR) if gpu else (0, 0)]  # GPU 0 works on
+        level = 8000 if gpu else 3000
+        values = [level * all(not a <= t < b for a, b in rests) for t in range(0, 6 * HOUR, 30)]
+        site.send(Samples("gpu", f"GPU-n1-{gpu}", T0, 30, len(values), ["sm_active"], [values]))
+    site.deliver(sighting("1", 0, 6 * HOUR, gpus=range(3)))
+    job = site.ask("job", id="1")
+    assert [(one["from"] - T0, one["to"] - T0) for one in job["idle_stretches"]] == stretches
+    assert (job["idle_step"], job["reclaimable_gpu_hours"]) == (30, approx(3 * 9030 / HOUR))
+
+
+@pytest.mark.parametrize("has_expired", [False, True])
+def test_a_summary_of_the_first_release_is_redone_as_far_as_its_data_lasts(site, has_expired):
+    site.gpu(0, 0, 600, **BUSY | {"gpu_util": 6, "sm_active": 5})
+    site.gpu(0, 600, HOUR, **BUSY)
+    site.deliver(sighting("1", 0, 600))
+    site.store.seal_all()
+    before, details = site.ask("job", id="1"), site.catalog.jobs.details(1)
+    old = {name: details[name] for name in ("seen", "prorated", "gpus", "idle_stretches", "xids")}
+    if has_expired:
+        site.now += 200 * DAY
+        site.store.expire(Retention(DAY, DAY, 999 * DAY, 0))
+    with site.catalog.transaction():
+        run = site.catalog._database.execute
+        run("UPDATE job_summaries SET summary = ?", orjson.dumps(old | {"findings": []}))
+        run("UPDATE jobs SET findings = ''")
+        run("DELETE FROM job_host_gpus")
+    site.restart()
+    assert site.attempts("findings") == [(["mostly_idle"],)]
+    assert site.ask("job", id="1") == before
+
+
 def test_only_its_own_xids_are_a_jobs(site):
     site.gpu(0, 0, HOUR, **BUSY)
     site.deliver(sighting("1", 100, 200))
@@ -149,20 +239,19 @@ def test_a_storm_of_one_xid_hides_no_other(site):
     assert finding["evidence"] == "XID 48 on n1 (1x), XID 79 on n1 (1x), XID 13 on n1 (18,000x)."
     assert "hardware" in finding["advice"]
     assert "XID 48" in site.ask("why", id="1")["summary"]
-    stored = site.catalog.jobs.details(1)
-    cut = {**stored, "xids": [xids[1]] * 10_000, "findings": [{**finding, "summary": "10000"}]}
-    assert summaries.with_all_xids(site.planner, cut) == {**stored, "findings": [finding]}
 
 
 def test_a_mig_instance_counts_by_its_slices(site):
     instance = "GPU-p/1/3g.40gb"
     site.send(
         Labels("mig", instance, T0, {"profile": "3g.40gb", "gpu": "0"}),
+        Samples("gpu", "GPU-p", T0, HOUR, 7, ["power"], [[700 * BY_NAME["power"].scale] * 7]),
         Samples("mig", instance, T0, HOUR, 7, ["sm_active"], [[5000] * 7]),
         Job("1", T0 + 7 * HOUR, {"start": T0}, {}, [Hold("mig", instance, T0, T0 + 7 * HOUR, 1)]),
     )
     job = site.ask("job", id="1")
     assert (job["allocated_gpu_hours"], job["active_gpu_hours"]) == approx((3, 1.5))
+    assert job["energy_kwh"] == approx(2.1)
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,10 @@ def test_the_list_sorts_filters_downloads_and_remembers_me(site, visit):
     assert ids() == ["1", "2"]
     rows = dashboard.download("List")[1]
     assert [(row["Name"], row["Idle GPU-h"]) for row in rows] == [(f"'{NAME}", "6.5"), ("", "1")]
+    assert [(row["Basis"], row["Reclaimable"]) for row in rows] == [
+        ("sm_active", "5"),
+        ("sm_active", "0"),
+    ]
     dashboard.choose("Finding", "any waste")
     assert ids() == ["1"]
     dashboard.choose("Finding", "any")
@@ -108,6 +112,14 @@ def test_the_list_sorts_filters_downloads_and_remembers_me(site, visit):
     dashboard.open("#/jobs")
     dashboard.follow("My jobs")
     assert (ids(), dashboard.params["user"]) == (["1"], "u1")
+
+
+def test_the_list_ranks_by_the_hours_inside_the_range(site, visit):
+    dashboard = visit(site.url, f"#/jobs?from={OLD + 4 * HOUR - 900}&to={OLD + 6 * HOUR}")
+    with dashboard.loading():
+        dashboard.page.get_by_role("button", name="Idle GPU-h").click()
+    rows = dashboard.download("List")[1]
+    assert [(row["Job"], row["Idle GPU-h"]) for row in rows] == [("2", "1"), ("1", "0.5")]
 
 
 def test_jobs_stand_on_the_time_axis_and_are_found(site, visit):

@@ -206,7 +206,26 @@ def test_the_application_is_blamed_only_where_the_network_was_seen(site):
     job(site, WAITING)
     assert verdict(site) == ("unknown", None)
     fabric(site)
+    assert verdict(site) == ("unknown", None)
+    for host in HOSTS:
+        series(site, "port", f"s1/{host}", {"net_tx": 9000, "ecn_marked": 300})
     assert verdict(site) == ("application", None)
+
+
+@pytest.mark.parametrize(
+    ("calm", "hit", "layer"),
+    [
+        ({"pause_rx_time": 0}, {"pause_rx_time": step(0, 400_000)}, "unknown"),
+        ({}, {"ecn_marked": step(300, 30_000)}, "unknown"),
+        ({"xmit_wait": 0}, {"xmit_wait": step(0, 9e6)}, "unknown"),
+        ({"pause_rx_time": 0}, {"ecn_marked": step(300, 30_000)}, "switch"),
+    ],
+)
+def test_nics_alone_blame_a_switch_only_where_no_storm_would_look_alike(site, calm, hit, layer):
+    job(site, WAITING)
+    fabric(site, CALM | calm, n2=hit)
+    assert verdict(site) == (layer, None)
+    assert site.ask("why", id="1")["cause"]
 
 
 def test_the_rank_that_spends_least_time_in_collectives_is_the_straggler(site):
@@ -327,7 +346,7 @@ def test_jobs_with_nothing_to_go_by(site):
     site.deliver(sighting("3", 0, 60), sighting("4", 600, END))
     assert [site.ask("why", id=name)["summary"] for name in "1234"] == [
         "It has not run.",
-        "No GPU telemetry is tied to it.",
+        "No GPU data is tied to it: none of its hosts has any for its time.",
         "There is not enough evidence: it has worked for only 60 s.",
         "There is not enough evidence: data covers only 0% of its GPUs' time.",
     ]

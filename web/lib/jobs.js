@@ -7,6 +7,7 @@ export const FINDINGS = new Map(
 		idle: "idle",
 		unused_gpus: "unused GPUs",
 		idle_stretch: "idle stretch",
+		mostly_idle: "mostly idle",
 		busy_not_working: "busy, not working",
 		imbalance: "imbalance",
 		cpu_starved: "short of CPU",
@@ -17,10 +18,15 @@ export const FINDINGS = new Map(
 		xid: "XID",
 		out_of_memory: "out of memory",
 		shared: "shared GPU",
-		thin_coverage: "little data"
+		thin_coverage: "little data",
+		unattributed: "GPUs not known"
 	})
 )
-export const WASTE = ["idle", "unused_gpus", "idle_stretch", "busy_not_working"]
+/** For their colour. The server's filter `finding=waste` takes the same. */
+export const WASTE = [
+	...["idle", "unused_gpus", "idle_stretch", "mostly_idle", "imbalance", "busy_not_working"],
+	...["fits_smaller", "cpu_starved", "io_starved"]
+]
 export const OWNERS = {user: "User", account: "Team", workflow: "Workflow", partition: "Partition"}
 export const BASES = {gpu_util: "GPU utilisation", sm_active: "SM activity"}
 

@@ -99,9 +99,10 @@ export function jobPage({id, cluster, at, attempt}) {
 
 	function showMoments(view) {
 		const seconds = time => around(time, 4 * MINUTE, view.now)
+		const rough = job.idle_step >= 3600 ? ", known to the hour" : ""
 		const rows = [
 			{time: job.start, what: "Started"},
-			...job.idle_stretches.map(({from, to}) => ({time: from, what: `All GPUs idle for ${duration(to - from)}`})),
+			...job.idle_stretches.map(({from, to}) => ({time: from, what: `All GPUs idle for ${duration(to - from)}${rough}`})),
 			...job.xids.map(xid => ({
 				time: xid.time,
 				what: `XID ${xid.xid} on ${xid.host}`,
@@ -122,7 +123,7 @@ export function jobPage({id, cluster, at, attempt}) {
 const deviceLink = (view, gpu) => (gpu.kind === "mig" ? view.link("mig", {uuid: gpu.uuid}) : gpuLink(view, gpu))
 
 function tilesOf(job) {
-	const {means, basis} = job
+	const {means, basis, activity_bounds: bounds} = job
 	const hours = value => (value == null ? null : `${number(value)} GPU-h`)
 	const size = job.gpus != null && count(job.gpus, "GPU")
 	const tensor = means.tensor_active != null && `tensor ${quantity(means.tensor_active, "%")}`
@@ -134,7 +135,9 @@ function tilesOf(job) {
 		tile("Allocated", hours(job.allocated_gpu_hours), size && `${size} ${run}`),
 		tile("Active", hours(job.active_gpu_hours), `${share(job.coverage)} of the job observed`),
 		tile("Idle", hours(job.idle_gpu_hours), spare != null && `${hours(spare)} reclaimable`),
-		tile(BASES[basis] ?? "Activity", quantity(job.activity, "%"), tensor),
+		job.activity == null && bounds
+			? tile("Activity", bounds.map(end => quantity(end, "%")).join(" to "), "whichever GPUs it had")
+			: tile(BASES[basis] ?? "Activity", quantity(job.activity, "%"), tensor),
 		tile("Peak memory", quantity(job.mem_peak_mib, "MiB"), capacity),
 		tile("Energy", quantity(job.energy_kwh, "kWh"), job.approximate && approximate())
 	)
@@ -143,10 +146,7 @@ function tilesOf(job) {
 function findingsOf(job) {
 	const finding = ({severity, summary, evidence, advice}) =>
 		findingCard(severity, severity, summary, advice, h("p", {class: "muted"}, evidence))
-	let none = "Its GPUs show no waste, XID or throttling."
-	if (!job.start) none = "The job has not started."
-	else if (!job.devices.length) none = "No GPU data is known for this job."
-	const found = job.findings.length ? job.findings.map(finding) : h("p", {class: "card"}, none)
+	const found = job.findings.length ? job.findings.map(finding) : h("p", {class: "card"}, job.remark)
 	return section("Findings", null, box("stack", found))
 }
 
@@ -178,7 +178,7 @@ const gpuColumns = (view, job) => [
 	hostColumn(view),
 	linkColumn("GPU", gpuName, gpu => deviceLink(view, gpu)),
 	numberColumn("GPU-hours", "gpu_hours"),
-	job.basis === "sm_active" && numberColumn("SM activity", "activity", "%"),
+	job.basis !== "gpu_util" && numberColumn(BASES[job.basis] ?? "Activity", "activity", "%"),
 	numberColumn("GPU utilisation", "gpu_util", "%"),
 	job.means.tensor_active != null && numberColumn("Tensor activity", "tensor_active", "%"),
 	numberColumn("Peak memory", "mem_peak_mib", "MiB"),

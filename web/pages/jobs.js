@@ -1,10 +1,10 @@
 import {get} from "../lib/api.js"
 import {box, div, fill, h} from "../lib/dom.js"
-import {FINDINGS, WASTE, allDates} from "../lib/jobs.js"
+import {FINDINGS, allDates} from "../lib/jobs.js"
 import {Problem, change, changed} from "../lib/route.js"
 import {keep, recall} from "../lib/stored.js"
 import {DAY} from "../lib/time.js"
-import {BASIS_NOTE, jobColumns} from "../ui/joblist.js"
+import {jobColumns} from "../ui/joblist.js"
 import {Choice, chips, filtersOf, heading} from "../ui/parts.js"
 import {Table} from "../ui/table.js"
 
@@ -58,13 +58,12 @@ export function jobsPage() {
 		state.show([["", "any"], ...states.map(one => [one, one.toLowerCase()])], params.state ?? "")
 		finding.show([["", "any"], ["waste", "any waste"], ...FINDINGS], params.finding ?? "")
 
-		const columns = jobColumns(view)
+		const columns = jobColumns(view, "_in_range")
 		const where = filtersOf(params, [...FILTERS, "state", "finding"])
-		if (where.finding === "waste") where.finding = WASTE
 		const ask = {from: range.from, to: range.to, where, sort: table.orderKey(columns)}
 		const limit = Math.min(MOST, table.limit)
 		const {jobs, more, current} = await view.get("jobs", {...ask, limit})
-		const note = current ? BASIS_NOTE : "Some figures are still being worked out"
+		const note = current ? "GPU-hours are those inside the range" : "Some figures are still being worked out"
 		table.show(view, columns, jobs, note, {more: more && limit < MOST, all: () => all(ask)})
 	}
 

@@ -13,7 +13,7 @@ import {badge, link, muted} from "./parts.js"
 const LINES = 6
 
 export async function attention(view) {
-	const wasteful = {state: "RUNNING", finding: WASTE}
+	const wasteful = {state: "RUNNING", finding: "waste"}
 	const [{senders}, {events}, {jobs}, incidents] = await Promise.all([
 		view.get("senders"),
 		view.get("events", {from: "-24h", name: FAULT_NAMES, limit: MOST}),

@@ -1,6 +1,5 @@
 // Jobs as rows of a table.
 
-import {h} from "../lib/dom.js"
 import {FINDINGS, OWNERS, WASTE, jobLink} from "../lib/jobs.js"
 import {badge} from "./parts.js"
 import {durationColumn, linkColumn, numberColumn, textColumn, timeColumn} from "./table.js"
@@ -13,23 +12,17 @@ export const stateBadge = state =>
 
 export const findingBadge = kind => badge(FINDINGS.get(kind) ?? kind, WASTE.includes(kind) ? "caution" : "")
 
-/** A figure by one basis must not pass for one by the other. */
-function withBasis(column) {
-	const mark = row => row.basis !== "sm_active" && column.value(row) != null && "*"
-	return {...column, show: row => [column.show(row), h("sup", {}, mark(row))]}
-}
-
-export const BASIS_NOTE = "* by utilisation, for want of SM activity"
+const SHORT_BASES = {sm_active: "SM", gpu_util: "util.", both: "both"}
 
 const ownerColumn = (view, name) => linkColumn(OWNERS[name], name, row => view.link("jobs", {[name]: row[name]}))
 
 export function showJobs(table, view, jobs, more) {
-	table.show(view, jobColumns(view), jobs, [more && `The latest ${jobs.length}. `, BASIS_NOTE])
+	table.show(view, jobColumns(view), jobs, more && `The latest ${jobs.length}`)
 	table.element.hidden = !jobs.length
 }
 
-/** Each column's `key` is the server's name for its order. */
-export function jobColumns(view) {
+/** Each column's `key` is the server's name for its order. `span` chooses the hours in the range. */
+export function jobColumns(view, span = "") {
 	const columns = {
 		id: linkColumn("Job", "job", job => jobLink(view, job)),
 		name: textColumn("Name", "name"),
@@ -40,8 +33,9 @@ export function jobColumns(view) {
 		wait: durationColumn("Waited", "wait_s"),
 		duration: durationColumn("Took", "duration_s"),
 		gpus: numberColumn("GPUs", "gpus"),
-		activity: withBasis(numberColumn("Activity", "activity", "%")),
-		idle: withBasis(numberColumn("Idle GPU-h", "idle_gpu_hours"))
+		idle: numberColumn("Idle GPU-h", `idle_gpu_hours${span}`),
+		reclaimable: numberColumn("Reclaimable", `reclaimable_gpu_hours${span}`),
+		activity: numberColumn("Activity", "activity", "%")
 	}
 	columns.start.show = ({start}) => start && view.zone.brief(start, view.now)
 	const findings = {
@@ -52,10 +46,12 @@ export function jobColumns(view) {
 			rest.length > 0 && badge(`+${rest.length}`, "", rest.join(", "))
 		]
 	}
-	const more = ["basis", "cluster", "workflow", "partition", "model", "exit_code"]
+	const more = ["cluster", "workflow", "partition", "model", "exit_code"]
 	more.push("allocated_gpu_hours", "coverage", "mem_peak_mib", "energy_kwh")
+	if (span) more.push(`allocated_gpu_hours${span}`, "idle_gpu_hours")
 	return [
 		...Object.entries(columns).map(([key, column]) => ({...column, key})),
+		textColumn("Basis", "basis", job => SHORT_BASES[job.basis]),
 		findings,
 		...more.map(name => ({...textColumn(name, name), csvOnly: true}))
 	]

@@ -9,7 +9,7 @@ from fastcol_server.catalog.database import Database, replacing
 from fastcol_server.catalog.directory import Directory
 from fastcol_server.catalog.excerpt import touching, united
 from fastcol_server.catalog.job_merge import FOR_EVER, short_name
-from fastcol_server.catalog.job_tables import DUE_EARLY_S, JOBS_IN_RANGE
+from fastcol_server.catalog.job_tables import JOBS_IN_RANGE, MARK_DUE
 from fastcol_server.catalog.timeline import Range, subtract
 
 MARKED_AT_ONCE = 5000  # ingest waits for each transaction
@@ -78,10 +78,7 @@ class HostChanges:
             for number, host, start, seen in self._run(select, *period, hosts)
             if touching(changed[host], start, seen)
         }
-        update = (
-            "UPDATE jobs SET due = coalesce(due, seen - ?), version = version + 1 WHERE number = ?"
-        )
-        rows = [(DUE_EARLY_S, number) for number in sorted(due)]
+        update, rows = f"{MARK_DUE} WHERE number = ?", [(number,) for number in sorted(due)]
         for first in range(0, len(rows), MARKED_AT_ONCE):
             with self._database.transaction():
                 self._database.execute_many(update, rows[first : first + MARKED_AT_ONCE])

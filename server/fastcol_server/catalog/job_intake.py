@@ -13,7 +13,13 @@ from fastcol_server.catalog.database import Database, replacing
 from fastcol_server.catalog.job_host_changes import HostChanges
 from fastcol_server.catalog.job_merge import SCHEDULER, Group, Report, group_reports, short_name
 from fastcol_server.catalog.job_rows import Attempt
-from fastcol_server.catalog.job_tables import DUE_EARLY_S, EACH_REACH, JOBS_IN_RANGE, reach_of
+from fastcol_server.catalog.job_tables import (
+    DUE_EARLY_S,
+    EACH_REACH,
+    JOBS_IN_RANGE,
+    MARK_DUE,
+    reach_of,
+)
 from fastcol_server.catalog.listed_hosts import ListedHosts
 from fastcol_server.catalog.second_hand import SECOND_HAND
 
@@ -121,9 +127,9 @@ class JobIntake:
         """Telemetry has changed, and so has whatever was worked out from it."""
         jobs = f"SELECT number FROM {JOBS_IN_RANGE} WHERE start < ?2"
         self._run(
-            "UPDATE jobs SET due = coalesce(due, seen - ?3), version = version + 1 "
-            f"WHERE number IN ({jobs}) AND EXISTS (SELECT 1 FROM job_hosts WHERE job = number)",
-            *(start, end, DUE_EARLY_S),
+            f"{MARK_DUE} WHERE number IN ({jobs}) "
+            "AND EXISTS (SELECT 1 FROM job_hosts WHERE job = number)",
+            *(start, end),
         )
         if end - start > _ALL_HOURS_S:
             self._run("UPDATE job_hours SET revision = revision + 1")

@@ -31,7 +31,7 @@ class Attempt(NamedTuple):
 class Figures(NamedTuple):
     """From the job's telemetry. Times are GPU-seconds, weighted by share; None is unknown."""
 
-    basis: str | None = None  # sm_active or gpu_util: what `active_s` rests on
+    basis: str | None = None  # sm_active, gpu_util or both: what `active_s` rests on
     observed_s: float | None = None
     active_s: float | None = None
     idle_s: float | None = None  # observed and not active; None where coverage is thin

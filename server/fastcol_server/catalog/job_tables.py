@@ -4,6 +4,11 @@ from fastcol import limits
 
 # A changed job is due at once, even from a clock that is ahead; the latest are summed up first.
 DUE_EARLY_S = 2 * limits.FUTURE_S
+# A job that still runs keeps its turn, since each summary reads all of it.
+MARK_DUE = (
+    "UPDATE jobs SET version = version + 1, "
+    f"due = coalesce(CASE WHEN end IS NULL THEN due END, seen - {DUE_EARLY_S})"
+)
 
 MIGRATIONS = [
     """
@@ -75,6 +80,9 @@ MIGRATIONS = [
         WHERE alias IS NOT NULL;
     DROP INDEX job_reports_by_job;
     CREATE INDEX job_reports_by_job ON job_reports (job);
+    ALTER TABLE jobs ADD COLUMN ceded_s REAL NOT NULL DEFAULT 0;
+    DROP INDEX jobs_by_gpu_hours;
+    CREATE INDEX jobs_by_gpu_hours ON jobs (coalesce(told_gpus * (seen - start) - ceded_s, held_s));
     DROP INDEX jobs_by_idle;
     CREATE INDEX jobs_by_idle ON jobs (idle_s) WHERE idle_s IS NOT NULL;
     CREATE INDEX jobs_by_reclaimable ON jobs (reclaimable_s) WHERE reclaimable_s IS NOT NULL;

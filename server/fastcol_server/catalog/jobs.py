@@ -16,22 +16,23 @@ from fastcol_server.catalog.job_tables import JOBS_IN_RANGE, MIGRATIONS, REACHES
 from fastcol_server.catalog.scope import Scope
 from fastcol_server.catalog.second_hand import SECOND_HAND, without_overlaps
 
-_GPU_SECONDS = "coalesce(told_gpus * (seen - start), held_s)"
+_GPU_SECONDS = "coalesce(told_gpus * (seen - start) - ceded_s, held_s)"
 # Each sort has an index of its name.
-# Idle time by sm_active and by gpu_util are not comparable, so each is ranked within its own kind.
 SORTS = {
-    "start": ["coalesce(start, first)"],
-    "end": ["end"],
-    "wait": ["start - coalesce(eligible, submit)"],
-    "duration": ["seen - start"],
-    "gpus": ["gpus"],
-    "gpu_hours": [_GPU_SECONDS],
-    "idle": ["basis", "idle_s"],
-    "activity": ["basis", "active_s / nullif(observed_s, 0)"],
-    "memory": ["mem_peak_mib"],
-    "energy": ["energy_j"],
-    **{name: [name] for name in ("id", "user", "account", "workflow", "name", "state")},
+    "start": "coalesce(start, first)",
+    "end": "end",
+    "wait": "start - coalesce(eligible, submit)",
+    "duration": "seen - start",
+    "gpus": "gpus",
+    "gpu_hours": _GPU_SECONDS,
+    "idle": "idle_s",
+    "reclaimable": "reclaimable_s",
+    "activity": "active_s / nullif(observed_s, 0)",
+    "memory": "mem_peak_mib",
+    "energy": "energy_j",
+    **{name: name for name in ("id", "user", "account", "workflow", "name", "state")},
 }
+_INSIDE = "(start IS NULL OR (start >= ?1 AND seen <= ?2))"
 _LISTED = f"number, version, due, {_GPU_SECONDS}, findings, " + ", ".join(
     Attempt._fields + Figures._fields
 )
@@ -74,6 +75,7 @@ class Summary(NamedTuple):
     gpus: float | None
     model: str | None
     held_s: float | None
+    ceded_s: float  # of the GPU-seconds that it claims, those that rivals had
     findings: Sequence[str]
     figures: Figures
     details: Mapping[str, Any] | None
@@ -95,33 +97,61 @@ class Jobs:
         offset: int = 0,
     ) -> list[Listed]:
         """Jobs that lack the figure to sort by come last, in either direction."""
+        rows = self.order(scope, where, period, sort, offset + most)
+        return self.listed([number for number, _ in rows[offset:]])
+
+    def order(
+        self,
+        scope: Scope,
+        where: Where,
+        period: tuple[int, int] | None,
+        sort: str,
+        most: int,
+        inside: bool = False,
+    ) -> list[tuple[int, Any]]:
+        """The first jobs' numbers and figures. `inside` leaves out those of `reaching_past`."""
         name, descending = sort.removeprefix("-"), sort.startswith("-")
         if name not in SORTS:
             raise BadInput(f"jobs cannot be sorted by '{sort}', only by {', '.join(SORTS)}")
-        keys, (clause, values) = SORTS[name], conditions(self._database, scope, where)
-        clause, source = f"first < ?2 AND seen >= ?1 AND {clause}", "jobs"
-        values = [*(period or (0, 2**62)), *values]
-        if period and not where.keys() & {*SORTS, "job"}:
-            source = JOBS_IN_RANGE
+        key, (source, clause, values) = SORTS[name], self._matching(scope, where, period)
+        clause += f" AND {_INSIDE}" * inside
         # Few matches are sorted here. Many are so dense that the sort's own index finds them soon.
-        select = f"SELECT {', '.join(keys)}, number FROM {source} WHERE {clause} LIMIT ?"
+        select = f"SELECT {key}, number FROM {source} WHERE {clause} LIMIT ?"
         is_filtered = period or where or scope.is_private
         if is_filtered and len(few := self._run(select, *values, FEW + 1)) <= FEW:
-            rows = sorted((row for row in few if row[-2] is not None), reverse=descending)
-            rows += sorted(((row[-1],) for row in few if row[-2] is None), reverse=True)
+            rows = sorted((row for row in few if row[0] is not None), reverse=descending)
+            rows += sorted((row for row in few if row[0] is None), key=lambda row: -row[1])
         else:
-            order = ", ".join(key + " DESC" * descending for key in (*keys, "number"))
+            order = ", ".join(term + " DESC" * descending for term in (key, "number"))
             rows = self._run(
-                f"SELECT number FROM jobs INDEXED BY jobs_by_{name} WHERE {clause} "
-                f"AND {keys[-1]} IS NOT NULL ORDER BY {order} LIMIT ?",
-                *(*values, offset + most),
+                f"SELECT {key}, number FROM jobs INDEXED BY jobs_by_{name} WHERE {clause} "
+                f"AND {key} IS NOT NULL ORDER BY {order} LIMIT ?",
+                *(*values, most),
             )
             rows += self._run(
-                f"SELECT number FROM jobs WHERE {clause} AND {keys[-1]} IS NULL "
+                f"SELECT {key}, number FROM jobs WHERE {clause} AND {key} IS NULL "
                 "ORDER BY number DESC LIMIT ?",
-                *(*values, offset + most - len(rows)),
+                *(*values, most - len(rows)),
             )
-        return self.listed([row[-1] for row in rows[offset : offset + most]])
+        return [(number, value) for value, number in rows[:most]]
+
+    def reaching_past(self, scope: Scope, where: Where, period: tuple[int, int]) -> list[Listed]:
+        """The jobs that waited or ran in a range, and ran outside it."""
+        numbers = set()
+        for moment in period[0], period[1] - 1:
+            source, clause, values = self._matching(scope, where, (moment, moment + 1))
+            select = f"SELECT number FROM {source} WHERE {clause} AND (start < ? OR seen > ?)"
+            rows = self._run(f"{select} AND start IS NOT NULL", *values, *period)
+            numbers |= {number for (number,) in rows}
+        return self.listed(sorted(numbers))
+
+    def _matching(
+        self, scope: Scope, where: Where, period: tuple[int, int] | None
+    ) -> tuple[str, str, list[Any]]:
+        """FROM and WHERE clauses, and their parameters."""
+        clause, values = conditions(self._database, scope, where)
+        source = JOBS_IN_RANGE if period and not where.keys() & {*SORTS, "job"} else "jobs"
+        return source, f"first < ?2 AND seen >= ?1 AND {clause}", [*(period or (0, 2**62)), *values]
 
     def listed(self, numbers: Sequence[int]) -> list[Listed]:
         rows = self._run(
@@ -231,14 +261,16 @@ class Jobs:
         """A job that has changed meanwhile stays due."""
         self._run(
             f"UPDATE jobs SET {' = ?, '.join(Figures._fields)} = ?, findings = ?, held_s = ?, "
-            "gpus = coalesce(told_gpus, ?), model = coalesce(?, told_model), "
+            "ceded_s = ?, gpus = coalesce(told_gpus, ?), model = coalesce(?, told_model), "
             "due = CASE version WHEN ? THEN ? ELSE due END WHERE number = ?",
-            *(*summary.figures, " ".join(summary.findings), summary.held_s),
+            *(*summary.figures, " ".join(summary.findings), summary.held_s, summary.ceded_s),
             *(summary.gpus, summary.model, summary.version, summary.due, summary.number),
         )
         if summary.details is not None:
             insert = replacing("job_summaries", "job", "summary")
             self._run(insert, summary.number, orjson.dumps(summary.details))
+        else:
+            self._run("DELETE FROM job_summaries WHERE job = ?", summary.number)
 
 
 _RUNNING = (

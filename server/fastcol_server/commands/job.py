@@ -93,10 +93,16 @@ def _facts(job: Any, zone: tzinfo) -> Iterator[tuple[str, str]]:
         yield "allocated", f"{job['allocated_gpu_hours']:.2f} GPU-hours on {job['gpus']:g} GPUs"
     if job["basis"]:
         used = f"{job['active_gpu_hours']:.2f} GPU-hours by {job['basis']}"
+        used = used.replace("both", "sm_active and gpu_util")
         covered = (
             "" if job["coverage"] is None else f"; data covers {job['coverage']:.0%} of the job"
         )
         yield "used", used + covered
+    if job["idle_gpu_hours"] is not None:
+        spare = f"{job['reclaimable_gpu_hours']:.2f} are reclaimable"
+        yield "idle", f"{job['idle_gpu_hours']:.2f} GPU-hours, of which {spare}"
+    if bounds := job["activity_bounds"]:
+        yield "activity", "between {:.0f}% and {:.0f}%, whichever GPUs it had".format(*bounds)
     means = job["means"]
     shown = [name for name in ("gpu_util", "sm_active", "tensor_active") if means[name] is not None]
     if shown:
@@ -110,7 +116,8 @@ def _facts(job: Any, zone: tzinfo) -> Iterator[tuple[str, str]]:
         yield "throttled", f"{means['slowed']:.0%} of the time"
     for stretch in job["idle_stretches"][:5]:
         length = spoken(stretch["to"] - stretch["from"])
-        yield "idle", f"{length} from {format_time(stretch['from'], zone)}"
+        rough = ", to the hour" * (job["idle_step"] >= 3600)
+        yield "all idle", f"{length} from {format_time(stretch['from'], zone)}{rough}"
 
 
 def _print_findings(job: Any) -> None:
@@ -120,14 +127,15 @@ def _print_findings(job: Any) -> None:
         for text in (finding["evidence"], finding["advice"]):
             print(textwrap.indent(textwrap.fill(printable(text), 96), "  "))
     if not job["findings"]:
-        print("No findings." if job["devices"] else "No GPU telemetry is tied to this job.")
+        print(printable(job["remark"]))
 
 
 def _print_devices(job: Any) -> None:
     if devices := job["devices"]:
         print()
+        basis = "activity" if job["basis"] in (None, "both") else job["basis"]
         names = ["host", "gpu", "gpu_hours", "activity", "mem_peak_mib", "energy_kwh"]
-        header = ["host", "gpu", "GPU-h", f"{job['basis'] or 'activity'} %", "peak MiB", "kWh"]
+        header = ["host", "gpu", "GPU-h", f"{basis} %", "peak MiB", "kWh"]
         print_table(header, ([device[n] for n in names] for device in devices[:DEVICES_SHOWN]))
         if len(devices) > DEVICES_SHOWN:
             print(f"and {len(devices) - DEVICES_SHOWN} more; --format json has them all")

@@ -20,14 +20,16 @@ _CSV = (
     *("job", "user", "account", "state", "start", "end", "gpus", "cluster", "partition", "name"),
     *("workflow", "model", "nodes", "submit", "wait_s", "duration_s", "allocated_gpu_hours"),
     *("active_gpu_hours", "idle_gpu_hours", "coverage", "basis", "activity", "mem_peak_mib"),
-    *("energy_kwh", "findings"),
+    *("energy_kwh", "findings", "reclaimable_gpu_hours"),
+    *(f"{name}_gpu_hours_in_range" for name in ("allocated", "active", "idle", "reclaimable")),
 )
 _TABLE = {
     **{name: name for name in ("job", "user", "account", "state", "start", "gpus")},
-    "allocated_gpu_hours": "GPU-h",
-    "idle_gpu_hours": "idle GPU-h",
+    "allocated_gpu_hours_in_range": "GPU-h",
+    "idle_gpu_hours_in_range": "idle GPU-h",
+    "reclaimable_gpu_hours_in_range": "reclaimable",
     "activity": "activity %",
-    "basis": "by",
+    "basis": "basis",
     "findings": "findings",
 }
 
@@ -59,6 +61,8 @@ def run(args: argparse.Namespace) -> int:
         else:
             rows = ([_cell(job, name, zone) for name in _TABLE] for job in jobs)
             print_table(list(_TABLE.values()), rows)
+            has_range = any(name in ("from", "to") for name, _ in pairs)
+            notes.add_if(has_range, "The hours are those inside the range.")
     notes.print()
     return 0
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import chain, combinations, pairwise
@@ -28,6 +28,7 @@ class Piece(NamedTuple):
     end: int
     share: float
     inferred: bool  # from the scheduler's record, not seen by an agent
+    ceded: float = 0  # the share that it claims besides, and that rivals have
 
 
 class Placement(NamedTuple):
@@ -150,13 +151,17 @@ def _as_told(
             add(by_number[number], row, begin, until, share, False)
     listed = catalog.hosts(list(by_number))
     hosts: dict[int, list[str]] = {}
-    for number, host, _ in listed:
+    naming, named = Counter[int](), Counter[int]()  # hosts with indexes, and the GPUs on those
+    for number, host, indexes in listed:
         hosts.setdefault(number, []).append(host)
+        if indexes:
+            naming[number] += 1
+            named[number] += len({*json.loads(indexes)})
 
     @cache
     def fills_hosts(number: int) -> bool:
         job = by_number[number]
-        return job.gpus == sum(_slots(present(directory, job, host)) for host in hosts[number])
+        return job.gpus == sum(slots(present(directory, job, host)) for host in hosts[number])
 
     unplaced = []
     for number, host, indexes in listed:
@@ -167,11 +172,11 @@ def _as_told(
         # The scheduler tells which GPUs a job had by their indexes, or by giving it all of them.
         if indexes:
             wanted = set(map(str, json.loads(indexes)))
-            share = min(1, job.gpus / count / len(wanted)) if job.gpus else 1
+            share = min(1, job.gpus * naming[number] / count / named[number]) if job.gpus else 1
             spans = {row: span for row, span in spans.items() if span.labels.get("gpu") in wanted}
         if not spans or (index.may_be_several(host) and coexist(list(spans.values()))):
             continue
-        if indexes or job.gpus == _slots(spans) * count or fills_hosts(number):
+        if indexes or job.gpus == slots(spans) * count or fills_hosts(number):
             for row in spans:
                 add(job, row, start, end, share, True)
         elif job.gpus and count == 1:
@@ -185,7 +190,7 @@ def present(directory: Directory, job: Running, host: str) -> dict[int, LabelSpa
     return {row: s for row, s in spans if s.start < job.seen and s.expected_end > job.start}
 
 
-def _slots(spans: Mapping[int, LabelSpan]) -> int:
+def slots(spans: Mapping[int, LabelSpan]) -> int:
     return len({span.labels.get("gpu", span.entity) for span in spans.values()})
 
 
@@ -208,7 +213,7 @@ def _by_elimination(
             taken = {directory.spans[piece.row].place for piece in held if piece.row != _UNNAMED}
             spans = present(directory, seekers[0], host)
             left = {row: span for row, span in spans.items() if span.place not in taken}
-            for row, span in left.items() if _slots(left) == seekers[0].gpus else ():
+            for row, span in left.items() if slots(left) == seekers[0].gpus else ():
                 if (first := max(begin, span.start)) < (last := min(until, span.expected_end)):
                     yield Piece(seekers[0], row, first, last, 1, True)
 
@@ -248,10 +253,11 @@ def _scaled(run: list[Piece]) -> list[Piece]:
     if all(sum(piece.share for piece in held) <= 1 + 1e-6 for _, _, held in parts):
         return run
     return [
-        piece._replace(start=start, end=end, share=piece.share / total)
+        piece._replace(start=start, end=end, share=share, ceded=piece.share - share)
         for start, end, held in parts
         for total in [max(1, sum(piece.share for piece in held))]
         for piece in held
+        for share in [piece.share / total]
     ]
 
 

@@ -30,6 +30,7 @@ class _Figures(TypedDict):
     allocated_gpu_hours: float | None
     active_gpu_hours: float | None
     idle_gpu_hours: float | None
+    reclaimable_gpu_hours: float | None
     coverage: float | None
     activity: float | None
     mem_peak_mib: float | None
@@ -39,6 +40,10 @@ class _Figures(TypedDict):
 
 class ListedJob(_Figures):
     findings: list[str]
+    allocated_gpu_hours_in_range: float | None
+    active_gpu_hours_in_range: float | None
+    idle_gpu_hours_in_range: float | None
+    reclaimable_gpu_hours_in_range: float | None
 
 
 class Finding(TypedDict):
@@ -58,7 +63,9 @@ class JobReport(_Figures):
     hosts: list[str]
     host_use: list[dict[str, Any]]
     idle_stretches: list[dict[str, int]]
+    idle_step: int | None
     xids: list[dict[str, Any]]
-    reclaimable_gpu_hours: float | None
+    activity_bounds: list[float] | None
+    remark: str | None
     approximate: bool
     simulated: bool

@@ -3,20 +3,30 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from fastcol_server.analysis.jobs.measuring import IDLE_PERCENT, Gpu, Measured
+from fastcol_server.analysis.jobs.measuring import Gpu, Measured
+from fastcol_server.analysis.jobs.unattributed import Unattributed
+from fastcol_server.analysis.jobs.windows import IDLE_PERCENT, SLICES
 from fastcol_server.analysis.readings import COVERAGE_MIN
 from fastcol_server.analysis.xids import APPLICATION_XIDS, MENDED_XIDS, Counts
 
 JUDGED_AFTER_S = 60
+MOSTLY_IDLE_PERCENT = 25
+SLOWDOWN_MAX = 1.2  # a smaller GPU that would cost more time is not advised
 POWER_CAP = 0x04
 _SLOWDOWNS = {0x04: "power cap", 0x08: "hardware slowdown", 0x60: "heat", 0x80: "power brake"}
-# Compute in sevenths and memory in eighths of the GPU.
-_MIG_SLICES = ((1, 1), (2, 2), (3, 4))
 _MIG_MODELS = ("A100", "A800", "H100", "H200", "H800", "B200", "B300")
+_IDLE = (
+    "It held its GPUs and left them idle.",
+    "Check that the program finds the GPU, or run it without one.",
+)
+_FEED = "Profile what it waits for between kernels, or run several such jobs on one GPU."
+WASTE = (
+    *("idle", "unused_gpus", "idle_stretch", "mostly_idle", "imbalance", "busy_not_working"),
+    *("fits_smaller", "cpu_starved", "io_starved"),
+)
 KINDS = (
-    *("idle", "unused_gpus", "idle_stretch", "imbalance", "busy_not_working", "fits_smaller"),
-    *("cpu_starved", "io_starved", "throttled", "power_capped", "xid", "out_of_memory"),
-    *("shared", "thin_coverage"),
+    *(*WASTE, "throttled", "power_capped", "xid", "out_of_memory"),
+    *("shared", "thin_coverage", "unattributed"),
 )
 
 
@@ -62,20 +72,15 @@ def find(
     coverage: float,
     hosts: Sequence[HostUse],
     xids: Counts,
+    unknown: Unattributed | None,
 ) -> list[Finding]:
     """Faults are facts, and are always told. Waste is judged only on enough data."""
     found = [*xid_findings(xids), *_out_of_memory(hosts)]
     gpus = measured.gpus
     duration = max(gpu.end for gpu in gpus) - min(gpu.start for gpu in gpus)
     if coverage < COVERAGE_MIN:
-        found.append(
-            Finding(
-                "thin_coverage",
-                "note",
-                "There is too little data to judge this job's use of its GPUs.",
-                f"Telemetry covers {coverage:.0%} of its GPU time; {COVERAGE_MIN:.0%} is needed.",
-                "Check that an agent was running on each of its hosts.",
-            )
+        found += (
+            unattributed_findings(unknown, duration) if unknown else [_thin(measured, coverage)]
         )
     elif duration >= JUDGED_AFTER_S:
         judged = [gpu for gpu in gpus if gpu.observed_s >= COVERAGE_MIN * gpu.held_s]
@@ -88,6 +93,7 @@ def find(
             found += _imbalance(measured, working)
             found += _hollow(measured, working)
             found += _starved(measured, hosts)
+            found += _mostly_idle(measured, found)
             found += _oversized(measured, working if len(judged) == len(gpus) else [])
             found += _slowed(judged)
     if shared := [_name(gpu) for gpu in gpus if gpu.shared]:
@@ -102,6 +108,51 @@ def find(
             )
         )
     return sorted(found, key=lambda one: ("problem", "advice", "note").index(one.severity))
+
+
+def _thin(measured: Measured, coverage: float) -> Finding:
+    advice = "Check that an agent was running on each of its hosts."
+    if not coverage and any(gpu.energy_j or gpu.mem_peak_mib for gpu in measured.gpus):
+        advice = "Its GPUs have other readings: collect gpu_util or sm_active too."
+    return Finding(
+        "thin_coverage",
+        "note",
+        "There is too little data to judge this job's use of its GPUs.",
+        f"Readings of activity cover {coverage:.0%} of its GPU time; {COVERAGE_MIN:.0%} is needed.",
+        advice,
+    )
+
+
+def unattributed_findings(unknown: Unattributed, duration: int) -> Iterator[Finding]:
+    """The bounds come from others' GPUs too, so no finding gives them away."""
+    highest = unknown.bounds[1] if unknown.bounds and duration >= JUDGED_AFTER_S else 100
+    sign = "Whichever of its hosts' GPUs it had, their mean activity was under {:g}%."
+    if highest < IDLE_PERCENT:
+        yield Finding("idle", "problem", _IDLE[0], sign.format(IDLE_PERCENT), _IDLE[1])
+    elif highest < MOSTLY_IDLE_PERCENT:
+        summary = "Its GPUs were mostly idle."
+        yield Finding("mostly_idle", "problem", summary, sign.format(MOSTLY_IDLE_PERCENT), _FEED)
+    yield Finding(
+        "unattributed",
+        "note",
+        "It is not known which GPUs it had, so their readings are not counted as its own.",
+        unknown.reason,
+        "Run the agent on its hosts, or import `sacct --json`, which names each job's GPUs.",
+    )
+
+
+def _mostly_idle(measured: Measured, found: Sequence[Finding]) -> Iterator[Finding]:
+    """For waste that no other finding explains."""
+    figures = measured.figures
+    activity = 100 * (figures.active_s or 0) / (figures.observed_s or 1)
+    if activity < MOSTLY_IDLE_PERCENT and not any(one.kind in WASTE for one in found):
+        yield Finding(
+            "mostly_idle",
+            "problem",
+            f"Its GPUs were {100 - activity:.0f}% idle.",
+            f"Mean {measured.activity_name} was {activity:.0f}%.",
+            _FEED,
+        )
 
 
 def xid_findings(counts: Counts) -> Iterator[Finding]:
@@ -145,11 +196,11 @@ def _idle(measured: Measured, duration: int, hosts: Sequence[HostUse]) -> Findin
     return Finding(
         "idle",
         "problem",
-        "It held its GPUs and left them idle.",
-        f"Mean {measured.figures.basis} was under {IDLE_PERCENT:g}% on every GPU for "
+        _IDLE[0],
+        f"Mean {measured.activity_name} was under {IDLE_PERCENT:g}% on every GPU for "
         f"{spoken(duration)}"
         + (", and no process of the job was seen on one." if unopened else "."),
-        "Check that the program finds the GPU, or run it without one.",
+        _IDLE[1],
     )
 
 
@@ -160,22 +211,22 @@ def _unused(measured: Measured, unused: Sequence[Gpu], working: Sequence[Gpu]) -
             "unused_gpus",
             "problem",
             f"It used {count - len(unused)} of its {count} GPUs.",
-            f"Mean {measured.figures.basis} was under {IDLE_PERCENT:g}% on "
+            f"Mean {measured.activity_name} was under {IDLE_PERCENT:g}% on "
             f"{_some([*map(_name, unused)])}.",
             f"Ask for {max(1, len(working))}, or start one process for each GPU (torchrun, srun).",
         )
 
 
 def _stretches(measured: Measured, duration: int) -> Iterator[Finding]:
-    lengths = [end - start for start, end in measured.idle_stretches]
+    lengths = [end - start for start, end in measured.windows.idle_stretches]
     if lengths and (max(lengths) >= 1800 or sum(lengths) >= 0.2 * duration):
         end = max(gpu.end for gpu in measured.gpus)
-        at_end = end - measured.idle_stretches[-1][1] <= 2 * measured.resolution
+        at_end = end - measured.windows.idle_stretches[-1][1] <= 2 * measured.windows.step
         yield Finding(
             "idle_stretch",
             "problem",
             f"All its GPUs sat idle for {spoken(sum(lengths))} of {spoken(duration)}.",
-            f"The longest stretch with {measured.figures.basis} under {IDLE_PERCENT:g}% was "
+            f"The longest stretch with {measured.activity_name} under {IDLE_PERCENT:g}% was "
             f"{spoken(max(lengths))}" + (", and the last one runs to its end." if at_end else "."),
             "Make the job end when its work does, and look for a hang."
             if at_end
@@ -192,7 +243,7 @@ def _imbalance(measured: Measured, working: Sequence[Gpu]) -> Iterator[Finding]:
                 "imbalance",
                 "advice",
                 "Its work was spread unevenly over its GPUs.",
-                f"Mean {measured.figures.basis} ranged from {low:.0f}% on {_name(ranked[0])} to "
+                f"Mean {measured.activity_name} ranged from {low:.0f}% on {_name(ranked[0])} to "
                 f"{high:.0f}% on {_name(ranked[-1])}.",
                 "Balance the shards or pipeline stages: the others wait for the busiest.",
             )
@@ -240,22 +291,29 @@ def _oversized(measured: Measured, working: Sequence[Gpu]) -> Iterator[Finding]:
     peak, size = measured.figures.mem_peak_mib, measured.figures.mem_total_mib
     if not working or peak is None or not size or any(g.shared or g.kind == "mig" for g in working):
         return
-    activity = max(gpu.activity or 0 for gpu in working)
-    for compute, memory in _MIG_SLICES:
-        if peak <= 0.9 * size * memory / 8 and activity <= 90 * compute / 7:
+    for (compute, memory), slowdown in zip(SLICES, measured.windows.slowdowns, strict=False):
+        slowdown = max(slowdown, _short_of_bandwidth(measured, memory / 8))
+        if peak <= 0.9 * size * memory / 8 and slowdown <= SLOWDOWN_MAX:
             # MIG instances cannot work together as one job's GPUs.
             has_mig = len(working) == 1 and any(m in (measured.model or "") for m in _MIG_MODELS)
             gigabytes = round(size / 1024 / 8 * memory)
+            longer = f"up to {slowdown - 1:.0%} longer" if slowdown >= 1.005 else "no longer"
             yield Finding(
                 "fits_smaller",
                 "advice",
                 f"It would fit a smaller GPU{' or a MIG slice' if has_mig else ''}.",
-                f"Its memory peaked at {peak / 1024:.1f} of {size / 1024:.0f} GiB, and mean "
-                f"{measured.figures.basis} was at most {activity:.0f}%.",
+                f"Its memory peaked at {peak / 1024:.1f} of {size / 1024:.0f} GiB. Judged by its "
+                f"busy seconds, it would take {longer} on {compute}/7 of the multiprocessors.",
                 (f"Try a {compute}g.{gigabytes}gb slice, or" if has_mig else "Try")
-                + f" a GPU with {gigabytes} GB.",
+                + f" a GPU with {gigabytes} GB that is as fast.",
             )
             return
+
+
+def _short_of_bandwidth(measured: Measured, share: float) -> float:
+    """A slice has the same share of the memory's bandwidth as of its size."""
+    busy, dram = measured.figures.gpu_util, measured.figures.dram_active or 0
+    return 1 + max(0, dram / share - (100 if busy is None else busy)) / 100
 
 
 def _slowed(gpus: Sequence[Gpu]) -> Iterator[Finding]:

@@ -5,30 +5,22 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastcol.metrics import SLOWDOWN_BITS
-from fastcol_server.analysis.readings import (
-    COVERAGE_MIN,
-    Floats,
-    Readings,
-    has_activity,
-    is_stuck,
-    metric_ids,
-)
+from fastcol.metrics import SLOWDOWN_BITS, WINDOW_S
+from fastcol_server.analysis.jobs.windows import IDLE_PERCENT, Windows, read_windows
+from fastcol_server.analysis.readings import COVERAGE_MIN, Floats, Readings, basis_of, metric_ids
+from fastcol_server.analysis.work import Work, read_work
 from fastcol_server.catalog.directory import Directory, natural_key
 from fastcol_server.catalog.job_rows import Figures
-from fastcol_server.query.buckets import seconds_within
 from fastcol_server.query.placement import Piece, gpu_fraction, stretches
+from fastcol_server.query.planner import Planner
 from fastcol_server.query.selection import read_shared
-from fastcol_server.store.interface import SPAN, StoreReader
-
-IDLE_PERCENT = 1.0  # a GPU whose mean activity is under this does nothing
-STRETCH_MIN_S = 300
-WINDOWS_READ_MAX = 100_000  # GPUs x 30 s windows; a larger job is searched by the hour
+from fastcol_server.store.interface import SPAN, Range
 
 _METRICS = (
     *("gpu_util", "sm_active", "tensor_active", "fp64_active", "dram_active", "mem_used"),
-    *("mem_total", "power", "power_limit", "energy", "throttle"),
+    *("mem_total", "power", "power_limit", "throttle"),
     *("pcie_tx", "pcie_rx", "nvlink_tx", "nvlink_rx"),
 )
 
@@ -62,9 +54,22 @@ class Measured(NamedTuple):
     gpus: list[Gpu]
     gpus_at_once: float
     model: str | None
-    idle_stretches: list[tuple[int, int]]
-    resolution: int  # of the search for idle stretches
+    windows: Windows
     prorated: int  # the widest rollup that an edge of the job has cut
+    ceded_s: float  # of the GPU-seconds that it claims, those that rivals had
+
+    @property
+    def held_s(self) -> float:
+        return sum(gpu.held_s for gpu in self.gpus)
+
+    @property
+    def activity_name(self) -> str:
+        return "activity" if self.figures.basis in (None, "both") else str(self.figures.basis)
+
+    def coverage(self, told_s: float | None) -> float:
+        """`told_s` is the scheduler's figure, which may be more than the pieces hold."""
+        allocated_s = told_s - self.ceded_s if told_s else self.held_s
+        return min(1, (self.figures.observed_s or 0) / max(allocated_s, 1e-9))
 
 
 def known(value: Any) -> float | None:
@@ -72,9 +77,9 @@ def known(value: Any) -> float | None:
 
 
 def measure(
-    store: StoreReader, directory: Directory, pieces: Sequence[Piece], allocated_s: float | None
+    planner: Planner, directory: Directory, pieces: Sequence[Piece], told_s: float | None
 ) -> Measured:
-    """`allocated_s` is the scheduler's figure, which may be more than the pieces hold."""
+    store = planner.store
     labelled = {directory.spans[piece.row].entity: directory.spans[piece.row] for piece in pieces}
     order = sorted(labelled.values(), key=lambda span: [*map(natural_key, span.place)])
     numbers = {span.entity: number for number, span in enumerate(order)}
@@ -84,54 +89,60 @@ def measure(
     )
     shares = np.array([piece.share for piece in pieces])
     fractions = np.array([gpu_fraction(span) for span in order], float)
-    weights = shares * fractions[spans["group"]]
     edges = np.array([spans["start"].min(), spans["end"].max()])
 
     read = read_shared(store, spans, shares, len(order), metric_ids(_METRICS), edges)[:, :, 0]
     readings = Readings(_METRICS, read)
     means = {name: _mean(readings, name, fractions) for name in _METRICS}
-    seconds = {name: readings.seconds(name) @ fractions for name in ("sm_active", "gpu_util")}
-    stuck = is_stuck(readings.mean("sm_active"), readings.mean("gpu_util")).any()
-    basis = "sm_active" if has_activity(*seconds.values()) and not stuck else "gpu_util"
-    held = np.bincount(spans["group"], weights * (spans["end"] - spans["start"]))
-    observed = readings.seconds(basis) * fractions
+    work = read_work(planner.catalog, store, directory, pieces, spans["group"], len(order), edges)
+    work = Work._make(line[:, 0] for line in work)
+    lengths = fractions[spans["group"]] * (spans["end"] - spans["start"])
+    held, observed = np.bincount(spans["group"], shares * lengths), work.observed
+    activities = 100 * work.active / np.where(observed > 0, observed, np.nan)
     gpus = [
         Gpu._make(
             [
                 *(span.kind, *span.place, span.labels.get("uuid"), span.labels.get("model")),
                 *(min(piece.start for piece in own), max(piece.end for piece in own)),
-                *(any(piece.share < 1 for piece in own), any(piece.inferred for piece in own)),
+                *(
+                    any(piece.share < 1 - 1e-6 for piece in own),
+                    any(piece.inferred for piece in own),
+                ),
                 *(float(held[number]), float(observed[number]), *figures),
             ]
         )
         for number, (span, own, figures) in enumerate(
-            zip(order, _split(pieces, spans["group"]), _each(readings, basis), strict=True)
+            zip(
+                order,
+                _split(pieces, spans["group"]),
+                _each(readings, work, activities),
+                strict=True,
+            )
         )
     ]
-    idle, resolution = _idle_stretches(store, spans, basis) if observed.any() else ([], 30)
+    windows = (
+        read_windows(store, spans, activities) if observed.any() else Windows([], WINDOW_S, [])
+    )
     models = Counter(gpu.model for gpu in gpus if gpu.model)
     at_once = max(
-        sum(piece.share * gpu_fraction(directory.spans[piece.row]) for piece in together)
+        sum((p.share + p.ceded) * gpu_fraction(directory.spans[p.row]) for p in together)
         for _, _, together in stretches(pieces)
     )
-
-    figures = Figures(observed_s=0)
+    model = models.most_common(1)[0][0] if models else None
+    ceded_s = float(lengths @ [piece.ceded for piece in pieces])
+    figures = Figures(observed_s=float(observed.sum()))
+    measured = Measured(
+        figures, gpus, at_once, model, windows, int(read["prorated"].max()), ceded_s
+    )
     if observed.any():
-        active = float(readings.total(basis) @ fractions / 100)
-        is_covered = observed.sum() >= COVERAGE_MIN * max(held.sum(), allocated_s or 0)
-        unused = np.nan_to_num(readings.mean(basis), nan=100) < IDLE_PERCENT
-        working = ~unused[spans["group"]]
-        waited = sum(
-            (np.minimum(spans["end"], end) - np.maximum(spans["start"], start)).clip(0)
-            @ (weights * working)
-            for start, end in idle
-        )
+        basis = basis_of(float(work.sm_observed.sum()), float(work.util_observed.sum()))
+        figures = figures._replace(basis=basis, active_s=float(work.active.sum()))
+    if measured.coverage(told_s) >= COVERAGE_MIN:
+        unused = activities < IDLE_PERCENT
+        waited = waited_s(directory, pieces, unused[spans["group"]], windows.idle_stretches)
         figures = figures._replace(
-            basis=basis,
-            observed_s=float(observed.sum()),
-            active_s=active,
-            idle_s=float(observed.sum() - active) if is_covered else None,
-            reclaimable_s=float(observed[unused].sum() + waited) if is_covered else None,
+            idle_s=float(observed.sum() - work.active.sum()),
+            reclaimable_s=float(min(observed.sum(), observed[unused].sum() + waited)),
         )
     fullest = max(gpus, key=lambda gpu: gpu.mem_peak_mib or -1)
     energies = [gpu.energy_j for gpu in gpus if gpu.energy_j is not None]
@@ -144,8 +155,17 @@ def measure(
         slowed=known(means["throttle"]),
         **{name: known(means[name]) for name in _METRICS if name in Figures._fields},  # type: ignore[arg-type]
     )
-    model = models.most_common(1)[0][0] if models else None
-    return Measured(figures, gpus, at_once, model, idle, resolution, int(read["prorated"].max()))
+    return measured._replace(figures=figures)
+
+
+def waited_s(
+    directory: Directory, pieces: Sequence[Piece], unused: NDArray[np.bool_], idle: Sequence[Range]
+) -> float:
+    """The GPU-seconds in idle stretches, but for the pieces on unused GPUs."""
+    weights = np.array([one.share * gpu_fraction(directory.spans[one.row]) for one in pieces])
+    starts, ends = np.array([piece[2:4] for piece in pieces]).T
+    overlaps = ((np.minimum(ends, b) - np.maximum(starts, a)).clip(0) for a, b in idle)
+    return float(sum(overlap @ (weights * ~unused) for overlap in overlaps))
 
 
 def _mean(readings: Readings, name: str, fractions: Floats) -> float:
@@ -160,42 +180,17 @@ def _split(pieces: Sequence[Piece], groups: Any) -> list[list[Piece]]:
     return parts
 
 
-def _each(readings: Readings, basis: str) -> list[tuple[Any, ...]]:
+def _each(readings: Readings, work: Work, activities: Floats) -> list[tuple[Any, ...]]:
     """Each GPU's fields from `activity` on."""
-    joules, covered = readings.energy()
     columns = [
-        *map(readings.mean, (basis, "gpu_util", "tensor_active")),
+        activities,
+        *map(readings.mean, ("gpu_util", "tensor_active")),
         *(
             np.where(readings.seconds(name) > 0, readings.cells[name]["high"], np.nan)
             for name in ("mem_used", "mem_total")
         ),
-        np.where(covered > 0, joules, np.nan),
+        np.where(work.energy_observed > 0, work.energy, np.nan),
         readings.mean("throttle"),
     ]
     bits = readings.cells["throttle"]["high"].astype(np.int64) & SLOWDOWN_BITS
     return [(*map(known, row), int(b)) for *row, b in zip(*columns, bits, strict=True)]
-
-
-def _idle_stretches(
-    store: StoreReader, spans: Any, basis: str
-) -> tuple[list[tuple[int, int]], int]:
-    """When all of the job's GPUs together did less than a trifle of one GPU's work."""
-    start, end = int(spans["start"].min()), int(spans["end"].max())
-    step = 30 if (spans["end"] - spans["start"]).sum() <= 30 * WINDOWS_READ_MAX else 3600
-    edges = np.arange(start + -start % step, end + 1, step)
-    if len(edges) < 2:
-        return [], step
-    together = spans.copy()
-    together["group"] = 0
-    names = ["gpu_util", "sm_active"]
-    readings = Readings(names, store.read(together, 1, metric_ids(names), edges))
-    expected = seconds_within(spans["start"], spans["end"], together["group"], 1, edges)
-    idle = (
-        (expected > 0)
-        & (readings.seconds(basis) >= COVERAGE_MIN * expected)
-        # Idle GPUs read a hair above zero, which must not add up to work in a large job.
-        & (readings.total(basis) / step < IDLE_PERCENT + 0.02 * expected / step)
-        & ~(readings.total("gpu_util") / step >= 50)
-    )[0]
-    turns = edges[np.flatnonzero(np.diff(idle, prepend=False, append=False))].reshape(-1, 2)
-    return [(a, b) for a, b in turns.tolist() if b - a >= STRETCH_MIN_S], step

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol_server.analysis.jobs.findings import KINDS
+from fastcol_server.analysis.jobs.findings import JUDGED_AFTER_S, KINDS, WASTE
 from fastcol_server.analysis.jobs.measuring import Gpu
+from fastcol_server.analysis.jobs.ranking import Hours, rank
 from fastcol_server.analysis.jobs.summaries import (
     catch_up,
     follow_store,
     host_use,
     is_unsettled,
     summarise,
-    with_all_xids,
 )
 from fastcol_server.catalog.directory import natural_key
 from fastcol_server.catalog.jobs import Jobs, Listed
@@ -57,7 +57,8 @@ def _row(job: Listed) -> Json:
         "allocated_gpu_hours": hours(job.allocated_s),
         "active_gpu_hours": hours(figures.active_s),
         "idle_gpu_hours": hours(figures.idle_s),
-        "coverage": min(1, (observed or 0) / job.allocated_s) if job.allocated_s else None,
+        "reclaimable_gpu_hours": hours(figures.reclaimable_s),
+        "coverage": Hours.of(job).coverage,
         "basis": figures.basis,
         "activity": 100 * (figures.active_s or 0) / observed if observed else None,
         "mem_peak_mib": figures.mem_peak_mib,
@@ -73,10 +74,23 @@ def _jobs(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     most = parameters.count("limit", 100, limits.JOBS_LISTED)
     offset = (parameters.count("page", 1, 10**6) - 1) * most
     where, sort = parameters.where(), parameters.one("sort") or "-start"
-    for kind in sorted({*where.get("finding", ())} - {*KINDS, ""}):
-        raise BadInput(f"there is no finding '{kind}', only {', '.join(KINDS)}")
-    found = planner.catalog.jobs.find(scope, where, period, sort, most + 1, offset)
-    return {"jobs": [*map(_row, found[:most])], "more": len(found) > most}
+    kinds = {*where.get("finding", ())}
+    for kind in sorted(kinds - {*KINDS, "waste", ""}):
+        raise BadInput(f"there is no finding '{kind}', only {', '.join(KINDS)}, or waste for any")
+    if "waste" in kinds:
+        where = {**where, "finding": sorted(kinds - {"waste"} | {*WASTE})}
+    if period:
+        found, within = rank(planner, scope, where, period, sort, most + 1, offset)
+    else:
+        found = planner.catalog.jobs.find(scope, where, None, sort, most + 1, offset)
+        within = {job.number: Hours.of(job) for job in found}
+    rows = [_row(job) | _in_range(within[job.number]) for job in found[:most]]
+    return {"jobs": rows, "more": len(found) > most}
+
+
+def _in_range(own: Hours) -> Json:
+    names = "allocated", "active", "idle", "reclaimable"
+    return {f"{name}_gpu_hours_in_range": hours(getattr(own, f"{name}_s")) for name in names}
 
 
 def _holds(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
@@ -109,7 +123,8 @@ def _job(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     jobs = planner.catalog.jobs
     attempts = _attempts(jobs, scope, name, parameters.one("cluster"))
     job, details = summed_up(planner, _chosen(attempts, parameters))
-    figures = job.figures._asdict()
+    figures, step = job.figures._asdict(), details.get("step")
+    hosts = sorted((host for _, host, _ in jobs.hosts([job.number])), key=natural_key)
     return {
         **_row(job),
         "attempt": [other.number for other in attempts].index(job.number) + 1,
@@ -117,16 +132,33 @@ def _job(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
             {name: getattr(other.attempt, name) for name in ("cluster", "state", "start", "end")}
             for other in attempts
         ],
-        "hosts": sorted((host for _, host, _ in jobs.hosts([job.number])), key=natural_key),
+        "hosts": hosts,
         "means": {name: figures[name] for name in job.figures._fields[-10:]},
-        "reclaimable_gpu_hours": hours(job.figures.reclaimable_s),
+        "activity_bounds": None if scope.is_private else details.get("bounds"),
+        "remark": None if details.get("findings") else remark(job, bool(details), bool(hosts)),
         "approximate": bool(details.get("prorated")),
         "devices": [_device(Gpu(*gpu)) for gpu in details.get("gpus", ())],
         "host_use": [host._asdict() for host in host_use(planner, job.number)],
         "idle_stretches": [{"from": a, "to": b} for a, b in details.get("idle_stretches", ())],
+        "idle_step": step,
         "xids": details.get("xids", []),
         "findings": details.get("findings", []),
     }
+
+
+def remark(job: Listed, has_gpus: bool, has_hosts: bool) -> str:
+    """Why a job has no findings."""
+    attempt = job.attempt
+    if attempt.start is None:
+        return "It has not run."
+    if has_gpus:
+        if attempt.seen - attempt.start < JUDGED_AFTER_S:
+            return "It ran for too short a time to judge its use of its GPUs."
+        return "Nothing stands out in its use of its GPUs."
+    if attempt.gpus == 0:
+        return "Its record lists no GPU."
+    why = "none of its hosts has any for its time" if has_hosts else "its record names no host"
+    return f"No GPU data is tied to it: {why}."
 
 
 def summed_up(planner: Planner, job: Listed) -> tuple[Listed, Json]:
@@ -136,7 +168,7 @@ def summed_up(planner: Planner, job: Listed) -> tuple[Listed, Json]:
     if job.due is not None or is_unsettled(job, unsealed):
         summarise(planner, [job], unsealed)
         [job] = jobs.listed([job.number]) or [job]
-    return job, with_all_xids(planner, jobs.details(job.number) or {})
+    return job, jobs.details(job.number) or {}
 
 
 def named_job(jobs: Jobs, scope: Scope, parameters: Parameters) -> Listed:

@@ -5,12 +5,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from fastcol import limits
-from fastcol_server.analysis.jobs.findings import HostUse, find, xid_findings
+from fastcol.metrics import WINDOW_S
+from fastcol_server.analysis.jobs.findings import HostUse, find, unattributed_findings
 from fastcol_server.analysis.jobs.measuring import Gpu, Measured, measure
+from fastcol_server.analysis.jobs.unattributed import Unattributed, unattributed
+from fastcol_server.analysis.jobs.windows import Windows
 from fastcol_server.analysis.xids import Counts, xids_within
 from fastcol_server.catalog.directory import Directory, natural_key
-from fastcol_server.catalog.excerpt import united
+from fastcol_server.catalog.excerpt import touching, united
 from fastcol_server.catalog.job_rows import Figures
 from fastcol_server.catalog.jobs import Listed, Summary
 from fastcol_server.query.placement import Piece, index_of, place_with_rivals
@@ -20,6 +22,7 @@ from fastcol_server.store.interface import Range
 JOBS_AT_ONCE = 64
 AGAIN_AFTER_S = 60
 HOUR_S = 3600
+_HOURLY_FROM_S = 3_000_000  # GPU-seconds, from which 0.1.0 sought idle stretches by the hour
 
 
 def follow_store(planner: Planner) -> Sequence[Range]:
@@ -33,28 +36,32 @@ def follow_store(planner: Planner) -> Sequence[Range]:
                 catalog.job_intake.note_new_data(start, end)
             catalog.jobs.store_version = changes.version
     catalog.job_intake.hosts.mark_due(catalog.entities.directory())
-    return changes.open
+    return united(changes.open)
 
 
 def catch_up(planner: Planner, seconds_max: float) -> bool:
     """Summarise the jobs that are due, for about that long. True once none is left."""
     deadline, now = time.monotonic() + seconds_max, int(planner.clock())
-    unsealed = follow_store(planner)
-    while numbers := planner.catalog.jobs.due(now, JOBS_AT_ONCE):
+    unsealed, jobs = follow_store(planner), planner.catalog.jobs
+    still_due: set[int] = set()
+    while numbers := [
+        n for n in jobs.due(now, JOBS_AT_ONCE + len(still_due)) if n not in still_due
+    ]:
         if time.monotonic() >= deadline:
             return False
-        summarise(planner, planner.catalog.jobs.listed(numbers), unsealed, deadline)
+        made = summarise(planner, jobs.listed(numbers[:JOBS_AT_ONCE]), unsealed, deadline)
+        still_due |= {one.number for one in made if one.due is not None}
     return True
 
 
 def is_unsettled(job: Listed, unsealed: Sequence[Range]) -> bool:
     start = job.attempt.start
-    return start is not None and any(a < job.attempt.seen and b > start for a, b in unsealed)
+    return start is not None and bool(touching(unsealed, start, job.attempt.seen))
 
 
 def summarise(
     planner: Planner, jobs: Sequence[Listed], unsealed: Sequence[Range], deadline: float = 1e99
-) -> None:
+) -> list[Summary]:
     catalog, now = planner.catalog, int(planner.clock())
     directory = catalog.entities.directory()
     running = {job.number: job for job in catalog.jobs.running_by_number([j.number for j in jobs])}
@@ -69,19 +76,27 @@ def summarise(
             # Each summary reads the whole job, so a long one that still runs is summed up rarely.
             length = 0 if job.attempt.end else job.attempt.seen - (job.attempt.start or now)
             due = now + max(AGAIN_AFTER_S, length // 10)
-        model = model_of_hosts(directory, job.attempt.cluster, placement.hosts.get(job.number, ()))
-        summary = Summary(job.number, job.version, due, None, model, None, [], Figures(), None)
-        if own := pieces.get(job.number):
-            told = own[0].job
-            allocated_s = told.gpus * (told.seen - told.start) if told.gpus else None
-            measured = measure(planner.store, directory, own, allocated_s)
-            summary = _filled(planner, job, summary, measured, allocated_s)
+            if job.attempt.end and job.attempt.end < now - HOUR_S:
+                due = now - 1  # late data is coming in, and a list must not lag an import
+        hosts = placement.hosts.get(job.number, ())
+        model = model_of_hosts(directory, job.attempt.cluster, hosts)
+        summary = Summary(job.number, job.version, due, None, model, None, 0, [], Figures(), None)
+        if told := running.get(job.number):
+            own = pieces.get(job.number, [])
+            told_s = told.gpus * (told.seen - told.start) if told.gpus else None
+            unknown = unattributed(planner, directory, told, hosts, own)
+            if own:
+                measured = measure(planner, directory, own, told_s)
+                summary = _filled(planner, job, summary, measured, told_s, unknown)
+            elif unknown:
+                summary = _explained(planner, job, summary, unknown)
         summaries.append(summary)
         if time.monotonic() >= deadline:
             break
     with catalog.transaction():
         for summary in summaries:
             catalog.jobs.save(summary)
+    return summaries
 
 
 def model_of_hosts(directory: Directory, cluster: str | None, hosts: Sequence[str]) -> str | None:
@@ -90,32 +105,78 @@ def model_of_hosts(directory: Directory, cluster: str | None, hosts: Sequence[st
 
 
 def _filled(
-    planner: Planner, job: Listed, empty: Summary, measured: Measured, allocated_s: float | None
+    planner: Planner,
+    job: Listed,
+    empty: Summary,
+    measured: Measured,
+    told_s: float | None,
+    unknown: Unattributed | None,
 ) -> Summary:
-    held_s = sum(gpu.held_s for gpu in measured.gpus)
-    summary = empty._replace(gpus=measured.gpus_at_once, model=measured.model, held_s=held_s)
-    observed_s = measured.figures.observed_s or 0
-    if measured.prorated >= HOUR_S or observed_s < (job.figures.observed_s or 0):
-        before = planner.catalog.jobs.details(job.number)
-        if (
-            before
-            and before["seen"] == job.attempt.seen
-            and (before["prorated"] < measured.prorated or not observed_s)
-        ):
-            # The data that the stored summary was made from has expired.
-            return summary._replace(findings=job.findings, figures=job.figures)
-    hosts, (xids, counts) = host_use(planner, job.number), _xids(planner, measured.gpus)
-    findings = find(measured, observed_s / max(held_s, allocated_s or 0), hosts, counts)
+    before = planner.catalog.jobs.details(job.number) or {}
+    is_same = "gpus" in before and before["seen"] == job.attempt.seen
+    if is_same and _is_finer(stored := _stored(job, before, measured), measured):
+        measured = stored
+    xids, counts = _xids(planner, measured.gpus)
+    hosts = host_use(planner, job.number)
+    findings = [
+        f._asdict() for f in find(measured, measured.coverage(told_s), hosts, counts, unknown)
+    ]
+    if is_same and len(before["xids"]) > len(xids):  # the events have expired
+        xids, findings = before["xids"], [one for one in findings if one["kind"] != "xid"]
+        findings[:0] = (one for one in before["findings"] if one["kind"] == "xid")
     details = {
         "seen": job.attempt.seen,
         "prorated": measured.prorated,
+        "ceded_s": measured.ceded_s,
         "gpus": [tuple(gpu) for gpu in measured.gpus],
-        "idle_stretches": measured.idle_stretches,
+        **measured.windows._asdict(),
         "xids": xids,
-        "findings": [finding._asdict() for finding in findings],
+        "bounds": unknown and unknown.bounds,
+        "findings": findings,
     }
-    kinds = [finding.kind for finding in findings]
-    return summary._replace(findings=kinds, figures=measured.figures, details=details)
+    return empty._replace(
+        gpus=measured.gpus_at_once,
+        model=measured.model,
+        held_s=measured.held_s,
+        ceded_s=measured.ceded_s,
+        findings=[finding["kind"] for finding in findings],
+        figures=measured.figures,
+        details=details,
+    )
+
+
+def _stored(job: Listed, details: dict[str, Any], now: Measured) -> Measured:
+    gpus = [Gpu(*gpu) for gpu in details["gpus"]]
+    is_large = sum(gpu.end - gpu.start for gpu in gpus) > _HOURLY_FROM_S
+    step = details.get("step", HOUR_S if is_large else max(WINDOW_S, details["prorated"]))
+    slowdowns = details.get("slowdowns", now.windows.slowdowns)
+    windows = Windows([*map(tuple, details["idle_stretches"])], step, slowdowns)
+    ceded_s = details.get("ceded_s", 0)
+    return Measured(job.figures, gpus, *now[2:4], windows, details["prorated"], ceded_s)
+
+
+def _is_finer(stored: Measured, now: Measured) -> bool:
+    """Whether data that the stored summary was made from has expired, and none has come."""
+    known_s, read_s = stored.figures.observed_s or 0, now.figures.observed_s or 0
+    if not read_s and (known_s or stored.figures.energy_j) and now.figures.energy_j is None:
+        return True
+    if now.prorated <= stored.prorated and now.windows.step <= stored.windows.step:
+        return False
+    cut_s = max(now.prorated, WINDOW_S)
+    # A rollup that is cut may give either end of the job more data than it had.
+    has_grown = read_s - known_s > min(known_s, 2 * cut_s * now.gpus_at_once)
+    is_hourly = max(now.prorated, now.windows.step) >= HOUR_S
+    is_alike = abs(now.held_s - stored.held_s) < 1 and now.windows.step >= stored.windows.step
+    return not has_grown and (is_hourly or is_alike)
+
+
+def _explained(planner: Planner, job: Listed, empty: Summary, unknown: Unattributed) -> Summary:
+    before, seen = planner.catalog.jobs.details(job.number) or {}, job.attempt.seen
+    if not unknown.bounds and before.get("seen") == seen:  # its hosts' data may have expired
+        unknown = unknown._replace(bounds=before.get("bounds"))
+    found = [*unattributed_findings(unknown, seen - (job.attempt.start or seen))]
+    details = {"seen": seen, "bounds": unknown.bounds, "findings": [f._asdict() for f in found]}
+    return empty._replace(findings=[finding.kind for finding in found], details=details)
 
 
 def host_use(planner: Planner, number: int) -> list[HostUse]:
@@ -129,18 +190,6 @@ def host_use(planner: Planner, number: int) -> list[HostUse]:
         values = {**fields, "host": host, "seconds": seconds, "cpus_used": used}
         latest[host] = HostUse._make(map(values.get, HostUse._fields))
     return [latest[host] for host in sorted(latest, key=natural_key)]
-
-
-def with_all_xids(planner: Planner, details: dict[str, Any]) -> dict[str, Any]:
-    """A summary that 0.1.0 stored knows only the latest XIDs of a storm."""
-    if len(details.get("xids", ())) < limits.EVENTS_LISTED:
-        return details
-    xids, counts = _xids(planner, [Gpu(*gpu) for gpu in details["gpus"]])
-    if len(xids) < limits.EVENTS_LISTED:  # the events have expired
-        return details
-    [own] = xid_findings(counts)
-    findings = [own._asdict() if one["kind"] == "xid" else one for one in details["findings"]]
-    return {**details, "xids": xids, "findings": findings}
 
 
 def _xids(planner: Planner, gpus: Sequence[Gpu]) -> tuple[list[dict[str, Any]], Counts]:

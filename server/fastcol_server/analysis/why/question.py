@@ -7,7 +7,8 @@ import numpy as np
 
 from fastcol.errors import BadInput
 from fastcol.metrics import BY_NAME, Kind
-from fastcol_server.analysis.jobs.questions import JOB, named_job, summed_up
+from fastcol_server.analysis.jobs.questions import JOB, named_job, remark, summed_up
+from fastcol_server.analysis.jobs.ranking import Hours, read_hours
 from fastcol_server.analysis.why.pace import edges_over, sampled
 from fastcol_server.analysis.why.scene import Scene
 from fastcol_server.analysis.why.suspects import CAUSES, Case, Remark, Trace
@@ -22,7 +23,10 @@ from fastcol_server.store.interface import Range
 AROUND_S = 6 * 3600  # at least so much on each side of a range tells the job's usual pace
 POINTS = 240
 # The findings that slow a job from its start, so that its pace shows nothing; the surest first.
-HABITS = ("cpu_starved", "io_starved", "unused_gpus", "imbalance", "busy_not_working")
+HABITS = (
+    *("cpu_starved", "io_starved", "unused_gpus", "imbalance", "busy_not_working"),
+    *("idle_stretch", "mostly_idle", "idle"),
+)
 
 
 def _why(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
@@ -41,13 +45,27 @@ def _why(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     reach = max(AROUND_S, 2 * (end - start))
     around = max(first, start - reach), min(last, end + reach)
     scene = Scene(planner, scope, job, *around)
+    # The job's own report has the same figure, and keeps it when the readings have gone.
+    if attempt.end and (start, end) == (first, last):
+        coverage = Hours.of(summed_up(planner, job)[0]).coverage
+    else:
+        coverage = read_hours(planner, [job], (start, end))[job.number].coverage
     if not scene.gpus:
-        verdict = Verdict("unknown", "No GPU telemetry is tied to it.", 0, ["No GPU readings."])
-        return answer | _told(verdict, None)
-    verdict = judge(scene, (start, end), around)
+        return answer | _told(_without_gpus(planner, job)._replace(coverage=coverage), None)
+    verdict = judge(scene, (start, end), around, coverage or 0)
     answer |= _told(verdict, scene) | _shown(verdict, scene, (start, end))
     is_steady = verdict.case and not (verdict.suspect or verdict.slowdown or verdict.evidence)
     return answer | (_habit(planner, job) if is_steady else {})
+
+
+def _without_gpus(planner: Planner, job: Listed) -> Verdict:
+    job, details = summed_up(planner, job)
+    summary = remark(job, False, bool(planner.catalog.jobs.hosts([job.number])))
+    if "gpus" in details:
+        summary = "It held no known GPU in that time."
+    elif details:
+        summary = " ".join(details["findings"][-1][name] for name in ("summary", "evidence"))
+    return Verdict("unknown", summary, missing=["No GPU readings."])
 
 
 def _habit(planner: Planner, job: Listed) -> Json:

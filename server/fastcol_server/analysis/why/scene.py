@@ -11,7 +11,7 @@ from fastcol_server.analysis.readings import Floats, Readings, metric_ids
 from fastcol_server.catalog.jobs import Listed
 from fastcol_server.catalog.scope import Scope
 from fastcol_server.query.fabric_map import Part, Path, fabric_map
-from fastcol_server.query.placement import gpu_fraction, place
+from fastcol_server.query.placement import gpu_fraction, place_with_rivals
 from fastcol_server.query.planner import Planner
 from fastcol_server.store.interface import SPAN, Range
 
@@ -45,7 +45,7 @@ class Scene:
         self.directory, self.store = planner.view(scope, start, end)
         jobs = planner.catalog.jobs
         running = jobs.running_by_number([job.number])
-        self._pieces = place(jobs, self.directory, running, start, end).pieces
+        self._pieces = place_with_rivals(jobs, self.directory, running, start, end).pieces
         self.is_shared = any(piece.share < 1 for piece in self._pieces)
         self.fabric = fabric_map(planner.catalog, self.directory)
         found: dict[int, Gpu] = {}

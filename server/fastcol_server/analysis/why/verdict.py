@@ -31,6 +31,7 @@ BEFORE_S, AFTER_S = 180, 300  # around a slowdown's start, in which its cause mu
 LAST_S = 600  # an error so near a job's end may have ended it
 # What a checkpoint or a job's start does to a host or a switch is no fault.
 _CROWDING = {"buffer_drops", "congestion", "backpressure", "network"}
+_OF_SWITCHES = ("net_tx", "ecn_marked", "pause_rx", "xmit_wait")
 _LOADS = {*_CROWDING, "starved", "application_error"}
 
 
@@ -47,13 +48,19 @@ class Verdict(NamedTuple):
     evidence: Sequence[Trace | Remark] = ()
 
 
-def judge(scene: Scene, asked: Range, around: Range) -> Verdict:
-    """The slowdown is sought in `asked`, and the job's usual pace in all of `around`."""
-    coverage = scene.coverage(BASES, *asked)
+def judge(scene: Scene, asked: Range, around: Range, coverage: float) -> Verdict:
+    """The slowdown is sought in `asked`, and the job's usual pace in all of `around`.
+
+    `coverage` is that of activity, as in the job's report. Power alone can tell a pace too.
+    """
     pace = find_pace(scene, *around)
     if not (doubt := _doubt(scene, pace, coverage, asked)):
         assert pace is not None
-        return _weigh(scene, pace, asked)._replace(coverage=coverage, pace=pace)
+        verdict = _weigh(scene, pace, asked)._replace(coverage=coverage, pace=pace)
+        if coverage >= COVERAGE_MIN:
+            return verdict
+        lack = f"Readings of activity cover {coverage:.0%} of it; its pace is from {pace.basis}."
+        return verdict._replace(missing=[lack, *verdict.missing])
     # A GPU that has failed is a fact, and may be why there is no more data.
     if found := _fatal(scene, *asked):
         return _blaming(found, f"Its pace cannot be judged, but {found.clause}.")._replace(
@@ -64,7 +71,9 @@ def judge(scene: Scene, asked: Range, around: Range) -> Verdict:
 
 
 def _doubt(scene: Scene, pace: Pace | None, coverage: float, asked: Range) -> str | None:
-    if pace is None or coverage < COVERAGE_MIN:
+    if pace is None or scene.coverage(BASES, *asked) < COVERAGE_MIN:
+        if coverage >= COVERAGE_MIN:
+            return "the readings behind its figures have expired"
         return f"data covers only {coverage:.0%} of its GPUs' time"
     skews = dict.fromkeys(scene.gpus_of_host, 0) | scene.skews(asked[1])
     if (apart := max(skews.values()) - min(skews.values())) > SKEW_MAX_S:
@@ -200,6 +209,8 @@ def _by_exclusion(
         counters = "ecn_marked", "pause_rx", "pause_rx_time", "xmit_wait", *RESENDS
         if scene.has_several_hosts and not network.nics.contrast.has(*counters):
             unseen = "the network"
+        elif scene.has_several_hosts and not network.ports.contrast.has(*_OF_SWITCHES):
+            unseen = "the switches"
         elif not machines.gpus.has("sm_clock", "throttle"):
             unseen = "their clocks"
     if unseen:
@@ -275,5 +286,5 @@ def _missing(scene: Scene, pace: Pace, machines: Machines, network: Network) -> 
         yield "No pause or wait counters from its NICs."
     if not network.facing:
         yield "Which switch ports its NICs are cabled to is not known."
-    elif not network.ports.contrast.has("net_tx", "ecn_marked", "pause_rx", "xmit_wait"):
+    elif not network.ports.contrast.has(*_OF_SWITCHES):
         yield "No switch counters."

@@ -12,6 +12,7 @@ from fastcol.wire.records import (
     Batch,
     Event,
     Hold,
+    Inventory,
     Job,
     Labels,
     Links,
@@ -88,6 +89,8 @@ def _others(start):
     job = Job(f"job-{start}", start + ROWS, {**told, "cluster": "golden"}, {HOST: [0]})
     outage = Outage(HOST, start + ROWS, start + 900, "down", "a fan")
     yield Batch("sacct", Source.FILE, [job, outage])
+    stock = Inventory("spare", "golden", start, start + 3600, {"H100": 2})
+    yield Batch("inventory", Source.FILE, [stock])
     probe = {"test": "all_reduce", "ranks": 8, "hosts": 1, "bytes": 2**30, "busbw": 480.5}
     by_index = Samples("gpu", 0, start, 30, 2, ["mem_used"], [[100, 200]])
     yield Batch(HOST, Source.FILE, [by_index, Event("host", HOST, start, "nccl_test", "", probe)])

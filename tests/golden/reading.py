@@ -32,6 +32,11 @@ from fastcol_server.query.preaggregates import Preaggregates
 # Stores name other places by absolute paths. This one is right wherever the files are unpacked.
 HERE = Path("/proc/self/cwd")
 DERIVED = {"findings", "covers"}  # judgements and wording, which a later release may improve
+# 0.1.0 counted the time outside jobs by other rules. What its jobs did must stay the same.
+OF_THE_FLEET = {
+    *(f"{line}_gpu_hours" for line in ("installed", "available", "unavailable", "unallocated")),
+    *("unobserved_gpu_hours", "unobserved_unallocated_gpu_hours", "energy_kwh"),
+}
 WEBHOOK = Address("http://127.0.0.1/golden")  # only a name for its place in the queue
 
 
@@ -148,12 +153,13 @@ def plain(value):
 def differences(then, now, where=""):
     """A line for each. Fields may have been added since."""
     if isinstance(then, dict) and isinstance(now, dict):
+        is_recounted = then.get("installed_gpu_hours") and "uncounted_gpu_hours" not in then
         for name, value in then.items():
             if name not in now:
                 yield f"{where} {name} is gone"
             elif name == "approximate" and value:
                 continue  # a later reading may cut no rollup
-            elif name not in DERIVED:
+            elif name not in DERIVED and not (is_recounted and name in OF_THE_FLEET):
                 yield from differences(value, now[name], f"{where} {name}")
     elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
         for place, pair in enumerate(zip(then, now, strict=True)):

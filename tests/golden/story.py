@@ -12,6 +12,7 @@ from fastcol.runs.messages import Message, Worker
 from fastcol.wire.records import Samples, Source
 from fastcol_server.alerts.delivery import Webhook
 from fastcol_server.analysis.runs.cost import keep_costs
+from fastcol_server.analysis.usage.books import keep_hours
 from fastcol_server.app.http_process import warm
 from fastcol_server.catalog.runs import ADMIN
 from fastcol_server.catalog.timeline import HostRow
@@ -53,6 +54,7 @@ def fill():
         site.pipeline.save_reports()
         for question in "jobs", f"usage?from={HOURLY}":
             ask(site.planner, question)  # for the summaries and the caches
+        keep_hours(site.planner)
         warm(site.planner)
         keep_costs(site.planner)
         _log(site, "r1", "again", 0, range(4990, 5010), SEALED + 300)  # stays in the inbox

@@ -87,10 +87,14 @@ class RunLog:
         self._run(
             "UPDATE streams SET taken = ?, "
             "heard = max(CASE WHEN heard > ? THEN 0 ELSE heard END, ?), dropped = max(dropped, ?), "
-            "gpus = coalesce(?, gpus), state = CASE state WHEN 'running' THEN ? ELSE state END "
+            "gpus = coalesce(?, gpus), state = CASE WHEN state IN ('running', ?) THEN ? "
+            "ELSE state END "
             "WHERE run = ? AND id = ?",
             *(json.dumps(taken), now + limits.FUTURE_S, heard, message.dropped),
-            *(json.dumps(worker.gpus) if worker.gpus else None, message.state, run, message.stream),
+            json.dumps(worker.gpus) if worker.gpus else None,
+            # A program's exit status is known only after it has finished.
+            "finished" if message.state == "failed" else "running",
+            *(message.state, run, message.stream),
         )
         if (about := message.about) is not None:
             rest = {name: value for name, value in about.items() if name != "config"}

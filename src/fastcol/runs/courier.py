@@ -15,6 +15,7 @@ from typing import Any
 from fastcol.client.http import Busy, Remote
 from fastcol.runs import spool
 from fastcol.runs.buffer import Buffer
+from fastcol.runs.correction import Failure
 from fastcol.runs.messages import Message, Table
 from fastcol.runs.settings import Settings, post
 
@@ -79,6 +80,13 @@ class Courier:
         self._due.set()
         self._packer.join(seconds + SPOOLING_S)
         return self._is_over and not (self._waiting or self._spool or self._is_deleted)
+
+    def failure(self) -> Failure:
+        """Once it has finished: what would take that back."""
+        message = self.blank._replace(sequence=self._sequence, time=time.time(), state="failed")
+        where = str(self._spool.folder), message.stream
+        is_alone = message.worker.workers == 1
+        return Failure(*where, message.encode().hex(), self._settings.url, self._offline, is_alone)
 
     def _keep_packing(self) -> None:
         self._due.wait(_chance.uniform(0, self._every_s - EVERY_S))  # workers take turns

@@ -1,4 +1,7 @@
-"""Python tells `atexit` nothing of the status that a program exits with, so `sys.exit` notes it."""
+"""Python tells `atexit` nothing of the status that a program exits with, so `sys.exit` notes it.
+
+`correction` sees every status, but later, and not in a child that multiprocessing has forked.
+"""
 
 import sys
 import threading

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fastcol.runs.messages import is_name
-from fastcol.sources.jobs.schedulers import FIELDS, JOB_ID, PBS
+from fastcol.sources.jobs.schedulers import FIELDS, JOB_ID, LSF, PBS
 
 # Rank, workers, and rank on this host. torchrun comes first, as it may itself be a task of srun's.
 # A batch script has SLURM_NTASKS too, though it is one process; only srun sets the step's count.
@@ -49,9 +49,14 @@ def find(environ: Mapping[str, str], rank: int | None, workers: int | None) -> L
     for scheduler, variable in JOB_ID.items():
         if job is None and is_name(job_id := environ.get(variable, "")):
             job = job_id.partition(".")[0] if scheduler == PBS else job_id
+            if scheduler == LSF and (element := _number(environ.get("LSB_JOBINDEX", ""))):
+                job = _name(f"{job}[{element}]")
             account = _name(environ.get(FIELDS[scheduler]["account"]))
     cluster = _name(environ.get("SLURM_CLUSTER_NAME"))
-    restarts = (environ.get(f"{name}_RESTART_COUNT", "0") for name in ("SLURM", "TORCHELASTIC"))
+    restarts = [environ.get("SLURM_RESTART_COUNT", "0")]
+    # Each host's torchrun counts only its own workers' failures, so hosts may disagree.
+    if _number(environ.get("LOCAL_WORLD_SIZE", "")) == workers:
+        restarts.append(environ.get("TORCHELASTIC_RESTART_COUNT", "0"))
     mark = _mark(environ, launcher, rank, workers, job and f"{cluster} {job}")
     return Launch(rank, workers, told[2], job, cluster, account, mark, " ".join(restarts))
 

@@ -85,8 +85,9 @@ def _text(value: object) -> str:
 
 
 def command() -> list[str]:
-    given = sys.orig_argv
-    if "--multiprocessing-fork" in given:  # a spawned child has its parent's arguments only here
+    given, processes = sys.orig_argv, sys.modules.get("multiprocessing")
+    # A child of spawn or of the fork server has its parent's arguments only in `argv`.
+    if processes and "from multiprocessing." in " ".join(given):
         given = [sys.executable, *sys.argv]
     words, room = list[str](), COMMAND_CHARS_MAX
     for word in redact_command([_text(word) for word in given]):

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, Self
 from fastcol import limits
 from fastcol.client.http import TIMEOUT_S, Denied
 from fastcol.errors import BadInput, Unavailable
-from fastcol.runs import _sigterm, exits, gpus, launch, provenance
+from fastcol.runs import _sigterm, correction, exits, gpus, launch, provenance
 from fastcol.runs.courier import SPOOLING_S, Courier
 from fastcol.runs.messages import ID_RULE, LAST_STEP, Message, Worker, is_id, is_name
 from fastcol.runs.settings import Settings, post
@@ -257,8 +257,11 @@ def _finish_all() -> None:
     uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     deadline = time.monotonic() + FINISH_S
     failed = _is_failure(sys.exception() or uncaught) or exits.has_failed()
-    for run in list(_open):
+    left = [run for run in list(_open) if run._result is None and not run._is_idle_fork]
+    for run in left:
         run.finish(failed, max(0, deadline - time.monotonic()))
+    if not failed:
+        correction.prepare([run._courier.failure() for run in left])
 
 
 def _watch_for_sigterm() -> None:

@@ -10,7 +10,7 @@ from fastcol_server.alerts.scene import Scene
 from fastcol_server.alerts.subjects import Finding, Firing, Subject
 from fastcol_server.alerts.tables import fits
 from fastcol_server.analysis.jobs.findings import spoken
-from fastcol_server.analysis.jobs.measuring import IDLE_PERCENT
+from fastcol_server.analysis.jobs.windows import IDLE_PERCENT
 from fastcol_server.analysis.live import edges_back, read_each
 from fastcol_server.analysis.readings import (
     COVERAGE_MIN,

@@ -11,11 +11,12 @@ from fastcol.metrics import SLOWDOWN_BITS, WINDOW_S
 from fastcol_server.analysis.jobs.windows import IDLE_PERCENT, Windows, read_windows
 from fastcol_server.analysis.readings import COVERAGE_MIN, Floats, Readings, basis_of, metric_ids
 from fastcol_server.analysis.work import Work, read_work
+from fastcol_server.catalog.catalog import Catalog
 from fastcol_server.catalog.directory import Directory, natural_key
 from fastcol_server.catalog.job_rows import Figures
 from fastcol_server.query.placement import Piece, gpu_fraction, stretches
-from fastcol_server.query.planner import Planner
 from fastcol_server.query.selection import read_shared
+from fastcol_server.query.views import View
 from fastcol_server.store.interface import SPAN, Range
 
 _METRICS = (
@@ -77,9 +78,9 @@ def known(value: Any) -> float | None:
 
 
 def measure(
-    planner: Planner, directory: Directory, pieces: Sequence[Piece], told_s: float | None
+    catalog: Catalog, view: View, pieces: Sequence[Piece], told_s: float | None
 ) -> Measured:
-    store = planner.store
+    directory, store = view
     labelled = {directory.spans[piece.row].entity: directory.spans[piece.row] for piece in pieces}
     order = sorted(labelled.values(), key=lambda span: [*map(natural_key, span.place)])
     numbers = {span.entity: number for number, span in enumerate(order)}
@@ -94,7 +95,7 @@ def measure(
     read = read_shared(store, spans, shares, len(order), metric_ids(_METRICS), edges)[:, :, 0]
     readings = Readings(_METRICS, read)
     means = {name: _mean(readings, name, fractions) for name in _METRICS}
-    work = read_work(planner.catalog, store, directory, pieces, spans["group"], len(order), edges)
+    work = read_work(catalog, store, directory, pieces, spans["group"], len(order), edges)
     work = Work._make(line[:, 0] for line in work)
     lengths = fractions[spans["group"]] * (spans["end"] - spans["start"])
     held, observed = np.bincount(spans["group"], shares * lengths), work.observed

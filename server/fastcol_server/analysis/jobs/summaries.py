@@ -17,6 +17,7 @@ from fastcol_server.catalog.job_rows import Figures
 from fastcol_server.catalog.jobs import Listed, Summary
 from fastcol_server.query.placement import Piece, index_of, place_with_rivals
 from fastcol_server.query.planner import Planner
+from fastcol_server.query.views import View
 from fastcol_server.store.interface import Range
 
 JOBS_AT_ONCE = 64
@@ -86,7 +87,7 @@ def summarise(
             told_s = told.gpus * (told.seen - told.start) if told.gpus else None
             unknown = unattributed(planner, directory, told, hosts, own)
             if own:
-                measured = measure(planner, directory, own, told_s)
+                measured = measure(catalog, View(directory, planner.store), own, told_s)
                 summary = _filled(planner, job, summary, measured, told_s, unknown)
             elif unknown:
                 summary = _explained(planner, job, summary, unknown)

@@ -19,7 +19,7 @@ from fastcol_server.catalog.jobs import Running
 from fastcol_server.catalog.run_log import Attempt
 from fastcol_server.catalog.scope import EVERYTHING, Scope
 from fastcol_server.query.answers import Json
-from fastcol_server.query.placement import Piece, place, within_capacity
+from fastcol_server.query.placement import Piece, place_with_rivals
 from fastcol_server.query.planner import Planner
 from fastcol_server.query.views import View
 
@@ -78,7 +78,7 @@ def held_by(planner: Planner, scope: Scope, attempt: Attempt, after_s: int = 0) 
     running = [job for job in running if job.cluster == attempt.cluster] or [
         job for job in running if not (job.cluster and attempt.cluster)
     ]
-    pieces = within_capacity(place(jobs, view.directory, running, start, end).pieces)
+    pieces = place_with_rivals(jobs, view.directory, running, start, end).pieces
     own = [piece for piece in pieces if _card(view.directory, piece.row) in uuids]
     if running and not (is_whole and (own or not pieces)):
         return Held(view, pieces, running[-1].gpus, [], False)
@@ -135,7 +135,7 @@ def _work_out(planner: Planner, scope: Scope, record: Record) -> Json:
         held, (start, end) = held_by(planner, scope, attempt), period_of(attempt)
         gpus, seconds = held.gpus, (held.gpus or 0) * (end - start)
         if held.pieces:
-            measures.append(one := measure(held.view.store, held.view.directory, held.pieces, None))
+            measures.append(one := measure(planner.catalog, held.view, held.pieces, None))
             gpus = gpus or one.gpus_at_once
             seconds = seconds or sum(gpu.held_s for gpu in one.gpus)
             cost["model"] = one.model or cost["model"]

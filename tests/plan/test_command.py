@@ -44,7 +44,7 @@ def test_the_table(run, folder):
     lines = [" ".join(line.split()) for line in out.splitlines()]
     assert "=vision a100 6 - 2 22 - 2 6 6 2.0h" in lines
     assert "(all, in one pool) a100 6 - 3 24 - 2 6 6 2.0h" in lines
-    assert "=vision a100 new 4 to 6 4,000 to 6,000 2 to 3 0% 100%" in lines
+    assert "=vision a100 new 0 4 to 6 4,000 to 6,000 2 to 3 4 to 6 0% 100%" in lines
     assert "None for =vision on a100: 0 days of history, and a forecast needs 84." in lines
     assert "Unknown for all" in out and "'x' is left out" in out and "\x1b" not in out
 

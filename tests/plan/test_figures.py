@@ -23,6 +23,8 @@ def test_demand_counts_queued_work():
         "running": [3.6, 0.8],
         "queued": [0.8, 0.2],
         "peaks": [6, 3],
+        "running_mean": 2.2,
+        "means": [4.4, 1],
     }
     assert found["gpu_hours"] == 22
     assert found["jobs"] == {"total": 3, "replayed": 2, "never_started": 1, "no_submit": 0}
@@ -169,6 +171,25 @@ def test_a_steady_rise_is_forecast_by_its_trend():
     assert month["gpus"] == [26, 26]  # 23.5, and a little over the 1.5 that are spare now
     months = plan(growing(26), [0, 26 * WEEK])["forecast"]["months"]
     assert [(month["ahead"], month["mean"]) for month in months] == [(1, 37.5), (3, 45.5)]
+
+
+def test_candidates_are_sized_and_priced_for_the_forecast():
+    same = [Candidate("same", 80, 1, price=10, power_w=500)]
+    found = plan(growing(26), [0, 26 * WEEK], candidates=same)
+    [one], (near, far) = found["candidates"], found["forecast"]["months"]
+    assert (one["ahead"], one["gpus"], one["past_gpus"]) == (3, far["gpus"], [35, 35])
+    assert (one["gpus"], one["cost"], one["kw"]) == ([48, 48], [480, 480], [24, 24])
+    [one] = plan(growing(26), [0, 26 * WEEK], candidates=same, ahead=2)["candidates"]
+    assert (one["ahead"], one["gpus"]) == (1, near["gpus"])
+
+
+def test_a_faster_candidate_needs_fewer_for_the_forecast():
+    hours = range(0, 26 * WEEK, 2)
+    jobs = [job(h, h, h + 2, gpu_util=100) for h in hours for _ in range(8 + h // WEEK // 2)]
+    table = [Candidate("same", 80, 1), Candidate("fast", 80, 2)]
+    same, fast = plan(jobs, [0, 26 * WEEK], wait_s=HOUR, candidates=table)["candidates"]
+    assert same["gpus"][0] > same["past_gpus"][1]
+    assert fast["gpus"] == approx([count / 2 for count in same["gpus"]], abs=1)
 
 
 def test_a_step_is_forecast_as_last_month():

@@ -13,7 +13,8 @@ export function capacityPage() {
 	const choices = [
 		["Plan for each", "by", "account", Object.entries(OWNERS)],
 		["95% of jobs start within", "wait", "1h", ["1m", "10m", "30m", "1h", "4h", "12h", "1d"]],
-		["GPUs in a node", "node_gpus", "8", ["1", "2", "4", "8", "16"]]
+		["GPUs in a node", "node_gpus", "8", ["1", "2", "4", "8", "16"]],
+		["Buy for up to", "ahead", "12", [1, 3, 6, 12].map(n => [`${n}`, count(n, "month")])]
 	].map(([title, name, usual, options]) => ({menu: new Choice(title, name), name, usual, options}))
 	const menus = box(
 		"tools",
@@ -65,15 +66,15 @@ export function capacityPage() {
 	}
 
 	function showPlan(view, plan, title) {
-		const {running, queued, peaks} = plan.demand
+		const {running, means, peaks, mean, running_mean} = plan.demand
 		view.onResolution({step: known.step})
 		const isTeam = known.by === "account" && plan.group != null
 		const inner = isTeam && link(changed({account: plan.group, by: "workflow", plan: null}), "Plan its workflows")
 		fill(about, section(title, inner, box("tiles above", tilesOf(plan))))
 		const lines = [
-			{name: "Running", mean: running},
-			{name: "With the queue", mean: running.map((n, i) => n + queued[i]), min: running, max: peaks},
-			{name: "Needed", style: 5, mean: running.map(() => plan.needed?.gpus)}
+			{name: "Running", mean: running, overall: {mean: running_mean}},
+			{name: "With the queue", mean: means, min: running, max: peaks, overall: {mean}},
+			{name: "Needed", style: 5, mean: running.map(() => plan.needed?.gpus), overall: {mean: plan.needed?.gpus}}
 		]
 		demand.show(view, [linesPanel("Demand in GPUs", known, lines, "", {height: 170})])
 		const limits = Object.entries(plan.bound).map(([name, shares]) => ({name, ...shares}))
@@ -96,7 +97,7 @@ export function capacityPage() {
 		const card = (title, content) => section(title, null, box("card stack", content))
 		fill(
 			notes,
-			card("Peak GPU memory, by share of GPU-hours", bar([...sizes, ["unknown", unknown, "missing"]], false)),
+			card("Peak GPU memory, by share of GPU-hours", bar([...sizes, ["unknown", unknown, "missing"]])),
 			card(
 				"Assumptions",
 				known.assumptions.map(text => muted(text))

@@ -1,7 +1,7 @@
 // GPUs that a site might buy, as the plan compares them. Those typed in are kept in the URL.
 
 import {box, div, fill, h} from "../lib/dom.js"
-import {number} from "../lib/format.js"
+import {count, number} from "../lib/format.js"
 import {change, current, listed, without} from "../lib/route.js"
 import {chip, field} from "./parts.js"
 import {Table, numberColumn, percentColumn, textColumn} from "./table.js"
@@ -16,7 +16,9 @@ export const rangeColumn = (title, ends) => ({
 
 const COLUMNS = [
 	textColumn("Name", "name"),
+	textColumn("Sized for", row => (row.ahead ? `${count(row.ahead, "month")} ahead` : "the past load")),
 	...["GPUs", "Nodes", "Cost", "kW"].map(title => rangeColumn(title, row => row[title.toLowerCase()])),
+	rangeColumn("GPUs for the past", row => row.past_gpus),
 	percentColumn("Too large for it", "too_large"),
 	percentColumn("Memory unknown", "unknown")
 ]

@@ -38,11 +38,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a CSV of GPUs to compare: name,memory_gib,price,power_w,speedup,baseline",
     )
+    text = "size the candidates for no further than so many months (default: as far as is forecast)"
+    add("--ahead", metavar="N", help=text)
 
 
 def run(args: argparse.Namespace) -> int:
     zone = parse_zone(args.tz)
-    given = {name: getattr(args, name) for name in ("by", "wait", "node_gpus", "limit")}
+    given = {name: getattr(args, name) for name in ("by", "wait", "node_gpus", "limit", "ahead")}
     pairs = [(name, value) for name, value in given.items() if value is not None]
     pairs += reading.parameters(args, zone)
     pairs += candidate_parameters(args.candidates) if args.candidates else []
@@ -96,6 +98,7 @@ def _print_csv(answer: Any) -> None:
         *(f"memory.{name}" for name in ("median_gib", "p95_gib", "peak_gib", "unknown")),
         *(f"candidate.{name}" for name in ("name", "too_large", "unknown")),
         *(f"candidate.{name}.{end}" for name in ("gpus", "cost", "kw") for end in ("low", "high")),
+        *("candidate.ahead", "candidate.past_gpus.low", "candidate.past_gpus.high"),
     ]
     rows = []
     for pool, plans in (("own", answer["groups"]), ("shared", answer["pools"])):
@@ -164,7 +167,8 @@ def _candidates(names: list[str], plans: Named) -> None:
         [
             *name,
             one["name"],
-            *(_span(one[figure]) for figure in ("gpus", "cost", "kw")),
+            one["ahead"],
+            *(_span(one[figure]) for figure in ("gpus", "cost", "kw", "past_gpus")),
             *(f"{one[figure]:.0%}" for figure in ("too_large", "unknown")),
         ]
         for name, plan in plans
@@ -172,7 +176,8 @@ def _candidates(names: list[str], plans: Named) -> None:
     ]
     if rows:
         print("\nThe same work on other GPUs")
-        header = ["candidate", "GPUs", "cost", "kW", "too large for it", "memory unknown"]
+        header = ["candidate", "months ahead", "GPUs", "cost", "kW", "GPUs for the past"]
+        header += ["too large for it", "memory unknown"]
         print_table([*names, *header], rows)
 
 

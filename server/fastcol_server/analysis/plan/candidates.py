@@ -9,7 +9,8 @@ import orjson
 
 from fastcol.errors import BadInput
 from fastcol_server.analysis.plan.bounds import MIB_IN_GIB
-from fastcol_server.analysis.plan.sizing import RANGE_PRECISION, Sizer
+from fastcol_server.analysis.plan.forecast import Growth
+from fastcol_server.analysis.plan.sizing import RANGE_PRECISION, Pool, Sizer
 from fastcol_server.analysis.plan.workload import Floats, Workload
 
 CANDIDATES_MAX = 24  # they travel in a URL
@@ -102,7 +103,10 @@ def for_model(candidates: Sequence[Candidate], model: str | None) -> list[Candid
     return list(chosen.values())
 
 
-def compare(candidate: Candidate, jobs: Workload, sizer: Sizer) -> dict[str, Any]:
+def compare(
+    candidate: Candidate, jobs: Workload, sizer: Sizer, needed: Pool, growth: Growth | None
+) -> dict[str, Any]:
+    """For the load that is forecast, or without a forecast for that of the past."""
     peak, size = jobs.figures["mem_peak_mib"], candidate.memory_gib * MIB_IN_GIB
     too_large, unknown = peak > size, np.isnan(peak)
     wider = _gpus_that_hold(jobs, size)
@@ -115,13 +119,23 @@ def compare(candidate: Candidate, jobs: Workload, sizer: Sizer) -> dict[str, Any
     pools = sorted(
         sizer.pool(longer, wider, node_gpus, RANGE_PRECISION) for longer in (shortest, longest)
     )
+    past = [pool.gpus for pool in pools]
+    gpus, node_gpus = past, pools[0].gpus // pools[0].nodes
+    if growth:
+        load, largest = max(1e-9, needed.gpus * needed.allocated), wider.max()
+        gpus = sorted(
+            growth.gpus(end, pool.gpus, node_gpus, largest, pool.gpus * pool.allocated / load)
+            for end, pool in enumerate(pools)
+        )
     price, watts = candidate.price, candidate.power_w
     return {
         "name": candidate.name,
-        "gpus": [pool.gpus for pool in pools],
-        "nodes": [pool.nodes for pool in pools],
-        "cost": None if price is None else [pool.gpus * price for pool in pools],
-        "kw": None if watts is None else [pool.gpus * watts / 1000 for pool in pools],
+        "ahead": growth.ahead if growth else 0,
+        "gpus": gpus,
+        "nodes": [count // node_gpus for count in gpus],
+        "cost": None if price is None else [count * price for count in gpus],
+        "kw": None if watts is None else [count * watts / 1000 for count in gpus],
+        "past_gpus": past,
         "fits": jobs.share(~too_large & ~unknown),
         "too_large": jobs.share(too_large),
         "unknown": jobs.share(unknown),

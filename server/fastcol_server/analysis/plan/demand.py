@@ -28,13 +28,17 @@ def demand(jobs: Workload, edges: Integers) -> dict[str, Any]:
     lasting = np.flatnonzero(seconds := np.diff(times))
     times, levels, seconds = times[lasting], _tidy(levels[lasting]), seconds[lasting]
     median, p95 = percentiles(levels, seconds, (0.5, 0.95))
+    running = mean_gpus(jobs.start, jobs.stop, jobs.gpus, edges)
+    queued = mean_gpus(jobs.arrival, jobs.start, jobs.gpus, edges)
     return {
         "mean": float((levels * seconds).sum() / seconds.sum()),
         "median": median,
         "p95": p95,
         "peak": float(levels.max()),
-        "running": mean_gpus(jobs.start, jobs.stop, jobs.gpus, edges).tolist(),
-        "queued": mean_gpus(jobs.arrival, jobs.start, jobs.gpus, edges).tolist(),
+        "running_mean": float(np.average(running, weights=np.diff(edges))),
+        "running": running.tolist(),
+        "queued": queued.tolist(),
+        "means": _tidy(running + queued).tolist(),
         "peaks": np.maximum.reduceat(levels, np.searchsorted(times, edges[:-1])).tolist(),
     }
 

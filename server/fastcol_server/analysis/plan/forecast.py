@@ -67,25 +67,42 @@ def _scaled(gpus: int, load: float, new_load: float) -> float:
     return (gpus - spare) * growth + spare * math.sqrt(growth)
 
 
-def forecast(jobs: Workload, needed_gpus: int | None, node_gpus: int) -> dict[str, Any]:
+class Growth(NamedTuple):
+    """The load that is forecast, and the one that today's pool was sized by."""
+
+    ahead: int
+    carried: float
+    interval: tuple[float, float]
+
+    def gpus(
+        self, end: int, pool_gpus: int, node_gpus: int, largest: float, work: float = 1
+    ) -> int:
+        """At one end of the interval, for GPUs on which the jobs are `work` times the load."""
+        size = _scaled(pool_gpus, max(1e-9, self.carried * work), self.interval[end] * work)
+        return math.ceil(max(size, largest) / node_gpus - 1e-6) * node_gpus
+
+
+def forecast(
+    jobs: Workload, needed_gpus: int | None, node_gpus: int
+) -> tuple[dict[str, Any], list[Growth]]:
     days = int(jobs.end - jobs.arrival.min()) // DAY_S
     if days // 7 < weeks_needed(1):
         reason = f"{days} days of history, and a forecast needs {7 * weeks_needed(1)}"
-        return {"refused": reason, "months": []}
+        return {"refused": reason, "months": []}, []
     if needed_gpus is None:
-        return {"refused": "no job ran", "months": []}
+        return {"refused": "no job ran", "months": []}, []
     # As if no job had waited: what a full cluster ran shows its size rather than the demand.
     stops = jobs.arrival + jobs.stop - jobs.start
     edges = jobs.end - WEEK_S * np.arange(days // 7, -1, -1)
     weeks = mean_gpus(jobs.arrival, stops, jobs.gpus, edges)
     # The pool was sized by the range's busiest stretch, so growth is measured from that.
     carried = max(1e-9, float(np.convolve(weeks, np.ones(MONTH) / MONTH, "valid").max()))
-    months, largest = [], jobs.gpus.max()
+    months, growths, largest = [], [], jobs.gpus.max()
     for ahead in (ahead for ahead in MONTHS_AHEAD if weeks_needed(ahead) <= len(weeks)):
         found = estimate(weeks, ahead)
-        scaled = (max(_scaled(needed_gpus, carried, load), largest) for load in found.interval)
+        growths.append(growth := Growth(ahead, carried, found.interval))
         until = jobs.end + ahead * MONTH * WEEK_S
         when = {"ahead": ahead, "from": until - MONTH * WEEK_S, "to": until}
-        gpus = [math.ceil(size / node_gpus - 1e-6) * node_gpus for size in scaled]
+        gpus = [growth.gpus(end, needed_gpus, node_gpus, largest) for end in (0, 1)]
         months.append({**when, **found._asdict(), "gpus": gpus})
-    return {"refused": None, "months": months}
+    return {"refused": None, "months": months}, growths

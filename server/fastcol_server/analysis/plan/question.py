@@ -18,7 +18,7 @@ from fastcol_server.analysis.plan.candidates import (
     for_model,
 )
 from fastcol_server.analysis.plan.demand import demand
-from fastcol_server.analysis.plan.forecast import forecast
+from fastcol_server.analysis.plan.forecast import MONTHS_AHEAD, forecast
 from fastcol_server.analysis.plan.sizing import Pool, Sizer, Target, wait_p95
 from fastcol_server.analysis.plan.workload import (
     COLUMNS,
@@ -55,6 +55,8 @@ _QUEUEING = (
     "three months ahead with 26 weeks, and a year with 98.",
 )
 _CANDIDATES = (
+    "Candidates are sized and priced for the furthest forecast, from the low end of its interval "
+    "to the high end; for the past load only where there is no forecast.",
     "A candidate's low end: whole jobs gain its speed-up, and a job that is too large for it is "
     "spread over more GPUs with no loss.",
     "A candidate's high end: only time with a kernel running gains, a job with too little "
@@ -69,6 +71,7 @@ class Request(NamedTuple):
     target: Target
     limit: int = DEFAULT_LIMIT
     candidates: Sequence[Candidate] = ()
+    ahead: int = MONTHS_AHEAD[-1]
 
 
 def _answer(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
@@ -122,7 +125,8 @@ def _request(parameters: Parameters) -> Request:
     target = Target(wait_s, parameters.count("node_gpus", DEFAULT_NODE_GPUS, NODE_GPUS_MAX))
     candidates = [Candidate.parse(text) for text in parameters.all("candidate") if text]
     check_together(candidates)
-    return Request(by, target, parameters.count("limit", DEFAULT_LIMIT, LIMIT_MAX), candidates)
+    limit, furthest = parameters.count("limit", DEFAULT_LIMIT, LIMIT_MAX), MONTHS_AHEAD[-1]
+    return Request(by, target, limit, candidates, parameters.count("ahead", furthest, furthest))
 
 
 def make_plans(columns: Columns, edges: Integers, request: Request) -> Json:
@@ -138,7 +142,7 @@ def make_plans(columns: Columns, edges: Integers, request: Request) -> Json:
 
     def plan(model: int, rows: Integers) -> Json:
         candidates = for_model(request.candidates, models[model])
-        found = _plan(loaded.jobs.take(rows), edges, request.target, candidates)
+        found = _plan(loaded.jobs.take(rows), edges, request._replace(candidates=candidates))
         return {"model": models[model], **found}
 
     with ThreadPoolExecutor(THREADS) as threads:
@@ -160,10 +164,13 @@ def make_plans(columns: Columns, edges: Integers, request: Request) -> Json:
     }
 
 
-def _plan(jobs: Workload, edges: Integers, target: Target, candidates: Sequence[Candidate]) -> Json:
+def _plan(jobs: Workload, edges: Integers, request: Request) -> Json:
+    target = request.target
     sizer, replayed = Sizer(jobs, target), int(jobs.ran.sum())
     needed = sizer.pool() if replayed else None
     waits = jobs.waited_s[~np.isnan(jobs.waited_s)]
+    months, growths = forecast(jobs, needed.gpus if needed else None, target.node_gpus)
+    growth = max((one for one in growths if one.ahead <= request.ahead), default=None)
     return {
         "gpu_hours": float(jobs.gpu_hours.sum()),
         "jobs": {
@@ -176,10 +183,12 @@ def _plan(jobs: Workload, edges: Integers, target: Target, candidates: Sequence[
         "observed_wait_p95_s": wait_p95(waits) if len(waits) else None,
         "needed": needed._asdict() if needed else None,
         "reclaim": _reclaim(jobs, sizer, needed),
-        "forecast": forecast(jobs, needed.gpus if needed else None, target.node_gpus),
+        "forecast": months,
         "bound": bounds.bound(jobs),
         "memory": bounds.memory(jobs),
-        "candidates": [compare(one, jobs, sizer) for one in candidates if needed],
+        "candidates": [
+            compare(one, jobs, sizer, needed, growth) for one in request.candidates if needed
+        ],
     }
 
 
@@ -198,5 +207,5 @@ def _reclaim(jobs: Workload, sizer: Sizer, needed: Pool | None) -> Json:
 
 
 PLAN = Question(
-    ("by", "from", "to", "tz", "where", "wait", "node_gpus", "limit", "candidate"), _answer
+    ("by", "from", "to", "tz", "where", "wait", "node_gpus", "limit", "candidate", "ahead"), _answer
 )

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bench.why import START, answer_to, ask, is_right, store_plot
+from bench.why import FEW_SIGNALS, START, answer_to, ask, is_right, store_plot
 from fastcol_server.app.folder import Folder
 from fastcol_server.inputs.simulation.cluster.plot import (
     FOREVER,
@@ -22,6 +22,17 @@ def test_each_scenario_is_traced_to_its_part(tmp_path, seed, scenario):
     trial = draw_trial(seed, scenario, START, hosts_max=6)
     answer = answer_to(trial, tmp_path / "data")
     assert is_right(trial, answer), answer["summary"]
+
+
+@pytest.mark.parametrize(
+    ("seed", "scenario"), [(505, "storm"), (507, "congestion"), (526, "drops")]
+)
+def test_without_switch_data_no_wrong_part_is_named(tmp_path, seed, scenario):
+    trial = draw_trial(seed, scenario, START, hosts_max=8)
+    trial = trial._replace(plot=trial.plot._replace(lacks=trial.plot.lacks | FEW_SIGNALS))
+    answer = answer_to(trial, tmp_path / "data")
+    assert answer["layer"] in (trial.layer, "unknown") and answer["cause"]
+    assert answer["component"] is None
 
 
 def two_jobs(*scenarios):

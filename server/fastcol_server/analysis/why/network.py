@@ -275,9 +275,8 @@ class Network:
             place := worst(paused, self._used & (paused >= max(PAUSED, 0.25 * self._case.loss)))
         ) is not None:
             count = and_more(paused >= PAUSED, "NIC")
-            clause = (
-                f"the fabric kept pausing {nics.parts[place].name}{count}, from a place unknown"
-            )
+            clause = f"the fabric kept pausing {nics.parts[place].name}{count}"
+            clause += ", for a switch's fault or another NIC's storm"
             yield Suspect("backpressure", None, clause, nics.pause_trace(nics.parts[place], "rx"))
             return
         for cause, metric, least, what in (
@@ -289,24 +288,18 @@ class Network:
             if (place := worst(rises)) is None:
                 continue
             nic, hit = nics.parts[place], rises >= rises[place] / 4
-            port, own = self._peer(nic), self.ports.among(self._peers(nic))
+            own = self.ports.among(self._peers(nic))
             if not is_blind and own.any() and not blind[own].any():
                 continue
             clause = f"{what} {nic.name}{and_more(hit, 'NIC')}"
             found = Suspect(cause, None, clause, nics.traces(nic, metric, "net_rx"))
             # With no sign of a full queue, a bad cable would look the same; so would a storm,
-            # where many NICs feel it and their pauses are not counted.
+            # where pauses are not counted or, on InfiniBand, spread as a lack of credits.
             is_full = metric != "out_of_sequence" or nics.risen("ecn_marked", MARKS / 20, 2)[place]
-            may_be_storm = hit.sum() > 1 and not nics.contrast.has(
-                "pause_rx", "pause_rx_time", "xmit_wait"
+            may_be_storm = metric == "xmit_wait" or not nics.contrast.has(
+                "pause_rx", "pause_rx_time"
             )
-            if may_be_storm or not is_full:
-                yield found._replace(cause="network")
-                continue
-            # The last port before a NIC is the only one that no other NIC's traffic shares.
-            if hit.sum() == 1 and port and metric != "xmit_wait":
-                clause = f"{clause}, most likely at {port.name}"
-                found = found._replace(
-                    component=Component.of(port), clause=clause, gpu=self._gpus[nic]
-                )
-            yield found
+            if may_be_storm:
+                found = found._replace(clause=f"{clause}, as it would in another NIC's storm too")
+            # No port is named: a link between switches may carry the traffic of just one NIC too.
+            yield found._replace(cause="network") if may_be_storm or not is_full else found

@@ -30,7 +30,7 @@ CAUSES = {
     "buffer_drops": ("switch", "Check the class's PFC, headroom and ECN settings on that port."),
     "congestion": ("switch", "See which jobs cross that port, and spread or move their traffic."),
     "pfc_storm_nearby": ("nic", "Check that NIC's PCIe link and firmware, or shut its port."),
-    "backpressure": ("switch", "Follow the pauses from that switch to where they begin."),
+    "backpressure": ("unknown", "Follow the pauses from those NICs' switches to where they begin."),
     "network": ("unknown", "Read the counters of the switch ports on the way to those NICs."),
     "rank_stopped": (
         "unknown",

@@ -1,8 +1,10 @@
 from datetime import UTC
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from fastcol_server.commands.known_gpus import in_catalog
 from fastcol_server.inputs.files.options import Options
 from fastcol_server.inputs.files.text import open_text
 from fastcol_server.inputs.reader import Account
@@ -38,7 +40,8 @@ def imported(tmp_path, server):
         path = content if isinstance(content, Path) else tmp_path / name
         if path is not content:
             path.write_text(content if isinstance(content, str) else "\n".join(content) + "\n")
-        options = Options(**{"zone": UTC, "now": NOW, "host": "n1", **options})
+        known = partial(in_catalog, server.catalog)
+        options = Options(**{"zone": UTC, "now": NOW, "host": "n1", "known_gpus": known, **options})
         with open_text(str(path)) as file:
             reader = next((one for one in READERS if one.recognises(file)), None)
             if reader is None:

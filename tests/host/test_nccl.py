@@ -6,11 +6,13 @@ import time
 import pytest
 
 from fastcol.agent.collector import Collector
+from fastcol.cli.main import main
+from fastcol.errors import BadInput
 from fastcol.sources.jobs.devices import Device
 from fastcol.sources.nccl import files, watch
 from fastcol.sources.nccl.watch import NcclWatch
 from fastcol.sources.sink import Subject
-from fastcol.wire.records import Event, Member, Samples
+from fastcol.wire.records import Event, Labels, Member, Samples
 from fastcol_server.analysis.probes import PROBES
 from fastcol_server.catalog.scope import EVERYTHING
 from tests.agent.node import Node
@@ -91,7 +93,7 @@ def dumped(*args, **options):
 )
 def test_a_ranks_nics_whether_it_connects_early_or_late(imported, lines, nics):
     for ordered in ([*lines, init(3, 16, gpu=5)], [init(3, 16, gpu=5), *lines]):
-        (member,) = imported(list(map(info, ordered)), start=T0).of(Member)
+        (member,) = imported(list(map(info, ordered)), start=T0, gpus=8).of(Member)
         assert member == (5, T0, "0xbeef", 3, 16, [f"n1/{nic}" for nic in nics], None)
 
 
@@ -104,14 +106,14 @@ def test_splits_have_one_name_on_all_their_ranks(imported):
             rest = f"parent {parent} color 4 key {rank}"
             split = info(init(rank, 2, handle=handle, rest=rest), 7 + rank, host=host)
             lines.append(f"loss=0.5{split}")
-    done = imported(lines)
+    done = imported(lines, gpus=8)
     assert [batch.host for batch in done.batches] == ["a1", "ba1"]
     assert [m.communicator for m in done.of(Member)] == ["0xbeef", "0xbeef/1.4", "0xbeef/2.4"] * 2
 
 
 def test_warnings_are_on_the_gpu_at_their_own_time(imported):
     lines = ["epoch 1"] * 900 + [info(init(0, 2, gpu=4)), warn(stamp="[2025-01-08 00:01:00] ")]
-    on_gpu, on_host = imported([*lines, warn("no device", pid=8)]).of(Event)
+    on_gpu, on_host = imported([*lines, warn("no device", pid=8)], gpus=8).of(Event)
     assert on_gpu[:4] == ("gpu", 4, T0 + 60, "nccl_warning")
     assert on_gpu.fields == {"message": WARNING, "hca": "mlx5_1"}
     assert on_host[:2] == ("host", "n1")
@@ -127,7 +129,7 @@ def test_a_warning_may_name_its_function(imported, function):
 def test_timings_count_what_the_inspector_left_out(imported, server):
     lines = [dumped(T0, 10, 1000, 300.0), dumped(T0 + 1, 11, 3000, 100.0), dumped(T0 + 15, 19)]
     lines += [dumped(T0, 12)[:-9], dumped(T0, 13, time_us=-1), dumped(T0 + 1000, 20)]
-    done = imported(lines)
+    done = imported(lines, gpus=8)
     assert done.account.skipped.total == 2 and "taken from its rank" in done.notes
     assert done.of(Member) == [(3, T0, "0x1", 3, 16, [], None)]
     assert server.figures("nccl_time", T0, T0 + 20, 5)["mean"] == [2, None, None, 2]
@@ -137,10 +139,57 @@ def test_timings_count_what_the_inspector_left_out(imported, server):
 
 def test_the_inspectors_gpu_is_from_the_debug_log_or_the_widest_communicator(imported):
     small, wide = dumped(T0, 1, rank=1, ranks=2, name="0x2"), dumped(T0, 1, rank=11)
-    assert {one.entity for one in imported([small, wide]).of(Samples)} == {3}
-    done = imported([small, wide, info(init(11, 16, gpu=6))], start=T0)
+    assert {one.entity for one in imported([small, wide], gpus=8).of(Samples)} == {3}
+    done = imported([small, wide, info(init(11, 16, gpu=6))], start=T0, gpus=8)
     assert {one.entity for one in done.of(Samples)} == {6}
     assert [member.communicator for member in done.of(Member)] == ["0xbeef"]
+
+
+def seen_as(index, gpu):
+    """A rank on one of the host's GPUs, to which the job's NVML gives another index."""
+    return info(init(gpu, 8, gpu).replace(f"nvmlDev {gpu}", f"nvmlDev {index}"), pid=7 + gpu)
+
+
+def install(server, has_addresses):
+    for gpu in range(4):
+        labels = {"gpu": str(gpu)} | ({"bus_id": standin_address(gpu)} if has_addresses else {})
+        samples = Samples("gpu", f"GPU-{gpu}", T0, 30, 1, ["gpu_util"], [[0]])
+        server.send(Labels("gpu", f"GPU-{gpu}", T0, labels), samples, host="n1.example.org")
+
+
+def test_a_job_that_saw_some_gpus_is_placed_by_their_addresses(imported, server):
+    install(server, has_addresses=True)
+    lines = [seen_as(0, 2), seen_as(1, 3), warn(pid=10), dumped(T0, 1, pid=9, rank=2, ranks=8)]
+    done = imported(lines, start=T0)
+    assert [member.gpu for member in done.of(Member)] == ["GPU-2", "GPU-3"]
+    assert [one.entity for one in (*done.of(Event), *done.of(Samples))] == ["GPU-3", "GPU-2"]
+
+
+@pytest.mark.parametrize("is_known", [False, True])
+def test_without_addresses_a_part_of_a_host_stays_unknown(imported, server, is_known):
+    if is_known:
+        install(server, has_addresses=False)
+    done = imported([seen_as(0, 2), seen_as(1, 3), warn(pid=10)], start=T0)
+    assert (done.of(Member), done.of(Event)[0].kind) == ([], "host")
+    assert "not known which GPU" in done.notes
+    with pytest.raises(BadInput, match="not known which GPU"):
+        imported([dumped(T0, 1, ranks=4)])
+
+
+def test_without_addresses_a_whole_host_is_numbered_by_their_order(imported, server):
+    install(server, has_addresses=False)
+    done = imported([seen_as(0, gpu) for gpu in (2, 0, 3, 1)], start=T0)
+    assert [member.gpu for member in done.of(Member)] == [2, 0, 3, 1]
+
+
+def test_the_command_looks_up_the_addresses(server, tmp_path):
+    install(server, has_addresses=True)
+    server.close()
+    (log := tmp_path / "nccl.log").write_text(seen_as(0, 2) + "\n")
+    assert main(["import", str(log), "--data", str(server.folder), "--start", str(T0)]) == 0
+    server.open()
+    [member] = server.catalog.links.members([("GPU-2", T0, T0)], [])
+    assert member.rank == 2
 
 
 def test_records_that_share_a_header_and_records_laid_out(imported):
@@ -149,7 +198,7 @@ def test_records_that_share_a_header_and_records_laid_out(imported):
     header["metadata"]["inspector_output_format_version"] = "v4.3"
     lines = [json.dumps(header | {"dump_stats": {}}), json.dumps(body), '{"p2p_perf": {}}']
     lines.append(json.dumps(record(T0, 6), indent=2))
-    assert imported(lines).account.found["collectives"] == 2
+    assert imported(lines, gpus=8).account.found["collectives"] == 2
 
 
 def result(hosts, busbw, end=("# Out of bounds values : 0 OK", "# Avg bus bandwidth    : 9.5")):
@@ -220,10 +269,10 @@ def test_recorded_results(imported, samples, name, test, ranks, hosts, busbw):
 
 
 def test_recorded_ranks_and_timings(imported, samples):
-    members = imported(samples / "nccl/nccl_2.27_info_roce.log").of(Member)
+    members = imported(samples / "nccl/nccl_2.27_info_roce.log", gpus=8).of(Member)
     assert sorted((m.gpu, m.rank, m.ranks) for m in members) == [(0, 0, 2), (1, 1, 2)]
     for name, gpu, time_ms in (("basic", 2, 61.974), ("verbose", 4, 41.057)):
-        done = imported(samples / f"nccl/inspector_readme_{name}.json")
+        done = imported(samples / f"nccl/inspector_readme_{name}.json", gpus=8)
         assert list(series(done.of(Samples), gpu, "nccl_time").values()) == [time_ms]
 
 
@@ -373,5 +422,5 @@ def test_mangled_lines_never_raise_nor_get_a_batch_refused(followed, imported, s
             lines.append(chance.choice([line, mangled]))
         followed.log("out", 1, *lines)
         server.send(*followed.step())
-        stored += len(followed.records) + len(imported(lines, now=server.now).batches)
+        stored += len(followed.records) + len(imported(lines, now=server.now, gpus=8).batches)
     assert stored > 80

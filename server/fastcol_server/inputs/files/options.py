@@ -1,8 +1,10 @@
 """What the user says about the files, beyond what they hold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
+
+KnownGpu = tuple[int, int, Mapping[str, str]]  # from, to and labels
 
 
 @dataclass(frozen=True)
@@ -19,3 +21,4 @@ class Options:
     units: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     gpu_jobs_only: bool = False
+    known_gpus: Callable[[str], Sequence[KnownGpu]] = lambda host: ()  # those stored for a host

@@ -15,18 +15,13 @@ from fastcol.sources.nccl import debug, inspector
 from fastcol.wire.records import EARLIEST, Batch, Entity, Event, Member, Record
 from fastcol_server.inputs.files.options import Options
 from fastcol_server.inputs.files.text import TextFile
-from fastcol_server.inputs.host import common, nccl_tests
+from fastcol_server.inputs.host import common, nccl_gpus, nccl_tests
 from fastcol_server.inputs.reader import Account, Reader
 
 LINES_SEARCHED = 5000  # a job prints much before it starts NCCL
 RECORD_LINES = 4096  # of JSON that is laid out for reading
 WARNINGS_OF_PROCESS = 100
 PROCESSES_MAX = 200_000
-BY_RANK = (
-    "the inspector names no GPU, so each is taken from its rank, as if the job had its hosts' "
-    "first GPUs in order. To be sure, put the debug log before it in one file"
-)
-BY_CUDA = "this NCCL prints no NVML index, so GPUs are numbered as the job saw them"
 
 Key = tuple[str, int]  # a host and a pid
 
@@ -55,20 +50,31 @@ class _Reading:
         # Lines are dated by a place in this list, as a date's zone is worked out from all of them.
         self._stamps: list[str] = []
         self._dumps: dict[Key, dict[str, inspector.Dump]] = defaultdict(dict)
-        self._timings: dict[tuple[str, int], inspector.Timings] = {}
+        self._gpus = nccl_gpus.Gpus(options, account)
+        self._ranks: dict[str, list[debug.Rank]] = defaultdict(list)  # by the host's name here
 
     def read(self) -> None:
         for record in self._walk(is_first=True):
             dump = record.dump
             self._dumps[dump.host, dump.pid].setdefault(dump.communicator, dump)
-        # Only now is each process's GPU known.
+        for (name, _), process in self._processes.items():
+            self._ranks[name] += process.ranks.values()
+
+    def _timings(self, hosts: common.Hosts) -> dict[tuple[str, Entity], inspector.Timings]:
+        """A second pass, since only after the first is each process's GPU known."""
+        timings: dict[tuple[str, Entity], inspector.Timings] = {}
+        gpus: dict[tuple[str, int, str], Entity | None] = {}
         for record in self._walk(is_first=False) if self._dumps else ():
-            place = record.dump.host, self._gpu(record.dump)
-            if place not in self._timings:
-                self._timings[place] = inspector.Timings(place[1])
-            self._timings[place].add(record)
-            self._account.found["collectives"] += 1
-            self._account.cover(record.time, record.time)
+            dump, host = record.dump, hosts[record.dump.host]
+            if (key := (dump.host, dump.pid, dump.communicator)) not in gpus:
+                gpus[key] = self._gpu(host, dump)
+            if (gpu := gpus[key]) is not None:
+                if (host, gpu) not in timings:
+                    timings[host, gpu] = inspector.Timings(gpu)
+                timings[host, gpu].add(record)
+                self._account.found["collectives"] += 1
+                self._account.cover(record.time, record.time)
+        return timings
 
     def _walk(self, is_first: bool) -> Iterator[inspector.Collective]:
         laid_out: list[str] = []
@@ -118,19 +124,13 @@ class _Reading:
         else:
             self._account.skipped.add(f"warnings over {WARNINGS_OF_PROCESS} a process", [number])
 
-    def _gpu(self, dump: inspector.Dump) -> int:
+    def _gpu(self, host: str, dump: inspector.Dump) -> Entity | None:
         key = dump.host, dump.pid
         if key in self._processes and (rank := self._processes[key].holding(dump.rank, dump.ranks)):
-            return self._index(rank)
-        common.note(self._account, BY_RANK)
+            return self._gpus.of_rank(host, dump.time, rank, self._ranks[dump.host])
         widest = max(self._dumps[key].values(), key=lambda one: one.ranks)
-        per_host = self._options.gpus or math.ceil(widest.ranks / widest.nodes)
-        return (dump if dump.communicator == widest.communicator else widest).rank % per_host
-
-    def _index(self, rank: debug.Rank) -> int:
-        if rank.nvml_index is None:
-            common.note(self._account, BY_CUDA)
-        return rank.device if rank.nvml_index is None else rank.nvml_index
+        place = (dump if dump.communicator == widest.communicator else widest).rank
+        return self._gpus.of_place(host, dump.time, place, math.ceil(widest.ranks / widest.nodes))
 
     def records(self) -> dict[str, list[Record]]:
         file, options, account = self._file, self._options, self._account
@@ -161,18 +161,22 @@ class _Reading:
             host = hosts[name]
             for rank, ports in process.news():
                 nics = [f"{host}/{port}" for port in ports]
-                keep(host, "ranks", Member(self._index(rank), time_at(rank.time), *rank[:3], nics))
+                time = time_at(rank.time)
+                if (gpu := self._gpus.of_rank(host, time, rank, self._ranks[name])) is not None:
+                    keep(host, "ranks", Member(gpu, time, *rank[:3], nics))
             for (at, text), line in self._warnings[name, pid].items():
                 on = process.on_device(line.device)
-                subject: tuple[str, Entity] = ("gpu", self._index(on)) if on else ("host", host)
+                gpu = self._gpus.of_rank(host, time_at(at), on, self._ranks[name]) if on else None
+                subject: tuple[str, Entity] = ("host", host) if gpu is None else ("gpu", gpu)
                 key, fields = f"{pid}.{zlib.crc32(text.encode()):08x}", debug.warning_fields(line)
                 keep(host, "warnings", Event(*subject, time_at(at), "nccl_warning", key, fields))
         for (name, pid), dumps in self._dumps.items():
             if (name, pid) not in self._processes or not self._processes[name, pid].ranks:
                 for dump in dumps.values():
-                    keep(hosts[name], "ranks", Member(self._gpu(dump), dump.time, *dump[2:5], []))
-        for (name, _), timings in self._timings.items():
-            found[hosts[name]] += timings.samples()
+                    if (gpu := self._gpu(hosts[name], dump)) is not None:
+                        keep(hosts[name], "ranks", Member(gpu, dump.time, *dump[2:5], []))
+        for (host, _), timings in self._timings(hosts).items():
+            found[host] += timings.samples()
         for run in runs:
             fields = run.fields(nccl_tests.name_in(PurePath(file.name).name))
             key = f"{fields['test']}.{min(run.hosts.values())}.{run.checksum:08x}"
@@ -189,6 +193,8 @@ def _read(file: TextFile, options: Options, account: Account) -> Iterator[Batch]
     reading = _Reading(file, options, account)
     reading.read()
     found = reading.records()
+    if not found and nccl_gpus.UNKNOWN in account.notes:
+        raise BadInput(f"nothing in it can be stored: {nccl_gpus.UNKNOWN}")
     if not found and account.skipped:
         raise BadInput(f"nothing in it can be read: {'; '.join(account.skipped.describe())}")
     if not found:

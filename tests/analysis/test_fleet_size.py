@@ -13,6 +13,7 @@ from fastcol_server.analysis.usage.fleet import is_model
 from fastcol_server.catalog.scope import Scope
 from tests.analysis.site import HOUR, record
 from tests.analysis.test_usage import hours, outage
+from tests.jobs.test_polling import Rig as Polled
 from tests.processes import fastcol
 from tests.server.rig import DAY, T0
 
@@ -98,6 +99,18 @@ def test_a_silent_host_was_installed_if_it(site, news, expected):
     assert total(site, 30 * DAY) == approx(expected)
 
 
+def test_sinfo_keeps_a_silent_host_installed_unless_it_is_powered_off(site, tmp_path_factory):
+    for host in ("n1", "cloud"):
+        live(site, host, 0, HOUR)
+    sinfo = Polled(tmp_path_factory.mktemp("sinfo"), "sinfo")
+    sinfo.now = T0
+    sinfo.start()
+    sinfo.standin.prints("n1,idle,Unknown,none", "cloud,idle~,Unknown,none")
+    site.now = T0 + 2 * DAY
+    site.send(*sinfo.poll(DAY), host="sinfo", source=Source.SCRAPE)
+    assert total(site, 2 * DAY) == approx([25, 0, 2, 23, 0])
+
+
 def test_a_gpu_that_fails_in_a_host_that_goes_on_is_still_installed(site):
     live(site, "n1", 0, HOUR, gpus=2)
     live(site, "n1", HOUR, DAY)
@@ -114,7 +127,7 @@ def test_an_inventory_adds_the_gpus_that_do_not_report(site):
     outage(site, "n2", 11 * HOUR, 13 * HOUR)
     site.store.seal_all()
     assert total(site) == approx([48 + 96, 12, 24, 24 + 96 - 15, 3])
-    assert by_model(site) == {"A100": [4, 0, 3], "NVIDIA H100 80GB": [2, 1, 0]}
+    assert by_model(site) == {"A100": [4, None, 3], "NVIDIA H100 80GB": [2, 1, 0]}
     listed(site, "n2", {"A100": 0}, 12 * HOUR)
     assert total(site)[0] == approx(48 + 48)
 
@@ -137,7 +150,7 @@ def test_a_job_with_no_host_and_no_model_is_spread_and_marked(site):
     listed(site, "n1", {"H100": 6})
     listed(site, "n2", {"A100": 2})
     site.deliver(record("1", start=0, end=HOUR, gpus=4))
-    assert by_model(site) == {"H100": approx([6, 0, 3]), "A100": approx([2, 0, 1])}
+    assert by_model(site) == {"H100": approx([6, None, 3]), "A100": approx([2, None, 1])}
     marks = [site.ask("usage", by=by)["total"]["approximate"] for by in ("model", "user")]
     assert marks == [True, False]
 
@@ -172,6 +185,12 @@ def imported(folder, text, *options):
     return json.loads(fastcol(*words, *options, check=False).stdout)["files"][0]
 
 
+def test_alibabas_nodes(tmp_path, samples):
+    found = imported(tmp_path, (samples / "jobs/alibaba_2023_nodes.csv").read_text())["found"]
+    assert found == {"hosts": 1523, "hosts with GPUs": 1213, "GPUs": 6212}
+
+
+@pytest.mark.slow
 def test_an_inventory_is_imported_and_again_changes_nothing(tmp_path):
     text = "Host;GPUs;Model;From;To\nn1;8;H100;2025-01-01;\ncpu;0\n"
     text += "n2;2;T4;2025-01-02;2025-01-03\nn2;1;L4;2025-01-02;2025-01-03\n"

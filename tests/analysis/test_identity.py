@@ -51,7 +51,7 @@ def test_a_job_on_unlabelled_gpus_counts_toward_its_own_cluster(site):
     assert site.ask("usage", where="cluster=a", **period)["total"]["active_gpu_hours"] == 0.5
     rows = site.ask("usage", by="cluster", **period)["rows"]
     assert [(row["labels"]["cluster"], row["installed_gpu_hours"]) for row in rows] == [
-        ("a", 1),
+        ("a", None),
         (None, 1),
     ]
 

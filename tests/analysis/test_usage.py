@@ -196,4 +196,4 @@ def test_time_on_hosts_with_no_data_is_not_taken_from_other_hosts(site):
     site.gpu(0, 0, HOUR, host="n2", gpu_util=0)
     site.deliver(record("1", {"n1": None, "n3": None}, start=0, end=HOUR, gpus=2))
     total = site.ask("usage", start=0, end=HOUR)["total"]
-    assert hours(total, "installed", "allocated", "unallocated", "unobserved") == [3, 2, 1, 1]
+    assert hours(total, "installed", "allocated", "unallocated", "uncounted") == [None, 2, 1, 1]

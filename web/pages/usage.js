@@ -103,7 +103,7 @@ function columnsOf(view, by, where, rows) {
 			show: row => [
 				own(row)
 					? [link(changed({...own(row), by: inner}), name(row)), muted(" · "), link(jobs(row), "jobs")]
-					: name(row),
+					: (name(row) ?? `(no ${GROUPS[by].toLowerCase()})`),
 				row.approximate && [" ", approximate()]
 			]
 		},

@@ -1,7 +1,7 @@
 """The GPUs that a site says its hosts have, whether or not they report."""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby, zip_longest
+from itertools import groupby
 from typing import NamedTuple
 
 import orjson
@@ -56,8 +56,8 @@ class InventoryTable:
         stock = []
         for (host, cluster), own in groupby(rows, lambda row: row[:2]):
             history = [row[2:] for row in own]
-            following = (start for start, _, _ in history[1:])
-            for (start, end, gpus), until in zip_longest(history, following, fillvalue=FOR_EVER):
+            following = [*(row[0] for row in history[1:]), FOR_EVER]
+            for (start, end, gpus), until in zip(history, following, strict=True):
                 stock += [
                     Stock(host, cluster or None, model or None, count, start, min(end, until))
                     for model, count in sorted(orjson.loads(gpus).items())

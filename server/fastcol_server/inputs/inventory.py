@@ -58,7 +58,8 @@ def _read(file: TextFile, options: Options, account: Account) -> Iterator[Batch]
     records: dict[Key, Inventory] = {}
     for line, cells in sheet.rows:
         with naming(f"line {line}"):
-            row = {name: cell for name, cell in zip(columns, cells, strict=False) if name and cell}
+            named = zip(columns, cells, strict=False)
+            row = {name: " ".join(cell.split()) for name, cell in named if name and cell}
             if row.get("host", "").lower() in ("total", "sum"):
                 account.skipped.add("a total", [line])
             elif row:

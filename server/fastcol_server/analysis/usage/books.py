@@ -88,12 +88,14 @@ class Books:
         if not (due := [h for h, stamp in stamps.items() if stamp[0] and stamp != known.get(h)]):
             return True
         tiers = self._planner.store.tier_use()
-        finer, coarse = (tiers[name].start or int(self._edges[-1]) for name in ("30s", "1h"))
+        windows, hourly = tiers["30s"], tiers["1h"].start
+        # Files whose first time cannot be read may still hold any hour.
+        finer = windows.start or (0 if windows.file_bytes else int(self._edges[-1]))
         finer -= finer % HOUR_S
         with catalog.transaction():
             catalog.hour_parts.mark_kept((hour, stamps[hour]) for hour in due if hour < finer)
-            if tiers["1h"].start:
-                catalog.hour_parts.expire(coarse - coarse % DAY_S)
+            if hourly:
+                catalog.hour_parts.expire(hourly - hourly % DAY_S)
         # Over less than a day, the store never does without its cold tier.
         for run in _runs([(hour, hour + HOUR_S) for hour in due if hour >= finer], DAY_S // 2):
             if time.monotonic() >= deadline:

@@ -90,18 +90,19 @@ def _hours(line: Mapping[str, float], of_fleet: bool, is_told: bool) -> dict[str
     installed = available + line["unavailable"]
     is_sized = of_fleet and is_told and line["uncounted"] <= UNCOUNTED_MAX * installed
     has_gpus = is_sized or (of_fleet and installed - line["uncounted"] > 1e-3)
+    is_seen = has_gpus and bool(line["unallocated"] or observed or not line["unwatched"])
     seconds = {
         "installed": installed if is_sized else None,
         "unavailable": line["unavailable"] if has_gpus else None,
         "available": available if is_sized else None,
-        "unallocated": line["unallocated"] if has_gpus else None,
+        "unallocated": line["unallocated"] if is_seen else None,
         "allocated": line["allocated"],
         "active": active if observed else None,
         "idle": observed - active if observed else None,
         "unobserved": blind + line["unwatched"],
         "unobserved_allocated": blind,
         "unobserved_unallocated": line["unwatched"] if has_gpus else None,
-        "busy_unallocated": line["busy_unallocated"] if has_gpus else None,
+        "busy_unallocated": line["busy_unallocated"] if is_seen else None,
     }
     for basis, short in BASES.items():
         seen, used = line[f"{short}_observed"], line[f"{short}_active"]

@@ -40,7 +40,7 @@ class Room:
     def short_of(self, told: Floats, known: Floats) -> Floats:
         """What the inventory has beyond the known GPUs, whatever it calls a host's models."""
         hosts, host_of = _numbered((place.host, place.cluster) for place in self.places)
-        short = (told - known).clip(0)
+        short: Floats = (told - known).clip(0)
         of_hosts = rows_summed(told - known, host_of, len(hosts)).clip(0)
         return short * _ratio(of_hosts, rows_summed(short, host_of, len(hosts)))[host_of]
 
@@ -179,7 +179,7 @@ def _claims(
         whole = (one for one in pieces if one.start == since and one.end == until)
         if sum(_weight(directory, one) for one in whole) >= job.gpus - 1e-9:
             continue
-        hosts = placement.hosts.get(job.number, ())
+        hosts = placement.hosts.get(job.number, [])
         on_host: defaultdict[str, list[Piece]] = defaultdict(list)
         for piece in pieces:
             host = short_name(directory.spans[piece.row].labels["host"])

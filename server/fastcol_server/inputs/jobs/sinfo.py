@@ -1,4 +1,4 @@
-"""Polls `sinfo` for the nodes that are drained or down."""
+"""Polls `sinfo` for the nodes that are drained or down, and for those that exist at all."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -16,8 +16,13 @@ BATCH_OUTAGES = 2000
 # A node that is draining or failing still runs jobs, so it is not out yet. `reboot` is printed
 # only for one that runs none, also in place of `drained` or `down`.
 UNAVAILABLE = ("down", "drained", "fail", "inval", "maint", "reboot")
+IN_SERVICE = (
+    *("idle", "mixed", "allocated", "completing", "draining", "failing", "reserved", "planned"),
+)
+POWERED_OFF = frozenset("~%#")  # or on the way there or back: a cloud node then has no machine
+LIST_EVERY_S = 600
 
-_LINE = re.compile(r"([\w.-]{1,255}),([A-Za-z_]+)[^,]*,([^,]*),(.*)")
+_LINE = re.compile(r"([\w.-]{1,255}),([A-Za-z_]+)([^,]*),([^,]*),(.*)")
 
 
 class Node(NamedTuple):
@@ -25,6 +30,7 @@ class Node(NamedTuple):
     state: str
     since: int | None  # when its reason was set
     reason: str
+    is_on: bool
 
 
 class SinfoPoller:
@@ -42,6 +48,7 @@ class SinfoPoller:
         self._zone = zone
         self._gap_s = 5 * every_s
         self._clock = clock
+        self._listed = clock()
         self._polled = int(state.get("polled", EARLIEST))
         self._starts = {host: int(start) for host, start in dict(state.get("starts", {})).items()}
 
@@ -52,13 +59,22 @@ class SinfoPoller:
     def step(self, send: Callable[[Batch], None]) -> bool:
         now = int(self._clock())
         # A node is listed once for each of its partitions.
-        nodes = {node.host: node for node in self._nodes(now) if node.state in UNAVAILABLE}
+        nodes = {node.host: node for node in self._nodes(now)}
         outages = [
             Outage(host, self._start(node, now), now, node.state.upper(), node.reason)
             for host, node in nodes.items()
+            if node.state in UNAVAILABLE
         ]
-        for at in range(0, max(len(outages), 1), BATCH_OUTAGES):  # an empty one shows it is alive
-            send(Batch("sinfo", Source.SCRAPE, outages[at : at + BATCH_OUTAGES]))
+        records = outages.copy()
+        if now >= self._listed + LIST_EVERY_S:
+            self._listed = now
+            records += (  # an outage of no length says only that the node is there
+                Outage(host, now, now, node.state.upper(), "")
+                for host, node in nodes.items()
+                if node.state in IN_SERVICE and node.is_on
+            )
+        for at in range(0, max(len(records), 1), BATCH_OUTAGES):  # an empty one shows it is alive
+            send(Batch("sinfo", Source.SCRAPE, records[at : at + BATCH_OUTAGES]))
         self._polled, self._starts = now, {outage.host: outage.start for outage in outages}
         return False
 
@@ -78,9 +94,10 @@ class SinfoPoller:
                 first = first or line
                 if match := _LINE.fullmatch(line):  # any other goes on with a reason
                     found = True
-                    host, state, since, reason = match.groups()
+                    host, state, flags, since, reason = match.groups()
                     reason = "" if reason == "none" else printable(reason)
-                    yield Node(host, state.lower(), self._moment(since, now), reason)
+                    is_on = POWERED_OFF.isdisjoint(flags)
+                    yield Node(host, state.lower(), self._moment(since, now), reason, is_on)
             if not found:
                 raise BadInput(f"sinfo printed no nodes, but {quote(first)}")
 

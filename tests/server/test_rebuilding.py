@@ -6,12 +6,14 @@ from contextlib import closing
 import pytest
 
 from fastcol.cli.main import main
+from fastcol.errors import FastcolError
 from fastcol.wire.records import Rollups
 from fastcol_server.app.upkeep import Upkeep
 from fastcol_server.catalog.scope import EVERYTHING
 from fastcol_server.store.census import take_census
 from fastcol_server.store.chunks import ChunkReader
 from fastcol_server.store.interface import Retention
+from fastcol_server.store.migration.source import Source
 from fastcol_server.store.paging import KEY
 from fastcol_server.store.partitions import Partition
 from tests.alerts.watch import Watch
@@ -64,6 +66,11 @@ def told(rig):
 def problems(rig):
     rig.restart()
     return take_census(rig.folder).problems
+
+
+def assert_not_migrated(rig):
+    with closing(Source(rig.folder, False)) as source, pytest.raises(FastcolError, match="repair"):
+        source.days()
 
 
 @pytest.fixture
@@ -167,6 +174,34 @@ def test_a_whole_file_is_read_round_and_made_anew(days, tier, harm):
         assert days.figures("temp", T0, T0 + 2 * DAY)["seconds"] == [8 * HOUR]
         assert answer(days, T0 + 900, 300) == ([10] * 3, [])
     assert not problems(days) and days.store._environments.is_whole(Partition(tier, T0))
+
+
+@pytest.mark.parametrize("noticed_by", ["start", "expiry", "seal"])
+@pytest.mark.parametrize("tiers", [[HOUR], [30], [HOUR, 30]])
+def test_a_file_that_was_removed_hides_nothing_and_is_made_anew(days, tiers, noticed_by, capsys):
+    days.restart()
+    for tier in tiers:
+        (days.folder / str(Partition(tier, T0))).unlink()
+    days.store._environments.close()  # a process may open each file only once
+    assert len(take_census(days.folder).problems) == len(tiers)
+    asked = ["query", f"--data={days.folder}", "--metric=temp", "--step=total", "--format=csv"]
+    assert main([*asked, f"--from={T0}", f"--to={T0 + 600}"]) == 0
+    assert ",10,10,10,1200\n" in capsys.readouterr().out
+    assert_not_migrated(days)
+    if noticed_by == "start":
+        days.restart()
+    elif noticed_by == "expiry":
+        days.store.expire(FOR_GOOD)
+    else:
+        days.send(samples([10] * 30))
+        days.store.seal_all()
+    days.store._environments.close()
+    assert_not_migrated(days)
+    for _ in range(2):
+        assert days.figures("temp", T0, T0 + 2 * DAY)["seconds"] == [8 * HOUR]
+        assert answer(days, T0 + 900, 300) == ([10] * 3, [])
+        repair(days)
+    assert "removed" in told(days) and not problems(days)
 
 
 @pytest.mark.parametrize("bit", [0, 22, 31, 32, 61, 62, 63, 77])

@@ -12,7 +12,7 @@ from fastcol_server.store.cold import late
 from fastcol_server.store.cold.files import ColdAway
 from fastcol_server.store.cold.mending import checked_chunks
 from fastcol_server.store.inventory import COLD, file_bytes
-from fastcol_server.store.partitions import TIER_NAMES, Environments, Partition
+from fastcol_server.store.partitions import REMOVED, TIER_NAMES, Environments, Partition
 from fastcol_server.store.soundness import require_sound_codec
 
 
@@ -58,6 +58,7 @@ def take_census(folder: Path, with_cold: bool = True) -> Census:
                         if found := read_chunk(chunks, tier, start, entity):
                             _count(counted, *found)
             census.problems += map(str, chunks.damage)
+            census.problems += (f"{one}: {REMOVED}" for one in environments.find_removed())
             census.problems += _late_problems(environments)
             if with_cold and environments.ledger.read():
                 census.tiers[COLD] = _count_cold(environments, census.problems)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from fastcol.errors import Unavailable
 from fastcol_server.store import journal
 from fastcol_server.store._layout import BLOCK_S, DAY_S
 from fastcol_server.store.changelog import record_changes
@@ -19,6 +20,7 @@ from fastcol_server.store.interface import Finding, Loss, Notice, Retention, Ser
 from fastcol_server.store.mender import Mender
 from fastcol_server.store.partitions import Environments
 from fastcol_server.store.reading import Reader
+from fastcol_server.store.rebuilding import replace_removed
 from fastcol_server.store.repair import repair
 from fastcol_server.store.retention import expire
 from fastcol_server.store.sealing import seal
@@ -59,6 +61,7 @@ class EmbeddedStore(Reader):
         self.mender = Mender(self._environments, self._findings, clock, self._set_aside)
         self._forecast = Forecast(self._environments)
         self._environments.ledger.read()  # a damaged one must stop the start, and not each seal
+        self._replace_removed()
         self._journal = journal.Journal(folder / "journal")
         for path in journal.segments(folder / "journal"):
             for series in journal.replay(path, self._set_segment_aside):
@@ -100,6 +103,7 @@ class EmbeddedStore(Reader):
 
     def expire(self, retention: Retention, now: int | None = None) -> None:
         now = int(self._clock()) if now is None else now
+        self._replace_removed()
         for notice in expire(self._environments, retention, now, self.cold):
             self._notices.append(notice)
 
@@ -117,6 +121,10 @@ class EmbeddedStore(Reader):
     def close(self) -> None:
         self._journal.close()
         super().close()
+
+    def _replace_removed(self) -> None:
+        with suppress(Unavailable, OSError):  # a full disk must not stop a start, or expiry
+            replace_removed(self._environments, self._findings)
 
     def _seal(self, due_at: float | None, most: int) -> bool:
         unsealed, changed = self.head.due(due_at, most)
@@ -152,7 +160,9 @@ def open_reader(folder: Path, head: HeadReader | None = None) -> Reader:
         for path in journal.segments(folder / "journal"):
             for series in journal.replay(path, _warn):
                 head.add(series, 0, 0)
-    return Reader(Environments(folder, writable=False), head)
+    environments = Environments(folder, writable=False)
+    environments.find_removed()
+    return Reader(environments, head)
 
 
 def _warn(path: Path, offset: int) -> None:

@@ -31,6 +31,7 @@ PARTITION_S = {1: DAY_S, 30: 8 * DAY_S, 3600: 64 * DAY_S}
 IDLE_OPEN_MAX = 32
 REMAP_WITHIN_S = 2
 SALVAGED_KEY = b"\0\0"  # in a tier's file for as long as it lacks chunks that can be made anew
+REMOVED = "it has been removed"
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -95,6 +96,7 @@ class Environments:
         self.writable = writable
         self.unreadable: dict[str, str] = {}  # the files that did not open, each with the cause
         self.salvaged: list[str] = []  # for the writer to take and report
+        self.removed: list[Partition] = []  # as `find_removed` last saw them
         self.ledger = LedgerFile(folder)
         self._patience = Patience()
         self._refused: dict[str, int | None] = {}  # their inodes, so as not to try them again
@@ -110,6 +112,21 @@ class Environments:
         """The partitions that are local, cold or both."""
         local = self.partitions(tier)  # first, since a day is listed as cold before it leaves
         return sorted({*local, *(Partition(1, day) for day in self.ledger.days() if tier == 1)})
+
+    def find_removed(self) -> list[Partition]:
+        """The rollups' files that someone else has removed: each is made before the finer ones
+        within it, and outlives them."""
+
+        def absent() -> set[Partition]:
+            finer = self.with_cold(1)
+            windows = {Partition.holding(30, one.start) for one in finer}
+            there = self.partitions(30)
+            hours = {Partition.holding(3600, one.start) for one in (*finer, *there)}
+            return (windows | hours) - {*there, *self.partitions(3600)}
+
+        found = absent()
+        self.removed = sorted(found and found & absent())  # twice, as expiry may be at work
+        return self.removed
 
     def cold_file(self, start: int) -> DayFile | None:
         ledger = self.ledger.read()
@@ -161,10 +178,12 @@ class Environments:
     def lack_in(self, partition: Partition, transaction: lmdb.Transaction | None) -> str | None:
         """Why a snapshot may lack chunks, if it may."""
         if transaction is None:
+            if partition in self.removed:
+                return REMOVED
             cause = self.unreadable.get(str(partition)) if self.unreadable else None
             return cause if cause and (self.folder / str(partition)).exists() else None
         try:
-            return "part of it could not be salvaged" if transaction.get(SALVAGED_KEY) else None
+            return "it has yet to be filled up again" if transaction.get(SALVAGED_KEY) else None
         except DAMAGE_ERRORS as error:
             return str(error)
 
@@ -204,6 +223,15 @@ class Environments:
         self.close_removed()
         self.unreadable.pop(str(name), None)
         self.salvaged.append(f"{name} was damaged, and has been rewritten; a copy is in {kept}")
+
+    def provide(self, partition: Partition) -> None:
+        """An empty file. In place of a removed one, it is marked as lacking its chunks."""
+        path = self.folder / str(partition)
+        Path(f"{path}-lock").unlink(missing_ok=True)
+        try:
+            self._create(path, partition not in self.removed)
+        except lmdb.Error as error:
+            raise Unavailable(f"cannot use {path}: {error}") from error
 
     def remove(self, partition: Partition | str) -> None:
         path = self.folder / str(partition)
@@ -280,12 +308,15 @@ class Environments:
         self._open[name] = handle  # last in the dict is the most recently used
         return handle
 
-    def _create(self, path: Path) -> None:
+    def _create(self, path: Path, is_whole: bool = True) -> None:
         """Made under another name, so that no reader or crash meets half a header."""
         path.parent.mkdir(exist_ok=True)
         draft = path.with_suffix(".new")
         draft.unlink(missing_ok=True)
         with lmdb.open(str(draft), subdir=False, lock=False, mode=0o666) as environment:
+            if not is_whole:
+                with environment.begin(write=True) as transaction:
+                    transaction.put(SALVAGED_KEY, b"1")
             environment.sync(True)
         draft.rename(path)
         sync_path(path.parent)

@@ -128,9 +128,10 @@ class Reader:
 
     def _days(self, ranges: Sequence[Range], unsealed: set[int]) -> dict[int, int]:
         """The days in the ranges that may have data, with a bit for each hour that is whole."""
+        removed = [one for one in self._environments.removed if one.tier == HOUR_S]
         sealed = (
             range(max(partition.start, ranges[0][0] // DAY_S * DAY_S), partition.end, DAY_S)
-            for partition in self._environments.partitions(HOUR_S)
+            for partition in self._environments.partitions(HOUR_S) + removed
         )
         known = sorted(unsealed.union(*sealed))
         days: dict[int, int] = {}

@@ -13,7 +13,7 @@ from fastcol_server.store.chunks import WHOLE_FILE, ChunkReader, Damage, sealed_
 from fastcol_server.store.interface import ANY_ENTITY, Finding, Loss, Stage
 from fastcol_server.store.keys import fits, unfit_beside
 from fastcol_server.store.paging import KEY
-from fastcol_server.store.partitions import Environments, Partition
+from fastcol_server.store.partitions import REMOVED, Environments, Partition
 
 if TYPE_CHECKING:
     from fastcol_server.store._day import _Chunks
@@ -77,6 +77,15 @@ def file_losses(environments: Environments, partition: Partition, now: int) -> t
         if (holding := Partition.holding(finer, day)) not in left
         or not environments.is_whole(holding)
     )
+
+
+def replace_removed(environments: Environments, findings: Findings) -> None:
+    """Readers go from coarse to fine, so a file that is gone would hide the finer ones too."""
+    for partition in environments.find_removed():
+        environments.provide(partition)
+        losses = file_losses(environments, partition, partition.end)
+        findings.add([Finding(*partition, WHOLE_FILE, f"{partition}: {REMOVED}", losses)])
+    environments.removed = []
 
 
 class RebuildingReader(ChunkReader):

@@ -11,8 +11,8 @@ from fastcol_server.store.changelog import record_changes
 from fastcol_server.store.chunks import ChunkReader, write_chunks
 from fastcol_server.store.head import Unsealed
 from fastcol_server.store.interface import Range
-from fastcol_server.store.partitions import TIER_NAMES, Environments
-from fastcol_server.store.rebuilding import Findings, RebuildingReader
+from fastcol_server.store.partitions import TIER_NAMES, Environments, Partition
+from fastcol_server.store.rebuilding import Findings, RebuildingReader, replace_removed
 
 SetAside = Callable[[str, bytes, str], None]  # a file's name, its content, the cause
 _Chunks = dict[int, dict[tuple[int, int], bytes]]  # by tier, then start and entity
@@ -34,6 +34,20 @@ def set_chunks_aside(chunks: ChunkReader, set_aside: SetAside) -> None:
             set_aside(name, data, str(damage))
 
 
+def _provide_rollup_files(
+    environments: Environments, unsealed: list[Unsealed], findings: Findings
+) -> None:
+    """Before the finer ones, so that a kill between them does not look like a removal."""
+    places = {(length, start) for length, start, _, data in unsealed if data}
+    needed = {Partition.holding(HOUR_S, start) for _, start in places}
+    needed |= {Partition.holding(WINDOW_S, start) for length, start in places if length == BLOCK_S}
+    for partition in sorted(needed, reverse=True):
+        if not (path := environments.folder / str(partition)).exists():
+            replace_removed(environments, findings)
+            if not path.exists():
+                environments.provide(partition)
+
+
 def seal(
     environments: Environments,
     unsealed: list[Unsealed],
@@ -49,6 +63,7 @@ def seal(
     def on_freeze(entity: int, grid: Grid) -> None:
         frozen[grid.width][grid.start, entity] = grid.encode()
 
+    _provide_rollup_files(environments, unsealed, findings)
     with RebuildingReader(environments, findings, cold=False) as chunks:
         shelf = Shelf(chunks)
         for (start, entity), pending in sorted(by_day(unsealed).items()):

@@ -138,6 +138,7 @@ class Source:
                 days = range(partition.start, partition.end, DAY_S)
                 found.update(day for day in days if chunks.has_any(HOUR_S, day))
         self._require_readable()
+        self._require_whole()
         return found
 
     def stamp(self, tier: int, day: int) -> str | None:
@@ -184,6 +185,14 @@ class Source:
 
     def close(self) -> None:
         self._environments.close()
+
+    def _require_whole(self) -> None:
+        """A file of rollups that lacks chunks hides the finer data too."""
+        environments = self._environments
+        rollups = [*environments.partitions(WINDOW_S), *environments.partitions(HOUR_S)]
+        for partition in environments.find_removed() + rollups:
+            if not environments.is_whole(partition):
+                raise _damaged(f"{partition} is not whole")
 
     def _require_readable(self) -> None:
         for name, cause in self._environments.unreadable.items():

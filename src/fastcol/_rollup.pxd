@@ -66,6 +66,6 @@ cdef inline void merge(Rollup* into, const Rollup* later, int kind) noexcept nog
 
 
 cdef void roll(
-    const Sample* samples, Py_ssize_t count, int kind, int64_t alarm_bits,
+    const Sample* samples, Py_ssize_t count, int kind, int64_t alarm_bits, int64_t increase_max,
     int64_t start, int64_t width, Py_ssize_t windows, Rollup* out,
 ) noexcept nogil

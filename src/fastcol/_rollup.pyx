@@ -5,6 +5,8 @@ from array import array
 from libc.stdint cimport int64_t, INT64_MIN
 from libc.stdlib cimport free, malloc
 
+from fastcol.metrics import highest_increase
+
 
 cdef inline void _counter_piece(
     Rollup* piece, int64_t increase, int64_t span, int64_t begin, int64_t end
@@ -18,7 +20,7 @@ cdef inline void _counter_piece(
 
 
 cdef void roll(
-    const Sample* samples, Py_ssize_t count, int kind, int64_t alarm_bits,
+    const Sample* samples, Py_ssize_t count, int kind, int64_t alarm_bits, int64_t increase_max,
     int64_t start, int64_t width, Py_ssize_t windows, Rollup* out,
 ) noexcept nogil:
     """Fill `windows` rollups from `start` on. Sample times must rise strictly."""
@@ -52,7 +54,7 @@ cdef void roll(
                 piece.total = float_key(key_float(value) * piece.seconds)
             else:
                 piece.last = value
-                if increase < 0:
+                if not 0 <= increase <= increase_max * (end - time):
                     piece.seconds = 0
                 else:
                     _counter_piece(&piece, increase, end - time, at - time, until - time)
@@ -65,6 +67,7 @@ def rollup_columns(
     int64_t window_start, int64_t width, Py_ssize_t windows,
 ):
     cdef Py_ssize_t columns = len(metrics), rows, column, row, count, window, at
+    cdef int kind
     cdef Sample* samples
     cdef Rollup* rolled
     if columns == 0 or values.shape[0] % columns or min(interval, width, windows) < 1:
@@ -85,7 +88,12 @@ def rollup_columns(
                         start + row * interval, interval, values[column * rows + row]
                     )
                     count += 1
-            roll(samples, count, metric.kind, metric.alarm_bits, window_start, width, windows, rolled)
+            kind = metric.kind
+            roll(
+                samples, count, kind, metric.alarm_bits,
+                highest_increase(metric) if kind == COUNTER else 0,
+                window_start, width, windows, rolled,
+            )
             for window in range(windows):
                 at = column * 5 * windows + window
                 out[at + 4 * windows] = rolled[window].last

@@ -21,6 +21,10 @@ ACTIVITIES = frozenset(
     {"sm_active", "sm_occupancy", "tensor_active", "dram_active", "engine_active"}
     | {"fp64_active", "fp32_active", "fp16_active"}
 )
+# What a counter can rise by in a second, by its unit: 10 kW, 4 Tb/s, and 16 classes all paused.
+INCREASE_MAX = {"J": 10_000, "MiB": 2**19, "µs": 16_000_000, "": 2**33}
+# Of NVML's recovery actions: none, draining peers' traffic, and recovering the IMEX domain.
+RECOVERIES_WITHOUT_RESET = frozenset({0, 3, 5})
 ZERO_IS_MISSING = frozenset({"mem_temp"})  # other tools give 0 for a GPU that has no such sensor
 
 _NONE: Mapping[str, float] = MappingProxyType({})
@@ -103,12 +107,13 @@ METRICS: tuple[Metric, ...] = (
            {"memory.total": 1}, {"hw.gpu.memory.limit": 1 / MIB}),
     Metric(12, "power", "Power", *_WATT, "GetPowerUsage",
            {"DCGM_FI_DEV_POWER_USAGE": 1, "DCGM_FI_DEV_BOARD_POWER_WATTS": 1,
-            "DCGM_FI_DEV_POWER_USAGE_INSTANT": 1},
+            "DCGM_FI_DEV_POWER_USAGE_INSTANT": 1, "DCGM_FI_DEV_BOARD_POWER_RAW_WATTS": 1},
            {"power.draw": 1, "power.draw.average": 1, "gpu.power.draw.average": 1,
             "power.draw.instant": 1, "gpu.power.draw.instant": 1}, {"hw.power": 1}),
     Metric(13, "power_limit", "Power limit", *_WATT, "GetEnforcedPowerLimit",
-           {"DCGM_FI_DEV_ENFORCED_POWER_LIMIT": 1, "DCGM_FI_DEV_POWER_MGMT_LIMIT": 1,
-            "DCGM_FI_DEV_BOARD_POWER_LIMIT_ENFORCED_WATTS": 1},
+           {"DCGM_FI_DEV_ENFORCED_POWER_LIMIT": 1,
+            "DCGM_FI_DEV_BOARD_POWER_LIMIT_ENFORCED_WATTS": 1,
+            "DCGM_FI_DEV_POWER_MGMT_LIMIT": 1, "DCGM_FI_DEV_BOARD_POWER_LIMIT_REQUESTED_WATTS": 1},
            {"enforced.power.limit": 1, "gpu.power.current_limit": 1,
             "power.limit": 1, "gpu.power.requested_limit": 1}),
     Metric(14, "energy", "Energy", "J", Kind.COUNTER, 1, 0, COUNTER_MAX, "field 83",
@@ -211,6 +216,11 @@ BY_ID: Mapping[int, Metric] = {metric.id: metric for metric in METRICS}
 def highest_reading(metric: Metric) -> float:
     """In stored units. A reading between `high` and this is stored as `high`."""
     return metric.high * (ACTIVITY_OVERSHOOT if metric.name in ACTIVITIES else 1)
+
+
+def highest_increase(metric: Metric) -> int:
+    """In stored units a second. A counter that rises faster was misread, or has been replaced."""
+    return INCREASE_MAX[metric.unit] * metric.scale if metric.kind == Kind.COUNTER else 0
 
 
 def custom_metric(metric_id: int, name: str) -> Metric:

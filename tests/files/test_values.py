@@ -115,6 +115,11 @@ def test_a_counter_that_drops_keeps_its_readings(read):
     assert "energy drops" in result.notes
 
 
+def test_a_counter_that_comes_back_from_0_has_not_risen(read):
+    result = read(log("energy_mj", "900000", "0", "902000", "903000"))
+    assert [value for value in result.values("energy") if value] == [900, 903]
+
+
 def test_a_counter_that_a_spreadsheet_rounded_is_not_stored(read):
     result = read(log("power,energy_mj", "70.5,2.38749E+11", "70.5,2.38749445947E+11"))
     assert result.series("energy") == {T0 + 1: (238749446, 1)}

@@ -78,6 +78,33 @@ def gauge(name, *points, **more):
     return {"name": name, "gauge": {"dataPoints": points}, **more}
 
 
+@pytest.mark.parametrize("attribute", ["server.address", "net.host.name"])
+def test_a_collectors_scrape_belongs_to_its_target(receiver, attribute):
+    host = f"target.{attribute}"
+    body = json.loads(request("", gauge("node_load1", point(0, {}, asDouble=2))))
+    resource = {attribute: host, "service.name": "node", "service.instance.id": f"{host}:9100"}
+    body["resourceMetrics"][0]["resource"]["attributes"] = attributes(resource)
+    assert receiver.request("/v1/metrics", json.dumps(body).encode(), JSON)[0] == 200
+    assert total(receiver, "node_load1", host, kind="host")["mean"] == 2
+
+
+def test_a_points_address_is_a_peer_and_not_the_host(receiver):
+    body = request("", gauge("calls", point(0, {"server.address": "database"}, asDouble=3)))
+    assert receiver.request("/v1/metrics", body, JSON)[0] == 200
+    assert total(receiver, "calls/server.address:database", "127.0.0.1", kind="host")["mean"] == 3
+
+
+def test_a_temperature_is_told_by_its_sensors_place(receiver):
+    points = [
+        point(0, {"hw.id": "gpu0", "hw.type": "gpu", "hw.sensor_location": place}, asDouble=value)
+        for place, value in [("DIE", 61), ("memory", 72), ("inlet", 30)]
+    ]
+    body = request("sensors", gauge("hw.temperature", *points, unit="Cel"))
+    assert receiver.request("/v1/metrics", body, JSON)[0] == 200
+    names = "temp", "mem_temp", "hw.temperature/hw.sensor_location:inlet"
+    assert [total(receiver, name, "sensors")["mean"] for name in names] == [61, 72, 30]
+
+
 def test_json_with_partial_success(receiver):
     own = {"hw.id": "gpu1", "hw.type": "gpu"}
     deltas = {"aggregationTemporality": 1, "dataPoints": [point(0, own, asInt=5)]}

@@ -27,6 +27,26 @@ def test_every_spelling_in_the_table_gives_the_tables_unit(site):
         assert site.total(metric.name, figure, where={"gpu": [str(index)]}) == 1, name
 
 
+@pytest.mark.parametrize("name", ["GPU_RECOVERY_ACTION", "GET_GPU_RECOVERY_ACTION"])
+def test_a_recovery_action_tells_whether_a_reset_is_required(site, name):
+    for step, action in enumerate([0, 1, 2, 3, 4, 5, 9223372036854775794]):
+        site.scrape(line(f"DCGM_FI_DEV_{name}", gpu("n1"), action), 30 * step)
+    assert site.figures("reset_required", T0, T0 + 210, 30)["max"] == [0, 1, 1, 0, 1, 0, None]
+
+
+def test_the_enforced_limit_and_the_mean_power_are_preferred_under_the_new_names(site):
+    watts = {
+        "POWER_RAW": 9,
+        "POWER": 300,
+        "POWER_LIMIT_REQUESTED": 700,
+        "POWER_LIMIT_ENFORCED": 500,
+    }
+    site.scrape(
+        "".join(line(f"DCGM_FI_DEV_BOARD_{k}_WATTS", gpu("n1"), w) for k, w in watts.items())
+    )
+    assert (site.total("power"), site.total("power_limit")) == (300, 500)
+
+
 @pytest.mark.parametrize(
     ("labels", "host"),
     [

@@ -8,7 +8,7 @@ from fastcol.sources.logs.faults import grade
 from fastcol_server.catalog.database import Database
 from fastcol_server.catalog.imported_errors import NAMES, Error, is_known_live
 from fastcol_server.catalog.scope import Scope
-from fastcol_server.catalog.second_hand import is_repeated_xid
+from fastcol_server.catalog.second_hand import XID_INDEX, is_repeated_xid
 
 MIGRATIONS = [
     """
@@ -17,8 +17,7 @@ MIGRATIONS = [
         PRIMARY KEY (time, entity, name, key)) WITHOUT ROWID
     """,
     "ALTER TABLE events ADD imported INT NOT NULL DEFAULT 0",
-    # Each XID looks for an exporter's twin, which in a storm must not mean reading the storm.
-    "CREATE INDEX events_of_exporters ON events (entity, time) WHERE instr(key, 'exporter/') = 1",
+    XID_INDEX,
     "CREATE INDEX errors_by_host ON events (host, imported, time) WHERE name IN ('xid', 'sxid')",
 ]
 SERVER = 0  # in place of an entity

@@ -7,6 +7,8 @@ from fastcol._rollup cimport COUNTER, FLOAT, MASK, float_key, key_float
 from fastcol.wire._bits cimport MARK_BYTES, BitColumn, code_at, open_bit_column
 from fastcol.wire._varint cimport Cursor
 
+from fastcol.metrics import highest_increase
+
 
 def float_to_column(double value):
     return float_key(value) if isfinite(value) else INT64_MIN + 1  # a NaN's key: to be rejected
@@ -37,6 +39,7 @@ cdef class Ranges:
         self.count = len(metrics)
         for i, metric in enumerate(metrics):
             self.kind[i], self.low[i], self.high[i] = metric.kind, metric.low, metric.high
+            self.increase_max[i] = highest_increase(metric)
 
     cdef bint surely_hold(self, bytes packed, Py_ssize_t rows) noexcept:
         """Whether bit-packed samples are whole and possible, mostly told by the columns' heads."""
@@ -86,6 +89,7 @@ cdef class Ranges:
                 bad = (covered and not _possible(lanes, kind, low, high, width)) or (
                     lanes[4] != INT64_MIN and not low <= lanes[4] <= high
                 )
+                bad |= covered and kind == COUNTER and lanes[2] > self.increase_max[column]
                 rejected += bad
                 for lane in range(4):
                     values[(5 * column + lane) * rows + row] = (

@@ -18,6 +18,7 @@ cdef inline int rank_of(int interval, int source) noexcept nogil:
 
 cdef int kind_of(int metric) noexcept
 cdef int64_t alarm_bits_of(int metric) noexcept
+cdef int64_t increase_max_of(int metric) noexcept
 
 
 cdef class Wanted:

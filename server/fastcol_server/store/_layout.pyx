@@ -4,16 +4,18 @@ from libc.stdint cimport int64_t
 
 from fastcol._rollup cimport FLOAT
 
-from fastcol.metrics import FIRST_CUSTOM_ID, METRICS
+from fastcol.metrics import FIRST_CUSTOM_ID, METRICS, highest_increase
 
 BLOCK_S, HOUR_S, DAY_S = BLOCK, HOUR, DAY
 
 assert FIRST_CUSTOM_ID == 1024
 cdef int kinds[1024]
 cdef int64_t alarm_bits[1024]
+cdef int64_t increases_max[1024]
 for _metric in METRICS:
     kinds[_metric.id] = _metric.kind
     alarm_bits[_metric.id] = _metric.alarm_bits
+    increases_max[_metric.id] = highest_increase(_metric)
 
 
 cdef int kind_of(int metric) noexcept:
@@ -22,6 +24,10 @@ cdef int kind_of(int metric) noexcept:
 
 cdef int64_t alarm_bits_of(int metric) noexcept:
     return alarm_bits[metric] if 0 <= metric < 1024 else 0
+
+
+cdef int64_t increase_max_of(int metric) noexcept:
+    return increases_max[metric] if 0 <= metric < 1024 else 0
 
 
 cdef class Wanted:

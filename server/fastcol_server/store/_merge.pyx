@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 from fastcol._rollup cimport GAUGE, Rollup, Sample, clear, is_empty, merge, roll
 from fastcol_server.store._grid cimport ABSENT, DERIVED, FROZEN, SENT, Cell, Grid
 from fastcol_server.store._layout cimport (
-    BLOCK, HOUR, WINDOW, WINDOWS_IN_BLOCK, alarm_bits_of, kind_of
+    BLOCK, HOUR, WINDOW, WINDOWS_IN_BLOCK, alarm_bits_of, increase_max_of, kind_of
 )
 from fastcol_server.store._samples cimport Column, SampleTable
 
@@ -95,7 +95,7 @@ cdef Grid _windows_of(SampleTable table):
         if not _roll_plain_gauge(column, table.start, rolled):
             roll(
                 column.samples, column.count, kind_of(column.metric), alarm_bits_of(column.metric),
-                table.start, WINDOW, WINDOWS_IN_BLOCK, rolled,
+                increase_max_of(column.metric), table.start, WINDOW, WINDOWS_IN_BLOCK, rolled,
             )
         cells = windows.ensure(column.metric)
         for i in range(WINDOWS_IN_BLOCK):

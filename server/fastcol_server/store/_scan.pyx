@@ -5,12 +5,13 @@ import numpy as np
 
 from libc.stdint cimport int64_t, INT64_MIN
 
-from fastcol._rollup cimport FLOAT, GAUGE, MASK, Rollup, Sample, is_empty, key_float, roll
+from fastcol._rollup cimport COUNTER, FLOAT, GAUGE, MASK, Rollup, Sample, is_empty, key_float, roll
 from fastcol_server.store._aggregate cimport Aggregate
 from fastcol_server.store._day cimport Day, Shelf
 from fastcol_server.store._grid cimport ABSENT, DERIVED, Cell, Grid
 from fastcol_server.store._layout cimport (
-    BLOCK, BLOCKS_IN_HOUR, DAY, HOUR, WINDOW, WINDOWS_IN_BLOCK, Wanted, alarm_bits_of, kind_of
+    BLOCK, BLOCKS_IN_HOUR, DAY, HOUR, WINDOW, WINDOWS_IN_BLOCK, Wanted, alarm_bits_of,
+    increase_max_of, kind_of
 )
 from fastcol_server.store._samples cimport Column
 
@@ -141,6 +142,7 @@ cdef class Scan:
     cdef int add_grid(self, Grid grid, int64_t skipped) except -1:
         cdef const Cell* cells = grid.find(self.metric)
         cdef int64_t time, width = grid.width
+        cdef bint is_sound
         cdef Py_ssize_t i
         if cells == NULL:
             return 0
@@ -152,12 +154,17 @@ cdef class Scan:
                 continue
             time = grid.start + i * width
             self.seek(max(time, self.start))
+            # Version 0.1.0 stored increases of any size. The finer tier has what was sound.
+            is_sound = self.kind != COUNTER or cells[i].rollup.high <= increase_max_of(self.metric)
             if cells[i].origin == DERIVED and (
-                time < self.start or time + width > min(self.end, self.edges[self.bucket + 1])
+                time < self.start
+                or time + width > min(self.end, self.edges[self.bucket + 1])
+                or not is_sound
             ):
                 if self.add_windows(time) if width == HOUR else self.add_samples(time, cells[i].rank):
                     continue
-            self.add_rollup(&cells[i].rollup, time, width)
+            if is_sound:
+                self.add_rollup(&cells[i].rollup, time, width)
         return 0
 
     cdef bint add_blocks(self, int64_t hour) except -1:
@@ -206,7 +213,7 @@ cdef class Scan:
             return self.add_gauge(samples + first, column.count - first, window)
         roll(
             samples + first, min(column.count - first, WINDOW + 2), self.kind,
-            alarm_bits_of(self.metric), window, 1, WINDOW, seconds,
+            alarm_bits_of(self.metric), increase_max_of(self.metric), window, 1, WINDOW, seconds,
         )
         for i in range(WINDOW):
             if not is_empty(&seconds[i]):

@@ -24,7 +24,8 @@ cdef class Column:
     cdef int id, rank  # the id of a custom metric is 0
     cdef int place, among  # in its device's ids, while there are so many
     cdef double scale, low, high, highest
-    cdef bint lacks_zero
+    cdef bint lacks_zero, is_counter
+    cdef bint always_rises  # so a reading that repeats the last has not been refreshed
     cdef int64_t until  # so long it stays with the series that has this rank and origin
 
 
@@ -41,8 +42,11 @@ cdef class Track:
     cdef object origin
     cdef double factor, last_value, last_told, to_mib
     cdef Track size
+    cdef object dips, spread  # once a counter has shown a need for them
+    cdef double last_read
+    cdef int64_t read_ms
     cdef int rank
-    cdef bint has_blanks, has_role, tells_changes, is_learnt, is_reserved
+    cdef bint is_recovery, has_blanks, has_role, tells_changes, is_learnt, is_reserved
     cdef int64_t last_ms, last_span, interval, candidate, told_until
 
     cdef bint learn(self, int64_t gap_ms) noexcept
@@ -66,6 +70,9 @@ cdef class Harvest:
     cdef int64_t stated, latest_ms
 
     cdef int take(self, Track track, int64_t ms, double value) except -1
+    cdef int take_counter(self, Track track, int64_t ms, double value) except -1
+    cdef int finish_spread(self, Track track) except -1
+    cdef int line_up(self, Track track, int64_t ms, double value) except -1
     cdef int begin(self, Track track, int64_t start) except -1
     cdef int put(self, int64_t start, int64_t span, double value) except -1
     cdef void note_memory(self, _Piece piece) noexcept

@@ -36,6 +36,7 @@ class Track:
         has_role: bool = False,
         tells_changes: bool = False,
         claim: Claim | None = None,
+        is_recovery: bool = False,
     ) -> None: ...
     def tell_memory(
         self, to_mib: float, size: Track | None = None, is_reserved: bool = False

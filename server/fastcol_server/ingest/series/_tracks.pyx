@@ -8,8 +8,9 @@ from libc.stdlib cimport free, llabs, realloc
 from fastcol.wire._packed cimport pack_columns
 
 from fastcol import limits
-from fastcol.metrics import BY_NAME, ZERO_IS_MISSING, highest_reading
+from fastcol.metrics import BY_NAME, RECOVERIES_WITHOUT_RESET, ZERO_IS_MISSING, Kind, highest_reading
 from fastcol.wire.records import Samples
+from fastcol_server.ingest.counters import Dips, Refresh, Spread
 from fastcol_server.ingest.fields import EARLIEST
 
 cdef enum:
@@ -36,6 +37,7 @@ cdef class Column:
             self.id, self.scale = metric.id, metric.scale
             self.low, self.high, self.highest = metric.low, metric.high, highest_reading(metric)
             self.lacks_zero = metric.name in ZERO_IS_MISSING
+            self.is_counter, self.always_rises = metric.kind == Kind.COUNTER, metric.name == "energy"
             device.ids = sorted({*device.ids, metric.id})
 
 
@@ -48,10 +50,11 @@ cdef class Claim:
 cdef class Track:
     def __init__(
         self, about, Column column=None, factor=1, rank=0, origin="", has_blanks=False,
-        has_role=False, tells_changes=False, Claim claim=None,
+        has_role=False, tells_changes=False, Claim claim=None, is_recovery=False,
     ):
         self.about, self.column, self.rank, self.origin = about, column, rank, origin
         self.has_blanks, self.has_role, self.claim = has_blanks, has_role, claim
+        self.is_recovery = is_recovery
         self.factor = factor * column.scale if column is not None and column.id else 1
         self.is_fresh, self.tells_changes, self.last_told = True, tells_changes, BLANK
 
@@ -75,6 +78,8 @@ cdef class Track:
     cdef double stored(self, double value) noexcept:
         if self.has_blanks and _is_blank(value):
             return BLANK
+        if self.is_recovery and 0 <= value < 256:
+            return value not in RECOVERIES_WITHOUT_RESET
         value *= self.factor
         if self.column is None or not self.column.id:
             return value
@@ -130,6 +135,7 @@ cdef class Harvest:
     cdef int take(self, Track track, int64_t ms, double value) except -1:
         track.is_fresh = True
         if isnan(value):  # a staleness marker, or no reading
+            self.finish_spread(track)
             track.last_ms = 0
             return 0
         self.samples += 1
@@ -139,6 +145,36 @@ cdef class Harvest:
         if not EARLIEST_MS <= ms <= self.latest_ms:
             self.untimely[track] = self.untimely.get(track, 0) + 1
             return 0
+        if track.column is not None and track.column.is_counter:
+            return self.take_counter(track, ms, value)
+        return self.line_up(track, ms, value)
+
+    cdef int take_counter(self, Track track, int64_t ms, double value) except -1:
+        cdef double last = track.last_read, gap = (ms - track.read_ms) / 1000.0
+        if gap <= 0 or not track.is_possible(track.stored(value)):
+            self.finish_spread(track)
+            return self.line_up(track, ms, value)
+        track.last_read, track.read_ms = value, ms
+        if value < last and track.dips is None:
+            track.dips = Dips(last)
+        if track.dips is not None and track.dips.is_rebound(ms / 1000.0, value):
+            self.finish_spread(track)
+            return self.line_up(track, ms, BLANK)
+        if track.spread is None:
+            if not (value == last > 0 and track.column.always_rises):
+                return self.line_up(track, ms, value)
+            track.spread = Spread(Refresh(ms / 1000.0), True)
+        for at, mended in track.spread.add(ms / 1000.0, value, gap, ms):
+            self.line_up(track, at, mended)
+        return 0
+
+    cdef int finish_spread(self, Track track) except -1:
+        if track.spread is not None:
+            for at, mended in track.spread.finish():
+                self.line_up(track, at, mended)
+        return 0
+
+    cdef int line_up(self, Track track, int64_t ms, double value) except -1:
         cdef int64_t second = ms // 1000, before = track.last_ms // 1000, gap_ms = ms - track.last_ms
         cdef bint follows = track.last_ms and gap_ms > 0, changed = False
         if follows and second == before:  # a second's first sample stands for it

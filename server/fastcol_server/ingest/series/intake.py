@@ -11,7 +11,7 @@ from fastcol.metrics import BY_NAME
 from fastcol.sources.exporters import naming
 from fastcol.sources.exporters.naming import Meaning, Owner, Role, Tags, host_of, meaning_of
 from fastcol.wire.records import Batch, Event, Labels, Record, Samples, Scalar, Source, Status
-from fastcol_server.catalog.second_hand import XID_KEY
+from fastcol_server.catalog.second_hand import XIDS_AT_ONCE, exporter_key
 from fastcol_server.ingest.series._tracks import Claim, Column, Device, Harvest, Track
 from fastcol_server.ingest.series.allowance import Allowance
 from fastcol_server.ingest.series.parcels import (
@@ -27,7 +27,6 @@ FORGET_AFTER_S = 2 * limits.INTERVAL_S
 RELABEL_AFTER_S = 600  # a card that was silent so long may have been in another host
 REFUSAL_SHOWN_S = 3600
 NOTES_OWED = 4096
-XIDS_AT_ONCE = 16
 CLAIMS_SHARED = 16
 UNTIMELY = f"its time is before 2000, or over {limits.FUTURE_S} s ahead of the server's clock"
 CROWDED = "another sender has a series of that name for the host"
@@ -176,6 +175,7 @@ class Intake:
             has_role=role is not None,
             tells_changes=role in (Role.LAST_XID, Role.XID_COUNT),
             claim=claim,
+            is_recovery=meaning.name in naming.RECOVERY_ACTIONS,
         )
         if name == "mem_used":
             track.tell_memory(1)
@@ -270,7 +270,7 @@ class Intake:
                 code = int(counted) if counted.isdecimal() and len(counted) < 9 else 0
                 count = min(value - before, XIDS_AT_ONCE) if code else 0
             for number in range(count):
-                key = f"{XID_KEY}{self._source.name.lower()}/{code}/{number}"
+                key = exporter_key(self._source, code, number, at or card.first)
                 event = Event(card.kind, card.entity, start, "xid", key, {"xid": code})
                 card.host.notes.append(event)
 

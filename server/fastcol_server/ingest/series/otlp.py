@@ -11,7 +11,7 @@ from xxhash import xxh3_128_digest
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.extras import require
-from fastcol.sources.exporters.naming import Meaning
+from fastcol.sources.exporters.naming import Meaning, scraped_host
 from fastcol_server.ingest._counts import count_json
 from fastcol_server.ingest.decoding import count_messages, require_within
 from fastcol_server.ingest.series._tracks import Harvest
@@ -72,6 +72,7 @@ def gather(
         context = {
             label: text for label, text in texts if len(label) + len(text) <= limits.TEXT_CHARS
         }
+        host = scraped_host(context) or peer
         common = xxh3_128_digest(orjson.dumps([peer, context], option=orjson.OPT_SORT_KEYS))
         for metric in (metric for scope in group.scope_metrics for metric in scope.metrics):
             if (form := metric.WhichOneof("data")) is None:
@@ -86,7 +87,7 @@ def gather(
                 labels = _texts(point.attributes)
                 key = xxh3_128_digest(shared + orjson.dumps(labels, option=orjson.OPT_SORT_KEYS))
                 track = intake.tracks.get(key) or intake.track(
-                    *(key, name, labels, peer, context, unit),
+                    *(key, name, labels, host, context, unit),
                     _of_delta if is_delta else "" if is_number else refusal,
                 )
                 harvest.add(track, point.time_unix_nano // 10**6, _value(point) if is_number else 0)

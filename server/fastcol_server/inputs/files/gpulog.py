@@ -12,6 +12,7 @@ from fastcol.errors import BadInput
 from fastcol.metrics import MISSING, Kind
 from fastcol.wire._packed import pack
 from fastcol.wire.records import Batch, Record, Samples, Source
+from fastcol_server.ingest.counters import Dips
 from fastcol_server.inputs.files.cadence import Cadence, Run
 from fastcol_server.inputs.files.devices import Device
 from fastcol_server.inputs.files.formats import Format
@@ -69,6 +70,7 @@ class GpuLog:
                 if (np.diff(chunk.values[:, at]) < 0).any():
                     name = series.metrics[at].name
                     self.summary.note(f"{name} drops in places; those intervals have no increase")
+                    _drop_rebounds(chunk, at)
             yield chunk
 
     def _samples(self, device: Device, series: Series, run: Run) -> Samples | None:
@@ -137,3 +139,10 @@ def _refuse_if_empty(done: Pass) -> None:
 def _stem(name: str) -> str:
     stem = re.sub(r"(?i)(\.(gz|bz2|xz|csv|tsv|txt|log|out|\d+))+$", "", PurePath(name).name)
     return re.sub(r"[^A-Za-z0-9_.-]+", "-", stem).strip("-.")[:64] or "log"
+
+
+def _drop_rebounds(chunk: Seconds, counter: int) -> None:
+    dips, values = Dips(), chunk.values[:, counter]
+    for row in np.flatnonzero(~np.isnan(values)).tolist():
+        if dips.is_rebound(chunk.first[row], values[row]):
+            values[row] = np.nan

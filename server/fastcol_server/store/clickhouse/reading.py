@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastcol.metrics import WINDOW_S
+from fastcol.metrics import BY_ID, WINDOW_S, highest_increase
 from fastcol_server import deadline
 from fastcol_server.store._day import Shelf
 from fastcol_server.store._layout import BLOCK_S, DAY_S, HOUR_S, Wanted
@@ -21,6 +21,7 @@ from fastcol_server.store.reading import _joined, _union
 CHUNKS_AT_ONCE = 4096
 LONG_RANGE_S = 400 * DAY_S  # beyond which it pays to ask where there is any data
 _DERIVED = 2
+_NO_HOURS = np.empty(0, np.int64)
 
 
 def read(
@@ -38,7 +39,30 @@ def read(
             spans = _within(spans, known.min(initial=end), known.max(initial=0) + DAY_S)
         if len(spans):
             _Read(database, ledger, metrics, edges, scan).add(spans)
+            if len(unsound := _unsound_hours(database, spans, metrics, scan.result)):
+                scan = Scan(spans, metrics, edges, groups)
+                _Read(database, ledger, metrics, edges, scan, unsound).add(spans)
     return scan.result
+
+
+def _unsound_hours(
+    database: Database, spans: Spans, metrics: Sequence[int], found: Aggregates
+) -> Integers:
+    """Those with an increase that no device can do, which version 0.1.0 stored."""
+    most = [highest_increase(BY_ID[metric]) if metric in BY_ID else 0 for metric in metrics]
+    tests = [
+        f"(metric = {metric} AND high > {most[place]})"
+        for place, metric in enumerate(metrics)
+        if most[place] and found["high"][:, place].max() > most[place]
+    ]
+    if not tests:
+        return _NO_HOURS
+    return database.numbers(
+        [f"start + cell * {HOUR_S} AS time"],
+        f"FROM {database.table('hours')} ARRAY JOIN cell, high "
+        f"WHERE start > {spans['start'].min() - DAY_S} AND start < {spans['end'].max()} "
+        f"AND {among('entity', spans['entity'])} AND ({' OR '.join(tests)}) GROUP BY time",
+    )[:, 0]
 
 
 def _within(spans: Spans, start: int, end: int) -> Spans:
@@ -86,9 +110,10 @@ class _Read:
         metrics: Sequence[int],
         edges: Integers,
         scan: Scan,
+        unsound: Integers = _NO_HOURS,
     ) -> None:
         self._database, self._ledger, self._metrics = database, ledger, metrics
-        self._edges, self._scan = edges, scan
+        self._edges, self._scan, self._unsound = edges, scan, unsound
         self._pushdown = Pushdown(database, ledger, metrics, edges, scan.result)
 
     def add(self, spans: Spans) -> None:
@@ -97,10 +122,11 @@ class _Read:
         is_open = np.isin(hours, _cut(self._edges, HOUR_S)) | np.isin(
             hours, waiting - waiting % HOUR_S
         )
+        is_open |= np.isin(hours, self._unsound)
         self._pushdown.add(HOUR_S, spans, hours[~is_open])
         ends = _ends(spans, hours[~is_open], HOUR_S)
         end_hours, opened = ends["start"] // HOUR_S * HOUR_S, hours[is_open]
-        odd = self._odd_hours(spans, np.union1d(opened, end_hours))
+        odd = np.append(self._odd_hours(spans, np.union1d(opened, end_hours)), self._unsound)
         is_odd, ends_odd = np.isin(opened, odd), np.isin(end_hours, odd)
         whole = _parts(spans, opened[is_odd], opened[is_odd] + HOUR_S)
         self._merge(np.concatenate([whole, ends[ends_odd]]), True)
@@ -165,6 +191,7 @@ class _Read:
         fetched.load_hours(times, entities)
         cuts = _cut(np.concatenate([self._edges, times, parts["end"]]), WINDOW_S)
         needed = np.isin(blocks, np.append(cuts - cuts % BLOCK_S, self._ledger.periods))
+        needed |= np.isin(blocks - blocks % HOUR_S, self._unsound)
         fetched.load(1, blocks[needed], owners[needed])
         return by_day(arrivals)
 

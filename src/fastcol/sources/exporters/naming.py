@@ -49,8 +49,11 @@ _GPU_FAMILIES = (*_EXPORTERS, "hw.gpu.", "gpu.dcgm.", "nvml.gpu.")
 _OF_EVERY_TARGET = re.compile(r"up$|(scrape|go|process|promhttp)_")
 # The exporter repeats the whole card's other readings under each of its instances.
 _OF_INSTANCE = re.compile(r"DCGM_FI_(PROF|DEV_FB)_")
+_SENSORS = ("die", "gpu", "memory")
 _OTEL_UNITS = {"%": "1", "MiB": "By", "°C": "Cel"}
 
+# Their values name an action, which may or may not be a reset.
+RECOVERY_ACTIONS = ("DCGM_FI_DEV_GPU_RECOVERY_ACTION", "DCGM_FI_DEV_GET_GPU_RECOVERY_ACTION")
 # A name with the labels that pick one of its series, as `_qualified` writes it.
 _OTHER_SPELLINGS = {
     "hw.gpu.utilization/hw.gpu.task:general": ("gpu_util", 100),
@@ -63,6 +66,10 @@ _OTHER_SPELLINGS = {
         f"gpu.dcgm.pipe.utilization/gpu.pipe:{pipe}": (f"{pipe}_active", 100)
         for pipe in ("tensor", "fp64", "fp32", "fp16")
     },
+    **dict.fromkeys(RECOVERY_ACTIONS, ("reset_required", 1)),
+    "hw.temperature/hw.sensor_location:die": ("temp", 1),
+    "hw.temperature/hw.sensor_location:gpu": ("temp", 1),
+    "hw.temperature/hw.sensor_location:memory": ("mem_temp", 1),
     "nvidia_gpu_duty_cycle": ("gpu_util", 1),
     "nvidia_gpu_memory_used_bytes": ("mem_used", 1 / MIB),
     "nvidia_gpu_memory_total_bytes": ("mem_total", 1 / MIB),
@@ -154,6 +161,12 @@ def host_of(name: str, labels: Tags, default: str | None) -> str | None:
     return default or ("localhost" if labels.get("instance", "").startswith("localhost") else None)
 
 
+def scraped_host(resource: Tags) -> str | None:
+    """The target, where OpenTelemetry's Collector has scraped it and taken `instance` away."""
+    address = _first(resource, ("server.address", "net.host.name"))
+    return None if address in ("", "localhost", "127.0.0.1", "::1", "0.0.0.0") else address
+
+
 def meaning_of(
     name: str,
     labels: Tags,
@@ -171,6 +184,8 @@ def meaning_of(
     if "le" in labels and name.endswith("_bucket"):
         raise Refusal("a histogram's buckets are not kept")
     own = {label: text for label, text in labels.items() if text and text != "<<<NULL>>>"}
+    if sensor := own.get("hw.sensor_location"):  # free text
+        own["hw.sensor_location"] = sensor.lower() if sensor.lower() in _SENSORS else sensor
     labels = {**(context or {}), **own}
     # A collector that watches processes names each in the resource. An SDK names itself there.
     of_subject = labels if name.startswith("process.") and "service.name" not in labels else own

@@ -36,14 +36,8 @@ export const hostLink = (view, host, params = {}) => view.link("host", {host, ..
 export const senderLink = (view, {host, status}, params) =>
 	status?.switch ? view.link("fabric", {switch: host, ...params}) : hostLink(view, host, params)
 
-export const dropped = status =>
-	["samples", "rollups", "events", "rows", "misdated"].reduce(
-		(total, kind) => total + (status[`dropped_${kind}`] ?? 0),
-		0
-	)
-
 /** The worst that is wrong with an agent now, in words, if anything is. */
-export function troubleOf({source, last_seen, skew, status}, now) {
+export function troubleOf({source, last_seen, skew, status, dropped}, now) {
 	// A target that is no longer scraped stops saying so.
 	if (status?.state === "down" && now - last_seen < LATE_S + 2 * status.interval_s) return "scrape failing"
 	if (source !== "agent" && !status?.switch) return null
@@ -55,7 +49,7 @@ export function troubleOf({source, last_seen, skew, status}, now) {
 	if (status?.dcgm_error) return "no DCGM"
 	if (status?.spooled_bytes) return "spooling"
 	if (Math.abs(skew) > SKEWED_S) return "clock is off"
-	return status && dropped(status) ? "dropped data" : null
+	return dropped ? "dropped data" : null
 }
 
 /** The labels of the span that holds at a range's end, or else of the nearest. */

@@ -23,34 +23,6 @@ export const hasData = series => series.seconds.some(Boolean)
 
 export const seriesOf = (answer, metric) => answer.series.filter(series => series.metric === metric && hasData(series))
 
-export const sum = values => values.reduce((total, value) => total + value, 0)
-
-/** The figures of several series over all their buckets. Null where there is no data. */
-export function summary(serieses) {
-	let [seconds, total, min, max] = [0, 0, Infinity, -Infinity]
-	for (const series of serieses) {
-		series.seconds.forEach((covered, i) => {
-			if (!covered) return
-			seconds += covered
-			total += series.mean[i] * covered
-			min = Math.min(min, series.min[i])
-			max = Math.max(max, series.max[i])
-		})
-	}
-	return seconds ? {mean: total / seconds, min, max, total} : null
-}
-
-/** Roughly the share of the expected data that series have: buckets count alike. */
-export function coverage(serieses) {
-	let [covered, expected] = [0, 0]
-	for (const series of serieses) {
-		const known = series.coverage.filter(part => part != null)
-		covered += sum(known) * series.entities
-		expected += known.length * series.entities
-	}
-	return expected ? covered / expected : null
-}
-
 /** An answer of totals as one row for each group: `labels`, and `values` by metric. */
 export function rowsOf(answer) {
 	const rows = new Map()

@@ -74,10 +74,10 @@ class View {
 		return answer
 	}
 
-	/** Buckets over the view's range, for charts. */
+	/** Buckets over the view's range, for charts, and the figures of the whole range for their legends. */
 	series(params) {
 		const {from, to} = this.range
-		return this.get("query", {from, to, points: POINTS, tz: this.zone.name, ...params})
+		return this.get("query", {from, to, points: POINTS, overall: true, tz: this.zone.name, ...params})
 	}
 
 	/** As `series`, for the page's main charts: the toolbar states this answer's resolution. */

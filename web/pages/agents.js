@@ -1,5 +1,5 @@
 import {box, div, fill} from "../lib/dom.js"
-import {dropped, senderLink, troubleOf} from "../lib/entities.js"
+import {senderLink, troubleOf} from "../lib/entities.js"
 import {duration, quantity} from "../lib/format.js"
 import {OWN_DATES} from "../lib/jobs.js"
 import {badge, heading, tile} from "../ui/parts.js"
@@ -17,7 +17,7 @@ export function agentsPage() {
 		const state = row => trouble(row) ?? row.status?.state
 		const shownState = row => state(row) && badge(state(row), trouble(row) ? "fault" : "")
 		// A heartbeat leaves out counts that are zero; a sender without one has no counts.
-		const reported = count => row => (row.status?.state ? (count(row.status) ?? 0) : null)
+		const spooled = ({status}) => (status?.state ? (status.spooled_bytes ?? 0) : null)
 		const lastError = row => row.status?.error ?? row.status?.dcgm_error ?? row.last_error
 		const columns = [
 			linkColumn("Host", "host", row => senderLink(view, row, OWN_DATES)),
@@ -25,12 +25,8 @@ export function agentsPage() {
 			textColumn("State", state, shownState),
 			durationColumn("Silent for", row => Math.max(0, Math.round(view.now - row.last_seen))),
 			durationColumn("Clock skew", "skew"),
-			numberColumn(
-				"Spooled",
-				reported(status => status.spooled_bytes),
-				"B"
-			),
-			numberColumn("Dropped", reported(dropped)),
+			numberColumn("Spooled", spooled, "B"),
+			numberColumn("Dropped", "dropped"),
 			numberColumn("Batches refused", "refused"),
 			numberColumn("Samples refused", row => row.status?.refused_samples),
 			numberColumn("Values rejected", "rejected"),
@@ -63,18 +59,17 @@ export function agentsPage() {
 }
 
 /** Servers that share a database keep only their own working files in their folders. */
-function storageTiles({lead, journal_bytes, catalog_bytes, free_bytes}, tiers) {
+function storageTiles({lead, used_bytes, free_bytes}, tiers) {
 	const bytes = n => quantity(n, "B")
-	const [own, free] = [journal_bytes + catalog_bytes, `${bytes(free_bytes)} free`]
+	const free = `${bytes(free_bytes)} free`
 	if (lead)
 		return [
-			tile("This server's folder", bytes(own), free),
+			tile("This server's folder", bytes(used_bytes), free),
 			tile("Leading server", lead, "of those that share the data")
 		]
-	const local = tiers.filter(tier => tier.name !== "cold").reduce((n, tier) => n + tier.file_bytes, own)
 	const cold = tiers.find(tier => tier.name === "cold")
 	return [
-		tile("Disk used", bytes(local), free),
+		tile("Disk used", bytes(used_bytes), free),
 		cold && tile("Cold folder", bytes(cold.file_bytes), "older days of 1 s data")
 	]
 }

@@ -2,7 +2,7 @@ import {box, div, fill, h} from "../lib/dom.js"
 import {FAULT_NAMES} from "../lib/events.js"
 import {number, quantity} from "../lib/format.js"
 import {BASES} from "../lib/jobs.js"
-import {OVERVIEW, rowsOf, seriesOf, sum, summary} from "../lib/metrics.js"
+import {OVERVIEW, rowsOf, seriesOf} from "../lib/metrics.js"
 import {DAY, HOUR, MINUTE} from "../lib/time.js"
 import {attention} from "../ui/attention.js"
 import {eventsIn, showEvents} from "../ui/eventlist.js"
@@ -104,7 +104,7 @@ export function fleetPage() {
 	async function loadMore(view) {
 		const rest = OVERVIEW.filter(name => !(name in BASES))
 		const more = await view.series({metric: rest, by: grouping()})
-		const all = {series: [...trend.series, ...more.series]}
+		const all = {series: [...trend.series, ...more.series], overall: {...trend.overall, ...more.overall}}
 		present = metricsIn(all)
 		fill(tiles, present.length > 0 && tilesOf(view, all))
 		others.show(
@@ -155,15 +155,13 @@ function affordable(view, trend) {
 	return {from: Math.max(from, to - days * DAY), to}
 }
 
-function tilesOf(view, answer) {
-	const groups = answer.series.filter(series => series.metric === OVERVIEW[0])
+function tilesOf(view, {overall}) {
 	const mean = (name, note) => {
 		const {title, unit} = view.metrics.get(name)
-		const found = summary(seriesOf(answer, name))
-		return tile(title, quantity(found?.mean, unit), found ? note : "not reported")
+		return tile(title, quantity(overall[name].mean, unit), overall[name].seconds ? note : "not reported")
 	}
 	return [
-		tile("GPUs", number(sum(groups.map(series => series.entities))), "in this range"),
+		tile("GPUs", number(overall.gpu_util.entities), "in this range"),
 		mean("gpu_util", "mean"),
 		mean("sm_active", "mean, where reported"),
 		mean("power", "mean for one GPU")

@@ -1,7 +1,7 @@
 import {box, div, fill} from "../lib/dom.js"
 import {gpuLink, gpuName, hostLink} from "../lib/entities.js"
 import {allDates, jobLink} from "../lib/jobs.js"
-import {hasData, rowsOf, summary} from "../lib/metrics.js"
+import {hasData, rowsOf} from "../lib/metrics.js"
 import {Problem} from "../lib/route.js"
 import {HOUR} from "../lib/time.js"
 import {eventsIn, showEvents} from "../ui/eventlist.js"
@@ -116,7 +116,7 @@ const namesOf = (view, kind) =>
 
 /** What stayed at zero gets no chart, but for the traffic and the link's state. */
 function charts(view, answer) {
-	const tells = series => hasData(series) && (summary([series]).max > 0 || /^(net_|link_up)/.test(series.metric))
+	const tells = series => hasData(series) && (series.overall.max > 0 || /^(net_|link_up)/.test(series.metric))
 	const names = new Set(answer.series.filter(tells).map(series => series.metric))
 	return [...names].map(name => metricPanel(view, answer, name))
 }

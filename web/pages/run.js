@@ -3,7 +3,7 @@ import {box, div, fill, h} from "../lib/dom.js"
 import {gpuLink, gpuName} from "../lib/entities.js"
 import {count, duration, number, quantity, share} from "../lib/format.js"
 import {OWN_DATES, jobLink} from "../lib/jobs.js"
-import {seriesOf, summary} from "../lib/metrics.js"
+import {seriesOf} from "../lib/metrics.js"
 import {around} from "../lib/range.js"
 import {Problem, go, searchText} from "../lib/route.js"
 import {STEP_TIME, compareLink, metricNames, precise, setting} from "../lib/runs.js"
@@ -182,16 +182,17 @@ async function gpuPanels(view, run) {
 	})
 	const heat = heatPanel(view, apart, present[0], lane)
 	const lines = present.map(name => metricPanel(view, all, name, {height: 72}))
-	return [heat, ...lines, summary(seriesOf(all, "throttle"))?.mean > 0 && throttlePanel(all)]
+	return [heat, ...lines, all.overall.throttle?.mean > 0 && throttlePanel(all)]
 }
 
 async function nicPanels(view, run) {
 	const job = distinct(run.attempts.map(attempt => attempt.job))
 	if (!job.length || !view.status.entities.nic) return []
 	const answer = await view.series({metric: [...TRAFFIC, ...TROUBLE], kind: "nic", where: {job}})
-	const line = name => seriesOf(answer, name).map(({mean}) => ({name: view.metrics.get(name).title, mean}))
+	const line = name =>
+		seriesOf(answer, name).map(({mean, overall}) => ({name: view.metrics.get(name).title, mean, overall}))
 	const traffic = linesPanel("Traffic of each NIC", answer, TRAFFIC.flatMap(line), "MiB/s", {height: 72})
-	const seen = TROUBLE.filter(name => summary(seriesOf(answer, name))?.max > 0)
+	const seen = TROUBLE.filter(name => answer.overall[name].max > 0)
 	const troubles = seen.map(name => metricPanel(view, answer, name, {height: 72}))
 	return [traffic, ...troubles.map(panel => ({...panel, title: `NICs: ${panel.title}`}))]
 }

@@ -114,7 +114,7 @@ function curvePlot(curves, width, unit, {log, height = 150}) {
 	function entry(curve, index, {time}) {
 		const i = index === null ? curve.x.length - 1 : curve.x.findLastIndex(at => at <= time)
 		const {name, mean, min, max, outlier, step} = curve
-		const notFinite = index === null ? curve.not_finite.reduce((a, b) => a + b, 0) : curve.not_finite[i]
+		const notFinite = index === null ? curve.not_finite_steps : curve.not_finite[i]
 		const isOver = index !== null && time >= curve.x.at(-1) + GAP * width
 		if (i < 0 || isOver) return h("span", {}, key(curve.style), name, muted("no data"))
 		return h(

@@ -2,7 +2,7 @@
 
 import {arrange, box, h} from "../lib/dom.js"
 import {NONE, quantity, share} from "../lib/format.js"
-import {coverage, hasData, seriesOf, slowdowns, sum, summary} from "../lib/metrics.js"
+import {hasData, seriesOf, slowdowns} from "../lib/metrics.js"
 import {Chart} from "./chart.js"
 import {approximate, badge, heatScale, muted, section} from "./parts.js"
 import {COLOURS, heatColour, heatTop, lanePlot, linePlot} from "./plots.js"
@@ -64,12 +64,12 @@ export class Alerted {
 }
 
 export function notes(answer, name, title = "") {
-	const all = answer.series.filter(series => series.metric === name)
-	const covered = coverage(all)
+	const all = answer.overall[name]
 	const why = "The share of GPU or host time in this range that has this metric"
 	return [
-		all.some(series => series.approximate) && approximate(),
-		covered < THIN_COVERAGE && badge(`${title} ${Math.round(100 * covered) || "<1"}% coverage`.trim(), "", why)
+		all.approximate && approximate(),
+		all.coverage < THIN_COVERAGE &&
+			badge(`${title} ${Math.round(100 * all.coverage) || "<1"}% coverage`.trim(), "", why)
 	]
 }
 
@@ -85,9 +85,9 @@ export function metricPanel(view, answer, name, {wide = false, height} = {}) {
 		const [label] = Object.entries(series.labels)
 		const line = {style, name: label && (label[1] ?? `no ${label[0]}`)}
 		if (rate) return {...line, ...rateOf(series, rate.factor)}
-		if (counter) return {...line, mean: series.increase, overall: {mean: sum(series.increase)}}
+		if (counter) return {...line, mean: series.increase, overall: {mean: series.overall.increase}}
 		const band = groups.length === 1 && {min: series.min, max: series.max}
-		return {...line, mean: series.mean, ...band, overall: summary([series])}
+		return {...line, mean: series.mean, ...band, overall: series.overall}
 	})
 	if (!lines.length) return null
 
@@ -102,17 +102,16 @@ export function metricPanel(view, answer, name, {wide = false, height} = {}) {
 	}
 }
 
-function rateOf({increase, seconds}, factor) {
-	const per = (n, s) => (n == null || !s ? null : (n * factor) / s)
-	return {mean: increase.map((n, i) => per(n, seconds[i])), overall: {mean: per(sum(increase), sum(seconds))}}
+/** A counter's mean is its rate. */
+function rateOf({mean, overall}, factor) {
+	return {mean: mean.map(n => n && n * factor), overall: {mean: overall.mean * factor}}
 }
 
-/** A chart of lines that were worked out here, as for `linePlot`. Null if none has data. */
+/** A chart of lines, as for `linePlot`. Null if none has data. */
 export function linesPanel(title, answer, all, unit, {wide, height}) {
-	const lines = all.slice(0, MOST_LINES).flatMap((line, style) => {
-		const known = line.mean.filter(value => value != null)
-		return known.length ? {style, overall: {mean: sum(known) / known.length}, ...line} : []
-	})
+	const lines = all
+		.slice(0, MOST_LINES)
+		.flatMap((line, style) => (line.mean.some(n => n != null) ? {style, ...line} : []))
 	if (!lines.length) return null
 	return {key: title, title, notes: cut(all), answer, wide, plot: linePlot(lines, unit, {height})}
 }
@@ -123,7 +122,7 @@ const cut = ({length}) => length > MOST_LINES && badge(`first ${MOST_LINES} of $
 export function metricPanels(view, answer) {
 	const tells = series => {
 		const {type, unit, id} = view.metrics.get(series.metric)
-		const {min, max} = summary([series])
+		const {min, max} = series.overall
 		if (type === "mask") return false
 		if (series.metric === "energy") return !seriesOf(answer, "power").length
 		if (SETTINGS.includes(series.metric)) return min < max
@@ -161,8 +160,8 @@ export function throttlePanel(answer) {
 	const [series] = seriesOf(answer, "throttle")
 	if (!series) return null
 	const legend = i => {
-		const part = i === null ? summary([series]).mean : series.mean[i]
-		const mask = i === null ? series.max.reduce((all, bits) => all | bits, 0) : series.max[i]
+		const part = i === null ? series.overall.mean : series.mean[i]
+		const mask = i === null ? series.overall.max : series.max[i]
 		const figure = [h("b", {}, part == null ? NONE : share(part)), muted("of the time")]
 		const none = i === null ? "none in the data there is" : "not throttled"
 		const key = h("i", {class: "key throttle"})

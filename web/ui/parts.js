@@ -75,13 +75,12 @@ export const chips = filters =>
 		chip(`${name === "account" ? "team" : name}: ${value}`, {[name]: null})
 	)
 
-/** Parts of a whole, each as a name, a size and the class of its colour. */
-export function bar(parts, sized = true) {
-	const whole = parts.reduce((total, [, size]) => total + size, 0) || 1
-	const segment = ([name, size, shade]) => h("i", {class: shade, title: name, style: `flex: ${size / whole}`})
-	const key = ([name, size, shade]) =>
-		h("span", {}, h("i", {class: shade}), name, h("b", {}, share(size / whole)), sized && muted(number(size)))
-	return [box("bar", parts.filter(([, size]) => size).map(segment)), box("legend parts", parts.map(key))]
+/** Parts of a whole, each as a name, its share, the class of its colour and perhaps its size. */
+export function bar(parts) {
+	const segment = ([name, part, shade]) => h("i", {class: shade, title: name, style: `flex: ${part}`})
+	const key = ([name, part, shade, size]) =>
+		h("span", {}, h("i", {class: shade}), name, h("b", {}, share(part)), size != null && muted(number(size)))
+	return [box("bar", parts.filter(([, part]) => part).map(segment)), box("legend parts", parts.map(key))]
 }
 
 /** A menu that sets one parameter of the URL. */

@@ -70,8 +70,8 @@ function valueAxis(lines, baseUnit) {
 }
 
 /**
- * Each line has `mean` by bucket, and `overall` figures for the range; it may have `min` and `max`
- * for a band, a `name`, a `style`: its number among the colours, and `edges` of its own buckets.
+ * Each line has `mean` by bucket, and may have the server's `overall` figures for the range, `min`
+ * and `max` for a band, a `name`, a `style`: its number among the colours, and `edges` of its own buckets.
  */
 export function linePlot(lines, unit, {height = 124, overallName = "mean"} = {}) {
 	const ticks = valueAxis(lines, unit)
@@ -113,14 +113,15 @@ export function linePlot(lines, unit, {height = 124, overallName = "mean"} = {})
 
 	function entry({name, style = 0, overall, edges, ...line}, i, {time}) {
 		if (edges && i !== null) i = edges.findIndex(edge => edge > time) - 1
-		const {mean, min, max} = i === null ? overall : {mean: line.mean[i], min: line.min?.[i], max: line.max?.[i]}
+		const figures = i === null ? overall : {mean: line.mean[i], min: line.min?.[i], max: line.max?.[i]}
+		const {mean, min, max} = figures ?? {}
 		const key = h("i", {class: `key series${style % COLOURS} ${style < COLOURS ? "" : "dashed"}`})
 		return h(
 			"span",
 			{},
 			key,
 			name ?? (i === null && muted(overallName)),
-			mean == null ? muted("no data") : h("b", {}, quantity(mean, unit)),
+			figures && (mean == null ? muted("no data") : h("b", {}, quantity(mean, unit))),
 			min < max && lines.length <= 2 && muted(interval(min, max, unit))
 		)
 	}

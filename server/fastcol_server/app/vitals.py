@@ -16,7 +16,7 @@ from fastcol_server.outputs import forwarding
 from fastcol_server.query.answers import Json
 from fastcol_server.query.planner import Planner
 from fastcol_server.query.request import Parameters
-from fastcol_server.store.inventory import file_bytes
+from fastcol_server.store.inventory import COLD, file_bytes
 
 LOAD_OVER_S = 30
 _COUNTS = ("batches", "refused", "rejected")
@@ -50,6 +50,12 @@ class Vitals:
         notes, kept_s = planner.catalog.notes, self._settings["kept_s"]
         if planner.catalog.is_shared and (site := retention_options.remembered(notes)):
             kept_s = retention_options.by_tier(site.retention(is_shared=True))
+        use, starts = planner.store.tier_use(), planner.view(scope).directory.start
+        # A rollup, or a cold day's block, may begin before the first sample in it.
+        first = int(starts.min()) if len(starts) else 0
+        journal = sum(map(file_bytes, self._folder.glob("journal/*")))
+        catalog = sum(map(file_bytes, self._folder.glob("*.db*")))
+        local = () if planner.catalog.is_shared else use.keys() - {COLD}
         return {
             "listen": self._settings["listen"],
             "lead": notes.get(LEAD_NOTE) if planner.catalog.is_shared else None,
@@ -58,12 +64,17 @@ class Vitals:
             "cpu_over_s": round(now - then),
             "memory_bytes": memory_bytes,
             "tiers": {
-                name: {"from": start, "file_bytes": size, "kept_s": kept_s[name]}
-                for name, (start, size) in planner.store.tier_use().items()
+                name: {
+                    "from": start and max(start, first),
+                    "file_bytes": size,
+                    "kept_s": kept_s[name],
+                }
+                for name, (start, size) in use.items()
             },
             **{count: sum(sender[count] for sender in senders) for count in _COUNTS},
-            "journal_bytes": sum(map(file_bytes, self._folder.glob("journal/*"))),
-            "catalog_bytes": sum(map(file_bytes, self._folder.glob("*.db*"))),
+            "journal_bytes": journal,
+            "catalog_bytes": catalog,
+            "used_bytes": journal + catalog + sum(use[name].file_bytes for name in local),
             "forwarding": forwarding.status(notes) if self._settings["forwards"] else None,
             "free_bytes": shutil.disk_usage(self._folder).free,
         }

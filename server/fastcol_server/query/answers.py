@@ -12,12 +12,15 @@ from fastcol.metrics import ENTITY_KINDS
 from fastcol_server.about import About
 from fastcol_server.catalog.directory import natural_key
 from fastcol_server.catalog.scope import Scope
+from fastcol_server.query.live_edge import without_arriving
 from fastcol_server.query.planner import Planner
 from fastcol_server.query.request import QUERY_PARAMETERS, Parameters, parse_query
-from fastcol_server.query.result import FIGURES, describe_metric
+from fastcol_server.query.result import FIGURES, Result, describe_metric
 from fastcol_server.times import LAST_SECOND
 
 Json = dict[str, Any]
+
+_DROPPED = ("samples", "rollups", "events", "rows", "misdated")
 
 
 class Question(NamedTuple):
@@ -40,8 +43,27 @@ def _query(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     if len(ends) > 1:
         raise BadInput("give 'lowest' or 'highest', not both")
     most = parameters.count(ends[0], 0, limits.QUERY_POINTS) if ends else None
-    result = planner.run(parse_query(parameters), scope)
-    return (result.ranked(most, ends == ["highest"]) if most else result).as_json(figures)
+    if (overall := parameters.one("overall") or "false") not in ("true", "false"):
+        raise BadInput(f"'overall' is true or false, not '{overall}'")
+    query = parse_query(parameters)
+    result = planner.run(query, scope)
+    shown = result.ranked(most, ends == ["highest"]) if most else result
+    answer = without_arriving(shown, query, int(planner.clock())).as_json(figures)
+    if overall == "true":
+        for series, own in zip(answer["series"], _single(shown.over_range(), figures), strict=True):
+            series["overall"] = own
+        whole = _single(result.all_together(), figures)
+        answer["overall"] = {one.name: own for one, own in zip(result.metrics, whole, strict=True)}
+    return answer
+
+
+def _single(result: Result, figures: Sequence[str]) -> list[Json]:
+    """The figures of each series that has one bucket."""
+    return [
+        {"entities": one["entities"], "approximate": one["approximate"]}
+        | {name: one[name][0] for name in figures if name in one}
+        for one in result.as_json(figures)["series"]
+    ]
 
 
 def _metrics(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
@@ -86,6 +108,11 @@ def _events(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 
 def _senders(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     senders = planner.catalog.senders.find(scope)
+    for sender in senders:
+        status = sender["status"]
+        # A heartbeat leaves out counts that are zero; a sender without one has no counts.
+        counts = [n for kind in _DROPPED if isinstance(n := status.get(f"dropped_{kind}"), int)]
+        sender["dropped"] = sum(counts) if counts or status.get("state") else None
     return {"senders": sorted(senders, key=lambda sender: natural_key(sender["host"]))}
 
 
@@ -108,7 +135,7 @@ def _status(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 
 
 SERIES_QUESTIONS = {
-    "query": Question((*QUERY_PARAMETERS, "figures", "lowest", "highest"), _query),
+    "query": Question((*QUERY_PARAMETERS, "figures", "overall", "lowest", "highest"), _query),
     "metrics": Question((), _metrics),
     "entities": Question(("kind", "where", "search", "from", "to", "tz"), _entities),
     "events": Question(("from", "to", "tz", "host", "entity", "name", "limit"), _events),

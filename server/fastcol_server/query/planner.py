@@ -111,7 +111,8 @@ class Planner:
         members = np.sort(spans["group"] << 32 | spans["entity"])
         members = members[np.diff(members, prepend=-1) != 0]
         entities = np.bincount(members >> 32, minlength=len(groups))
-        figures = entities, step, edges, aggregates, expected
+        in_all = np.count_nonzero(np.bincount(spans["entity"]))
+        figures = entities, step, edges, aggregates, expected, int(in_all)
         lost = {}
         if losses := self.damage.losses():
             lived = spans.copy()
@@ -156,19 +157,23 @@ class Planner:
         groups, rows, spans, _ = chosen
         kind, fleet = directory.spans[rows[0]].kind, directory.fleet
         is_wide = kind not in FABRIC_KINDS and len(rows) * WIDE_FROM_ONE_IN >= len(fleet)
-        cohorts = None
+        own, choices = tuple(sorted(labels)), list[tuple[str, ...]]()
         if labels <= {*COHORT_LABELS}:
-            cohorts = _cohorts(directory, kind, COHORT_LABELS)
+            choices = [COHORT_LABELS, own]
         elif is_wide and len(groups) * COHORT_SPANS_MIN <= len(rows):
-            cohorts = _cohorts(directory, kind, tuple(sorted(labels)))
-            if len(cohorts.keys) * COHORT_SPANS_MIN > len(cohorts.rows):
-                cohorts = None
-        if cohorts is None:
-            if is_wide:
-                return cache.totals.read(spans, len(groups), metrics, edges, fleet)
-            return None
-        group_of_cohort = np.full(len(cohorts.keys), -1)
-        group_of_cohort[cohorts.spans["group"][cohorts.rows.searchsorted(rows)]] = spans["group"]
+            cohorts = _cohorts(directory, kind, own)
+            choices = [own] * (len(cohorts.keys) * COHORT_SPANS_MIN <= len(cohorts.rows))
+        for names in choices:
+            cohorts = _cohorts(directory, kind, names)
+            group_of_cohort = np.full(len(cohorts.keys), -1)
+            members = cohorts.spans["group"][cohorts.rows.searchsorted(rows)]
+            group_of_cohort[members] = spans["group"]
+            # A move within one of the query's groups would cut a rollup that the query takes whole.
+            left, joined = group_of_cohort[cohorts.moves]
+            if not ((left == joined) & (left >= 0)).any():
+                break
+        else:
+            return cache.totals.read(spans, len(groups), metrics, edges, fleet) if is_wide else None
         plan = cache.plan(edges, int(spans["start"].min()), int(spans["end"].max()))
         rest = subtract(int(edges[0]), int(edges[-1]), plan.covered)
         uncached = np.concatenate([spans[:0], *(_clipped(spans, *part) for part in rest)])
@@ -183,9 +188,18 @@ def _cohorts(directory: Directory, kind: str, labels: tuple[str, ...]) -> Cohort
             directory, directory.select(EVERYTHING, kind, {}), labels
         )
         keys = keys_of(groups)
-        return Cohorts(" ".join([kind, *labels]), rows, spans, keys, Fingerprints(spans, keys))
+        name = " ".join([kind, *labels])
+        return Cohorts(name, rows, spans, keys, Fingerprints(spans, keys), _moves(spans))
 
     return directory.remember(("cohorts", kind, labels), make)
+
+
+def _moves(spans: Spans) -> Integers:
+    ordered = spans[np.lexsort((spans["start"], spans["entity"]))]
+    before, after = ordered[:-1], ordered[1:]
+    is_move = (before["entity"] == after["entity"]) & (before["group"] != after["group"])
+    is_move &= (before["end"] == after["start"]) & (after["start"] % HOUR_S != 0)
+    return np.stack([before["group"][is_move], after["group"][is_move]])
 
 
 def _edges(query: Query, start: int, end: int, step: int | str, series: int) -> Integers:

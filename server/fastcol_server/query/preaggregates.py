@@ -51,7 +51,8 @@ _MIGRATIONS = [
     CREATE INDEX entries_by_time ON entries (length, start);
     CREATE TABLE store (version INT NOT NULL);
     INSERT INTO store VALUES (-1)
-    """
+    """,
+    "DELETE FROM entries",  # those of 0.1.0 may hold increases that no device can do
 ]
 
 
@@ -63,6 +64,7 @@ class Cohorts(NamedTuple):
     spans: Spans
     keys: Integers  # for each group, a hash of its labels that is the same in every process
     fingerprints: Fingerprints
+    moves: Integers  # pairs of groups, between which an entity has moved within an hour
 
 
 class Plan(NamedTuple):

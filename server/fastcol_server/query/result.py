@@ -13,7 +13,8 @@ from fastcol.metrics import Kind, Metric
 from fastcol_server.catalog.directory import Group
 from fastcol_server.query._figures import means, plain_json
 from fastcol_server.query.buckets import Integers
-from fastcol_server.store.interface import Aggregates, Range
+from fastcol_server.store._scan import combine
+from fastcol_server.store.interface import AGGREGATE, Aggregates, Range
 
 Floats = NDArray[np.float64]
 
@@ -44,6 +45,7 @@ class Result:
     edges: Integers
     aggregates: Aggregates
     expected: Floats  # entity-seconds, by group and bucket
+    entities_in_all: int  # one that has changed groups counts once
     side: str | None = None  # nic or port: the end of the cables that was read
     missing: Mapping[Group, Sequence[Range]] = field(default_factory=dict)  # because of damage
 
@@ -93,6 +95,28 @@ class Result:
             )
         with np.errstate(invalid="ignore"):
             return {name: way() for name, way in ways.items() if name in figures}
+
+    def over_range(self) -> "Result":
+        """With all buckets as one."""
+        return self._pooled(np.arange(len(self.groups)), len(self.groups))
+
+    def all_together(self) -> "Result":
+        """With all buckets and all groups as one."""
+        whole = self._pooled(np.zeros(len(self.groups), np.int64), 1)
+        lost = [part for parts in self.missing.values() for part in parts]
+        entities = np.array([self.entities_in_all])
+        return replace(
+            whole, by=(), groups=[()], entities=entities, missing={(): lost} if lost else {}
+        )
+
+    def _pooled(self, into: Integers, groups: int) -> "Result":
+        aggregates = np.zeros((len(self.metrics), groups), AGGREGATE)
+        places = into.repeat(self.aggregates.shape[2])
+        for place, metric in enumerate(self.metrics):
+            combine(aggregates[place], places, self.aggregates[:, place].reshape(-1), metric.id)
+        expected = np.bincount(into, self.expected.sum(axis=1), groups).astype(float)[:, None]
+        edges, aggregates = self.edges[[0, -1]], aggregates.T[:, :, None]
+        return replace(self, step="total", edges=edges, aggregates=aggregates, expected=expected)
 
     def ranked(self, most: int, highest: bool) -> "Result":
         """The groups with the lowest or highest mean of the first metric. One with no data has

@@ -100,7 +100,7 @@ class Finding(NamedTuple):
 
 
 class TierUse(NamedTuple):
-    start: int | None  # of its oldest chunk
+    start: int | None  # of its oldest sample or rollup
     file_bytes: int
 
 

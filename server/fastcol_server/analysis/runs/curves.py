@@ -79,6 +79,7 @@ def _columns(x: Integers, cells: Cells, damaged: bool) -> Json:
         "mean": mean,
         **{name: np.ascontiguousarray(cells[field]) for name, field in named.items()},
         "outlier": [None if rank < 0 else rank for rank in cells["rank"].tolist()],
+        "not_finite_steps": int(cells["not_finite"].sum()),
         "damaged": damaged,
     }
 

@@ -30,6 +30,7 @@ _ATTEMPT = {
 _CURVE = {
     "id metric": str,
     "x step steps not_finite": [int],
+    "not_finite_steps": int,
     "time mean min max": [NUMBER],
     "outlier": [WHOLE],
     "damaged": bool,

@@ -8,7 +8,12 @@ from fastcol_server.query.result import FIGURES
 
 _PROTOBUF = "application/x-protobuf"
 _METRIC = Parameter("The metrics' names", [str], required=True)
+_OVERALL = named(
+    "Overall",
+    {"entities": int, "approximate": bool, **{f"{figure}?": NUMBER for figure in FIGURES}},
+)
 _SERIES = {
+    "overall?": _OVERALL,
     "labels": LABELS,
     "metric unit": str,
     "entities": int,
@@ -49,12 +54,14 @@ ROUTES = {
             "step": WHOLE,
             "times": [int],
             "series": [named("Series", _SERIES)],
+            "overall?": by_name(_OVERALL),
             "missing?": [{"from to": int, "labels": LABELS}],
         },
         {
             "metric": _METRIC,
             "step": Parameter("A duration such as `5m`, `total`, or `auto` (default)"),
             "figures": Parameter("Default: all", [one_of(FIGURES)]),
+            "overall": Parameter("Add the figures of the whole range, and of all groups", bool),
             "lowest": Parameter("Only so many groups, with the first metric's lowest mean", int),
             "highest": Parameter("Only so many groups, with the first metric's highest mean", int),
         },
@@ -106,7 +113,7 @@ ROUTES = {
                     "host source": str,
                     "last_seen batches rejected skipped refused": int,
                     "last_error": TEXT,
-                    "skew": WHOLE,
+                    "skew dropped": WHOLE,
                     "status": FIELDS,
                 }
             ]
@@ -130,7 +137,7 @@ ROUTES = {
             "listen": str,
             "lead": TEXT,
             "started cpu_over_s batches refused rejected": int,
-            "memory_bytes journal_bytes catalog_bytes free_bytes": int,
+            "memory_bytes journal_bytes catalog_bytes used_bytes free_bytes": int,
             "cpu_percent": float,
             "tiers": by_name({"from": WHOLE, "file_bytes kept_s": int}),
             "forwarding": nullable(

@@ -30,6 +30,7 @@ from fastcol_server.store.interface import (
     Spans,
     TierUse,
 )
+from fastcol_server.store.inventory import CHUNKS_READ, first_time
 from fastcol_server.store.partitions import TIER_NAMES
 from fastcol_server.store.reading import _rollups_of, _samples_of
 from fastcol_server.store.rebuilding import Findings
@@ -83,7 +84,15 @@ class ClickHouseReader:
         for tier, name in TIER_TABLES.items():
             rest = f"FROM {self.database.table(name)} WHERE kept_from > {ledger.horizon(tier)}"
             rows, start = self.database.numbers(["count()", "min(start)"], rest).sum(0).tolist()
-            use[TIER_NAMES[tier]] = TierUse(start if rows else None, self.database.disk_bytes(name))
+            first = None
+            if rows:
+                rest += f" AND start = {start} GROUP BY entity ORDER BY entity LIMIT {CHUNKS_READ}"
+                entities = self.database.numbers(["entity"], rest)[:, 0]
+                fetched = Fetched(self.database, ledger)
+                fetched.load(tier, np.full(len(entities), start), entities)
+                chunks = (fetched.get(tier, start, entity) for entity in entities.tolist())
+                first = first_time(tier, ((start, chunk) for chunk in chunks))
+            use[TIER_NAMES[tier]] = TierUse(first, self.database.disk_bytes(name))
         return use
 
     def close(self) -> None:

@@ -10,8 +10,9 @@ from fastcol_server.analysis.usage.books import keep_hours
 from fastcol_server.app import expiry
 from fastcol_server.catalog.scope import Scope
 from fastcol_server.store.interface import Retention
-from tests.analysis.site import HOUR, record
+from tests.analysis.site import HOUR, Site, record
 from tests.processes import Server, fastcol, wait_for
+from tests.server import conftest
 from tests.server.rig import DAY, T0
 
 YEARS = 999 * DAY
@@ -21,6 +22,8 @@ EXACT = {
     "alice": approx((0, HOURS * TURN * 700 / 3.6e6, False)),
     "bob": approx((HOURS * (1 - TURN / HOUR), HOURS * (HOUR - TURN) * 100 / 3.6e6, False)),
 }
+house = conftest.house
+on_two_stores = pytest.mark.parametrize("house", ["embedded", "chdb"], indirect=True)
 
 
 def readings(site, start, end, entity="GPU-a", kind="gpu", **levels):
@@ -30,6 +33,15 @@ def readings(site, start, end, entity="GPU-a", kind="gpu", **levels):
 
 def job(name, start, end, user, time=None):
     return record(name, {"n1": [0]}, time, start=start, end=end, gpus=1, user=user)
+
+
+@pytest.fixture
+def site(tmp_path, house):
+    site = Site(tmp_path, house and house.fresh_url())
+    yield site
+    site.close()
+    if house:
+        house.drop(site.url)
 
 
 @pytest.fixture
@@ -60,6 +72,7 @@ def age(site, retention):
     site.open()
 
 
+@on_two_stores
 def test_two_users_who_take_turns_keep_their_own_figures(turns):
     assert by_user(turns) == EXACT
     for retention in (NO_SECONDS, ONLY_HOURS, ONLY_HOURS):
@@ -112,6 +125,7 @@ def test_late_data_counts(site, has_expired):
     assert by_user(site)["alice"] == approx((600 / HOUR, None, has_expired))
 
 
+@on_two_stores
 def test_expiry_waits_for_the_hours_but_not_for_ever(turns, monkeypatch):
     def has_windows():
         gate.run(ONLY_HOURS, turns.now)

@@ -122,7 +122,15 @@ def send(api, batch):
 def use_series(api):
     send(api, Batch("n1", Source.PUSH, [Samples("host", "n1", T0, 1, 1, ["own"], [[0.5]])]))
     hour = {"start": str(T0), "end": str(T0 + HOUR)}
-    api("query", metric=["temp", "energy"], by=["host", "rack"], highest=2, step="10m", **hour)
+    api(
+        "query",
+        metric=["temp", "energy"],
+        by=["host", "rack"],
+        highest=2,
+        step="10m",
+        overall=True,
+        **hour,
+    )
     api("query", metric=["temp"], start=str(LOST_DAY), end=str(LOST_DAY + HOUR), step="total")
     api("query", metric=["net_tx"], step="total", figures=["increase"])
     for form in ("csv", "parquet"):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from fastcol.errors import Unavailable
 from fastcol_server.store._day import Day, Shelf
 from fastcol_server.store._layout import BLOCK_S, DAY_S, HOUR_S
 from fastcol_server.store.clickhouse import damage, mending
@@ -84,16 +85,23 @@ class ClickHouseReader:
         for tier, name in TIER_TABLES.items():
             rest = f"FROM {self.database.table(name)} WHERE kept_from > {ledger.horizon(tier)}"
             rows, start = self.database.numbers(["count()", "min(start)"], rest).sum(0).tolist()
-            first = None
-            if rows:
-                rest += f" AND start = {start} GROUP BY entity ORDER BY entity LIMIT {CHUNKS_READ}"
-                entities = self.database.numbers(["entity"], rest)[:, 0]
-                fetched = Fetched(self.database, ledger)
-                fetched.load(tier, np.full(len(entities), start), entities)
-                chunks = (fetched.get(tier, start, entity) for entity in entities.tolist())
-                first = first_time(tier, ((start, chunk) for chunk in chunks))
+            first = self._first_time(tier, ledger, start) if rows else None
             use[TIER_NAMES[tier]] = TierUse(first, self.database.disk_bytes(name))
         return use
+
+    def _first_time(self, tier: int, ledger: Ledger, start: int) -> int | None:
+        """In the chunks that begin at `start`."""
+        rest = f"FROM {self.database.table(TIER_TABLES[tier])} WHERE start = {start} "
+        rest += f"GROUP BY entity ORDER BY entity LIMIT {CHUNKS_READ}"
+        fetched = Fetched(self.database, ledger)
+        try:
+            entities = self.database.numbers(["entity"], rest)[:, 0]
+            fetched.load(tier, np.full(len(entities), start), entities)
+        except Unavailable as error:
+            if not damage.is_damage(error):
+                raise
+            return start
+        return first_time(tier, ((start, fetched.get(tier, start, e)) for e in entities.tolist()))
 
     def close(self) -> None:
         self.database.close()

@@ -61,7 +61,7 @@ class Plot(NamedTuple):
     seed: int
     noise: float = 0.03  # of each reading
     lacks: frozenset[str] = frozenset()  # metrics, or `nccl`, `switches`, `nic_pauses` and `wjh`
-    refresh_s: int = 30  # of the switches' counters
+    refresh_s: int = 0  # of the switches' counters, which skip the input that would spread them
     quirks: bool = False  # harmless XIDs and drops, and cards that brush their thermal limit
     gaps: tuple[tuple[str, int, int], ...] = ()  # a host or switch is silent from and to
 

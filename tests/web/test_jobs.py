@@ -202,7 +202,8 @@ def test_a_schedulers_records_alone_give_jobs_and_a_plan(server, visit):
         dashboard.page.get_by_label(name, exact=True).fill(text)
     dashboard.press("Enter")
     # At best a job takes two hours, and the third would still wait longer than one.
-    assert dashboard.rows("The same work on other GPUs")[0][:4] == ["Twice", "12", "3", "120"]
+    [row] = dashboard.rows("The same work on other GPUs")
+    assert row[:5] == ["Twice", "the past load", "12", "3", "120"]
     dashboard.follow("Twice")
     assert dashboard.rows("The same work on other GPUs") == []
     dashboard.follow("Plan its workflows")
@@ -211,7 +212,7 @@ def test_a_schedulers_records_alone_give_jobs_and_a_plan(server, visit):
     assert (tiles(dashboard)["Allocated"], tiles(dashboard)["Active"]) == ("52", "–")  # noqa: RUF001
     dashboard.follow("Jobs", exact=True)
     dashboard.follow("9", exact=True)
-    assert "No GPU data is known" in dashboard.text("main")
+    assert "its record names no host" in dashboard.text("main")
 
 
 def test_waste_and_troubled_agents_need_attention(server, visit):

@@ -51,7 +51,7 @@ class HostChanges:
                 if text != (before := stored.get(host, "{}")):
                     changed[host] += _differences(orjson.loads(before), orjson.loads(text))
                     renewed.append((host, text))
-        noted = self._run("SELECT number, host, start, end FROM job_host_changes")
+        noted = self._run("SELECT * FROM job_host_changes WHERE start < end ORDER BY number")
         for _, host, start, end in noted:
             if host in gpus:
                 changed[host].append((start, end))
@@ -59,11 +59,10 @@ class HostChanges:
             self._mark({host: united(ranges) for host, ranges in changed.items()})
             with self._database.transaction():
                 self._database.execute_many(_SET_GPUS, renewed)
-                # Another reader may have been first, and the number given to a new row since.
-                delete = (
-                    "DELETE FROM job_host_changes WHERE (number, host, start, end) = (?, ?, ?, ?)"
-                )
-                self._database.execute_many(delete, noted)
+                # The last row stays, emptied, so that no number that a reader has seen is reused.
+                last = noted[-1][0] if noted else 0
+                self._run("DELETE FROM job_host_changes WHERE number < ?", last)
+                self._run("UPDATE job_host_changes SET end = start WHERE number = ?", last)
         self._compared = directory
 
     def _mark(self, changed: dict[str, list[Range]]) -> None:
@@ -99,6 +98,6 @@ def _stays_by_host(directory: Directory) -> dict[str, Stays]:
 def _differences(old: Stays, new: Stays) -> Iterator[Range]:
     for one, other in ((old, new), (new, old)):
         for key, ranges in one.items():
-            for start, end in ranges:
-                if [start, end] not in (others := other.get(key, [])):
-                    yield from subtract(start, end, others)
+            for stay in ranges:
+                if stay not in (others := other.get(key, [])):
+                    yield from subtract(*stay, others)

@@ -154,9 +154,10 @@ class JobIntake:
 
     def _insert(self, report: Report, key: str) -> Report:
         row = report.id, report.host, report.time, _text(report.fields), _text(report.hosts), key
-        rest = report.fields.get("alias"), *_timed(report.window), report.job
+        window = report.window
+        rest = report.fields.get("alias"), *_timed(window), report.job
         number = self._database.insert("number", _ADD_REPORT, *row, *rest)
-        return report._replace(number=number, stored_window=report.window)
+        return report._replace(number=number, stored_window=window)
 
     def _update(self, old: Report, new: Report, key: str) -> Report:
         corrects = new.corrects(old)
@@ -208,6 +209,10 @@ class JobIntake:
 
     def _derive(self, changed: Report) -> None:
         groups = self._regroup(changed)
+        if changed.job is None and len(groups) == len(groups[0].reports) == 1:
+            first = self._save(None, groups[0], True)  # the common case in an import, kept cheap
+            self._run("UPDATE job_reports SET job = ? WHERE number = ?", first, changed.number)
+            return
         before: defaultdict[int | None, set[int]] = defaultdict(set)
         for group in groups:
             for report in group.reports:
@@ -228,9 +233,9 @@ class JobIntake:
                 ],
             )
         for number in unclaimed:
-            [times] = self._run("SELECT start, seen FROM jobs WHERE number = ?", number)
+            [(start, seen)] = self._run("SELECT start, seen FROM jobs WHERE number = ?", number)
             hosts = self._run("SELECT host FROM job_hosts WHERE job = ?", number)
-            self._touch(*times, [host for (host,) in hosts])
+            self._touch(start, seen, [host for (host,) in hosts])
             self._run("DELETE FROM jobs WHERE number = ?", number)
             for table in ("job_hosts", "job_summaries"):
                 self._run(f"DELETE FROM {table} WHERE job = ?", number)
@@ -239,7 +244,9 @@ class JobIntake:
         """The attempts near a report. One that it splits or joins may in turn reach further."""
         window = changed.window
         while True:
-            groups = group_reports(self._family(_names(changed), *window))
+            groups = group_reports(family := self._family(_names(changed), *window))
+            if len(family) == 1:
+                return groups
             jobs = [{report.job for report in group.reports} - {None} for group in groups]
             parts = Counter(chain.from_iterable(jobs))
             windows = [

@@ -137,7 +137,7 @@ def unattributed_findings(unknown: Unattributed, duration: int) -> Iterator[Find
         "note",
         "It is not known which GPUs it had, so their readings are not counted as its own.",
         unknown.reason,
-        "Run the agent on its hosts, or import `sacct --json`, which names each job's GPUs.",
+        "Run the agent on its hosts, or give the scheduler's records the column gpu_indexes.",
     )
 
 

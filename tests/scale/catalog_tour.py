@@ -7,10 +7,11 @@ from unittest import mock
 import numpy as np
 
 from fastcol.runs.messages import Message, Worker
-from fastcol.wire.records import Job, Links, Member, Outage
+from fastcol.wire.records import Inventory, Job, Links, Member, Outage
 from fastcol_server.catalog import actions, jobs
 from fastcol_server.catalog.artefact_copies import Settings
 from fastcol_server.catalog.artefacts import Beginning, Filter, Piece
+from fastcol_server.catalog.hour_parts import PART
 from fastcol_server.catalog.incidents import Alert, Incident
 from fastcol_server.catalog.job_rows import Figures
 from fastcol_server.catalog.maintenance import Window
@@ -102,7 +103,7 @@ def job_records(catalog):
     with catalog.transaction():
         for i, job in enumerate(found.listed(numbers[:4] * 2)):
             figures = Figures("sm_active", i % 4, 0.5, i, energy_j=1e12, power=float("nan"))
-            values = None, 1, None, 5.0, ["idle"], figures, {"seen": i}
+            values = None, 1, None, 5.0, 0, ["idle"], figures, {"seen": i}
             found.save(jobs.Summary(job.number, job.version, *values))
     for sort in jobs.SORTS:
         yield [job.number for job in found.find(ALL, {}, sort=sort)]
@@ -118,6 +119,15 @@ def job_records(catalog):
     yield found.hosts(numbers), [(found.sightings(n), found.details(n)) for n in numbers]
     yield found.outages(ALL, 0, 2 * T), found.hour_revisions(0, 2 * T), found.store_version
     yield intake.known_hosts(Job("9", T, {}))
+    intake.hosts.mark_due(catalog.entities.directory())
+    yield found.due(2 * T, 99), found.reaching_past(ALL, {}, (T + 5, T + 50))
+    parts = np.ones(1, PART)
+    parts["start"], parts["end"] = T, T + 60
+    with catalog.transaction():
+        catalog.hour_parts.put(T, parts)
+        catalog.hour_parts.mark_kept([(T, (1, 2**62))])
+        catalog.inventory.add([Inventory("n1", None, T, None, {"é": 8})])
+    yield catalog.hour_parts.of([T]).tobytes(), catalog.inventory.stock()
 
 
 def links(catalog):

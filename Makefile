@@ -32,6 +32,7 @@ test-postgres: .venv/.dev
 soak: .venv/.dev
 	FASTCOL_KILLS=200 FASTCOL_SEEDS=0-199 $(BIN)/pytest -n 2 -rP --show-capture=stdout \
 		tests/faults/test_kills.py tests/faults/test_simulation.py
+	FASTCOL_ORACLE_SEEDS=40 $(BIN)/pytest -n 2 tests/server/test_oracle.py
 	FASTCOL_ALERT_TRIALS=20 $(BIN)/pytest -s tests/alerts/test_scenarios.py -k many
 	FASTCOL_OUTAGE_S=60 $(BIN)/pytest -s tests/scale/test_servers.py -k acknowledged
 
@@ -47,6 +48,7 @@ lint: .venv/.dev
 # ARGS names parts and sizes, as in: make bench ARGS="compare --quick"
 bench: .venv/.dev
 	$(if $(ARGS),,$(BIN)/pytest bench --benchmark-only --benchmark-columns=median,ops)
+	$(if $(ARGS),,$(BIN)/python -m bench.scaling)
 	$(BIN)/python -m bench $(ARGS)
 
 bundle:

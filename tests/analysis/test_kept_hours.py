@@ -10,9 +10,8 @@ from fastcol_server.analysis.usage.books import keep_hours
 from fastcol_server.app import expiry
 from fastcol_server.catalog.scope import Scope
 from fastcol_server.store.interface import Retention
-from tests.analysis.site import HOUR, Site, record
+from tests.analysis.site import HOUR, record
 from tests.processes import Server, fastcol, wait_for
-from tests.server import conftest
 from tests.server.rig import DAY, T0
 
 YEARS = 999 * DAY
@@ -22,7 +21,6 @@ EXACT = {
     "alice": approx((0, HOURS * TURN * 700 / 3.6e6, False)),
     "bob": approx((HOURS * (1 - TURN / HOUR), HOURS * (HOUR - TURN) * 100 / 3.6e6, False)),
 }
-house = conftest.house
 on_two_stores = pytest.mark.parametrize("house", ["embedded", "chdb"], indirect=True)
 
 
@@ -33,15 +31,6 @@ def readings(site, start, end, entity="GPU-a", kind="gpu", **levels):
 
 def job(name, start, end, user, time=None):
     return record(name, {"n1": [0]}, time, start=start, end=end, gpus=1, user=user)
-
-
-@pytest.fixture
-def site(tmp_path, house):
-    site = Site(tmp_path, house and house.fresh_url())
-    yield site
-    site.close()
-    if house:
-        house.drop(site.url)
 
 
 @pytest.fixture

@@ -84,7 +84,11 @@ def check(rig, reference, move, query):
 
 @pytest.mark.parametrize(
     ("house", "seed"),
-    [*product(["embedded"], range(8)), *product(["chdb", "cluster"], range(HOUSE_SEEDS))],
+    [
+        *product(["embedded"], range(2)),
+        *(pytest.param("embedded", seed, marks=pytest.mark.slow) for seed in range(2, 8)),
+        *product(["chdb", "cluster"], range(HOUSE_SEEDS)),
+    ],
     indirect=["house"],
 )
 def test_every_state_of_the_store_agrees_with_the_reference(rig, seed, monkeypatch):

@@ -18,7 +18,7 @@ from fastcol_server.analysis.jobs.summaries import catch_up
 from fastcol_server.app.analysis_process import keep_books
 from fastcol_server.catalog.scope import Scope
 from fastcol_server.store.interface import Retention
-from tests.analysis.site import Site
+from tests.analysis import conftest
 from tests.processes import Server, wait_for
 from tests.server.reference import USAGE_PARTS
 from tests.server.rig import DAY, T0
@@ -27,6 +27,8 @@ from tests.server.sites import END, HOUR, START, ZONES, RandomSite
 SEEDS = int(os.environ.get("FASTCOL_ORACLE_SEEDS", 6))
 GROUPINGS = (["model"], ["cluster", "model"], ["user"], ["account", "cluster"], ["user", "model"])
 YEARS = 999 * DAY
+
+site = conftest.site
 
 
 def near(expected):
@@ -155,15 +157,6 @@ def check_reports(site, made, finest_s):
         rows = grouped(report, ["user"])
         steps = [(group, {k: v[at] for k, v in row["steps"].items()}) for group, row in rows]
         check_usage(steps, truth, ["user"], *day)
-
-
-@pytest.fixture
-def site(tmp_path, house):
-    site = Site(tmp_path, house and house.fresh_url())
-    yield site
-    site.close()
-    if house:
-        house.drop(site.url)
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def submit(rig, *records):
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        (changed(GOOD, 0, 9), "type 9 is unknown"),
+        (changed(GOOD, 0, 63), "type 63 is unknown"),
         (changed(GOOD, 1, "tpu"), "kind must be one of gpu, mig, host"),
         (changed(GOOD, 2, ""), "entity must be printable"),
         (changed(GOOD, 3, T0 + 2 * DAY + 600), "601 s ahead"),

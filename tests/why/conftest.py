@@ -1,3 +1,3 @@
-from tests.analysis.conftest import site
+from tests.analysis.conftest import house, site
 
-__all__ = ["site"]
+__all__ = ["house", "site"]

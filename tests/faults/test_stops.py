@@ -100,7 +100,8 @@ def test_a_host_that_is_named_late_reports_everything_under_that_name(tmp_path):
         host.sample(2)
         host.stop()
         assert [job["job"] for job in server.get("jobs")["jobs"]] == [f"n7:{pid}"]
-        assert [sender["host"] for sender in server.get("senders")["senders"]] == ["n7"]
+        senders = wait_for(lambda: server.get("senders")["senders"])  # saved every few seconds
+        assert [sender["host"] for sender in senders] == ["n7"]
         for kind in ("host", "gpu"):
             entities = server.get("entities", kind=kind)["entities"]
             assert {entity["labels"]["host"] for entity in entities} == {"n7"}

@@ -13,6 +13,7 @@ import pytest
 
 from fastcol.errors import BadInput, FastcolError, Unavailable
 from fastcol_server.store.clickhouse import client, database, writing
+from fastcol_server.store.clickhouse.ledger import Ledger
 from fastcol_server.store.clickhouse.store import ClickHouseStore, open_reader
 from fastcol_server.store.interface import Retention
 from tests.clickhouse import Cluster, shared
@@ -135,6 +136,11 @@ def test_with_three_replicas_one_may_be_lost(tmp_path, keeper, monkeypatch):
 
         assert wait_for(goes_on, 60) == (240, 480)
 
+        # An old server hands a drop to the table's leader, so the lost one must be replaced first.
+        leaders = "SELECT sum(is_leader) FROM system.replicas"
+        tables = int(house.sql("SELECT count() FROM system.replicas", 1))
+        wait_for(lambda: sum(int(house.sql(leaders, one)) for one in (1, 2)) >= tables, 90)
+
         # A drop that waited for the lost replica would end in an error.
         monkeypatch.setattr(writing, "ENDS_COMMITS_S", 0)
         store.expire(Retention(*[2**31] * 3))
@@ -183,8 +189,9 @@ def test_a_first_replica_that_has_lost_keeper_stops_no_write(tmp_path, keeper):
         cut()
         wait_for(lambda: house.sql("SELECT min(is_readonly) FROM system.replicas") == "1", 90)
         store.write(FOUR[2:])
-        store.seal_all()
-        assert totals(store) == (240, 480)
+        assert totals(store) == (240, 480)  # which the first replica does not have
+        store.seal_all(60)
+        assert totals(store) == (240, 480) and not len(Ledger(store.database).cells)
 
 
 def test_a_current_server_is_told_to_pass_over_read_only_replicas():

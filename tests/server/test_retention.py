@@ -151,7 +151,9 @@ def test_release_0_1_0_s_folder_loses_nothing_at_a_start_without_flags(
     before = held()
     with Server(folder, "--trust-clock") as server:  # by which the data is years old
         sign = "retention_unknown" if folder == "local" else "moved"
-        wait_for(lambda: server.get("events", name=sign, start=int(time.time()) - 600)["events"])
+        since = int(time.time()) - 600
+        # Days are moved only once their jobs are summed up, with spare CPU time.
+        wait_for(lambda: server.get("events", name=sign, start=since)["events"], 150)
         assert server.get("server")["tiers"]["30s"]["kept_s"] == 36_500 * DAY
     Path(folder, "cache.db").unlink()
     assert held() == pytest.approx(before) and all(before)

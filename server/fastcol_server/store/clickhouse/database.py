@@ -15,6 +15,7 @@ TIER_TABLES = {1: "samples", 30: "windows", 3600: "hours"}
 PARTITION_S = {1: 86_400, 30: 8 * 86_400, 3600: 64 * 86_400}
 CREATE_TRIES = 5
 REPLICA_DELAY_S = 1
+NOT_CURRENT = (*NO_KEEPER, 289, 999)  # also: it lacks the last quorum's write; Keeper has failed
 REPLICA_TRIES = 10
 
 
@@ -112,6 +113,7 @@ class Database:
 
     def __init__(self, url: str) -> None:
         self._client = Client(url)
+        self._cut_off = 0.0, False  # until when the answer holds, and the answer
         self._address = self._client.address
         self._is_checked = False
 
@@ -157,7 +159,30 @@ class Database:
 
     def select(self, sql: str) -> bytes:
         self._check_format()
-        return self._client.run(f"{sql} FORMAT RowBinary", self.abilities.settings)
+        sql, settings = f"{sql} FORMAT RowBinary", self.abilities.settings
+        if self._first_replica_is_cut_off():
+            # It may say that it is not behind. Made to ask Keeper, it fails, and another is tried.
+            current = {**settings, "select_sequential_consistency": 1, "load_balancing": "random"}
+            for _ in range(REPLICA_TRIES):
+                try:
+                    return self._client.run(sql, current)
+                except Refused as error:
+                    if error.code not in NOT_CURRENT:
+                        raise
+            # None has Keeper, so none has taken a write that the first lacks.
+        return self._client.run(sql, settings)
+
+    def _first_replica_is_cut_off(self) -> bool:
+        """Whether a shard's first replica that is up has lost Keeper, as of a moment ago."""
+        if self.abilities.replicas == 1:
+            return False
+        if time.monotonic() >= self._cut_off[0]:
+            replicas = f"cluster('{self._address.cluster}', system, replicas)"
+            where = f"database = '{self._address.database}' AND is_readonly"
+            sql = f"SELECT count() FROM {replicas} WHERE {where} FORMAT TSV"
+            count = int(self._client.run(sql, self.abilities.settings))
+            self._cut_off = time.monotonic() + REPLICA_DELAY_S, count > 0
+        return self._cut_off[1]
 
     def records(self, sql: str, dtype: DTypeLike) -> NDArray[Any]:
         return np.frombuffer(self.select(sql), dtype)
@@ -181,6 +206,7 @@ class Database:
             except Refused as error:
                 if not tries_left or error.code not in NO_KEEPER:
                     raise
+            self._cut_off = time.monotonic() + REPLICA_DELAY_S, True
             settings = {**settings, "load_balancing": "random"}
 
     def alter(self, name: str, change: str, wait_s: int | None = None) -> None:

@@ -13,6 +13,7 @@ from unittest import mock
 from tests.components import free_port, lacking
 
 PASSWORD = "not-for-logs"
+MEMORY = "/dev/shm"
 KEPT = 100  # databases, of 8 MB each
 
 
@@ -30,7 +31,10 @@ class Postgres:
         self._programs = Path(initdb).resolve().parent
         self._user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
         self._numbers = itertools.count()
-        self.folder, self.port = Path(tempfile.mkdtemp(prefix="fastcol-pg-")), free_port()
+        # Each test makes a database of hundreds of files, which is far quicker in memory.
+        has_room = os.path.isdir(MEMORY) and shutil.disk_usage(MEMORY).free > 8 << 30
+        self.folder = Path(tempfile.mkdtemp(prefix="fastcol-pg-", dir=MEMORY if has_room else None))
+        self.port = free_port()
         self._data = self.folder / "data"
         if self._user:
             shutil.chown(self.folder, self._user)
@@ -40,6 +44,7 @@ class Postgres:
             settings.write(
                 f"port = {self.port}\nlisten_addresses = '127.0.0.1'\nfsync = off\n"
                 "unix_socket_directories = ''\nshared_buffers = 64MB\nmax_connections = 200\n"
+                "full_page_writes = off\nmax_wal_size = 256MB\n"
             )
         self.start()
 

@@ -89,6 +89,7 @@ def test_a_backup(backup, tmp_path, number):
     assert step > 15
 
 
+@pytest.mark.sqlite
 def test_nothing_is_cleared_but_what_a_dead_try_has_left(backup, tmp_path):
     with filling(target := tmp_path / "new", "last") as work:
         (work.draft / "last").write_text("kept")

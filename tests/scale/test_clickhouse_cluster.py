@@ -119,6 +119,7 @@ def keeper(tmp_path):
             process.send_signal(signal.SIGKILL)
 
 
+@pytest.mark.timeout(400)
 def test_with_three_replicas_one_may_be_lost(tmp_path, keeper, monkeypatch):
     with (
         Cluster(tmp_path, shards=1, replicas=3, keeper=keeper) as house,

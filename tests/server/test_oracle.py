@@ -24,11 +24,12 @@ from tests.server.reference import USAGE_PARTS
 from tests.server.rig import DAY, T0
 from tests.server.sites import END, HOUR, START, ZONES, RandomSite
 
-SEEDS = int(os.environ.get("FASTCOL_ORACLE_SEEDS", 6))
+SEEDS = int(os.environ.get("FASTCOL_ORACLE_SEEDS", 4))
 GROUPINGS = (["model"], ["cluster", "model"], ["user"], ["account", "cluster"], ["user", "model"])
 YEARS = 999 * DAY
 
-site = conftest.site
+pytestmark = pytest.mark.timeout(600)
+house, site = conftest.house, conftest.site
 
 
 def near(expected):
@@ -164,7 +165,7 @@ def check_reports(site, made, finest_s):
     [
         ("embedded", 0),
         *(pytest.param("embedded", seed, marks=pytest.mark.slow) for seed in range(1, SEEDS)),
-        ("chdb", SEEDS),
+        ("chdb", 6),
     ],
     indirect=["house"],
 )

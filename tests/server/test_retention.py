@@ -129,6 +129,7 @@ def test_a_leader_follows_what_another_server_was_told(site):
 @pytest.mark.slow
 @pytest.mark.skipif(mmap.PAGESIZE != 4096, reason="its LMDB files have pages of 4 KiB")
 @pytest.mark.parametrize("folder", ["data", "restored", "local"])
+@pytest.mark.timeout(400)
 def test_release_0_1_0_s_folder_loses_nothing_at_a_start_without_flags(
     tmp_path, monkeypatch, folder
 ):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from fastcol.agent.compare.readings import DCGMI, Reading, number
-from fastcol.metrics import BY_NAME
+from fastcol.metrics import BY_NAME, ZERO_IS_MISSING
 from fastcol.sources._nvml import GPM_IDS
 
 UUID_FIELD = 54  # DCGM's own numbers for GPUs need not be NVML's
@@ -38,5 +38,5 @@ def read_monitor(text: str, asked: Mapping[str, int], start: float) -> Iterator[
         rows[uuid := cells[2]] += 1
         for name, cell in zip(asked, cells[3:], strict=True):
             value, factor = number(cell), next(iter(BY_NAME[name].dcgm.values()))
-            if value is not None and (name, value) != ("mem_temp", 0):  # 0 is no sensor
+            if value is not None and not (value == 0 and name in ZERO_IS_MISSING):
                 yield Reading(DCGMI, uuid, name, start + rows[uuid], value * factor)

@@ -119,9 +119,10 @@ def run(options: Mapping[str, Any], seconds: int, timeout_s: float, has_gpm: boo
             thread.join(max(0, deadline + timeout_s + 1 - time.monotonic()))
     if not tools.has_polled:
         raise Unavailable("; ".join(tools.notes) or "nvidia-smi has stopped answering")
+    inventory = trial.inventory()
     ours = [each for each in trial.readings() if start - 1 <= each.time < end - 1]
     # The agent reads activity for each instance, and DCGM also adds it up for the whole GPU.
-    in_mig_mode = {labels.get("parent") for labels in trial.inventory().values()}
+    in_mig_mode = {labels.get("parent") for labels in inventory.values()}
     theirs = [r for r in tools.readings if r.device not in in_mig_mode or r.metric not in GPM_IDS]
     elapsed_s = after.steady_s - before.steady_s
     cost = Cost(
@@ -129,4 +130,4 @@ def run(options: Mapping[str, Any], seconds: int, timeout_s: float, has_gpm: boo
         after.resident_bytes / MIB,
         1000 * (after.driver_s - before.driver_s) / elapsed_s,
     )
-    return Outcome(ours + theirs, trial.inventory(), tools.inventory, list(tools.notes), cost)
+    return Outcome(ours + theirs, inventory, tools.inventory, list(tools.notes), cost)

@@ -26,15 +26,15 @@ test-packaging: .venv/.dev
 
 # The suites of the catalog's features again, with the catalog in PostgreSQL.
 test-postgres: .venv/.dev
-	$(BIN)/pytest -n 3 --postgres -m 'not sqlite and not slow' -r fE $(addprefix tests/,access alerts analysis \
-		artefacts inputs jobs outputs plan runs switches why)
+	$(BIN)/pytest -n 3 --postgres -m 'not sqlite and not slow' -r fE $(addprefix tests/,alerts auth client \
+		diagnosis fabric http jobs notifications prometheus query/test_export.py runs)
 
 soak: .venv/.dev
 	FASTCOL_KILLS=200 FASTCOL_SEEDS=0-199 $(BIN)/pytest -n 2 -rP --show-capture=stdout \
 		tests/faults/test_kills.py tests/faults/test_simulation.py
-	FASTCOL_ORACLE_SEEDS=40 $(BIN)/pytest -n 2 tests/server/test_oracle.py
+	FASTCOL_ORACLE_SEEDS=40 $(BIN)/pytest -n 2 tests/app/test_oracle.py
 	FASTCOL_ALERT_TRIALS=20 $(BIN)/pytest -s tests/alerts/test_scenarios.py -k many
-	FASTCOL_OUTAGE_S=60 $(BIN)/pytest -s tests/scale/test_servers.py -k acknowledged
+	FASTCOL_OUTAGE_S=60 $(BIN)/pytest -s tests/app/test_servers.py -k acknowledged
 
 fuzz: .venv/.dev
 	tests/faults/sanitize.sh

@@ -12,9 +12,9 @@ from array import array
 from bench.agent_overhead import memory_mib
 from fastcol.agent.clock import Clock
 from fastcol.agent.collector import Collector
-from fastcol.agent.outbox import Outbox
-from fastcol.agent.parcel import Losses
+from fastcol.agent.encoded_batch import Losses
 from fastcol.agent.publisher import Publisher
+from fastcol.agent.send_queue import SendQueue
 from fastcol.agent.spool import Spool
 from fastcol.metrics import METRICS
 from fastcol.sources._sampler import Channel
@@ -37,7 +37,7 @@ def simulate(folder):
     channels = [Channel([metric.name for metric in METRICS[:20]], 1) for _ in range(8)]
     for index, channel in enumerate(channels):
         collector.track(Subject("gpu", f"GPU-{index}"), {"gpu": str(index)}, [channel])
-    outbox = Outbox(Spool(folder, 64 << 20, losses), losses)
+    outbox = SendQueue(Spool(folder, 64 << 20, losses), losses)
     publisher = Publisher(collector, outbox, Clock(clock, lambda: now - START), chance)
     courier, server, answers = publisher.courier, None, bytearray()
     for now in range(START, START + 24 * HOUR + 1):

@@ -13,16 +13,18 @@ from bench import workload as w
 from bench.servers import Fastcol, percentile
 from fastcol.metrics import WINDOW_S
 from fastcol.wire.records import Hold, Job, Rollups
-from fastcol_server.alerts.engine import Engine
-from fastcol_server.alerts.loop import ClosedLoop
-from fastcol_server.alerts.rules import parse_rules
-from fastcol_server.alerts.scene import Timing
-from fastcol_server.app.folder import Folder
-from fastcol_server.catalog.scope import EVERYTHING
-from fastcol_server.inputs.simulation.cluster.feed import FabricFeed
-from fastcol_server.inputs.simulation.cluster.plot import Plot
-from fastcol_server.inputs.simulation.cluster.wiring import Wiring
-from fastcol_server.store.head import QUIET_S
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.folder.folder import Folder
+from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.core.storage.embedded.head import QUIET_S
+from fastcol_server.demo.cluster.feed import FabricFeed
+from fastcol_server.demo.cluster.scenario import Scenario
+from fastcol_server.demo.cluster.wiring import Wiring
+from fastcol_server.features.alerts.context import Timing
+from fastcol_server.features.alerts.engine import Engine
+from fastcol_server.features.alerts.loop import ClosedLoop
+from fastcol_server.features.alerts.rules import parse_rules
+from fastcol_server.features.alerts.tables.incidents import Incidents
 
 EVERY_S, ROUNDS = 15, 20
 FILLED_S = 1800
@@ -36,7 +38,7 @@ def run(args, folder, report):
     end = int(time.time()) // WINDOW_S * WINDOW_S
     with Fastcol(folder, "--no-alerts") as server:
         senders.flood(server.address, min(hosts, 64), _recent(agents, hosts, end))
-        with Folder(folder).reading(need_server=True) as planner:
+        with Folder(folder, FEATURES).reading(need_server=True) as planner:
             while not server.is_resting(seconds=QUIET_S + 2):  # until the past is sealed
                 pass
             planner.clock = lambda: end  # however long the filling took
@@ -49,9 +51,9 @@ def run(args, folder, report):
             with closing(senders.Live(server.address, agents, hosts)) as live:
                 time.sleep(w.SEND_EVERY_S + 1)  # each agent's first batch costs more
                 alone, beside = _p99_ms(live, lambda: None), _p99_ms(live, engine.round)
-            status = planner.catalog.incidents.state("status")
+            status = planner.catalog[Incidents].state("status")
             assert not any(rule["problem"] for rule in status["rules"]), "a rule has failed"
-            firing = planner.catalog.incidents.firing(EVERYTHING)
+            firing = planner.catalog[Incidents].firing(EVERYTHING)
             assert any(one.rule == "idle_allocation" for one in firing), "no idle job was found"
             entities = len(planner.catalog.entities.directory().spans)
     report.note(f"{entities:,} entities, {len(rules)} rules and {len(firing)} firing alerts")
@@ -100,7 +102,7 @@ def _recent(agents, hosts, end):
             steps = range(block, block + w.BLOCK_S, w.SEND_EVERY_S)
             yield host, w.batch(host, [one for at in steps for one in agents.samples(host, at)])
     names = [w.host_of(host * w.GPUS_IN_HOST) for host in range(hosts)]
-    feed = FabricFeed(Plot(Wiring(names, min(32, hosts // 2)), [], [], 0))
+    feed = FabricFeed(Scenario(Wiring(names, min(32, hosts // 2)), [], [], 0))
     mail = feed.cabling([list(map(w.uuid_of, w.gpus_of(host))) for host in range(hosts)], week)
     times = np.arange(start, end, feed.tick_s)
     feed.count(mail, times, np.full((hosts, len(times)), 0.3), np.zeros((hosts, len(times))))

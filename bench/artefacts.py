@@ -16,12 +16,14 @@ from bench.servers import Fastcol, family, memory_mib, percentile
 from fastcol.client.http import Remote
 from fastcol.wire.credentials import Credentials
 from fastcol.wire.records import Batch, Samples, Source
-from fastcol_server.app.folder import Folder
-from fastcol_server.artefacts.archive import check
-from fastcol_server.catalog.runs import ADMIN
-from tests.artefacts.rig import download
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.folder.folder import Folder
+from fastcol_server.features.runs.artefacts.archive import check
+from fastcol_server.features.runs.artefacts.tables import Artefacts
+from fastcol_server.features.runs.tables.runs import ADMIN, Runs
 from tests.components import free_port
 from tests.processes import FASTCOL, patched, wait_for
+from tests.runs.artefacts.rig import download
 
 MIB = 1 << 20
 RUN = "bench"
@@ -116,8 +118,8 @@ class Probe:
 
 def measure(folder, size, kill_bytes, probing=False):
     data, file, copy = folder / "data", folder / "model.pt", folder / "copy.pt"
-    with Folder(data).writing("the benchmark") as (catalog, _):
-        catalog.runs.begin(ADMIN, RUN, RUN, None, None)
+    with Folder(data, FEATURES).writing("the benchmark") as (catalog, _):
+        catalog[Runs].begin(ADMIN, RUN, RUN, None, None)
     options = ["--http", f"127.0.0.1:{free_port()}"]  # the same after a restart
     found, weights = {}, []
 
@@ -177,8 +179,8 @@ def measure(folder, size, kill_bytes, probing=False):
         waiting.finish()
         fetch()
         saved = len(server.ask("artefacts")["artefacts"])
-    with Folder(data).writing("the benchmark") as (catalog, _):
-        found["problems"] = check(catalog.artefacts)["problems"] + catalog.problems()
+    with Folder(data, FEATURES).writing("the benchmark") as (catalog, _):
+        found["problems"] = check(catalog[Artefacts])["problems"] + catalog.problems()
     found["problems"] += [] if saved == 4 else [f"{saved} artefacts are listed, and 4 were saved"]
     return found
 

@@ -6,10 +6,10 @@ from contextlib import ExitStack, closing
 from bench import compare, peers, queries, senders
 from bench import workload as w
 from bench.servers import Fastcol, cpu_seconds, file_bytes
-from fastcol_server.store.clickhouse.database import TIER_TABLES
-from fastcol_server.store.clickhouse.ledger import Ledger
-from fastcol_server.store.clickhouse.store import open_reader
-from fastcol_server.store.partitions import TIER_NAMES
+from fastcol_server.core.storage.clickhouse.database import TIER_TABLES
+from fastcol_server.core.storage.clickhouse.store import open_reader
+from fastcol_server.core.storage.clickhouse.watermarks import Watermarks
+from fastcol_server.core.storage.embedded.partitions import TIER_NAMES
 from tests.clickhouse import Chdb
 from tests.postgres import Postgres
 from tests.processes import wait_for
@@ -26,7 +26,7 @@ class OnClickHouse(Fastcol):
 
     def wait_until_sealed(self):
         """And until ClickHouse has merged, which is part of what ingest costs."""
-        while len(Ledger(self._reader.database).cells):
+        while len(Watermarks(self._reader.database).cells):
             time.sleep(1)
         while self._house.sql("SELECT count() FROM system.merges") != "0":
             time.sleep(1)

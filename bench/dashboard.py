@@ -14,13 +14,16 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from fastcol.wire.records import Batch, Source
-from fastcol_server.analysis.jobs.summaries import catch_up
-from fastcol_server.app.analysis_process import keep_books
-from fastcol_server.app.folder import INGEST_SOCKET, Folder
-from fastcol_server.ingest.pipeline import Pipeline
-from fastcol_server.inputs.simulation.fleet import hosts, partitions
-from fastcol_server.inputs.simulation.readings import Sensors
-from fastcol_server.inputs.simulation.reports import agent_jobs, scheduler_name, scheduler_records
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.folder.folder import INGEST_SOCKET, Folder
+from fastcol_server.core.ingest.pipeline import Pipeline
+from fastcol_server.core.util.children import worker
+from fastcol_server.demo.fleet import hosts, partitions
+from fastcol_server.demo.live import send_fleet
+from fastcol_server.demo.readings import Sensors
+from fastcol_server.demo.reports import agent_jobs, scheduler_name, scheduler_records
+from fastcol_server.features.jobs.report.summaries import catch_up
+from fastcol_server.features.jobs.tasks import keep_books
 from tests.processes import Server
 from tests.web.conftest import QUIET
 from tests.web.dashboard import Dashboard
@@ -108,9 +111,9 @@ def descend(browser, url, made, number):
 def live_lag(browser, url, data, gpus):
     """The greatest age that the newest second with every GPU's data reaches on the screen."""
     began = int(time.time())
-    words = ["-m", "fastcol_server.inputs.simulation.live", data / INGEST_SOCKET, gpus, began]
+    child = worker("simulated agents", send_fleet, str(data / INGEST_SOCKET), gpus, began)
     page, lags, newest = browser.new_page(), [], None
-    with subprocess.Popen([sys.executable, *map(str, words)]) as agents:
+    with subprocess.Popen([sys.executable, *child.arguments], pass_fds=child.descriptors) as agents:
         try:
             page.goto(f"{url}/#/?from=-5m")
             while len(lags) < 3 or time.time() < lags[0][0] + LIVE_WATCHED_S:
@@ -151,9 +154,9 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         data = args.data or Path(scratch)
         if not (note := data / "bench.json").exists():
-            if Folder(data).has_data:
+            if Folder(data, FEATURES).has_data:
                 parser.error(f"{data} holds data that this benchmark did not make")
-            made = fill(Folder(data), args.gpus, args.days, args.hours, args.seconds)
+            made = fill(Folder(data, FEATURES), args.gpus, args.days, args.hours, args.seconds)
             note.write_text(json.dumps(made))
         made = json.loads(note.read_text())
         program = os.environ.get("FASTCOL_CHROMIUM") or shutil.which("chromium")

@@ -1,18 +1,19 @@
 """The map of a simulated two-level fabric, and what decoding a switch's counters costs."""
 
 import gc
-import math
 import statistics
 import time
 
 from fastcol.wire.records import Batch, Hold, Job, Labels, Links, Member, Samples, Source
-from fastcol_server.analysis.questions import all_questions
-from fastcol_server.app.folder import Folder
-from fastcol_server.catalog.scope import EVERYTHING
-from fastcol_server.ingest.pipeline import Pipeline
-from fastcol_server.inputs.switches.switch import Switch
-from fastcol_server.query.fabric_map import fabric_map
-from fastcol_server.query.placement import place
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.folder.folder import Folder
+from fastcol_server.core.ingest.pipeline import Pipeline
+from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.core.query.all_endpoints import all_endpoints
+from fastcol_server.features.fabric.fabric_map import fabric_map
+from fastcol_server.features.fabric.switches.switch import Switch
+from fastcol_server.features.jobs.placement import place
+from fastcol_server.features.jobs.tables.jobs import Jobs
 
 RAILS, DOWNLINKS, CLASSES, PORTS = 8, 32, 8, 64
 ROWS, EVERY_S = 60, 10
@@ -65,7 +66,7 @@ def cpu_ms(work, runs=1):
 
 
 def reading(planner, period, runs, report):
-    catalog, questions = planner.catalog, all_questions(math.inf)
+    catalog, questions = planner.catalog, all_endpoints(FEATURES)
     report.figure("CPU to load all labels, after a change (ms)", cpu_ms(catalog.entities.directory))
     directory = catalog.entities.directory()
     report.note(f"simulated: {len(directory.spans):,} GPUs, NICs, ports and queues")
@@ -73,8 +74,8 @@ def reading(planner, period, runs, report):
     report.figure("CPU to build the map, after a change (ms)", build)
 
     def routes():
-        jobs = catalog.jobs.running(EVERYTHING, *period, {"job": ["1"]})
-        pieces = place(catalog.jobs, directory, jobs, *period).pieces
+        jobs = catalog[Jobs].running(EVERYTHING, *period, {"job": ["1"]})
+        pieces = place(catalog[Jobs], directory, jobs, *period).pieces
         found = fabric_map(catalog, directory).routes(directory, pieces)
         assert found and all(route.rank is not None and route.paths[0].port for route in found)
 
@@ -98,8 +99,8 @@ def reading(planner, period, runs, report):
 def decoding(report):
     from pygnmi.spec.v080 import gnmi_pb2 as pb
 
-    from fastcol_server.inputs.switches.gnmi import found_in_notification
-    from tests.switches.target import leaf
+    from fastcol_server.features.fabric.switches.gnmi import found_in_notification
+    from tests.fabric.target import leaf
 
     ports = [f"Ethernet{number}" for number in range(PORTS)]
     counters = {f"SAI_PORT_STAT_UNUSED_{number}": "0" for number in range(90)}
@@ -136,7 +137,7 @@ def run(args, folder, report):
     gpus, start = args.dashboard_gpus, int(time.time()) // 3600 * 3600 - 7200
     report.section(f"The map of {gpus:,} GPUs, with a job on {gpus // 4:,}")
     gc.set_threshold(100_000)  # as the server's processes do
-    data = Folder(folder / "data")
+    data = Folder(folder / "data", FEATURES)
     with data.writing("a benchmark") as (catalog, store):
         pipeline = Pipeline(catalog, store)
         for answer in pipeline.submit([batch.encode() for batch in batches(gpus, start)]):

@@ -13,10 +13,12 @@ import numpy as np
 from fastcol.metrics import BY_NAME, MISSING
 from fastcol.wire._packed import pack
 from fastcol.wire.records import Batch, Job, Labels, Rollups, Source
-from fastcol_server.analysis.jobs.summaries import catch_up
-from fastcol_server.app.analysis_process import keep_books
-from fastcol_server.app.folder import Folder
-from fastcol_server.ingest.pipeline import Pipeline
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.folder.folder import Folder
+from fastcol_server.core.ingest.pipeline import Pipeline
+from fastcol_server.features.jobs.report.summaries import catch_up
+from fastcol_server.features.jobs.tables.jobs import Jobs
+from fastcol_server.features.jobs.tasks import keep_books
 from tests.processes import Server
 
 HOUR, DAYS = 3600, 90
@@ -67,7 +69,7 @@ def fill(folder, args, start):
         print(f"built the usage cache in {time.process_time() - began:.0f} CPU-seconds")
         began = time.process_time()
         catch_up(planner, args.summarise)
-        done = args.jobs - len(planner.catalog.jobs.due(int(time.time()), args.jobs))
+        done = args.jobs - len(planner.catalog[Jobs].due(int(time.time()), args.jobs))
         print(f"summed up {done:,} jobs, {done / (time.process_time() - began):,.0f} a CPU-second")
         spread_summaries(planner.catalog)
 
@@ -75,7 +77,7 @@ def fill(folder, args, start):
 def spread_summaries(catalog):
     """Summing up a million takes half an hour, so the rest get made-up figures to sort and load."""
     with catalog.transaction():
-        catalog._database.execute(
+        catalog.database.execute(
             "UPDATE jobs SET due = NULL, basis = 'sm_active', observed_s = gpus * (seen - start), "
             "active_s = gpus * (seen - start) * (number % 97) / 97, findings = '', "
             "idle_s = gpus * (seen - start) * (1 - (number % 97) / 97.0), reclaimable_s = 0, "
@@ -136,7 +138,7 @@ def main():
     parser.add_argument("--json", type=Path, help="save the results")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Folder(args.data or scratch)
+        folder = Folder(args.data or scratch, FEATURES)
         if not folder.has_data:
             fill(folder, args, int(time.time()) // HOUR * HOUR - DAYS * 86_400 - 2 * HOUR)
         results = measure(folder, args)

@@ -6,12 +6,12 @@ import time
 
 from bench import workload as w
 from fastcol.metrics import WINDOW_S
-from fastcol_server.outputs import scrape
-from fastcol_server.outputs.forwarded import Choices
-from fastcol_server.outputs.forwarding import Forwarder, Progress
-from fastcol_server.query.request import Parameters
+from fastcol_server.core.query.request import Parameters
+from fastcol_server.features.prometheus.outputs import scrape
+from fastcol_server.features.prometheus.outputs.forwarded import Choices
+from fastcol_server.features.prometheus.outputs.forwarding import Forwarder, Progress
 from tests.processes import FASTCOL
-from tests.server.rig import T0, Rig
+from tests.rig import T0, Rig
 
 LIVE_WINDOWS = 4
 

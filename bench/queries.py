@@ -10,7 +10,7 @@ from bench import workload as w
 from bench.servers import Fastcol, cpu_seconds, file_bytes, forget_pages, percentile
 from fastcol.metrics import WINDOW_S
 from fastcol.wire.records import Rollups, Samples
-from fastcol_server.store.head import GRACE_S
+from fastcol_server.core.storage.embedded.head import GRACE_S
 from tests.processes import wait_for
 
 HEAT_MAP = "cluster,rack,host,gpu,uuid"

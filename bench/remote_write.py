@@ -11,8 +11,8 @@ from bench import peers
 from bench import workload as w
 from bench.servers import Fastcol, Http, cpu_seconds
 from fastcol.metrics import BY_NAME
-from tests.inputs.exporter import WRITE
 from tests.processes import wait_for
+from tests.prometheus.inputs.exporter import WRITE
 
 SAMPLES_IN_REQUEST = 2000  # Prometheus's default
 INTERVAL_S = 15

@@ -17,12 +17,13 @@ import fastcol
 from bench.servers import Fastcol, cpu_seconds, median_ms, percentile
 from fastcol.runs.messages import MEDIA_TYPE
 from fastcol.wire.frames import FrameType
-from fastcol_server.app.folder import Folder
-from fastcol_server.catalog.runs import ADMIN
-from fastcol_server.ingest import run_intake
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.folder.folder import Folder
+from fastcol_server.features.runs import messages as run_intake
+from fastcol_server.features.runs.tables.runs import ADMIN, Runs
+from tests.rig import samples
 from tests.runs.workers import Teller
-from tests.server.rig import samples
-from tests.server.sockets import HELLO, batch_frame, frames_from
+from tests.sockets import HELLO, batch_frame, frames_from
 
 NAMES = ("loss", "accuracy", "lr", "grad_norm", "tokens_per_s")
 CALLS = 20_000  # at a time
@@ -137,7 +138,7 @@ def workers(args, server, report):
 
 def _fill(folder, steps):
     chance, now, piece = np.random.default_rng(0), int(time.time()), 50_000
-    with Folder(folder).writing("the benchmark") as (catalog, _):
+    with Folder(folder, FEATURES).writing("the benchmark") as (catalog, _):
         catalog.mark_simulated()
         for number in range(COMPARED):
             teller = Teller(f"long{number}", origin=now - steps)
@@ -147,7 +148,7 @@ def _fill(folder, steps):
                 state = "finished" if first + piece >= steps else "running"
                 about = {"config": {"number": number}}
                 told = teller.tell(own, None, state, about, loss=loss, step_time=noise[1])
-                run_intake.store(catalog.runs, [run_intake.Delivery(ADMIN, told.encode())], now)
+                run_intake.store(catalog[Runs], [run_intake.Delivery(ADMIN, told.encode())], now)
 
 
 def drawing(args, folder, report):

@@ -9,8 +9,10 @@ from functools import partial
 from pathlib import Path
 
 from fastcol.wire.records import Job
-from fastcol_server.catalog.catalog import Catalog
-from fastcol_server.catalog.timeline import HostRow
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.inventory.catalog import Catalog
+from fastcol_server.core.inventory.timeline import HostRow
+from fastcol_server.features.jobs.tables.writer import JobWriter
 
 T0 = 1_750_000_000
 GROWTH = 10
@@ -48,7 +50,7 @@ def attempts_of_one_pod(catalog, count):
             for start in range(T0, T0 + 600 * count, 600):
                 for seen, more in ((start + 30, {}), (start + 300, {"end": start + 300})):
                     job = Job("team/pod-0", seen, {"start": start, **more})
-                    catalog.job_intake.add(job, "n1", [(1, start, seen, 1.0)])
+                    catalog[JobWriter].add(job, "n1", [(1, start, seen, 1.0)])
 
     return run
 
@@ -79,7 +81,10 @@ CASES = {
 
 
 def cpu_seconds(case, count):
-    with tempfile.TemporaryDirectory() as folder, closing(Catalog(Path(folder, "db"))) as catalog:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Catalog(Path(folder, "db"), FEATURES)) as catalog,
+    ):
         run = case(catalog, count)
         began = time.process_time()
         run()

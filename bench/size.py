@@ -10,9 +10,9 @@ import numpy as np
 
 from bench import peers
 from fastcol.metrics import BY_ID
-from fastcol_server.store._samples import SampleTable
-from fastcol_server.store.chunks import ChunkReader
-from fastcol_server.store.partitions import Environments
+from fastcol_server.core.storage.codec._samples import SampleTable
+from fastcol_server.core.storage.embedded.chunks import ChunkReader
+from fastcol_server.core.storage.embedded.partitions import Environments
 from tests.processes import fastcol
 
 # Each column gets whichever of these, followed by ZSTD, makes it smallest.

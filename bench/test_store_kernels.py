@@ -7,13 +7,13 @@ import pytest
 
 from bench import workload as w
 from fastcol.wire.records import Samples
-from fastcol_server.ingest.validation import CheckedBatch
-from fastcol_server.store._day import Day, Shelf
-from fastcol_server.store._grid import Grid
-from fastcol_server.store._samples import SampleTable
-from fastcol_server.store.chunks import ChunkReader
-from fastcol_server.store.head import Head
-from fastcol_server.store.partitions import Environments
+from fastcol_server.core.ingest.validation import CheckedBatch
+from fastcol_server.core.storage.codec._day import ChunkSource, Day
+from fastcol_server.core.storage.codec._grid import Grid
+from fastcol_server.core.storage.codec._samples import SampleTable
+from fastcol_server.core.storage.embedded.chunks import ChunkReader
+from fastcol_server.core.storage.embedded.head import Head
+from fastcol_server.core.storage.embedded.partitions import Environments
 
 START = 20_096 * w.DAY_S
 SAMPLES = w.BLOCK_S * len(w.METRICS)
@@ -44,7 +44,7 @@ def merge(body, tmp_path):
 
     def merge():
         [(length, start, entity, data)], _ = head.due(None, 1)
-        day = Day(Shelf(chunks), entity, START)
+        day = Day(ChunkSource(chunks), entity, START)
         day.merge([(length, start, data)])
         return day
 

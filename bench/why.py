@@ -9,20 +9,21 @@ from collections import Counter
 import numpy as np
 import orjson
 
-from fastcol_server.analysis.why.question import WHY
-from fastcol_server.app.folder import Folder
-from fastcol_server.catalog.scope import EVERYTHING
-from fastcol_server.ingest.pipeline import Pipeline
-from fastcol_server.inputs.simulation.cluster.feed import Feed
-from fastcol_server.inputs.simulation.cluster.plot import (
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.folder.folder import Folder
+from fastcol_server.core.ingest.pipeline import Pipeline
+from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.demo.cluster.feed import Feed
+from fastcol_server.demo.cluster.scenario import (
     FOREVER,
     SCENARIOS,
-    Plot,
+    Scenario,
     draw_fault,
     draw_run,
 )
-from fastcol_server.inputs.simulation.cluster.trials import draw_trial
-from fastcol_server.inputs.simulation.cluster.wiring import Wiring
+from fastcol_server.demo.cluster.trials import draw_trial
+from fastcol_server.demo.cluster.wiring import Wiring
+from fastcol_server.features.diagnosis.endpoint import ENDPOINTS
 
 START = 1_750_000_200
 FIRST_SEED = 100_000  # the thresholds were chosen on seeds under 10,000
@@ -33,7 +34,7 @@ TIMED = ("healthy", "thermal", "storm", "deadlock")
 
 def store_plot(path, plot, start, end, tick_s=10):
     feed = Feed(plot, tick_s)
-    with Folder(path).writing("a benchmark") as (catalog, store):
+    with Folder(path, FEATURES).writing("a benchmark") as (catalog, store):
         catalog.mark_simulated()
         pipeline = Pipeline(catalog, store)
 
@@ -48,12 +49,12 @@ def store_plot(path, plot, start, end, tick_s=10):
 
 
 def ask(planner, job):
-    return orjson.loads(WHY.ask(planner, EVERYTHING, [("id", job)]))
+    return orjson.loads(ENDPOINTS["why"].ask(planner, EVERYTHING, [("id", job)]))
 
 
 def answer_to(trial, path):
     store_plot(path, trial.plot, trial.start, trial.end)
-    with Folder(path).reading() as planner:
+    with Folder(path, FEATURES).reading() as planner:
         answer = ask(planner, trial.job)
     shutil.rmtree(path)
     return answer
@@ -116,11 +117,11 @@ def speed(args, folder, report):
         draw_fault(chance, wiring, scenario, run, START + 2100, FOREVER)
         for scenario, run in zip(TIMED[1:], runs[1:], strict=True)
     ]
-    store_plot(folder / "timed", Plot(wiring, runs, faults, 1), START, end, 30)
+    store_plot(folder / "timed", Scenario(wiring, runs, faults, 1), START, end, 30)
     gc.set_threshold(100_000)  # as the server and the command do
     for scenario, run in zip(TIMED, runs, strict=True):
         took = []
-        with Folder(folder / "timed").reading() as planner:
+        with Folder(folder / "timed", FEATURES).reading() as planner:
             for _ in range(4):
                 began = time.perf_counter()
                 answer = ask(planner, run.id)

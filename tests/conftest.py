@@ -5,7 +5,11 @@ from unittest import mock
 
 import pytest
 
+from tests.clickhouse import shared
+from tests.http.secured import Secured
 from tests.postgres import Postgres, catalogs_in
+from tests.rig import Rig
+from tests.site import Site
 from tests.slurm.cluster import Cluster
 
 
@@ -22,6 +26,41 @@ def samples():
 def postgres():
     """Shared by the tests of one process: one that stops it must start it again."""
     with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def house(request):
+    """The ClickHouse that `on_every_store` asks for, or None for the embedded store."""
+    kind = getattr(request, "param", "embedded")
+    if kind == "embedded":
+        yield None
+        return
+    with catalogs_in(request.getfixturevalue("postgres")):  # as the two are used together
+        yield shared(kind)
+
+
+def _opened(kind, folder, house):
+    opened = kind(folder, house and house.fresh_url())
+    yield opened
+    opened.close()
+    if house:
+        house.drop(opened.url)
+
+
+@pytest.fixture
+def rig(tmp_path, house):
+    yield from _opened(Rig, tmp_path, house)
+
+
+@pytest.fixture
+def site(tmp_path, house):
+    yield from _opened(Site, tmp_path, house)
+
+
+@pytest.fixture(scope="session")
+def secured(tmp_path_factory):
+    with Secured(tmp_path_factory.mktemp("secured") / "data") as server:
         yield server
 
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
+from fastcol_server.features.runs.artefacts.tables import Artefacts
 from tests.components import free_port, lacking
 
 PASSWORD = "not-for-logs"
@@ -112,21 +113,21 @@ class Postgres:
 @contextmanager
 def catalogs_in(server):
     """Inside, a catalog that is opened at a path lies in a database, which the file names."""
-    from fastcol_server.catalog.catalog import Catalog
+    from fastcol_server.core.inventory.catalog import Catalog
 
     real = Catalog.__init__
 
-    def redirected(catalog, place, folder=None):
+    def redirected(catalog, place, features, folder=None):
         if not isinstance(place, Path):
-            return real(catalog, place, folder)
+            return real(catalog, place, features, folder)
         name = place.with_suffix(".url")
         if not name.exists():
             if place.exists():  # another process has made it, or a backup
-                return real(catalog, place, folder)
+                return real(catalog, place, features, folder)
             name.write_text(server.url())
             place.touch()
-        real(catalog, name.read_text(), folder or place.parent)
-        catalog.artefacts.is_shared = False  # there is one data folder, so it may hold them
+        real(catalog, name.read_text(), features, folder or place.parent)
+        catalog[Artefacts].is_shared = False  # there is one data folder, so it may hold them
         return None
 
     with mock.patch.object(Catalog, "__init__", redirected):

@@ -1,9 +1,9 @@
 """The real survey, ledger and tracker on a simulated host and a made-up clock."""
 
-from fastcol.agent.ledger import Ledger
-from fastcol.agent.tracker import Tracker
+from fastcol.agent.job_tracker import JobTracker
+from fastcol.agent.job_watcher import JobWatcher
 from fastcol.sources.jobs.devices import Device
-from fastcol.sources.jobs.survey import Options, Survey
+from fastcol.sources.jobs.discovery import JobDiscovery, Options
 from fastcol.sources.sink import Subject
 from tests.agent.node import Node
 
@@ -26,8 +26,10 @@ class JobsRig:
 
     def restart(self):
         self.close()
-        self.survey = Survey("n1", self._options)
-        self._tracker = Tracker(self.survey, Ledger(None), str(self.state), self.records.extend)
+        self.survey = JobDiscovery("n1", self._options)
+        self._tracker = JobWatcher(
+            self.survey, JobTracker(None), str(self.state), self.records.extend
+        )
 
     def close(self):
         if self.survey:
@@ -38,7 +40,7 @@ class JobsRig:
         return self.node
 
     def step(self, seconds=None):
-        """Survey once. Returns the seconds until it would survey again."""
+        """JobDiscovery once. Returns the seconds until it would survey again."""
         if seconds is not None:
             self.at(seconds)
         if not self.survey:

@@ -7,10 +7,10 @@ import pytest
 
 from fastcol.agent.clock import Clock
 from fastcol.agent.collector import Collector
+from fastcol.agent.encoded_batch import Losses
 from fastcol.agent.hostname import renamed, system_name
-from fastcol.agent.outbox import Outbox
-from fastcol.agent.parcel import Losses
 from fastcol.agent.publisher import Publisher
+from fastcol.agent.send_queue import SendQueue
 from fastcol.agent.spool import Spool
 from fastcol.sources._sampler import Channel
 from fastcol.wire.frames import Body, Frame, FrameReader, FrameType
@@ -43,7 +43,7 @@ class Node:
     def start(self):
         losses, boot = Losses(), b"%d" % self.booted
         self.clock = Clock(self.wall, lambda: self.now - self.booted, f"{self.folder}/clock", boot)
-        self.outbox = Outbox(Spool(f"{self.folder}/spool", 1 << 20, losses), losses)
+        self.outbox = SendQueue(Spool(f"{self.folder}/spool", 1 << 20, losses), losses)
         self.collector = Collector(self.host, {}, self.with_samples, self.wall)
         self.collector.track(GPU, {"gpu": "0"}, [channel := Channel(["temp"], 1)])
         self.publisher = Publisher(self.collector, self.outbox, self.clock, random.Random(0))

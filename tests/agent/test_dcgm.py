@@ -10,7 +10,7 @@ from fastcol.sources.exporters import local
 from fastcol.sources.sink import Subject
 from tests.agent.conftest import wait_for
 from tests.components import free_port
-from tests.inputs.exporter import Exporter, card, gpu, line
+from tests.prometheus.inputs.exporter import Exporter, card, gpu, line
 
 ACTIVE = "DCGM_FI_PROF_SM_ACTIVE"
 

@@ -8,9 +8,9 @@ from collections import Counter
 import pytest
 
 from fastcol.agent import link
-from fastcol.agent.courier import Courier
-from fastcol.agent.outbox import Outbox
-from fastcol.agent.parcel import Losses, Parcel, Rank
+from fastcol.agent.batch_sender import BatchSender
+from fastcol.agent.encoded_batch import EncodedBatch, Losses, Priority
+from fastcol.agent.send_queue import SendQueue
 from fastcol.agent.spool import Spool
 from fastcol.cli.values import address
 from fastcol.wire.credentials import Credentials
@@ -34,8 +34,8 @@ def link_to(receivers, host, courier):
 
 def courier_of(folder, host):
     losses = Losses()
-    outbox = Outbox(Spool(str(folder), 1 << 20, losses), losses)
-    return outbox, Courier(host, outbox, random.Random(1), timeout_s=0.5)
+    outbox = SendQueue(Spool(str(folder), 1 << 20, losses), losses)
+    return outbox, BatchSender(host, outbox, random.Random(1), timeout_s=0.5)
 
 
 def test_the_seconds_go_on_at_the_other_server(site, receivers):
@@ -83,7 +83,7 @@ def test_it_leaves_a_server_that_stores_nothing_and_returns_once_that_is_over(
     async def send_until(condition):
         async with asyncio.timeout(20):
             while not condition():
-                outbox.put(Parcel(Rank.NOTES, 1, body), time.monotonic())
+                outbox.put(EncodedBatch(Priority.NOTES, 1, body), time.monotonic())
                 sender.pump()
                 await asyncio.sleep(0.02)
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from fastcol.hostlist import is_listed
-from fastcol_server.inputs.jobs.hostlist import expand_hosts
+from fastcol_server.features.jobs.readers.hostlist import expand_hosts
 
 ALL = "Name=gpu File=/dev/nvidia[0-3]"
 THREE = "Name=gpu File=/dev/nvidia[0-2]"

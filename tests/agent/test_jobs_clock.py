@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from fastcol.sources.jobs.devices import Device, Devices
-from fastcol.sources.jobs.survey import Options, Survey
+from fastcol.sources.jobs.discovery import JobDiscovery, Options
 from fastcol.sources.sink import Subject
 from tests.agent.node import SCOPE, Node
 
@@ -22,7 +22,7 @@ def set_clock(request, monkeypatch):
 @pytest.fixture
 def survey(tmp_path):
     Node(tmp_path)
-    with closing(Survey("n1", Options(str(tmp_path), slurm_numbering="index"))) as made:
+    with closing(JobDiscovery("n1", Options(str(tmp_path), slurm_numbering="index"))) as made:
         yield made
 
 

@@ -7,8 +7,8 @@ import uuid
 import pytest
 
 from fastcol.cli.main import main
+from fastcol.sources.jobs.discovery import SLURM_IN_POD
 from fastcol.sources.jobs.kubelet import NO_GRPC
-from fastcol.sources.jobs.survey import SLURM_IN_POD
 from tests.agent.kubelet import FakeKubelet
 from tests.agent.node import SCOPE
 

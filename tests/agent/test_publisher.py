@@ -5,12 +5,12 @@ from array import array
 
 import pytest
 
+from fastcol.agent.batch_sender import BACKLOG_BURST, BACKOFF_MAX_S
 from fastcol.agent.clock import Clock
 from fastcol.agent.collector import Collector
-from fastcol.agent.courier import BACKLOG_BURST, BACKOFF_MAX_S
-from fastcol.agent.outbox import MEMORY_BYTES, Outbox
-from fastcol.agent.parcel import Losses
+from fastcol.agent.encoded_batch import Losses
 from fastcol.agent.publisher import Publisher
+from fastcol.agent.send_queue import MEMORY_BYTES, SendQueue
 from fastcol.agent.service import seconds_to_send
 from fastcol.agent.spool import Spool
 from fastcol.sources._sampler import Channel
@@ -34,7 +34,7 @@ class World:
 
     def boot(self):
         losses = Losses()
-        self.outbox = Outbox(Spool(str(self.folder), self.spool_bytes, losses), losses)
+        self.outbox = SendQueue(Spool(str(self.folder), self.spool_bytes, losses), losses)
         collector = Collector("n1", {}, True, self.wall)
         self.channel = Channel(["temp"], 1)
         collector.track(GPU, {"gpu": "0"}, [self.channel])

@@ -1,6 +1,6 @@
 """What the catalog keeps for a time outlives a start with the clock years ahead."""
 
-from fastcol_server.catalog.tokens import Token
+from fastcol_server.core.auth.tokens import Token, Tokens
 from tests.alerts.test_rules import NO_BURN
 
 YEAR_S = 365 * 86_400
@@ -52,7 +52,7 @@ def test_resolving_under_a_wrong_clock_hides_no_later_fault(watch):
 
 def test_a_token_that_has_yet_to_expire_is_not_deleted(watch):
     site = watch(hosts=0)
-    tokens, now = site.catalog.tokens, site.now
+    tokens, now = site.catalog[Tokens], site.now
     with site.catalog.transaction():
         site.catalog.steady_time.set(now)
     secret = tokens.create(Token("", "viewer", expires=now + 86_400), now)[1]

@@ -1,8 +1,8 @@
 """What the agent's NICs and the switches' files send, as the default rules see it."""
 
 from fastcol.wire.records import Event, Links, Samples, Source
-from fastcol_server.alerts.rules import parse_rules
-from fastcol_server.analysis.why.suspects import CAUSES
+from fastcol_server.features.alerts.rules import parse_rules
+from fastcol_server.features.diagnosis.suspects import CAUSES
 
 NIC = "nic", "n1/mlx5_0/1"
 

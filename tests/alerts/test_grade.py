@@ -1,9 +1,9 @@
 """`fastcol doctor --site` goes by what the installation has."""
 
 from fastcol.wire.records import Links, Samples, Source, Status
-from fastcol_server.alerts.delivery import Alertmanager, Origin
-from fastcol_server.alerts.posting import Address
-from tests.alerts.receivers import Receiver
+from fastcol_server.features.notifications.delivery import Alertmanager, Origin
+from fastcol_server.features.notifications.posting import Address
+from tests.notifications.receivers import Receiver
 
 LOOP = "[closed-loop]\ncommand = ['drain', '{node}']\nfleet-share = 100\n"
 

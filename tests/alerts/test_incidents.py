@@ -4,9 +4,13 @@ import pytest
 
 from fastcol.errors import BadInput, Unavailable
 from fastcol.wire.records import Links
-from fastcol_server.alerts.notices import annotations
-from fastcol_server.alerts.rules import parse_rules
-from fastcol_server.catalog.scope import Scope
+from fastcol_server.core.inventory.scope import Scope
+from fastcol_server.features.alerts.notices import annotations
+from fastcol_server.features.alerts.rules import parse_rules
+from fastcol_server.features.alerts.tables.actions import Actions
+from fastcol_server.features.alerts.tables.audit import Audit
+from fastcol_server.features.alerts.tables.incidents import Incidents
+from fastcol_server.features.alerts.tables.maintenance import Maintenance
 from tests.alerts.test_rules import NO_BURN
 
 
@@ -21,7 +25,7 @@ def test_a_hosts_alerts_are_one_incident_that_rises_and_falls(watch):
     site.reboot("n1"), site.reboot("n2")
     site.wait(60)
     assert site.told[3:] == [(1, "warning"), (2, "resolved")]
-    notices = site.catalog.incidents.notices(0, 10)
+    notices = site.catalog[Incidents].notices(0, 10)
     ended = [(one["ends"] or {}).get("alertname") for one in notices]
     assert ended == [None, "remap_pending", None, "xid_firmware", "xid_firmware"]
 
@@ -189,11 +193,11 @@ def test_a_private_scope_reads_nothing(watch):
     site.wait()
     catalog = site.catalog
     reads = [
-        catalog.incidents.open,
-        catalog.incidents.firing,
-        lambda scope: catalog.maintenance.find(scope, 0),
-        lambda scope: catalog.actions.find(scope, 0),
-        lambda scope: catalog.audit.find(scope, 0, 2**40, 10),
+        catalog[Incidents].open,
+        catalog[Incidents].firing,
+        lambda scope: catalog[Maintenance].find(scope, 0),
+        lambda scope: catalog[Actions].find(scope, 0),
+        lambda scope: catalog[Audit].find(scope, 0, 2**40, 10),
     ]
     assert all(read(Scope()) and not read(Scope("u1")) for read in reads)
 

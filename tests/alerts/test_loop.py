@@ -8,9 +8,9 @@ import pytest
 
 from fastcol.errors import BadInput, Unavailable
 from fastcol.wire.records import Source
-from fastcol_server.alerts import loop
-from fastcol_server.alerts.command import command_for, parse_loop
-from fastcol_server.app.alerting import run_command
+from fastcol_server.features.alerts import loop
+from fastcol_server.features.alerts.command import command_for, parse_loop
+from fastcol_server.features.alerts.workers import run_command
 from tests.alerts.test_rules import NO_BURN
 
 DRY = NO_BURN + "[closed-loop]\ncommand = ['drain', 'NodeName={node}', 'Reason={reason}']\n"

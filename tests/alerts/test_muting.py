@@ -3,7 +3,8 @@
 import pytest
 
 from fastcol.errors import BadInput
-from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.features.alerts.tables.incidents import Incidents
 from tests.alerts.test_rules import NO_BURN
 
 
@@ -12,7 +13,7 @@ def mute(site, /, **covers):
 
 
 def muted(site):
-    return {one.place for one in site.catalog.incidents.firing(EVERYTHING) if one.muted}
+    return {one.place for one in site.catalog[Incidents].firing(EVERYTHING) if one.muted}
 
 
 @pytest.mark.parametrize("lasts_s", [0, 7200])

@@ -4,7 +4,7 @@ import pytest
 
 from fastcol.errors import BadInput
 from fastcol.wire.records import Status
-from fastcol_server.alerts.engine import LATE_ROUNDS
+from fastcol_server.features.alerts.engine import LATE_ROUNDS
 from tests.alerts.test_rules import NO_BURN
 
 BROKEN = {("xid_memory", "n1 GPU 0"), ("ecc_uncorrected", "n1 GPU 0")}

@@ -8,9 +8,9 @@ import pytest
 
 from fastcol.errors import BadInput
 from fastcol.wire.records import Event, Labels, Links, Samples, Source, Status
-from fastcol_server.alerts.command import parse_loop
-from fastcol_server.alerts.rules import parse_rules
-from fastcol_server.store import space
+from fastcol_server.core.storage.embedded import space
+from fastcol_server.features.alerts.command import parse_loop
+from fastcol_server.features.alerts.rules import parse_rules
 
 NO_BURN = "[rules]\navailability_fast.enabled = false\navailability_slow.enabled = false\n"
 

@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from fastcol_server.inputs.simulation.cluster.feed import Feed
-from fastcol_server.inputs.simulation.cluster.trials import LAYERS, draw_trial
+from fastcol_server.demo.cluster.feed import Feed
+from fastcol_server.demo.cluster.trials import LAYERS, draw_trial
 from tests.alerts.watch import Watch
 
 STEP_S = 120

@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 
 from fastcol.wire.records import Batch, Event, Source
-from tests.alerts.receivers import RealAlertmanager, Receiver
+from tests.notifications.receivers import RealAlertmanager, Receiver
 from tests.processes import FASTCOL, Server, fastcol, wait_for
 from tests.slurm.cluster import Cluster
 from tests.standin import GPU_IS_LOST, StandIn

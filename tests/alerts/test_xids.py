@@ -5,7 +5,8 @@ import pytest
 from fastcol.sources.logs import faults
 from fastcol.sources.sink import Subject
 from fastcol.wire.records import Event, Source
-from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.features.alerts.tables.incidents import Incidents
 
 GPU = Subject("gpu", "GPU-n1-0")
 LINK = "{}, RLW_CTRL  {}   XC0 i0 Link 00 (0x00000003 0x80000000)"
@@ -17,7 +18,7 @@ def logged(site, text):
 
 
 def found(site):
-    return {(one.rule, one.severity) for one in site.catalog.incidents.firing(EVERYTHING)}
+    return {(one.rule, one.severity) for one in site.catalog[Incidents].firing(EVERYTHING)}
 
 
 @pytest.mark.parametrize(

@@ -6,15 +6,18 @@ import orjson
 
 from fastcol.metrics import BY_NAME, Kind
 from fastcol.wire.records import Event, Hold, Job, Labels, Outage, Samples, Source, Status
-from fastcol_server.alerts.command import parse_loop
-from fastcol_server.alerts.engine import Engine
-from fastcol_server.alerts.loop import ClosedLoop
-from fastcol_server.alerts.rules import parse_rules
-from fastcol_server.alerts.scene import Timing
-from fastcol_server.analysis.questions import all_questions
-from fastcol_server.api.alert_routes import CHANGES
-from fastcol_server.catalog.scope import EVERYTHING
-from tests.server.rig import Rig
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.core.query.all_endpoints import all_endpoints
+from fastcol_server.features.alerts.api import CHANGES
+from fastcol_server.features.alerts.command import parse_loop
+from fastcol_server.features.alerts.context import Timing
+from fastcol_server.features.alerts.engine import Engine
+from fastcol_server.features.alerts.loop import ClosedLoop
+from fastcol_server.features.alerts.rules import parse_rules
+from fastcol_server.features.alerts.tables.actions import Actions
+from fastcol_server.features.alerts.tables.incidents import Incidents
+from tests.rig import Rig
 
 STEP_S = 30
 WELL = {"gpu_util": 90, "temp": 60, "power": 500, "ecc_uncorrected": 0, "remap_failed": 0}
@@ -121,7 +124,7 @@ class Watch(Rig):
 
     def ask(self, name, **parameters):
         pairs = [({"start": "from"}.get(k, k), str(v)) for k, v in parameters.items()]
-        return orjson.loads(all_questions(0)[name].ask(self.planner, EVERYTHING, pairs))
+        return orjson.loads(all_endpoints(FEATURES)[name].ask(self.planner, EVERYTHING, pairs, 0))
 
     def change(self, name, method="POST", **asked):
         return CHANGES[method, name](self.planner, "an admin", asked)
@@ -129,7 +132,7 @@ class Watch(Rig):
     @property
     def firing(self):
         """Rule and place of each alert."""
-        return {(one.rule, one.place) for one in self.catalog.incidents.firing(EVERYTHING)}
+        return {(one.rule, one.place) for one in self.catalog[Incidents].firing(EVERYTHING)}
 
     @property
     def incidents(self):
@@ -140,11 +143,11 @@ class Watch(Rig):
         """Incident, and severity or status, of each notice."""
         return [
             (i["incident"], i["severity"] if notice["status"] == "firing" else notice["status"])
-            for notice in self.catalog.incidents.notices(0, 1000)
+            for notice in self.catalog[Incidents].notices(0, 1000)
             for i in [notice["incident"]]
         ]
 
     @property
     def actions(self):
-        found = self.catalog.actions.find(EVERYTHING, 0)
+        found = self.catalog[Actions].find(EVERYTHING, 0)
         return [(action.host, action.state) for action in found]

@@ -24,8 +24,8 @@ export ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=halt_on_error=1
 export FASTCOL_FUZZ_ROUNDS=${FASTCOL_FUZZ_ROUNDS:-2000}
 run tsan -fsanitize=thread tests/agent/test_ringbuf.py
 run asan "-fsanitize=address,undefined -fno-sanitize-recover=all" \
-    tests/faults/test_{fuzz,simulation}.py tests/test_rollup.py tests/wire tests/plan/test_replay.py \
-    tests/server/test_{codec,histories,rules,store,validation}.py \
-    tests/inputs/test_{series,job_labels}.py \
-    tests/inputs/test_remote_write.py::test_damaged_requests_are_refused_or_stored_and_never_break_a_batch \
+    tests/faults/test_{fuzz,simulation}.py tests/test_rollup.py tests/wire tests/jobs/plan/test_replay.py \
+    tests/storage/test_{codec,histories,store}.py tests/query/test_rules.py tests/ingest/test_validation.py \
+    tests/prometheus/inputs/test_{series,job_labels}.py \
+    tests/prometheus/inputs/test_remote_write.py::test_damaged_requests_are_refused_or_stored_and_never_break_a_batch \
     tests/agent/test_{ringbuf,sampler,collector}.py

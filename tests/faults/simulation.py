@@ -8,9 +8,9 @@ import numpy as np
 
 from fastcol.agent.clock import Clock
 from fastcol.agent.collector import Collector
-from fastcol.agent.outbox import Outbox
-from fastcol.agent.parcel import Losses
+from fastcol.agent.encoded_batch import Losses
 from fastcol.agent.publisher import Publisher
+from fastcol.agent.send_queue import SendQueue
 from fastcol.agent.spool import Spool
 from fastcol.sources._sampler import Channel
 from fastcol.sources.sink import Subject
@@ -18,7 +18,7 @@ from fastcol.wire.frames import FrameType
 from fastcol.wire.receiving import Receiver
 from fastcol.wire.records import Samples
 from tests.agent.receiver import records_of
-from tests.server.rig import T0, Rig
+from tests.rig import T0, Rig
 
 START = T0 - 1200  # so that a run crosses the edge of every partition
 # The chance of each in a second.
@@ -67,7 +67,7 @@ class Agent:
 
     def boot(self):
         losses, world = Losses(), self.world
-        outbox = Outbox(Spool(str(world.folder / self.name), 1 << 20, losses), losses)
+        outbox = SendQueue(Spool(str(world.folder / self.name), 1 << 20, losses), losses)
         collector = Collector(self.name, {}, True, self.clock)
         self.channel = Channel(["temp"], 1)
         collector.track(Subject("gpu", f"GPU-{self.name}"), {"gpu": "0"}, [self.channel])

@@ -4,7 +4,7 @@ import pytest
 
 from fastcol.wire.records import Batch, Source
 from tests.processes import Server, patched, wait_for
-from tests.server.rig import DAY, samples
+from tests.rig import DAY, samples
 
 pytestmark = pytest.mark.slow
 

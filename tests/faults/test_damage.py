@@ -9,13 +9,15 @@ import pytest
 
 from fastcol.errors import BadInput, Unavailable
 from fastcol.wire.frames import FrameType
-from fastcol_server.app import archive, filesystems
-from fastcol_server.app.folder import Folder
-from fastcol_server.store.census import take_census
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.folder import filesystems
+from fastcol_server.core.folder.folder import Folder
+from fastcol_server.core.storage.embedded.verify import take_census
+from fastcol_server.features.admin import archive
 from tests.faults.test_kills import HASTY, flood
 from tests.processes import Server, fastcol, wait_for
-from tests.server.rig import DAY, T0, Rig, samples
-from tests.server.sockets import HELLO, frames_from
+from tests.rig import DAY, T0, Rig, samples
+from tests.sockets import HELLO, frames_from
 
 LATER = T0 + 64 * DAY  # in other files of every tier
 HARMS = {
@@ -81,7 +83,7 @@ def test_a_folder_on_a_network_file_system_is_refused(tmp_path, monkeypatch, kin
     (tmp_path / "mounts").write_text(mounts)
     monkeypatch.setattr(filesystems, "MOUNTS", tmp_path / "mounts")
     try:
-        with Folder(tmp_path / "a b/data").writing("a test"):
+        with Folder(tmp_path / "a b/data", FEATURES).writing("a test"):
             assert not refused
     except BadInput as error:
         assert refused and f"{kind} at" in str(error) and not (tmp_path / "a b").exists()
@@ -127,12 +129,12 @@ def test_a_later_backup_links_what_has_not_changed(filled, tmp_path_factory):
     filled.close()
     for path in filled.folder.glob("*/*.mdb"):
         os.utime(path, (1, 1))
-    archive.back_up(Folder(filled.folder), first)
+    archive.back_up(Folder(filled.folder, FEATURES), first)
     filled.open()
     filled.send(samples([1] * 30, LATER + 1800))
     filled.store.seal_all()
     filled.close()
-    archive.back_up(Folder(filled.folder), second, first)
+    archive.back_up(Folder(filled.folder, FEATURES), second, first)
     assert [path.stat().st_nlink for path in sorted(second.glob("1s/*"))] == [2, 1]
     archive.restore(second, restored)
     standby = Rig(restored)
@@ -143,10 +145,10 @@ def test_a_later_backup_links_what_has_not_changed(filled, tmp_path_factory):
 def test_a_wrong_backup_or_target_is_refused(filled, tmp_path_factory):
     backup, target = (tmp_path_factory.mktemp("copy") for _ in range(2))
     filled.close()
-    manifest = archive.back_up(Folder(filled.folder), backup)
+    manifest = archive.back_up(Folder(filled.folder, FEATURES), backup)
     with pytest.raises(BadInput, match="is not empty"):
         archive.restore(backup, filled.folder)
-    with pytest.raises(BadInput, match="is a backup"), Folder(backup).writing("a test"):
+    with pytest.raises(BadInput, match="is a backup"), Folder(backup, FEATURES).writing("a test"):
         pass
     os.truncate(backup / "1h/2025-01-08.mdb", 9000)
     assert archive.check(backup) == ["1h/2025-01-08.mdb is damaged: its checksum is wrong"]

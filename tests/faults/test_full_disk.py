@@ -13,8 +13,8 @@ import pytest
 from fastcol.wire.frames import FrameType
 from tests.agent.receiver import Receiver
 from tests.processes import Server, fastcol, patched, wait_for
-from tests.server.rig import DAY, T0, Rig, samples
-from tests.server.sockets import HELLO, batch_frame, frames_from
+from tests.rig import DAY, T0, Rig, samples
+from tests.sockets import HELLO, batch_frame, frames_from
 from tests.standin import StandIn
 
 
@@ -37,7 +37,7 @@ def fill(disk):
 
 
 def test_the_server_asks_for_retries_keeps_answering_and_recovers(disk):
-    hasty = patched("from fastcol_server.store import head; head.QUIET_S = 0")
+    hasty = patched("from fastcol_server.core.storage.embedded import head; head.QUIET_S = 0")
     stored = set()
 
     def send(server, number):
@@ -93,7 +93,7 @@ def test_a_neighbour_s_file_makes_senders_wait_and_pages_and_nothing_is_deleted(
 
 def test_the_agent_keeps_sampling_and_loses_nothing_that_fits_in_memory(disk, tmp_path):
     host, receiver, log = StandIn(tmp_path / "nvml", "h100", 1), Receiver(), tmp_path / "log"
-    hasty = patched("from fastcol.agent import outbox; outbox.SPILL_AFTER_S = 0")
+    hasty = patched("from fastcol.agent import send_queue; send_queue.SPILL_AFTER_S = 0")
     words = ["agent", "--server", receiver.address, "--state", disk / "state"]
     with open(log, "w") as errors:
         command = [*hasty, *words, "--send-every", "200ms", "--host-root", tmp_path]

@@ -12,21 +12,21 @@ import msgpack
 import pytest
 
 from fastcol.agent import spool
-from fastcol.agent.parcel import Parcel, Rank
+from fastcol.agent.encoded_batch import EncodedBatch, Priority
 from fastcol.errors import BadInput
 from fastcol.wire._packed import pack
 from fastcol.wire.frames import Body, Frame, FrameType
 from fastcol.wire.receiving import Receiver
 from fastcol.wire.records import Batch, Event, Outage, Rollups, Samples, Source, Status
-from fastcol_server.catalog.scope import EVERYTHING
-from fastcol_server.commands import importing
-from fastcol_server.inputs.candidates import candidate_parameters
-from fastcol_server.inputs.hosts import read_hosts
-from fastcol_server.query.request import Query
-from fastcol_server.store import journal
-from fastcol_server.store.chunks import ChunkReader, write_chunks
-from tests.analysis.site import Site, sighting
-from tests.server.rig import T0, labels, samples
+from fastcol_server.app import importing
+from fastcol_server.core.importer.hosts import read_hosts
+from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.core.query.request import Query
+from fastcol_server.core.storage.embedded import journal
+from fastcol_server.core.storage.embedded.chunks import ChunkReader, write_chunks
+from fastcol_server.features.jobs.plan.candidates_file import candidate_parameters
+from tests.rig import T0, labels, samples
+from tests.site import Site, sighting
 
 ROUNDS = int(os.environ.get("FASTCOL_FUZZ_ROUNDS", "150"))
 TOKENS = [b"\0", b"\xff" * 9, b"\x7f", b"-", b",", b"|", b'"', b"\n", b"9" * 25, b"1e999", b"nan"]
@@ -129,9 +129,11 @@ def test_the_journal_gives_only_what_was_written(site):
 
 
 def test_the_spool_gives_only_what_was_written():
-    parcels = [Parcel(Rank.NOTES, 1, Batch("n1", Source.AGENT, [r]).encode()) for r in records()]
+    parcels = [
+        EncodedBatch(Priority.NOTES, 1, Batch("n1", Source.AGENT, [r]).encode()) for r in records()
+    ]
     for data in mutations([b"".join(map(spool.encode, parcels))]):
-        assert set(spool.decode(data, Rank.NOTES)[0]) <= set(parcels)
+        assert set(spool.decode(data, Priority.NOTES)[0]) <= set(parcels)
 
 
 @pytest.mark.parametrize("log", LOGS, ids=range(len(LOGS)))

@@ -20,13 +20,13 @@ from fastcol.runs import messages
 from fastcol.sources.exporters import exposition
 from fastcol.wire._items import check_items
 from fastcol.wire.frames import Body
-from fastcol_server.api.artefact_requests import parse_pieces
-from fastcol_server.api.job_intake import parse_jobs
-from fastcol_server.ingest._counts import count_json
-from fastcol_server.ingest.decoding import count_messages
-from fastcol_server.ingest.series import otlp, remote_write
-from fastcol_server.inputs.switches.notifications import read_response
-from tests.inputs.exporter import varint
+from fastcol_server.core.ingest._counts import count_json
+from fastcol_server.core.ingest.decoding import count_messages
+from fastcol_server.features.fabric.switches.notifications import read_response
+from fastcol_server.features.jobs.api import parse_jobs
+from fastcol_server.features.prometheus.inputs import otlp, remote_write
+from fastcol_server.features.runs.artefacts.requests import parse_pieces
+from tests.prometheus.inputs.exporter import varint
 
 MANY = 5_000_000
 

@@ -12,8 +12,8 @@ import pytest
 
 from fastcol.wire.frames import FrameType
 from tests.processes import Server, fastcol, patched
-from tests.server.rig import DAY, T0, samples
-from tests.server.sockets import HELLO, batch_frame, frames_from
+from tests.rig import DAY, T0, samples
+from tests.sockets import HELLO, batch_frame, frames_from
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +22,7 @@ KILLS = int(os.environ.get("FASTCOL_KILLS", "4"))
 # byte, each past day of seconds goes as soon as it is sealed.
 HASTY = patched(
     "from fastcol_server.app import service, upkeep",
-    "from fastcol_server.store import head",
+    "from fastcol_server.core.storage.embedded import head",
     "head.QUIET_S = upkeep.EXPIRE_EVERY_S = 0; service.PAUSE_S = 0.01",
 )
 

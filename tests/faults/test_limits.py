@@ -13,11 +13,12 @@ from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.wire.frames import HEADER, Frame, FrameType
 from fastcol.wire.records import Batch, Source
-from fastcol_server import deadline
-from fastcol_server.app.folder import INGEST_SOCKET, Folder
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.folder.folder import INGEST_SOCKET, Folder
+from fastcol_server.core.util import deadline
 from tests.processes import Server, patched
-from tests.server.rig import T0, labels, samples
-from tests.server.sockets import HELLO, batch_frame, frames_from
+from tests.rig import T0, labels, samples
+from tests.sockets import HELLO, batch_frame, frames_from
 
 
 def test_the_manual_states_every_limit():
@@ -82,7 +83,7 @@ def test_frames_that_never_end_cannot_fill_the_memory(strict):
 def test_a_client_that_never_reads_is_cut_off_while_others_go_on(strict):
     # Long refusals, over the socket with the smaller buffers, so that those fill up soon.
     noisy = batch_frame(1, samples([1], metric="m" * 250)._replace(values=[["x"]]))
-    with Folder(strict.data).connect(INGEST_SOCKET) as deaf:
+    with Folder(strict.data, FEATURES).connect(INGEST_SOCKET) as deaf:
         deaf.settimeout(60)
         deaf.sendall(HELLO)
         with pytest.raises(ConnectionError):

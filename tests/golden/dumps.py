@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from fastcol_server.app.databases import Databases
+from fastcol_server.core.folder.databases import Databases
 
 
 def dump(databases, postgres, house):

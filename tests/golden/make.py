@@ -17,7 +17,7 @@ from pathlib import Path
 from unittest import mock
 
 import fastcol
-from fastcol.agent.parcel import Losses, Parcel, Rank
+from fastcol.agent.encoded_batch import EncodedBatch, Losses, Priority
 from fastcol.agent.spool import Spool
 from fastcol.agent.state import Report, StateFolder
 from fastcol.cli.main import main as command
@@ -25,16 +25,18 @@ from fastcol.metrics import BY_NAME, METRICS
 from fastcol.wire.frames import Body, Frame, FrameType
 from fastcol.wire.records import Batch, Samples, Source
 from fastcol.wire.sending import Sender
-from fastcol_server.app import archive
-from fastcol_server.app.databases import Databases
-from fastcol_server.app.folder import Folder
-from fastcol_server.ingest.pipeline import Pipeline
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.folder.databases import Databases
+from fastcol_server.core.folder.folder import Folder
+from fastcol_server.core.ingest.pipeline import Pipeline
+from fastcol_server.features.admin import archive
+from fastcol_server.features.runs.artefacts.tables import Artefacts
 from tests.clickhouse import Chdb
 from tests.golden import batches, dumps, reading, story
 from tests.golden.batches import COLUMNS, CUSTOM, GPU, ROWS
 from tests.golden.story import HOUR, HOURS, NOW
 from tests.postgres import Postgres
-from tests.server.rig import T0, Rig
+from tests.rig import T0, Rig
 
 GOLDEN = Path(__file__).resolve().parent
 KEPT = (
@@ -82,14 +84,14 @@ def check_against_what_was_sent(answers, *hours):
 
 def stored():
     secrets = story.fill()
-    archive.back_up(Folder(reading.HERE / "data"), Path("backup"))
+    archive.back_up(Folder(reading.HERE / "data", FEATURES), Path("backup"))
     shutil.copytree("data", "copy")  # reading changes it
-    with reading.opened(Folder("copy"), NOW) as planner:
+    with reading.opened(Folder("copy", FEATURES), NOW) as planner:
         answers, unlisted = reading.answers(planner, QUESTIONS), reading.unlisted(planner, secrets)
     check_against_what_was_sent(answers, *HOURS[2:])
     assert unlisted["contents"] == {a["id"]: a["sha256"] for a in answers["artefacts"]["artefacts"]}
     archive.restore(Path("backup"), Path("restored"))
-    with reading.opened(Folder("restored"), NOW) as planner:
+    with reading.opened(Folder("restored", FEATURES), NOW) as planner:
         restored = reading.answers(planner, ["artefacts"])  # none of them is cold there
     return {"secrets": secrets, "folder": answers, "unlisted": unlisted, "restored": restored}
 
@@ -104,8 +106,8 @@ def shared(scratch):
             assert command(["migrate", "--data=moved", *addresses]) == 0
         shutil.copytree("data/artefacts", "shelf/artefacts")
         hours = story.UNSEALED + HOUR, story.UNSEALED + 2 * HOUR
-        with reading.opened(Folder("cache", databases), NOW) as planner:
-            copies = planner.catalog.artefacts.copies
+        with reading.opened(Folder("cache", FEATURES, databases), NOW) as planner:
+            copies = planner.catalog[Artefacts].copies
             with copies.transaction():
                 copies.set_settings(copies.settings()._replace(store=1, cold_store=None))
             pipeline = Pipeline(planner.catalog, planner.store, lambda: NOW)
@@ -113,7 +115,7 @@ def shared(scratch):
             planner.store.seal_all()
             story.send(pipeline, hours[1])
         dumps.dump(databases, postgres, house)
-        with reading.opened(Folder("cache", databases), NOW) as planner:
+        with reading.opened(Folder("cache", FEATURES, databases), NOW) as planner:
             answers = reading.answers(planner, (*QUESTIONS, *of_hours(*hours)))
     check_against_what_was_sent(answers, *HOURS[2:], *hours)
     named = Path("cache/databases.json")
@@ -136,7 +138,7 @@ def sent():
     state.create(), state.set_detached(True), state.write_report(Report("detached", "by: root"))
     spool = Spool(state.path("spool"), 1 << 30, Losses())
     for number, body in enumerate(batches.of_an_hour(T0 + HOUR)):
-        assert spool.add(Parcel(Rank(1 + number % 3), 1, body))
+        assert spool.add(EncodedBatch(Priority(1 + number % 3), 1, body))
     job = {"JOB_ID": "124", "JOB_GPUS": "0,3"}
     variables = {f"SLURM_{name}": value for name, value in {**job, "JOB_USER": "user"}.items()}
     prolog = GOLDEN.parents[1] / "deploy/slurm/prolog.sh"

@@ -11,23 +11,27 @@ from urllib.parse import parse_qsl
 
 import orjson
 
-from fastcol.agent.parcel import Losses
+from fastcol.agent.encoded_batch import Losses
 from fastcol.agent.spool import Spool
 from fastcol.agent.state import StateFolder
 from fastcol.sources.jobs.hooks import Hooks
 from fastcol.wire.frames import EMPTY, FrameReader, FrameType, ProtocolError
 from fastcol.wire.receiving import Receiver
 from fastcol.wire.sending import Sender
-from fastcol_server.alerts.delivery import Webhook
-from fastcol_server.alerts.posting import Address
-from fastcol_server.analysis.questions import all_questions
-from fastcol_server.app import polling
-from fastcol_server.artefacts.vault import Vault
-from fastcol_server.catalog.artefacts import Filter
-from fastcol_server.catalog.scope import EVERYTHING
-from fastcol_server.outputs.forwarding import Progress
-from fastcol_server.query.planner import Planner
-from fastcol_server.query.preaggregates import Preaggregates
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.auth.tokens import Tokens
+from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.core.query.all_endpoints import all_endpoints
+from fastcol_server.core.query.planner import Planner
+from fastcol_server.core.query.preaggregates import Preaggregates
+from fastcol_server.features.alerts.tables.incidents import Incidents
+from fastcol_server.features.jobs import polling
+from fastcol_server.features.notifications.delivery import Webhook
+from fastcol_server.features.notifications.posting import Address
+from fastcol_server.features.prometheus.outputs.forwarding import Progress
+from fastcol_server.features.runs.artefacts.chunk_store import ChunkStore
+from fastcol_server.features.runs.artefacts.tables import Artefacts, Filter
+from fastcol_server.features.runs.tables.runs import Runs
 
 # Stores name other places by absolute paths. This one is right wherever the files are unpacked.
 HERE = Path("/proc/self/cwd")
@@ -42,7 +46,7 @@ WEBHOOK = Address("http://127.0.0.1/golden")  # only a name for its place in the
 
 def ask(planner, question):
     name, _, parameters = question.partition("?")
-    asked = all_questions(math.inf)[name]
+    asked = all_endpoints(FEATURES)[name]
     return orjson.loads(asked.ask(planner, EVERYTHING, parse_qsl(parameters)))
 
 
@@ -62,16 +66,19 @@ def answers(planner, questions):
 def unlisted(planner, secrets):
     """What no question shows."""
     catalog, now = planner.catalog, int(planner.clock())
-    vault, tokens = Vault(catalog.artefacts), [catalog.tokens.check(one, now) for one in secrets]
-    saved = catalog.artefacts.find(Filter(), bool, 100)
+    vault, tokens = (
+        ChunkStore(catalog[Artefacts]),
+        [catalog[Tokens].check(one, now) for one in secrets],
+    )
+    saved = catalog[Artefacts].find(Filter(), bool, 100)
     return plain(
         {
             "identity": catalog.identity,
             "steady time": catalog.steady_time.after(0, 0),
             "tokens": [token and token._asdict() for token in tokens],
-            "accounts": sorted(catalog.tokens.accounts_of("user")),
-            "deleted run": catalog.runs.deleted_at("deleted"),
-            "notices": catalog.incidents.notices(0, 100),
+            "accounts": sorted(catalog[Tokens].accounts_of("user")),
+            "deleted run": catalog[Runs].deleted_at("deleted"),
+            "notices": catalog[Incidents].notices(0, 100),
             "delivered": Webhook(WEBHOOK, catalog, None)._saved,
             "forwarding": Progress.load(catalog.notes),
             "polling": [_place_of(name, catalog.notes) for name in ("sacct", "sinfo")],

@@ -10,25 +10,25 @@ from pathlib import Path
 from fastcol.client import artefacts
 from fastcol.runs.messages import Message, Worker
 from fastcol.wire.records import Samples, Source
-from fastcol_server.alerts.delivery import Webhook
-from fastcol_server.analysis.runs.cost import keep_costs
-from fastcol_server.analysis.usage.books import keep_hours
 from fastcol_server.app.http_process import warm
-from fastcol_server.catalog.runs import ADMIN
-from fastcol_server.catalog.timeline import HostRow
-from fastcol_server.catalog.tokens import Token
-from fastcol_server.ingest import run_intake
-from fastcol_server.outputs.forwarding import Progress
-from fastcol_server.query.planner import CACHE_FROM_SPANS
-from fastcol_server.store.cold.ledger import LedgerFile
-from fastcol_server.store.cold.settings import settle
-from fastcol_server.store.interface import Retention
+from fastcol_server.core.auth.tokens import Token, Tokens
+from fastcol_server.core.inventory.timeline import HostRow
+from fastcol_server.core.query.planner import CACHE_FROM_SPANS
+from fastcol_server.core.storage.embedded.cold.manifest import ManifestFile
+from fastcol_server.core.storage.embedded.cold.settings import settle
+from fastcol_server.core.storage.interface import Retention
+from fastcol_server.features.jobs.usage.cache import keep_hours
+from fastcol_server.features.notifications.delivery import Webhook
+from fastcol_server.features.prometheus.outputs.forwarding import Progress
+from fastcol_server.features.runs import messages
+from fastcol_server.features.runs.cost import keep_costs
+from fastcol_server.features.runs.tables.runs import ADMIN, Runs
 from tests.alerts.watch import Watch
-from tests.artefacts.rig import Depot
 from tests.golden import batches
 from tests.golden.reading import HERE, WEBHOOK, ask
-from tests.server.rig import DAY, T0, samples
-from tests.server.test_cold import Site
+from tests.rig import DAY, T0, samples
+from tests.runs.artefacts.rig import Depot
+from tests.storage.test_cold import Site
 
 HOUR, CENTURY = 3600, 36_500 * DAY
 # An hour that only the hourly tier still has, one with 30 s windows, a cold one, and so on.
@@ -58,7 +58,7 @@ def fill():
         warm(site.planner)
         keep_costs(site.planner)
         _log(site, "r1", "again", 0, range(4990, 5010), SEALED + 300)  # stays in the inbox
-    ledger = LedgerFile(HERE / "data")
+    ledger = ManifestFile(HERE / "data")
     ledger.save(replace(ledger.read(), home="/var/lib/fastcol/server 2", kept_s=CENTURY))
     return secrets
 
@@ -108,12 +108,12 @@ def _log(site, run, launch, rank, steps, start, state="finished"):
     about |= {"diff": "-a\n+b\n", "flops_per_step": 1e12}
     told = start + 200, state, 1, about, [(["loss", "step_time"], rows)], ["loss"]
     data = Message(run, "net", "user", "account", worker, worker.id, 0, *told).encode()
-    answers = run_intake.store(site.catalog.runs, [run_intake.Delivery(ADMIN, data)], site.now)
+    answers = messages.store(site.catalog[Runs], [messages.Delivery(ADMIN, data)], site.now)
     assert answers == [{"deleted": False}]
 
 
 def _runs(site):
-    runs = site.catalog.runs
+    runs = site.catalog[Runs]
     for rank in 0, 1:
         _log(site, "r1", "first", rank, range(5000), SEALED)  # more than a block
     for run in "r2", "deleted":
@@ -151,11 +151,11 @@ def _artefacts(depot):
 
 def _people_and_notes(catalog):
     tokens = [Token(role="admin"), Token(user="user"), Token(role="ingest", hosts=["g1"])]
-    made = [catalog.tokens.create(token, NOW) for token in tokens]
-    catalog.tokens.set_members([("user", "account")])
+    made = [catalog[Tokens].create(token, NOW) for token in tokens]
+    catalog[Tokens].set_members([("user", "account")])
     Progress(NOW - 60, NOW, "g1", {"n1": T0}, sent=9).save(catalog.notes)
     catalog.notes.set("sacct", json.dumps({"since": HOURLY, "until": NOW - 60}))
     catalog.notes.set("sinfo", json.dumps({"polled": NOW - 60, "starts": {"n2": T0}}))
     with catalog.transaction():
         catalog.steady_time.set(NOW)
-    return [*(secret for _, secret in made), catalog.tokens.open_session(made[1][0], NOW)]
+    return [*(secret for _, secret in made), catalog[Tokens].open_session(made[1][0], NOW)]

@@ -13,20 +13,21 @@ import pytest
 
 from fastcol import __version__
 from fastcol.agent import spool
-from fastcol.agent.parcel import Losses
+from fastcol.agent.encoded_batch import Losses
 from fastcol.cli.main import main
 from fastcol.errors import FastcolError
 from fastcol.wire.frames import FrameType
 from fastcol.wire.records import RECORD_TYPES
-from fastcol_server.app.folder import Folder
-from fastcol_server.catalog.database import Database
-from fastcol_server.store.clickhouse.database import TABLES
-from fastcol_server.store.interface import Retention
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.db.database import Database
+from fastcol_server.core.folder.folder import Folder
+from fastcol_server.core.storage.clickhouse.database import TABLES
+from fastcol_server.core.storage.interface import Retention
 from tests import clickhouse
 from tests.golden import dumps, reading
 from tests.processes import Server, fastcol
-from tests.server.rig import Rig
-from tests.server.test_cold import Site
+from tests.rig import Rig
+from tests.storage.test_cold import Site
 
 FOLDER = Path(__file__).resolve().parent
 RELEASES = sorted(path.name.removesuffix(".tar.xz") for path in FOLDER.glob("*.tar.xz"))
@@ -76,13 +77,13 @@ def check_folder(then, folder, answers):
 @with_lmdb
 @on_every_release
 def test_a_data_folder_as_it_is_and_once_all_is_sealed_and_merged(then, capsys):
-    check_folder(then, Folder("data"), then["folder"])
+    check_folder(then, Folder("data", FEATURES), then["folder"])
     with closing(Site(Path("data"), None)) as site:
         site.store.seal_all()
         site.work(Retention(*[2**32] * 3, 0))
     assert not any(Path("data").glob("late/*.mdb"))
     Path("data/cache.db").unlink()
-    check_folder(then, Folder("data"), then["folder"])
+    check_folder(then, Folder("data", FEATURES), then["folder"])
     main(["verify", "--data=data", "--format=json"])
     assert json.loads(capsys.readouterr().out)["problems"] == []
 
@@ -93,18 +94,18 @@ def test_a_backup(then):
     for name in "data", "slow", "shelf":
         Path(name).rename(f"lost-{name}")
     assert main(["verify", "--data=backup"]) == main(["restore", "backup", "--data=new"]) == 0
-    with reading.opened(Folder("new"), then["now"]) as planner:
+    with reading.opened(Folder("new", FEATURES), then["now"]) as planner:
         assert reading.unlisted(planner, then["secrets"])["tokens"] == [None] * 4
     assert main(["token", "confirm", "--all", "--data=new"]) == 0
     then["unlisted"]["tokens"][-1] = None  # a browser's session, which a restore ends
-    check_folder(then, Folder("new"), then["folder"] | then["restored"])
+    check_folder(then, Folder("new", FEATURES), then["folder"] | then["restored"])
 
 
 @on_every_release
 @pytest.mark.slow
 def test_shared_databases_as_they_are_and_once_all_is_sealed(then, postgres):
-    assert Folder("cache").databases._asdict() == then["addresses"]
-    folder = Folder("cache", dumps.load(postgres, clickhouse.shared("chdb")))
+    assert Folder("cache", FEATURES).databases._asdict() == then["addresses"]
+    folder = Folder("cache", FEATURES, dumps.load(postgres, clickhouse.shared("chdb")))
     check_folder(then, folder, then["databases"])
     with reading.opened(folder, then["now"]) as planner:
         planner.store.seal_all()
@@ -154,7 +155,7 @@ def empty_tables(path):
 def test_every_table_that_todays_code_has_is_there_with_rows(then):
     files = sorted(Path("data").glob("*.db"))
     empty = set().union(*map(empty_tables, files))
-    with reading.opened(Folder("data"), then["now"]) as planner:
+    with reading.opened(Folder("data", FEATURES), then["now"]) as planner:
         tables = planner.catalog.fingerprint()  # with any that today's code has just added
     empty |= {name for name, (rows, _) in tables.items() if not rows}
     dump = Path("postgres.sql").read_text()

@@ -7,13 +7,14 @@ from pathlib import Path
 from pytest import approx
 
 from fastcol.cli.main import main
-from fastcol_server.analysis.usage.books import keep_hours
-from fastcol_server.store.interface import Retention
+from fastcol_server.core.storage.interface import Retention
+from fastcol_server.features.jobs.tables.writer import JobWriter
+from fastcol_server.features.jobs.usage.cache import keep_hours
 from tests.golden.reading import ask
 from tests.golden.story import CENTURY, HOUR, HOURLY, NOW, SEALED, WINDOWED
 from tests.golden.test_golden import FOLDER, with_lmdb
-from tests.server.rig import DAY
-from tests.server.test_cold import Site
+from tests.rig import DAY
+from tests.storage.test_cold import Site
 
 FIGURES = ("active_gpu_hours", "idle_gpu_hours", "energy_kwh", "approximate")
 
@@ -34,7 +35,7 @@ def test_its_usage_outlives_its_finer_tiers_and_a_restore(tmp_path, monkeypatch)
         site.work(Retention(*[CENTURY] * 3, 0))
         before = of_jobs(site)
         assert [row[-1] for row in before] == [True, True, False]
-        assert site.catalog.job_intake.listed.until() == {"g1": SEALED + HOUR + 900}
+        assert site.catalog[JobWriter].listed.until() == {"g1": SEALED + HOUR + 900}
         assert keep_hours(site.planner)
         site.now += 200 * DAY
         site.store.cold.takes_days = False

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pytest
 
-from fastcol_server.commands.known_gpus import in_catalog
-from fastcol_server.inputs.files.options import Options
-from fastcol_server.inputs.files.text import open_text
-from fastcol_server.inputs.reader import Account
-from fastcol_server.inputs.readers import READERS
+from fastcol_server.app.readers import READERS
+from fastcol_server.core.importer.files.options import Options
+from fastcol_server.core.importer.files.text import open_text
+from fastcol_server.core.importer.known_gpus import in_catalog
+from fastcol_server.core.importer.reader import ImportSummary
 from tests.agent.conftest import site, standin  # noqa: F401
-from tests.files.logs import NOW
-from tests.server.rig import Rig
+from tests.importer.logs import NOW
+from tests.rig import Rig
 
 
 class Imported:
@@ -46,7 +46,7 @@ def imported(tmp_path, server):
             reader = next((one for one in READERS if one.recognises(file)), None)
             if reader is None:
                 return None
-            account = Account(format=reader.format)
+            account = ImportSummary(format=reader.format)
             batches = list(reader.read(file, options, account))
         for batch in batches:
             server.pipeline.send(batch)

@@ -17,8 +17,8 @@ from fastcol.sources.logs.follow import Follower
 from fastcol.sources.logs.watch import LogWatch
 from fastcol.sources.sink import Subject
 from fastcol.wire.records import Event, Labels
-from fastcol_server.catalog.scope import EVERYTHING
-from tests.server.rig import T0
+from fastcol_server.core.inventory.scope import EVERYTHING
+from tests.rig import T0
 
 UUID = "GPU-11111111-2222-3333-4444-555555555555"
 GPU = Subject("gpu", UUID)

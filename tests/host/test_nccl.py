@@ -13,12 +13,13 @@ from fastcol.sources.nccl import files, watch
 from fastcol.sources.nccl.watch import NcclWatch
 from fastcol.sources.sink import Subject
 from fastcol.wire.records import Event, Labels, Member, Samples
-from fastcol_server.analysis.probes import PROBES
-from fastcol_server.catalog.scope import EVERYTHING
+from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.features.diagnosis.probes import ENDPOINTS
+from fastcol_server.features.fabric.tables import LinkTables
 from tests.agent.node import Node
 from tests.agent.receiver import series
 from tests.host.tree import standin_address
-from tests.server.rig import T0
+from tests.rig import T0
 
 USING = "NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:2/IB [RO]; OOB eth0:10.0.0.1<0>"
 WARNING = "NET/IB: Got completion from peer 192.0.2.1<9> with status=12 hca mlx5_1"
@@ -188,7 +189,7 @@ def test_the_command_looks_up_the_addresses(server, tmp_path):
     (log := tmp_path / "nccl.log").write_text(seen_as(0, 2) + "\n")
     assert main(["import", str(log), "--data", str(server.folder), "--start", str(T0)]) == 0
     server.open()
-    [member] = server.catalog.links.members([("GPU-2", T0, T0)], [])
+    [member] = server.catalog[LinkTables].members([("GPU-2", T0, T0)], [])
     assert member.rank == 2
 
 
@@ -236,7 +237,7 @@ def test_probes_are_compared_with_their_own_past_and_their_peers(imported, serve
         imported(result([host] * 8, busbw), host=None, start=T0 + 3600 * hour)
     imported(result(["e"] * 8, 100, end=()), host=None, start=T0)
     imported(result(["a", "b"], 20), start=T0)
-    rows = json.loads(PROBES.ask(server.planner, EVERYTHING, []))["probes"]
+    rows = json.loads(ENDPOINTS["probes"].ask(server.planner, EVERYTHING, []))["probes"]
     assert [(r["host"], r["ranks"], r["baseline"], r["peers"], r["verdict"]) for r in rows] == [
         ("e", 8, None, None, "failed"),
         ("d", 8, None, 89.5, "slow"),

@@ -16,7 +16,7 @@ from fastcol.wire.records import Event, Labels, Links
 from tests.agent.receiver import series
 from tests.host.tree import Tree, ethtool_environment, standin_address
 from tests.processes import wait_for
-from tests.server.rig import T0
+from tests.rig import T0
 
 NIC = "n1/mlx5_0/1"
 

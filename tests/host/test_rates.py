@@ -5,7 +5,7 @@ import pytest
 
 from fastcol.errors import BadInput
 from fastcol.metrics import MIB
-from tests.server.rig import T0
+from tests.rig import T0
 
 HEADER = "timestamp,phase,ib0_tx_bytes_s,ib0_rx_bytes_s,ib0_tx_pkts_s,total_tx_bytes_s"
 

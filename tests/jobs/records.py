@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime
 
-from fastcol_server.inputs.files.options import Options
-from fastcol_server.inputs.files.text import open_text
-from fastcol_server.inputs.jobs.reading import find_jobs, read_jobs
+from fastcol_server.core.importer.files.options import Options
+from fastcol_server.core.importer.files.text import open_text
+from fastcol_server.features.jobs.readers.reading import find_jobs, read_jobs
 
 T0 = 1_741_946_400  # 2025-03-14T10:00:00Z
 NOW = T0 + 30 * 86_400

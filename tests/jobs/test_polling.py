@@ -8,10 +8,10 @@ import pytest
 
 from fastcol.errors import BadInput, Unavailable
 from fastcol.wire.records import Outage, Source
-from fastcol_server.inputs.files.options import Options
-from fastcol_server.inputs.jobs.command import Command, TooMuch
-from fastcol_server.inputs.jobs.sacct import SacctPoller
-from fastcol_server.inputs.jobs.sinfo import SinfoPoller
+from fastcol_server.core.importer.files.options import Options
+from fastcol_server.core.util.command import Command, TooMuch
+from fastcol_server.features.jobs.readers.sacct import SacctPoller
+from fastcol_server.features.jobs.readers.sinfo import SinfoPoller
 from tests.jobs.records import T0, iso
 from tests.jobs.standin import HEADER, StandIn, row
 from tests.processes import wait_for

@@ -7,8 +7,9 @@ from contextlib import closing
 import pytest
 
 from fastcol.errors import BadInput
-from fastcol_server.api.job_intake import parse_jobs
-from fastcol_server.app.folder import Folder
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.folder.folder import Folder
+from fastcol_server.features.jobs.api import parse_jobs
 from tests.jobs.records import NOW, T0, iso
 from tests.jobs.standin import HEADER, StandIn, row
 from tests.processes import Server, fastcol, wait_for
@@ -88,7 +89,7 @@ def test_the_server_polls_and_survives_a_failure(tmp_path):
         wait_for(lambda: listed("--url", server.url) == [("1", "FAILED", 2)])
         wait_for(lambda: "sinfo" in {one["host"] for one in server.get("senders")["senders"]})
     assert log.read_text().count("failed to reach the database") == 1
-    with closing(Folder(tmp_path / "data").open_catalog()) as catalog:
+    with closing(Folder(tmp_path / "data", FEATURES).open_catalog()) as catalog:
         assert json.loads(catalog.notes.get("sinfo"))["starts"] == {"g2": now - 600}
 
 

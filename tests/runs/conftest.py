@@ -3,15 +3,7 @@ import socket
 
 import pytest
 
-from tests.analysis.site import Site
 from tests.processes import Server
-
-
-@pytest.fixture
-def site(tmp_path):
-    site = Site(tmp_path)
-    yield site
-    site.close()
 
 
 @pytest.fixture(scope="package")

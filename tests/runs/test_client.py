@@ -22,10 +22,10 @@ from fastcol import limits
 from fastcol.cli.main import main
 from fastcol.client.artefacts import upload
 from fastcol.client.http import Remote
-from fastcol.runs import courier
+from fastcol.runs import uploader
 from fastcol.wire.credentials import Credentials
-from tests.artefacts.rig import download
 from tests.processes import Server, wait_for
+from tests.runs.artefacts.rig import download
 
 EXAMPLE = Path(__file__).parents[2] / "examples/train.py"
 
@@ -43,7 +43,7 @@ def command(capsys):
 @pytest.fixture(autouse=True)
 def hurry(monkeypatch):
     for name in ("EVERY_S", "PAUSE_S", "PAUSE_S_MAX"):
-        monkeypatch.setattr(courier, name, 0.05)
+        monkeypatch.setattr(uploader, name, 0.05)
 
 
 def script(text, status=0):
@@ -131,8 +131,8 @@ def test_a_fork_at_any_moment_leaves_the_child_able_to_send(online):
     done = script(
         """
         import time
-        from fastcol.runs import courier
-        courier.EVERY_S = 0.001
+        from fastcol.runs import uploader
+        uploader.EVERY_S = 0.001
         start_run, known = fastcol.start_run, {*sys.modules, "pwd"}  # which start_run imports
         run = start_run("moments", id="moments")
         for step in range(30):
@@ -241,8 +241,9 @@ def test_a_copy_that_has_waited_counts_once_and_is_not_the_newest(online, spool,
 
 TERMINATED = """
     import ctypes, signal, time
-    from fastcol.runs import courier, run as module
-    courier.EVERY_S = 1000
+    from fastcol.runs import uploader
+    from fastcol.runs import run as module
+    uploader.EVERY_S = 1000
     def begin(id):
         run = fastcol.start_run(id, id=id)
         run.log({"loss": 1})
@@ -319,12 +320,13 @@ def test_a_killed_workers_files_are_sent_around_their_damage(server, spool, comm
     script(
         """
         import pathlib, time
-        from fastcol.runs import courier, messages
+        from fastcol.runs import uploader
+        from fastcol.runs import messages
         def spooled():
             files = pathlib.Path(os.environ["FASTCOL_RUN_DIR"]).glob("*/*")
             parts = (part for file in files for part in messages.split(file.read_bytes()))
             return str([messages.decode(part).tables for part in parts if part])
-        courier.EVERY_S = 0.01
+        uploader.EVERY_S = 0.01
         run = fastcol.start_run("killed", id="killed", offline=True)
         for step in range(3):
             run.log({f"mark{step}": 1, "loss": step})
@@ -347,7 +349,7 @@ def test_a_killed_workers_files_are_sent_around_their_damage(server, spool, comm
 
 def test_a_full_spool_drops_and_counts(server, spool, monkeypatch, nowhere):
     monkeypatch.setattr(limits, "RUN_SPOOL_BYTES", 0)
-    monkeypatch.setattr(courier, "WAITING_BYTES", 0)
+    monkeypatch.setattr(uploader, "WAITING_BYTES", 0)
     run = fastcol.start_run("full", id="full")
     wait_for(lambda: run._courier._waiting)
     run.log({"loss": 1, "step_time": 1})
@@ -364,7 +366,7 @@ def test_a_server_that_never_answers_holds_up_the_end_only_briefly(spool):
         run.log({"loss": 1})
         began = time.monotonic()
         assert run.finish(timeout=0.3) is False
-        assert time.monotonic() - began < courier.TIMEOUT_S / 2
+        assert time.monotonic() - began < uploader.TIMEOUT_S / 2
     assert wait_for(lambda: list(spool.glob("*/*.points")))
 
 

@@ -8,11 +8,11 @@ from fastcol.client.artefacts import upload
 from fastcol.client.http import Remote
 from fastcol.wire.credentials import Credentials
 from fastcol.wire.records import Event
-from tests.analysis.site import Site, sighting
+from tests.fabric.fabric import wire
 from tests.processes import Server
+from tests.rig import T0
 from tests.runs.workers import Teller, deliver
-from tests.server.rig import T0
-from tests.switches.fabric import wire
+from tests.site import Site, sighting
 from tests.web.conftest import browser, visit  # noqa: F401
 
 pytestmark = pytest.mark.slow

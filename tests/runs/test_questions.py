@@ -6,14 +6,14 @@ import pytest
 
 from fastcol.errors import BadInput
 from fastcol.wire.records import Event
-from fastcol_server.analysis.runs import cost
-from fastcol_server.api.run_routes import delete_run
-from fastcol_server.catalog.runs import Writer
-from fastcol_server.catalog.scope import Scope
-from fastcol_server.store.interface import Retention
-from tests.analysis.site import HOUR, record, sighting
+from fastcol_server.core.inventory.scope import Scope
+from fastcol_server.core.storage.interface import Retention
+from fastcol_server.features.runs import cost
+from fastcol_server.features.runs.api import delete_run
+from fastcol_server.features.runs.tables.runs import Writer
+from tests.rig import DAY, T0
 from tests.runs.workers import Teller, deliver
-from tests.server.rig import DAY, T0
+from tests.site import HOUR, record, sighting
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import pytest
 
 from fastcol.runs import provenance
 from fastcol.runs.redaction import redact, redact_command, redact_settings
-from fastcol_server.catalog.runs import Writer
-from fastcol_server.catalog.scope import EVERYTHING, Scope
+from fastcol_server.core.inventory.scope import EVERYTHING, Scope
+from fastcol_server.features.runs.tables.runs import Writer
 from tests.processes import Server, fastcol
 from tests.runs.workers import Teller, deliver
 

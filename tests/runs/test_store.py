@@ -13,12 +13,14 @@ import pytest
 from fastcol import limits
 from fastcol.errors import BadInput, Unavailable
 from fastcol.runs import messages
-from fastcol_server.api.run_routes import delete_run
-from fastcol_server.catalog import run_log, run_points, run_series
-from fastcol_server.catalog.runs import ADMIN
-from fastcol_server.ingest import run_intake
+from fastcol_server.features.runs import messages as run_intake
+from fastcol_server.features.runs.api import delete_run
+from fastcol_server.features.runs.tables import log
+from fastcol_server.features.runs.tables import points as run_points
+from fastcol_server.features.runs.tables import series as run_series
+from fastcol_server.features.runs.tables.runs import ADMIN, Runs
+from tests.rig import T0
 from tests.runs.workers import Teller, deliver, steps_of
-from tests.server.rig import T0
 
 NAN, INF = math.nan, math.inf
 
@@ -124,7 +126,7 @@ def test_a_run_is_dead_once_silent_and_lives_again_when_heard(site):
 
 def test_a_worker_whose_clock_is_behind_is_not_dead(site):
     late = run_intake.Delivery(ADMIN, Teller().tell().encode(), site.now - T0)
-    run_intake.store(site.catalog.runs, [late], site.now)
+    run_intake.store(site.catalog[Runs], [late], site.now)
     assert site.ask("run", id="r1")["state"] == "running"
 
 
@@ -167,8 +169,8 @@ def test_a_thousand_workers_take_the_room_of_a_few_series(site):
 
 
 def test_a_run_that_is_costly_to_fold_is_behind_only_while_it_runs(site, monkeypatch):
-    monkeypatch.setattr(run_log, "COSTLY_S", -1)
-    monkeypatch.setattr(run_log, "REST", 1e12)
+    monkeypatch.setattr(log, "COSTLY_S", -1)
+    monkeypatch.setattr(log, "REST", 1e12)
     teller, site.now, seen = Teller(), T0 + 9, []
     for step, state in enumerate(["running", "running", "finished"]):
         deliver(site, teller.tell([step], state=state, loss=1))
@@ -227,7 +229,7 @@ def test_points_wait_while_the_disk_is_nearly_full(site):
     told = [run_intake.Delivery(ADMIN, Teller().tell([0], loss=1).encode())]
     with pytest.raises(Unavailable, match="nearly full"):
         run_intake.store(
-            site.catalog.runs, told, site.now, shutil.disk_usage(site.folder).total + 1
+            site.catalog[Runs], told, site.now, shutil.disk_usage(site.folder).total + 1
         )
     assert site.ask("runs")["runs"] == []
 
@@ -249,15 +251,15 @@ def test_damage_is_found_and_the_rest_stays_readable(site):
         file.execute("UPDATE blocks SET points = zeroblob(99) WHERE first = 4096")
         file.execute("UPDATE blocks SET cells = zeroblob(99) WHERE first = 0")
         file.execute("UPDATE blocks SET rough = zeroblob(99) WHERE first = 8192")
-    runs = site.catalog.runs
-    assert runs.problems()[1] == "runs.db: steps 4096 to 8191 of 'loss' of run r1 are damaged"
-    assert len(runs.problems()) == 3
+    runs = site.catalog[Runs]
+    assert runs.log_problems()[1] == "runs.db: steps 4096 to 8191 of 'loss' of run r1 are damaged"
+    assert len(runs.log_problems()) == 3
     for points, lost in (9, 10_000 - 8192), (40, 4096):
         [curve] = site.ask("run_curves", id="r1", metric="loss", points=points)["curves"]
         assert curve["damaged"] and sum(curve["steps"]) <= 10_000 - lost
     runs.log.repair()
     found = steps_of(site)
-    assert (runs.problems(), len(found["step"]), found["damaged"]) == ([], 10_000 - 4096, True)
+    assert (runs.log_problems(), len(found["step"]), found["damaged"]) == ([], 10_000 - 4096, True)
 
 
 def test_a_deleted_run_stays_deleted_and_its_id_can_be_used_again(site):
@@ -266,7 +268,7 @@ def test_a_deleted_run_stays_deleted_and_its_id_can_be_used_again(site):
     steps_of(site)
     delete_run(site.catalog, ADMIN, "r1")
     assert deliver(site, teller.tell([9], loss=1)) == [{"deleted": True}]
-    assert site.catalog.runs.log.series.find([1]) == []
+    assert site.catalog[Runs].log.series.find([1]) == []
     assert [run["id"] for run in site.ask("runs")["runs"]] == ["r2"]
     deliver(site, Teller(start=2 * 10**9).tell([0], loss=2))
     assert steps_of(site)["mean"] == [2]

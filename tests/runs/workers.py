@@ -3,9 +3,9 @@
 import numpy as np
 
 from fastcol.runs.messages import Message, Worker
-from fastcol_server.catalog.runs import ADMIN
-from fastcol_server.ingest import run_intake
-from tests.server.rig import T0
+from fastcol_server.features.runs import messages as run_intake
+from fastcol_server.features.runs.tables.runs import ADMIN, Runs
+from tests.rig import T0
 
 
 class Teller:
@@ -38,7 +38,7 @@ class Teller:
 
 def deliver(site, *messages, writer=ADMIN):
     deliveries = [run_intake.Delivery(writer, message.encode()) for message in messages]
-    answers = run_intake.store(site.catalog.runs, deliveries, site.now)
+    answers = run_intake.store(site.catalog[Runs], deliveries, site.now)
     for answer in answers:
         if isinstance(answer, Exception):
             raise answer

@@ -9,10 +9,10 @@ import pytest
 
 from fastcol.errors import Unavailable
 from fastcol.sources.jobs.devices import Device, Devices
-from fastcol.sources.jobs.survey import Options, Survey
+from fastcol.sources.jobs.discovery import JobDiscovery, Options
 from fastcol.sources.sink import Subject
-from fastcol_server.inputs.jobs.command import Command
-from fastcol_server.inputs.jobs.sinfo import SinfoPoller
+from fastcol_server.core.util.command import Command
+from fastcol_server.features.jobs.readers.sinfo import SinfoPoller
 from tests.processes import wait_for
 from tests.slurm.cluster import Cluster
 
@@ -29,7 +29,9 @@ GPUS = Devices(
 
 def survey_of(slurm, host, hooks):
     none = str(slurm.folder / "none")
-    return closing(Survey(host, Options(hooks=str(hooks), mappings=[none], kubelet_socket=none)))
+    return closing(
+        JobDiscovery(host, Options(hooks=str(hooks), mappings=[none], kubelet_socket=none))
+    )
 
 
 def claim_of(survey, job):

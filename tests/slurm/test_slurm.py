@@ -7,7 +7,9 @@ from functools import partial
 
 import pytest
 
-from fastcol_server.catalog.catalog import Catalog
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.auth.tokens import Tokens
+from fastcol_server.core.inventory.catalog import Catalog
 from tests.processes import FASTCOL, Server, fastcol, wait_for
 from tests.slurm.cluster import Cluster
 from tests.standin import StandIn
@@ -80,8 +82,8 @@ def a_new_member(site):
     account = "an-account-with-a-long-name"
     site.slurm.run("sacctmgr", "-i", "add", "account", account)
     site.slurm.run("sacctmgr", "-i", "add", "user", "nobody", f"account={account}")
-    with closing(Catalog(site.folder / "data/catalog.db")) as catalog:
-        assert wait_for(lambda: catalog.tokens.accounts_of("nobody")) == {account}
+    with closing(Catalog(site.folder / "data/catalog.db", FEATURES)) as catalog:
+        assert wait_for(lambda: catalog[Tokens].accounts_of("nobody")) == {account}
 
 
 def without_a_hook(site):

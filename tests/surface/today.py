@@ -18,9 +18,10 @@ from fastcol.cli.main import COMMANDS, load
 from fastcol.cli.options import add_config_option
 from fastcol.runs import messages
 from fastcol.wire import frames, records
-from fastcol_server.alerts.defaults import DEFAULT_RULES
-from fastcol_server.catalog.catalog import Catalog
-from fastcol_server.catalog.tokens import Token
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.auth.tokens import Token, Tokens
+from fastcol_server.core.inventory.catalog import Catalog
+from fastcol_server.features.alerts.defaults import DEFAULT_RULES
 from tests.processes import Server
 
 _MADE_FOR_THE_CALLER = ("QueryResult", "Run", "Sender")  # their constructors are internal
@@ -136,8 +137,8 @@ def routes():
 
 def _description():
     with tempfile.TemporaryDirectory() as data:
-        with closing(Catalog(Path(data, "catalog.db"))) as catalog:
-            secret = catalog.tokens.create(Token(role="admin"), int(time.time()))[1]
+        with closing(Catalog(Path(data, "catalog.db"), FEATURES)) as catalog:
+            secret = catalog[Tokens].create(Token(role="admin"), int(time.time()))[1]
         with Server(data, "--auth") as server:
             headers = {"Authorization": f"Bearer {secret}"}
             return json.loads(server.request("/api/v1/openapi.json", None, headers)[1])

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from fastcol.wire.records import Event, Samples
-from fastcol_server.outputs.csv_text import csv_line
-from tests.outputs.test_csv_text import HOSTILE, texts
+from fastcol_server.core.util.csv_text import csv_line
+from tests.query.test_csv_text import HOSTILE, texts
 from tests.web.test_cases import OLD, OLD_HOUR, UTIL, card, seconds, send
 
 pytestmark = pytest.mark.slow

@@ -5,10 +5,10 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
-from fastcol_server.store.interface import Retention
+from fastcol_server.core.storage.interface import Retention
 from tests.processes import Server, wait_for
-from tests.server.rig import DAY, T0, Rig, labels, samples
-from tests.server.test_rebuilding import HOUR, flip
+from tests.rig import DAY, T0, Rig, labels, samples
+from tests.storage.test_rebuilding import HOUR, flip
 
 pytestmark = pytest.mark.slow
 

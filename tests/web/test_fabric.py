@@ -5,10 +5,10 @@ import time
 import pytest
 
 from fastcol.wire.records import Batch, Event, Source, Status
-from tests.analysis.site import Site, sighting
+from tests.fabric.fabric import END, count, links, member, wire
 from tests.processes import Server, wait_for
-from tests.server.rig import T0
-from tests.switches.fabric import END, count, links, member, wire
+from tests.rig import T0
+from tests.site import Site, sighting
 
 pytestmark = pytest.mark.slow
 

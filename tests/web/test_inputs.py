@@ -3,8 +3,8 @@ import time
 import pytest
 
 from fastcol.wire.records import Batch, Source, Status
-from tests.inputs.exporter import WRITE, write_request
 from tests.processes import wait_for
+from tests.prometheus.inputs.exporter import WRITE, write_request
 
 pytestmark = pytest.mark.slow
 

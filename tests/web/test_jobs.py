@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from fastcol.wire.records import Hold, Job, Status
-from tests.analysis.site import Site, sighting
 from tests.processes import Server, fastcol, wait_for
+from tests.site import Site, sighting
 from tests.web.test_cases import OLD, card, seconds, send
 
 pytestmark = pytest.mark.slow

@@ -1,1 +1,1 @@
-"""The data folder and the server's processes: puts the layers below together."""
+"""Puts the core and the features together as the server's processes."""

@@ -2,10 +2,10 @@
 
 import time
 
-from fastcol_server.catalog.scope import EVERYTHING
-from fastcol_server.ingest.pipeline import Pipeline
-from fastcol_server.query.buckets import DAY_S
-from fastcol_server.store.interface import Retention
+from fastcol_server.core.folder.service import Task
+from fastcol_server.core.ingest.pipeline import Pipeline
+from fastcol_server.core.query.buckets import DAY_S
+from fastcol_server.core.storage.interface import Retention
 
 PATIENCE_S = DAY_S  # less than the margin of ClickHouse's own expiry
 PATIENCE_WITH_BUDGET_S = 600
@@ -35,13 +35,5 @@ class Expiry:
 
     def _is_needed(self, before: int) -> bool:
         catalog, before = self._pipeline.catalog, before - before % DAY_S  # whole days expire
-        extent = catalog.jobs.extent(EVERYTHING)
-        if not extent or extent[0] >= before:
-            return False
-        # In the order in which a change is passed on, so that none slips through in between.
-        changes = self._pipeline.store.changes(catalog.jobs.store_version)
-        return (
-            any(start < before for start, _ in (*changes.open, *changes.changed))
-            or catalog.hour_parts.is_behind(before)
-            or bool(catalog.jobs.due(before, 1))
-        )
+        tasks: list[type[Task]] = catalog.features.load("tasks")
+        return any(task.needs(catalog, self._pipeline.store, before) for task in tasks)

@@ -2,35 +2,27 @@
 
 import asyncio
 import gc
-import json
 import logging
 import socket
-import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
 
 import uvloop
 from aiohttp import web
 
 from fastcol.errors import FastcolError
-from fastcol.wire.frames import Body
-from fastcol_server.api.guard import Policy
-from fastcol_server.api.routes import make_app
-from fastcol_server.app.children import as_child
-from fastcol_server.app.folder import HEAD_SOCKET, INGEST_SOCKET, Folder
-from fastcol_server.app.scenarios import add_scenario_routes
 from fastcol_server.app.security import keep_tokens_out_of_log
-from fastcol_server.app.tls import TlsFiles, reloading_context
-from fastcol_server.app.vitals import Vitals
-from fastcol_server.catalog.scope import EVERYTHING
-from fastcol_server.ingest.relay import relay
-from fastcol_server.ingest.series.delivery import Relay
-from fastcol_server.query.answers import Question
-from fastcol_server.query.planner import Planner
-from fastcol_server.query.request import Query
-from fastcol_server.store.head_socket import RemoteHead
+from fastcol_server.app.server_stats import Facts, ServerStats
+from fastcol_server.core.auth.policy import Policy
+from fastcol_server.core.auth.tls import TlsFiles, reloading_context
+from fastcol_server.core.folder.folder import HEAD_SOCKET, INGEST_SOCKET, Folder
+from fastcol_server.core.http.routes import Defaults, make_app
+from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.core.query.endpoints import Endpoint
+from fastcol_server.core.query.planner import Planner
+from fastcol_server.core.query.request import Query
+from fastcol_server.core.storage.embedded.head_socket import RemoteHead
 
 log = logging.getLogger(__name__)
 
@@ -71,12 +63,14 @@ async def _keep_warm(planner: Planner) -> None:
         await asyncio.sleep(WARM_EVERY_S)
 
 
-def serve(folder: Folder, listener: socket.socket, settings: dict[str, Any]) -> None:
-    def submit(body: Body, hosts: Sequence[str] | None) -> object:
-        answer = relay(partial(folder.connect, INGEST_SOCKET), body, hosts)
-        answer.raise_unless_stored()
-        return {"rejected": 0, "skipped": 0, **(answer.details or {})}
-
+def serve(
+    folder: Folder,
+    listener: int,
+    policy: Policy,
+    tls: TlsFiles | None,
+    defaults: Defaults,
+    facts: Facts,
+) -> None:
     def check_ready() -> None:
         if folder.databases:
             folder.connect(INGEST_SOCKET).close()
@@ -90,33 +84,21 @@ def serve(folder: Folder, listener: socket.socket, settings: dict[str, Any]) -> 
         yield
         task.cancel()
 
+    gc.set_threshold(100_000)  # an answer's many objects have no cycles, and go by themselves
+    keep_tokens_out_of_log()
     head = RemoteHead(partial(folder.connect, HEAD_SOCKET))
     loop = uvloop.new_event_loop()
     with folder.reading(need_server=True) as planner, ThreadPoolExecutor(THREADS) as threads:
         loop.set_default_executor(threads)
-        vitals = Question((), Vitals(folder.path, settings).answer)
-        policy = Policy(*settings["policy"])
-        tls = reloading_context(TlsFiles(*settings["tls"])) if settings["tls"] else None
-        submit_all = Relay(partial(folder.connect, INGEST_SOCKET))
-        catalog = planner.catalog
-        demo = partial(add_scenario_routes, catalog, submit_all) if catalog.simulated else None
-        app = make_app(
-            planner, submit, check_ready, settings["defaults"], vitals, policy, submit_all, demo
-        )
+        stats = Endpoint((), ServerStats(folder.path, facts).answer)
+        app = make_app(planner, folder.ingest_client(), check_ready, defaults, stats, policy)
         app.cleanup_ctx.append(warming)
         web.run_app(
             app,
-            sock=listener,
-            ssl_context=tls,
+            sock=socket.socket(fileno=listener),
+            ssl_context=reloading_context(tls) if tls else None,
             loop=loop,
             print=None,
             access_log=None,
             shutdown_timeout=2,
         )
-
-
-if __name__ == "__main__":
-    gc.set_threshold(100_000)  # an answer's many objects have no cycles, and go by themselves
-    with as_child():
-        keep_tokens_out_of_log()  # only now is there a log
-        serve(Folder(sys.argv[1]), socket.socket(fileno=int(sys.argv[2])), json.loads(sys.argv[3]))

@@ -12,14 +12,14 @@ from typing import NamedTuple
 from fastcol.cli.values import Address
 from fastcol.errors import BadInput
 from fastcol.wire.credentials import TOKEN_PATTERN
-from fastcol_server.api.guard import Policy, is_loopback
-from fastcol_server.app import agent_token
-from fastcol_server.app.tls import TlsFiles
-from fastcol_server.catalog.notes import Notes
-from fastcol_server.catalog.tokens import Tokens
-from fastcol_server.ingest.admission import admit_anyone, admit_by_token
-from fastcol_server.ingest.listener import Admit
-from fastcol_server.ingest.peers import own_accounts
+from fastcol_server.core.auth import agent_token
+from fastcol_server.core.auth.policy import Policy, is_loopback
+from fastcol_server.core.auth.tls import TlsFiles
+from fastcol_server.core.auth.tokens import Tokens
+from fastcol_server.core.db.key_values import KeyValueStore
+from fastcol_server.core.ingest.admission import admit_anyone, admit_by_token
+from fastcol_server.core.ingest.listener import Admit
+from fastcol_server.core.ingest.peers import own_accounts
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +99,7 @@ def settle(args: argparse.Namespace) -> Security:
     return Security(policy, agents, http, agents_auth)
 
 
-def keep_private(args: argparse.Namespace, notes: Notes) -> None:
+def keep_private(args: argparse.Namespace, notes: KeyValueStore) -> None:
     """One start without the flag would show every user all jobs."""
     if args.private:
         notes.set(PRIVATE_NOTE, "on")

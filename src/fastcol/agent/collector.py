@@ -17,7 +17,7 @@ EVENTS_BETWEEN_SENDS = 512
 NOTES_BETWEEN_SENDS = 8192
 
 
-class Harvest(NamedTuple):
+class PendingRecords(NamedTuple):
     notes: list[Labels | Event | Job | Links | Member]
     rollups: list[Rollups]
     samples: list[Samples]
@@ -58,7 +58,7 @@ class Collector:
         self._lock = threading.Lock()
         self._labels: dict[Subject, Labels] = {}
         self._feeds: dict[tuple[Subject, int, tuple[int, ...]], _Feed] = {}
-        self._pending = Harvest([], [], [])
+        self._pending = PendingRecords([], [], [])
         self._events = self._pending_events = self._former_overflow = 0
 
     @property
@@ -122,7 +122,7 @@ class Collector:
             feeds = self._feeds.values()
             return [(f.subject, f.channel, f.last_row) for f in feeds if f.channel and f.last_row]
 
-    def collect(self, final: bool = False) -> Harvest:
+    def collect(self, final: bool = False) -> PendingRecords:
         """All that is new. `final` adds the open windows as they are so far."""
         now = self._clock()
         with self._lock:
@@ -133,7 +133,7 @@ class Collector:
                     harvest.rollups.extend(feed.series.rollups(now, final))
                 elif feed.channel is None and not feed.series.awaits(now):
                     del self._feeds[key]
-            self._pending, self._pending_events = Harvest([], [], []), 0
+            self._pending, self._pending_events = PendingRecords([], [], []), 0
             return harvest
 
     def open_windows(self) -> list[OpenWindows]:

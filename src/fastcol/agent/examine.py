@@ -17,7 +17,7 @@ from fastcol.sources._nvml import FAST_METRICS, GPM_IDS, SLOW_METRICS
 from fastcol.sources._sampler import Channel
 from fastcol.sources.gpu import Gpu
 from fastcol.sources.jobs.devices import Device
-from fastcol.sources.jobs.survey import Options
+from fastcol.sources.jobs.discovery import Options
 from fastcol.sources.sink import Subject
 from fastcol.sources.xids import XidWatcher
 from fastcol.wire.records import Scalar

@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from fastcol.agent.ledger import Ledger
+from fastcol.agent.job_tracker import JobTracker
+from fastcol.agent.job_watcher import STATE_FILE, restore
 from fastcol.agent.state import StateFolder
-from fastcol.agent.tracker import STATE_FILE, restore
 from fastcol.sources.jobs.claims import Claim, holders, share_of
 from fastcol.sources.jobs.devices import Device, Devices
-from fastcol.sources.jobs.survey import Options, Survey
+from fastcol.sources.jobs.discovery import JobDiscovery, Options
 from fastcol.wire.records import Scalar
 
 
@@ -43,7 +43,7 @@ class Attribution:
 def explain(
     host: str, options: Options, folder: StateFolder, found: Iterable[Device]
 ) -> Attribution:
-    ledger, devices, survey = Ledger(None), Devices(found), Survey(host, options)
+    ledger, devices, survey = JobTracker(None), Devices(found), JobDiscovery(host, options)
     restore(ledger, folder.path(STATE_FILE))
     try:
         claims = survey.take(time.time(), devices, ledger.used)
@@ -73,7 +73,7 @@ def _jobs(device: Device, claims: list[Claim]) -> DeviceJobs:
     return DeviceJobs(subject.id, device.gpu, device.minor, device.pids is not None, jobs)
 
 
-def _sources(survey: Survey) -> Iterator[tuple[str, str]]:
+def _sources(survey: JobDiscovery) -> Iterator[tuple[str, str]]:
     groups, hooks, kubelet = survey.groups, survey.hooks, survey.kubelet
     version = "v2" if groups.is_unified else "v1"
     yield "cgroups", f"{version}, {_count(len(groups.by_id), [groups.mount])}"

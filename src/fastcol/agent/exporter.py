@@ -10,7 +10,7 @@ from http import HTTPStatus
 from fastcol import exposition
 from fastcol.agent.collector import Collector
 from fastcol.agent.hostname import renamed
-from fastcol.agent.ledger import Ledger
+from fastcol.agent.job_tracker import JobTracker
 from fastcol.cli.values import Address
 from fastcol.errors import Unavailable
 from fastcol.exposition import FAMILIES, Family, Holder, device_labels, label_text, parent_of
@@ -26,7 +26,7 @@ REUSED_S = 1.0  # however often it is asked, the page is made no more often
 LATE_S = 3  # past the time when the next reading was due
 
 
-def page(collector: Collector, ledger: Ledger | None, now: float) -> str:
+def page(collector: Collector, ledger: JobTracker | None, now: float) -> str:
     """With a ledger, series carry their jobs' labels."""
     values = _current(collector, now)
     holders = _holders(ledger, collector) if ledger else {}
@@ -80,7 +80,7 @@ def _labels(collector: Collector) -> dict[Subject, dict[str, str]]:
     return found
 
 
-def _holders(ledger: Ledger, collector: Collector) -> dict[Subject, list[Holder]]:
+def _holders(ledger: JobTracker, collector: Collector) -> dict[Subject, list[Holder]]:
     """Another thread keeps the ledger, hence the copies."""
     holders: dict[Subject, list[Holder]] = {}
     for attempt in ledger.attempts.copy().values():
@@ -97,7 +97,7 @@ def _holders(ledger: Ledger, collector: Collector) -> dict[Subject, list[Holder]
 class Exporter:
     """Serves on the running loop, one request for each connection."""
 
-    def __init__(self, where: Address, collector: Collector, ledger: Ledger | None) -> None:
+    def __init__(self, where: Address, collector: Collector, ledger: JobTracker | None) -> None:
         family = socket.AF_INET6 if ":" in where.host else socket.AF_INET
         try:
             listener = socket.create_server(where, family=family)

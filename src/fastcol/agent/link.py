@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from fastcol.agent.courier import Courier
+from fastcol.agent.batch_sender import BatchSender
 from fastcol.cli.values import Address
 from fastcol.errors import BadInput
 from fastcol.wire.credentials import Credentials
@@ -33,7 +33,11 @@ class Link(asyncio.Protocol):
     """A host's name picks its own server, which spreads a fleet. The others stand in for it."""
 
     def __init__(
-        self, route: Route, host: str, courier: Courier, on_idle: Callable[[], None] = lambda: None
+        self,
+        route: Route,
+        host: str,
+        courier: BatchSender,
+        on_idle: Callable[[], None] = lambda: None,
     ) -> None:
         self._route, self._courier, self._on_idle = route, courier, on_idle
         self._servers = sorted(route.servers, key=str)

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from fastcol.agent import corrections
+from fastcol.agent.batch_sender import TIMEOUT_S, BatchSender
 from fastcol.agent.clock import Clock, Era
 from fastcol.agent.collector import Collector
 from fastcol.agent.corrections import Dated
-from fastcol.agent.courier import TIMEOUT_S, Courier
+from fastcol.agent.encoded_batch import EncodedBatch, Priority
 from fastcol.agent.hostname import UNNAMED
-from fastcol.agent.outbox import Outbox
-from fastcol.agent.parcel import Parcel, Rank
+from fastcol.agent.send_queue import SendQueue
 from fastcol.agent.server_clock import ServerClock
 from fastcol.metrics import WINDOW_S
 from fastcol.wire.frames import Body
@@ -31,13 +31,13 @@ class Publisher:
     def __init__(
         self,
         collector: Collector,
-        outbox: Outbox,
+        outbox: SendQueue,
         clock: Clock,
         jitter: random.Random,
         timeout_s: float = TIMEOUT_S,
         patience_s: float = PATIENCE_S,
     ) -> None:
-        self.courier = Courier(collector.host.id, outbox, jitter, self, timeout_s)
+        self.courier = BatchSender(collector.host.id, outbox, jitter, self, timeout_s)
         self._collector, self._outbox, self._clock = collector, outbox, clock
         self._server_clock = ServerClock(clock)
         self._patience_s = patience_s
@@ -57,14 +57,14 @@ class Publisher:
         if is_welcome:
             self._server_clock.compare()
             self._follow_clocks()
-        self._queue(Rank.NOTES, harvest.notes, now)
+        self._queue(Priority.NOTES, harvest.notes, now)
         if now >= self._relabel_at:
             self._relabel(now)
         # A heartbeat that waited would pass for a clock that is behind.
         beat = [Status(int(self._published_at), {**status, **self._counts()})] if is_welcome else []
-        if not self._queue(Rank.SAMPLES, harvest.samples, now, beat) and beat:
-            self._outbox.put(Parcel(Rank.REPEAT, 0, self._encode(beat)), now)
-        self._queue(Rank.ROLLUPS, harvest.rollups, now)
+        if not self._queue(Priority.SAMPLES, harvest.samples, now, beat) and beat:
+            self._outbox.put(EncodedBatch(Priority.REPEAT, 0, self._encode(beat)), now)
+        self._queue(Priority.ROLLUPS, harvest.rollups, now)
         self.spill(now)
 
     def spill(self, now: float) -> bool:
@@ -89,7 +89,7 @@ class Publisher:
         self._server_clock.told(server_time, self._server_clock.earliest)
         self._follow_clocks()
 
-    def corrected(self, parcel: Parcel) -> Body | None:
+    def corrected(self, parcel: EncodedBatch) -> Body | None:
         """The body to send for a parcel that had to wait for its times or its host's name."""
         host, records = corrections.decoded(parcel.body)
         records = self._correct(records, self._clock.find(parcel.era), host)
@@ -105,9 +105,9 @@ class Publisher:
             "spooled_bytes": spool.bytes,
             "damaged_files": spool.damaged_files,
             "dropped_batches": losses.batches,
-            "dropped_samples": losses.items[Rank.SAMPLES],
-            "dropped_rollups": losses.items[Rank.ROLLUPS],
-            "dropped_events": losses.items[Rank.NOTES] + self._collector.dropped_events,
+            "dropped_samples": losses.items[Priority.SAMPLES],
+            "dropped_rollups": losses.items[Priority.ROLLUPS],
+            "dropped_events": losses.items[Priority.NOTES] + self._collector.dropped_events,
             "dropped_rows": self._collector.overflowed_rows,
             "dropped_misdated": self._misdated,
             "refused_batches": self.courier.refused,
@@ -117,14 +117,14 @@ class Publisher:
         return {name: count for name, count in counts.items() if count}
 
     def _queue(
-        self, rank: Rank, records: Sequence[Dated], now: float, beat: Sequence[Status] = ()
+        self, rank: Priority, records: Sequence[Dated], now: float, beat: Sequence[Status] = ()
     ) -> bool:
         """True if the heartbeat has gone with them."""
         has_beat = False
         for some, era in self._ready(records) if records else ():
             extra = () if era or has_beat or self._outbox.is_held else beat
             body = self._encode([*some, *extra], self._collector.host.id if era else None)
-            self._outbox.put(Parcel(rank, _items(some), body, era), now)
+            self._outbox.put(EncodedBatch(rank, _items(some), body, era), now)
             has_beat |= bool(extra)
         return has_beat
 
@@ -175,7 +175,7 @@ class Publisher:
     def _relabel(self, now: float) -> None:
         if not self._outbox.is_held and self.courier.is_welcome:
             self._relabel_at = now + RELABEL_S
-            self._queue(Rank.REPEAT, self._collector.labels(), now)
+            self._queue(Priority.REPEAT, self._collector.labels(), now)
 
 
 def _items(records: Iterable[Dated]) -> int:

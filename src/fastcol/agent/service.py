@@ -19,19 +19,19 @@ from fastcol import systemd
 from fastcol.agent import clock, hostname, process, saved, signals
 from fastcol.agent.collector import Collector, OpenWindows
 from fastcol.agent.driver import Driver
-from fastcol.agent.ledger import Ledger
+from fastcol.agent.encoded_batch import Losses
+from fastcol.agent.job_tracker import JobTracker
+from fastcol.agent.job_watcher import STATE_FILE, JobWatcher, last_survey
 from fastcol.agent.link import Link, Route
-from fastcol.agent.outbox import Outbox
-from fastcol.agent.parcel import Losses
 from fastcol.agent.publisher import Publisher
+from fastcol.agent.send_queue import SendQueue
 from fastcol.agent.spool import Spool
 from fastcol.agent.state import StateFolder
-from fastcol.agent.tracker import STATE_FILE, Tracker, last_survey
 from fastcol.cli.values import Address
 from fastcol.sources._host import HostSampler
 from fastcol.sources.boot import Boot
 from fastcol.sources.jobs import files
-from fastcol.sources.jobs.survey import Options, Survey
+from fastcol.sources.jobs.discovery import JobDiscovery, Options
 from fastcol.wire.records import Scalar
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ class Service:
         self._folder = folder = StateFolder(settings.state)
         self._wake_pipe = folder.claim()
         losses = Losses()
-        self._outbox = Outbox(Spool(folder.path("spool"), settings.spool_bytes, losses), losses)
+        self._outbox = SendQueue(Spool(folder.path("spool"), settings.spool_bytes, losses), losses)
         self._clock, host = open_clock(folder), settings.host or hostname.UNNAMED
         collector = Collector(host, settings.labels, settings.resolution == "1s", time.time)
         self._collector, collector.host_name = collector, settings.host or ""
@@ -103,9 +103,9 @@ class Service:
         )
         self._link: Link | None = None
         self._spill_timers: deque[asyncio.TimerHandle] = deque()
-        ledger = Ledger(settings.labels.get("cluster"))
-        self._tracker = Tracker(
-            Survey(host, settings.jobs),
+        ledger = JobTracker(settings.labels.get("cluster"))
+        self._tracker = JobWatcher(
+            JobDiscovery(host, settings.jobs),
             ledger,
             folder.path(STATE_FILE),
             collector.add,

@@ -8,7 +8,7 @@ import struct
 import zlib
 from collections.abc import Collection
 
-from fastcol.agent.parcel import Losses, Parcel, Rank
+from fastcol.agent.encoded_batch import EncodedBatch, Losses, Priority
 from fastcol.wire.frames import Body
 
 log = logging.getLogger(__name__)
@@ -20,16 +20,16 @@ FILE_BYTES_MAX = 128 << 10
 DAMAGED_NAME = "damaged"
 _NAME = re.compile(r"([123])-(\d{12})(?:-(\d{1,20}))?\.spool")
 
-_File = tuple[Rank, int, int]  # rank, serial number, era
+_File = tuple[Priority, int, int]  # rank, serial number, era
 
 
-def encode(parcel: Parcel) -> bytes:
+def encode(parcel: EncodedBatch) -> bytes:
     data, unpacked_size = parcel.body
     rest = FIELDS.pack(len(data), unpacked_size, parcel.items) + data
     return PREFIX.pack(MAGIC, zlib.crc32(rest)) + rest
 
 
-def decode(data: bytes, rank: Rank, era: int = 0) -> tuple[list[Parcel], int]:
+def decode(data: bytes, rank: Priority, era: int = 0) -> tuple[list[EncodedBatch], int]:
     """The whole parcels, and how many bytes belong to none."""
     parcels = []
     at = good = 0
@@ -38,7 +38,9 @@ def decode(data: bytes, rank: Rank, era: int = 0) -> tuple[list[Parcel], int]:
         size, unpacked_size, items = FIELDS.unpack_from(data, rest)
         end = rest + FIELDS.size + size
         if end <= len(data) and zlib.crc32(data[rest:end]) == PREFIX.unpack_from(data, at)[1]:
-            parcels.append(Parcel(rank, items, Body(data[end - size : end], unpacked_size), era))
+            parcels.append(
+                EncodedBatch(rank, items, Body(data[end - size : end], unpacked_size), era)
+            )
             good += end - at
             at = end
         else:
@@ -62,8 +64,8 @@ class Spool:
         self._folder, self._bytes_max, self._losses = folder, bytes_max, losses
         self._file_bytes = min(FILE_BYTES_MAX, bytes_max // 16)
         self._sizes: dict[_File, int] = {}
-        self._growing: dict[Rank, _File] = {}
-        self._copies: dict[Parcel, tuple[_File, int]] = {}
+        self._growing: dict[Priority, _File] = {}
+        self._copies: dict[EncodedBatch, tuple[_File, int]] = {}
         self._lent: _File | None = None
         self._failing = False
         os.makedirs(folder, mode=0o700, exist_ok=True)
@@ -72,15 +74,15 @@ class Spool:
             if match := _NAME.fullmatch(entry.name):
                 self._serial = max(self._serial, int(match[2]))
                 if not _is_newer(entry.path):
-                    file = Rank(int(match[1])), int(match[2]), int(match[3] or 0)
+                    file = Priority(int(match[1])), int(match[2]), int(match[3] or 0)
                     self._grow(file, entry.stat().st_size)
-        self._make_room(0, Rank.NOTES)
+        self._make_room(0, Priority.NOTES)
 
     @property
     def has_notes(self) -> bool:
-        return any(file[0] == Rank.NOTES for file in self._sizes)
+        return any(file[0] == Priority.NOTES for file in self._sizes)
 
-    def add(self, parcel: Parcel) -> bool:
+    def add(self, parcel: EncodedBatch) -> bool:
         """False if the cap or the disk leaves no room for it."""
         data = encode(parcel)
         if len(data) > self._bytes_max or not self._make_room(len(data), parcel.rank):
@@ -97,7 +99,7 @@ class Spool:
         self._grow(file, len(data))
         return True
 
-    def keep_copies(self, parcels: Collection[Parcel]) -> None:
+    def keep_copies(self, parcels: Collection[EncodedBatch]) -> None:
         """Of just these parcels, which are on their way. Only a later agent sends the copies."""
         for parcel in self._copies.keys() - parcels:
             self._unlink(self._copies.pop(parcel)[0])
@@ -108,7 +110,7 @@ class Spool:
                 if fits and self._write(file, data):
                     self._copies[parcel] = file, len(data)
 
-    def lend(self) -> list[Parcel]:
+    def lend(self) -> list[EncodedBatch]:
         """The oldest file of the highest rank. It stays on disk until `settle`."""
         while self._sizes:
             file = self._lent = min(self._sizes, key=lambda file: (-file[0], file[1]))
@@ -125,7 +127,7 @@ class Spool:
             self._remove(self._lent)
             self._lent = None
 
-    def _new_file(self, parcel: Parcel) -> _File:
+    def _new_file(self, parcel: EncodedBatch) -> _File:
         self._serial += 1
         return parcel.rank, self._serial, parcel.era
 
@@ -139,7 +141,7 @@ class Spool:
         self._failing = False
         return True
 
-    def _make_room(self, size: int, rank: Rank) -> bool:
+    def _make_room(self, size: int, rank: Priority) -> bool:
         size += sum(copied for _, copied in self._copies.values())
         while self.bytes + size > self._bytes_max:
             victim = min((file for file in self._sizes if file != self._lent), default=None)
@@ -150,7 +152,7 @@ class Spool:
             self._remove(victim)
         return True
 
-    def _read(self, file: _File) -> list[Parcel]:
+    def _read(self, file: _File) -> list[EncodedBatch]:
         path = self._path(file)
         try:
             with open(path, "rb") as source:

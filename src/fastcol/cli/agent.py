@@ -3,7 +3,7 @@
 import argparse
 
 from fastcol import limits
-from fastcol.agent.courier import TIMEOUT_S
+from fastcol.agent.batch_sender import TIMEOUT_S
 from fastcol.agent.hostname import system_name
 from fastcol.agent.lean import import_loop_without_tls
 from fastcol.cli import agent_options, dcgm, signal_options, values

@@ -9,7 +9,7 @@ from fastcol import limits
 from fastcol.agent.hostname import UNNAMED
 from fastcol.cli import values
 from fastcol.errors import BadInput
-from fastcol.sources.jobs import kubelet, survey
+from fastcol.sources.jobs import discovery, kubelet
 from fastcol.sources.jobs.devices import INDEX, MINOR
 
 
@@ -73,14 +73,14 @@ def add_timeout(parser: argparse.ArgumentParser, default_s: int, purpose: str) -
 
 def add_jobs(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("finding the jobs").add_argument
-    add("--hooks", metavar="DIR", help=f"where the prolog writes (default: {survey.HOOKS})")
+    add("--hooks", metavar="DIR", help=f"where the prolog writes (default: {discovery.HOOKS})")
     add(
         "--job-map",
         metavar="DIR",
         action="append",
         default=[],
         help="a folder of dcgm-exporter's or Jobstats's mapping files; may be repeated "
-        f"(default: {survey.JOBSTATS})",
+        f"(default: {discovery.JOBSTATS})",
     )
     add(
         "--slurm-gpus",
@@ -98,7 +98,7 @@ def add_jobs(parser: argparse.ArgumentParser) -> None:
     add(
         "--kubelet-socket",
         metavar="FILE",
-        help=f"the pod-resources socket (default: {survey.KUBELET_SOCKET})",
+        help=f"the pod-resources socket (default: {discovery.KUBELET_SOCKET})",
     )
     add(
         "--workflow-from",
@@ -106,7 +106,8 @@ def add_jobs(parser: argparse.ArgumentParser) -> None:
         type=_variable,
         action="append",
         default=[],
-        help=f"a job's variable that names its workflow, after {survey.WORKFLOW}; may be repeated",
+        help=f"a job's variable that names its workflow, after {discovery.WORKFLOW}; "
+        "may be repeated",
     )
     add(
         "--host-root",
@@ -116,12 +117,12 @@ def add_jobs(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def jobs(args: argparse.Namespace) -> survey.Options:
+def jobs(args: argparse.Namespace) -> discovery.Options:
     if not os.path.isdir(args.host_root):
         raise BadInput(f"--host-root needs a folder, and {args.host_root} is none")
     if args.kubelet_socket and not kubelet.has_grpc():
         raise BadInput(kubelet.NO_GRPC)
-    return survey.Options(
+    return discovery.Options(
         root=os.path.abspath(args.host_root).rstrip("/"),
         hooks=args.hooks and os.path.abspath(args.hooks),
         mappings=[os.path.abspath(folder) for folder in args.job_map],

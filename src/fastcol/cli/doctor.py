@@ -12,7 +12,7 @@ from fastcol.agent.examine import Findings, GpuFindings, examine
 from fastcol.agent.explain import Attribution, Claimant
 from fastcol.agent.state import StateFolder
 from fastcol.cli import agent_options, dcgm, signal_options, values
-from fastcol.cli.main import import_part
+from fastcol.cli.main import import_part, server_features
 from fastcol.cli.options import add_format_option
 from fastcol.terminal import printable
 from fastcol.wire import credentials
@@ -47,7 +47,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.site:  # a host's own examination must not need the server's libraries
-        return int(import_part("fastcol_server.commands.site").run(args))
+        args.features = server_features()
+        return int(import_part("fastcol_server.features.alerts.cli.site").run(args))
     if args.compare or args.record:
         from fastcol.cli import compare
 

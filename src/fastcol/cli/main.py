@@ -17,42 +17,66 @@ from fastcol.terminal import without_controls
 
 # Only the chosen module is imported: the agent must not pay for the server's libraries.
 COMMANDS = {
-    "up": ("fastcol_server.commands.up", "run the server and this host's agent"),
-    "demo": ("fastcol_server.commands.demo", "run the server with a simulated fleet"),
-    "server": ("fastcol_server.commands.server", "take batches and serve the dashboard"),
+    "up": ("fastcol_server.app.up", "run the server and this host's agent"),
+    "demo": ("fastcol_server.app.demo", "run the server with a simulated fleet"),
+    "server": ("fastcol_server.app.server", "take batches and serve the dashboard"),
     "agent": ("fastcol.cli.agent", "sample this host's GPUs and send to a server"),
     "detach": ("fastcol.cli.detach", "make the agent let go of the GPUs, until attach"),
     "attach": ("fastcol.cli.attach", "make the agent load the driver's library anew"),
     "doctor": ("fastcol.cli.doctor", "say what this host supports and how to mend what it lacks"),
     "import": (
-        "fastcol_server.commands.importing",
+        "fastcol_server.app.importing",
         "read GPU logs, sacct's output and CSVs of jobs",
     ),
-    "query": ("fastcol_server.commands.query", "print stored metrics"),
-    "export": ("fastcol_server.commands.export", "write stored metrics as CSV or Parquet"),
-    "jobs": ("fastcol_server.commands.jobs", "list, filter and sort jobs"),
-    "job": ("fastcol_server.commands.job", "report how one job used its GPUs"),
-    "map": ("fastcol_server.commands.map", "list each GPU's NICs and switch ports, and the gaps"),
-    "why": ("fastcol_server.commands.why", "say why a job is slow, and which part to suspect"),
-    "report": ("fastcol_server.commands.report", "report usage and waste by team, user or model"),
-    "plan": ("fastcol_server.commands.plan", "say how many GPUs of what kind each team needs"),
-    "runs": ("fastcol_server.commands.runs", "list, show, compare and delete training runs"),
+    "query": ("fastcol_server.core.cli.query", "print stored metrics"),
+    "export": ("fastcol_server.core.cli.export", "write stored metrics as CSV or Parquet"),
+    "jobs": ("fastcol_server.features.jobs.cli.jobs", "list, filter and sort jobs"),
+    "job": ("fastcol_server.features.jobs.cli.job", "report how one job used its GPUs"),
+    "map": (
+        "fastcol_server.features.fabric.cli",
+        "list each GPU's NICs and switch ports, and the gaps",
+    ),
+    "why": (
+        "fastcol_server.features.diagnosis.cli.why",
+        "say why a job is slow, and which part to suspect",
+    ),
+    "report": (
+        "fastcol_server.features.jobs.cli.report",
+        "report usage and waste by team, user or model",
+    ),
+    "plan": (
+        "fastcol_server.features.jobs.cli.plan",
+        "say how many GPUs of what kind each team needs",
+    ),
+    "runs": ("fastcol_server.features.runs.cli", "list, show, compare and delete training runs"),
     "sync": ("fastcol.cli.sync", "send the runs that were logged without a server"),
-    "probes": ("fastcol_server.commands.probes", "compare nccl-tests results with their baselines"),
-    "top": ("fastcol_server.commands.top", "watch the fleet or a job in a terminal"),
-    "artefacts": ("fastcol_server.commands.artefacts", "list, put, get and delete runs' files"),
+    "probes": (
+        "fastcol_server.features.diagnosis.cli.probes",
+        "compare nccl-tests results with their baselines",
+    ),
+    "top": ("fastcol_server.features.jobs.cli.top", "watch the fleet or a job in a terminal"),
+    "artefacts": (
+        "fastcol_server.features.runs.artefacts.cli",
+        "list, put, get and delete runs' files",
+    ),
     "alerts": (
-        "fastcol_server.commands.alerts",
+        "fastcol_server.features.alerts.cli.alerts",
         "list incidents, set maintenance, approve actions",
     ),
-    "backup": ("fastcol_server.commands.backup", "copy a data folder, also while its server runs"),
-    "restore": ("fastcol_server.commands.restore", "make a data folder of a backup"),
+    "backup": (
+        "fastcol_server.features.admin.cli.backup",
+        "copy a data folder, also while its server runs",
+    ),
+    "restore": ("fastcol_server.features.admin.cli.restore", "make a data folder of a backup"),
     "migrate": (
-        "fastcol_server.commands.migrate",
+        "fastcol_server.features.admin.cli.migrate",
         "move a data folder to ClickHouse and PostgreSQL",
     ),
-    "token": ("fastcol_server.commands.token", "create, list and revoke tokens"),
-    "verify": ("fastcol_server.commands.verify", "check every stored chunk and list the tiers"),
+    "token": ("fastcol_server.core.cli.token", "create, list and revoke tokens"),
+    "verify": (
+        "fastcol_server.features.admin.cli.verify",
+        "check every stored chunk and list the tiers",
+    ),
     "completion": ("fastcol.cli.completion", "print a script that completes these commands"),
 }
 
@@ -77,6 +101,11 @@ def load(name: str) -> ModuleType:
     return import_part(COMMANDS[name][0])
 
 
+def server_features() -> object:
+    """A feature's command gets the list from here, since it cannot import what lies above it."""
+    return import_part("fastcol_server.app.features").FEATURES
+
+
 def import_part(module: str) -> ModuleType:
     try:
         return importlib.import_module(module)
@@ -98,6 +127,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         command = load(name)
         parser = Parser(f"fastcol {name}", description=summary, allow_abbrev=False)
+        if command.__name__.startswith("fastcol_server"):
+            parser.set_defaults(features=server_features())
         command.configure(parser)
         status: int = command.run(parse_options(parser, name, words[1:], os.environ))
         sys.stdout.flush()

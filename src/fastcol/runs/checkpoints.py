@@ -15,7 +15,7 @@ from fastcol.client import artefacts
 from fastcol.client.http import TIMEOUT_S, Denied, Remote
 from fastcol.disk import sync_path
 from fastcol.errors import BadInput, Unavailable
-from fastcol.runs import courier, spool
+from fastcol.runs import spool, uploader
 from fastcol.runs.settings import Settings, post
 
 SUFFIX = ".artefact"
@@ -115,16 +115,16 @@ class Backlog:
         return not left
 
     def _keep_sending(self) -> None:
-        pause_s, is_last = courier.PAUSE_S, False
+        pause_s, is_last = uploader.PAUSE_S, False
         while not is_last:
-            self._news.wait(courier.jittered(pause_s) if self._due else None)
+            self._news.wait(uploader.jittered(pause_s) if self._due else None)
             self._news.clear()
-            is_last, pause_s = self._is_last, min(2 * pause_s, courier.PAUSE_S_MAX)
+            is_last, pause_s = self._is_last, min(2 * pause_s, uploader.PAUSE_S_MAX)
             with suppress(Unavailable, Denied):
                 while self._due:
                     self._send(self._due[0])
                     self._due.popleft()
-                    pause_s = courier.PAUSE_S
+                    pause_s = uploader.PAUSE_S
 
     def _send(self, kept: Path) -> None:
         try:

@@ -21,9 +21,9 @@ from fastcol import limits
 from fastcol.client.http import TIMEOUT_S, Denied
 from fastcol.errors import BadInput, Unavailable
 from fastcol.runs import _sigterm, correction, exits, gpus, launch, provenance
-from fastcol.runs.courier import SPOOLING_S, Courier
 from fastcol.runs.messages import ID_RULE, LAST_STEP, Message, Worker, is_id, is_name
 from fastcol.runs.settings import Settings, post
+from fastcol.runs.uploader import SPOOLING_S, Uploader
 
 if TYPE_CHECKING:
     from fastcol.runs.checkpoints import Backlog
@@ -111,7 +111,7 @@ class Run:
         self._result: bool | None = None
         self._is_idle_fork = False
         self._backlog: Backlog | None = None
-        self._courier = Courier(blank, settings, offline, per_worker)
+        self._courier = Uploader(blank, settings, offline, per_worker)
 
     def _begin(self) -> None:
         self._add: Callable[[Mapping[str, Any], int | None], None] = self._courier.buffer.add
@@ -222,7 +222,7 @@ class Run:
     def _add_in_fork(self, values: Mapping[str, Any], step: int | None) -> None:
         self._is_idle_fork, inherited = False, self._courier
         blank = inherited.blank._replace(stream=os.urandom(8).hex())
-        self._courier = Courier(blank, self._settings, self._offline, self._per_worker)
+        self._courier = Uploader(blank, self._settings, self._offline, self._per_worker)
         self._courier.buffer.step, self._courier.buffer.times_steps = inherited.buffer.step, False
         self._begin()
         self._add(values, step)

@@ -1,1 +1,0 @@
-"""Rules, incidents, their delivery, and the closed loop."""

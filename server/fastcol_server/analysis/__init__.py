@@ -1,1 +1,0 @@
-"""Reports on jobs, usage and capacity."""

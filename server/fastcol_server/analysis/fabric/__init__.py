@@ -1,1 +1,0 @@
-"""Shows the map, and finds the ports that are in trouble."""

@@ -1,1 +1,0 @@
-"""Training runs beside the hardware that they ran on."""

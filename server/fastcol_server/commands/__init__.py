@@ -1,1 +1,0 @@
-"""A module for each command of the server's package, and what they share."""

@@ -1,0 +1,1 @@
+"""Tokens, TLS, and the options that say who must sign in."""

@@ -1,0 +1,1 @@
+"""The catalog's database: SQLite for one server, PostgreSQL for several."""

@@ -1,0 +1,1 @@
+"""The data folder, and the child processes that work on it."""

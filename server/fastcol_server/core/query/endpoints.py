@@ -1,0 +1,160 @@
+"""The core's endpoints under `/api/v1`. The CLI asks the same ones when it reads a folder."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+
+from fastcol import __version__, limits
+from fastcol.errors import BadInput
+from fastcol.metrics import ENTITY_KINDS
+from fastcol_server.core.inventory.label_index import natural_key
+from fastcol_server.core.inventory.scope import Scope
+from fastcol_server.core.query.live_edge import without_arriving
+from fastcol_server.core.query.planner import Planner
+from fastcol_server.core.query.request import QUERY_PARAMETERS, Parameters, parse_query
+from fastcol_server.core.query.result import FIGURES, Result, describe_metric
+from fastcol_server.core.util.schema import EndpointSpec
+from fastcol_server.core.util.times import LAST_SECOND
+from fastcol_server.features.jobs.tables.jobs import Jobs
+
+Json = dict[str, Any]
+
+_DROPPED = ("samples", "rollups", "events", "rows", "misdated")
+
+
+class Endpoint(NamedTuple):
+    parameters: Sequence[str]
+    answer: Callable[[Planner, Scope, Parameters], Json]
+    about: EndpointSpec | None = None
+    is_scoped: bool = False  # it keeps to a private scope; others are for those who see everything
+
+    def ask(
+        self,
+        planner: Planner,
+        scope: Scope,
+        pairs: Iterable[tuple[str, str]],
+        wait_s: float = math.inf,
+    ) -> bytes:
+        parameters = Parameters(pairs, self.parameters, planner.clock(), wait_s)
+        answer = self.answer(planner, scope, parameters)
+        planner.damage.save()
+        answer["simulated"] = planner.catalog.simulated
+        return orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _query(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
+    figures = parameters.names("figures") or FIGURES
+    if unknown := [name for name in figures if name not in FIGURES]:
+        raise BadInput(f"there is no figure '{unknown[0]}'; the figures are {', '.join(FIGURES)}")
+    ends = [end for end in ("lowest", "highest") if parameters.one(end)]
+    if len(ends) > 1:
+        raise BadInput("give 'lowest' or 'highest', not both")
+    most = parameters.count(ends[0], 0, limits.QUERY_POINTS) if ends else None
+    if (overall := parameters.one("overall") or "false") not in ("true", "false"):
+        raise BadInput(f"'overall' is true or false, not '{overall}'")
+    query = parse_query(parameters)
+    result = planner.run(query, scope)
+    shown = result.ranked(most, ends == ["highest"]) if most else result
+    answer = without_arriving(shown, query, int(planner.clock())).as_json(figures)
+    if overall == "true":
+        for series, own in zip(answer["series"], _single(shown.over_range(), figures), strict=True):
+            series["overall"] = own
+        whole = _single(result.all_together(), figures)
+        answer["overall"] = {one.name: own for one, own in zip(result.metrics, whole, strict=True)}
+    return answer
+
+
+def _single(result: Result, figures: Sequence[str]) -> list[Json]:
+    """The figures of each series that has one bucket."""
+    return [
+        {"entities": one["entities"], "approximate": one["approximate"]}
+        | {name: one[name][0] for name in figures if name in one}
+        for one in result.as_json(figures)["series"]
+    ]
+
+
+def _metrics(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
+    return {"metrics": [describe_metric(metric) for metric in planner.catalog.metrics.all(scope)]}
+
+
+def _entities(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
+    start, end = parameters.range()
+    directory, now = planner.view(scope, start, end).directory, int(planner.clock())
+    rows = directory.select(scope, parameters.kind() or "gpu", parameters.where())
+    rows = directory.overlapping(rows, start or 0, end or LAST_SECOND)
+    found = [directory.spans[row] for row in rows.tolist()]
+    if text := (parameters.one("search") or "").casefold():
+        found = [s for s in found if any(text in value.casefold() for value in s.labels.values())]
+    spans = sorted(
+        found,
+        key=lambda span: (*map(natural_key, span.place), span.start),
+    )
+    return {
+        "entities": [
+            {
+                "kind": span.kind,
+                "from": span.start,
+                "to": None if span.expected_end > now else span.expected_end,
+                "labels": span.labels,
+            }
+            for span in spans
+        ]
+    }
+
+
+def _events(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
+    start, end = parameters.range()
+    equal = {name: parameters.all(name) for name in ("host", "entity", "name")}
+    most = parameters.count("limit", 1000, limits.EVENTS_LISTED)
+    spans = planner.view(scope, start, end).directory.spans if scope.is_private else ()
+    held = [(span.entity, span.start, span.end) for span in spans]
+    period = start or 0, end or LAST_SECOND
+    events = planner.catalog.events.find(scope, *period, equal, most + 1, held)
+    return {"events": events[:most], "truncated": len(events) > most}
+
+
+def _senders(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
+    senders = planner.catalog.senders.find(scope)
+    for sender in senders:
+        status = sender["status"]
+        # A heartbeat leaves out counts that are zero; a sender without one has no counts.
+        counts = [n for kind in _DROPPED if isinstance(n := status.get(f"dropped_{kind}"), int)]
+        sender["dropped"] = sum(counts) if counts or status.get("state") else None
+    return {"senders": sorted(senders, key=lambda sender: natural_key(sender["host"]))}
+
+
+def _status(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
+    directory, now = planner.view(scope).directory, int(planner.clock())
+    by_kind = {kind: directory.select(scope, kind, {}) for kind in ENTITY_KINDS}
+    rows = np.concatenate(list(by_kind.values()))
+    fleet = rows[np.isin(directory.entity[rows], directory.fleet)]
+    jobs = planner.catalog[Jobs].extent(scope)
+    return {
+        "jobs": jobs and {"from": jobs[0], "to": jobs[1]},
+        "private": scope.is_private,
+        "version": __version__,
+        "time": now,
+        "from": int(directory.start[rows].min()) if len(rows) else None,
+        "to": min(now, int(directory.data_end[rows].max())) if len(rows) else None,
+        "entities": {kind: len(np.unique(directory.entity[by_kind[kind]])) for kind in by_kind},
+        "labels": sorted({name for row in fleet.tolist() for name in directory.spans[row].labels}),
+    }
+
+
+ENDPOINTS = {
+    "query": Endpoint(
+        (*QUERY_PARAMETERS, "figures", "overall", "lowest", "highest"), _query, is_scoped=True
+    ),
+    "metrics": Endpoint((), _metrics, is_scoped=True),
+    "entities": Endpoint(
+        ("kind", "where", "search", "from", "to", "tz"), _entities, is_scoped=True
+    ),
+    "events": Endpoint(
+        ("from", "to", "tz", "host", "entity", "name", "limit"), _events, is_scoped=True
+    ),
+    "senders": Endpoint((), _senders, is_scoped=True),
+    "status": Endpoint((), _status, is_scoped=True),
+}

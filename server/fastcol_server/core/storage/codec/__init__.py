@@ -1,0 +1,1 @@
+"""Encodes, merges and scans chunks, in Cython. docs/storage.md has the formats."""

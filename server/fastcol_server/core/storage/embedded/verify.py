@@ -1,0 +1,121 @@
+"""Checks every chunk and journal entry, and counts what each tier holds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fastcol_server.core.storage.codec._grid import Grid
+from fastcol_server.core.storage.codec._samples import SampleTable
+from fastcol_server.core.storage.codec.self_check import require_sound_codec
+from fastcol_server.core.storage.embedded import journal
+from fastcol_server.core.storage.embedded.chunks import HEADER, WHOLE_FILE, ChunkReader
+from fastcol_server.core.storage.embedded.cold import late
+from fastcol_server.core.storage.embedded.cold.files import ColdAway
+from fastcol_server.core.storage.embedded.cold.repair import checked_chunks
+from fastcol_server.core.storage.embedded.inventory import COLD, file_bytes
+from fastcol_server.core.storage.embedded.partitions import (
+    REMOVED,
+    TIER_NAMES,
+    Environments,
+    Partition,
+)
+
+
+@dataclass
+class TierReport:
+    start: int | None = None
+    end: int | None = None
+    metrics: set[int] = field(default_factory=set)
+    samples: int = 0  # rollups, in the 30 s and 1 h tiers
+    chunks: int = 0
+    chunk_bytes: int = 0
+    file_bytes: int = 0
+
+
+@dataclass
+class VerifyReport:
+    tiers: dict[str, TierReport]
+    journal_bytes: int
+    problems: list[str]
+
+
+def take_census(folder: Path, with_cold: bool = True) -> VerifyReport:
+    require_sound_codec()
+    census = VerifyReport({}, 0, [])
+
+    def on_damage(path: Path, offset: int) -> None:
+        census.problems.append(f"journal/{path.name}: the entry at byte {offset} is damaged")
+
+    for path in journal.segments(folder / "journal"):
+        census.journal_bytes += file_bytes(path)
+        for _ in journal.replay(path, on_damage):
+            pass
+    environments = Environments(folder, writable=False)
+    try:
+        with ChunkReader(environments, cold=False) as chunks:
+            for tier, name in TIER_NAMES.items():
+                counted = census.tiers[name] = TierReport()
+                for partition in environments.partitions(tier):
+                    counted.file_bytes += file_bytes(folder / str(partition))
+                    for start, entity in (
+                        chunks.listing(partition) if environments.is_sound(partition) else ()
+                    ):
+                        if found := read_chunk(chunks, tier, start, entity):
+                            _count(counted, *found)
+            census.problems += map(str, chunks.damage)
+            census.problems += (f"{one}: {REMOVED}" for one in environments.find_removed())
+            census.problems += _late_problems(environments)
+            if with_cold and environments.ledger.read():
+                census.tiers[COLD] = _count_cold(environments, census.problems)
+            census.problems += map(": ".join, environments.unreadable.items())
+    finally:
+        environments.close()
+    return census
+
+
+def _late_problems(environments: Environments) -> Iterator[str]:
+    for day in late.days(environments):
+        name = late.name_of(day)
+        entries = late.entries(environments, day) if environments.is_sound(name) else ()
+        yield from (f"{name}: an entry is damaged" for one in entries if not late.decode(*one))
+
+
+def _count_cold(environments: Environments, problems: list[str]) -> TierReport:
+    counted = TierReport()
+    for start, day in sorted(environments.ledger.days().items()):
+        counted.file_bytes += day.size
+        file = environments.cold_file(start)
+        try:
+            for block, _, chunk in checked_chunks(file, problems) if file else ():
+                _count(counted, SampleTable(block, chunk), len(chunk))
+        except ColdAway as error:
+            problems.append(str(error))
+    return counted
+
+
+def read_chunk(
+    chunks: ChunkReader, tier: int, start: int, entity: int
+) -> tuple[SampleTable | Grid, int] | None:
+    """A chunk that is listed, decoded and with its size; or None, and its damage is reported."""
+    chunk = chunks.get(tier, start, entity)
+    if chunk is None:
+        places = (tier, start, entity), (*Partition.holding(tier, start), WHOLE_FILE)
+        if not chunks.damage or chunks.damage[-1][:3] not in places:
+            chunks.report_damage(tier, start, entity, "its first part is missing")
+        return None
+    try:
+        return SampleTable(start, chunk) if tier == 1 else Grid(start, tier, chunk), len(chunk)
+    except ValueError as error:
+        chunks.report_damage(tier, start, entity, str(error))
+        return None
+
+
+def _count(counted: TierReport, decoded: SampleTable | Grid, size: int) -> None:
+    metrics, samples, first, end = decoded.census()
+    counted.chunks += 1
+    counted.chunk_bytes += HEADER.size + size
+    counted.metrics.update(metrics)
+    counted.samples += samples
+    if samples:
+        counted.start = first if counted.start is None else min(counted.start, first)
+        counted.end = max(counted.end or 0, end)

@@ -1,0 +1,158 @@
+"""Turns a plot into the batches that agents and switches would send: readings, and no causes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from fastcol.metrics import BY_NAME, MISSING, Kind
+from fastcol.wire._packed import pack
+from fastcol.wire.records import Batch, Event, Hold, Job, Labels, Member, Record, Samples, Source
+from fastcol_server.demo.cluster.network import Network
+from fastcol_server.demo.cluster.scenario import Run, Scenario
+from fastcol_server.demo.cluster.training import train, xid_of
+from fastcol_server.demo.cluster.wiring import LOSSLESS_CLASS, RAILS, Floats, Integers
+
+CLUSTER = "sim-training"
+MODEL = "Simulated H100 80GB"
+
+Mail = defaultdict[str, list[Record]]  # by sender
+
+
+class FabricFeed:
+    """Calls must follow each other in time, at multiples of `tick_s`, since counters count on."""
+
+    def __init__(self, plot: Scenario, tick_s: int = 10) -> None:
+        self.plot, self.tick_s = plot, tick_s
+        self._chance = np.random.default_rng(plot.seed)
+        self._counts: dict[tuple[str, str], Floats] = {}
+        self._shown: dict[tuple[str, str], Floats] = {}
+
+    def cabling(self, uuids: Sequence[Sequence[str]], since: int) -> Mail:
+        wiring, mail = self.plot.wiring, Mail(list)
+        for end in range(0, len(wiring.ends), 2):
+            if wiring.is_nic[end] or "switches" not in self.plot.lacks:
+                mail[wiring.ends[end][0]].append(wiring.cable(end, since))
+        for number, host in enumerate(wiring.hosts):
+            mail[host] += wiring.slotted(number, uuids[number], since)
+        return mail
+
+    def batches(self, mail: Mail) -> Iterator[Batch]:
+        hosts = set(self.plot.wiring.hosts)
+        for sender, records in mail.items():
+            yield Batch(sender, Source.AGENT if sender in hosts else Source.SCRAPE, records)
+
+    def count(self, mail: Mail, times: Integers, load: Floats, saving: Floats) -> None:
+        plot, wiring = self.plot, self.plot.wiring
+        network = Network(plot, times, load, saving, self._chance)
+        links = network.of_ends()
+        tables = [("nic", True, links | network.of_nics())]
+        if "nic_pauses" not in plot.lacks:
+            tables.append(("queue", True, network.of_nic_queues()))
+        if "switches" not in plot.lacks:
+            tables += ("port", False, links), ("queue", False, network.of_switch_queues())
+        for kind, of_nics, rates in tables:
+            ends = np.flatnonzero(wiring.is_nic == of_nics).tolist()
+            tail = f"/{LOSSLESS_CLASS}" * (kind == "queue")
+            names = [(wiring.ends[end][0], wiring.name(end) + tail) for end in ends]
+            chosen = {name: values[ends] for name, values in rates.items()}
+            self._tabulate(mail, kind, names, times, chosen, 0 if of_nics else plot.refresh_s)
+        if plot.lacks.isdisjoint(("switches", "wjh")):
+            for end, at in np.argwhere((network.drops > 10) & (times % 30 == 0)).tolist():
+                fields = {"reason": "Tail drop", "reason_id": 503, "class": LOSSLESS_CLASS}
+                event = Event(
+                    *("port", wiring.name(end), int(times[at]), "wjh_drop", "503"),
+                    {**fields, "count": int(30 * network.drops[end, at])},  # type: ignore[dict-item]
+                )
+                mail[wiring.ends[end][0]].append(event)
+
+    def _tabulate(
+        self,
+        mail: Mail,
+        kind: str,
+        names: Sequence[tuple[str, str]],
+        times: Integers,
+        readings: Mapping[str, Floats],
+        refresh_s: int = 0,
+    ) -> None:
+        """`names` has the sender and the entity for each row of the readings."""
+        metrics = [BY_NAME[name] for name in readings if name not in self.plot.lacks]
+        table = np.empty((len(names), len(metrics), len(times)), np.int64)
+        for place, metric in enumerate(metrics):
+            key = names[0][1], metric.name
+            values = readings[metric.name].reshape(len(names), -1)
+            absent = np.isnan(values)
+            if metric.kind == Kind.COUNTER:
+                steps = np.where(absent, 0, values * self.tick_s)
+                values = self._counts.get(key, 0) + steps.cumsum(1) - steps
+                self._counts[key] = values[:, -1:] + steps[:, -1:]
+            if refresh_s > self.tick_s:  # between refreshes a switch repeats itself
+                fresh = np.where(times % refresh_s < self.tick_s, 1 + np.arange(len(times)), 0)
+                known = np.hstack([self._shown.get(key, values[:, :1]), values])
+                values = known[:, np.maximum.accumulate(fresh)]
+                self._shown[key] = values[:, -1:]
+            stored = np.clip(np.nan_to_num(values) * metric.scale, metric.low, metric.high)
+            table[:, place] = np.where(absent, MISSING, np.rint(stored).astype(np.int64))
+        for silent, start, end in self.plot.gaps:
+            rows = [row for row, (sender, _) in enumerate(names) if sender == silent]
+            table[rows, :, slice(*np.searchsorted(times, (start, end)))] = MISSING
+        ids, start, count = [metric.id for metric in metrics], int(times[0]), len(times)
+        for (sender, name), columns in zip(names, table, strict=True) if ids else ():
+            packed = pack(columns.ravel().data, count)
+            mail[sender].append(Samples(kind, name, start, self.tick_s, count, ids, packed))
+
+
+class Feed(FabricFeed):
+    def __init__(self, plot: Scenario, tick_s: int = 10) -> None:
+        super().__init__(plot, tick_s)
+        self._uuids = [plot.wiring.uuids(host) for host in range(len(plot.wiring.hosts))]
+
+    def inventory(self, since: int) -> Iterator[Batch]:
+        wiring, mail = self.plot.wiring, self.cabling(self._uuids, since)
+        for number, host in enumerate(wiring.hosts):
+            site = {"cluster": CLUSTER, "rack": f"pod{number // wiring.pod_size + 1:02d}"}
+            card = {**site, "model": MODEL, "driver": "simulated"}
+            mail[host].append(Labels("host", host, since, site))
+            for index, uuid in enumerate(self._uuids[number]):
+                mail[host].append(Labels("gpu", uuid, since, {**card, "gpu": str(index)}))
+        return self.batches(mail)
+
+    def play(self, start: int, end: int) -> Iterator[Batch]:
+        plot, hosts, mail = self.plot, self.plot.wiring.hosts, Mail(list)
+        times = np.arange(start, end, self.tick_s)
+        training = train(plot, times, self._chance)
+        if "nccl" in plot.lacks:
+            del training.gpus["nccl_time"], training.gpus["nccl_ops"]
+        gpus = [(host, uuid) for host, own in zip(hosts, self._uuids, strict=True) for uuid in own]
+        self._tabulate(mail, "gpu", gpus, times, training.gpus)
+        self._tabulate(mail, "host", [(host, host) for host in hosts], times, training.hosts)
+        self.count(mail, times, training.load, training.saving)
+        for run in plot.runs:
+            if run.start < end and run.end >= start:
+                self._report(mail, run, start, end)
+        for fault in plot.faults:
+            if fault.scenario == "xid" and start <= fault.start < end and "xid" not in plot.lacks:
+                uuid = self._uuids[fault.host][fault.rail]
+                event = Event("gpu", uuid, fault.start, "xid", "", {"xid": xid_of(fault)})
+                mail[hosts[fault.host]].append(event)
+        # A remapped row is routine, and costs a job nothing.
+        routine = self._chance.random((len(gpus), len(times))) < self.tick_s / 5e6
+        for gpu, at in np.argwhere(routine & plot.quirks).tolist():
+            host, uuid = gpus[gpu]
+            mail[host].append(Event("gpu", uuid, int(times[at]), "xid", "", {"xid": 63}))
+        return self.batches(mail)
+
+    def _report(self, mail: Mail, run: Run, start: int, end: int) -> None:
+        wiring, until = self.plot.wiring, min(end, run.end)
+        fields = {"cluster": CLUSTER, "scheduler": "simulated", "name": f"pretrain-{run.id}"}
+        fields |= {"user": f"sim-user{int(run.id) % 4 + 1:02d}", "account": "sim-language"}
+        times = {"start": run.start, "end": run.end if run.end <= end else None}
+        for place, number in enumerate(run.hosts.tolist()):
+            records, uuids = mail[wiring.hosts[number]], self._uuids[number]
+            holds = [Hold("gpu", uuid, run.start, until, 1) for uuid in uuids]
+            records.append(Job(run.id, until, {**fields, **times}, {}, holds))
+            if start <= run.start and "nccl" not in self.plot.lacks:
+                for rail, uuid in enumerate(uuids):
+                    ranks = place * RAILS + rail, len(run.hosts) * RAILS
+                    nics = [wiring.name(wiring.nics[number, rail])]
+                    records.append(Member(uuid, run.start, f"sim{run.id}", *ranks, nics, run.id))

@@ -1,0 +1,29 @@
+"""`fastcol backup`."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from fastcol_server.core.folder.folder import Folder, default_path
+from fastcol_server.features.admin.archive import back_up
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("target", type=Path, metavar="TARGET", help="a new or empty folder, on any file system")
+    add("--data", metavar="DIR", help=f"the data folder, in use or not (default: {default_path()})")
+    add("--since", type=Path, metavar="BACKUP", help="link to this backup's unchanged files")
+    add("--skip-artefacts", action="store_true", help="list runs' artefacts, but copy none")
+    add("--skip-cold", action="store_true", help="list the cold tier's days, but copy none")
+
+
+def run(args: argparse.Namespace) -> int:
+    folder = Folder(args.data or default_path(), args.features)
+    manifest = back_up(folder, args.target, args.since, not args.skip_artefacts, not args.skip_cold)
+    files, chunks = manifest["files"], manifest["artefacts"]
+    size = sum(entry["bytes"] for entry in files.values()) + chunks["bytes"]
+    count = len(files) + chunks["chunks"]
+    print(f"Backed up {count} files ({size / 2**20:,.1f} MiB) to {args.target}")
+    for problem in chunks["problems"]:
+        print(f"fastcol backup: {problem}", file=sys.stderr)
+    return 1 if chunks["problems"] else 0

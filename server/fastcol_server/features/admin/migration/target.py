@@ -1,0 +1,90 @@
+"""ClickHouse's tiers, written directly: they hold the same chunks, so no sample is decoded."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from fastcol_server.core.storage.clickhouse.database import PARTITION_S, TIER_TABLES, Database
+from fastcol_server.core.storage.clickhouse.sql import among, put_samples, put_stamp
+from fastcol_server.core.storage.codec._layout import BLOCK_S, DAY_S, HOUR_S
+from fastcol_server.features.admin.migration.source import Chunk, starts_in
+
+INSERT_BYTES = 16 << 20
+INSERTS_AT_ONCE = 2
+_HASHED = [("start", "<u4"), ("entity", "<u4"), ("version", "<u8"), ("hash", "V16")]
+
+
+def row_stamp(day: int, arrival: int, version: int) -> bytes:
+    return put_stamp(max(day + DAY_S, arrival + -arrival % DAY_S), version)
+
+
+def sample_row(chunk: Chunk, stamp: bytes) -> bytes:
+    return put_samples(*chunk, stamp)
+
+
+class Target:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def is_empty(self) -> bool:
+        tables = map(self._database.table, (*TIER_TABLES.values(), "arrivals"))
+        return not any(len(self._database.numbers(["1"], f"FROM {t} LIMIT 1")) for t in tables)
+
+    def rows_by_day(self, tier: int) -> dict[int, int]:
+        day = f"intDiv(start, {DAY_S}) * {DAY_S} AS day"
+        found = self._database.numbers([day, "count()"], f"FROM {self._table(tier)} GROUP BY day")
+        return dict(found.tolist())
+
+    def insert(self, tier: int, rows: Iterable[bytes]) -> None:
+        """All are stored on return. The next batch is made while others are on their way."""
+        sent: deque[Future[None]] = deque()
+        with ThreadPoolExecutor(INSERTS_AT_ONCE) as threads:
+
+            def send(batch: bytes) -> None:
+                if len(sent) == INSERTS_AT_ONCE:
+                    sent.popleft().result()
+                sent.append(threads.submit(self._database.insert, TIER_TABLES[tier], batch))
+
+            batch, size = [], 0
+            for some in rows:
+                batch.append(some)
+                if (size := size + len(some)) >= INSERT_BYTES:
+                    send(b"".join(batch))
+                    batch, size = [], 0
+            send(b"".join(batch))
+            for one in sent:
+                one.result()
+
+    def drop(self, tier: int, day: int) -> None:
+        """The whole partition that holds the day."""
+        self._database.alter(TIER_TABLES[tier], f"DROP PARTITION {day // PARTITION_S[tier]}")
+
+    def hashes(self, tier: int, part: int) -> dict[tuple[int, int], bytes]:
+        """By start and entity. ClickHouse hashes samples; for rollups there are only the keys."""
+        rest = f"FROM {self._table(tier)} WHERE {among('start', starts_in(tier, part), BLOCK_S)}"
+        if tier > 1:
+            keys = self._database.numbers(["start", "entity"], f"{rest} GROUP BY start, entity")
+            return dict.fromkeys(map(tuple, keys.tolist()), b"")
+        rows = self._database.records(f"SELECT start, entity, version, MD5(chunk) {rest}", _HASHED)
+        return {(start, entity): md5 for start, entity, _, md5 in sorted(rows.tolist())}
+
+    def filled_parts(self, tier: int, day: int) -> set[int]:
+        rest = f"FROM {self._table(tier)} WHERE {self._on(day)} GROUP BY part"
+        part = f"intDiv(start, {HOUR_S}) * {HOUR_S} AS part"
+        return set(self._database.numbers([part], rest)[:, 0].tolist())
+
+    def series(self, tiers: Sequence[int], day: int) -> set[tuple[int, int]]:
+        """The entities and metrics that have rollups on a day."""
+        found: set[tuple[int, int]] = set()
+        for tier in tiers:
+            rest = f"FROM {self._table(tier)} WHERE {self._on(day)} GROUP BY entity, metric"
+            pairs = self._database.numbers(["entity", "metric"], rest).tolist()
+            found.update((entity, metric) for entity, metric in pairs)
+        return found
+
+    def _table(self, tier: int) -> str:
+        return self._database.table(TIER_TABLES[tier])
+
+    @staticmethod
+    def _on(day: int) -> str:
+        return f"start >= {day} AND start < {day + DAY_S}"

@@ -1,0 +1,1 @@
+"""Rules, incidents, maintenance windows and the closed loop."""

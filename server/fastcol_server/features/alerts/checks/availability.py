@@ -1,0 +1,54 @@
+"""How fast unavailable GPUs use up the budget that an objective leaves."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.core.inventory.scoped_index import united
+from fastcol_server.core.inventory.timeline import Range, subtract
+from fastcol_server.features.alerts.config import fits
+from fastcol_server.features.alerts.context import EvalContext
+from fastcol_server.features.alerts.rules import CRITICAL, Rule
+from fastcol_server.features.alerts.silences import DRAINED, FAILED, MAINTENANCE
+from fastcol_server.features.alerts.subjects import SITE, Finding, Firing
+from fastcol_server.features.alerts.tables.incidents import Incidents
+from fastcol_server.features.jobs.report.findings import spoken
+
+OF_GPUS = ("gpu_lost", "gpu_hung", "gpu_missing", "remap_failed", "reset_required")
+OF_HOSTS = ("agent_silent", "host_silent")
+SHORT_WINDOWS = 12  # in a long one; the short one lets the alert clear soon after the cause does
+
+
+def check_burn(rule: Rule, scene: EvalContext) -> Iterator[Finding]:
+    """A drain counts only where the rule is a warning, since a drained node must not page."""
+    now = scene.now
+    excused = (MAINTENANCE, DRAINED) if rule.severity == CRITICAL else (MAINTENANCE,)
+    faults: defaultdict[int | str | None, list[Range]] = defaultdict(list)
+    for alert in scene.alerts + scene.catalog[Incidents].ended_after(EVERYTHING, now - rule.over_s):
+        if (alert.rule in OF_GPUS and alert.kind == "gpu") or alert.rule in OF_HOSTS:
+            whose = alert.entity if alert.kind == "gpu" else alert.host
+            faults[whose].append((alert.since, alert.until or now))
+    lost: list[Range] = []
+    count = 0
+    for host, gpus in scene.gpus_of_host.items():
+        for gpu in gpus:
+            if fits(rule.where, gpu.labels):
+                count += 1
+                spells = scene.quiet.spells(host, gpu.labels)
+                out = [s[:2] for s in spells if s.kind in (DRAINED, FAILED)] + faults.get(host, [])
+                holes = [one[:2] for one in spells if one.kind in excused]
+                for start, end in united(out + faults.get(gpu.entity, [])):
+                    lost += subtract(start, min(end, now), holes)
+
+    def share(seconds: int) -> float:
+        return sum(max(0, end - max(start, now - seconds)) for start, end in lost) / count / seconds
+
+    budget = 1 - rule.objective / 100
+    windows = rule.over_s, rule.over_s // SHORT_WINDOWS
+    if count and min(map(share, windows)) > (rule.above or 0) * budget:
+        yield Firing(
+            SITE,
+            f"{1 - share(rule.over_s):.1%} of {count:,} GPUs were available over "
+            f"{spoken(rule.over_s)}, which burns the budget of {rule.objective:g}% at "
+            f"{share(rule.over_s) / budget:.1f} times its rate",
+        )

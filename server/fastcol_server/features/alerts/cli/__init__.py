@@ -1,0 +1,1 @@
+"""`fastcol alerts` and `fastcol doctor --site`."""

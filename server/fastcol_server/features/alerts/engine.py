@@ -1,0 +1,248 @@
+"""One round: check the rules that are due, keep the incidents, and act."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+import orjson
+
+from fastcol.errors import BadInput, Unavailable
+from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.core.query.planner import Planner
+from fastcol_server.features.alerts import repairs
+from fastcol_server.features.alerts.checks import (
+    availability,
+    events,
+    idle,
+    own,
+    presence,
+    probes,
+    series,
+    storage,
+)
+from fastcol_server.features.alerts.context import DAY_S, EvalContext, KeptHours, Timing
+from fastcol_server.features.alerts.endpoints import STATUS
+from fastcol_server.features.alerts.grouping import Case, Grouping
+from fastcol_server.features.alerts.impact import Impact
+from fastcol_server.features.alerts.loop import ClosedLoop
+from fastcol_server.features.alerts.notices import notice_for
+from fastcol_server.features.alerts.rules import Rule
+from fastcol_server.features.alerts.subjects import Finding
+from fastcol_server.features.alerts.tables.actions import Actions
+from fastcol_server.features.alerts.tables.incidents import Alert, Incident, Incidents, Json
+from fastcol_server.features.alerts.tracking import Tracker, close_repaired, is_unmuting
+from fastcol_server.features.alerts.verdicts import explain
+from fastcol_server.features.notifications.delivery import Destination
+
+log = logging.getLogger(__name__)
+
+Check = Callable[[Rule, EvalContext], Iterable[Finding]]
+CHECKS: dict[str, Check] = {
+    "event": events.check_event,
+    "follower": events.check_follower,
+    "threshold": series.check_threshold,
+    "baseline": series.check_baseline,
+    "peers": series.check_peers,
+    "lost": presence.check_lost,
+    "missing": presence.check_missing,
+    "silent": presence.check_silent,
+    "unheard": presence.check_unheard,
+    "failing": presence.check_failing,
+    "probe": probes.check_probe,
+    "skew": presence.check_skew,
+    "idle": idle.check_idle,
+    "burn": availability.check_burn,
+    "loop": own.check_loop,
+    "stuck": own.check_stuck,
+    "fault": own.check_fault,
+    "disk": storage.check_disk,
+}
+SETTLE_ROUNDS = 4
+SHORT_S = 300
+INCIDENTS_KEPT_S = 400 * DAY_S
+NOTICES_KEPT_S = 7 * DAY_S
+REPAIRS_KEPT_S = 30 * DAY_S
+SUMMED_UP_MAX = 1000
+LATE_ROUNDS = range(20, 2**62, 40)  # the first comes once agents have sent what they had spooled
+WATCHED = "watched"  # since when faults have been followed up to their repair
+
+
+def rounds_apart(rule: Rule) -> int:
+    """Reading the store is what costs, and a long window changes slowly."""
+    if rule.type in ("threshold", "baseline", "peers", "idle", "missing", "unheard", "probe"):
+        return 4 if rule.over_s <= SHORT_S else 20
+    return 4 if rule.type in ("burn", "loop") else 1
+
+
+class Engine:
+    """The catalog has all that matters, so a round that fails, or a restart, loses nothing."""
+
+    def __init__(
+        self,
+        planner: Planner,
+        rules: Sequence[Rule],
+        loop: ClosedLoop,
+        every_s: float,
+        timing: Timing,
+        destinations: Sequence[Destination] = (),
+    ) -> None:
+        self._planner, self._catalog = planner, planner.catalog
+        self._rules, self._loop, self._destinations = rules, loop, destinations
+        self._every_s = every_s
+        self._timing = timing._replace(
+            last_round=self._catalog[Incidents].state(STATUS).get("time", 0)
+        )
+        self._tracker, self._grouping = Tracker(SETTLE_ROUNDS * every_s), Grouping(rules)
+        self._kept: KeptHours = {}
+        self._rounds = 0
+        self._problems: dict[str, str] = {}
+
+    def round(self, everything: bool = False) -> None:
+        """Raises Unavailable if the store or the catalog cannot be used."""
+        self._planner.damage.save()  # what the last round's reads have met
+        scene = EvalContext(self._planner, self._timing, self._kept)
+        if storage.senders_wait(scene):
+            scene.timing = self._timing = self._timing._replace(put_off=scene.now)
+        scene.dry_run = self._loop.is_dry(scene)
+        incidents = self._catalog[Incidents].open(EVERYTHING)
+        saved = {id(one): orjson.dumps(one) for one in (*scene.alerts, *incidents)}
+        watched_from = self._catalog[Incidents].state(WATCHED).get("from")
+        scene.late_from = watched_from if self._rounds in LATE_ROUNDS else None
+        blind = self._check(scene, everything)
+        self._tracker.tidy({rule.name for rule in self._rules}, scene)
+        cases = self._grouping.cases(incidents, scene.alerts, scene.now)
+
+        def has_changed(one: Alert | Incident) -> bool:
+            before, saved[id(one)] = saved.get(id(one)), orjson.dumps(one)
+            return saved[id(one)] != before
+
+        for case in cases:
+            if case.firing:
+                self._grouping.sum_up(case.incident, case.firing)
+        with self._catalog.transaction():
+            for incident, alerts in cases:
+                if has_changed(incident):
+                    self._catalog[Incidents].save(incident)
+                for alert in alerts:
+                    alert.incident = incident.number
+                self._catalog[Incidents].save_alerts(filter(has_changed, alerts))
+        if not blind:  # half of the evidence is no ground to act on
+            self._loop.step(scene)
+        explain(self._planner, cases, scene.now)
+        notices = self._conclude(cases, scene)
+        with self._catalog.transaction():
+            for incident, _ in cases:
+                if has_changed(incident):
+                    self._catalog[Incidents].save(incident)
+            for notice in notices:
+                self._catalog[Incidents].add_notice(scene.now, notice)
+            if self._rounds % 240 == 0:
+                self._expire(scene.now)
+            if watched_from is None or watched_from > scene.now:
+                self._catalog[Incidents].set_state(WATCHED, {"from": scene.now})
+            self._catalog[Incidents].set_state(STATUS, self._status(scene))
+        self._rounds += 1
+        if blind:
+            raise blind
+
+    def _expire(self, clock: int) -> None:
+        incidents, now = self._catalog[Incidents], self._catalog.steady_time.at_most(clock)
+        incidents.expire(now - INCIDENTS_KEPT_S, now - NOTICES_KEPT_S)
+        incidents.repairs.expire(now - REPAIRS_KEPT_S)
+
+    def _check(self, scene: EvalContext, everything: bool) -> Unavailable | None:
+        """A rule that fails leaves its alerts as they are, and the other rules go on."""
+        # An alert whose mute has ended is told in this round, so its rule must have the last word.
+        unmuting = {alert.rule for alert in scene.alerts if is_unmuting(alert, scene)}
+        due = [
+            rule
+            for rule in self._rules
+            if everything or rule.name in unmuting or self._rounds % rounds_apart(rule) == 0
+        ]
+        for rule in due:
+            scene.expect(rule)
+        reach, blind = Impact(scene), None
+        scene.note_repairs(repairs.reboots(scene))
+        try:
+            if everything or unmuting or self._rounds % SETTLE_ROUNDS == 0:
+                scene.note_repairs(repairs.resets(scene))
+        except Unavailable as error:
+            blind = error
+        close_repaired({rule.name: rule for rule in self._rules}, scene)
+        for rule in sorted(due, key=lambda rule: rule.type == "fault"):
+            if rule.type == "fault":
+                scene.faults = self._faults()
+            try:
+                self._tracker.follow(rule, CHECKS[rule.type](rule, scene), scene, reach)
+                problem = scene.faults.pop(f"rule {rule.name}", "")
+            except Exception as error:
+                problem = str(error) or repr(error)
+                blind = error if isinstance(error, Unavailable) else blind
+                if problem != self._problems.get(rule.name):
+                    is_ours = not isinstance(error, BadInput | Unavailable)
+                    log.error("the rule %s fails: %s", rule.name, problem, exc_info=is_ours)
+            self._problems[rule.name] = problem
+        return blind
+
+    def _faults(self) -> dict[str, str]:
+        faults = {f"rule {name}": problem for name, problem in self._problems.items() if problem}
+        for one in (destination.described() for destination in self._destinations):
+            if one["problem"]:
+                faults[f"{one['kind']} {one['address']}"] = one["problem"]
+        return faults
+
+    def _conclude(self, cases: Sequence[Case], scene: EvalContext) -> list[Json]:
+        actions: dict[int, list[Json]] = {}
+        for action in self._catalog[Actions].find(EVERYTHING, scene.now):
+            brief = {"action": action.number, "host": action.host, "state": action.state}
+            actions.setdefault(action.incident, []).append(brief)
+        notices, simulated = [], self._catalog.simulated
+        for case in cases:
+            incident, alerts = case.incident, case.firing
+            incident.actions = actions.get(incident.number, [])
+            if not alerts:
+                incident.resolved = scene.now
+                alerts = self._catalog[Incidents].alerts_of(
+                    EVERYTHING, incident.number, SUMMED_UP_MAX
+                )
+            self._grouping.sum_up(incident, alerts)
+            if notice := notice_for(incident, scene.now, simulated):
+                notices.append(notice)
+        return notices
+
+    def _status(self, scene: EvalContext) -> Json:
+        settings = self._loop.settings
+        return {
+            "time": scene.now,
+            "every_s": self._every_s,
+            "rules": [
+                {
+                    "rule": rule.name,
+                    **{
+                        name: getattr(rule, name)
+                        for name in ("title", "type", "severity", "over_s")
+                    },
+                    "firing": len(scene.open[rule.name]),
+                    "problem": self._problems.get(rule.name) or None,
+                }
+                for rule in self._rules
+            ],
+            "destinations": [destination.described() for destination in self._destinations],
+            "loop": "off" if not settings else "dry run" if scene.dry_run else "on",
+        }
+
+    def run(self) -> None:
+        for destination in self._destinations:
+            destination.start()
+        failure = ""
+        while True:
+            began, before, failure = time.monotonic(), failure, ""
+            try:
+                self.round()
+            except Exception as error:
+                if (failure := repr(error)) != before:
+                    is_ours = not isinstance(error, Unavailable)
+                    log.error("alerts cannot be checked: %s", error, exc_info=is_ours)
+            for destination in self._destinations:
+                destination.after_round(not failure)
+            time.sleep(max(self._every_s / 4, began + self._every_s - time.monotonic()))

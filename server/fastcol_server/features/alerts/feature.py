@@ -1,0 +1,17 @@
+"""The parts of this feature."""
+
+from fastcol_server.core.util.feature import Feature
+
+ALERTS = Feature(
+    __package__,
+    tables=(
+        "tables.incidents:Incidents",
+        "tables.audit:Audit",
+        "tables.maintenance:Maintenance",
+        "tables.actions:Actions",
+    ),
+    endpoints=("endpoints:ENDPOINTS", "site:ENDPOINTS"),
+    routes=("api:add_routes",),
+    specs=("specs:ROUTES",),
+    services=("workers:Alerting",),
+)

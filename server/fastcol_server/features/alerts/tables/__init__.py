@@ -1,0 +1,1 @@
+"""Incidents, maintenance windows, actions and the audit log in the catalog."""

@@ -1,0 +1,94 @@
+"""Maintenance windows: times at which some hosts' alerts notify nobody."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+from fastcol.errors import BadInput
+from fastcol_server.core.db.database import Database
+from fastcol_server.core.inventory.catalog import Catalog, Tables
+from fastcol_server.core.inventory.scope import Scope
+from fastcol_server.features.alerts.tables.audit import Audit
+
+MIGRATIONS = [
+    """
+    CREATE TABLE maintenance (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, start INT, end INT, hosts TEXT, labels TEXT,
+        reason TEXT, who TEXT);
+    CREATE INDEX maintenance_by_end ON maintenance (end)
+    """
+]
+NAMED = 8
+
+
+class Window(NamedTuple):
+    """With neither hosts nor labels it covers the site."""
+
+    number: int
+    start: int
+    end: int
+    hosts: Sequence[str]
+    where: Mapping[str, str]
+    reason: str
+    who: str
+
+    def fits(self, labels: Mapping[str, str]) -> bool:
+        """Whether they have all of its own. A window on a GPU covers its MIG instances."""
+        return all(
+            labels.get(name) == value
+            or (name == "uuid" and labels.get(name, "").partition("/")[0] == value)
+            for name, value in self.where.items()
+        )
+
+    @property
+    def covers(self) -> str:
+        more = f" and {len(self.hosts) - NAMED} more" if len(self.hosts) > NAMED else ""
+        labels = (f"{name}={value}" for name, value in self.where.items())
+        parts = [", ".join(self.hosts[:NAMED]) + more, *labels]
+        return ", ".join(filter(None, parts)) or "the whole site"
+
+
+class Maintenance(Tables):
+    """Writes belong inside a transaction."""
+
+    @classmethod
+    def from_catalog(cls, catalog: Catalog) -> Self:
+        return cls(catalog.database, catalog[Audit])
+
+    def __init__(self, database: Database, audit: Audit) -> None:
+        database.migrate("maintenance", MIGRATIONS)
+        self._database, self._audit = database, audit
+
+    def add(self, window: Window, now: int) -> Window:
+        number = self._database.insert(
+            "number",
+            "INSERT INTO maintenance (start, end, hosts, labels, reason, who) "
+            "VALUES (?, ?, ?, ?, ?, ?)",
+            *(window.start, window.end, json.dumps(window.hosts), json.dumps(window.where)),
+            *(window.reason, window.who),
+        )
+        window = window._replace(number=number)
+        detail = f"window {window.number} for {window.covers}: {window.reason}"
+        self._audit.add(now, window.who, "window set", detail)
+        return window
+
+    def end(self, number: int, who: str, now: int) -> Window:
+        found = self._select("number = ? AND end > max(start, ?)", number, now)
+        if not found:
+            raise BadInput(f"there is no maintenance window {number} that has yet to end")
+        window = found[0]._replace(end=max(now, found[0].start))
+        self._database.execute(
+            "UPDATE maintenance SET end = ? WHERE number = ?", window.end, number
+        )
+        self._audit.add(now, who, "window ended", f"window {number} for {window.covers}")
+        return window
+
+    def find(self, scope: Scope, ending_after: int) -> list[Window]:
+        return [] if scope.is_private else self._select("end > ? AND end > start", ending_after)
+
+    def _select(self, clause: str, *values: int) -> list[Window]:
+        rows = self._database.execute(f"SELECT * FROM maintenance WHERE {clause}", *values)
+        return [
+            Window(number, start, end, json.loads(hosts), json.loads(where), reason, who)
+            for number, start, end, hosts, where, reason, who in sorted(rows)
+        ]

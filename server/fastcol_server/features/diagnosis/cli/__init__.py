@@ -1,0 +1,1 @@
+"""`fastcol why` and `fastcol probes`."""

@@ -1,0 +1,8 @@
+"""The parts of this feature."""
+
+from fastcol_server.core.util.feature import Feature
+
+DIAGNOSIS = Feature(
+    __package__,
+    endpoints=("endpoint:ENDPOINTS", "probes:ENDPOINTS"),
+)

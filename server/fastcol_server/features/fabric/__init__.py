@@ -1,0 +1,1 @@
+"""The network between GPUs: NICs, switches, cables, and the map that joins them."""

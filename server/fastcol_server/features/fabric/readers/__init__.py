@@ -1,0 +1,1 @@
+"""Files from a host: NIC traffic, LLDP neighbours and what NCCL writes."""

@@ -1,0 +1,1 @@
+"""The commands about jobs, usage and capacity."""

@@ -1,0 +1,1 @@
+"""Jobs, outages and the hosts' inventory in the catalog."""

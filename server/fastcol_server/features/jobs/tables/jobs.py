@@ -1,0 +1,280 @@
+"""Reads jobs, their holds and outages, and keeps their summaries."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from fastcol.errors import BadInput
+from fastcol_server.core.db.database import Database, replacing
+from fastcol_server.core.inventory.catalog import Tables
+from fastcol_server.core.inventory.exporter_xids import SECOND_HAND, without_overlaps
+from fastcol_server.core.inventory.scope import Scope
+from fastcol_server.features.jobs.tables.filters import FILTERS as FILTERS
+from fastcol_server.features.jobs.tables.filters import TEXT_FIELDS, Where, conditions
+from fastcol_server.features.jobs.tables.rows import Attempt, Figures
+from fastcol_server.features.jobs.tables.schema import JOBS_IN_RANGE, MIGRATIONS, REACHES
+
+_GPU_SECONDS = "coalesce(told_gpus * (seen - start) - ceded_s, held_s)"
+# Each sort has an index of its name.
+SORTS = {
+    "start": "coalesce(start, first)",
+    "end": "end",
+    "wait": "start - coalesce(eligible, submit)",
+    "duration": "seen - start",
+    "gpus": "gpus",
+    "gpu_hours": _GPU_SECONDS,
+    "idle": "idle_s",
+    "reclaimable": "reclaimable_s",
+    "activity": "active_s / nullif(observed_s, 0)",
+    "memory": "mem_peak_mib",
+    "energy": "energy_j",
+    **{name: name for name in ("id", "user", "account", "workflow", "name", "state")},
+}
+_INSIDE = "(start IS NULL OR (start >= ?1 AND seen <= ?2))"
+_LISTED = f"number, version, due, {_GPU_SECONDS}, findings, " + ", ".join(
+    Attempt._fields + Figures._fields
+)
+FEW = 30_000
+_PAGE = 50_000
+_FLOAT_FIELDS = {"gpus", "cpus", *Figures._fields} - {"basis"}
+
+
+class Listed(NamedTuple):
+    number: int
+    version: int
+    due: int | None  # when its summary is to be made anew; None while that is current
+    allocated_s: float | None
+    findings: list[str]
+    attempt: Attempt
+    figures: Figures
+
+
+class Running(NamedTuple):
+    """What placing a job on its GPUs, and accounting for it, needs."""
+
+    number: int
+    start: int
+    seen: int
+    scheduled: bool
+    gpus: float | None  # the scheduler's count
+    model: str | None
+    cluster: str | None
+    job: str
+    user: str | None
+    account: str | None
+    partition: str | None
+    workflow: str | None
+
+
+class Summary(NamedTuple):
+    number: int
+    version: int  # of the job that it was made from
+    due: int | None
+    gpus: float | None
+    model: str | None
+    held_s: float | None
+    ceded_s: float  # of the GPU-seconds that it claims, those that rivals had
+    findings: Sequence[str]
+    figures: Figures
+    details: Mapping[str, Any] | None
+
+
+class Jobs(Tables):
+    def __init__(self, database: Database) -> None:
+        database.migrate("jobs", MIGRATIONS)
+        self._database = database
+        self._run, self._among, self._each = database.execute, database.among, database.each
+
+    def find(
+        self,
+        scope: Scope,
+        where: Where,
+        period: tuple[int, int] | None = None,
+        sort: str = "-start",
+        most: int = 100,
+        offset: int = 0,
+    ) -> list[Listed]:
+        """Jobs that lack the figure to sort by come last, in either direction."""
+        rows = self.order(scope, where, period, sort, offset + most)
+        return self.listed([number for number, _ in rows[offset:]])
+
+    def order(
+        self,
+        scope: Scope,
+        where: Where,
+        period: tuple[int, int] | None,
+        sort: str,
+        most: int,
+        inside: bool = False,
+    ) -> list[tuple[int, Any]]:
+        """The first jobs' numbers and figures. `inside` leaves out those of `reaching_past`."""
+        name, descending = sort.removeprefix("-"), sort.startswith("-")
+        if name not in SORTS:
+            raise BadInput(f"jobs cannot be sorted by '{sort}', only by {', '.join(SORTS)}")
+        key, (source, clause, values) = SORTS[name], self._matching(scope, where, period)
+        clause += f" AND {_INSIDE}" * inside
+        # Few matches are sorted here. Many are so dense that the sort's own index finds them soon.
+        select = f"SELECT {key}, number FROM {source} WHERE {clause} LIMIT ?"
+        is_filtered = period or where or scope.is_private
+        if is_filtered and len(few := self._run(select, *values, FEW + 1)) <= FEW:
+            rows = sorted((row for row in few if row[0] is not None), reverse=descending)
+            rows += sorted((row for row in few if row[0] is None), key=lambda row: -row[1])
+        else:
+            order = ", ".join(term + " DESC" * descending for term in (key, "number"))
+            rows = self._run(
+                f"SELECT {key}, number FROM jobs INDEXED BY jobs_by_{name} WHERE {clause} "
+                f"AND {key} IS NOT NULL ORDER BY {order} LIMIT ?",
+                *(*values, most),
+            )
+            rows += self._run(
+                f"SELECT {key}, number FROM jobs WHERE {clause} AND {key} IS NULL "
+                "ORDER BY number DESC LIMIT ?",
+                *(*values, most - len(rows)),
+            )
+        return [(number, value) for value, number in rows[:most]]
+
+    def reaching_past(self, scope: Scope, where: Where, period: tuple[int, int]) -> list[Listed]:
+        """The jobs that waited or ran in a range, and ran outside it."""
+        numbers = set()
+        for moment in period[0], period[1] - 1:
+            source, clause, values = self._matching(scope, where, (moment, moment + 1))
+            select = f"SELECT number FROM {source} WHERE {clause} AND (start < ? OR seen > ?)"
+            rows = self._run(f"{select} AND start IS NOT NULL", *values, *period)
+            numbers |= {number for (number,) in rows}
+        return self.listed(sorted(numbers))
+
+    def _matching(
+        self, scope: Scope, where: Where, period: tuple[int, int] | None
+    ) -> tuple[str, str, list[Any]]:
+        """FROM and WHERE clauses, and their parameters."""
+        clause, values = conditions(self._database, scope, where)
+        source = JOBS_IN_RANGE if period and not where.keys() & {*SORTS, "job"} else "jobs"
+        return source, f"first < ?2 AND seen >= ?1 AND {clause}", [*(period or (0, 2**62)), *values]
+
+    def listed(self, numbers: Sequence[int]) -> list[Listed]:
+        rows = self._run(
+            f"SELECT {_LISTED} FROM jobs WHERE number {self._among}", self._each(numbers)
+        )
+        split = 5 + len(Attempt._fields)
+        found = {
+            row[0]: Listed._make(
+                [*row[:4], (row[4] or "").split(), Attempt(*row[5:split]), Figures(*row[split:])]
+            )
+            for row in rows
+        }
+        return [found[number] for number in numbers if number in found]
+
+    def columns(
+        self, scope: Scope, start: int, end: int, names: Sequence[str], where: Where | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """Fields of every attempt that waited or ran in a range. Unknown is NaN or None."""
+        assert {*names} <= {*Attempt._fields, *Figures._fields}
+        clause, values = conditions(self._database, scope, where or {})
+        clause = f"first < ? AND seen >= ? AND {clause}"
+        wanted = [(name, name in _FLOAT_FIELDS) for name in names]
+        source = f"jobs NOT INDEXED WHERE number BETWEEN ? AND ? AND {clause}"
+        parts: list[list[NDArray[Any]]] = [[] for _ in names]
+        last = self._database.value("SELECT max(number) FROM jobs") or 0
+        for number in range(0, last + 1, _PAGE):
+            bounds = number, number + _PAGE - 1, end, start
+            arrays = self._database.arrays(wanted, source, "number", *bounds, *values)
+            for part, name, array in zip(parts, names, arrays, strict=True):
+                column = np.array(array, object if name in TEXT_FIELDS else float)
+                part.append(column / 1e6 if name in _FLOAT_FIELDS else column)
+        return {name: np.concatenate(part) for name, part in zip(names, parts, strict=True)}
+
+    def extent(self, scope: Scope) -> tuple[int, int] | None:
+        """From the first submission to the last moment at which a job was seen."""
+        clause, values = conditions(self._database, scope, {})
+        ends: list[tuple[int, int]] = []
+        for reach in REACHES:
+            rows = f"FROM jobs WHERE reach = {reach} AND {clause}"
+            first = self._database.value(f"SELECT min(first) {rows}", *values)
+            if first is not None:
+                last = self._database.value(f"SELECT max(first) {rows}", *values)
+                select = f"SELECT max(seen) {rows} AND first >= ?"
+                ends.append((first, self._database.value(select, *values, last - reach)))
+        return (min(first for first, _ in ends), max(last for _, last in ends)) if ends else None
+
+    def running(self, scope: Scope, start: int, end: int, where: Where) -> list[Running]:
+        clause, values = conditions(self._database, scope, where)
+        source = JOBS_IN_RANGE
+        if "job" in where:
+            source, clause = "jobs", f"seen >= ?1 AND {clause}"
+        select = f"SELECT {_RUNNING} FROM {source} WHERE start < ?2 AND {clause}"
+        return list(map(Running._make, sorted(self._run(select, start, end, *values))))
+
+    def running_by_number(self, numbers: Sequence[int]) -> list[Running]:
+        select = f"SELECT {_RUNNING} FROM jobs WHERE start IS NOT NULL AND number {self._among}"
+        return list(map(Running._make, sorted(self._run(select, self._each(numbers)))))
+
+    def holds(self, numbers: Sequence[int]) -> list[tuple[int, str, int, int, int, float]]:
+        """Job, host, entity, start, end and share."""
+        holds = self._run(
+            "SELECT job, host, entity, start, end, share FROM job_reports JOIN job_holds "
+            f"ON report = number WHERE host != '' AND job {self._among} "
+            "ORDER BY job, number, entity, start",
+            self._each(numbers),
+        )
+        return without_overlaps(holds)
+
+    def hosts(self, numbers: Sequence[int]) -> list[tuple[int, str, str | None]]:
+        """Job, host, and the indexes of its GPUs there as JSON."""
+        select = f"SELECT * FROM job_hosts WHERE job {self._among} ORDER BY job, host"
+        return self._run(select, self._each(numbers))
+
+    def sightings(self, number: int) -> list[tuple[str, int, dict[str, Any]]]:
+        """Host, time and fields of each agent's last report."""
+        select = "SELECT host, time, fields FROM job_reports WHERE host != '' AND job = ?"
+        found = self._run(f"{select} ORDER BY number", number)
+        rows = [(host, time, orjson.loads(text)) for host, time, text in found]
+        return [row for row in rows if SECOND_HAND not in row[2]]
+
+    def outages(self, scope: Scope, start: int, end: int) -> list[tuple[str, int, int, str, str]]:
+        select = "SELECT * FROM outages WHERE end > ? AND start < ? ORDER BY end, host, start"
+        return [] if scope.is_private else self._run(select, start, end)
+
+    def hour_revisions(self, start: int, end: int) -> dict[int, int]:
+        """An hour's number changes whenever its jobs, outages or telemetry do."""
+        return dict(self._run("SELECT * FROM job_hours WHERE hour >= ? AND hour < ?", start, end))
+
+    @property
+    def store_version(self) -> int:
+        """The store's version up to which its changes have been noted."""
+        return int(self._database.value("SELECT version FROM job_store"))
+
+    @store_version.setter
+    def store_version(self, version: int) -> None:
+        self._run("UPDATE job_store SET version = ?", version)
+
+    def due(self, now: int, most: int) -> list[int]:
+        select = "SELECT number FROM jobs WHERE due <= ? ORDER BY due DESC, number DESC LIMIT ?"
+        return [number for (number,) in self._run(select, now, most)]
+
+    def details(self, number: int) -> dict[str, Any] | None:
+        stored = self._database.value("SELECT summary FROM job_summaries WHERE job = ?", number)
+        return dict(orjson.loads(stored)) if stored else None
+
+    def save(self, summary: Summary) -> None:
+        """A job that has changed meanwhile stays due."""
+        self._run(
+            f"UPDATE jobs SET {' = ?, '.join(Figures._fields)} = ?, findings = ?, held_s = ?, "
+            "ceded_s = ?, gpus = coalesce(told_gpus, ?), model = coalesce(?, told_model), "
+            "due = CASE version WHEN ? THEN ? ELSE due END WHERE number = ?",
+            *(*summary.figures, " ".join(summary.findings), summary.held_s, summary.ceded_s),
+            *(summary.gpus, summary.model, summary.version, summary.due, summary.number),
+        )
+        if summary.details is not None:
+            insert = replacing("job_summaries", "job", "summary")
+            self._run(insert, summary.number, orjson.dumps(summary.details))
+        else:
+            self._run("DELETE FROM job_summaries WHERE job = ?", summary.number)
+
+
+_RUNNING = (
+    "number, start, seen, scheduled, told_gpus, told_model, cluster, id, user, account, "
+    "partition, workflow"
+)

@@ -1,0 +1,1 @@
+"""Delivers notifications to Alertmanagers and webhooks."""

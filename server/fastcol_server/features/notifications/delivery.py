@@ -1,0 +1,221 @@
+"""Delivers notices, with a thread for each destination so that a slow one holds up nothing."""
+
+import logging
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from fastcol.errors import BadInput, FastcolError
+from fastcol_server.core.inventory.catalog import Catalog
+from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.features.alerts.notices import annotations, chat_text
+from fastcol_server.features.alerts.tables.incidents import Incidents, Json
+from fastcol_server.features.notifications.posting import Address
+
+log = logging.getLogger(__name__)
+
+NOTICES_AT_ONCE = 500
+PAUSE_MAX_S = 30
+RESEND_S = 60  # Alertmanager forgets its alerts when it is restarted
+LASTS_S = 7 * 86_400  # so that a dead server's incidents do not seem to resolve
+BEATS_KEPT = 20
+SKEW_S = 3  # within which two clocks are taken to agree; a receiver tells its own to the second
+
+
+class Origin(NamedTuple):
+    server: str
+    url: str
+    lease_s: float  # how long a round vouches for the server
+    arms: bool = False  # Alertmanager is to page when the rounds stop
+
+    def link(self, incident: int) -> str:
+        return f"{self.url}/#/incident?id={incident}"
+
+
+class Destination(ABC):
+    kind: str
+
+    def __init__(self, address: Address, catalog: Catalog, origin: Origin) -> None:
+        self._address, self._catalog, self._origin = address, catalog, origin
+        self._name = f"{self.kind} {address.digest}"
+        self._saved = catalog[Incidents].state(self._name)
+        self._state = {"after": catalog[Incidents].last_notice(), **self._saved}
+        self._wake = threading.Event()
+        self._sound_at: float | None = None
+        self._their_lead_s: float | None = None  # the receiver's clock less our monotonic one
+        self.problem: str | None = None
+        self.delivered: int | None = self._saved.get("delivered")
+
+    def described(self) -> Json:
+        fields = {"problem": self.problem, "delivered": self.delivered}
+        return {"kind": self.kind, "address": self._address.name, **fields}
+
+    def after_round(self, is_sound: bool) -> None:
+        if is_sound:
+            self._sound_at = time.time()
+        self._wake.set()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name=self._name, daemon=True).start()
+
+    def _run(self) -> None:
+        pause_s = 1
+        self.step(deliver=False)  # where a new destination begins must outlive a crash
+        while self._wake.wait():
+            self._wake.clear()
+            if self.step():
+                pause_s = 1
+            else:
+                time.sleep(pause_s)
+                pause_s = min(2 * pause_s, PAUSE_MAX_S)
+                self._wake.set()
+
+    def step(self, deliver: bool = True) -> bool:
+        """Whether nothing is left to try again."""
+        try:
+            while deliver:
+                notices = self._catalog[Incidents].notices(self._state["after"], NOTICES_AT_ONCE)
+                self._deliver(notices)
+                deliver = len(notices) == NOTICES_AT_ONCE
+            self._save()
+        except Exception as error:
+            if not isinstance(error, FastcolError):
+                log.exception("delivery has met a fault")
+            self._fail(str(error))
+            return False
+        return True
+
+    @abstractmethod
+    def _deliver(self, notices: list[Json]) -> None: ...
+
+    def _post(self, body: object) -> None:
+        their_time = self._address.post(body)
+        self._their_lead_s = (their_time or time.time()) - time.monotonic()
+        if self.problem:
+            log.info("the %s at %s takes notices again", self.kind, self._address.name)
+        self.problem, self.delivered = None, int(time.time())
+
+    def _fail(self, problem: str) -> None:
+        if problem != self.problem:
+            log.error("delivery to the %s at %s: %s", self.kind, self._address.name, problem)
+        self.problem = problem
+
+    def _save(self) -> None:
+        if self._state != self._saved:
+            with self._catalog.transaction():
+                self._catalog[Incidents].set_state(self._name, self._state)
+            self._saved = dict(self._state)
+
+
+class Webhook(Destination):
+    """Each notice at least once, and in order."""
+
+    kind = "webhook"
+
+    def _deliver(self, notices: list[Json]) -> None:
+        for notice in notices:
+            link = self._origin.link(notice["incident"]["incident"])
+            body = {name: value for name, value in notice.items() if name != "ends"}
+            body |= {"server": self._origin.server, "url": link, "text": chat_text(notice, link)}
+            try:
+                self._post(body)
+            except BadInput as error:  # it would block all that follow
+                self._fail(f"notice {notice['notice']} is dropped: {error}")
+            self._state.update(after=notice["notice"], delivered=self.delivered)
+            self._save()
+
+
+class Alertmanager(Destination):
+    """It is told the present state: what has ended, what fires, and that the server lives."""
+
+    kind = "alertmanager"
+    _resent_at = -float(RESEND_S)
+    _ending: Sequence[float] = ()  # beats, in the post that is under way
+    _ended: Sequence[float] = ()
+    _ahead_s = 0.0  # our clock, of its own
+
+    def _deliver(self, notices: list[Json]) -> None:
+        if self._their_lead_s is None:
+            self._post([])  # it judges starts and ends by its own clock, which its answer tells
+        now, self._ending = time.time(), self._ended
+        ahead_s = now - time.monotonic() - (self._their_lead_s or 0)
+        self._ahead_s = ahead_s if abs(ahead_s) > SKEW_S else 0
+        alerts = {
+            str(one["ends"]): self._alert(one["ends"], one["incident"], None)
+            for one in notices
+            if one["ends"]
+        }
+        resends = notices or self.problem or time.monotonic() >= self._resent_at + RESEND_S
+        for incident in self._catalog[Incidents].open(EVERYTHING) if resends else ():
+            if labels := (incident.told or {}).get("labels"):
+                alerts[str(labels)] = self._alert(labels, incident.described(), now + LASTS_S)
+        if body := [*alerts.values(), *self._heartbeat(now)]:
+            self._post(body)
+            self._ended = self._ending
+        if resends:
+            self._resent_at = time.monotonic()
+        if notices:
+            self._state["after"] = notices[-1]["notice"]
+
+    def _alert(self, labels: Json, incident: Json, end: float | None) -> Json:
+        return {
+            "labels": {**labels, "server": self._origin.server},
+            "annotations": annotations(incident, "simulated" in labels),
+            **self._period(incident["opened"], end),
+            "generatorURL": self._origin.link(incident["incident"]),
+        }
+
+    def _heartbeat(self, now: float) -> list[Json]:
+        origin, sound_at = self._origin, self._sound_at
+        if sound_at is None or sound_at + origin.lease_s <= now:
+            return []
+        summary = f"fastcol on {origin.server} is checking its rules; this alert always fires"
+        alive = self._own("FastcolHeartbeat", summary, sound_at, sound_at + origin.lease_s)
+        return [alive, *self._dead_mans_switch(round(sound_at, 3), now)]
+
+    def _dead_mans_switch(self, beat: float, now: float) -> list[Json]:
+        """Each round raises a FastcolDown and ends the last, before its `group_wait` is over.
+
+        One lasting alert that the heartbeat inhibits would be simpler, but when Alertmanager
+        reloads, it may notify before it has read what inhibits what.
+        """
+        beats = [one for one in self._state.get("beats", ()) if one not in (beat, *self._ended)]
+        beats[1:] = beats[1:][-BEATS_KEPT:]  # a post that seemed to fail may have arrived
+        ends: dict[float, float | None] = dict.fromkeys(beats)
+        if self._origin.arms:
+            ends[beat] = now + LASTS_S
+        self._state["beats"] = list(ends)
+        self._save()  # first, so that the next start can end it
+        self._ending = beats
+        summary = f"fastcol on {self._origin.server} has stopped checking its rules"
+        return [
+            self._own("FastcolDown", summary, start, end, beat=str(start))
+            for start, end in ends.items()
+        ]
+
+    def _own(self, name: str, summary: str, start: float, end: float | None, **more: str) -> Json:
+        labels = {"alertname": name, "severity": "none", "server": self._origin.server, **more}
+        return {
+            "labels": labels | ({"simulated": "true"} if self._catalog.simulated else {}),
+            "annotations": {"summary": summary},
+            **self._period(start, end),
+            "generatorURL": f"{self._origin.url}/#/alerts",
+        }
+
+    def _period(self, start: float, end: float | None) -> Json:
+        """With no end, one that ends the alert.
+
+        Alertmanager merges periods that overlap, and keeps the later end unless the new one has
+        passed by its own clock. A period from before the alert began replaces it instead.
+        """
+        start = min(start, time.time()) - self._ahead_s
+        if end is None:
+            return dict.fromkeys(("startsAt", "endsAt"), _moment(start - 2 * SKEW_S))
+        return {"startsAt": _moment(start), "endsAt": _moment(max(start, end - self._ahead_s))}
+
+
+def _moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")

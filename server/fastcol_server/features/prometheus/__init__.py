@@ -1,0 +1,1 @@
+"""Prometheus and OpenTelemetry: remote write, OTLP, scrapes, `/metrics` and forwarding."""

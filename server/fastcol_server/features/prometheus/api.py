@@ -1,0 +1,176 @@
+"""Prometheus's remote write and OTLP/HTTP, each with the statuses that its senders act on."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+import orjson
+from aiohttp import web
+
+from fastcol import limits
+from fastcol.errors import BadInput, FastcolError, Unavailable
+from fastcol.extras import MissingExtra
+from fastcol.wire.records import Source
+from fastcol_server.core.http.api import Api, Send
+from fastcol_server.core.http.auth import Handler, Permission, hosts_of
+from fastcol_server.core.http.bodies import read_body, too_large
+from fastcol_server.core.ingest.decoding import TooLarge
+from fastcol_server.features.prometheus.inputs import otlp, remote_write
+from fastcol_server.features.prometheus.inputs._tracks import Harvest
+from fastcol_server.features.prometheus.inputs.appender import SeriesAppender
+from fastcol_server.features.prometheus.inputs.batches import Outcome
+from fastcol_server.features.prometheus.inputs.cardinality import CardinalityLimiter
+from fastcol_server.features.prometheus.inputs.delivery import deliver
+from fastcol_server.features.prometheus.inputs.turns import Turns
+
+OTLP_PATH = "/v1/metrics"
+THREADS = 32  # most of them wait for a commit
+CAUSES_SHOWN = 5
+LARGE_BYTES = 1 << 20
+
+
+class Receiver:
+    """A token that is bound to hosts has an intake of its own, and so changes nobody else's."""
+
+    def __init__(self, submit_all: Send, allowance: CardinalityLimiter) -> None:
+        self._submit_all, self._allowance = submit_all, allowance
+        self._intakes: dict[tuple[str, ...] | None, SeriesAppender] = {}
+        self.turns = Turns()
+        self._large = ThreadPoolExecutor(1)  # decoded, a request takes many times its size
+        self._threads = ThreadPoolExecutor(THREADS)  # so that queries need not wait behind these
+        self._room = self._bytes = 0
+
+    @asynccontextmanager
+    async def body(self, request: web.Request, most: int, left_packed: str) -> AsyncIterator[bytes]:
+        """Counts it as in hand until the block ends. A small one is never turned away."""
+        held = 0
+
+        def grown(size: int) -> None:
+            nonlocal held
+            self._bytes, held = self._bytes + size - held, size
+            if size > LARGE_BYTES and self._bytes > limits.PUSHED_BYTES:
+                raise Unavailable(
+                    f"the server is at its limit of {limits.PUSHED_BYTES} bytes in hand"
+                )
+
+        try:
+            yield await read_body(request, most, left_packed, grown)
+        except TooLarge as error:
+            raise too_large(str(error)) from None
+        except ConnectionError:
+            raise Unavailable("the request broke off") from None
+        finally:
+            self._bytes -= held
+
+    async def take(
+        self,
+        request: web.Request,
+        size: int,
+        decode: Callable[[], Any],
+        gather: Callable[[Any, SeriesAppender, Harvest], None],
+    ) -> Outcome:
+        """`size` is that of the unpacked body."""
+        hosts = hosts_of(request)
+
+        def read() -> tuple[SeriesAppender, Outcome]:
+            message = decode()
+            with self.turns:
+                intake = self._intake(None if hosts is None else tuple(hosts))
+                harvest = intake.begin()
+                gather(message, intake, harvest)
+                return intake, intake.finish(harvest)
+
+        def store(intake: SeriesAppender, outcome: Outcome) -> Outcome:
+            deliver(intake, outcome, lambda bodies: self._submit_all(bodies, hosts), self.turns)
+            return outcome
+
+        run = asyncio.get_running_loop().run_in_executor
+        if size > LARGE_BYTES:
+            return await run(self._threads, store, *await run(self._large, read))
+        return await run(self._threads, lambda: store(*read()))
+
+    def _intake(self, hosts: tuple[str, ...] | None) -> SeriesAppender:
+        if hosts not in self._intakes:
+            sender = hosts[0] if hosts else "unknown"
+            self._intakes[hosts] = SeriesAppender(
+                Source.PUSH, sender, self._allowance, has_room=self._take
+            )
+        return self._intakes[hosts]
+
+    def _take(self) -> bool:
+        """Whether one more series may be remembered."""
+        self.turns.give_way()  # new series are slow to read
+        if self._room <= 0:
+            for intake in self._intakes.values():
+                intake.sweep()
+            self._room = limits.SERIES_REMEMBERED - sum(
+                len(intake.tracks) for intake in self._intakes.values()
+            )
+        self._room -= 1
+        return self._room >= 0
+
+
+def add_routes(api: Api) -> None:
+    receiver = Receiver(api.send, CardinalityLimiter(api.planner.catalog.metrics.first_senders))
+    api.auth.add("POST", "/api/v1/write", Permission.WRITE, partial(_take_write, receiver))
+    api.auth.add("POST", OTLP_PATH, Permission.WRITE, partial(_take_otlp, receiver))
+    api.app.middlewares.insert(1, _errors_as_status)  # around those that may turn a request away
+
+
+async def _take_write(receiver: Receiver, request: web.Request) -> web.Response:
+    # Read as 1.0, a request of 2.0 would look empty. On 415 Prometheus drops it, and logs why.
+    message = re.search(r'proto="?([\w.]+)', request.headers.get("Content-Type", ""))
+    if request.content_type != otlp.PROTOBUF or (
+        message and message[1] != "prometheus.WriteRequest"
+    ):
+        raise web.HTTPUnsupportedMediaType(
+            text=f"the content must be {otlp.PROTOBUF} with remote write 1.0's WriteRequest"
+        )
+    # vmagent tries zstd first, and on 415 sends the same again in snappy.
+    if request.headers.get("Content-Encoding", "snappy").lower() != "snappy":
+        raise web.HTTPUnsupportedMediaType(text="the content's encoding must be snappy")
+    async with receiver.body(request, limits.DECOMPRESSED_BYTES, "snappy") as body:
+        size, decode = remote_write.unpacked_size(body), partial(remote_write.decode, body)
+        outcome = await receiver.take(request, size, decode, remote_write.gather)
+    if outcome.lost:
+        raise BadInput(_losses(outcome))
+    return web.Response(status=204)
+
+
+async def _take_otlp(receiver: Receiver, request: web.Request) -> web.Response:
+    if (media := request.content_type) not in (otlp.PROTOBUF, otlp.JSON):
+        raise web.HTTPUnsupportedMediaType(
+            text=f"the content type must be {otlp.PROTOBUF} or {otlp.JSON}"
+        )
+    gather = partial(otlp.gather, peer=request.remote, give_way=receiver.turns.give_way)
+    async with receiver.body(request, limits.OTLP_BYTES, "identity") as body:
+        otlp.check_size(body, media)  # in milliseconds, and with no wait for a turn
+        outcome = await receiver.take(request, len(body), partial(otlp.decode, body, media), gather)
+    return web.Response(body=otlp.answer(outcome.lost, _losses(outcome), media), content_type=media)
+
+
+def _losses(outcome: Outcome) -> str:
+    causes = "; ".join(outcome.causes()[:CAUSES_SHOWN])
+    return f"samples: {max(0, outcome.samples - outcome.lost):,} stored; {causes}"
+
+
+@web.middleware
+async def _errors_as_status(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if not request.path.endswith(OTLP_PATH) or request.path.endswith(f"/api{OTLP_PATH}"):
+        return await handler(request)
+    try:
+        return await handler(request)
+    except FastcolError as error:
+        status, message = 400 if isinstance(error, BadInput) else 503, str(error)
+    except web.HTTPError as error:
+        status, message = error.status, error.text or error.reason
+    media = otlp.PROTOBUF if request.content_type == otlp.PROTOBUF else otlp.JSON
+    try:
+        body = otlp.failure(status, message, media)
+    except MissingExtra:
+        body, media = orjson.dumps({"message": message}), otlp.JSON
+    return web.Response(status=status, body=body, content_type=media)

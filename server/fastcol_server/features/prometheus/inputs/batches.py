@@ -1,0 +1,72 @@
+"""What a request's series become: batches that fit a frame, and a count of what was lost."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fastcol.metrics import MISSING
+from fastcol.wire._packed import unpack
+from fastcol.wire.records import Batch, Samples
+
+VALUES_IN_BATCH = 500_000  # as floats, they still fit a frame
+
+
+class EncodedBatch(NamedTuple):
+    batch: Batch
+    is_custom: bool = False
+
+
+@dataclass
+class Outcome:
+    samples: int = 0  # that were offered
+    parcels: list[EncodedBatch] = field(default_factory=list)
+    refused: Counter[str] = field(default_factory=Counter)  # samples, by cause
+    examples: dict[str, str] = field(default_factory=dict)  # a series' name for each cause
+    rejected: int = 0  # values that are out of their metric's range
+
+    @property
+    def lost(self) -> int:
+        return self.refused.total() + self.rejected
+
+    def add(self, other: "Outcome") -> None:
+        """Takes over its counts."""
+        self.samples += other.samples
+        self.refused += other.refused
+        self.examples = other.examples | self.examples
+        self.rejected += other.rejected
+
+    def causes(self) -> list[str]:
+        lines = [
+            f"{count:,} refused ({self.examples[cause]!r}): {cause}"
+            if cause in self.examples
+            else f"{count:,} refused: {cause}"
+            for cause, count in self.refused.most_common()
+        ]
+        return [*lines, *[f"{self.rejected:,} rejected as out of range"] * bool(self.rejected)]
+
+
+def _rows(record: Samples) -> int:
+    return record.rows if isinstance(record.rows, int) else len(record.rows)
+
+
+def values_in(record: Samples) -> int:
+    if isinstance(record.values, bytes):
+        packed = unpack(record.values, len(record.metrics), _rows(record))
+        return len(packed) - packed.count(MISSING)
+    return sum(value is not None for column in record.values for value in column)
+
+
+def in_parts(records: Sequence[Samples]) -> Iterator[list[Samples]]:
+    part: list[Samples] = []
+    weight = 0
+    for record in records:
+        # Ingest counts a long sample several times.
+        own = len(record.metrics) * _rows(record) * (1 + record.interval // 300) + 64
+        if part and weight + own > VALUES_IN_BATCH:
+            yield part
+            part, weight = [], 0
+        part.append(record)
+        weight += own
+    if part:
+        yield part

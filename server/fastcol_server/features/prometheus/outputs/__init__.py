@@ -1,0 +1,1 @@
+"""Stored rollups as Prometheus's series, for `/metrics` and forwarding."""

@@ -1,0 +1,1 @@
+"""Training runs and their artefacts, beside the hardware that they ran on."""

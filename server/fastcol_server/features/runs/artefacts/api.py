@@ -1,0 +1,267 @@
+"""Uploads, downloads and deletion of artefacts.
+
+They have threads and a limit of their own, so that questions never queue behind a checkpoint.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import PurePosixPath
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
+
+from fastcol import limits
+from fastcol.client.artefacts import CHUNKS_TYPE
+from fastcol.errors import BadInput, FastcolError, Unavailable
+from fastcol_server.core.http.api import HEADERS, Api
+from fastcol_server.core.http.auth import Handler, Permission, caller_of, scope_of
+from fastcol_server.core.http.bodies import content_of, read_body
+from fastcol_server.core.inventory.catalog import Catalog
+from fastcol_server.features.runs.artefacts.chunk_store import ChunkStore
+from fastcol_server.features.runs.artefacts.copies import Copy
+from fastcol_server.features.runs.artefacts.endpoint import describe, whole_number
+from fastcol_server.features.runs.artefacts.gc import PAUSE_AFTER_ERROR_S, GarbageCollector
+from fastcol_server.features.runs.artefacts.requests import (
+    parse_beginning,
+    parse_ending,
+    parse_pieces,
+)
+from fastcol_server.features.runs.artefacts.tables import Artefact, Artefacts, MayUse, Piece
+from fastcol_server.features.runs.tables.runs import Runs, Writer
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+THREADS = 4
+CHUNKS_HELD = 16  # in memory, of all uploads together
+SWEEP_EVERY_S = 1
+STEADY_LAG_S = 120  # that time is saved only once a minute
+
+
+def add_routes(api: Api) -> None:
+    desk = _Desk(api.planner.catalog, HEADERS)  # a download begins before any middleware sees it
+    api.app.cleanup_ctx.append(desk.running)
+    for method, path, need, handler in (
+        ("POST", "/uploads", Permission.WRITE_OWN, desk.begin),
+        ("POST", "/offers", Permission.WRITE_OWN, desk.offer),
+        ("POST", "/chunks", Permission.WRITE_OWN, desk.take),
+        ("POST", "/finish", Permission.WRITE_OWN, desk.finish),
+        ("DELETE", "/uploads", Permission.WRITE_OWN, desk.abort),
+        ("DELETE", "", Permission.WRITE_OWN, desk.delete),
+        ("GET", "/content", Permission.READ_OWN, desk.send),
+    ):
+        api.auth.add(method, f"/api/v1/artefacts{path}", need, partial(desk.limited, handler))
+
+
+class _Desk:
+    def __init__(self, catalog: Catalog, headers: Mapping[str, str]) -> None:
+        self._runs, self._artefacts = catalog[Runs], catalog[Artefacts]
+        self._vault = ChunkStore(catalog[Artefacts])
+        self._headers, self._steady_time = headers, catalog.steady_time
+        self._threads = ThreadPoolExecutor(THREADS, "artefacts")
+        self._buffers = asyncio.Semaphore(CHUNKS_HELD)
+        self._in_hand = {"GET": 0, "other": 0}
+
+    async def running(self, _: web.Application) -> AsyncIterator[None]:
+        with self._threads, ThreadPoolExecutor(1, "sweeper") as thread:
+            task = asyncio.create_task(self._keep_sweeping(thread))
+            yield
+            task.cancel()
+
+    def _time_passed(self) -> float:
+        """A clock that is far ahead must not end every upload, or move everything."""
+        return min(now := time.time(), self._steady_time.at_most(now) + STEADY_LAG_S)
+
+    async def _keep_sweeping(self, thread: ThreadPoolExecutor) -> None:
+        sweeper = GarbageCollector(self._vault, self._time_passed)
+        loop = asyncio.get_running_loop()
+        while True:
+            try:
+                busy = await loop.run_in_executor(thread, sweeper.step)
+            except Exception as error:
+                is_fault = not isinstance(error, FastcolError)
+                log.error("artefacts: upkeep must wait: %s", error, exc_info=is_fault)
+                await asyncio.sleep(PAUSE_AFTER_ERROR_S)
+            else:  # even a busy one leaves the catalog free for others now and then
+                await asyncio.sleep(0.01 if busy else SWEEP_EVERY_S)
+
+    async def limited(self, handler: Handler, request: web.Request) -> web.StreamResponse:
+        kind, most = "other", limits.UPLOADS_AT_ONCE
+        if request.method == "GET":  # long downloads must not keep checkpoints from being saved
+            kind, most = "GET", limits.DOWNLOADS_AT_ONCE
+        if self._in_hand[kind] >= most:
+            raise Unavailable(f"the server is at its limit of {most} such transfers at once")
+        self._in_hand[kind] += 1
+        try:
+            return await handler(request)
+        except (TimeoutError, ConnectionError, EOFError) as error:
+            raise Unavailable(f"the request broke off ({type(error).__name__})") from None
+        finally:
+            self._in_hand[kind] -= 1
+
+    def _run(self, work: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+
+    def _writable(self, request: web.Request) -> MayUse:
+        caller = caller_of(request)
+        return partial(self._runs.may_write, Writer(caller.role, caller.user))
+
+    def _named(self, request: web.Request, *states: str) -> asyncio.Future[Artefact]:
+        id = request.query.get("id", "")
+        return self._run(self._artefacts.get, id, self._writable(request), *states)
+
+    async def begin(self, request: web.Request) -> web.Response:
+        asked = parse_beginning(await _json_body(request))
+        if not await self._run(self._writable(request), run := asked.run):
+            raise BadInput(f"no run that you may write to has the id '{run[: limits.NAME_CHARS]}'")
+        begun = await self._run(self._artefacts.begin, asked, int(time.time()))
+        return web.json_response(describe(begun) if begun.state == "saved" else {"id": begun.id})
+
+    async def offer(self, request: web.Request) -> web.Response:
+        """A hash alone stands for a chunk only where the caller could have had it anyway."""
+        pieces = parse_pieces(await _json_body(request))
+        upload, scope = await self._named(request, "open"), caller_of(request).scope
+
+        def allowed(run: str) -> bool:
+            return run == upload.run or (scope is not None and self._runs.may_read(scope, run))
+
+        def is_there(hash: bytes) -> bool:
+            return self._artefacts.is_held_by(hash, allowed) and self._vault.is_sound(hash)
+
+        def attach(there: Sequence[Piece]) -> set[Piece]:
+            attached = self._artefacts.attach(upload, there, int(time.time()))
+            if missing := set(pieces) - set(attached):  # a refusal now spares sending them
+                size = sum({piece.hash: piece.bytes for piece in missing}.values())
+                self._vault.make_room(size)
+            return missing
+
+        hashes = list({piece.hash for piece in pieces})
+        answers = await asyncio.gather(*(self._run(is_there, hash) for hash in hashes))
+        found = {hash for hash, answer in zip(hashes, answers, strict=True) if answer}
+        missing = await self._run(attach, [piece for piece in pieces if piece.hash in found])
+        return web.json_response({"missing": sorted(piece.offset for piece in missing)})
+
+    async def take(self, request: web.Request) -> web.Response:
+        _require_type(request, CHUNKS_TYPE)
+        upload = await self._named(request, "open")
+        try:
+            async with asyncio.timeout(limits.TRANSFER_SILENCE_S):
+                pieces = parse_pieces(await content_of(request).readline())
+        except (ValueError, HttpProcessingError):
+            raise BadInput("the body must begin with a line that lists its chunks") from None
+        distinct = list({piece.hash: piece for piece in pieces}.values())
+        store = (await self._run(self._vault.copies.settings)).store
+        reserved = await self._run(self._vault.reserve, store, distinct)
+        writes: dict[Copy, asyncio.Future[None]] = {}
+        try:
+            for copy in reserved:
+                writes[copy] = await self._receive(request, copy)
+        finally:  # what has arrived is kept, so that even a bad line gets on
+            errors = await asyncio.gather(*writes.values(), return_exceptions=True)
+            written = [copy for copy, error in zip(writes, errors, strict=True) if not error]
+            await self._run(self._settle, upload, pieces, written, reserved)
+        for write in writes.values():
+            write.result()
+        return web.json_response({"stored": len(written)})
+
+    async def _receive(self, request: web.Request, copy: Copy) -> asyncio.Future[None]:
+        """Gives the write, which goes on while the next chunk arrives."""
+        await self._buffers.acquire()
+        try:
+            async with asyncio.timeout(limits.TRANSFER_SILENCE_S):
+                data = await content_of(request).readexactly(copy.bytes)
+        except BaseException:
+            self._buffers.release()
+            raise
+        write = self._run(self._vault.write, copy, data)
+        write.add_done_callback(lambda _: self._buffers.release())
+        return write
+
+    def _settle(
+        self, upload: Artefact, pieces: list[Piece], written: list[Copy], reserved: list[Copy]
+    ) -> None:
+        hashes = {copy.hash for copy in written}
+        arrived = [piece for piece in pieces if piece.hash in hashes]
+        try:
+            self._artefacts.attach(upload, arrived, int(time.time()), written)
+        finally:
+            self._vault.abandon(reserved)
+
+    async def finish(self, request: web.Request) -> web.Response:
+        ending = parse_ending(await _json_body(request))
+        artefact = await self._named(request, "open", "saved")
+        if artefact.state == "open":  # else the first answer was lost
+            await self._run(self._artefacts.finish, artefact, *ending, time.time())
+            artefact = await self._named(request, "saved")
+        if (artefact.bytes, artefact.files, artefact.sha256) != ending:
+            raise BadInput("the upload has been finished already, with other content")
+        return web.json_response(describe(artefact))
+
+    async def abort(self, request: web.Request) -> web.Response:
+        upload = await self._named(request, "open")
+        await self._run(self._artefacts.delete, upload)
+        return web.json_response({"deleted": upload.id})
+
+    async def delete(self, request: web.Request) -> web.Response:
+        if caller_of(request).role == "ingest":  # many share such a token
+            raise web.HTTPForbidden(
+                text="deleting needs the token of the run's user, or an admin's"
+            )
+        artefact = await self._named(request, "saved")
+        await self._run(self._artefacts.delete, artefact)
+        return web.json_response({"deleted": artefact.id})
+
+    async def send(self, request: web.Request) -> web.StreamResponse:
+        readable = partial(self._runs.may_read, scope_of(request))
+        id = request.query.get("id", "")
+        artefact = await self._run(self._artefacts.get, id, readable, "saved")
+        offset = whole_number("offset", request.query.get("offset", "0"))
+        if offset > artefact.bytes:
+            raise BadInput(f"'offset' is past the artefact's {artefact.bytes:,} bytes")
+        response = web.StreamResponse(headers={**self._headers, **_download_headers(artefact)})
+        response.content_length = artefact.bytes - offset
+        if request.method == "HEAD":
+            return response
+        chunks = self._vault.content(artefact, offset)
+        chunk = await self._run(next, chunks, None)  # its error can still be told
+        await response.prepare(request)
+        # A later one cuts the answer short, and the client meets it when it goes on from there.
+        try:
+            while chunk is not None:
+                async with asyncio.timeout(limits.TRANSFER_SILENCE_S):
+                    await response.write(chunk)
+                chunk = await self._run(next, chunks, None)
+        except (FastcolError, ConnectionError):
+            response.force_close()
+        except TimeoutError:
+            if request.transport:  # closing would wait for a reader that has stopped
+                request.transport.abort()
+        return response
+
+
+def _download_headers(artefact: Artefact) -> dict[str, str]:
+    name = PurePosixPath(artefact.name).name + ("" if artefact.files is None else ".tar")
+    return {
+        "Cache-Control": "no-store",
+        "Content-Type": "application/octet-stream",  # never a page of this origin
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}",
+    }
+
+
+def _require_type(request: web.Request, media: str) -> None:
+    # A page on another site cannot send these types without the server's consent.
+    if request.content_type != media:
+        raise web.HTTPUnsupportedMediaType(text=f"the content type must be {media}")
+
+
+async def _json_body(request: web.Request) -> bytes:
+    _require_type(request, "application/json")
+    async with asyncio.timeout(limits.TRANSFER_SILENCE_S):
+        return await read_body(request)

@@ -1,1 +1,0 @@
-"""Turns other sources into batches."""

@@ -1,1 +1,0 @@
-"""What the server and `fastcol import` fetch: exporters, and the history in a Prometheus."""

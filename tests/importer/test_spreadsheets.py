@@ -1,0 +1,119 @@
+"""One log, as other programs save it again."""
+
+import bz2
+import gzip
+import lzma
+import random
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import pytest
+
+from fastcol.errors import BadInput
+from tests.importer.logs import T0
+
+NAMES = ["timestamp", "index", "name", "power.draw [W]", "memory.used [MiB]"]
+READINGS = [(T0 + at, gpu, 71.25 + at + gpu, 1410 + at) for at in range(4) for gpu in range(2)]
+
+
+def table(mark=",", time="%Y/%m/%d %H:%M:%S.000", power="{:.2f}".format, memory=str, cell=str):
+    def when(seconds):
+        return (
+            time(seconds) if callable(time) else datetime.fromtimestamp(seconds, UTC).strftime(time)
+        )
+
+    rows = [[when(t), str(gpu), "NVIDIA L4", power(w), memory(m)] for t, gpu, w, m in READINGS]
+    return "".join(mark.join(map(cell, row)) + "\n" for row in [NAMES, *rows])
+
+
+def comma(value):
+    return f"{value:.2f}".replace(".", ",")
+
+
+SAME = {
+    "gzip": gzip.compress(table().encode()),
+    "gzip-in-parts": gzip.compress(table()[:99].encode()) + gzip.compress(table()[99:].encode()),
+    "bzip2": bz2.compress(table().encode()),
+    "xz": lzma.compress(table().encode()),
+    "bom": table().encode("utf-8-sig"),
+    "utf-16": table("\t").encode("utf-16"),
+    "utf-16-unmarked": table().encode("utf-16-be"),
+    "utf-32": table().encode("utf-32"),
+    "cp1252": ("Mesures \xe0 20 \xb0C\n" + table()).encode("cp1252"),
+    "crlf": table().replace("\n", "\r\n"),
+    "cr": table().replace("\n", "\r"),
+    "no-final-line-end": table().rstrip(),
+    "hole-from-rotation": "\0" * 5000 + table(),
+    "semicolons-decimal-commas": table(";", power=comma),
+    "quoted-decimal-commas": table(power=comma, cell='"{}"'.format),
+    "thousands-commas": table(memory='"{:,}"'.format),
+    "thousands-points": table(";", power=comma, memory=lambda n: f"{n:,}".replace(",", ".")),
+    "thousands-spaces": table(";", memory=lambda n: f"{n:,}".replace(",", "\u202f")),
+    "scientific": table(power="{:.4E}".format, memory="{:.3E}".format),
+    "whole-lines-quoted": "".join(f'"{line}"\n' for line in table(", ").splitlines()),
+    "title-rows": "sep=,\nPower,,,,\nExported,2025-03-15,,,\n,,,,\n" + table(),
+    "trailing-separators": table().replace("\n", ",,\n") + ",,,,,,\n",
+    "units-row": table().replace(" [W]", "").replace(" [MiB]\n", "\n,,,W,MiB\n"),
+    "line-end-in-a-cell": table().replace("NVIDIA L4", '"NVIDIA\nL4"', 1),
+    "newest-first": "\n".join([",".join(NAMES), *table().splitlines()[:0:-1], ""]),
+    "iso": table(time="%Y-%m-%dT%H:%M:%SZ"),
+    "offset": table(time="%Y-%m-%d 16:00:%S+05:30"),
+    "month-first": table(time="3/14/25 %I:%M:%S %p"),
+    "day-first": table(time="%d/%m/%Y %H:%M:%S"),
+    "points": table(";", time="%d.%m.%Y %H:%M:%S,000"),
+    "month-name": table(time="%d-%b-%Y %H:%M:%S"),
+    "date-command": table(time="%a %b %d %H:%M:%S UTC %Y"),
+    "day-numbers": table(time=lambda t: f"{t / 86400 + 25569:.10f}"),
+    "epoch-ms": table(time=lambda t: str(t * 1000)),
+    "epoch-ns": table(time=lambda t: str(t * 10**9)),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_gives_the_same_values(read, form):
+    result = read(SAME[form])
+    for time, gpu, power, memory in READINGS:
+        assert result.series("power", gpu)[time] == (power, 1)
+        assert result.series("mem_used", gpu)[time] == (memory, 1)
+    assert (result.summary.rows, result.skipped) == (len(READINGS), {})
+    assert result.labels[1] == {"gpu": "1", "model": "NVIDIA L4"}
+
+
+REFUSED = {
+    "lost their seconds, as": table(time="%m/%d/%Y %H:%M"),
+    "'1.74195E.09', have lost their seconds": table(time="{:.5E}".format),
+    "lost their date": table(time="%M:%S.0"),
+    "no time of day": table(time="%Y-%m-%d"),
+    "--date-order": table(time="01/02/2025 %H:%M:%S"),
+    "cannot read times such as 'noon'": table(time="noon"),
+    "line 2 has 6 cells, not 5": table(power=comma),
+    "save the sheet as CSV": b"PK\x03\x04" + bytes(100),
+    "not text": random.Random(0).randbytes(4000),
+    "is empty": "\n\n",
+    "header but no rows": ",".join(NAMES) + "\n",
+    "compressed data is damaged": gzip.compress(table().encode())[:-8] + bytes(8),
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_names_the_cause(read, cause):
+    with pytest.raises(BadInput, match=cause):
+        read(REFUSED[cause])
+
+
+def test_lost_times_can_be_counted_from_a_start(read):
+    assert read(table(time="%M:%S.0"), start=T0, interval_s=1).rows == read(table()).rows
+
+
+def test_damage_gives_rows_or_a_message_and_never_a_crash(read):
+    rng = random.Random(7)
+    forms = [form for form in SAME.values() if isinstance(form, str)]
+    kept = 0
+    for _ in range(150):
+        text = list(rng.choice(forms))
+        for _ in range(rng.randint(1, 6)):
+            at = rng.randrange(len(text))
+            text[at : at + rng.choice((0, 1, 9))] = rng.choice([*',;"\n.-e:9# ', "", "1e999"])
+        with suppress(BadInput):
+            kept += read("".join(text)).summary.rows > 0
+    assert kept > 75

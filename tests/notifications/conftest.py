@@ -1,0 +1,1 @@
+from tests.alerts.conftest import watch  # noqa: F401

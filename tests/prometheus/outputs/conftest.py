@@ -1,0 +1,1 @@
+from tests.agent.conftest import standin  # noqa: F401

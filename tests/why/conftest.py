@@ -1,3 +1,0 @@
-from tests.analysis.conftest import house, site
-
-__all__ = ["house", "site"]

@@ -83,7 +83,7 @@ def test_a_copy_is_whole_or_absent_and_never_reuses_a_number(embedded, postgres)
         before = source.fingerprint()
         assert target.fingerprint() == before and target.identity == source.identity
         assert {table for table, (rows, _) in before.items() if not rows} == {"inbox"}
-        assert target.runs.begin(ADMIN, "new", "new", None, None).number == 4  # 3 was deleted
+        assert target[Runs].begin(ADMIN, "new", "new", None, None).number == 4  # 3 was deleted
         target.notes.set("Z", "changed")
         source.copy_to(target)
         assert {t for t, now in target.fingerprint().items() if now != before[t]} == {

@@ -21,9 +21,9 @@ KILLS = int(os.environ.get("FASTCOL_KILLS", "4"))
 # It seals at once what has just come, and expires all the time. Under a budget of one
 # byte, each past day of seconds goes as soon as it is sealed.
 HASTY = patched(
-    "from fastcol_server.app import service, upkeep",
+    "from fastcol_server.app import housekeeping, main_process",
     "from fastcol_server.core.storage.embedded import head",
-    "head.QUIET_S = upkeep.EXPIRE_EVERY_S = 0; service.PAUSE_S = 0.01",
+    "head.QUIET_S = housekeeping.EXPIRE_EVERY_S = 0; main_process.PAUSE_S = 0.01",
 )
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from fastcol.errors import BadInput
 from fastcol.wire.records import Job
-from fastcol_server.features.jobs.readers.hostlist import expand_hosts
+from fastcol_server.core.util.hostnames import expand_hosts
 from fastcol_server.features.jobs.readers.tres import parse_gres, parse_tres
 from fastcol_server.features.jobs.records import check_job
 from tests.jobs.records import NOW, T0, iso, read_text

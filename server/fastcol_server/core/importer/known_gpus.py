@@ -9,8 +9,8 @@ from fastcol_server.core.cli.target import open_source
 from fastcol_server.core.folder.folder import Folder
 from fastcol_server.core.importer.files.options import KnownGpu
 from fastcol_server.core.inventory.catalog import Catalog
+from fastcol_server.core.util.hostnames import short_name
 from fastcol_server.core.util.times import LAST_SECOND
-from fastcol_server.features.jobs.tables.merge import short_name
 
 
 def known_gpus(args: argparse.Namespace, host: str) -> list[KnownGpu]:

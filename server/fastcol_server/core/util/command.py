@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO, ClassVar, NamedTuple
 
 from fastcol.errors import Unavailable
-from fastcol_server.features.jobs.readers.rows import printable
+from fastcol_server.core.util.text import one_line
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class _Complaints:
 
 
 def _text(data: bytes) -> str:
-    return printable(data.decode(errors="replace").strip())
+    return one_line(data.decode(errors="replace").strip())
 
 
 class Command(NamedTuple):

@@ -12,8 +12,8 @@ from fastcol_server.core.importer.files.text import TextFile
 from fastcol_server.core.importer.host_files import batches
 from fastcol_server.core.importer.reader import ImportSummary, Reader
 from fastcol_server.core.importer.sheet import naming, sheet_in
+from fastcol_server.core.util.hostnames import short_name
 from fastcol_server.core.util.times import parse_time
-from fastcol_server.features.jobs.tables.merge import short_name
 
 SENDER = "inventory"
 _COLUMNS = {

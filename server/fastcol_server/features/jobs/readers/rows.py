@@ -13,9 +13,9 @@ from fastcol_server.core.importer.files.numbers import is_no_value
 from fastcol_server.core.importer.files.options import Options
 from fastcol_server.core.importer.files.skips import quote
 from fastcol_server.core.importer.files.stamps import DAY_S
+from fastcol_server.core.util.hostnames import expand_hosts
 from fastcol_server.features.jobs.readers.cells import CellReader
 from fastcol_server.features.jobs.readers.columns import TIMES
-from fastcol_server.features.jobs.readers.hostlist import expand_hosts
 from fastcol_server.features.jobs.readers.summary import JobSummary
 from fastcol_server.features.jobs.readers.tables import Cells, Table
 from fastcol_server.features.jobs.readers.tres import Resources, amount, parse_gres, parse_tres

@@ -9,8 +9,8 @@ from fastcol.errors import BadInput
 from fastcol.wire.records import EARLIEST, Batch, Outage, Source
 from fastcol_server.core.importer.files.skips import quote
 from fastcol_server.core.util.command import Command
+from fastcol_server.core.util.text import one_line
 from fastcol_server.core.util.times import parse_time
-from fastcol_server.features.jobs.readers.rows import printable
 
 BATCH_OUTAGES = 2000
 # A node that is draining or failing still runs jobs, so it is not out yet. `reboot` is printed
@@ -95,7 +95,7 @@ class SinfoPoller:
                 if match := _LINE.fullmatch(line):  # any other goes on with a reason
                     found = True
                     host, state, flags, since, reason = match.groups()
-                    reason = "" if reason == "none" else printable(reason)
+                    reason = "" if reason == "none" else one_line(reason)
                     is_on = POWERED_OFF.isdisjoint(flags)
                     yield Node(host, state.lower(), self._moment(since, now), reason, is_on)
             if not found:

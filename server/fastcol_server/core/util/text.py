@@ -1,0 +1,14 @@
+"""Text from a file or a command, made fit to store."""
+
+import re
+
+from fastcol import limits
+
+_CONTROLS = re.compile(r"[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def one_line(text: str, most: int = limits.TEXT_CHARS) -> str:
+    """Line ends and tabs become spaces, and other control characters the replacement character."""
+    if not text.isprintable():
+        text = _CONTROLS.sub("\ufffd", re.sub(r"[^\S ]", " ", text))
+    return text[:most]

@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TYPES := tests/web/types
 NATIVE := $(shell find src server -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
 # The tests start hundreds of processes, and each would compile the sources anew.
@@ -39,11 +40,13 @@ soak: .venv/.dev
 fuzz: .venv/.dev
 	tests/faults/sanitize.sh
 
-lint: .venv/.dev
+lint: .venv/.dev $(TYPES)/node_modules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m tests.web.types.describe > $(TYPES)/openapi.json
+	npm run --silent --prefix $(TYPES) check
 
 # ARGS names parts and sizes, as in: make bench ARGS="compare --quick"
 bench: .venv/.dev
@@ -57,6 +60,10 @@ bundle:
 clean:
 	rm -rf .venv build dist src/*.egg-info
 	find src server -name '*.so' -delete
+
+$(TYPES)/node_modules: $(TYPES)/package.json
+	npm install --silent --no-audit --no-fund --prefix $(TYPES)
+	@touch $@
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fastcol needs Python 3.11 or later: try make PYTHON=python3.11")'

@@ -81,7 +81,8 @@ async function load(route, visit) {
 const hasRange = page => page.subject || page.dates
 
 /** Only a range that the user chose goes along: each page has its own to open on. */
-function showMenu({page, params: {from, to, tz}}) {
+function showMenu({page, params}) {
+	const {from, to, tz} = params
 	const entry = ([name, title]) =>
 		h("a", {href: href(name, {from, to, tz}), "aria-current": name === entryOf(page) && "page"}, title)
 	fill(find("#pages"), menuFor(isPrivate).map(entry))
@@ -126,7 +127,7 @@ search.addEventListener("submit", event => {
 	go(href("search", {q: search.elements.q.value.trim(), tz: current().params.tz}))
 })
 addEventListener("keydown", event => {
-	if (event.key !== "/" || event.target.matches("input, select")) return
+	if (event.key !== "/" || document.activeElement.matches("input, select")) return
 	event.preventDefault()
 	search.elements.q.select()
 })

@@ -4,8 +4,13 @@ const TIMEOUT_S = 60
 const PASSING = [408, 429] // and the server's own faults: asking again mends nothing else
 
 /** Asks the API a question. `where` has a value, or several, for each label, or is a list of
- * conditions. */
-export async function get(name, {where = {}, ...params} = {}, signal = undefined) {
+ * conditions.
+ * @template {keyof Answers} Name
+ * @param {Name} name
+ * @param {Record<string, any>} asked
+ * @returns {Promise<Answers[Name]>} */
+export async function get(name, asked = {}, signal = undefined) {
+	const {where = {}, ...params} = asked
 	params.where = Array.isArray(where)
 		? where
 		: Object.entries(where).flatMap(([label, values]) => [values].flat().map(value => `${label}=${value ?? ""}`))

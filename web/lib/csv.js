@@ -17,7 +17,8 @@ function cell(value) {
 
 export const csvLine = row => row.map(cell).join(",")
 
-/** Saves rows as a file. Simulated data says so in the file's name. */
+/** Saves rows as a file. Simulated data says so in the file's name.
+ * @param {View} view */
 export function downloadCsv(view, name, rows) {
 	const text = rows.map(row => `${csvLine(row)}\r\n`).join("")
 	const address = URL.createObjectURL(new Blob(["\ufeff", text], {type: "text/csv"}))

@@ -28,7 +28,7 @@ export const gpuName = ({gpu, uuid}) => (gpu == null ? uuid : `GPU ${gpu}`)
 export const migName = ({instance, profile}) => `MIG ${instance ?? ""} ${profile ?? ""}`.trim()
 
 /** A GPU is its UUID. One that has none is its place: a host and an index. */
-export const gpuLink = (view, {uuid, host, gpu}, params = {}) =>
+export const gpuLink = (view, {uuid = undefined, host = undefined, gpu = undefined}, params = {}) =>
 	view.link("gpu", {...(uuid ? {uuid} : {host, gpu}), ...params})
 
 export const hostLink = (view, host, params = {}) => view.link("host", {host, ...params})

@@ -31,7 +31,8 @@ export const OWNERS = {user: "User", account: "Team", workflow: "Workflow", part
 export const BASES = {gpu_util: "GPU utilisation", sm_active: "SM activity"}
 
 /** The start tells attempts apart, and stays right when an earlier one is imported later. */
-export const jobLink = (view, {job, cluster, start}) => view.link("job", {id: job, cluster, at: start, ...OWN_DATES})
+export const jobLink = (view, {job, cluster = undefined, start = undefined}) =>
+	view.link("job", {id: job, cluster, at: start, ...OWN_DATES})
 
 /** The dates of all GPU data and jobs. A page opens on the last `opening` seconds of them. */
 export function allDates({status, now}, opening) {

@@ -9,6 +9,7 @@ export function metricsOf(view, kind) {
 	return [...new Set([...OVERVIEW, ...all.map(metric => metric.name)])]
 }
 
+/** @type {[number, string][]} */
 const SLOWDOWNS = [
 	[0x04, "power cap"],
 	[0x08, "hardware slowdown"],

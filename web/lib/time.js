@@ -30,7 +30,7 @@ export class Zone {
 	/** Seconds east of UTC. */
 	offset(time) {
 		const found = this.#offsets.format(time * 1000).match(/GMT([+−-])(\d+):(\d+)/)
-		return found ? (found[1] === "+" ? 1 : -1) * (found[2] * HOUR + found[3] * MINUTE) : 0
+		return found ? (found[1] === "+" ? 1 : -1) * (Number(found[2]) * HOUR + Number(found[3]) * MINUTE) : 0
 	}
 
 	#wall(time) {

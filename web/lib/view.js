@@ -21,7 +21,7 @@ export async function openView(route, visit) {
 	return new View(route, status, table.metrics, visit)
 }
 
-class View {
+export class View {
 	range = null
 	everything = null
 	onResolution = null
@@ -30,11 +30,16 @@ class View {
 	constructor({page, params}, status, metrics, visit) {
 		this.page = page
 		this.params = params
+		/** @type {Answers["status"]} */
 		this.status = status
 		this.now = status.time // the server's, since the browser's clock may be wrong
+		/** @type {Map<string, Answers["metrics"]["metrics"][0]>} */
 		this.metrics = new Map(metrics.map(metric => [metric.name, metric]))
 		this.zone = new Zone(params.tz || LOCAL_ZONE)
-		Object.assign(this, visit) // signal, fail, due and refreshing
+		this.signal = visit.signal
+		this.fail = visit.fail
+		this.due = visit.due
+		this.refreshing = visit.refreshing
 	}
 
 	/** Loads a part of the page. In a refresh each part keeps its own pace, and holds up no other. */
@@ -68,7 +73,12 @@ class View {
 		return findPeriods(subject, this.status, this.signal)
 	}
 
-	async get(name, params) {
+	/**
+	 * @template {keyof Answers} Name
+	 * @param {Name} name
+	 * @returns {Promise<Answers[Name]>}
+	 */
+	async get(name, params = {}) {
 		const answer = await get(name, params, this.signal)
 		if (name === "query") this.onAnswer?.(answer)
 		return answer

@@ -11,6 +11,7 @@ export function agentsPage() {
 	const tiers = new Table("tiers", "Storage")
 	const table = new Table("agents", "Senders", {empty: "Nothing has sent data yet.", rows: 25})
 
+	/** @param {View} view */
 	async function load(view) {
 		const [{senders}, server] = await Promise.all([view.get("senders"), view.get("server")])
 		const trouble = row => troubleOf(row, view.now)
@@ -32,7 +33,7 @@ export function agentsPage() {
 			numberColumn("Values rejected", "rejected"),
 			longColumn("Last error", lastError)
 		]
-		const worstFirst = senders.toSorted((a, b) => !trouble(a) - !trouble(b))
+		const worstFirst = senders.toSorted((a, b) => Number(!trouble(a)) - Number(!trouble(b)))
 		table.show(view, columns, worstFirst)
 
 		const stored = Object.entries(server.tiers).map(([name, tier]) => ({name, ...tier}))

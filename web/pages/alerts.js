@@ -22,6 +22,7 @@ export function alertsPage() {
 	const audit = new Table("audit", "Audit log", {empty: "Nothing has been decided yet."})
 	const rules = new Table("rules", "Rules", {empty: "No rule has been checked yet.", rows: 6})
 
+	/** @param {View} view */
 	async function load(view) {
 		const from = view.params.since ?? "-7d"
 		const [status, found, acted, {windows}, log] = await Promise.all([
@@ -56,7 +57,7 @@ export function alertsPage() {
 		]
 		destinations.show(view, delivery, status.destinations)
 		audit.show(view, auditColumns(view), log.entries, log.truncated && `The latest ${MOST}`)
-		const busiest = status.rules.toSorted((a, b) => !a.problem - !b.problem || b.firing - a.firing)
+		const busiest = status.rules.toSorted((a, b) => Number(!a.problem) - Number(!b.problem) || b.firing - a.firing)
 		rules.show(view, RULE_COLUMNS, busiest)
 	}
 

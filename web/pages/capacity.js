@@ -9,13 +9,16 @@ import {Table, durationColumn, longColumn, numberColumn, percentColumn, textColu
 
 const FILTERS = [...Object.keys(OWNERS), "cluster", "model"]
 
+/** @type {[title: string, name: string, usual: string, options: any[]][]} */
+const CHOICES = [
+	["Plan for each", "by", "account", Object.entries(OWNERS)],
+	["95% of jobs start within", "wait", "1h", ["1m", "10m", "30m", "1h", "4h", "12h", "1d"]],
+	["GPUs in a node", "node_gpus", "8", ["1", "2", "4", "8", "16"]],
+	["Buy for up to", "ahead", "12", [1, 3, 6, 12].map(n => [`${n}`, count(n, "month")])]
+]
+
 export function capacityPage() {
-	const choices = [
-		["Plan for each", "by", "account", Object.entries(OWNERS)],
-		["95% of jobs start within", "wait", "1h", ["1m", "10m", "30m", "1h", "4h", "12h", "1d"]],
-		["GPUs in a node", "node_gpus", "8", ["1", "2", "4", "8", "16"]],
-		["Buy for up to", "ahead", "12", [1, 3, 6, 12].map(n => [`${n}`, count(n, "month")])]
-	].map(([title, name, usual, options]) => ({menu: new Choice(title, name), name, usual, options}))
+	const choices = CHOICES.map(([title, name, usual, options]) => ({menu: new Choice(title, name), name, usual, options}))
 	const menus = box(
 		"tools",
 		choices.map(({menu}) => menu)
@@ -30,6 +33,7 @@ export function capacityPage() {
 	const head = box("heading", heading("Capacity"), menus, active)
 	let known = {}
 
+	/** @param {View} view */
 	async function load(view) {
 		const where = filtersOf(view.params, FILTERS)
 		const ask = {...view.range.params, tz: view.zone.name, where, candidate: listed(view.params.candidates)}
@@ -37,7 +41,7 @@ export function capacityPage() {
 		for (const {menu, name, usual, options} of choices) {
 			ask[name] = view.params[name] ?? usual
 			menu.show(
-				options.map(one => (one.map ? one : [one, one])),
+				options.map(one => (Array.isArray(one) ? one : [one, one])),
 				ask[name]
 			)
 		}

@@ -27,6 +27,7 @@ export function comparePage({ids}) {
 	const element = div(head, section("Curves", [whole, metric, axis, scale], panels), results, differences, patches)
 	const page = {title: "Compare runs", element, load}
 
+	/** @param {View} view */
 	async function load(view) {
 		const {params} = view
 		fill(head, heading(`${count(id.length, "run")} compared`, null, [[view.link("runs"), "Runs"]]))
@@ -51,6 +52,7 @@ export function comparePage({ids}) {
 		showDifferences(view, await view.get("run_diff", {id}))
 	}
 
+	/** @param {View} view */
 	function curvesOf(view, metric) {
 		const {axis, start, end} = view.params
 		return view.get("run_curves", {id, metric, axis, from: start, to: end, points: POINTS})

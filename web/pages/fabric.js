@@ -73,6 +73,7 @@ export function fabricPage() {
 		return tables.get(name).element
 	}
 
+	/** @param {View} view */
 	async function load(view) {
 		const [{from, to}, where] = [view.range, filtersOf(view.params, ["switch"])]
 		const answer = await view.get("fabric", {from, to, where, limit: WORST})
@@ -92,7 +93,7 @@ export function fabricPage() {
 		const calm = answer.classes.filter(one => !one.showing).map(one => one.class ?? "whole ports")
 		fill(
 			quiet,
-			calm.length > 0 && `No sign of trouble in: ${calm.map(n => (isNaN(n) ? n : `class ${n}`)).join(", ")}.`,
+			calm.length > 0 && `No sign of trouble in: ${calm.map(n => (isNaN(Number(n)) ? n : `class ${n}`)).join(", ")}.`,
 			!ports &&
 				"No switch has counters in this range. The server's --switches streams them; fastcol import reads files."
 		)
@@ -120,7 +121,8 @@ export function fabricPage() {
 	return {title: "Fabric", element, refresh: 10, load, dates: view => datesOf(view, {})}
 }
 
-/** Switches' data may be from an import, and so end long before the rest. */
+/** Switches' data may be from an import, and so end long before the rest.
+ * @param {View} view */
 export async function datesOf(view, where) {
 	const {data} = await view.get("fabric", {where, from: 0, to: 1})
 	return allDates({now: view.now, status: data ?? view.status}, HOUR)

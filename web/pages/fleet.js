@@ -42,6 +42,7 @@ export function fleetPage() {
 	// The parts of a live page are refreshed each at its own pace, and build on the last trend.
 	let by, trend, drawTop, ofJobs, events, present, coloured
 
+	/** @param {View} view */
 	async function load(view) {
 		const labels = view.status.labels.filter(name => !IDENTITIES.includes(name))
 		const teams = view.status.jobs ? [[TEAM, "team"]] : []
@@ -86,6 +87,7 @@ export function fleetPage() {
 	const metricsIn = answer => OVERVIEW.filter(name => seriesOf(answer, name).length)
 	const showMetrics = view => coloured && colouring.showMetrics(view, present ?? [coloured], coloured)
 
+	/** @param {View} view */
 	async function loadTrend(view) {
 		trend = await view.mainSeries({metric: Object.keys(BASES), by: grouping()})
 		drawTop = () => {
@@ -101,6 +103,7 @@ export function fleetPage() {
 		showEvents(faults, view, events)
 	}
 
+	/** @param {View} view */
 	async function loadMore(view) {
 		const rest = OVERVIEW.filter(name => !(name in BASES))
 		const more = await view.series({metric: rest, by: grouping()})
@@ -116,6 +119,7 @@ export function fleetPage() {
 
 	const when = (view, {from, to}) => `Means, ${view.zone.span(from, to)}`
 
+	/** @param {View} view */
 	async function loadMap(view, range, at) {
 		const known = present ?? metricsIn(trend)
 		const metric = known.includes(view.params.metric) ? view.params.metric : known[0]
@@ -130,6 +134,7 @@ export function fleetPage() {
 		mapSection.hidden = false
 	}
 
+	/** @param {View} view */
 	async function loadHosts(view, range) {
 		if (!present.length) return (hosts.element.hidden = true)
 		const by = ["host", "cluster", "rack", "model"]
@@ -148,7 +153,8 @@ export function fleetPage() {
 
 const lastMinute = ({to}) => ({from: to - MINUTE, to})
 
-/** Long ranges take the trend's edges, which lie on whole rollups and so are cheap and exact. */
+/** Long ranges take the trend's edges, which lie on whole rollups and so are cheap and exact.
+ * @param {View} view */
 function affordable(view, trend) {
 	const {from, to} = view.range.to - view.range.from > 6 * HOUR ? trend : view.range
 	const days = Math.ceil(GPU_DAYS / view.status.entities.gpu)

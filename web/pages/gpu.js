@@ -65,6 +65,7 @@ function devicePage(kind, where) {
 		return {...answer, events: answer.events.filter(event => own.has(event.entity))}
 	}
 
+	/** @param {View} view */
 	async function load(view) {
 		const metric = metricsOf(view, kind)
 		const [answer, {entities: spans}] = await Promise.all([
@@ -111,6 +112,7 @@ function devicePage(kind, where) {
 		downloadCsv(view, `events-${title}`, csvRows([...eventColumns(view), ...columns], all.events))
 	}
 
+	/** @param {View} view */
 	async function loadFigures(view, range, metric) {
 		const [row] = rowsOf(await view.totals(range, {metric, kind, where}))
 		ownFigures = Object.entries(row?.values ?? {}).map(([name, values]) => ({...view.metrics.get(name), ...values}))
@@ -121,6 +123,7 @@ function devicePage(kind, where) {
 		figures.show(view, FIGURE_COLUMNS, [...ownFigures, ...customFigures], view.zone.span(from, to))
 	}
 
+	/** @param {View} view */
 	async function loadInstances(view, range, {uuid}) {
 		if (!uuid || !view.status.entities.mig) return
 		const params = {metric: OVERVIEW, kind: "mig", where: {parent: uuid}, by: MIG_LABELS}
@@ -131,6 +134,7 @@ function devicePage(kind, where) {
 		instances.element.hidden = !rows.length
 	}
 
+	/** @param {View} view */
 	async function loadCards(view, {host, gpu}) {
 		if (gpu == null) return
 		const {entities} = await view.get("entities", {where: {host, gpu}})

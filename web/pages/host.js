@@ -35,6 +35,7 @@ export function hostPage({host}) {
 		[ofGpus, ofHost, nics, jobs, events, identity]
 	)
 
+	/** @param {View} view */
 	async function load(view) {
 		const [together, apart, own, happened, spans, held] = await Promise.all([
 			view.mainSeries({metric: metricsOf(view, "gpu"), where}),
@@ -74,6 +75,7 @@ export function hostPage({host}) {
 		])
 	}
 
+	/** @param {View} view */
 	async function loadNics(view) {
 		const {entities} = view.status.entities.nic ? await view.get("entities", {kind: "nic", where}) : {entities: []}
 		const rows = [...Map.groupBy(entities, span => span.labels.nic)].map(([nic, spans]) => ({
@@ -88,6 +90,7 @@ export function hostPage({host}) {
 		nics.element.hidden = !rows.length
 	}
 
+	/** @param {View} view */
 	async function loadGpus(view, range) {
 		const [whole, parts] = await Promise.all([
 			view.totals(range, {metric: OVERVIEW, where, by: ["gpu", "uuid", "model"]}),

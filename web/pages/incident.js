@@ -30,6 +30,7 @@ export function incidentPage({id}) {
 		)
 	}
 
+	/** @param {View} view */
 	async function load(view) {
 		const incident = await view.get("incident", {id})
 		const {opened, resolved, members} = incident
@@ -55,12 +56,14 @@ export function incidentPage({id}) {
 			textColumn("User", "user"),
 			longColumn("Why it is slow", job => job.verdict?.summary)
 		]
-		for (const [table, columns, rows] of [
+		/** @type {[Table, object[], object[]][]} */
+		const lists = [
 			[events, eventColumns, told.toSorted((a, b) => b.time - a.time)],
 			[jobs, jobColumns, incident.jobs],
 			[actions, actionColumns(view, changes), incident.actions],
 			[audit, auditColumns(view), incident.audit]
-		]) {
+		]
+		for (const [table, columns, rows] of lists) {
 			table.show(view, columns, rows)
 			table.element.hidden = !rows.length
 		}

@@ -42,6 +42,7 @@ export function jobPage({id, cluster, at, attempt}) {
 	const element = div([head, incidents, report, verdict, runs, activity, moments], [gpus, hosts, together, about])
 	let job
 
+	/** @param {View} view */
 	async function dates(view) {
 		job = await view.get("job", {id, cluster, at, attempt})
 		const from = job.start ?? job.submit ?? job.seen
@@ -69,12 +70,14 @@ export function jobPage({id, cluster, at, attempt}) {
 		])
 	}
 
+	/** @param {View} view */
 	async function loadRuns(view) {
 		// Ids come round again, so the times must agree too.
 		const during = job.start && {from: job.start, to: job.end && job.end + 1}
 		showRuns(runs, view, during ? (await view.get("runs", {where: {job: job.job}, ...during})).runs : [])
 	}
 
+	/** @param {View} view */
 	async function loadCharts(view) {
 		const {kind} = job.devices[0]
 		const twin = job.attempts.some(other => other.cluster !== job.cluster)

@@ -39,6 +39,7 @@ export function jobsPage() {
 	const table = new Table("jobs", "List", {empty: "No job matches.", rows: 50, tools})
 	const head = box("heading", heading("Jobs"), whose, asking, active)
 
+	/** @param {View} view */
 	async function load(view) {
 		const {params, range} = view
 		const me = recall("user")

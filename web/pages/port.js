@@ -45,6 +45,7 @@ export function nicPage({nic}) {
 			[hostLink(view, host), host]
 		],
 		peers: (view, map) => portsOf(map).map(port => portLink(view, port)),
+		/** @param {View} view */
 		farSeries(view, map) {
 			const ask = {kind: "port", where: {port: portsOf(map)}, by: "port", metric: namesOf(view, "port")}
 			return ask.where.port.length ? view.series(ask) : {series: []}
@@ -69,6 +70,7 @@ function endPage(title, kind, where, end) {
 		[farEnd, gpus, events]
 	)
 
+	/** @param {View} view */
 	async function load(view) {
 		const {from, to} = view.range
 		const ask = kind => ({kind, where, metric: namesOf(view, kind)})

@@ -48,6 +48,7 @@ export function runPage({id}) {
 	const element = div(head, tiles, timeline, xids, artefacts, attempts, [metrics, config, ranks, packages, about])
 	let run
 
+	/** @param {View} view */
 	async function dates(view) {
 		run = await view.get("run", {id})
 		const to = Math.max(run.seen, run.start + 1, ...run.xids.map(xid => xid.time + 1))
@@ -70,6 +71,7 @@ export function runPage({id}) {
 		await Promise.all([loadCharts(view), loadArtefacts(view)])
 	}
 
+	/** @param {View} view */
 	async function loadCharts(view) {
 		const {params, range} = view
 		const names = metricNames([run])
@@ -106,6 +108,7 @@ export function runPage({id}) {
 		)
 	}
 
+	/** @param {View} view */
 	async function loadArtefacts(view) {
 		const answer = await view.get("artefacts", {run: id})
 		const columns = [
@@ -164,6 +167,7 @@ function gpusOf({attempts, ranks}) {
 	return job.length ? {job} : {host: distinct(ranks.map(one => one.host))}
 }
 
+/** @param {View} view */
 async function gpuPanels(view, run) {
 	const kind = run.attempts.findLast(attempt => attempt.kind)?.kind
 	if (!kind) return []
@@ -185,6 +189,7 @@ async function gpuPanels(view, run) {
 	return [heat, ...lines, all.overall.throttle?.mean > 0 && throttlePanel(all)]
 }
 
+/** @param {View} view */
 async function nicPanels(view, run) {
 	const job = distinct(run.attempts.map(attempt => attempt.job))
 	if (!job.length || !view.status.entities.nic) return []

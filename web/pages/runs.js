@@ -29,6 +29,7 @@ export function runsPage() {
 	const table = new Table("runs", "List", {empty, rows: 50, tools})
 	const head = box("heading", heading("Runs"), compare, active)
 
+	/** @param {View} view */
 	async function load(view) {
 		const {params} = view
 		const conditions = listed(params.where)

@@ -11,6 +11,7 @@ export function searchPage({q}) {
 	const tables = [jobs, runs, gpus, ends]
 	const none = box("empty")
 
+	/** @param {View} view */
 	async function load(view) {
 		/** The answer for the first of the fields that has a match. */
 		async function named(list, fields) {
@@ -29,6 +30,7 @@ export function searchPage({q}) {
 		fill(none, "Nothing matches. Only hosts and GPUs are found by a part of their name.")
 	}
 
+	/** @param {View} view */
 	async function loadGpus(view) {
 		const {entities} = await view.get("entities", {search: q})
 		const latest = new Map(entities.map(({labels: l}) => [l.uuid ?? `${l.gpu} ${l.host}`, l]))
@@ -41,7 +43,8 @@ export function searchPage({q}) {
 		gpus.element.hidden = !latest.size
 	}
 
-	/** By the names that alerts and verdicts give them. */
+	/** By the names that alerts and verdicts give them.
+	 * @param {View} view */
 	async function loadEnds(view) {
 		const [, host, part] = q?.match(/^([^/]+)(?:\/(.+?))?(?:,? class \d+)?$/) ?? []
 		const wanted = part ? {nic: {host, nic: part}, port: {port: `${host}/${part}`}} : {port: {switch: host}}

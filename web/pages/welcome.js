@@ -10,6 +10,7 @@ function step(title, text, command) {
 export function welcomePage() {
 	const element = box("welcome")
 
+	/** @param {View} view */
 	async function load(view) {
 		const title = h("h1", {}, "No GPU data yet")
 		if (view.status.private)
@@ -33,7 +34,7 @@ export function welcomePage() {
 			step(
 				"Or import a log",
 				"From nvidia-smi --query-gpu, nvidia-smi dmon or dcgmi dmon, or a CSV file.",
-				`fastcol import gpus.csv --url ${new URL(".", location).href.replace(/\/$/, "")}`
+				`fastcol import gpus.csv --url ${new URL(".", location.href).href.replace(/\/$/, "")}`
 			),
 			step("If a host does not show up", "This says what it lacks, and how to mend it.", "fastcol doctor")
 		)

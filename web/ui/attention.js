@@ -12,6 +12,7 @@ import {badge, link, muted} from "./parts.js"
 
 const LINES = 6
 
+/** @param {View} view */
 export async function attention(view) {
 	const wasteful = {state: "RUNNING", finding: "waste"}
 	const [{senders}, {events}, {jobs}, incidents] = await Promise.all([

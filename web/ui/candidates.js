@@ -59,7 +59,7 @@ export class Candidates {
 		event.preventDefault()
 		const {name, ...figures} = Object.fromEntries(new FormData(event.target))
 		const numbers = Object.entries(figures).flatMap(([key, text]) => (text ? [[key, Number(text)]] : []))
-		const added = {name: name.trim(), baseline: this.model, ...Object.fromEntries(numbers)}
+		const added = {name: String(name).trim(), baseline: this.model, ...Object.fromEntries(numbers)}
 		const differs = one => one.name !== added.name || one.baseline !== added.baseline
 		const others = listed(current().params.candidates).filter(text => differs(JSON.parse(text)))
 		change({candidates: [...others, JSON.stringify(added)].join("\n")})

@@ -65,7 +65,7 @@ function stretches({x, mean}) {
 	return found
 }
 
-function curvePlot(curves, width, unit, {log, height = 150}) {
+function curvePlot(curves, width, unit, {log = false, height = 150}) {
 	const banded = curves.length === 1
 	const lineWidth = curves.length > COLOURS ? 1 : 1.5 // a browser draws the thinner much faster
 	const values = curves.flatMap(curve => (banded ? [...curve.min, ...curve.max] : curve.mean))
@@ -133,7 +133,7 @@ function curvePlot(curves, width, unit, {log, height = 150}) {
 }
 
 /** One metric of an answer of `run_curves`. `describe` gives a run's `name` and `style`. */
-export function curvePanel({from, to, width, curves}, metric, {describe = () => ({style: 0}), ...options}) {
+export function curvePanel({from, to, width, curves}, metric, {describe = _id => ({style: 0}), ...options}) {
 	curves = curves.filter(curve => curve.metric === metric).map(curve => ({...curve, ...describe(curve.id)}))
 	if (!curves.length) return null
 	const times = Array.from({length: Math.ceil((to - from) / width)}, (_, i) => from + i * width)

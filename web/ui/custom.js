@@ -32,14 +32,17 @@ export class CustomMetrics {
 		this.element.hidden = true
 	}
 
-	/** `subject` has `kind` and `where`. `found` gets each metric that has data, with its figures. */
-	load(view, subject, marks, found = () => {}) {
+	/** `subject` has `kind` and `where`. `found` gets each metric that has data, with its figures.
+	 * @param {View} view */
+	load(view, subject, marks, found = _metrics => {}) {
 		if (![...view.metrics.values()].some(metric => metric.id === null)) return
 		return view.part(this.#parameter, REST_S, async () => {
 			const {from, to} = view.range
 			const {metrics} = await view.get("custom_metrics", {from, to, ...subject})
 			// Some may be newer than the table that the dashboard was opened with.
-			for (const {name} of metrics) view.metrics.set(name, {name, id: null, title: name, unit: "", type: "gauge"})
+			for (const {name} of metrics) {
+				view.metrics.set(name, {...view.metrics.get(name), name, id: null, title: name, unit: "", type: "gauge"})
+			}
 			found(metrics.map(figures => ({...view.metrics.get(figures.name), ...figures})))
 			const pages = pagesOf(metrics.map(metric => metric.name))
 			const page = pages.find(names => names.includes(view.params[this.#parameter])) ?? pages[0]

@@ -8,6 +8,7 @@ import {MINUTE} from "../lib/time.js"
 import {badge} from "./parts.js"
 import {linkColumn, timeColumn} from "./table.js"
 
+/** @param {View} view */
 export function eventsIn(view, params = {}) {
 	return view.get("events", {from: view.range.from, to: view.range.to, ...params})
 }

@@ -9,10 +9,11 @@ import {COLOURS, laneLayout} from "./plots.js"
 
 const keyOf = ({job, cluster, start}) => `${job} ${cluster} ${start}`
 
-/** The jobs on those of a host's devices that `own` accepts. Each hold gains its job as `of`. */
+/** The jobs on those of a host's devices that `own` accepts. Each hold gains its job as `of`.
+ * @param {View} view */
 export async function holdsOn(view, host, own = () => true) {
 	const {from, to} = view.range
-	if (!view.status.jobs) return {holds: [], jobs: []}
+	if (!view.status.jobs) return {holds: [], jobs: [], truncated: false}
 	const answer = await view.get("holds", {host, from, to})
 	const jobs = new Map(answer.jobs.map((job, i) => [keyOf(job), {...job, style: i % COLOURS}]))
 	const holds = answer.holds.filter(own).map(hold => ({...hold, of: jobs.get(keyOf(hold))}))
@@ -22,9 +23,9 @@ export async function holdsOn(view, host, own = () => true) {
 export const workload = ({job, name, user}) => [job, name, user].filter(Boolean).join(" · ")
 
 /** A lane for each GPU, with a bar that leads to each job. */
-export function holdsPanel(view, answer, {holds, more}) {
+export function holdsPanel(view, answer, {holds, truncated}) {
 	if (!holds.length) return null
-	const lanes = [...Map.groupBy(holds, gpuName)].map(([name, spans]) => ({name, spans}))
+	const lanes = [...Map.groupBy(holds, hold => gpuName(hold))].map(([name, spans]) => ({name, spans}))
 	lanes.sort((a, b) => natural(a.name, b.name))
 	const {pitch, thick, laneAt, drawNames, ...size} = laneLayout(lanes)
 	const under = at => laneAt(at)?.spans.filter(({from, to}) => from <= at.time && at.time < to) ?? []
@@ -52,7 +53,7 @@ export function holdsPanel(view, answer, {holds, more}) {
 		return index !== null && names.length ? names : muted("A bar leads to its job")
 	}
 	const linkAt = at => !at.onLabel && under(at)[0] && jobLink(view, under(at)[0])
-	const notes = more && badge("only the latest", "caution")
+	const notes = truncated && badge("only the latest", "caution")
 	const plot = {...size, draw, legend, linkAt}
 	return {key: "jobs", title: "Jobs", notes, answer, wide: true, shading: [], plot}
 }

@@ -10,7 +10,7 @@ Object.assign(SHADES, {asking: "caution", held: "caution", running: "active", re
 
 export const stateBadge = (state, title) => badge(state, SHADES[state] ?? "", title)
 
-export const stateOf = ({resolved, until, muted, severity}) =>
+export const stateOf = ({resolved = null, until = null, muted, severity}) =>
 	resolved || until ? "resolved" : muted ? "muted" : severity
 
 export const incidentLink = (view, {incident}) => view.link("incident", {id: incident, ...OWN_DATES})

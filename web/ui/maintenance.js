@@ -55,9 +55,9 @@ export class Maintenance {
 		const {zone, now} = this.view
 		const {hosts, start, hours, reason} = Object.fromEntries(new FormData(event.target))
 		const from = start ? zone.fromWall(Date.parse(`${start}Z`) / 1000) : now
-		const times = {from, to: Math.round(from + hours * HOUR)}
+		const times = {from, to: Math.round(from + Number(hours) * HOUR)}
 		const done = await this.changes.send(
-			() => ["POST", "maintenance", {}, {...covered(hosts.trim()), ...times, reason}],
+			() => ["POST", "maintenance", {}, {...covered(String(hosts).trim()), ...times, reason}],
 			answer => `Window ${answer.window} mutes ${answer.covers}.`
 		)
 		if (done) event.target.reset()

@@ -3,7 +3,7 @@
 import {fill, h} from "../lib/dom.js"
 
 const NAMED = 3
-const banner = document.querySelector("#missing")
+const banner = document.getElementById("missing")
 const stretches = new Set()
 
 export function forgetMissing() {

@@ -74,7 +74,7 @@ export function notes(answer, name, title = "") {
 }
 
 /** A line for each group of an answer. Null if the metric has no data. */
-export function metricPanel(view, answer, name, {wide = false, height} = {}) {
+export function metricPanel(view, answer, name, {wide = false, height = undefined} = {}) {
 	const metric = view.metrics.get(name)
 	const counter = metric.type === "counter"
 	const rate = counter && RATES.get(metric.unit)
@@ -108,7 +108,7 @@ function rateOf({mean, overall}, factor) {
 }
 
 /** A chart of lines, as for `linePlot`. Null if none has data. */
-export function linesPanel(title, answer, all, unit, {wide, height}) {
+export function linesPanel(title, answer, all, unit, {wide = false, height = undefined}) {
 	const lines = all
 		.slice(0, MOST_LINES)
 		.flatMap((line, style) => (line.mean.some(n => n != null) ? {style, ...line} : []))

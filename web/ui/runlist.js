@@ -24,7 +24,7 @@ function costColumn(title, name, unit = "") {
 export const costNote = runs => runs.some(run => run.gpu_hours) && "≈ prorated, or from part of a run's GPUs or time"
 
 /** Each column's `key` is the server's name for its order. */
-export function runColumns(view, runs, metrics, settings, before = () => null) {
+export function runColumns(view, runs, metrics, settings, before = _run => null) {
 	const start = {...timeColumn(view, "Start", "start"), show: run => view.zone.brief(run.start, view.now)}
 	const some = name => runs.some(run => run[name] != null)
 	return [

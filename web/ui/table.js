@@ -22,8 +22,9 @@ export class Table {
 	#data = null
 
 	/** `name` is the download's, and the prefix of the table's parameters in the URL. */
-	constructor(name, title, {empty = "None in this range.", tools, rows = FIRST_ROWS} = {}) {
-		Object.assign(this, {name, empty})
+	constructor(name, title, {empty = "None in this range.", tools = null, rows = FIRST_ROWS} = {}) {
+		this.name = name
+		this.empty = empty
 		this.limit = rows
 		const oninput = () => this.#set("filter", this.filter.value)
 		const labelled = {placeholder: "Filter", "aria-label": `Filter ${name}`}
@@ -128,7 +129,7 @@ export class Table {
 
 /** Missing values go last in either direction. */
 function compare(a, b, sign) {
-	if (a == null || b == null) return (a == null) - (b == null)
+	if (a == null || b == null) return Number(a == null) - Number(b == null)
 	return sign * (typeof a === "number" ? a - b : natural(a, b))
 }
 

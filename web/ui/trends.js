@@ -9,7 +9,8 @@ import {linesPanel, metricPanel, notes} from "./panels.js"
 const LONG_S = 6 * HOUR
 const JOBS_LAG_S = 60 // until agents tell of them, the latest seconds seem to be in no job
 
-/** Usage over the range, or over a long one's whole hours, which the server has cached. */
+/** Usage over the range, or over a long one's whole hours, which the server has cached.
+ * @param {View} view */
 export function hourlyUsage(view, params, since = 0) {
 	const [from, to] = [Math.max(since, view.range.from), view.range.to]
 	const told = {from, to: Math.max(from + 1, Math.min(to, view.now - JOBS_LAG_S))}
@@ -23,7 +24,8 @@ export function usageLine(row, figure, factor = 1) {
 	return {mean: row.steps[figure].map(scaled), overall: {mean: scaled(row[figure])}}
 }
 
-/** Lines of the share of GPUs in jobs, in the colours of the trend's groups. */
+/** Lines of the share of GPUs in jobs, in the colours of the trend's groups.
+ * @param {View} view */
 export async function allocation(view, trend, by) {
 	const {jobs} = view.status
 	if (!jobs || jobs.from >= view.range.to || (by && by !== "cluster" && by !== "model")) return []
@@ -41,7 +43,8 @@ export async function allocation(view, trend, by) {
 		})
 }
 
-/** One chart of all three, or a chart of each with a line for each group. */
+/** One chart of all three, or a chart of each with a line for each group.
+ * @param {View} view */
 export function trendPanels(view, trend, allocated, by) {
 	const present = Object.keys(BASES).filter(name => seriesOf(trend, name).length)
 	if (by || (present.length < 2 && !view.status.jobs)) {
@@ -63,11 +66,12 @@ export function trendPanels(view, trend, allocated, by) {
 	return [panel && {...panel, notes: notes(trend, last, BASES[last])}]
 }
 
-/** Teams are not labels of the hardware, so long ranges come from the usage report. */
+/** Teams are not labels of the hardware, so long ranges come from the usage report.
+ * @param {View} view */
 export async function teamPanels(view, {step, from, to}) {
 	const options = {wide: true, height: 96}
-	const usage = await hourlyUsage(view, {by: "account", step: `${Math.max(step, HOUR)}s`})
-	usage.step = Math.max(step, HOUR)
+	step = Math.max(step, HOUR)
+	const usage = {...(await hourlyUsage(view, {by: "account", step: `${step}s`})), step}
 	const teams = usage.rows.filter(row => !row.no_job)
 	// In the query's order, so that a team keeps its colour.
 	if (to - from < LONG_S) teams.sort((a, b) => natural(a.labels.account, b.labels.account))

@@ -16,6 +16,7 @@ export class Verdict {
 	#key = muted("Amber beneath a chart is the slowdown")
 	element = section("Why is it slow?", this.#key, box("stack", this.#text, this.#signals))
 
+	/** @param {View} view */
 	async load(view, job) {
 		const {from, to, live} = view.range
 		this.element.hidden = !job.devices.length || from >= job.seen || to <= job.start

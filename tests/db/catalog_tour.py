@@ -9,7 +9,6 @@ import numpy as np
 from fastcol.runs.messages import Message, Worker
 from fastcol.wire.records import Inventory, Job, Links, Member, Outage
 from fastcol_server.core.auth.tokens import Token, Tokens
-from fastcol_server.core.inventory.repairs import Repair
 from fastcol_server.core.inventory.scope import EVERYTHING as ALL
 from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.core.inventory.senders import SenderStats
@@ -19,6 +18,7 @@ from fastcol_server.features.alerts.tables.actions import Actions
 from fastcol_server.features.alerts.tables.audit import Audit
 from fastcol_server.features.alerts.tables.incidents import Alert, Incident, Incidents
 from fastcol_server.features.alerts.tables.maintenance import Maintenance, Window
+from fastcol_server.features.alerts.tables.repairs import Repair
 from fastcol_server.features.fabric.tables import LinkTables
 from fastcol_server.features.jobs.tables import jobs
 from fastcol_server.features.jobs.tables.hour_parts import PART, HourParts

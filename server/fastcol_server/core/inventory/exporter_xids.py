@@ -21,23 +21,6 @@ XID_INDEX = (
     f"CREATE INDEX xids_by_code ON events (entity, ({_CODE}), ({_ROUTE}), time) WHERE name = 'xid'"
 )
 
-HoldRow = tuple[int, str, int, int, int, float]  # job, host, entity, start, end, share
-
-
-def without_overlaps(holds: list[HoldRow]) -> list[HoldRow]:
-    """A job holds an entity once, however many reports say so."""
-    if len({(hold[0], hold[2]) for hold in holds}) == len(holds):
-        return holds
-    kept: list[HoldRow] = []
-    for hold in sorted(holds, key=lambda hold: (hold[0], hold[2:])):
-        job, host, entity, start, end, share = hold
-        if kept and kept[-1][0] == job and kept[-1][2] == entity and start < kept[-1][4]:
-            if end > kept[-1][4]:
-                kept.append((job, host, entity, kept[-1][4], end, share))
-        else:
-            kept.append(hold)
-    return kept
-
 
 def exporter_key(source: Source, code: int, number: int, since: int) -> str:
     """For one of the XIDs, numbered from 0, that came after the reading at `since`."""

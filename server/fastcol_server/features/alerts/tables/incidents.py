@@ -8,8 +8,8 @@ import orjson
 
 from fastcol_server.core.db.database import Database, replacing
 from fastcol_server.core.inventory.catalog import Tables
-from fastcol_server.core.inventory.repairs import Repairs
 from fastcol_server.core.inventory.scope import Scope
+from fastcol_server.features.alerts.tables.repairs import Repairs
 
 MIGRATIONS = [
     """

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from fastcol.errors import BadInput
 from fastcol_server.core.db.database import Database, replacing
 from fastcol_server.core.inventory.catalog import Tables
-from fastcol_server.core.inventory.exporter_xids import SECOND_HAND, without_overlaps
 from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.features.jobs.tables.filters import FILTERS as FILTERS
 from fastcol_server.features.jobs.tables.filters import TEXT_FIELDS, Where, conditions
+from fastcol_server.features.jobs.tables.merge import SECOND_HAND
 from fastcol_server.features.jobs.tables.rows import Attempt, Figures
 from fastcol_server.features.jobs.tables.schema import JOBS_IN_RANGE, MIGRATIONS, REACHES
 
@@ -40,6 +40,24 @@ _LISTED = f"number, version, due, {_GPU_SECONDS}, findings, " + ", ".join(
 FEW = 30_000
 _PAGE = 50_000
 _FLOAT_FIELDS = {"gpus", "cpus", *Figures._fields} - {"basis"}
+
+
+HoldRow = tuple[int, str, int, int, int, float]  # job, host, entity, start, end, share
+
+
+def _without_overlaps(holds: list[HoldRow]) -> list[HoldRow]:
+    """A job holds an entity once, however many reports say so."""
+    if len({(hold[0], hold[2]) for hold in holds}) == len(holds):
+        return holds
+    kept: list[HoldRow] = []
+    for hold in sorted(holds, key=lambda hold: (hold[0], hold[2:])):
+        job, host, entity, start, end, share = hold
+        if kept and kept[-1][0] == job and kept[-1][2] == entity and start < kept[-1][4]:
+            if end > kept[-1][4]:
+                kept.append((job, host, entity, kept[-1][4], end, share))
+        else:
+            kept.append(hold)
+    return kept
 
 
 class Listed(NamedTuple):
@@ -219,7 +237,7 @@ class Jobs(Tables):
             "ORDER BY job, number, entity, start",
             self._each(numbers),
         )
-        return without_overlaps(holds)
+        return _without_overlaps(holds)
 
     def hosts(self, numbers: Sequence[int]) -> list[tuple[int, str, str | None]]:
         """Job, host, and the indexes of its GPUs there as JSON."""

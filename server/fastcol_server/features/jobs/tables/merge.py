@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from fastcol_server.core.inventory.exporter_xids import SECOND_HAND
+from fastcol_server.core.inventory.entities import short_name
 from fastcol_server.features.jobs.tables.rows import Attempt
 
+SECOND_HAND = "second_hand"  # a field of a host's report on a job that is not its agent's
 SCHEDULER = ""  # in place of the host that reported
 LIVE_STATES = ("PENDING", "RUNNING", "SUSPENDED", "CONFIGURING", "COMPLETING", None)
 CLOCK_SLACK_S = 60
@@ -117,11 +118,6 @@ class Group:
             "gpus": None,  # counted from its holds, unless the scheduler tells
             "end": max(sighting.seen for sighting in latest) if ended else None,
         }
-
-
-def short_name(host: str) -> str:
-    """Schedulers mostly know a node without its domain."""
-    return host if host.replace(".", "").isdigit() else host.partition(".")[0]
 
 
 def group_reports(reports: Iterable[Report]) -> list[Group]:

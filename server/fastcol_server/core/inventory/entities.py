@@ -42,11 +42,6 @@ def _text(labels: Mapping[str, str]) -> str:
     return json.dumps(labels, sort_keys=True, ensure_ascii=False)
 
 
-def short_name(host: str) -> str:
-    """Schedulers mostly know a node without its domain."""
-    return host if host.replace(".", "").isdigit() else host.partition(".")[0]
-
-
 def key_of(entity: str | int, host: str) -> str:
     """A GPU that is known only by its index needs its host too."""
     return entity if isinstance(entity, str) else f"{host}\n{entity}"

@@ -5,8 +5,8 @@ from typing import Any
 
 from fastcol.errors import BadInput
 from fastcol_server.core.db.database import Database
-from fastcol_server.core.inventory.entities import short_name
 from fastcol_server.core.inventory.scope import Scope
+from fastcol_server.core.util.hostnames import short_name
 
 Where = Mapping[str, Collection[str]]
 

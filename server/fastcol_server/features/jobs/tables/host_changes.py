@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 import orjson
 
 from fastcol_server.core.db.database import Database, replacing
-from fastcol_server.core.inventory.entities import short_name
 from fastcol_server.core.inventory.label_index import LabelIndex
 from fastcol_server.core.inventory.scoped_index import touching, united
 from fastcol_server.core.inventory.timeline import Range, subtract
+from fastcol_server.core.util.hostnames import short_name
 from fastcol_server.features.jobs.tables.merge import FOR_EVER
 from fastcol_server.features.jobs.tables.schema import JOBS_IN_RANGE, MARK_DUE
 

@@ -11,7 +11,7 @@ from fastcol.errors import BadInput
 from fastcol.wire.records import Inventory
 from fastcol_server.core.db.database import Database, replacing
 from fastcol_server.core.inventory.catalog import Tables
-from fastcol_server.core.inventory.entities import short_name
+from fastcol_server.core.util.hostnames import short_name
 
 MIGRATIONS = [
     """

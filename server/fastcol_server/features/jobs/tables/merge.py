@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from fastcol_server.core.inventory.entities import short_name
+from fastcol_server.core.util.hostnames import short_name
 from fastcol_server.features.jobs.tables.rows import Attempt
 
 SECOND_HAND = "second_hand"  # a field of a host's report on a job that is not its agent's

@@ -11,7 +11,7 @@ import orjson
 from fastcol.wire.records import Job, Outage
 from fastcol_server.core.db.database import Database, replacing
 from fastcol_server.core.inventory.catalog import Tables
-from fastcol_server.core.inventory.entities import short_name
+from fastcol_server.core.util.hostnames import short_name
 from fastcol_server.features.jobs.tables.host_changes import HostChanges
 from fastcol_server.features.jobs.tables.listed_hosts import ListedHosts
 from fastcol_server.features.jobs.tables.merge import (

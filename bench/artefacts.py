@@ -18,8 +18,7 @@ from fastcol.wire.credentials import Credentials
 from fastcol.wire.records import Batch, Samples, Source
 from fastcol_server.app.features import FEATURES
 from fastcol_server.core.folder.folder import Folder
-from fastcol_server.features.runs.artefacts.archive import check
-from fastcol_server.features.runs.artefacts.tables import Artefacts
+from fastcol_server.features.runs.backup import RunsBackup
 from fastcol_server.features.runs.tables.runs import ADMIN, Runs
 from tests.components import free_port
 from tests.processes import FASTCOL, patched, wait_for
@@ -180,7 +179,7 @@ def measure(folder, size, kill_bytes, probing=False):
         fetch()
         saved = len(server.ask("artefacts")["artefacts"])
     with Folder(data, FEATURES).writing("the benchmark") as (catalog, _):
-        found["problems"] = check(catalog[Artefacts])["problems"] + catalog.problems()
+        found["problems"] = RunsBackup(catalog).verify_chunks()["problems"] + catalog.problems()
     found["problems"] += [] if saved == 4 else [f"{saved} artefacts are listed, and 4 were saved"]
     return found
 

@@ -215,7 +215,7 @@ def test_each_kind_of_difference_is_named(move):
 
 def test_a_copy_that_keeps_going_wrong_does_not_finish(move, monkeypatch):
     move.day_of_data(HOURLY)
-    monkeypatch.setattr(series, "sample_row", lambda chunk, stamp: b"")
+    monkeypatch.setattr(series, "put_samples", lambda *_: b"")
     status, said = move.migrate()
     assert status == 1 and "is missing in ClickHouse" in said
     move.require_refused()

@@ -136,7 +136,7 @@ def test_a_later_backup_links_what_has_not_changed(filled, tmp_path_factory):
     filled.close()
     archive.back_up(Folder(filled.folder, FEATURES), second, first)
     assert [path.stat().st_nlink for path in sorted(second.glob("1s/*"))] == [2, 1]
-    archive.restore(second, restored)
+    archive.restore(second, restored, features=FEATURES)
     standby = Rig(restored)
     assert standby.figures("temp", T0, LATER + DAY)["seconds"] == [2 * 40 * 1800 + 30]
     standby.close()
@@ -147,14 +147,16 @@ def test_a_wrong_backup_or_target_is_refused(filled, tmp_path_factory):
     filled.close()
     manifest = archive.back_up(Folder(filled.folder, FEATURES), backup)
     with pytest.raises(BadInput, match="is not empty"):
-        archive.restore(backup, filled.folder)
+        archive.restore(backup, filled.folder, features=FEATURES)
     with pytest.raises(BadInput, match="is a backup"), Folder(backup, FEATURES).writing("a test"):
         pass
     os.truncate(backup / "1h/2025-01-08.mdb", 9000)
-    assert archive.check(backup) == ["1h/2025-01-08.mdb is damaged: its checksum is wrong"]
+    assert archive.check(backup, features=FEATURES) == [
+        "1h/2025-01-08.mdb is damaged: its checksum is wrong"
+    ]
     with pytest.raises(BadInput, match="is damaged"):
-        archive.restore(backup, target)
+        archive.restore(backup, target, features=FEATURES)
     assert not any(target.iterdir())  # so the next try may use it
     (backup / "backup.json").write_text(json.dumps(manifest | {"format": 2}))
     with pytest.raises(BadInput, match=r"backup format 2.*upgrade"):
-        archive.check(backup)
+        archive.check(backup, features=FEATURES)

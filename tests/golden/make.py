@@ -90,7 +90,7 @@ def stored():
         answers, unlisted = reading.answers(planner, QUESTIONS), reading.unlisted(planner, secrets)
     check_against_what_was_sent(answers, *HOURS[2:])
     assert unlisted["contents"] == {a["id"]: a["sha256"] for a in answers["artefacts"]["artefacts"]}
-    archive.restore(Path("backup"), Path("restored"))
+    archive.restore(Path("backup"), Path("restored"), features=FEATURES)
     with reading.opened(Folder("restored", FEATURES), NOW) as planner:
         restored = reading.answers(planner, ["artefacts"])  # none of them is cold there
     return {"secrets": secrets, "folder": answers, "unlisted": unlisted, "restored": restored}

@@ -7,9 +7,9 @@ import pytest
 
 from fastcol import limits
 from fastcol.errors import BadInput, FastcolError, Unavailable
-from fastcol_server.features.runs.artefacts import archive
 from fastcol_server.features.runs.artefacts.backend import FolderBackend
 from fastcol_server.features.runs.artefacts.s3 import S3Backend
+from fastcol_server.features.runs.backup import RunsBackup
 from tests.runs.artefacts.rig import DAY, KIB, chunk_files, noise
 
 
@@ -85,7 +85,7 @@ def test_artefacts_are_saved_shared_checked_and_collected_there(place, depot):
     depot.delete(first)
     depot.sweep()
     assert depot.get(second) == content + b"more"
-    report = archive.check(depot.artefacts)
+    report = RunsBackup(depot.catalog).verify_chunks()
     assert report == {"chunks": place.count(), "bytes": len(content) + 4, "problems": []}
     depot.delete(second)
     depot.sweep()

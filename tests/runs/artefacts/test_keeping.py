@@ -12,10 +12,11 @@ import pytest
 from fastcol.client.http import Busy
 from fastcol.errors import BadInput
 from fastcol_server.core.storage.interface import Retention
-from fastcol_server.features.runs.artefacts import archive, chunk_store, room
+from fastcol_server.features.runs.artefacts import chunk_store, room
 from fastcol_server.features.runs.artefacts.backend import FolderBackend
 from fastcol_server.features.runs.artefacts.chunk_store import ChunkStore
 from fastcol_server.features.runs.artefacts.tables import Piece
+from fastcol_server.features.runs.backup import RunsBackup
 from tests.runs.artefacts.rig import (
     DAY,
     KIB,
@@ -172,7 +173,7 @@ def test_a_cold_store_that_fails_loses_nothing(depot, tmp_path, monkeypatch):
     cold.rename(tmp_path / "unmounted")
     with pytest.raises(Busy, match="is its disk mounted"):
         next(depot.remote.stream(f"artefacts/content?id={saved['id']}"))
-    assert "were not checked" in archive.check(depot.artefacts)["problems"][-1]
+    assert "were not checked" in RunsBackup(depot.catalog).verify_chunks()["problems"][-1]
     assert depot.put(b"precious")["sent_bytes"] == 8 and depot.get(saved) == b"precious"
 
 

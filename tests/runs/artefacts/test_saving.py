@@ -20,8 +20,8 @@ from fastcol.client import artefacts as client
 from fastcol.client.http import Busy
 from fastcol.errors import BadInput, FastcolError, Unavailable
 from fastcol_server.features.runs.artefacts import api as artefact_routes
-from fastcol_server.features.runs.artefacts import archive
 from fastcol_server.features.runs.artefacts.backend import FolderBackend
+from fastcol_server.features.runs.backup import RunsBackup
 from tests.processes import wait_for
 from tests.runs.artefacts.rig import (
     KIB,
@@ -249,10 +249,10 @@ def test_damage_is_reported_and_healed_by_saving_the_file_again(depot, tmp_path,
     with pytest.raises(BadInput, match=f"damaged at byte {len(content) - size:,}"):
         download(depot.remote, "r1", "model.pt", tmp_path / "out" / "copy")
     assert not list((tmp_path / "out").iterdir()) and depot.get(other) == b"other"
-    [problem] = archive.check(depot.artefacts)["problems"]
+    [problem] = RunsBackup(depot.catalog).verify_chunks()["problems"]
     assert f"{saved['id']} ('model.pt' of run r1) is damaged" in problem
     assert depot.put(content)["sent_bytes"] == size
-    assert depot.get(saved) == content and not archive.check(depot.artefacts)["problems"]
+    assert depot.get(saved) == content and not RunsBackup(depot.catalog).verify_chunks()["problems"]
 
 
 def test_the_client_checks_the_whole(depot, tmp_path):

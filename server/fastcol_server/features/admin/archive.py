@@ -5,29 +5,30 @@ import os
 import shutil
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from xxhash import xxh3_128
-
 from fastcol import __version__
-from fastcol.errors import BadInput
+from fastcol.disk import sync_path
+from fastcol.errors import BadInput, Unavailable
 from fastcol_server.core.auth.tokens import Tokens
 from fastcol_server.core.db.database import Database
 from fastcol_server.core.folder.folder import BACKUP_MANIFEST, CATALOG, Folder
 from fastcol_server.core.storage.embedded import changelog, journal
 from fastcol_server.core.storage.embedded.cold import late
+from fastcol_server.core.storage.embedded.cold import manifest as cold_manifest
+from fastcol_server.core.storage.embedded.cold.files import digest
+from fastcol_server.core.storage.embedded.cold.manifest import ColdDay, Manifest, ManifestFile
 from fastcol_server.core.storage.embedded.partitions import TIER_NAMES, Environments
-from fastcol_server.features.admin import cold_archive
-from fastcol_server.features.admin.filling import filling
-from fastcol_server.features.runs.artefacts import archive as artefacts
-from fastcol_server.features.runs.artefacts.chunk_store import held
-from fastcol_server.features.runs.tables import log
-from fastcol_server.features.runs.tables.runs import Runs
+from fastcol_server.core.util.feature import Features
+from fastcol_server.features.admin.filling import Filling, filling
 
 VERSION = 1
+_NONE = Features()
+COLD = "cold"  # the folder of the cold tier's days, in a backup and by default after a restore
 SETTLED_S = 5  # a file that was written to just now may be so again within its time stamp
 
 
@@ -46,11 +47,16 @@ def back_up(
     with_artefacts: bool = True,
     with_cold: bool = True,
 ) -> dict[str, Any]:
-    """The backup has all that was acknowledged before it began, and perhaps more."""
+    """Gives the manifest. The backup has all that was acknowledged before it began."""
     require_embedded(folder, "back it up")
     earlier = read_manifest(since)["files"] if since else {}
     files: dict[str, dict[str, Any]] = {}
-    began = time.time()
+    manifest: dict[str, Any] = {
+        "format": VERSION,
+        "software": __version__,
+        "time": int(time.time()),
+        "files": files,
+    }
 
     def add(name: str, write: Callable[[Path], object], stamp: list[int] | None = None) -> None:
         path = work.draft / name
@@ -62,13 +68,15 @@ def back_up(
                 return
         with suppress(FileNotFoundError):  # it has expired meanwhile
             write(path)
-            files[name] = {"stamp": stamp, **_digest(path)}
+            sync_path(path)
+            size, checksum = digest(path)
+            files[name] = {"stamp": stamp, "bytes": size, "checksum": checksum}
 
-    with (
-        closing(folder.open_catalog()) as catalog,
-        held(folder.path),
-        filling(target, BACKUP_MANIFEST) as work,
-    ):
+    with closing(folder.open_catalog()) as catalog, ExitStack() as stack:
+        parts = [kind(catalog) for kind in folder.features.load("backup")]
+        for part in parts:
+            stack.enter_context(part.hold())
+        work = stack.enter_context(filling(target, BACKUP_MANIFEST))
         # While the journal is held, it has whatever gets sealed during the copy. Each step copies
         # what the ones before it rest on: finer tiers, then the journal, then the entities.
         environments = Environments(folder.path, writable=False)
@@ -78,51 +86,78 @@ def back_up(
             for tier in sorted(TIER_NAMES, reverse=True):
                 for name in map(str, environments.partitions(tier)):
                     add(name, partial(environments.copy, name), _stamp(folder.path / name))
-            cold_archive.back_up(folder.path, add, with_cold)
+            if (cold := ManifestFile(folder.path).read()) is not None:
+                place = folder.path.absolute() / cold.place
+                for day in cold.days.values() if with_cold else ():
+                    copy = partial(_copy_cold_day, day, place / day.name)
+                    add(_name_of(day), copy, [day.size, int(day.checksum[:15], 16)])
+                encoded = replace(cold, place=str(place)).encode()
+                add(cold_manifest.FILE, partial(Path.write_bytes, data=encoded))
             for path in journal.segments(folder.path / "journal"):
                 add(f"journal/{path.name}", partial(shutil.copyfile, path))
-            if catalog[Runs].has_log:
-                add(log.FILE, catalog[Runs].log.copy)
+            for part in parts:
+                for name, write in part.files().items():
+                    add(name, write)
             add(CATALOG, catalog.copy)
             add(changelog.FILE, partial(environments.copy, changelog.FILE))
-        chunks = artefacts.back_up(folder.path, work.draft / CATALOG, since, with_artefacts)
-        for name in (CATALOG, artefacts.INDEX):  # which that step has written to
-            add(name, lambda _: None)
-        manifest = {"format": VERSION, "software": __version__, "time": int(began), "files": files}
-        manifest["artefacts"] = chunks
+        for part in parts:
+            manifest[part.NAME] = part.back_up_chunks(work.draft, since, not with_artefacts)
+            for name in (CATALOG, part.INDEX):  # which that step has written to
+                add(name, lambda _: None)
         (work.draft / BACKUP_MANIFEST).write_text(json.dumps(manifest, indent=1))
     return manifest
 
 
-def restore(backup: Path, target: Path, cold: Path | None = None) -> dict[str, Any]:
+def restore(
+    backup: Path, target: Path, cold: Path | None = None, *, features: Features = _NONE
+) -> dict[str, Any]:
     """Gives the backup's manifest, with the `tokens` that now wait to be confirmed."""
     manifest = read_manifest(backup)
-
-    def copy(name: str, destination: Path) -> None:
-        destination.parent.mkdir(exist_ok=True)
-        shutil.copyfile(backup / name, destination)
-        if _digest(destination)["checksum"] != manifest["files"][name]["checksum"]:
-            raise BadInput(f"{backup / name} is damaged: its checksum is wrong")
-
-    cold_days = {name for name in manifest["files"] if name.startswith(f"{cold_archive.FOLDER}/")}
+    files = manifest["files"]
+    cold_days = {name for name in files if name.startswith(f"{COLD}/")}
     with filling(target, CATALOG) as work:
-        for name in sorted(manifest["files"].keys() - cold_days):
-            copy(name, work.draft / name)
-        cold_archive.restore(backup, cold_days, work, cold)
-        artefacts.restore(backup, work.draft)
+        for name in sorted(files.keys() - cold_days):
+            (work.draft / name).parent.mkdir(exist_ok=True)
+            _copy_checked(backup / name, work.draft / name, files[name]["checksum"])
+        _restore_cold(backup, bool(cold_days), work, cold)
+        for part in features.load("backup"):
+            part.restore_chunks(backup, work.draft)
         with closing(Database(work.draft / CATALOG)) as database:
             (tokens := Tokens(database)).suspend()  # any of them may have been revoked since
             return {**manifest, "tokens": tokens.find(int(time.time()))}
 
 
-def check(backup: Path) -> list[str]:
+def _restore_cold(backup: Path, has_days: bool, work: Filling, place: Path | None) -> None:
+    """The folder gets a tag of its own, since the one that was backed up may still be in use."""
+    if (old := ManifestFile(backup).read()) is None:
+        return
+    new = Manifest(str(place or old.place), old.kept_s, cold_manifest.new_tag(), days=old.days)
+    if has_days:
+        own = (place or work.draft / COLD) / new.tag
+        if place:
+            work.will_make(own.absolute())
+        own.parent.mkdir(exist_ok=True)
+        own.mkdir(0o700)
+        days = {}
+        for start, day in old.days.items():
+            days[start] = day._replace(name=f"{new.tag}/{Path(day.name).name}")
+            _copy_cold_day(day, backup / _name_of(day), own.parent / days[start].name)
+        sync_path(own)
+        sync_path(own.parent)
+        new = replace(new, place=str(place or COLD), has_folder=True, days=days)
+    ManifestFile(work.draft).save(new)
+
+
+def check(backup: Path, *, features: Features = _NONE) -> list[str]:
     problems = []
     for name, entry in read_manifest(backup)["files"].items():
         if not (backup / name).is_file():
             problems.append(f"{name} is missing")
-        elif _digest(backup / name)["checksum"] != entry["checksum"]:
+        elif digest(backup / name)[1] != entry["checksum"]:
             problems.append(f"{name} is damaged: its checksum is wrong")
-    return problems + artefacts.check_backup(backup)
+    for part in features.load("backup"):
+        problems += part.backup_problems(backup)
+    return problems
 
 
 def read_manifest(backup: Path) -> dict[str, Any]:
@@ -149,12 +184,19 @@ def _stamp(path: Path) -> list[int] | None:
     return None
 
 
-def _digest(path: Path) -> dict[str, Any]:
-    """It also syncs the file, which every copy needs before it is listed as done."""
-    digest = xxh3_128()
-    with open(path, "rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-        with suppress(OSError):  # a backup may lie on read-only media
-            os.fsync(file.fileno())
-        return {"bytes": file.tell(), "checksum": digest.hexdigest()}
+def _name_of(day: ColdDay) -> str:
+    return f"{COLD}/{Path(day.name).name}"
+
+
+def _copy_cold_day(day: ColdDay, source: Path, destination: Path) -> None:
+    try:
+        _copy_checked(source, destination, day.checksum)
+    except FileNotFoundError:
+        raise Unavailable(f"the cold day {source} is not there; is it mounted?") from None
+
+
+def _copy_checked(source: Path, destination: Path, checksum: str) -> None:
+    shutil.copyfile(source, destination)
+    sync_path(destination)
+    if digest(destination)[1] != checksum:
+        raise BadInput(f"{source} is damaged: its checksum is wrong")

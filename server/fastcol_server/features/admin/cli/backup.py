@@ -1,11 +1,11 @@
 """`fastcol backup`."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from fastcol_server.core.folder.folder import Folder, default_path
 from fastcol_server.features.admin.archive import back_up
+from fastcol_server.features.admin.cli import print_problems
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,10 +20,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     folder = Folder(args.data or default_path(), args.features)
     manifest = back_up(folder, args.target, args.since, not args.skip_artefacts, not args.skip_cold)
-    files, chunks = manifest["files"], manifest["artefacts"]
-    size = sum(entry["bytes"] for entry in files.values()) + chunks["bytes"]
-    count = len(files) + chunks["chunks"]
+    files = manifest["files"].values()
+    reports = [manifest[part.NAME] for part in args.features.load("backup")]
+    size = sum(one["bytes"] for one in (*files, *reports))
+    count = len(files) + sum(report["chunks"] for report in reports)
     print(f"Backed up {count} files ({size / 2**20:,.1f} MiB) to {args.target}")
-    for problem in chunks["problems"]:
-        print(f"fastcol backup: {problem}", file=sys.stderr)
-    return 1 if chunks["problems"] else 0
+    return print_problems("backup", [line for report in reports for line in report["problems"]])

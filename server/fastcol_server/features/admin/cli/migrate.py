@@ -2,7 +2,6 @@
 
 import argparse
 import fcntl
-import shlex
 import sys
 import threading
 import time
@@ -20,17 +19,16 @@ from fastcol_server.core.storage.clickhouse.store import ClickHouseStore
 from fastcol_server.core.storage.embedded.cold.manifest import ManifestFile
 from fastcol_server.core.storage.embedded.partitions import TIER_NAMES, Partition
 from fastcol_server.core.util.times import format_duration, format_time
-from fastcol_server.features.admin.migration.comparing import Difference
-from fastcol_server.features.admin.migration.series import Migration, Tally
+from fastcol_server.features.admin.cli import print_problems
+from fastcol_server.features.admin.migration.compare import Difference
+from fastcol_server.features.admin.migration.series import Migration, Progress
 from fastcol_server.features.admin.migration.source import Source
 from fastcol_server.features.admin.migration.target import Target
-from fastcol_server.features.runs.artefacts.copies import OWN_STORE
-from fastcol_server.features.runs.artefacts.tables import Artefacts
 
 NOT_FINISHED = 3  # the exit status beside a running server
 PROGRESS_EVERY_S = 5
 DIFFERENCES_SHOWN = 50
-TURN_WITHIN_S = 5  # the lock of a try that was just killed may take a moment to go
+LOCK_TIMEOUT_S = 5  # the lock of a try that was just killed may take a moment to go
 _SAME = "The catalog and the series of {} days are the same in the databases."
 
 
@@ -43,57 +41,51 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    folder, databases = (
-        Folder(args.data or default_path(), args.features),
-        database_options.from_args(args),
-    )
+    folder = Folder(args.data or default_path(), args.features)
+    databases = database_options.from_args(args)
     if databases is None:
         raise BadInput("name the databases to move to, with --clickhouse and --postgres")
     if folder.databases:
         raise BadInput(f"{folder.path} holds only caches; --data names the folder to move")
     with (
         closing(folder.open_catalog()) as ours,
-        _holding(folder) as is_live,
+        _folder_lock(folder) as is_live,
         closing(Source(folder.path, is_live)) as source,
         closing(databases.open_catalog(folder.path, folder.features)) as theirs,
         closing(ClickHouseStore(databases.clickhouse)) as store,
     ):
-        return (_check if args.check else _move)(folder, source, ours, theirs, store)
+        return (_check if args.check else _move)(folder, source, ours, theirs, Target(store))
 
 
-def _check(
-    folder: Folder, source: Source, ours: Catalog, theirs: Catalog, store: ClickHouseStore
-) -> int:
+def _check(folder: Folder, source: Source, ours: Catalog, theirs: Catalog, target: Target) -> int:
     if source.is_live:
         raise BadInput(f"{folder.path} is in use, and changes: stop its server to compare it")
-    tally = Migration(source, Target(store.database), store, theirs.notes, _Progress()).check()
-    if problems := _series_problems(ours, tally) + _catalog_problems(ours, theirs):
-        is_finished = theirs.notes.get(MIGRATION_NOTE) == MIGRATED
-        why = (
-            "as they must once a server has used either" if is_finished else "no move has finished"
-        )
-        return _fail(problems, f"the folder and the databases differ ({why})")
-    print(_SAME.format(tally.days))
+    progress = Migration(source, target, theirs.notes, _ProgressPrinter()).check()
+    if problems := _series_problems(ours, progress) + _catalog_problems(ours, theirs):
+        why = "no move has finished"
+        if theirs.notes.get(MIGRATION_NOTE) == MIGRATED:
+            why = "as they must once a server has used either"
+        problems.append(f"the folder and the databases differ ({why})")
+        return print_problems("migrate", problems)
+    print(_SAME.format(progress.days))
     return 0
 
 
-def _move(
-    folder: Folder, source: Source, ours: Catalog, theirs: Catalog, store: ClickHouseStore
-) -> int:
-    target, started = Target(store.database), time.monotonic()
-    _require_free(ours, theirs, target)  # before the lead, which a server would miss
-    with closing(_Turn(theirs)) as turn:
+def _move(folder: Folder, source: Source, ours: Catalog, theirs: Catalog, target: Target) -> int:
+    started = time.monotonic()
+    _require_free(ours, theirs, target)  # first, so as not to take the lock from a server
+    with closing(_LeaderLease(theirs)) as lease:
         _require_free(ours, theirs, target)
-        if store.claim(ours.identity) != ours.identity:
+        if target.store.claim(ours.identity) != ours.identity:
             raise BadInput(
                 "the database in --clickhouse belongs to another catalog; name a new one"
             )
-        theirs.notes.set(MIGRATION_NOTE, _mark(ours))
-        migration = Migration(source, target, store, theirs.notes, _Progress(turn.require))
-        tally = migration.run(int(time.time()))
-        problems = _series_problems(ours, tally)
+        theirs.notes.set(MIGRATION_NOTE, _moving_note(ours))
+        migration = Migration(source, target, theirs.notes, _ProgressPrinter(lease.require))
+        progress = migration.run(int(time.time()))
+        problems = _series_problems(ours, progress)
         if not problems:
-            print(_summary(tally, time.monotonic() - started), flush=True)
+            print(_summary(progress, time.monotonic() - started), flush=True)
             if source.is_live:
                 print(
                     "That is what was sealed so far; the folder is in use. Stop its server and "
@@ -103,16 +95,17 @@ def _move(
             ours.copy_to(theirs, replace=True)
             problems = _catalog_problems(ours, theirs)
         if problems:
-            return _fail(problems, "the move has not finished, and servers refuse the databases")
-        turn.require()
+            problems.append("the move has not finished, and servers refuse the databases")
+            return print_problems("migrate", problems)
+        lease.require()
         theirs.notes.set(MIGRATION_NOTE, MIGRATED)
     steps = (f"- {step}" for step in _next_steps(folder, ours))
-    print(_SAME.format(tally.days), "", "Next:", *steps, sep="\n")
+    print(_SAME.format(progress.days), "", "Next:", *steps, sep="\n")
     return 0
 
 
 @contextmanager
-def _holding(folder: Folder) -> Iterator[bool]:
+def _folder_lock(folder: Folder) -> Iterator[bool]:
     """Keeps servers off the folder. True if one has it already."""
     with open(folder.path / "lock", "a") as lock:
         try:
@@ -132,29 +125,29 @@ def _require_free(ours: Catalog, theirs: Catalog, target: Target) -> None:
             "a move to these databases has finished, and servers may have written to them "
             "since; --check compares them with the folder, and a new move needs empty ones"
         )
-    if state not in (None, _mark(ours)):
+    if state not in (None, _moving_note(ours)):
         raise BadInput("another data folder is being moved to these databases")
     if state is None and not (theirs.is_empty() and target.is_empty()):
         which = "--clickhouse" if theirs.is_empty() else "--postgres"
         raise BadInput(f"the database in {which} is in use already; name an empty one")
 
 
-def _mark(source: Catalog) -> str:
+def _moving_note(source: Catalog) -> str:
     return f"from {source.identity}"
 
 
-class _Turn:
-    """Holds the catalog's lead, which keeps a second move out."""
+class _LeaderLease:
+    """Holds the catalog's leader lock, which keeps a second move out."""
 
     def __init__(self, catalog: Catalog) -> None:
-        self._lead, deadline = catalog.lead(), time.monotonic() + TURN_WITHIN_S
-        while not self._lead.try_acquire():
+        self._lock, deadline = catalog.lead(), time.monotonic() + LOCK_TIMEOUT_S
+        while not self._lock.try_acquire():
             if time.monotonic() > deadline:
-                self._lead.release()
+                self._lock.release()
                 raise Unavailable("a server or another `fastcol migrate` is using these databases")
             time.sleep(0.2)
         self._ended = threading.Event()
-        self._thread = threading.Thread(target=self._hold)
+        self._thread = threading.Thread(target=self._renew)
         self._thread.start()
 
     def require(self) -> None:
@@ -164,42 +157,42 @@ class _Turn:
     def close(self) -> None:
         self._ended.set()
         self._thread.join()
-        self._lead.release()
+        self._lock.release()
 
-    def _hold(self) -> None:
+    def _renew(self) -> None:
         with suppress(Unavailable):
-            while not self._ended.wait(1) and self._lead.try_acquire():
+            while not self._ended.wait(1) and self._lock.try_acquire():
                 pass
 
 
-class _Progress:
-    def __init__(self, meanwhile: Callable[[], None] = lambda: None) -> None:
-        self._meanwhile = meanwhile
+class _ProgressPrinter:
+    def __init__(self, check_lock: Callable[[], None] = lambda: None) -> None:
+        self._check_lock = check_lock
         self._started = self._shown = time.monotonic()
 
-    def __call__(self, tally: Tally) -> None:
-        self._meanwhile()
+    def __call__(self, progress: Progress) -> None:
+        self._check_lock()
         if (now := time.monotonic()) - self._shown >= PROGRESS_EVERY_S:
             self._shown = now
-            line = f"At {Partition(1, tally.day).date}: {tally.share:.0%}"
-            if tally.chunk_bytes:
-                line += f", {tally.chunk_bytes / 2**20:,.0f} MiB copied"
-            if tally.share > 0.02:
-                left_s = (now - self._started) * (1 - tally.share) / tally.share
+            line = f"At {Partition(1, progress.day).date}: {progress.share:.0%}"
+            if progress.chunk_bytes:
+                line += f", {progress.chunk_bytes / 2**20:,.0f} MiB copied"
+            if progress.share > 0.02:
+                left_s = (now - self._started) * (1 - progress.share) / progress.share
                 line += f", about {left_s / 60:.0f} min left"
             print(line, file=sys.stderr, flush=True)
 
 
-def _summary(tally: Tally, seconds: float) -> str:
+def _summary(done: Progress, seconds: float) -> str:
     return (
-        f"Copied and compared {tally.chunks:,} chunks ({tally.chunk_bytes / 2**20:,.1f} MiB) in "
-        f"{seconds:.1f} s; {tally.unchanged_days} of {tally.days} days were done already."
+        f"Copied and compared {done.chunks:,} chunks ({done.chunk_bytes / 2**20:,.1f} MiB) in "
+        f"{seconds:.1f} s; {done.unchanged_days} of {done.days} days were done already."
     )
 
 
-def _series_problems(catalog: Catalog, tally: Tally) -> list[str]:
-    shown = [_describe(catalog, one) for one in tally.differences[:DIFFERENCES_SHOWN]]
-    return shown + ["and more"] * (len(tally.differences) > len(shown))
+def _series_problems(catalog: Catalog, progress: Progress) -> list[str]:
+    shown = [_describe(catalog, one) for one in progress.differences[:DIFFERENCES_SHOWN]]
+    return shown + ["and more"] * (len(progress.differences) > len(shown))
 
 
 def _describe(catalog: Catalog, difference: Difference) -> str:
@@ -222,12 +215,6 @@ def _catalog_problems(ours: Catalog, theirs: Catalog) -> list[str]:
     return [f"the catalog's table {name} differs in PostgreSQL" for name in tables]
 
 
-def _fail(problems: list[str], end: str) -> int:
-    for line in (*problems, end):
-        print(f"fastcol migrate: {line}", file=sys.stderr)
-    return 1
-
-
 def _next_steps(folder: Folder, catalog: Catalog) -> Iterator[str]:
     is_remembered = remembered(catalog.notes) is not None
     yield (
@@ -242,16 +229,8 @@ def _next_steps(folder: Folder, catalog: Catalog) -> Iterator[str]:
             f"The cold days are ordinary 1 s data now. In place of --cold, give --keep-1s {kept} "
             f"--keep-30s {kept}."
         )
-    stores = catalog[Artefacts].copies.stores()
-    if stores[OWN_STORE].bytes:
-        own = shlex.quote(str(folder.path / stores[OWN_STORE].tag))
-        yield (
-            "Artefacts were not moved. Give all servers --artefacts PLACE, and copy "
-            f"{own} to PLACE/{stores[OWN_STORE].tag}."
-        )
-    for one in stores.values():
-        if one.bytes and one.location:
-            yield f"All servers must reach the artefacts in {one.location}."
+    for kind in folder.features.load("backup"):
+        yield from kind(catalog).steps_after_migration()
     yield (
         f"{folder.path} is as it was. Start no server on it, and remove it when you no longer "
         "need a way back."

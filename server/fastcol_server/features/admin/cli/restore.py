@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     cold = args.cold and args.cold.expanduser().absolute()
     if cold and not cold.is_dir():
         raise BadInput(f"--cold {cold} is not a folder; make it, or mount it")
-    done = restore(args.backup, target, cold)
+    done = restore(args.backup, target, cold, features=args.features)
     print(f"Restored the backup of {format_time(done['time'], parse_zone(None))} to {target}")
     if tokens := done["tokens"]:
         data = f"--data {shlex.quote(str(target))}"

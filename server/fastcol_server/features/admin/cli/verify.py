@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import sys
 import time
 from contextlib import closing
 from datetime import UTC
@@ -16,9 +15,7 @@ from fastcol_server.core.storage.embedded.store import EmbeddedStore
 from fastcol_server.core.storage.embedded.verify import take_census
 from fastcol_server.core.util.times import format_time
 from fastcol_server.features.admin import archive
-from fastcol_server.features.runs.artefacts.archive import check as check_artefacts
-from fastcol_server.features.runs.artefacts.tables import Artefacts
-from fastcol_server.features.runs.tables.runs import Runs
+from fastcol_server.features.admin.cli import print_problems
 
 _COUNTS = ("samples", "chunks", "chunk_bytes", "file_bytes")
 
@@ -38,10 +35,11 @@ def run(args: argparse.Namespace) -> int:
     folder = Folder(args.data or default_path(), args.features)
     archive.require_embedded(folder, "check and repair it")
     if folder.is_backup:
-        problems = archive.check(folder.path)
+        problems = archive.check(folder.path, features=args.features)
         found = f"Problems found in the backup: {len(problems)}."
         print(json.dumps({"problems": problems}) if args.format == "json" else found)
-        return _status(problems)
+        return print_problems("verify", problems)
+    kinds = args.features.load("backup")
     if args.repair and folder.has_data:
         with folder.writing("a repair") as (catalog, store):
             assert isinstance(store, EmbeddedStore)
@@ -50,14 +48,16 @@ def run(args: argparse.Namespace) -> int:
             store.seal_all()
             damage.save_all()
             Pipeline(catalog, store).save_reports()
-            if catalog[Runs].has_log:
-                catalog[Runs].log.repair()
+            for kind in kinds:
+                kind(catalog).repair()
     with closing(folder.open_catalog()) as catalog:
-        census = take_census(folder.path, not args.skip_cold)
+        stored = take_census(folder.path, not args.skip_cold)
         names = {metric.id: metric.name for metric in catalog.metrics.all()}
-        problems = census.problems + catalog.problems() + catalog[Runs].log_problems()
-        chunks = None if args.skip_artefacts else check_artefacts(catalog[Artefacts])
-        problems += chunks.pop("problems") if chunks else []
+        problems, chunks = stored.problems + catalog.problems(), {}
+        for part in (kind(catalog) for kind in kinds):
+            problems += part.file_problems()
+            chunks[part.NAME] = counts = None if args.skip_artefacts else part.verify_chunks()
+            problems += counts.pop("problems") if counts else []
     if args.format == "json":
         tiers = {
             name: {
@@ -66,10 +66,10 @@ def run(args: argparse.Namespace) -> int:
                 "metrics": [names.get(metric, str(metric)) for metric in sorted(tier.metrics)],
                 **{count: getattr(tier, count) for count in _COUNTS},
             }
-            for name, tier in census.tiers.items()
+            for name, tier in stored.tiers.items()
         }
-        report = {"tiers": tiers, "journal_bytes": census.journal_bytes, "problems": problems}
-        print(json.dumps(report | {"artefacts": chunks}))
+        report = {"tiers": tiers, "journal_bytes": stored.journal_bytes, "problems": problems}
+        print(json.dumps(report | chunks))
     else:
         rows = (
             [
@@ -78,16 +78,11 @@ def run(args: argparse.Namespace) -> int:
                 len(tier.metrics),
                 *(getattr(tier, count) for count in _COUNTS),
             ]
-            for name, tier in census.tiers.items()
+            for name, tier in stored.tiers.items()
         )
         print_table(["tier", "from", "to", "metrics", *_COUNTS], rows)
-        if chunks and chunks["chunks"]:
-            print(f"Artefacts have {chunks['bytes']} bytes in {chunks['chunks']} chunks.")
-        print(f"The journal has {census.journal_bytes} bytes. Problems found: {len(problems)}.")
-    return _status(problems)
-
-
-def _status(problems: list[str]) -> int:
-    for problem in problems:
-        print(f"fastcol verify: {problem}", file=sys.stderr)
-    return 1 if problems else 0
+        for name, counts in chunks.items():
+            if counts and counts["chunks"]:
+                print(f"{name.title()} have {counts['bytes']} bytes in {counts['chunks']} chunks.")
+        print(f"The journal has {stored.journal_bytes} bytes. Problems found: {len(problems)}.")
+    return print_problems("verify", problems)

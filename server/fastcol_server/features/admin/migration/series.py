@@ -8,26 +8,21 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from fastcol.metrics import WINDOW_S
+from fastcol_server.core.db.key_values import KeyValueStore
 from fastcol_server.core.storage.clickhouse._rows import put_grid
+from fastcol_server.core.storage.clickhouse.sql import put_samples, put_stamp
 from fastcol_server.core.storage.codec._layout import DAY_S, HOUR_S
 from fastcol_server.core.storage.embedded.partitions import TIER_NAMES, Partition
-from fastcol_server.core.storage.interface import StoreReader
-from fastcol_server.features.admin.migration.comparing import Difference, Digest, compare
+from fastcol_server.features.admin.migration.compare import Difference, Digest, compare
 from fastcol_server.features.admin.migration.source import Source, SourceDay, parts_of
-from fastcol_server.features.admin.migration.target import Target, row_stamp, sample_row
+from fastcol_server.features.admin.migration.target import Target
 
 NOTE = "migration day "
 VERSION_NOTE = "migration version"
 DIFFERENCES_MAX = 20  # of one day
-
-
-class Notes(Protocol):
-    def starting(self, prefix: str) -> dict[str, str]: ...
-    def set(self, name: str, text: str) -> None: ...
-    def get(self, name: str) -> str | None: ...
 
 
 class Done(NamedTuple):
@@ -38,7 +33,7 @@ class Done(NamedTuple):
 
 
 @dataclass
-class Tally:
+class Progress:
     days: int = 0
     unchanged_days: int = 0
     chunks: int = 0
@@ -53,13 +48,12 @@ class Migration:
         self,
         source: Source,
         target: Target,
-        reader: StoreReader,
-        notes: Notes,
-        report: Callable[[Tally], None],
+        notes: KeyValueStore,
+        report: Callable[[Progress], None],
     ) -> None:
-        self._source, self._target, self._reader = source, target, reader
+        self._source, self._target = source, target
         self._notes, self._report = notes, report
-        self._tally = Tally()
+        self._progress = Progress()
         self._rows = {tier: target.rows_by_day(tier) for tier in TIER_NAMES}
         self._done: dict[int, dict[int, Done]] = {
             int(name.removeprefix(NOTE)): {
@@ -70,7 +64,7 @@ class Migration:
         self._dropped: set[Partition] = set()
         self._version = self._now = 0
 
-    def check(self) -> Tally:
+    def check(self) -> Progress:
         """Compare everything anew, and write nothing."""
         for start in self._with_progress(self._days()):
             with self._source.day(start) as day:
@@ -78,35 +72,35 @@ class Migration:
                     tier: {p: Digest(tier, day.chunks(tier, p)) for p in parts_of(tier, start)}
                     for tier in TIER_NAMES
                 }
-                self._tally.differences += self._compare(day, parts)
-        return self._tally
+                self._progress.differences += self._compare(day, parts)
+        return self._progress
 
-    def run(self, now: int) -> Tally:
+    def run(self, now: int) -> Progress:
         self._now, days, dropped = now, self._days(), -1
         self._forget_what_has_gone()
         while dropped < len(self._dropped):  # a dropped partition takes other days with it
-            dropped, self._tally.differences = len(self._dropped), []
+            dropped, self._progress.differences = len(self._dropped), []
             # Above all that earlier passes wrote, and far below any version of a server's.
             self._version = int(self._notes.get(VERSION_NOTE) or 0) + 1
             self._notes.set(VERSION_NOTE, str(self._version))
             stale = [start for start in days if self._stale_tiers(start)]
             if not dropped:
-                self._tally.unchanged_days = len(days) - len(stale)
+                self._progress.unchanged_days = len(days) - len(stale)
             for start in self._with_progress(stale):
                 self._move(start)
-        self._tally.days = len(days)
-        return self._tally
+        self._progress.days = len(days)
+        return self._progress
 
     def _days(self) -> list[int]:
         days = sorted(self._source.days().union(*self._rows.values()))
-        self._tally.days = len(days)
+        self._progress.days = len(days)
         return days
 
     def _with_progress(self, days: list[int]) -> Iterator[int]:
         sizes, passed = [self._source.size_bytes(start) + 1 for start in days], 0
         for start, size in zip(days, sizes, strict=True):
-            self._tally.day, self._tally.share = start, passed / sum(sizes)
-            self._report(self._tally)
+            self._progress.day, self._progress.share = start, passed / sum(sizes)
+            self._report(self._progress)
             yield start
             passed += size
 
@@ -149,7 +143,7 @@ class Migration:
         ):
             pass  # a server was sealing this day, which is left for the last try
         elif not self._start_over(start, {difference.tier for difference in differences}):
-            self._tally.differences += differences
+            self._progress.differences += differences
 
     def _changed(self, day: SourceDay, tiers: list[int]) -> dict[int, list[int]]:
         changed: dict[int, list[int]] = {}
@@ -167,28 +161,27 @@ class Migration:
         return changed
 
     def _copy(self, day: SourceDay, tier: int, parts: list[int]) -> dict[int, Digest]:
-        stamp = row_stamp(
-            day.start, self._source.arrival(tier, day.start, self._now), self._version
-        )
+        arrival = self._source.arrival(tier, day.start, self._now)
+        stamp = put_stamp(max(day.start + DAY_S, arrival + -arrival % DAY_S), self._version)
         digests = {part: Digest(tier) for part in parts}
 
         def rows() -> Iterator[bytes]:
             for part, digest in digests.items():
                 for chunk in day.chunks(tier, part):
                     digest.add(chunk)
-                    self._tally.chunks += 1
-                    self._tally.chunk_bytes += len(chunk[2])
+                    self._progress.chunks += 1
+                    self._progress.chunk_bytes += len(chunk[2])
                     if tier == 1:
-                        yield sample_row(chunk, stamp)
+                        yield put_samples(*chunk, stamp)
                     else:
                         yield put_grid(day.grid(tier, chunk), chunk[1], stamp)
-                self._report(self._tally)
+                self._report(self._progress)
 
         self._target.insert(tier, rows())
         return digests
 
     def _compare(self, day: SourceDay, parts: dict[int, dict[int, Digest]]) -> list[Difference]:
-        return list(islice(compare(day, self._target, self._reader, parts), DIFFERENCES_MAX))
+        return list(islice(compare(day, self._target, parts), DIFFERENCES_MAX))
 
     def _start_over(self, start: int, tiers: set[int]) -> bool:
         """Rows can be replaced but not removed, so what the source has lost since an earlier try

@@ -1,30 +1,23 @@
 """ClickHouse's tiers, written directly: they hold the same chunks, so no sample is decoded."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from fastcol_server.core.storage.clickhouse.database import PARTITION_S, TIER_TABLES, Database
-from fastcol_server.core.storage.clickhouse.sql import among, put_samples, put_stamp
+from fastcol_server.core.storage.clickhouse.database import PARTITION_S, TIER_TABLES
+from fastcol_server.core.storage.clickhouse.sql import among
+from fastcol_server.core.storage.clickhouse.store import ClickHouseStore
 from fastcol_server.core.storage.codec._layout import BLOCK_S, DAY_S, HOUR_S
-from fastcol_server.features.admin.migration.source import Chunk, starts_in
+from fastcol_server.features.admin.migration.source import starts_in
 
 INSERT_BYTES = 16 << 20
 INSERTS_AT_ONCE = 2
 _HASHED = [("start", "<u4"), ("entity", "<u4"), ("version", "<u8"), ("hash", "V16")]
 
 
-def row_stamp(day: int, arrival: int, version: int) -> bytes:
-    return put_stamp(max(day + DAY_S, arrival + -arrival % DAY_S), version)
-
-
-def sample_row(chunk: Chunk, stamp: bytes) -> bytes:
-    return put_samples(*chunk, stamp)
-
-
 class Target:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, store: ClickHouseStore) -> None:
+        self.store, self._database = store, store.database
 
     def is_empty(self) -> bool:
         tables = map(self._database.table, (*TIER_TABLES.values(), "arrivals"))
@@ -73,14 +66,10 @@ class Target:
         part = f"intDiv(start, {HOUR_S}) * {HOUR_S} AS part"
         return set(self._database.numbers([part], rest)[:, 0].tolist())
 
-    def series(self, tiers: Sequence[int], day: int) -> set[tuple[int, int]]:
-        """The entities and metrics that have rollups on a day."""
-        found: set[tuple[int, int]] = set()
-        for tier in tiers:
-            rest = f"FROM {self._table(tier)} WHERE {self._on(day)} GROUP BY entity, metric"
-            pairs = self._database.numbers(["entity", "metric"], rest).tolist()
-            found.update((entity, metric) for entity, metric in pairs)
-        return found
+    def series(self, day: int) -> set[tuple[int, int]]:
+        """The entities and metrics that have hourly rollups on a day."""
+        rest = f"FROM {self._table(HOUR_S)} WHERE {self._on(day)} GROUP BY entity, metric"
+        return set(map(tuple, self._database.numbers(["entity", "metric"], rest).tolist()))
 
     def _table(self, tier: int) -> str:
         return self._database.table(TIER_TABLES[tier])

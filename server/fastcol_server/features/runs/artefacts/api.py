@@ -63,7 +63,7 @@ def add_routes(api: Api) -> None:
 class _Desk:
     def __init__(self, catalog: Catalog, headers: Mapping[str, str]) -> None:
         self._runs, self._artefacts = catalog[Runs], catalog[Artefacts]
-        self._vault = ChunkStore(catalog[Artefacts])
+        self._chunks = ChunkStore(catalog[Artefacts])
         self._headers, self._steady_time = headers, catalog.steady_time
         self._threads = ThreadPoolExecutor(THREADS, "artefacts")
         self._buffers = asyncio.Semaphore(CHUNKS_HELD)
@@ -80,7 +80,7 @@ class _Desk:
         return min(now := time.time(), self._steady_time.at_most(now) + STEADY_LAG_S)
 
     async def _keep_sweeping(self, thread: ThreadPoolExecutor) -> None:
-        sweeper = GarbageCollector(self._vault, self._time_passed)
+        sweeper = GarbageCollector(self._chunks, self._time_passed)
         loop = asyncio.get_running_loop()
         while True:
             try:
@@ -133,13 +133,13 @@ class _Desk:
             return run == upload.run or (scope is not None and self._runs.may_read(scope, run))
 
         def is_there(hash: bytes) -> bool:
-            return self._artefacts.is_held_by(hash, allowed) and self._vault.is_sound(hash)
+            return self._artefacts.is_held_by(hash, allowed) and self._chunks.is_sound(hash)
 
         def attach(there: Sequence[Piece]) -> set[Piece]:
             attached = self._artefacts.attach(upload, there, int(time.time()))
             if missing := set(pieces) - set(attached):  # a refusal now spares sending them
                 size = sum({piece.hash: piece.bytes for piece in missing}.values())
-                self._vault.make_room(size)
+                self._chunks.make_room(size)
             return missing
 
         hashes = list({piece.hash for piece in pieces})
@@ -157,8 +157,8 @@ class _Desk:
         except (ValueError, HttpProcessingError):
             raise BadInput("the body must begin with a line that lists its chunks") from None
         distinct = list({piece.hash: piece for piece in pieces}.values())
-        store = (await self._run(self._vault.copies.settings)).store
-        reserved = await self._run(self._vault.reserve, store, distinct)
+        store = (await self._run(self._chunks.copies.settings)).store
+        reserved = await self._run(self._chunks.reserve, store, distinct)
         writes: dict[Copy, asyncio.Future[None]] = {}
         try:
             for copy in reserved:
@@ -180,7 +180,7 @@ class _Desk:
         except BaseException:
             self._buffers.release()
             raise
-        write = self._run(self._vault.write, copy, data)
+        write = self._run(self._chunks.write, copy, data)
         write.add_done_callback(lambda _: self._buffers.release())
         return write
 
@@ -192,7 +192,7 @@ class _Desk:
         try:
             self._artefacts.attach(upload, arrived, int(time.time()), written)
         finally:
-            self._vault.abandon(reserved)
+            self._chunks.abandon(reserved)
 
     async def finish(self, request: web.Request) -> web.Response:
         ending = parse_ending(await _json_body(request))
@@ -229,7 +229,7 @@ class _Desk:
         response.content_length = artefact.bytes - offset
         if request.method == "HEAD":
             return response
-        chunks = self._vault.content(artefact, offset)
+        chunks = self._chunks.content(artefact, offset)
         chunk = await self._run(next, chunks, None)  # its error can still be told
         await response.prepare(request)
         # A later one cuts the answer short, and the client meets it when it goes on from there.

@@ -26,7 +26,7 @@ class Damaged(BadInput):
     pass
 
 
-def held(data: Path, to_remove: bool = False) -> AbstractContextManager[None]:
+def removal_lock(data: Path, to_remove: bool = False) -> AbstractContextManager[None]:
     """While any process is inside, no chunk is removed; a remover gets BlockingIOError."""
     return journal.held(data, fcntl.LOCK_EX | fcntl.LOCK_NB if to_remove else fcntl.LOCK_SH)
 

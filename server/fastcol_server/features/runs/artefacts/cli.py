@@ -131,8 +131,8 @@ def _get(args: argparse.Namespace) -> None:
     newest, target = _matching(args)[0], next(iter(args.words[2:]), None)
     path: Path
     if args.data:
-        with _in_folder(args, newest["id"]) as (vault, artefact):
-            path = client.store_locally(newest, vault.content(artefact), target)
+        with _in_folder(args, newest["id"]) as (chunks, artefact):
+            path = client.store_locally(newest, chunks.content(artefact), target)
     else:
         blocks = client.content(remote_of(args), newest, parse_duration(args.timeout))
         path = client.store_locally(newest, blocks, target)
@@ -149,8 +149,8 @@ def _delete(args: argparse.Namespace) -> None:
         )
     for id in ids:
         if args.data:
-            with _in_folder(args, id) as (vault, artefact):
-                vault.artefacts.delete(artefact)
+            with _in_folder(args, id) as (chunks, artefact):
+                chunks.artefacts.delete(artefact)
         else:
             remote_of(args).request(f"artefacts?id={id}", method="DELETE")
     _say(args, {"deleted": ids}, f"Deleted {', '.join(ids)}")

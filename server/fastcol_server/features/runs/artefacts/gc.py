@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from fastcol.errors import FastcolError
-from fastcol_server.features.runs.artefacts.chunk_store import ChunkStore, Damaged, held
+from fastcol_server.features.runs.artefacts.chunk_store import ChunkStore, Damaged, removal_lock
 from fastcol_server.features.runs.artefacts.copies import Copy, Store
 
 log = logging.getLogger(__name__)
@@ -22,8 +22,8 @@ MOVED_AT_ONCE = 16
 
 
 class GarbageCollector:
-    def __init__(self, vault: ChunkStore, clock: Callable[[], float] = time.time) -> None:
-        self._vault, self._artefacts, self._copies = vault, vault.artefacts, vault.copies
+    def __init__(self, chunks: ChunkStore, clock: Callable[[], float] = time.time) -> None:
+        self._chunks, self._artefacts, self._copies = chunks, chunks.artefacts, chunks.copies
         self._clock = clock
         self._paused: dict[str, float] = {}
         self._marked_cold_at = -math.inf
@@ -64,12 +64,12 @@ class GarbageCollector:
     def _remove(self, store: Store) -> bool:
         long_ago = int(self._clock()) - WRITE_WITHIN_S
         if stale := self._copies.find("writing", store.id, REMOVED_AT_ONCE, long_ago):
-            self._vault.abandon(stale)
+            self._chunks.abandon(stale)
         if not (dead := self._copies.find("dead", store.id, REMOVED_AT_ONCE)):
             return False
-        with suppress(BlockingIOError), held(self._vault.data, to_remove=True):
+        with suppress(BlockingIOError), removal_lock(self._chunks.data, to_remove=True):
             for copy in () if store.borrowed else dead:
-                self._vault.backend(store.id).delete(copy.name)
+                self._chunks.backend(store.id).delete(copy.name)
             with self._copies.transaction():
                 self._copies.forget(dead)
             return True
@@ -83,25 +83,25 @@ class GarbageCollector:
         due = self._copies.find("live", store.id, MOVED_AT_ONCE, self._cold_before())
         if cold is None or not due:
             return False
-        reserved = self._vault.reserve(cold, due)
+        reserved = self._chunks.reserve(cold, due)
         try:
             moved = [pair for pair in zip(due, reserved, strict=True) if self._carry(*pair)]
             with self._copies.transaction():
                 for old, new in moved:
                     self._copies.replace(old, new)
         finally:
-            self._vault.abandon(reserved)
+            self._chunks.abandon(reserved)
         self._marked_cold_at = -math.inf
         return True
 
     def _carry(self, old: Copy, new: Copy) -> bool:
         try:
-            data = self._vault.read_copy(old)
+            data = self._chunks.read_copy(old)
         except Damaged as error:
             log.error("artefacts: %s, and is not moved; `fastcol verify` says whose it is", error)
             with self._copies.transaction():  # or it would stay at the head of the queue
                 self._copies.note_use([old.hash], int(self._clock()))
             return False
-        self._vault.write(new, data)
-        self._vault.read_copy(new)  # the only other copy is about to go
+        self._chunks.write(new, data)
+        self._chunks.read_copy(new)  # the only other copy is about to go
         return True

@@ -3,6 +3,8 @@ that readers get from each tier."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +65,7 @@ def _hash(tier: int, chunk: bytes) -> bytes:
 
 
 def compare(
-    day: SourceDay, target: Target, reader: StoreReader, parts: Mapping[int, Mapping[int, Digest]]
+    day: SourceDay, target: Target, parts: Mapping[int, Mapping[int, Digest]]
 ) -> Iterator[Difference]:
     """`parts` are by tier and start."""
     for tier, digests in parts.items():
@@ -71,17 +73,14 @@ def compare(
         for part, digest in digests.items():
             if not digest.matches(stored := target.hashes(tier, part) if part in filled else {}):
                 yield from _chunks(day, tier, part, stored)
-    series = target.series([HOUR_S], day.start)
+    series = target.series(day.start)
     for chunk in day.chunks(HOUR_S, day.start):
-        series.update(
-            (chunk[1], metric) for metric in Grid(day.start, HOUR_S, chunk[2]).census()[0]
-        )
-    metrics_of: dict[int, list[int]] = {}
-    for entity, metric in sorted(series):
-        metrics_of.setdefault(entity, []).append(metric)
+        stored_metrics = Grid(day.start, HOUR_S, chunk[2]).census()[0]
+        series.update((chunk[1], metric) for metric in stored_metrics)
     # Entities of a kind have much the same metrics, and each read costs a round of statements.
     kinds: dict[int, tuple[list[int], set[int]]] = {}
-    for entity, metrics in metrics_of.items():
+    for entity, pairs in groupby(sorted(series), itemgetter(0)):
+        metrics = [metric for _, metric in pairs]
         entities, all_metrics = kinds.setdefault(metrics[0], ([], set()))
         entities.append(entity)
         all_metrics.update(metrics)
@@ -89,7 +88,7 @@ def compare(
         if used := sorted(part for part, digest in digests.items() if digest.count):
             edges = _edges(day, tier, used)
             for entities, all_metrics in kinds.values():
-                yield from _answers(day, reader, tier, entities, sorted(all_metrics), edges)
+                yield from _answers(day, target.store, tier, entities, sorted(all_metrics), edges)
 
 
 def _chunks(

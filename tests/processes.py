@@ -24,8 +24,8 @@ def wait_for(condition, seconds=30):
     return result
 
 
-def fastcol(*words, check=True, **options):
-    done = subprocess.run([*FASTCOL, *map(str, words)], capture_output=True, text=True, **options)
+def fastcol(*words, check=True, program=FASTCOL, **options):
+    done = subprocess.run([*program, *map(str, words)], capture_output=True, text=True, **options)
     assert not check or done.returncode == 0, done.stderr
     return done
 

@@ -208,7 +208,7 @@ def test_a_failed_command_pages_and_is_tried_again_only_when_approved(watch):
 
 def test_a_slow_command_holds_up_no_alert_and_a_crash_does_not_repeat_it(watch, monkeypatch):
     site, release = watch(), threading.Event()
-    monkeypatch.setattr(loop, "PATIENCE_S", 0)
+    monkeypatch.setattr(loop, "WAIT_S", 0)
     site.run = lambda *_: release.wait(60)
     site.start(ROOMY)
     site.lose("n1")

@@ -4,7 +4,7 @@ import pytest
 
 from fastcol.errors import BadInput
 from fastcol.wire.records import Status
-from fastcol_server.features.alerts.engine import LATE_ROUNDS
+from fastcol_server.features.alerts.engine import LATE_EVALUATIONS
 from tests.alerts.test_rules import NO_BURN
 
 BROKEN = {("xid_memory", "n1 GPU 0"), ("ecc_uncorrected", "n1 GPU 0")}
@@ -28,7 +28,7 @@ def endings(site, number=1):
 
 
 def look_for_late_faults(site):
-    for _ in range(LATE_ROUNDS.step + 1):
+    for _ in range(LATE_EVALUATIONS.step + 1):
         site.engine.round()
 
 

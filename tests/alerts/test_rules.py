@@ -308,7 +308,8 @@ def test_a_sites_own_rules(watch):
         ("r = { metric = 'temp', above = nan }", "'above' must be a number"),
         ("r = { metric = 'temp', above = 1, figure = 'increase' }", "one of mean, min, max,"),
         ("r = { metric = 'temp', above = 1, kind = 'port' }", "among gpu, mig for temp"),
-        ("r = { metric = 'temp', above = 1, over = '5 min' }", "a duration from 30s to 1d"),
+        ("r = { metric = 'temp', above = 1, over = '5 min' }", "a duration from 1s to 1d"),
+        ("r = { metric = 'temp', above = 1, over = '5s' }", "a duration from 30s to 1d"),
         ("r = { metric = 'temp', above = 1, severity = 'page' }", "one of critical, warning"),
         ("r = { metric = 'temp', below = -5, type = 'peers' }", "a distance"),
         ("r = { event = 'xid', match = 79 }", "'match' must be a table"),
@@ -400,7 +401,7 @@ def test_the_manual_has_every_default_rule_and_its_examples_load():
         if len(row) == 6
         for name in re.findall(r"`(\w+)`", row[1])
     }
-    assert listed == {(rule.name, rule.severity, rule.asks) for rule in parse_rules({})}
+    assert listed == {(rule.name, rule.severity, rule.ask) for rule in parse_rules({})}
     config = tomllib.loads("".join(re.findall(r"```toml\n(.*?)```", text, re.S)))
-    assert parse_rules(config["rules"])[-1].among == ["job"]
+    assert parse_rules(config["rules"])[-1].peer_labels == ["job"]
     assert parse_loop(config["closed-loop"]).dry_run

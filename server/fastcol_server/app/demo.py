@@ -100,13 +100,13 @@ def _fill_fleet(pipeline: Pipeline, gpus: int, now: int) -> None:
 
 
 def _fill_cluster(pipeline: Pipeline, gpus: int, scenario: str, now: int) -> None:
-    plot = presets.running(gpus, scenario, now)
+    setup = presets.running(gpus, scenario, now)
     print(
         f"Simulating a cluster of {gpus} GPUs; none of it is measured. "
-        f"Once it is up, try: fastcol why {plot.runs[0].id}",
+        f"Once it is up, try: fastcol why {setup.runs[0].id}",
         file=sys.stderr,
     )
-    _send_all(pipeline, presets.past(plot))
+    _send_all(pipeline, presets.past(setup))
 
 
 def _send_all(pipeline: Pipeline, batches: Iterable[Batch]) -> None:

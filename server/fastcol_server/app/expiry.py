@@ -7,8 +7,8 @@ from fastcol_server.core.ingest.pipeline import Pipeline
 from fastcol_server.core.query.buckets import DAY_S
 from fastcol_server.core.storage.interface import Retention
 
-PATIENCE_S = DAY_S  # less than the margin of ClickHouse's own expiry
-PATIENCE_WITH_BUDGET_S = 600
+WAIT_S = DAY_S  # less than the margin of ClickHouse's own expiry
+WAIT_WITH_BUDGET_S = 600
 
 
 class Expiry:
@@ -19,12 +19,12 @@ class Expiry:
     def run(self, retention: Retention, now: int) -> None:
         """The disk comes first: one that is full does not wait, and none waits for ever."""
         pipeline, ticks = self._pipeline, time.monotonic()
-        before, patience_s = now - min(retention.samples_s, retention.windows_s), PATIENCE_S
+        before, wait_s = now - min(retention.samples_s, retention.windows_s), WAIT_S
         if retention.bytes_max:
-            before, patience_s = max(before, now - now % DAY_S), PATIENCE_WITH_BUDGET_S
+            before, wait_s = max(before, now - now % DAY_S), WAIT_WITH_BUDGET_S
         if not pipeline.shortage() and self._is_needed(before):
             self.waiting_since = ticks if self.waiting_since is None else self.waiting_since
-            if ticks - self.waiting_since < patience_s:
+            if ticks - self.waiting_since < wait_s:
                 return
             pipeline.announce(
                 "expiry_overdue",

@@ -17,7 +17,7 @@ LEAD_NOTE = "lead"
 ASK_EVERY_S = 1.0
 ANSWER_WITHIN_S = 10.0  # well before PostgreSQL would give a silent holder's lock to another
 ASK_STORE_EVERY_S = 10.0
-STORE_PATIENCE_S = 120.0
+STORE_TIMEOUT_S = 120.0
 
 
 class LeaderElection:
@@ -73,7 +73,7 @@ class LeaderElection:
                 version = await asyncio.to_thread(self._check_in, version)
                 reached = time.monotonic()
             except FastcolError as error:
-                if time.monotonic() - reached > STORE_PATIENCE_S:
+                if time.monotonic() - reached > STORE_TIMEOUT_S:
                     return str(error)
             await asyncio.sleep(ASK_STORE_EVERY_S)
 

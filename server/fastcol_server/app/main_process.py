@@ -31,7 +31,7 @@ class MainProcess:
     store: Store
     listener: Listener
     worker: Executor
-    upkeep: Housekeeping
+    housekeeping: Housekeeping
     admit: Admit
     tls: ssl.SSLContext | None
     systemd: Notifier = field(default_factory=Notifier.taken)
@@ -64,7 +64,7 @@ class MainProcess:
             stop.wait(),
             self.listener.run(),
             self.listener.watch_tokens(),
-            self._keep_up(),
+            self._do_housekeeping(),
             *(one() for one in more),
         ]
         tasks = [asyncio.create_task(one) for one in work]
@@ -80,11 +80,11 @@ class MainProcess:
         for task in done:
             task.result()
 
-    async def _keep_up(self) -> None:
+    async def _do_housekeeping(self) -> None:
         loop = asyncio.get_running_loop()
         while True:
             self.systemd.alive()
-            if not await loop.run_in_executor(self.worker, self.upkeep.step):
+            if not await loop.run_in_executor(self.worker, self.housekeeping.step):
                 await asyncio.sleep(PAUSE_S)
 
 

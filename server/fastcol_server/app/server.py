@@ -96,12 +96,12 @@ def serve(
             (restores := RestoreWatch(catalog, folder.path)).check()
         pipeline = Pipeline(catalog, store)
         retention, kept_s = retention_options.apply(args, folder.path, pipeline)
-        keeper = housekeeping.Housekeeping(pipeline, retention, args.hosts, leads=not shared)
-        keeper.load_hosts()
+        chores = housekeeping.Housekeeping(pipeline, retention, args.hosts, leads=not shared)
+        chores.load_hosts()
         if args.trust_clock:
             with catalog.transaction():
                 catalog.steady_time.set(time.time())
-        keeper.keep_time()
+        chores.keep_time()
         security.prepare_tokens(args, access, catalog[Tokens], folder.path)
         prepare(pipeline, store)
         defaults = {name: values for one in services for name, values in one.defaults().items()}
@@ -142,7 +142,7 @@ def serve(
             admit = access.admit_agents(catalog[Tokens])
             tls = reloading_context(access.agents_tls) if access.agents_tls else None
             service = MainProcess(
-                folder, store, Listener(pipeline, thread), thread, keeper, admit, tls
+                folder, store, Listener(pipeline, thread), thread, chores, admit, tls
             )
             uvloop.run(service.run(agents.dup(), http, work, banner))
         if not shared:

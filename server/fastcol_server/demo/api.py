@@ -45,12 +45,12 @@ def add_routes(api: Api) -> None:
             gpus, jobs = cluster_gpus(catalog), catalog[Jobs].extent(EVERYTHING)
             if not gpus or not jobs:
                 raise BadInput("scenarios need the cluster of `fastcol demo --scenario healthy`")
-            plot = presets.finished(
+            setup = presets.finished(
                 gpus, scenario, jobs[0] - jobs[0] % presets.PAST_TICK_S - APART_S
             )
-            for answer in api.send([batch.encode() for batch in presets.past(plot)], None):
+            for answer in api.send([batch.encode() for batch in presets.past(setup)], None):
                 answer.raise_unless_stored()
-        return {"job": plot.runs[0].id, "cluster": CLUSTER, "start": plot.runs[0].start}
+        return {"job": setup.runs[0].id, "cluster": CLUSTER, "start": setup.runs[0].start}
 
     async def offer(request: web.Request) -> web.Response:
         has_cluster = await asyncio.to_thread(cluster_gpus, catalog)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastcol.wire.records import Batch
-from fastcol_server.demo.cluster.feed import FabricFeed, Mail
+from fastcol_server.demo.cluster.feed import FabricFeed, RecordsBySender
 from fastcol_server.demo.cluster.live import TICK_S, keep_sending
 from fastcol_server.demo.cluster.scenario import Scenario
 from fastcol_server.demo.cluster.wiring import Wiring
@@ -27,14 +27,14 @@ class Fabric:
         return self._feed.batches(self._feed.cabling([host.uuids for host in self._hosts], since))
 
     def play(self, start: int, end: int) -> Iterator[Batch]:
-        times, mail = np.arange(start, end, self._feed.tick_s), Mail(list)
+        times, records_of = np.arange(start, end, self._feed.tick_s), RecordsBySender(list)
         load = np.zeros((len(self._hosts), len(times)))
         for row, host in zip(load, self._hosts, strict=True):
             for work in host.work(start, end):
                 level = work.workflow.load.link / 2 if len(work.places) > 1 else STORAGE_LOAD
                 row[(work.start <= times) & (times < work.busy_until)] += level
-        self._feed.count(mail, times, load, np.zeros_like(load))
-        return self._feed.batches(mail)
+        self._feed.count(records_of, times, load, np.zeros_like(load))
+        return self._feed.batches(records_of)
 
 
 def fabric_history(gpus: int, since: int, now: int) -> Iterator[Batch]:

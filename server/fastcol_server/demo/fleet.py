@@ -37,8 +37,8 @@ class Host:
     def __init__(self, number: int, partition: Partition) -> None:
         self.number, self.partition = number, partition
         self.name, self.model = host_name(number), model_of(number)
-        chance = random.Random(number)
-        self.uuids = [f"GPU-{UUID(int=chance.getrandbits(128))}" for _ in range(GPUS_IN_HOST)]
+        rng = random.Random(number)
+        self.uuids = [f"GPU-{UUID(int=rng.getrandbits(128))}" for _ in range(GPUS_IN_HOST)]
 
     def labels(self, since: int) -> list[Labels]:
         place = self.number // 4 if self.model is A100 else self.number - self.number // 4

@@ -28,7 +28,7 @@ _XID_EVERY_S = 40 * 86_400
 class Sensors:
     def __init__(self, host: Host) -> None:
         self.host = host
-        self._chance = np.random.default_rng(host.number)
+        self._rng = np.random.default_rng(host.number)
         self._energy: Integers | None = None
 
     def samples(self, start: int, end: int) -> list[Record]:
@@ -104,7 +104,7 @@ class Sensors:
             load = work.workflow.load if len(busy) > 1 else work.workflow.load._replace(link=0)
             loads[:, busy, first:last] = np.array(load)[:, None, None]
         util, sm, tensor, fp64, dram, memory, link, cpu, period = loads
-        noise = self._chance.random((2, *shape), np.float32)
+        noise = self._rng.random((2, *shape), np.float32)
         pace = 1 - (0.12 if pauses else 0.03) * noise[0]
         if pauses:
             pace *= np.where((times + 17 * self.host.number) % period < 3, 0.05, 1)

@@ -30,10 +30,10 @@ def _identity(work: Work, partition: Partition, now: int) -> dict[str, Scalar]:
 
 def agent_jobs(host: Host, start: int, end: int, since: int = 0) -> list[Record]:
     """Jobs submitted before `since` are left out."""
-    return [_sighting(host, work, end) for work in host.work(start, end) if work.submit >= since]
+    return [_agent_job(host, work, end) for work in host.work(start, end) if work.submit >= since]
 
 
-def _sighting(host: Host, work: Work, now: int) -> Job:
+def _agent_job(host: Host, work: Work, now: int) -> Job:
     indexes, load, until = work.places[host.number], work.workflow.load, min(now, work.end)
     cpus, limit = CPUS_FOR_GPU * len(indexes), MEMORY_FOR_GPU_MIB * len(indexes)
     used = min(work.busy_gpus, len(indexes))

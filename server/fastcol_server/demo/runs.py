@@ -22,8 +22,8 @@ def messages(fleet: Sequence[Host], now: int) -> Iterator[Message]:
 
 
 def _run(work: Work) -> Iterator[Message]:
-    chance = np.random.default_rng(work.start)
-    rate, model = _RATES[chance.integers(len(_RATES))], model_of(next(iter(work.places)))
+    rng = np.random.default_rng(work.start)
+    rate, model = _RATES[rng.integers(len(_RATES))], model_of(next(iter(work.places)))
     steps, step_s = np.arange(STEPS), (work.busy_until - work.start) / STEPS
     times = work.start + step_s * (steps + 0.5)
     trend = 1.6 + 0.3 * abs(np.log10(rate / 1e-3)) + 6 * (1 + steps * rate * 60) ** -0.6
@@ -40,7 +40,7 @@ def _run(work: Work) -> Iterator[Message]:
     for rank, host in enumerate(hosts):
         where = host_name(host), work.id, model.cluster
         worker = Worker(f"w{rank}", "simulated", rank, len(hosts), work.start, *where)
-        noise = 1 + chance.normal(0, [[0.02], [0.01]], (2, STEPS))
+        noise = 1 + rng.normal(0, [[0.02], [0.01]], (2, STEPS))
         rows = np.stack([steps, times, trend * noise[0], step_s * noise[1]], axis=1)
         yield Message(
             *(id, work.workflow.name, work.user, work.workflow.team, worker, worker.id, 0),

@@ -78,7 +78,7 @@ class _Draw:
     """One season. Jobs take the GPUs that come free first, in order of submission."""
 
     def __init__(self, partition: Partition, number: int, begin: int) -> None:
-        self._chance = random.Random(number << 20 | partition.number)
+        self._rng = random.Random(number << 20 | partition.number)
         self._first_id = 100_000 + partition.number * 500_000 + number % 100 * 5000
         self._begin, self._end = begin, begin + SEASON_S
         self._free = {host: [begin] * GPUS_IN_HOST for host in partition.hosts}
@@ -86,18 +86,18 @@ class _Draw:
         self._season = Season([], {host: [] for host in partition.hosts}, [])
 
     def season(self) -> Season:
-        chance, weights = self._chance, [workflow.weight for workflow in WORKFLOWS]
+        rng, weights = self._rng, [workflow.weight for workflow in WORKFLOWS]
         hours = sum(
             w.weight * w.hours * sum(map(self._cut, w.sizes)) / len(w.sizes) for w in WORKFLOWS
         )
         # The mean time between submissions that would just fill the partition.
         gap_s = hours / sum(weights) * math.exp(_SPREAD**2 / 2) * HOUR_S / self._gpus
         time = self._begin - LEAD_S
-        while (time := time + 1 + int(chance.expovariate(1 / gap_s))) < self._end - LEAD_S:
-            if chance.random() < gap_s * len(self._free) / _DRAIN_EVERY_S:
+        while (time := time + 1 + int(rng.expovariate(1 / gap_s))) < self._end - LEAD_S:
+            if rng.random() < gap_s * len(self._free) / _DRAIN_EVERY_S:
                 self._drain(time)
-            if chance.random() < _demand(time):
-                work = self._submit(time, chance.choices(WORKFLOWS, weights)[0])
+            if rng.random() < _demand(time):
+                work = self._submit(time, rng.choices(WORKFLOWS, weights)[0])
                 self._season.work.append(work)
                 for host, indexes in work.places.items():
                     self._season.on_host[host].append(work)
@@ -113,11 +113,11 @@ class _Draw:
             self._free[host][index] = until + -until % HOUR_S
 
     def _drain(self, time: int) -> None:
-        host = self._chance.choice(list(self._free))
+        host = self._rng.choice(list(self._free))
         start = max(time, *self._free[host])
-        end = min(self._end, start + self._chance.randrange(4 * HOUR_S, 2 * DAY_S))
+        end = min(self._end, start + self._rng.randrange(4 * HOUR_S, 2 * DAY_S))
         if start < end:
-            self._season.drains.append(Drain(host, start, end, self._chance.choice(_DRAIN_REASONS)))
+            self._season.drains.append(Drain(host, start, end, self._rng.choice(_DRAIN_REASONS)))
             self._hold(host, range(GPUS_IN_HOST), end)
 
     def _place(self, time: int, gpus: int) -> tuple[int, dict[int, list[int]]]:
@@ -133,24 +133,24 @@ class _Draw:
         }
 
     def _submit(self, time: int, workflow: Workflow) -> Work:
-        chance = self._chance
-        gpus = self._cut(chance.choice(workflow.sizes))
-        user = TEAMS.index(workflow.team) * USERS_IN_TEAM + chance.randint(1, USERS_IN_TEAM)
+        rng = self._rng
+        gpus = self._cut(rng.choice(workflow.sizes))
+        user = TEAMS.index(workflow.team) * USERS_IN_TEAM + rng.randint(1, USERS_IN_TEAM)
         job = str(self._first_id + len(self._season.work)), workflow, f"sim-user{user:02d}"
         start, places = self._place(time, gpus)
-        start += chance.randint(2, 40)
-        gives_up = min(self._end, time + int(chance.lognormvariate(math.log(DAY_S), 1)))
+        start += rng.randint(2, 40)
+        gives_up = min(self._end, time + int(rng.lognormvariate(math.log(DAY_S), 1)))
         if start >= gives_up:
             return Work(*job, gpus, time, gives_up, gives_up, "CANCELLED", {}, 0, gives_up)
 
-        state = chance.choices(list(_ENDS), list(_ENDS.values()))[0]
-        seconds = 300 + int(chance.lognormvariate(math.log(workflow.hours * HOUR_S), _SPREAD))
+        state = rng.choices(list(_ENDS), list(_ENDS.values()))[0]
+        seconds = 300 + int(rng.lognormvariate(math.log(workflow.hours * HOUR_S), _SPREAD))
         busy_gpus, busy_s = GPUS_IN_HOST, seconds
-        if chance.random() < workflow.never_starts:
+        if rng.random() < workflow.never_starts:
             busy_gpus = busy_s = 0
-        elif chance.random() < workflow.stalls:
-            busy_s, state = int(seconds * chance.uniform(0.3, 0.7)), "TIMEOUT"
-        elif chance.random() < workflow.uses_one_gpu:
+        elif rng.random() < workflow.stalls:
+            busy_s, state = int(seconds * rng.uniform(0.3, 0.7)), "TIMEOUT"
+        elif rng.random() < workflow.uses_one_gpu:
             busy_gpus = 1
         if (end := min(self._end, start + seconds)) == self._end:
             state = "TIMEOUT"

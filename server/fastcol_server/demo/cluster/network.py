@@ -15,22 +15,22 @@ class Network:
 
     def __init__(
         self,
-        plot: Scenario,
+        setup: Scenario,
         times: Integers,
         load: Floats,
         saving: Floats,
-        chance: np.random.Generator,
+        rng: np.random.Generator,
     ) -> None:
-        self._wiring = wiring = plot.wiring
+        self._wiring = wiring = setup.wiring
         self._times, shape = times, (len(wiring.ends), len(times))
-        traits = np.random.default_rng(plot.seed)
+        traits = np.random.default_rng(setup.seed)
         self.gbits = np.repeat(wiring.gbits[:, None], len(times), 1)
         self.load, bursts = np.zeros(shape), np.zeros(shape)
         for end in (0, 1):
             self.load[wiring.nics + end] = load[:, None]
             bursts[wiring.nics + end] = saving[:, None]
         crossing, leaving = load / wiring.pod_size, np.zeros((wiring.pods, len(times)))
-        for run in plot.runs:
+        for run in setup.runs:
             crossing[run.hosts] *= len(wiring.pods_of(run.hosts)) > 1
         np.add.at(leaving, np.arange(len(load)) // wiring.pod_size, crossing)
         for end in (0, 1):
@@ -39,7 +39,7 @@ class Network:
         def usual(median: float, spread: float) -> Floats:
             """Some ports always have much more than others, and checkpoints come as a flood."""
             level = median * traits.lognormal(0, spread, (shape[0], 1))
-            return level * (self.load / 0.3 + 8 * bursts) * chance.lognormal(0, 0.6, shape)
+            return level * (self.load / 0.3 + 8 * bursts) * rng.lognormal(0, 0.6, shape)
 
         self.pausing = np.minimum(
             0.3, usual(0.0005, 1.3)
@@ -49,12 +49,12 @@ class Network:
         self.marked[wiring.nics] = self.marks[wiring.nics + 1]
         self.slowed[wiring.nics] = np.roll(self.marked[wiring.nics], 1, 0) / 10
         self.errors = usual(0.05, 1.5) * (traits.random((shape[0], 1)) < 0.03)
-        self.drops = 5.0 * (chance.random(shape) < 0.001 * plot.quirks) * ~wiring.is_nic[:, None]
+        self.drops = 5.0 * (rng.random(shape) < 0.001 * setup.quirks) * ~wiring.is_nic[:, None]
         self.gaps, self.resends = self.errors + self.drops[self.peers], usual(0.002, 1)
         self.downs, self.stalls = np.zeros(shape), np.zeros(shape)
-        for number, fault in enumerate(plot.faults):
-            self._on = fault.active(times) * chance.lognormal(0, 0.25, len(times))
-            self._traits = np.random.default_rng([plot.seed, number, 1])
+        for number, fault in enumerate(setup.faults):
+            self._on = fault.active(times) * rng.lognormal(0, 0.25, len(times))
+            self._traits = np.random.default_rng([setup.seed, number, 1])
             if self._on.any() and (befall := getattr(self, f"_{fault.scenario}", None)):
                 befall(fault)
         self.pausing = np.minimum(1, self.pausing)

@@ -22,28 +22,28 @@ def _wiring(gpus: int, hosts_max: int = FOREVER) -> Wiring:
     return Wiring(hosts[:hosts_max], min(POD_HOSTS, len(hosts) // 2))
 
 
-def _plot(wiring: Wiring, scenario: str, shown_at: int, end: int) -> Scenario:
+def _setup(wiring: Wiring, scenario: str, shown_at: int, end: int) -> Scenario:
     """The first job has the fault, and shares its pods with the second."""
-    chance, start, count = np.random.default_rng(shown_at), shown_at - PAST_S, len(wiring.hosts)
+    rng, start, count = np.random.default_rng(shown_at), shown_at - PAST_S, len(wiring.hosts)
     size, order = min(JOB_HOSTS, count * 4 // 5), np.arange(count)
-    chance.shuffle(order[: JOB_HOSTS + POD_HOSTS])
+    rng.shuffle(order[: JOB_HOSTS + POD_HOSTS])
     runs = [
-        draw_run(chance, f"{start // 60 % 100_000}{number:03d}", hosts, start, end)
+        draw_run(rng, f"{start // 60 % 100_000}{number:03d}", hosts, start, end)
         for number, hosts in enumerate(np.split(order, range(size, count, size)), 1)
     ]
     onset = shown_at - FAULT_FOR_S
-    faults = [draw_fault(chance, wiring, scenario, runs[0], onset, FOREVER)]
+    faults = [draw_fault(rng, wiring, scenario, runs[0], onset, FOREVER)]
     return Scenario(wiring, runs, faults * (scenario != "healthy"), shown_at)
 
 
 def running(gpus: int, scenario: str, now: int) -> Scenario:
-    return _plot(_wiring(gpus), scenario, now, FOREVER)
+    return _setup(_wiring(gpus), scenario, now, FOREVER)
 
 
 def finished(gpus: int, scenario: str, end: int) -> Scenario:
-    return _plot(_wiring(gpus, JOB_HOSTS + POD_HOSTS), scenario, end, end)
+    return _setup(_wiring(gpus, JOB_HOSTS + POD_HOSTS), scenario, end, end)
 
 
-def past(plot: Scenario) -> Iterator[Batch]:
-    feed, start = Feed(plot, PAST_TICK_S), plot.runs[0].start
+def past(setup: Scenario) -> Iterator[Batch]:
+    feed, start = Feed(setup, PAST_TICK_S), setup.runs[0].start
     return chain(feed.inventory(start - CABLED_FOR_S), feed.play(start, start + PAST_S))

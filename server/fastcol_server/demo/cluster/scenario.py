@@ -66,39 +66,39 @@ class Scenario(NamedTuple):
     gaps: tuple[tuple[str, int, int], ...] = ()  # a host or switch is silent from and to
 
 
-def draw_run(chance: np.random.Generator, name: str, hosts: Integers, start: int, end: int) -> Run:
+def draw_run(rng: np.random.Generator, name: str, hosts: Integers, start: int, end: int) -> Run:
     return Run(
         *(name, np.sort(hosts), start, end),
-        talk=chance.uniform(0.08, 0.3),
-        effort=chance.uniform(0.55, 0.95),
-        load=chance.uniform(0.1, 0.5),
-        pause_every_s=int(chance.integers(420, 1200)),
-        pause_s=int(chance.integers(15, 90)),
-        spins_in_pause=chance.random() < 0.5,
-        wobble=chance.uniform(0.005, 0.03),
+        talk=rng.uniform(0.08, 0.3),
+        effort=rng.uniform(0.55, 0.95),
+        load=rng.uniform(0.1, 0.5),
+        pause_every_s=int(rng.integers(420, 1200)),
+        pause_s=int(rng.integers(15, 90)),
+        spins_in_pause=rng.random() < 0.5,
+        wobble=rng.uniform(0.005, 0.03),
     )
 
 
 def draw_fault(
-    chance: np.random.Generator, wiring: Wiring, scenario: str, run: Run, start: int, end: int
+    rng: np.random.Generator, wiring: Wiring, scenario: str, run: Run, start: int, end: int
 ) -> Fault:
     """A deadlock needs a job in two pods or more."""
-    host, rail = int(chance.choice(run.hosts)), int(chance.integers(8))
+    host, rail = int(rng.choice(run.hosts)), int(rng.integers(8))
     nic, pods = int(wiring.nics[host, rail]), wiring.pods_of(run.hosts)
-    uplinks = chance.permutation(wiring.uplinks[host // wiring.pod_size, rail]).tolist()
+    uplinks = rng.permutation(wiring.uplinks[host // wiring.pod_size, rail]).tolist()
     ends: tuple[int, ...] = (nic,)
     if scenario in ("congestion", "drops"):
         places = [nic + 1, nic + 1, uplinks[0], uplinks[0] + 1][: 4 if len(pods) > 1 else 1]
-        ends = (int(chance.choice(places)),)
+        ends = (int(rng.choice(places)),)
     elif scenario == "deadlock":
         # Up from one leaf, down to another, and back by a second spine.
-        other = chance.choice(pods[pods != host // wiring.pod_size])
+        other = rng.choice(pods[pods != host // wiring.pod_size])
         shift = int(wiring.uplinks[other, rail, 0]) - min(uplinks)
         ends = uplinks[0], uplinks[0] + shift + 1, uplinks[1] + shift, uplinks[1] + 1
-    form, strength = chance.random(2).tolist()
-    loss = chance.uniform(0.15, 0.6)
+    form, strength = rng.random(2).tolist()
+    loss = rng.uniform(0.15, 0.6)
     if scenario == "xid" or (scenario == "deadlock" and form < 0.4):
         loss, end = 0.999, FOREVER  # it hangs
     elif scenario == "deadlock":
-        loss = chance.uniform(0.6, 0.95)  # the watchdog frees it, and it forms again
+        loss = rng.uniform(0.6, 0.95)  # the watchdog frees it, and it forms again
     return Fault(scenario, run, start, end, loss, host, rail, ends, form, strength)

@@ -23,8 +23,8 @@ class Training(NamedTuple):
     saving: Floats  # by host and time: 1 during a checkpoint
 
 
-def train(plot: Scenario, times: Integers, chance: np.random.Generator) -> Training:
-    shape = len(plot.wiring.hosts), RAILS, len(times)
+def train(setup: Scenario, times: Integers, rng: np.random.Generator) -> Training:
+    shape = len(setup.wiring.hosts), RAILS, len(times)
     idle = {"gpu_util": 0, "sm_active": 0, "power": IDLE_W, "temp": 30, "sm_clock": 345}
     idle |= {"throttle": 1, "mem_used": 4, "mem_total": 81_559}
     idle |= {"ecc_uncorrected": 0, "nvlink_errors": 0}
@@ -32,18 +32,20 @@ def train(plot: Scenario, times: Integers, chance: np.random.Generator) -> Train
     gpus |= {name: np.full(shape, np.nan) for name in ("nccl_time", "nccl_ops")}
     hosts = {"cpu_util": np.full(shape[::2], 1.0), "io_pressure": np.zeros(shape[::2])}
     training = Training(gpus, hosts, np.zeros(shape[::2]), np.zeros(shape[::2]))
-    for number, run in enumerate(plot.runs):
+    for number, run in enumerate(setup.runs):
         first, last = np.searchsorted(times, (run.start + START_UP_S, run.end))
         if first < last:
-            faults = [fault for fault in plot.faults if fault.run is run]
-            traits = np.random.default_rng([plot.seed, number])
-            _work(training, run, faults, times[first:last], slice(first, last), traits, plot.quirks)
+            faults = [fault for fault in setup.faults if fault.run is run]
+            traits = np.random.default_rng([setup.seed, number])
+            _work(
+                training, run, faults, times[first:last], slice(first, last), traits, setup.quirks
+            )
     for name in ("sm_active", "power", "nccl_time"):
-        gpus[name] *= 1 + plot.noise * chance.standard_normal(shape)
-    gpus["gpu_util"] *= 1 - plot.noise * chance.random(shape) / 2
-    gpus["temp"] += chance.standard_normal(shape)
+        gpus[name] *= 1 + setup.noise * rng.standard_normal(shape)
+    gpus["gpu_util"] *= 1 - setup.noise * rng.random(shape) / 2
+    gpus["temp"] += rng.standard_normal(shape)
     for values in hosts.values():
-        values *= 1 + 2 * plot.noise * chance.standard_normal(values.shape)
+        values *= 1 + 2 * setup.noise * rng.standard_normal(values.shape)
     return training
 
 

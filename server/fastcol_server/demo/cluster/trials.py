@@ -27,52 +27,52 @@ class Trial(NamedTuple):
 
 def draw_trial(seed: int, scenario: str, start: int, hosts_max: int = 128) -> Trial:
     """`start` is a multiple of 30."""
-    chance = np.random.default_rng(seed)
-    size = round(float(np.exp(chance.uniform(np.log(2), np.log(hosts_max)))))
-    total = size + int(chance.integers(2, 4 + size // 4))
+    rng = np.random.default_rng(seed)
+    size = round(float(np.exp(rng.uniform(np.log(2), np.log(hosts_max)))))
+    total = size + int(rng.integers(2, 4 + size // 4))
     wiring = Wiring([f"sim-node{n + 1:03d}" for n in range(total)], min(32, -(-total // 2)))
-    order = chance.permutation(total) if chance.random() < 0.7 else np.arange(total)
+    order = rng.permutation(total) if rng.random() < 0.7 else np.arange(total)
     while scenario == "deadlock" and len(wiring.pods_of(order[:size])) < 2:
-        order = chance.permutation(total)
-    end = start + 30 * int(chance.integers(36, 60))
+        order = rng.permutation(total)
+    end = start + 30 * int(rng.integers(36, 60))
     runs = [
-        draw_run(chance, name, hosts, start + int(chance.integers(30)), until)
+        draw_run(rng, name, hosts, start + int(rng.integers(30)), until)
         for name, hosts, until in (("1", order[:size], end + FOREVER), ("2", order[size:], FOREVER))
     ]
-    onset = int(chance.integers(start + 400, end - 330))
-    until = FOREVER if chance.random() < 0.6 else int(chance.integers(onset + 300, end))
+    onset = int(rng.integers(start + 400, end - 330))
+    until = FOREVER if rng.random() < 0.6 else int(rng.integers(onset + 300, end))
     faults: list[Fault] = []
     if scenario != "healthy":
-        fault = draw_fault(chance, wiring, scenario, runs[0], onset, until)
+        fault = draw_fault(rng, wiring, scenario, runs[0], onset, until)
         can_stand = scenario in ("thermal", "starved") or (scenario == "link" and fault.form < 0.35)
-        if can_stand and chance.random() < 0.15:
+        if can_stand and rng.random() < 0.15:
             fault = fault._replace(start=start, end=FOREVER)
-        elif scenario == "storm" and chance.random() < 0.3:
+        elif scenario == "storm" and rng.random() < 0.3:
             fault = _from_a_neighbour(fault, wiring, order[size:])
         faults.append(fault)
     components = _components(wiring, faults[0]) if faults else frozenset()
-    if chance.random() < 0.8:
+    if rng.random() < 0.8:
         kind = str(
-            chance.choice(["thermal", "xid", "starved", "link", "storm", "congestion", "drops"])
+            rng.choice(["thermal", "xid", "starved", "link", "storm", "congestion", "drops"])
         )
-        when = onset if chance.random() < 0.5 else int(chance.integers(start, end))
-        nearby = draw_fault(chance, wiring, kind, runs[1], when, FOREVER)
+        when = onset if rng.random() < 0.5 else int(rng.integers(start, end))
+        nearby = draw_fault(rng, wiring, kind, runs[1], when, FOREVER)
         faults.append(_apart(nearby, wiring, len(wiring.pods_of(runs[0].hosts)) > 1))
     senders = sorted({owner for owner, _ in wiring.ends})
     gaps = [
         (
             senders[place],
-            since := int(chance.integers(start, end)),
-            since + int(chance.integers(30, 180)),
+            since := int(rng.integers(start, end)),
+            since + int(rng.integers(30, 180)),
         )
-        for place in np.flatnonzero(chance.random(len(senders)) < 0.1)
+        for place in np.flatnonzero(rng.random(len(senders)) < 0.1)
     ]
-    lacks = frozenset(name for name, odds in LACKS.items() if chance.random() < odds)
-    noise, refresh_s = chance.uniform(0.01, 0.1), int(chance.choice([10, 30, 60]))
-    plot = Scenario(
+    lacks = frozenset(name for name, odds in LACKS.items() if rng.random() < odds)
+    noise, refresh_s = rng.uniform(0.01, 0.1), int(rng.choice([10, 30, 60]))
+    setup = Scenario(
         wiring, runs, faults, seed, noise, lacks, refresh_s, quirks=True, gaps=tuple(gaps)
     )
-    return Trial(plot, "1", start, end, LAYERS[scenario], components)
+    return Trial(setup, "1", start, end, LAYERS[scenario], components)
 
 
 def _from_a_neighbour(fault: Fault, wiring: Wiring, neighbours: np.ndarray) -> Fault:

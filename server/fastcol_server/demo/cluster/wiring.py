@@ -55,8 +55,8 @@ class Wiring:
         return np.unique(hosts // self.pod_size)
 
     def uuids(self, host: int) -> list[str]:
-        chance = random.Random(self.hosts[host])
-        return [f"GPU-{UUID(int=chance.getrandbits(128))}" for _ in range(RAILS)]
+        rng = random.Random(self.hosts[host])
+        return [f"GPU-{UUID(int=rng.getrandbits(128))}" for _ in range(RAILS)]
 
     def cable(self, end: int, since: int) -> Links:
         return Links(self.kind(end), self.name(end), since, "lldp", [("port", self.name(end ^ 1))])

@@ -20,17 +20,17 @@ Hours = NDArray[np.float32]
 
 
 def usual_range(
-    rule: Rule, scene: EvalContext, kind: str, wanted: NDArray[np.bool_]
+    rule: Rule, context: EvalContext, kind: str, wanted: NDArray[np.bool_]
 ) -> tuple[Floats, Floats]:
     """The low and the high end for each of `live.of_kind[kind]`. NaN with too short a past."""
     ends = np.full((2, len(wanted)), np.nan)
     places = np.flatnonzero(wanted)
     for at in range(0, len(places), AT_ONCE):
         some = places[at : at + AT_ONCE]
-        hours = _hours(scene, kind, some, rule.metric)
+        hours = _hours(context, kind, some, rule.metric)
         if rule.given:
-            present = scene.means(kind, rule.over_s, rule.given, COVERAGE_MIN)[some, None]
-            is_alike = np.abs(_hours(scene, kind, some, rule.given) - present) <= ALIKE * present
+            present = context.means(kind, rule.over_s, rule.given, COVERAGE_MIN)[some, None]
+            is_alike = np.abs(_hours(context, kind, some, rule.given) - present) <= ALIKE * present
             hours[~is_alike] = np.nan
         hours.sort()  # NaN goes last
         counts = np.count_nonzero(~np.isnan(hours), axis=1)
@@ -40,15 +40,15 @@ def usual_range(
     return ends[0], ends[1]
 
 
-def _hours(scene: EvalContext, kind: str, places: NDArray[np.intp], name: str) -> Hours:
+def _hours(context: EvalContext, kind: str, places: NDArray[np.intp], name: str) -> Hours:
     # They end before the rule's window does, so that a departure is not its own baseline.
-    end = (scene.now - HOUR_S) // RENEWED_S * RENEWED_S
-    if scene.kept.get(name, (0,))[0] != end:
-        scene.kept[name] = end, {}
-    kept, metric = scene.kept[name][1], scene.metric(name)
-    spans = [scene.live.of_kind[kind][at] for at in places]
+    end = (context.now - HOUR_S) // RENEWED_S * RENEWED_S
+    if context.kept.get(name, (0,))[0] != end:
+        context.kept[name] = end, {}
+    kept, metric = context.kept[name][1], context.metric(name)
+    spans = [context.live.of_kind[kind][at] for at in places]
     new = [span for span in spans if span.entity not in kept]
-    read = read_each(scene.store, new, [metric.id], end + HOUR_S * np.arange(-HOURS, 1))[:, 0]
+    read = read_each(context.store, new, [metric.id], end + HOUR_S * np.arange(-HOURS, 1))[:, 0]
     means = means_of(read, metric, COVERAGE_MIN * HOUR_S).astype(np.float32)
     kept.update(zip((span.entity for span in new), means, strict=True))
     return np.stack([kept[span.entity] for span in spans])

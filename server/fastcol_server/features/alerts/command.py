@@ -1,61 +1,60 @@
 """The closed loop's settings, and its command line for one host."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
 
 from fastcol.errors import BadInput
-from fastcol_server.features.alerts.config import Table
-from fastcol_server.features.jobs.tables.merge import short_name
+from fastcol_server.core.util.hostnames import short_name
+from fastcol_server.features.alerts.config import (
+    Choices,
+    Flag,
+    between,
+    duration,
+    read_table,
+    wrong,
+)
 
-KEYS = ("command", "dry-run", "always-ask", "limit", "per", "fleet-share", "timeout", "where")
 PLACEHOLDERS = ("host", "node", "incident", "reason")
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 # No option, list, range, path or shell's sign can be spelt with these.
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
+_ARGUMENTS = "an array of the program and its arguments: no shell splits it"
 
 
-class LoopSettings(NamedTuple):
-    command: Sequence[str]
-    dry_run: bool
-    always_ask: bool
-    limit: int
-    per_s: int
-    fleet_share: float  # percent of all GPUs
-    timeout_s: int
-    where: Mapping[str, Sequence[str]]
+class LoopSettings(Struct, rename="kebab"):
+    command: Annotated[list[str], Meta(description=_ARGUMENTS)] = []
+    dry_run: Flag = True
+    always_ask: Flag = False
+    limit: Annotated[int, between(1, 10_000)] = 2
+    per_s: Annotated[int, duration("1m", "7d")] = field(name="per", default=3600)
+    fleet_share: Annotated[float, between(0, 100)] = 5  # percent of all GPUs
+    timeout_s: Annotated[int, duration("1s", "10m")] = field(name="timeout", default=30)
+    where: Choices = {}
 
 
 def parse_loop(entries: object) -> LoopSettings | None:
     if entries is None:
         return None
-    table = Table("closed-loop", entries, KEYS)
-    words = table.texts("command") if isinstance(table.entries.get("command"), list) else []
-    if not words or any("\0" in word for word in words):
-        raise table.wrong(
-            "command", "an array of the program and its arguments: no shell splits it"
-        )
+    settings = read_table("closed-loop", entries, LoopSettings)
+    if not (words := settings.command) or any("\0" in word for word in words):
+        raise wrong("closed-loop", "command", _ARGUMENTS)
     used = {name for word in words for name in _PLACEHOLDER.findall(word)}
     if unknown := used - {*PLACEHOLDERS}:
         known = ", ".join(f"{{{name}}}" for name in PLACEHOLDERS)
         raise BadInput(f"[closed-loop]: 'command' cannot have {{{min(unknown)}}}, only {known}")
     if _PLACEHOLDER.search(words[0]) or used.isdisjoint(("host", "node")):
-        raise table.wrong("command", "a fixed program, with {host} or {node} in its arguments")
-    return LoopSettings(
-        words,
-        table.flag("dry-run", True),
-        table.flag("always-ask"),
-        int(table.between("limit", 2, 1, 10_000)),
-        table.duration("per", "1h", "1m", "7d"),
-        table.between("fleet-share", 5, 0, 100),
-        table.duration("timeout", "30s", "1s", "10m"),
-        table.where(),
-    )
+        raise wrong(
+            "closed-loop", "command", "a fixed program, with {host} or {node} in its arguments"
+        )
+    return settings
 
 
 def command_for(template: Sequence[str], host: str, incident: int, rule: str) -> list[str]:
-    """The host's name is all that a sender has a say in, and it is never mended to fit."""
+    """The host's name is all that a sender has a say in, and it is never changed to fit."""
     if not _PLAIN_NAME.fullmatch(host):
         raise BadInput(f"{host!r} is not a plain host name")
     if short_name(host).upper() == "ALL":

@@ -1,81 +1,75 @@
-"""Reads a table of the config file, with errors that name the key."""
+"""Reads a table of the config file into a struct, with errors that name the key."""
 
-import math
+import sys
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Annotated, Any, TypeVar, get_args
+
+import msgspec
+from msgspec import Meta, Struct
 
 from fastcol.errors import BadInput
 from fastcol_server.core.util.times import parse_duration
 
+S = TypeVar("S", bound=Struct)
 
-class Table:
-    def __init__(self, name: str, entries: object, keys: Collection[str]) -> None:
-        if not isinstance(entries, Mapping):
-            raise BadInput(f"[{name}] must be a table, not {entries!r}")
-        self.name = name
-        self.entries = {key.replace("_", "-"): value for key, value in entries.items()}
-        if unknown := [key for key in self.entries if key not in keys]:
-            raise BadInput(f"[{name}] has no key '{unknown[0]}'; its keys are {', '.join(keys)}")
 
-    def wrong(self, key: str, wanted: str) -> BadInput:
-        given = f", not {self.entries[key]!r}" if key in self.entries else ""
-        return BadInput(f"[{self.name}]: '{key}' must be {wanted}{given}")
+def duration(least: str, most: str) -> Meta:
+    text = f"a duration from {least} to {most}"
+    return Meta(ge=parse_duration(least), le=parse_duration(most), description=text)
 
-    def text(self, key: str, default: str | None = None, among: Collection[str] = ()) -> str:
-        value = self.entries.get(key, default)
-        if type(value) is not str or (among and value not in among):
-            raise self.wrong(key, f"one of {', '.join(among)}" if among else "given as text")
-        return value
 
-    def texts(self, key: str) -> list[str]:
-        values = _listed(self.entries.get(key, []))
-        if not all(type(value) is str for value in values):
-            raise self.wrong(key, "text, or an array of texts")
-        return values
+def between(low: float, high: float) -> Meta:
+    return Meta(ge=low, le=high, description=f"from {low:g} to {high:g}")
 
-    def flag(self, key: str, default: bool = False) -> bool:
-        if type(value := self.entries.get(key, default)) is not bool:
-            raise self.wrong(key, "true or false")
-        return value
 
-    def number(self, key: str) -> float | None:
-        if (value := self.entries.get(key)) is None:
-            return None
-        if type(value) not in (int, float) or not math.isfinite(value):
-            raise self.wrong(key, "a number")
-        return float(value)
+def among(*words: str) -> Meta:
+    return Meta(pattern=f"^({'|'.join(words)})$", description=f"one of {', '.join(words)}")
 
-    def between(self, key: str, default: float, low: float, high: float) -> float:
-        value = self.number(key)
-        if value is not None and not low <= value <= high:
-            raise self.wrong(key, f"from {low:g} to {high:g}")
-        return default if value is None else value
 
-    def duration(self, key: str, default: str, least: str, most: str) -> int:
+# A type's description completes "must be".
+Text = Annotated[str, Meta(description="given as text")]
+Texts = Annotated[list[str], Meta(description="text, or an array of texts")]
+Flag = Annotated[bool, Meta(description="true or false")]
+Number = Annotated[
+    float, Meta(ge=-sys.float_info.max, le=sys.float_info.max, description="a number")
+]
+Choices = Annotated[
+    dict[str, list[str | int | bool]],
+    Meta(description='a table such as { name = "value", other = [1, 2] }'),
+]
+
+
+def read_table(name: str, entries: object, kind: type[S], keys: Collection[str] = ()) -> S:
+    """`keys` narrows those of the struct. A field whose name ends in `_s` is a duration."""
+    if not isinstance(entries, Mapping):
+        raise BadInput(f"[{name}] must be a table, not {entries!r}")
+    fields = {field.encode_name: field for field in msgspec.structs.fields(kind)}
+    values = {}
+    for spelling, value in entries.items():
+        if (key := spelling.replace("_", "-")) not in (keys or fields):
+            raise BadInput(f"[{name}] has no key '{key}'; its keys are {', '.join(keys or fields)}")
+        field = fields[key]
+        type_ = get_args(field.type)[0] if field.default is None else field.type
+        if type_ is Any:
+            values[field.name] = value
+            continue
         try:
-            seconds = parse_duration(str(self.entries.get(key, default)))
-        except BadInput:
-            seconds = -1
-        if not parse_duration(least) <= seconds <= parse_duration(most):
-            raise self.wrong(key, f"a duration from {least} to {most}")
-        return seconds
+            plain = parse_duration(str(value)) if field.name.endswith("_s") else value
+            if type_ is Choices and isinstance(value, dict):
+                plain = {label: _listed(one) for label, one in value.items()}
+            values[field.name] = msgspec.convert(_listed(value) if type_ is Texts else plain, type_)
+        except (msgspec.ValidationError, BadInput):
+            raise wrong(name, key, f"{get_args(type_)[1].description}, not {value!r}") from None
+    return kind(**values)
 
-    def choices(self, key: str) -> dict[str, list[Any]]:
-        """A table of names, each with a value or an array of them."""
-        entries = self.entries.get(key, {})
-        if not isinstance(entries, dict) or not all(
-            type(value) in (str, int, bool) for one in entries.values() for value in _listed(one)
-        ):
-            raise self.wrong(key, 'a table such as { name = "value", other = [1, 2] }')
-        return {name: _listed(values) for name, values in entries.items()}
 
-    def where(self) -> dict[str, list[str]]:
-        return {name: list(map(str, values)) for name, values in self.choices("where").items()}
+def wrong(table: str, key: str, wanted: str) -> BadInput:
+    return BadInput(f"[{table}]: '{key}' must be {wanted}")
 
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def fits(where: Mapping[str, Collection[str]], labels: Mapping[str, str]) -> bool:
-    return all(labels.get(name, "") in values for name, values in where.items())
+def fits(where: Mapping[str, Collection[object]], labels: Mapping[str, str]) -> bool:
+    return all(labels.get(name, "") in map(str, values) for name, values in where.items())

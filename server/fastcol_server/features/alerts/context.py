@@ -1,4 +1,4 @@
-"""The site as one round of checks sees it. Each part is read once, and only if it is needed."""
+"""The site as one evaluation of the rules sees it. Each part is read once, if it is needed."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.metrics import BY_NAME, WINDOW_S, Metric
-from fastcol_server.core.inventory.repairs import EVERY_RULE, Repair
 from fastcol_server.core.inventory.scope import EVERYTHING
 from fastcol_server.core.inventory.timeline import EXPECTED_AFTER_SILENCE_S, LabelSpan
 from fastcol_server.core.query.live import edges_back, live_at, read_each
@@ -23,11 +22,12 @@ from fastcol_server.features.alerts.silences import Silencer, shared_labels
 from fastcol_server.features.alerts.subjects import Unknown, host_key, part_key
 from fastcol_server.features.alerts.tables.incidents import Alert, Incidents
 from fastcol_server.features.alerts.tables.maintenance import Maintenance
+from fastcol_server.features.alerts.tables.repairs import EVERY_RULE, Repair
 from fastcol_server.features.jobs.placement import Piece, place
 from fastcol_server.features.jobs.tables.jobs import Jobs
 
 Floats = NDArray[np.float64]
-# From round to round: for each metric, where its hours end and each entity's hourly means.
+# Kept between evaluations: for each metric, where its hours end and each entity's hourly means.
 KeptHours = dict[str, tuple[int, dict[int, NDArray[np.float32]]]]
 
 DAY_S = 86_400
@@ -39,7 +39,7 @@ LATE_EVENTS_S, LATE_READINGS_S = 7 * DAY_S, DAY_S
 class Timing(NamedTuple):
     started: int  # the server
     poll_s: int = 60  # between the scheduler's reports
-    last_round: int = 0  # before the server was started
+    last_evaluation: int = 0  # before the server was started
     put_off: int = 0  # when senders last had to wait for room on its disk
 
 
@@ -48,8 +48,8 @@ class EvalContext:
         self.kept = kept
         self.catalog, self.store, self.timing = planner.catalog, planner.store, timing
         self.now = int(planner.clock())
-        self.directory = self.catalog.entities.directory()
-        self.live = live_at(self.directory, self.now)
+        self.labels = self.catalog.entities.directory()
+        self.live = live_at(self.labels, self.now)
         self.alerts = self.catalog[Incidents].firing(EVERYTHING)
         self.open: defaultdict[str, dict[str, Alert]] = defaultdict(dict)  # by rule and subject
         for alert in self.alerts:
@@ -60,7 +60,7 @@ class EvalContext:
             for one in self.catalog[Incidents].repairs.all()
             if one.time <= self.now + limits.FUTURE_S
         }
-        self.late_from: int | None = None  # set in a round that looks for faults told late
+        self.late_from: int | None = None  # set in an evaluation that looks for faults told late
         self.faults: dict[str, str] = {}
         self.dry_run: bool | None = None  # None while there is no closed loop
         self._wanted: defaultdict[tuple[str, int], set[str]] = defaultdict(set)
@@ -93,13 +93,13 @@ class EvalContext:
         }
 
     @cached_property
-    def quiet(self) -> Silencer:
+    def silencer(self) -> Silencer:
         """Nodes stay drained while nothing can have told of their return."""
         now, timing = self.now, self.timing
         grace_s, since = 2 * timing.poll_s + 10, now - EXPECTED_AFTER_SILENCE_S - DAY_S
         known = [now, *(s["last_seen"] for s in self.senders if s["host"] == "sinfo")]
-        if timing.last_round and now < timing.started + grace_s:
-            known.append(timing.last_round)
+        if timing.last_evaluation and now < timing.started + grace_s:
+            known.append(timing.last_evaluation)
         return Silencer(
             self.catalog[Maintenance].find(EVERYTHING, since),
             self.catalog[Jobs].outages(EVERYTHING, since, now + 1),
@@ -130,11 +130,7 @@ class EvalContext:
 
     def window_s(self, rule: Rule) -> int:
         """A fault that needs repair counts however late it is told, as after an outage."""
-        if (
-            not rule.latches
-            or self.late_from is None
-            or (rule.metric and rule.figure != "increase")
-        ):
+        if not rule.latch or self.late_from is None or (rule.metric and rule.figure != "increase"):
             return rule.over_s
         most_s = LATE_READINGS_S if rule.metric else LATE_EVENTS_S
         return max(rule.over_s, min(most_s, self.now - self.late_from))
@@ -160,7 +156,7 @@ class EvalContext:
         if back_s not in self._pieces:
             period = self.now - back_s, self.now + 1
             jobs = self.catalog[Jobs].running(EVERYTHING, *period, {})
-            self._pieces[back_s] = place(self.catalog[Jobs], self.directory, jobs, *period).pieces
+            self._pieces[back_s] = place(self.catalog[Jobs], self.labels, jobs, *period).pieces
         return self._pieces[back_s]
 
     def held_throughout(self, seconds: int) -> dict[int, set[int]]:
@@ -168,7 +164,7 @@ class EvalContext:
         start, lag_s = self.now - seconds, REPORT_LAG_S + self.timing.poll_s
         held: defaultdict[tuple[int, int], list[Piece]] = defaultdict(list)
         for piece in self.pieces(max(seconds, JOBS_BACK_S)):
-            held[piece.job.number, self.directory.spans[piece.row].entity].append(piece)
+            held[piece.job.number, self.labels.spans[piece.row].entity].append(piece)
         found: defaultdict[int, set[int]] = defaultdict(set)
         for (job, entity), own in held.items():
             if min(p.start for p in own) <= start and max(p.end for p in own) >= self.now - lag_s:

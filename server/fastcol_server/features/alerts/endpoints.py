@@ -13,8 +13,8 @@ from fastcol_server.features.alerts.tables.audit import Audit
 from fastcol_server.features.alerts.tables.incidents import Alert, Incidents
 from fastcol_server.features.alerts.tables.maintenance import Maintenance, Window
 
-STATUS = "status"  # what the latest round has left in the catalog
-STALE_ROUNDS = 8
+STATUS = "status"  # what the latest evaluation has left in the catalog
+STALE_EVALUATIONS = 8
 ALERTS_LISTED = 1000
 NUMBER_MAX = 10**11 - 1
 
@@ -22,7 +22,7 @@ NUMBER_MAX = 10**11 - 1
 def alerting_status(catalog: Catalog, now: float) -> Json:
     status: Json = {"time": None, "every_s": 0, "rules": [], "destinations": [], "loop": "off"}
     status |= catalog[Incidents].state(STATUS)
-    lapse = (status["time"] or 0) + max(30, STALE_ROUNDS * status["every_s"])
+    lapse = (status["time"] or 0) + max(30, STALE_EVALUATIONS * status["every_s"])
     return {"running": now < lapse, **status}
 
 

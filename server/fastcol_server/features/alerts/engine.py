@@ -1,4 +1,4 @@
-"""One round: check the rules that are due, keep the incidents, and act."""
+"""One evaluation: check the rules that are due, keep the incidents, and act."""
 
 import logging
 import time
@@ -57,17 +57,19 @@ CHECKS: dict[str, Check] = {
     "fault": own.check_fault,
     "disk": storage.check_disk,
 }
-SETTLE_ROUNDS = 4
+SETTLE_EVALUATIONS = 4
 SHORT_S = 300
 INCIDENTS_KEPT_S = 400 * DAY_S
 NOTICES_KEPT_S = 7 * DAY_S
 REPAIRS_KEPT_S = 30 * DAY_S
 SUMMED_UP_MAX = 1000
-LATE_ROUNDS = range(20, 2**62, 40)  # the first comes once agents have sent what they had spooled
+LATE_EVALUATIONS = range(
+    20, 2**62, 40
+)  # the first comes once agents have sent what they had spooled
 WATCHED = "watched"  # since when faults have been followed up to their repair
 
 
-def rounds_apart(rule: Rule) -> int:
+def evaluations_apart(rule: Rule) -> int:
     """Reading the store is what costs, and a long window changes slowly."""
     if rule.type in ("threshold", "baseline", "peers", "idle", "missing", "unheard", "probe"):
         return 4 if rule.over_s <= SHORT_S else 20
@@ -75,7 +77,7 @@ def rounds_apart(rule: Rule) -> int:
 
 
 class Engine:
-    """The catalog has all that matters, so a round that fails, or a restart, loses nothing."""
+    """The catalog has all that matters, so a failed evaluation or a restart loses nothing."""
 
     def __init__(
         self,
@@ -87,30 +89,29 @@ class Engine:
         destinations: Sequence[Destination] = (),
     ) -> None:
         self._planner, self._catalog = planner, planner.catalog
+        self._incidents = planner.catalog[Incidents]
         self._rules, self._loop, self._destinations = rules, loop, destinations
         self._every_s = every_s
-        self._timing = timing._replace(
-            last_round=self._catalog[Incidents].state(STATUS).get("time", 0)
-        )
-        self._tracker, self._grouping = Tracker(SETTLE_ROUNDS * every_s), Grouping(rules)
+        self._timing = timing._replace(last_evaluation=self._incidents.state(STATUS).get("time", 0))
+        self._tracker, self._grouping = Tracker(SETTLE_EVALUATIONS * every_s), Grouping(rules)
         self._kept: KeptHours = {}
-        self._rounds = 0
+        self._evaluations = 0
         self._problems: dict[str, str] = {}
 
     def round(self, everything: bool = False) -> None:
         """Raises Unavailable if the store or the catalog cannot be used."""
-        self._planner.damage.save()  # what the last round's reads have met
-        scene = EvalContext(self._planner, self._timing, self._kept)
-        if storage.senders_wait(scene):
-            scene.timing = self._timing = self._timing._replace(put_off=scene.now)
-        scene.dry_run = self._loop.is_dry(scene)
-        incidents = self._catalog[Incidents].open(EVERYTHING)
-        saved = {id(one): orjson.dumps(one) for one in (*scene.alerts, *incidents)}
-        watched_from = self._catalog[Incidents].state(WATCHED).get("from")
-        scene.late_from = watched_from if self._rounds in LATE_ROUNDS else None
-        blind = self._check(scene, everything)
-        self._tracker.tidy({rule.name for rule in self._rules}, scene)
-        cases = self._grouping.cases(incidents, scene.alerts, scene.now)
+        self._planner.damage.save()  # what the last evaluation's reads have met
+        context = EvalContext(self._planner, self._timing, self._kept)
+        if storage.senders_wait(context):
+            context.timing = self._timing = self._timing._replace(put_off=context.now)
+        context.dry_run = self._loop.is_dry(context)
+        incidents = self._incidents.open(EVERYTHING)
+        saved = {id(one): orjson.dumps(one) for one in (*context.alerts, *incidents)}
+        watched_from = self._incidents.state(WATCHED).get("from")
+        context.late_from = watched_from if self._evaluations in LATE_EVALUATIONS else None
+        blind = self._check(context, everything)
+        self._tracker.tidy({rule.name for rule in self._rules}, context)
+        cases = self._grouping.cases(incidents, context.alerts, context.now)
 
         def has_changed(one: Alert | Incident) -> bool:
             before, saved[id(one)] = saved.get(id(one)), orjson.dumps(one)
@@ -122,59 +123,61 @@ class Engine:
         with self._catalog.transaction():
             for incident, alerts in cases:
                 if has_changed(incident):
-                    self._catalog[Incidents].save(incident)
+                    self._incidents.save(incident)
                 for alert in alerts:
                     alert.incident = incident.number
-                self._catalog[Incidents].save_alerts(filter(has_changed, alerts))
+                self._incidents.save_alerts(filter(has_changed, alerts))
         if not blind:  # half of the evidence is no ground to act on
-            self._loop.step(scene)
-        explain(self._planner, cases, scene.now)
-        notices = self._conclude(cases, scene)
+            self._loop.step(context)
+        explain(self._planner, cases, context.now)
+        notices = self._conclude(cases, context)
         with self._catalog.transaction():
             for incident, _ in cases:
                 if has_changed(incident):
-                    self._catalog[Incidents].save(incident)
+                    self._incidents.save(incident)
             for notice in notices:
-                self._catalog[Incidents].add_notice(scene.now, notice)
-            if self._rounds % 240 == 0:
-                self._expire(scene.now)
-            if watched_from is None or watched_from > scene.now:
-                self._catalog[Incidents].set_state(WATCHED, {"from": scene.now})
-            self._catalog[Incidents].set_state(STATUS, self._status(scene))
-        self._rounds += 1
+                self._incidents.add_notice(context.now, notice)
+            if self._evaluations % 240 == 0:
+                self._expire(context.now)
+            if watched_from is None or watched_from > context.now:
+                self._incidents.set_state(WATCHED, {"from": context.now})
+            self._incidents.set_state(STATUS, self._status(context))
+        self._evaluations += 1
         if blind:
             raise blind
 
     def _expire(self, clock: int) -> None:
-        incidents, now = self._catalog[Incidents], self._catalog.steady_time.at_most(clock)
+        incidents, now = self._incidents, self._catalog.steady_time.at_most(clock)
         incidents.expire(now - INCIDENTS_KEPT_S, now - NOTICES_KEPT_S)
         incidents.repairs.expire(now - REPAIRS_KEPT_S)
 
-    def _check(self, scene: EvalContext, everything: bool) -> Unavailable | None:
+    def _check(self, context: EvalContext, everything: bool) -> Unavailable | None:
         """A rule that fails leaves its alerts as they are, and the other rules go on."""
-        # An alert whose mute has ended is told in this round, so its rule must have the last word.
-        unmuting = {alert.rule for alert in scene.alerts if is_unmuting(alert, scene)}
+        # An alert whose mute has ended is notified now, so its rule must be checked first.
+        unmuting = {alert.rule for alert in context.alerts if is_unmuting(alert, context)}
         due = [
             rule
             for rule in self._rules
-            if everything or rule.name in unmuting or self._rounds % rounds_apart(rule) == 0
+            if everything
+            or rule.name in unmuting
+            or self._evaluations % evaluations_apart(rule) == 0
         ]
         for rule in due:
-            scene.expect(rule)
-        reach, blind = Impact(scene), None
-        scene.note_repairs(repairs.reboots(scene))
+            context.expect(rule)
+        impact, blind = Impact(context), None
+        context.note_repairs(repairs.reboots(context))
         try:
-            if everything or unmuting or self._rounds % SETTLE_ROUNDS == 0:
-                scene.note_repairs(repairs.resets(scene))
+            if everything or unmuting or self._evaluations % SETTLE_EVALUATIONS == 0:
+                context.note_repairs(repairs.resets(context))
         except Unavailable as error:
             blind = error
-        close_repaired({rule.name: rule for rule in self._rules}, scene)
+        close_repaired({rule.name: rule for rule in self._rules}, context)
         for rule in sorted(due, key=lambda rule: rule.type == "fault"):
             if rule.type == "fault":
-                scene.faults = self._faults()
+                context.faults = self._faults()
             try:
-                self._tracker.follow(rule, CHECKS[rule.type](rule, scene), scene, reach)
-                problem = scene.faults.pop(f"rule {rule.name}", "")
+                self._tracker.follow(rule, CHECKS[rule.type](rule, context), context, impact)
+                problem = context.faults.pop(f"rule {rule.name}", "")
             except Exception as error:
                 problem = str(error) or repr(error)
                 blind = error if isinstance(error, Unavailable) else blind
@@ -191,9 +194,9 @@ class Engine:
                 faults[f"{one['kind']} {one['address']}"] = one["problem"]
         return faults
 
-    def _conclude(self, cases: Sequence[Case], scene: EvalContext) -> list[Json]:
+    def _conclude(self, cases: Sequence[Case], context: EvalContext) -> list[Json]:
         actions: dict[int, list[Json]] = {}
-        for action in self._catalog[Actions].find(EVERYTHING, scene.now):
+        for action in self._catalog[Actions].find(EVERYTHING, context.now):
             brief = {"action": action.number, "host": action.host, "state": action.state}
             actions.setdefault(action.incident, []).append(brief)
         notices, simulated = [], self._catalog.simulated
@@ -201,19 +204,17 @@ class Engine:
             incident, alerts = case.incident, case.firing
             incident.actions = actions.get(incident.number, [])
             if not alerts:
-                incident.resolved = scene.now
-                alerts = self._catalog[Incidents].alerts_of(
-                    EVERYTHING, incident.number, SUMMED_UP_MAX
-                )
+                incident.resolved = context.now
+                alerts = self._incidents.alerts_of(EVERYTHING, incident.number, SUMMED_UP_MAX)
             self._grouping.sum_up(incident, alerts)
-            if notice := notice_for(incident, scene.now, simulated):
+            if notice := notice_for(incident, context.now, simulated):
                 notices.append(notice)
         return notices
 
-    def _status(self, scene: EvalContext) -> Json:
+    def _status(self, context: EvalContext) -> Json:
         settings = self._loop.settings
         return {
-            "time": scene.now,
+            "time": context.now,
             "every_s": self._every_s,
             "rules": [
                 {
@@ -222,13 +223,13 @@ class Engine:
                         name: getattr(rule, name)
                         for name in ("title", "type", "severity", "over_s")
                     },
-                    "firing": len(scene.open[rule.name]),
+                    "firing": len(context.open[rule.name]),
                     "problem": self._problems.get(rule.name) or None,
                 }
                 for rule in self._rules
             ],
             "destinations": [destination.described() for destination in self._destinations],
-            "loop": "off" if not settings else "dry run" if scene.dry_run else "on",
+            "loop": "off" if not settings else "dry run" if context.dry_run else "on",
         }
 
     def run(self) -> None:

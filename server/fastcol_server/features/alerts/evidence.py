@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from fastcol_server.core.util.hostnames import short_name
 from fastcol_server.features.alerts.command import LoopSettings
 from fastcol_server.features.alerts.config import fits
 from fastcol_server.features.alerts.context import EvalContext
 from fastcol_server.features.alerts.rules import Rule
 from fastcol_server.features.alerts.tables.actions import Action
 from fastcol_server.features.alerts.tables.incidents import Alert
-from fastcol_server.features.jobs.tables.merge import short_name
 
 # Rules that see one fault by separate ways. `gpu_lost` and `gpu_missing` are one way.
 AGREEING = (
@@ -35,18 +35,26 @@ class Evidence(NamedTuple):
 
 
 def weigh(
-    settings: LoopSettings, rules: Sequence[Rule], scene: EvalContext, closed: Mapping[str, Action]
+    settings: LoopSettings,
+    rules: Sequence[Rule],
+    context: EvalContext,
+    closed: Mapping[str, Action],
 ) -> dict[str, Evidence]:
     """`closed` has each host's latest action that a person has had the last word on."""
     by_host: defaultdict[str, list[Alert]] = defaultdict(list)
-    for alert in (one for rule in rules if rule.asks for one in scene.open[rule.name].values()):
+    for alert in (one for rule in rules if rule.ask for one in context.open[rule.name].values()):
         host = alert.host
-        if host and not alert.muted and "port" not in alert.labels and not scene.quiet.is_out(host):
+        if (
+            host
+            and not alert.muted
+            and "port" not in alert.labels
+            and not context.silencer.is_out(host)
+        ):
             by_host[host].append(alert)
-    namesakes = Counter(map(short_name, scene.live.gpus_of_host if by_host else ()))
+    namesakes = Counter(map(short_name, context.live.gpus_of_host if by_host else ()))
     found = {}
     for host, alerts in by_host.items():
-        if not fits(settings.where, scene.labels_of(host)):
+        if not fits(settings.where, context.labels_of(host)):
             continue
         if before := closed.get(host):  # only a new fault calls for another
             alerts = [alert for alert in alerts if alert.number > before.alert]
@@ -55,7 +63,7 @@ def weigh(
         agreeing, doubt = _agreeing(alerts), ""
         if not agreeing:
             doubt = "no two signals agree on a fault of one GPU"
-        elif host not in scene.live.gpus_of_host:
+        elif host not in context.live.gpus_of_host:
             doubt = "no GPU of this host has been reporting"
         elif namesakes[short_name(host)] > 1 and "{node}" in " ".join(settings.command):
             doubt = "another host has the same name without its domain"

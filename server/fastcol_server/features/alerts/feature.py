@@ -6,6 +6,7 @@ ALERTS = Feature(
     __package__,
     tables=(
         "tables.incidents:Incidents",
+        "tables.recent_events:RecentEvents",
         "tables.audit:Audit",
         "tables.maintenance:Maintenance",
         "tables.actions:Actions",

@@ -15,7 +15,7 @@ JOBS_MAX = 8
 
 class Case(NamedTuple):
     incident: Incident
-    alerts: list[Alert]  # those that were firing as the round began, and the new ones
+    alerts: list[Alert]  # those that were firing as the evaluation began, and the new ones
 
     @property
     def firing(self) -> list[Alert]:

@@ -1,13 +1,13 @@
 """What an alert touches: the other end of its cable, and the jobs that cross it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import cached_property
 from typing import Any
 
 from fastcol_server.core.inventory.fabric_names import FABRIC_KINDS, name_of
 from fastcol_server.features.alerts.context import REPORT_LAG_S, EvalContext
 from fastcol_server.features.alerts.subjects import Subject
-from fastcol_server.features.fabric.fabric_map import Link, Part, fabric_map
+from fastcol_server.features.fabric.fabric_map import FabricMap, Link, Part, fabric_map
 from fastcol_server.features.jobs.placement import Piece
 from fastcol_server.features.jobs.tables.jobs import Jobs, Running
 
@@ -19,8 +19,8 @@ def job_of(job: Running) -> dict[str, Any]:
 
 
 class Impact:
-    def __init__(self, scene: EvalContext) -> None:
-        self._scene = scene
+    def __init__(self, context: EvalContext) -> None:
+        self._context = context
 
     def peer(self, subject: Subject) -> str | None:
         part = self._part(subject)
@@ -29,12 +29,12 @@ class Impact:
     def jobs(self, subject: Subject, since: int) -> list[dict[str, Any]]:
         """The largest first."""
         if part := self._part(subject):
-            fabric, now = fabric_map(self._scene.catalog, self._scene.directory), self._scene.now
+            now = self._context.now
             behind = [part]
             if part.kind == "port" and any(one.peer.kind == "port" for one in self._links(part)):
                 behind = self._ports_of(part.host, *(one.peer.host for one in self._links(part)))
-            rows = (row for one in behind for row, _, _ in fabric.gpus(one, now - 1, now))
-            gpus = {self._scene.directory.spans[row].entity for row in rows}
+            rows = (row for one in behind for row, _, _ in self._fabric.gpus(one, now - 1, now))
+            gpus = {self._context.labels.spans[row].entity for row in rows}
             held = [piece for entity in gpus for piece in self._held.get(entity, ())]
             # Where no GPU is known behind it, any job on its NIC's host may use it.
             nics = [part] if part.kind == "nic" else [one.peer for one in self._links(part)]
@@ -43,7 +43,7 @@ class Impact:
             held = self._held.get(subject.place, [])
         else:
             held = self._held.get(subject.entity or 0, [])
-        lag_s = REPORT_LAG_S + self._scene.timing.poll_s
+        lag_s = REPORT_LAG_S + self._context.timing.poll_s
         ended = self._ended
         jobs = {
             piece.job.number: piece.job
@@ -55,31 +55,34 @@ class Impact:
     def _part(self, subject: Subject) -> Part | None:
         if subject.kind not in FABRIC_KINDS:
             return None
-        fabric = fabric_map(self._scene.catalog, self._scene.directory)
-        return fabric.part(*name_of(subject.kind, subject.labels))
+        return self._fabric.part(*name_of(subject.kind, subject.labels))
 
     def _links(self, part: Part) -> list[Link]:
-        now = self._scene.now
-        return fabric_map(self._scene.catalog, self._scene.directory).links(part, now - 1, now)
+        now = self._context.now
+        return self._fabric.links(part, now - 1, now)
 
     def _ports_of(self, *switches: str) -> list[Part]:
         return [port for switch in switches for port in self._ports.get(switch, ())]
 
     @cached_property
+    def _fabric(self) -> FabricMap:
+        return fabric_map(self._context.catalog, self._context.labels)
+
+    @cached_property
     def _ports(self) -> dict[str, list[Part]]:
         ports: dict[str, list[Part]] = {}
-        for port in fabric_map(self._scene.catalog, self._scene.directory).parts("port"):
+        for port in self._fabric.parts("port"):
             ports.setdefault(port.host, []).append(port)
         return ports
 
     @cached_property
     def _held(self) -> dict[int | str, list[Piece]]:
         """By entity and by host. A MIG instance's job is also on its GPU."""
-        scene = self._scene
-        gpus = {span.labels.get("uuid"): span.entity for span in scene.live.of_kind["gpu"]}
+        context = self._context
+        gpus = {span.labels.get("uuid"): span.entity for span in context.live.of_kind["gpu"]}
         held: defaultdict[int | str, list[Piece]] = defaultdict(list)
-        for piece in scene.pieces():
-            span = scene.directory.spans[piece.row]
+        for piece in context.pieces():
+            span = context.labels.spans[piece.row]
             parent = span.labels["uuid"].partition("/")[0] if span.kind == "mig" else ""
             held[span.entity].append(piece)
             held[span.labels["host"]].append(piece)
@@ -88,13 +91,10 @@ class Impact:
         return held
 
     @cached_property
-    def _sizes(self) -> dict[int, int]:
-        sizes: defaultdict[int, int] = defaultdict(int)
-        for piece in self._scene.pieces():
-            sizes[piece.job.number] += 1
-        return sizes
+    def _sizes(self) -> Counter[int]:
+        return Counter(piece.job.number for piece in self._context.pieces())
 
     @cached_property
     def _ended(self) -> set[int]:
-        listed = self._scene.catalog[Jobs].listed(list(self._sizes))
+        listed = self._context.catalog[Jobs].listed(list(self._sizes))
         return {job.number for job in listed if job.attempt.end is not None}

@@ -1,13 +1,26 @@
 """A rule, as the config file or the defaults give it."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from msgspec import Struct, field
 
 from fastcol.cli.values import is_name
 from fastcol.errors import BadInput
-from fastcol.metrics import BY_NAME, ENTITY_KINDS, Kind
-from fastcol_server.features.alerts.config import Table
+from fastcol.metrics import BY_NAME, ENTITY_KINDS, WINDOW_S, Kind
+from fastcol_server.features.alerts.config import (
+    Choices,
+    Flag,
+    Number,
+    Text,
+    Texts,
+    among,
+    between,
+    duration,
+    read_table,
+    wrong,
+)
 from fastcol_server.features.alerts.defaults import DEFAULT_RULES
 from fastcol_server.features.diagnosis.suspects import CAUSES
 
@@ -43,44 +56,44 @@ OWN_TYPES = tuple(KEYS)[:4]
 EVENT_TYPES = ("event", "follower")
 
 
-class Bound(NamedTuple):
-    metric: str
-    above: float | None
-    below: float | None
+class Bound(Struct):
+    metric: Text = ""
+    above: Number | None = None
+    below: Number | None = None
 
 
-class Rule(NamedTuple):
-    name: str
-    type: str
-    title: str
-    severity: str
-    over_s: int
-    for_s: int  # how long it must hold before it fires
-    keep_s: int  # how long it goes on firing afterwards
-    latches: bool  # it fires until the fault is repaired
-    where: Mapping[str, Sequence[str]]
-    layer: str | None
-    advice: str | None  # goes with the verdict that the layer makes
-    asks: bool  # the closed loop proposes its command
-    spreads: bool  # one cause may set it off on many hosts at once
-    pages_if: Sequence[str]  # a warning is critical when its job's verdict has such a cause
-    metric: str
-    kinds: Sequence[str]
-    figure: str
-    bits: int
-    above: float | None
-    below: float | None
-    relative: bool
-    only_if: Bound | None
-    given: str
-    among: Sequence[str]
-    event: str
-    match: Mapping[str, Sequence[object] | None]  # None: any value
-    or_match: Mapping[str, Sequence[object] | None]
-    unless: Mapping[str, Sequence[object]]
-    source: str
-    stopped: bool
-    objective: float
+class Rule(Bound, rename="kebab"):
+    name: str = ""
+    type: Text = ""
+    enabled: Flag = True
+    title: Text = ""
+    severity: Annotated[str, among(CRITICAL, WARNING)] = WARNING
+    over_s: Annotated[int, duration("1s", "1d")] = field(name="over", default=0)
+    # How long it must hold before it fires, and how long it goes on firing afterwards.
+    for_s: Annotated[int, duration("0s", "1d")] = field(name="for", default=0)
+    keep_s: Annotated[int, duration("0s", "7d")] = field(name="keep", default=0)
+    latch: Flag = False  # it fires until the fault is repaired
+    where: Choices = {}
+    layer: Annotated[str, among(*LAYERS)] | None = None
+    advice: Text | None = None  # goes with the verdict that the layer makes
+    ask: Flag = False  # the closed loop proposes its command
+    spreads: Flag = False  # one cause may set it off on many hosts at once
+    pages_if: Texts = []  # a warning is critical when its job's verdict has such a cause
+    kinds: Texts = field(name="kind", default=[])
+    figure: Text = "mean"
+    bits: Annotated[int, between(1, 2**24 - 1)] = 0
+    relative: Flag = False
+    only_if: Any | None = None  # a Bound
+    given: Text = ""
+    peer_labels: Texts = field(name="among", default=[])
+    event: Text = ""
+    has: Texts = []
+    match: Choices = {}
+    or_match: Choices = {}
+    unless: Choices = {}
+    source: Annotated[str, among("agent", "scrape", "push")] = "agent"
+    stopped: Flag = False
+    objective: Annotated[float, between(50, 99.999)] = 99
 
 
 def parse_rules(tables: object) -> list[Rule]:
@@ -97,9 +110,11 @@ def parse_rules(tables: object) -> list[Rule]:
         of_type = _type(name, own, default)
         if "match" in own:  # it replaces all that the default rule matches
             default = {key: value for key, value in default.items() if key != "or-match"}
-        table = Table(f"rules.{name}", {**default, **own}, (*_COMMON, *KEYS[of_type]))
-        if table.flag("enabled", True):
-            rules.append(_rule(name, of_type, table))
+        rule = read_table(f"rules.{name}", {**default, **own}, Rule, (*_COMMON, *KEYS[of_type]))
+        if rule.enabled:
+            rule.name, rule.type = name, of_type
+            _complete(rule, f"rules.{name}")
+            rules.append(rule)
     return rules
 
 
@@ -112,77 +127,55 @@ def _type(name: str, own: Mapping[str, Any], default: Mapping[str, Any]) -> str:
     first = default or own
     usual = first.get("type", "event" if "event" in first else "threshold")
     allowed = (usual,) if default else OWN_TYPES
-    return Table(f"rules.{name}", {"type": own.get("type", usual)}, ["type"]).text(
-        "type", among=allowed
-    )
+    if (given := own.get("type", usual)) not in allowed:
+        raise wrong(f"rules.{name}", "type", f"one of {', '.join(allowed)}, not {given!r}")
+    return str(given)
 
 
-def _rule(name: str, of_type: str, table: Table) -> Rule:
-    is_series = "metric" in KEYS[of_type]
-    metric, above, below = _bound(table) if is_series else ("", table.number("above"), None)
-    known = BY_NAME.get(metric)
-    allowed = known.entities if known else ENTITY_KINDS
-    kinds = table.texts("kind") or [kind for kind in allowed if kind != "mig"]
-    if not {*kinds} <= {*allowed}:
-        raise table.wrong("kind", f"among {', '.join(allowed)} for {metric}")
+def _complete(rule: Rule, table: str) -> None:
+    """Fills in the defaults, and makes the checks, that depend on other keys."""
+    is_series, known = "metric" in KEYS[rule.type], BY_NAME.get(rule.metric)
+    kinds = known.entities if known else ENTITY_KINDS
+    rule.kinds = rule.kinds or [kind for kind in kinds if kind != "mig"]
+    rule.title = rule.title or rule.name.replace("_", " ").capitalize()
+    rule.over_s = rule.over_s or (3600 if rule.type in EVENT_TYPES else 300)
+    rule.peer_labels = rule.peer_labels or ["host"]
+    if is_series:
+        _check_bound(rule, table)
+    if rule.only_if is not None:
+        rule.only_if = read_table(f"{table}.only-if", rule.only_if, Bound)
+        _check_bound(rule.only_if, f"{table}.only-if")
     is_counter, is_mask = (known and known.kind == kind for kind in (Kind.COUNTER, Kind.MASK))
     figures = FIGURES if is_counter else FIGURES[:1] if is_mask else FIGURES[:-1]
-    if "bits" in table.entries and not is_mask:
-        raise table.wrong("bits", "left out unless the metric is a mask")
-    if of_type in ("baseline", "peers") and min(above or 0, below or 0) < 0:
-        raise table.wrong("above" if (above or 0) < 0 else "below", "a distance, so 0 or more")
-    only_if = table.entries.get("only-if")
-    choices = {key: table.choices(key) for key in ("match", "or-match", "unless")}
-    for key, fields in (*choices.items(), ("has", table.texts("has"))):
-        if not all(map(is_name, fields)):
-            raise table.wrong(key, "made of the names of an event's fields")
-    if not {*table.texts("pages-if")} <= CAUSES.keys():
-        raise table.wrong("pages-if", f"among {', '.join(CAUSES)}")
-    if table.text("advice", "") and "layer" not in table.entries:
-        raise table.wrong("advice", "left out unless the rule has a 'layer'")
-    if "or-match" in table.entries and not choices["match"]:
-        raise table.wrong("or-match", "left out unless the rule has a 'match'")
-    has = dict.fromkeys(table.texts("has"))
-    least = "30s" if is_series or of_type in ("idle", "burn", "missing", "unheard") else "1s"
-    return Rule(
-        name=name,
-        type=of_type,
-        title=table.text("title", name.replace("_", " ").capitalize()),
-        severity=table.text("severity", WARNING, (CRITICAL, WARNING)),
-        over_s=table.duration("over", "1h" if of_type in EVENT_TYPES else "5m", least, "1d"),
-        for_s=table.duration("for", "0s", "0s", "1d"),
-        keep_s=table.duration("keep", "0s", "0s", "7d"),
-        latches=table.flag("latch"),
-        where=table.where(),
-        layer=table.text("layer", among=LAYERS) if "layer" in table.entries else None,
-        advice=table.text("advice", "") or None,
-        asks=table.flag("ask"),
-        spreads=table.flag("spreads"),
-        pages_if=table.texts("pages-if"),
-        metric=metric,
-        kinds=kinds,
-        figure=table.text("figure", "mean", figures),
-        bits=int(table.between("bits", 0, 1, 2**24 - 1)),
-        above=above,
-        below=below,
-        relative=table.flag("relative"),
-        only_if=None
-        if only_if is None
-        else _bound(Table(f"{table.name}.only-if", only_if, ("metric", "above", "below"))),
-        given=table.text("given", ""),
-        among=table.texts("among") or ["host"],
-        event=table.text("event", None if "event" in KEYS[of_type] else ""),
-        match={**has, **choices["match"]},
-        or_match={**has, **choices["or-match"]} if choices["or-match"] else {},
-        unless=choices["unless"],
-        source=table.text("source", "agent", ("agent", "scrape", "push")),
-        stopped=table.flag("stopped"),
-        objective=table.between("objective", 99, 50, 99.999),
+    reads_windows = is_series or rule.type in ("idle", "burn", "missing", "unheard")
+    is_distance, of_fields = (
+        rule.type in ("baseline", "peers"),
+        "made of the names of an event's fields",
     )
+    for key, is_right, wanted in (
+        ("kind", {*rule.kinds} <= {*kinds}, f"among {', '.join(kinds)} for {rule.metric}"),
+        ("figure", rule.figure in figures, f"one of {', '.join(figures)}, not {rule.figure!r}"),
+        ("bits", is_mask or not rule.bits, "left out unless the metric is a mask"),
+        ("over", rule.over_s >= WINDOW_S or not reads_windows, "a duration from 30s to 1d"),
+        ("above", not is_distance or (rule.above or 0) >= 0, "a distance, so 0 or more"),
+        ("below", not is_distance or (rule.below or 0) >= 0, "a distance, so 0 or more"),
+        ("event", rule.event or "event" not in KEYS[rule.type], "given as text"),
+        ("has", all(map(is_name, rule.has)), of_fields),
+        ("match", all(map(is_name, rule.match)), of_fields),
+        ("or-match", all(map(is_name, rule.or_match)), of_fields),
+        ("unless", all(map(is_name, rule.unless)), of_fields),
+        ("or-match", rule.match or not rule.or_match, "left out unless the rule has a 'match'"),
+        ("pages-if", {*rule.pages_if} <= CAUSES.keys(), f"among {', '.join(CAUSES)}"),
+        ("advice", rule.layer or not rule.advice, "left out unless the rule has a 'layer'"),
+    ):
+        if not is_right:
+            raise wrong(table, key, wanted)
+    any_value: dict[str, Any] = dict.fromkeys(rule.has)
+    rule.match, rule.or_match = any_value | rule.match, rule.or_match and any_value | rule.or_match
 
 
-def _bound(table: Table) -> Bound:
-    bound = Bound(table.text("metric"), table.number("above"), table.number("below"))
+def _check_bound(bound: Bound, table: str) -> None:
+    if not bound.metric:
+        raise wrong(table, "metric", "given as text")
     if bound.above is None and bound.below is None:
-        raise BadInput(f"[{table.name}] needs 'above' or 'below'")
-    return bound
+        raise BadInput(f"[{table}] needs 'above' or 'below'")

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from fastcol_server.core.util.hostnames import short_name
 from fastcol_server.features.alerts.tables.maintenance import Window
-from fastcol_server.features.jobs.tables.merge import short_name
 
 Outage = tuple[str, int, int, str, str]  # host, start, end, state, reason
 
@@ -55,7 +55,7 @@ class Silencer:
                 MuteInterval(start, end, FAILED if has_failed else DRAINED, why)
             )
 
-    def spells(self, host: str | None, part: Labels | None = None) -> list[MuteInterval]:
+    def intervals(self, host: str | None, part: Labels | None = None) -> list[MuteInterval]:
         """Those of the whole host, and of the part with these labels. With no host, the site's."""
         if host not in self._of_host:
             names = {host, short_name(host)} if host else set()
@@ -75,7 +75,7 @@ class Silencer:
 
     def is_out(self, host: str) -> bool:
         """Whether the scheduler gives it no jobs."""
-        return any(spell.kind != MAINTENANCE for spell in self._current(host))
+        return any(interval.kind != MAINTENANCE for interval in self._current(host))
 
     def unmuted_at(self, host: str) -> int:
         return self._last_end(host, MAINTENANCE, DRAINED)
@@ -85,8 +85,8 @@ class Silencer:
         return self._last_end(host, DRAINED)
 
     def _last_end(self, host: str, *kinds: str) -> int:
-        ends = (one.end for one in self.spells(host) if one.kind in kinds)
+        ends = (one.end for one in self.intervals(host) if one.kind in kinds)
         return max((end for end in ends if end <= self._now), default=0)
 
     def _current(self, host: str | None, part: Labels | None = None) -> list[MuteInterval]:
-        return [one for one in self.spells(host, part) if one.start <= self._now < one.end]
+        return [one for one in self.intervals(host, part) if one.start <= self._now < one.end]

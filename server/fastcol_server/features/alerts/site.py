@@ -10,13 +10,13 @@ from fastcol_server.core.query.endpoints import Endpoint, Json
 from fastcol_server.core.query.live import edges_back, has_any, live_at, reporting
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Parameters
+from fastcol_server.core.util.hostnames import short_name
 from fastcol_server.features.alerts.endpoints import alerting_status
 from fastcol_server.features.alerts.tables.actions import DONE, FAILED, Actions
 from fastcol_server.features.fabric.fabric_map import Part, fabric_map
 from fastcol_server.features.fabric.gaps import gpu_name, stray_clocks
 from fastcol_server.features.jobs.placement import place
 from fastcol_server.features.jobs.tables.jobs import Jobs
-from fastcol_server.features.jobs.tables.merge import short_name
 
 LEVELS = ("blind", "monitored", "correlated", "proactive", "closed loop")
 ENOUGH = 0.9
@@ -48,12 +48,12 @@ def _share(level: int, name: str, have: dict[str, bool], what: str, step: str) -
     return Check(level, name, bool(have) and 1 - len(lacking) / len(have) >= ENOUGH, found, step)
 
 
-class _Survey:
+class _SiteChecks:
     def __init__(self, planner: Planner, scope: Scope) -> None:
         self._catalog, self._store, self._scope = planner.catalog, planner.store, scope
         self._now = now = int(planner.clock())
-        self._directory = self._catalog.entities.directory()
-        self._live, self._edges = live_at(self._directory, now), edges_back(now, RECENT_S)
+        self._labels = self._catalog.entities.directory()
+        self._live, self._edges = live_at(self._labels, now), edges_back(now, RECENT_S)
         replaced = self._live.replaced(self._store, now)
         self._gpus = [gpu for gpu in self._live.of_kind["gpu"] if gpu.entity not in replaced]
         self._status = alerting_status(self._catalog, now)
@@ -80,13 +80,13 @@ class _Survey:
         period = now - JOBS_WITHIN_S, now + 1
         running = [job for job in jobs.running(self._scope, *period, {}) if job.gpus != 0]
         latest = sorted(running, key=lambda job: -job.seen)[:2000]
-        placement = place(jobs, self._directory, latest, *period)
+        placement = place(jobs, self._labels, latest, *period)
         placed = {piece.job.number for piece in placement.pieces}
         tied = {job.job: job.number in placed for job in latest if job.gpus or job.number in placed}
         step = "Tie jobs to GPUs: see docs/attribution.md, and poll the scheduler with --sacct."
         yield _share(2, "jobs", tied, "GPU jobs of the last day are tied to their GPUs", step)
 
-        fabric = fabric_map(self._catalog, self._directory)
+        fabric = fabric_map(self._catalog, self._labels)
         paths = {gpu_name(gpu): fabric.paths(gpu, now - 1, now) for gpu in self._gpus}
         step = "Run the agent where it can see /sys/class/infiniband, which gives each GPU's NICs."
         # A host whose jobs stay within it may well have no fabric.
@@ -171,8 +171,8 @@ class _Survey:
 
 
 def _site(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
-    survey = _Survey(planner, scope)
-    checks = [*survey.monitored(), *survey.correlated(), *survey.proactive(), *survey.closed_loop()]
+    site = _SiteChecks(planner, scope)
+    checks = [*site.monitored(), *site.correlated(), *site.proactive(), *site.closed_loop()]
     unmet = next((check for check in checks if not check.met), None)
     level = unmet.level - 1 if unmet else len(LEVELS) - 1
     return {

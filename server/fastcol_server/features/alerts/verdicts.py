@@ -17,7 +17,7 @@ from fastcol_server.features.diagnosis.throughput import SLOW_FOR_S
 
 log = logging.getLogger(__name__)
 
-ROUND_S = 2  # after this, the other incidents wait for the next round
+EVALUATION_S = 2  # after this, the other incidents wait for the next evaluation
 JOB_S = 10
 JOBS_ASKED = 2
 BEFORE_S = 300  # a rule fires some minutes after its cause
@@ -35,7 +35,7 @@ def explain(planner: Planner, cases: Sequence[Case], now: int) -> None:
         for job in incident.jobs[:JOBS_ASKED]:
             key = job["job"], job["cluster"] or "", str(job["start"]), str(start)
             if key not in answers:
-                if time.monotonic() - began > ROUND_S:
+                if time.monotonic() - began > EVALUATION_S:
                     return
                 answers[key] = _why(planner, key)
             # A slowdown must last before it counts, so it is too soon to say that there is none.

@@ -18,13 +18,13 @@ from fastcol_server.core.folder.service import Server, Service
 from fastcol_server.core.inventory.catalog import Catalog
 from fastcol_server.core.util.children import Child, worker
 from fastcol_server.core.util.command import Command
+from fastcol_server.core.util.text import one_line
 from fastcol_server.core.util.times import parse_duration
 from fastcol_server.features.alerts.command import parse_loop
 from fastcol_server.features.alerts.context import Timing
 from fastcol_server.features.alerts.engine import Engine
 from fastcol_server.features.alerts.loop import ClosedLoop
 from fastcol_server.features.alerts.rules import parse_rules
-from fastcol_server.features.jobs.readers.rows import printable
 from fastcol_server.features.notifications.delivery import (
     Alertmanager,
     Destination,
@@ -35,7 +35,7 @@ from fastcol_server.features.notifications.posting import Address
 
 ALERTS_PATH = "/api/v2/alerts"
 NAME_NOTE = "name"
-LEASE_ROUNDS = 8
+LEASE_EVALUATIONS = 8
 OUTPUT_BYTES = 1 << 20
 OUTPUT_KEPT = 500
 
@@ -135,7 +135,7 @@ def _check_loop(program: str, auth: bool) -> None:
 
 def run_command(words: Sequence[str], timeout_s: int) -> str:
     with Command(words, timeout_s, OUTPUT_BYTES).run() as output:
-        return printable(output.read(OUTPUT_KEPT).decode(errors="replace").strip())
+        return one_line(output.read(OUTPUT_KEPT).decode(errors="replace").strip())
 
 
 def _site_name(catalog: Catalog) -> str:
@@ -150,7 +150,7 @@ def _site_name(catalog: Catalog) -> str:
 def _main(folder: Folder, settings: Settings) -> None:
     rules = parse_rules(settings.rules)
     loop = ClosedLoop(parse_loop(settings.loop), rules, run_command)
-    lease_s = LEASE_ROUNDS * settings.every_s
+    lease_s = LEASE_EVALUATIONS * settings.every_s
     with folder.reading(need_server=True) as planner:
         server = settings.server or _site_name(planner.catalog)
         origin = Origin(server, settings.url or "", lease_s, settings.arms)

@@ -19,24 +19,28 @@ OF_HOSTS = ("agent_silent", "host_silent")
 SHORT_WINDOWS = 12  # in a long one; the short one lets the alert clear soon after the cause does
 
 
-def check_burn(rule: Rule, scene: EvalContext) -> Iterator[Finding]:
+def check_burn(rule: Rule, context: EvalContext) -> Iterator[Finding]:
     """A drain counts only where the rule is a warning, since a drained node must not page."""
-    now = scene.now
+    now = context.now
     excused = (MAINTENANCE, DRAINED) if rule.severity == CRITICAL else (MAINTENANCE,)
     faults: defaultdict[int | str | None, list[Range]] = defaultdict(list)
-    for alert in scene.alerts + scene.catalog[Incidents].ended_after(EVERYTHING, now - rule.over_s):
+    for alert in context.alerts + context.catalog[Incidents].ended_after(
+        EVERYTHING, now - rule.over_s
+    ):
         if (alert.rule in OF_GPUS and alert.kind == "gpu") or alert.rule in OF_HOSTS:
             whose = alert.entity if alert.kind == "gpu" else alert.host
             faults[whose].append((alert.since, alert.until or now))
     lost: list[Range] = []
     count = 0
-    for host, gpus in scene.gpus_of_host.items():
+    for host, gpus in context.gpus_of_host.items():
         for gpu in gpus:
             if fits(rule.where, gpu.labels):
                 count += 1
-                spells = scene.quiet.spells(host, gpu.labels)
-                out = [s[:2] for s in spells if s.kind in (DRAINED, FAILED)] + faults.get(host, [])
-                holes = [one[:2] for one in spells if one.kind in excused]
+                intervals = context.silencer.intervals(host, gpu.labels)
+                out = [s[:2] for s in intervals if s.kind in (DRAINED, FAILED)] + faults.get(
+                    host, []
+                )
+                holes = [one[:2] for one in intervals if one.kind in excused]
                 for start, end in united(out + faults.get(gpu.entity, [])):
                     lost += subtract(start, min(end, now), holes)
 

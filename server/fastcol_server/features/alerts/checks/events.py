@@ -7,34 +7,36 @@ from typing import Any
 from fastcol import limits
 from fastcol_server.core.inventory.exporter_xids import XID_LAG_S
 from fastcol_server.core.inventory.fabric_names import FABRIC_KINDS, implied_labels
-from fastcol_server.core.inventory.recent_events import LATEST, Seen
 from fastcol_server.core.inventory.scope import EVERYTHING
 from fastcol_server.features.alerts.config import fits
 from fastcol_server.features.alerts.context import EvalContext
 from fastcol_server.features.alerts.rules import Rule
 from fastcol_server.features.alerts.subjects import SITE, Finding, Firing, Subject, of_entity
+from fastcol_server.features.alerts.tables.recent_events import LATEST, RecentEvents, Seen
 
 SHOWN_CHARS = 200
 
 
-def check_event(rule: Rule, scene: EvalContext) -> Iterator[Finding]:
-    for subject, events in by_subject(rule, scene, [rule.event]):
+def check_event(rule: Rule, context: EvalContext) -> Iterator[Finding]:
+    for subject, events in by_subject(rule, context, [rule.event]):
         yield Firing(subject, told(events), events[0].time, listed(events))
 
 
-def check_follower(rule: Rule, scene: EvalContext) -> Iterator[Finding]:
+def check_follower(rule: Rule, context: EvalContext) -> Iterator[Finding]:
     """An exporter has only the last code, so an XID that follows another may hide it."""
     followers = [
         (subject, scraped)
-        for subject, events in by_subject(rule, scene, [rule.event])
+        for subject, events in by_subject(rule, context, [rule.event])
         if (scraped := [event for event in events if event.is_scraped])
     ]
     if not followers:
         return
-    period = scene.now - rule.over_s - XID_LAG_S, scene.now + limits.FUTURE_S + 1
+    period = context.now - rule.over_s - XID_LAG_S, context.now + limits.FUTURE_S + 1
     causes = defaultdict(list)
-    for event in scene.catalog.recent_events.find(EVERYTHING, [rule.event], period, {}, rule.match):
-        causes[_subject(scene, event).key].append(event.time)
+    for event in context.catalog[RecentEvents].find(
+        EVERYTHING, [rule.event], period, {}, rule.match
+    ):
+        causes[_subject(context, event).key].append(event.time)
     for subject, events in followers:
         times = causes[subject.key]
         if alone := [e for e in events if all(abs(e.time - time) > XID_LAG_S for time in times)]:
@@ -42,36 +44,36 @@ def check_follower(rule: Rule, scene: EvalContext) -> Iterator[Finding]:
 
 
 def by_subject(
-    rule: Rule, scene: EvalContext, names: Collection[str]
+    rule: Rule, context: EvalContext, names: Collection[str]
 ) -> Iterator[tuple[Subject, list[Seen]]]:
     """Those since each subject's last repair."""
-    period = scene.now - scene.window_s(rule), scene.now + limits.FUTURE_S + 1
+    period = context.now - context.window_s(rule), context.now + limits.FUTURE_S + 1
     found: dict[tuple[int, str | None], list[Seen]] = {}
-    for event in scene.catalog.recent_events.find(
+    for event in context.catalog[RecentEvents].find(
         EVERYTHING, names, period, rule.match, rule.unless, rule.or_match
     ):
         found.setdefault((event.entity, event.host), []).append(event)
     for events in found.values():
-        subject = _subject(scene, events[0])
-        labels = {**scene.labels_of(subject.host), **subject.labels} if subject.host else {}
-        over_until = scene.over_until(rule.name, subject.key, subject.host)
+        subject = _subject(context, events[0])
+        labels = {**context.labels_of(subject.host), **subject.labels} if subject.host else {}
+        over_until = context.over_until(rule.name, subject.key, subject.host)
         if fits(rule.where, labels) and (events := [e for e in events if e.time > over_until]):
             yield subject, events
 
 
-def _subject(scene: EvalContext, event: Seen) -> Subject:
+def _subject(context: EvalContext, event: Seen) -> Subject:
     if event.host is None:
         return SITE
     labels = {"host": event.host}
-    if span := scene.live.by_entity.get(event.entity):
+    if span := context.live.by_entity.get(event.entity):
         labels = {**span.labels, **labels}
     elif event.kind in FABRIC_KINDS:
         labels = implied_labels(event.kind, event.key, labels, ())
     elif "\n" in event.key:  # a GPU that was named by its index
         labels["gpu"] = event.key.rpartition("\n")[2]
-        for entity, start, end in scene.directory.holds(event.host, labels["gpu"]):
-            if start <= event.time < end and entity in scene.live.by_entity:
-                return _subject(scene, event._replace(entity=entity))
+        for entity, start, end in context.labels.holds(event.host, labels["gpu"]):
+            if start <= event.time < end and entity in context.live.by_entity:
+                return _subject(context, event._replace(entity=entity))
     elif event.kind != "host":
         labels["uuid"] = event.key
     return of_entity(event.entity, event.kind, labels)

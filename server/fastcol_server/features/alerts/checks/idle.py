@@ -25,17 +25,17 @@ NAMES = ("sm_active", "gpu_util")
 GLANCE_S = 60
 
 
-def check_idle(rule: Rule, scene: EvalContext) -> Iterator[Finding]:
-    live = scene.live.by_entity
+def check_idle(rule: Rule, context: EvalContext) -> Iterator[Finding]:
+    live = context.live.by_entity
     held = {
         number: [live[entity] for entity in sorted(entities)]
-        for number, entities in scene.held_throughout(rule.over_s).items()
+        for number, entities in context.held_throughout(rule.over_s).items()
         if entities <= live.keys()
     }
     spans = list({span.entity: span for own in held.values() for span in own}.values())
     # Most GPUs are busy, and a glance at the last minute spares reading their whole window.
     for seconds in GLANCE_S, rule.over_s:
-        read = read_each(scene.store, spans, metric_ids(NAMES), edges_back(scene.now, seconds))
+        read = read_each(context.store, spans, metric_ids(NAMES), edges_back(context.now, seconds))
         readings = Readings(NAMES, read[:, :, 0])
         (sm, util), covered = map(readings.mean, NAMES), list(map(readings.seconds, NAMES))
         by_sm = has_activity(*covered) & ~is_stuck(sm, util)
@@ -47,12 +47,13 @@ def check_idle(rule: Rule, scene: EvalContext) -> Iterator[Finding]:
     is_idle = (activity < IDLE_PERCENT) & (observed_s >= COVERAGE_MIN * rule.over_s)
     bases = {spans[at].entity: NAMES[not by_sm[at]] for at in np.flatnonzero(is_idle)}
 
-    for job in scene.catalog[Jobs].running_by_number(list(held)):
+    for job in context.catalog[Jobs].running_by_number(list(held)):
         own = held[job.number]
         idle = [
             span
             for span in own
-            if span.entity in bases and not scene.quiet.reason(span.labels["host"], span.labels)
+            if span.entity in bases
+            and not context.silencer.reason(span.labels["host"], span.labels)
         ]
         names = "job", "cluster", "user", "account", "partition", "workflow"
         labels = {name: value for name in names if (value := getattr(job, name))}
@@ -64,6 +65,6 @@ def check_idle(rule: Rule, scene: EvalContext) -> Iterator[Finding]:
                 Subject(f"job {job.number}", "job", f"job {job.job}", labels),
                 f"mean {basis} was under {IDLE_PERCENT:g}% on {len(idle)} of its {len(own)} GPUs "
                 f"for {spoken(rule.over_s)}",
-                scene.now - rule.over_s,
+                context.now - rule.over_s,
                 jobs=[job_of(job)],
             )

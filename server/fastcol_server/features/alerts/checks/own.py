@@ -14,39 +14,39 @@ UNUSUAL = 3  # times the usual number
 _LOOP = Subject("loop", "site", "the closed loop")
 
 
-def check_loop(rule: Rule, scene: EvalContext) -> Iterator[Finding]:
-    if scene.dry_run is None:
+def check_loop(rule: Rule, context: EvalContext) -> Iterator[Finding]:
+    if context.dry_run is None:
         return
-    start = scene.now - rule.over_s
-    runs = scene.catalog[Actions].runs(start - USUAL_DAYS * DAY_S, scene.dry_run)
+    start = context.now - rule.over_s
+    runs = context.catalog[Actions].runs(start - USUAL_DAYS * DAY_S, context.dry_run)
     recent = sum(time >= start for time in runs)
     usual = (len(runs) - recent) * rule.over_s / (USUAL_DAYS * DAY_S)
     if recent > max(rule.above or 0, UNUSUAL * usual):
         yield Firing(
             _LOOP,
-            f"it {'would have' if scene.dry_run else 'has'} acted {recent} times in "
+            f"it {'would have' if context.dry_run else 'has'} acted {recent} times in "
             f"{spoken(rule.over_s)}, against a mean of {usual:.1f} in the {USUAL_DAYS} days before",
-            severity=WARNING if scene.dry_run else None,
+            severity=WARNING if context.dry_run else None,
         )
 
 
-def check_stuck(rule: Rule, scene: EvalContext) -> Iterator[Finding]:
+def check_stuck(rule: Rule, context: EvalContext) -> Iterator[Finding]:
     """It lasts as long as the fault that the action was for."""
     first: dict[str | None, int] = {}
-    for alert in scene.alerts:
+    for alert in context.alerts:
         if alert.number and alert.rule != rule.name:
             first.setdefault(alert.host, alert.number)
-    latest = {one.host: one for one in scene.catalog[Actions].find(EVERYTHING, scene.now)}
+    latest = {one.host: one for one in context.catalog[Actions].find(EVERYTHING, context.now)}
     for host, action in latest.items():
         is_open = first.get(host, action.alert + 1) <= action.alert
         if action.state in (FAILED, HELD, REFUSED) and is_open:
             yield Firing(
-                of_host(host, scene.labels_of(host)),
+                of_host(host, context.labels_of(host)),
                 f"action {action.number} is {action.state}: {action.note}",
                 severity=WARNING if action.dry_run else None,
             )
 
 
-def check_fault(rule: Rule, scene: EvalContext) -> Iterator[Finding]:
-    for what, problem in scene.faults.items():
+def check_fault(rule: Rule, context: EvalContext) -> Iterator[Finding]:
+    for what, problem in context.faults.items():
         yield Firing(Subject(what, "site", what), problem)

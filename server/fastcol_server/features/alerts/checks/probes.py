@@ -13,15 +13,17 @@ from fastcol_server.features.diagnosis.probes import RESULTS_MAX, compare
 BASELINE_S = 30 * DAY_S
 
 
-def check_probe(rule: Rule, scene: EvalContext) -> Iterator[Finding]:
-    period = scene.now - BASELINE_S, scene.now + limits.FUTURE_S + 1
-    events = scene.catalog.events.find(EVERYTHING, *period, {"name": ["nccl_test"]}, RESULTS_MAX)
+def check_probe(rule: Rule, context: EvalContext) -> Iterator[Finding]:
+    period = context.now - BASELINE_S, context.now + limits.FUTURE_S + 1
+    events = context.catalog.events.find(EVERYTHING, *period, {"name": ["nccl_test"]}, RESULTS_MAX)
     for row in reversed(compare(events)):  # a host's worst comes last, and stays
         host = row["host"]
-        since = max(scene.now - rule.over_s, scene.over_until(rule.name, host_key(host), host) + 1)
+        since = max(
+            context.now - rule.over_s, context.over_until(rule.name, host_key(host), host) + 1
+        )
         if row["verdict"] not in ("slow", "failed") or row["time"] < since:
             continue
-        if host in scene.live.host_labels and fits(rule.where, labels := scene.labels_of(host)):
+        if host in context.live.host_labels and fits(rule.where, labels := context.labels_of(host)):
             outcome = "failed"
             if row["verdict"] == "slow":
                 outcome = f"reached {row['busbw']:g} GB/s, {row['ratio']:.0%} of what is usual"

@@ -21,10 +21,10 @@ PEERS_MIN = 4
 DEVIATIONS = 6  # median absolute ones: about four standard deviations
 
 
-def check_threshold(rule: Rule, scene: EvalContext) -> Iterator[Finding]:
-    metric, over_s = scene.metric(rule.metric), scene.window_s(rule)
+def check_threshold(rule: Rule, context: EvalContext) -> Iterator[Finding]:
+    metric, over_s = context.metric(rule.metric), context.window_s(rule)
     for kind in rule.kinds:
-        cells = scene.unresolved_cells(rule, kind)
+        cells = context.unresolved_cells(rule, kind)
         if rule.figure == "mean":
             values = means_of(cells, metric, MEAN_COVERAGE * over_s)
         else:
@@ -32,53 +32,57 @@ def check_threshold(rule: Rule, scene: EvalContext) -> Iterator[Finding]:
             values = np.where(cells["seconds"] > 0, column / metric.scale, np.nan)
         if rule.bits:
             values = values * (cells["high"].astype(np.int64) & rule.bits != 0)
-        yield from scene.unknown(rule, kind, values)
-        beyond = _beyond(values, Bound(rule.metric, rule.above, rule.below))
-        for at in scene.chosen(rule, kind, _allowed(rule, scene, kind, beyond)):
+        yield from context.unknown(rule, kind, values)
+        beyond = _beyond(values, rule)
+        for at in context.chosen(rule, kind, _allowed(rule, context, kind, beyond)):
             if rule.figure == "increase":
                 told = f"{metric.name} rose by {_amount(values[at], metric, False)}"
             else:
                 told = f"{rule.figure} {metric.name} was {_amount(values[at], metric)}"
-            yield Firing(of_span(scene.live.of_kind[kind][at]), f"{told} over {spoken(over_s)}")
+            yield Firing(of_span(context.live.of_kind[kind][at]), f"{told} over {spoken(over_s)}")
 
 
-def check_baseline(rule: Rule, scene: EvalContext) -> Iterator[Finding]:
+def check_baseline(rule: Rule, context: EvalContext) -> Iterator[Finding]:
     for kind in rule.kinds:
-        values = scene.means(kind, rule.over_s, rule.metric, COVERAGE_MIN)
-        low, high = usual_range(rule, scene, kind, ~np.isnan(values))
+        values = context.means(kind, rule.over_s, rule.metric, COVERAGE_MIN)
+        low, high = usual_range(rule, context, kind, ~np.isnan(values))
         usual = f"its usual at this {rule.given}" if rule.given else "its usual"
-        departs = _allowed(rule, scene, kind, _departs(rule, values, low, high))
-        yield from scene.unknown(rule, kind, values)
-        yield from _departures(rule, scene, kind, departs, values, values.clip(low, high), usual)
+        departs = _allowed(rule, context, kind, _departs(rule, values, low, high))
+        yield from context.unknown(rule, kind, values)
+        yield from _departures(rule, context, kind, departs, values, values.clip(low, high), usual)
 
 
-def check_peers(rule: Rule, scene: EvalContext) -> Iterator[Finding]:
+def check_peers(rule: Rule, context: EvalContext) -> Iterator[Finding]:
     for kind in rule.kinds:
-        values = scene.means(kind, rule.over_s, rule.metric, COVERAGE_MIN)
+        values = context.means(kind, rule.over_s, rule.metric, COVERAGE_MIN)
         medians, departs = np.full(len(values), np.nan), np.zeros(len(values), bool)
-        for group in _peers(rule, scene, kind, _allowed(rule, scene, kind, ~np.isnan(values))):
+        for group in _peers(rule, context, kind, _allowed(rule, context, kind, ~np.isnan(values))):
             own = values[group]
             medians[group] = median = np.median(own)
             distances = np.abs(own - median)
             departs[group] = distances > DEVIATIONS * np.median(distances)
         departs &= _departs(rule, values, medians, medians)
-        yield from scene.unknown(rule, kind, values)
-        yield from _departures(rule, scene, kind, departs, values, medians, "its peers' median")
+        yield from context.unknown(rule, kind, values)
+        yield from _departures(rule, context, kind, departs, values, medians, "its peers' median")
 
 
-def _peers(rule: Rule, scene: EvalContext, kind: str, usable: Mask) -> list[list[int]]:
-    spans, jobs = scene.live.of_kind[kind], {}
-    if "job" in rule.among:
-        jobs = {one: job for job, own in scene.held_throughout(rule.over_s).items() for one in own}
+def _peers(rule: Rule, context: EvalContext, kind: str, usable: Mask) -> list[list[int]]:
+    spans, jobs = context.live.of_kind[kind], {}
+    if "job" in rule.peer_labels:
+        jobs = {
+            one: job for job, own in context.held_throughout(rule.over_s).items() for one in own
+        }
     groups: defaultdict[Hashable, list[int]] = defaultdict(list)
-    for at in scene.chosen(rule, kind, usable):
-        if "job" not in rule.among or spans[at].entity in jobs:
-            groups[jobs.get(spans[at].entity), *map(spans[at].labels.get, rule.among)].append(at)
+    for at in context.chosen(rule, kind, usable):
+        if "job" not in rule.peer_labels or spans[at].entity in jobs:
+            groups[jobs.get(spans[at].entity), *map(spans[at].labels.get, rule.peer_labels)].append(
+                at
+            )
     return [group for group in groups.values() if len(group) >= PEERS_MIN]
 
 
 def _beyond(values: Floats, bound: Bound) -> Mask:
-    above, below = (np.nan if limit is None else limit for limit in bound[1:])
+    above, below = (np.nan if limit is None else limit for limit in (bound.above, bound.below))
     return (values > above) | (values < below)
 
 
@@ -88,20 +92,26 @@ def _departs(rule: Rule, values: Floats, low: Floats, high: Floats) -> Mask:
     return np.asarray((values > high + above * up) | (values < low - below * down))
 
 
-def _allowed(rule: Rule, scene: EvalContext, kind: str, mask: Mask) -> Mask:
+def _allowed(rule: Rule, context: EvalContext, kind: str, mask: Mask) -> Mask:
     if rule.only_if is None or not mask.any():
         return mask
-    others = scene.means(kind, rule.over_s, rule.only_if.metric, MEAN_COVERAGE)
+    others = context.means(kind, rule.over_s, rule.only_if.metric, MEAN_COVERAGE)
     return mask & _beyond(others, rule.only_if)
 
 
 def _departures(
-    rule: Rule, scene: EvalContext, kind: str, mask: Mask, values: Floats, norms: Floats, norm: str
+    rule: Rule,
+    context: EvalContext,
+    kind: str,
+    mask: Mask,
+    values: Floats,
+    norms: Floats,
+    norm: str,
 ) -> Iterator[Firing]:
-    metric = scene.metric(rule.metric)
-    for at in scene.chosen(rule, kind, mask):
+    metric = context.metric(rule.metric)
+    for at in context.chosen(rule, kind, mask):
         yield Firing(
-            of_span(scene.live.of_kind[kind][at]),
+            of_span(context.live.of_kind[kind][at]),
             f"mean {metric.name} was {_amount(values[at], metric)} over {spoken(rule.over_s)}; "
             f"{norm} is {_amount(norms[at], metric)}",
         )

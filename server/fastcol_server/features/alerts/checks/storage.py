@@ -12,18 +12,18 @@ URGENT_DAYS = 3
 _DISK = Subject("disk", "site", "the server's disk")
 
 
-def _outlook(scene: EvalContext) -> space.Outlook | None:
+def _outlook(context: EvalContext) -> space.Outlook | None:
     """A migration brings along the last word on a disk that is no longer used."""
-    is_embedded = isinstance(scene.store, Reader)
-    return space.Outlook.decode(scene.catalog.notes.get(space.NOTE)) if is_embedded else None
+    is_embedded = isinstance(context.store, Reader)
+    return space.Outlook.decode(context.catalog.notes.get(space.NOTE)) if is_embedded else None
 
 
-def senders_wait(scene: EvalContext) -> bool:
-    outlook = _outlook(scene)
+def senders_wait(context: EvalContext) -> bool:
+    outlook = _outlook(context)
     return outlook is not None and not outlook.days_left
 
 
-def check_disk(rule: Rule, scene: EvalContext) -> Iterator[Finding]:
-    if outlook := _outlook(scene):
+def check_disk(rule: Rule, context: EvalContext) -> Iterator[Finding]:
+    if outlook := _outlook(context):
         severity = None if outlook.days_left < URGENT_DAYS else WARNING
         yield Firing(_DISK, outlook.summary, severity=severity)

@@ -14,6 +14,8 @@ from tests.processes import Server
 UTIL, TREND = "GPU utilisation", "Allocated, busy and SM-active"
 DAY_S = 86_400
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("demo")]  # one process makes the demo
+
 
 @pytest.fixture(scope="module")
 def demo(browser, tmp_path_factory):
@@ -109,7 +111,6 @@ def test_a_tables_order_is_in_the_url(demo, visit):
     assert dashboard.download("Hosts")[0] == "simulated-hosts.csv"
 
 
-@pytest.mark.slow
 def test_every_page_fits_a_phone_in_the_dark(demo, visit):
     dashboard = visit(demo.url, viewport={"width": 360, "height": 740}, color_scheme="dark")
     page = dashboard.page

@@ -9,7 +9,7 @@ import pytest
 from fastcol.errors import BadInput
 from fastcol.wire.records import Rollups
 from fastcol_server.core.inventory.scope import EVERYTHING
-from fastcol_server.core.query import planner, totals
+from fastcol_server.core.query import planner, reading, totals
 from fastcol_server.core.query.endpoints import ENDPOINTS
 from fastcol_server.core.query.request import Query
 from fastcol_server.core.storage.embedded.verify import take_census
@@ -22,7 +22,7 @@ GPUS = [f"GPU-{number}" for number in range(4)]
 @pytest.fixture(autouse=True)
 def small_fleets_are_cached(monkeypatch):
     monkeypatch.setattr(planner, "CACHE_FROM_SPANS", 1)
-    monkeypatch.setattr(planner, "COHORT_SPANS_MIN", 2)
+    monkeypatch.setattr(reading, "GROUP_SPANS_MIN", 2)
 
 
 def check(rig, query):

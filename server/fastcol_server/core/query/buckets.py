@@ -3,7 +3,9 @@
 from datetime import date, datetime, tzinfo
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from fastcol_server.core.storage.interface import SPAN, Spans
 
 Integers = NDArray[np.int64]
 
@@ -30,6 +32,12 @@ def aligned_edges(start: int, end: int, step: int, zone: tzinfo) -> Integers:
         edges.append(int(datetime(day.year, day.month, day.day, tzinfo=zone).timestamp()))
         ordinal += days
     return np.unique(edges)  # a zone may skip a whole day
+
+
+def make_spans(entities: Integers, starts: ArrayLike, ends: ArrayLike, groups: ArrayLike) -> Spans:
+    spans = np.empty(len(entities), SPAN)
+    spans["entity"], spans["start"], spans["end"], spans["group"] = entities, starts, ends, groups
+    return spans
 
 
 def seconds_within(

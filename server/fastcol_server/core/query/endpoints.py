@@ -12,13 +12,12 @@ from fastcol.errors import BadInput
 from fastcol.metrics import ENTITY_KINDS
 from fastcol_server.core.inventory.label_index import natural_key
 from fastcol_server.core.inventory.scope import Scope
-from fastcol_server.core.query.live_edge import without_arriving
+from fastcol_server.core.query.combining import without_arriving
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import QUERY_PARAMETERS, Parameters, parse_query
 from fastcol_server.core.query.result import FIGURES, Result, describe_metric
 from fastcol_server.core.util.schema import EndpointSpec
 from fastcol_server.core.util.times import LAST_SECOND
-from fastcol_server.features.jobs.tables.jobs import Jobs
 
 Json = dict[str, Any]
 
@@ -131,9 +130,8 @@ def _status(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     by_kind = {kind: directory.select(scope, kind, {}) for kind in ENTITY_KINDS}
     rows = np.concatenate(list(by_kind.values()))
     fleet = rows[np.isin(directory.entity[rows], directory.fleet)]
-    jobs = planner.catalog[Jobs].extent(scope)
     return {
-        "jobs": jobs and {"from": jobs[0], "to": jobs[1]},
+        **{name: value for one in planner.joins for name, value in one.status(scope).items()},
         "private": scope.is_private,
         "version": __version__,
         "time": now,

@@ -14,7 +14,7 @@ from fastcol_server.core.query.buckets import Integers, aligned_edges
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Parameters, Query, parse_query
 from fastcol_server.core.query.result import Floats, Result
-from fastcol_server.features.fabric.labels import vantages
+from fastcol_server.core.query.selection import targets
 
 PARAMETERS = ("metric", "from", "to", "step", "by", "where", "kind", "tz", "format")
 PIECE_POINTS = 600_000  # each piece decodes the blocks that it touches whole
@@ -53,9 +53,9 @@ class Export:
         overall = replace(query, step="total", by=())
         whole = planner.run(overall, scope)
         # The planner reads a pause at NICs or at ports by where there is data, which can change.
-        places = vantages(query, whole.metrics)
+        places = targets(query, whole.metrics, planner.joins)
         found = [(planner.run(overall, scope, at) if places[1:] else whole, at) for at in places]
-        whole, self._vantage = max(found, key=lambda one: one[0].metrics_found())
+        whole, self._target = max(found, key=lambda one: one[0].metrics_found())
         self._range = int(whole.edges[0]), int(whole.edges[-1])
         if not parameters.all("by"):
             known = planner.view(scope, *self._range).directory.label_names
@@ -102,10 +102,10 @@ class Export:
         """Of whole windows, which need no samples."""
         start, end = start - start % WINDOW_S, end + -end % WINDOW_S
         query = replace(self._query, start=start, end=end, step="total")
-        return self._planner.run(query, self._scope, self._vantage)
+        return self._planner.run(query, self._scope, self._target)
 
     def _rows(self, query: Query) -> Iterator[Rows]:
-        result = self._planner.run(query, self._scope, self._vantage)
+        result = self._planner.run(query, self._scope, self._target)
         cells = result.aggregates
         bucket, group, metric = np.nonzero(cells["seconds"].transpose(2, 0, 1))
         table = np.full((*cells.shape, len(self.figures)), np.nan)

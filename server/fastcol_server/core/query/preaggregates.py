@@ -30,7 +30,6 @@ from fastcol_server.core.query.totals import Totals
 from fastcol_server.core.storage.codec._scan import combine
 from fastcol_server.core.storage.interface import AGGREGATE, Aggregates, Range, Spans, StoreReader
 
-COHORT_LABELS = ("cluster", "model")
 SECONDS = Level(WINDOW_S, 1)
 LEVELS = (
     Level(DAY_S, HOUR_S),

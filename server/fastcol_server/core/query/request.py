@@ -1,5 +1,6 @@
-"""A query, from the parameters that the API and the CLI share."""
+"""The parse step: a query, from the parameters that the API and the CLI share."""
 
+import difflib
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,8 +8,10 @@ from datetime import UTC, tzinfo
 from typing import Literal
 
 from fastcol.errors import BadInput
-from fastcol.metrics import ENTITY_KINDS
-from fastcol_server.core.util.times import parse_duration, parse_time, parse_zone
+from fastcol.metrics import BY_NAME, ENTITY_KINDS, Metric
+from fastcol_server.core.inventory.catalog import Catalog
+from fastcol_server.core.inventory.scope import Scope
+from fastcol_server.core.util.times import LAST_SECOND, parse_duration, parse_time, parse_zone
 
 DEFAULT_POINTS = 300
 
@@ -79,6 +82,11 @@ class Parameters:
             raise BadInput(f"'from' ({self.one('from')}) must be before 'to' ({self.one('to')})")
         return start, end
 
+    def period(self) -> tuple[int, int]:
+        """The range, where an open end means all time."""
+        start, end = self.range()
+        return start or 0, end or LAST_SECOND
+
     def where(self) -> dict[str, list[str]]:
         where: dict[str, list[str]] = {}
         for condition in self.all("where"):
@@ -113,10 +121,20 @@ def parse_query(parameters: Parameters) -> Query:
 
 
 def _step(text: str) -> int | Literal["auto", "total"]:
-    if text == "auto":
-        return "auto"
-    if text == "total":
-        return "total"
+    if text in ("auto", "total"):
+        return "auto" if text == "auto" else "total"
     if not 1 <= (seconds := parse_duration(text)) <= 100 * 365 * 86_400:
         raise BadInput(f"the step must be from 1s to 100y, 'auto' or 'total', not '{text}'")
     return seconds
+
+
+def metrics_named(names: Sequence[str], catalog: Catalog, scope: Scope) -> list[Metric]:
+    known = BY_NAME
+    if not known.keys() >= set(names):
+        known = {metric.name: metric for metric in catalog.metrics.all(scope)}
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            hint = f"did you mean {close[0]}?" if close else f"there are {', '.join(BY_NAME)}"
+            raise BadInput(f"there is no metric '{name}'; {hint}")
+    return [known[name] for name in names]

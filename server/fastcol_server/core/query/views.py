@@ -1,18 +1,17 @@
 """The entities and series that a scope sees: for a private one, its jobs' hardware as they ran."""
 
 import time
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastcol_server.core.inventory.catalog import Catalog
-from fastcol_server.core.inventory.label_index import LabelIndex
+from fastcol_server.core.inventory.label_index import Integers, LabelIndex
 from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.core.inventory.scoped_index import ScopedIndex, touching, united
 from fastcol_server.core.inventory.timeline import HOUR_S
+from fastcol_server.core.query.joins import LabelJoin, VisibleSpan
 from fastcol_server.core.storage.interface import (
     SPAN,
     Aggregates,
@@ -23,9 +22,7 @@ from fastcol_server.core.storage.interface import (
     StoreReader,
     TierUse,
 )
-from fastcol_server.features.fabric.fabric_map import fabric_map
-from fastcol_server.features.jobs.placement import place
-from fastcol_server.features.jobs.tables.jobs import Jobs
+from fastcol_server.core.util.grouping import grouped
 
 ALL_TIME = 0, 2**62
 COSTLY_S = 0.1  # a view of all time that took this long to make is used again
@@ -39,8 +36,8 @@ class View(NamedTuple):
 
 
 class Views:
-    def __init__(self, catalog: Catalog, store: StoreReader) -> None:
-        self._catalog, self._store = catalog, store
+    def __init__(self, catalog: Catalog, store: StoreReader, joins: Sequence[LabelJoin]) -> None:
+        self._catalog, self._store, self._joins = catalog, store, joins
         self._recent: dict[Scope, tuple[float, View]] = {}
 
     def of(self, scope: Scope, start: int | None = None, end: int | None = None) -> View:
@@ -61,50 +58,47 @@ class Views:
         return view
 
     def _private(self, scope: Scope, period: Range) -> View:
-        jobs, whole = self._catalog[Jobs], self._catalog.entities.directory()
-        by_row: defaultdict[int, list[Range]] = defaultdict(list)
-        by_entity: defaultdict[int, list[Range]] = defaultdict(list)
-        pieces = place(jobs, whole, jobs.running(scope, *period, {}), *ALL_TIME).pieces
-        on_paths = fabric_map(self._catalog, whole).crossed(pieces)
-        for row, start, end in [*(piece[1:4] for piece in pieces), *on_paths]:
-            by_row[row].append((start, end))
-            by_entity[whole.spans[row].entity].append((start, end))
+        whole, spans = self._catalog.entities.directory(), list[VisibleSpan]()
+        for join in self._joins:
+            spans = [*spans, *join.visible(whole, scope, period, spans)]
+        by_row = grouped((one.row, one[1:3]) for one in spans)
+        by_entity = grouped((whole.spans[one.row].entity, one[1:3]) for one in spans)
         return View(
             ScopedIndex(whole, scope, {row: united(held) for row, held in by_row.items()}),
-            _Fenced(self._store, {entity: united(held) for entity, held in by_entity.items()}),
+            _ScopedStore(self._store, {entity: united(held) for entity, held in by_entity.items()}),
         )
 
 
-class _Fenced:
+class _ScopedStore:
     """Reads nothing outside each entity's ranges, whatever it is asked for."""
 
     def __init__(self, store: StoreReader, held: Mapping[int, Sequence[Range]]) -> None:
         self._store, self._held = store, held
 
     def read(
-        self, spans: Spans, groups: int, metrics: Sequence[int], edges: NDArray[np.int64]
+        self, spans: Spans, groups: int, metrics: Sequence[int], edges: Integers
     ) -> Aggregates:
         asked: list[tuple[int, ...]] = []
-        fences: list[tuple[int, ...]] = []
+        bounds: list[tuple[int, ...]] = []
         for entity, start, end, group in spans.tolist():
             ranges = self._held.get(entity, ())
             for i in touching(ranges, max(start, int(edges[0])), min(end, int(edges[-1]))):
                 asked.append((entity, start, end, group))
-                fences.append((entity, *ranges[i], len(fences)))
-        inside, fence = np.array(asked, SPAN), np.array(fences, SPAN)
-        if len(fence):
-            start, end = self._uncut(fence, metrics, edges)
+                bounds.append((entity, *ranges[i], len(bounds)))
+        inside, allowed = np.array(asked, SPAN), np.array(bounds, SPAN)
+        if len(allowed):
+            start, end = self._uncut(allowed, metrics, edges)
             inside["start"] = np.maximum(inside["start"], start)
             inside["end"] = np.minimum(inside["end"], end)
         return self._store.read(inside[inside["start"] < inside["end"]], groups, metrics, edges)
 
     def _uncut(
-        self, fence: Spans, metrics: Sequence[int], edges: NDArray[np.int64]
-    ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        self, allowed: Spans, metrics: Sequence[int], edges: Integers
+    ) -> tuple[Integers, Integers]:
         """Move each end inward past a rollup that it cuts, which holds a neighbour's readings."""
-        start, end = fence["start"], fence["end"]
+        start, end = allowed["start"], allowed["end"]
         # The first and the last second of each range tell which rollup, if any, has to serve there.
-        probes = np.concatenate([fence, fence])
+        probes = np.concatenate([allowed, allowed])
         probes["start"], probes["group"] = np.concatenate([start, end - 1]), np.arange(len(probes))
         probes["end"] = probes["start"] + 1
         near = np.array([edges[0] - HOUR_S, edges[-1] + HOUR_S])

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from fastcol.sources.logs.faults import pci_address
 from fastcol_server.core.query.readings import Floats, is_stuck
+from fastcol_server.core.query.xids import APPLICATION_XIDS, stops_work
 from fastcol_server.core.storage.interface import Range
 from fastcol_server.features.diagnosis.context import UNSEEN, Component, JobContext
 from fastcol_server.features.diagnosis.suspects import (
@@ -21,7 +22,6 @@ from fastcol_server.features.diagnosis.suspects import (
     worst,
 )
 from fastcol_server.features.diagnosis.throughput import IDLE_PERCENT, MARGIN_S, edges_over, sampled
-from fastcol_server.features.jobs.xids import APPLICATION_XIDS, stops_work
 
 CPU_FULL, IO_STALLED = 90, 10  # percent
 _BRAKES = {

@@ -23,10 +23,10 @@ from fastcol_server.core.inventory.label_index import LabelIndex
 from fastcol_server.core.inventory.scoped_index import ScopedIndex, united
 from fastcol_server.core.inventory.timeline import LabelSpan, subtract
 from fastcol_server.core.util import deadline
+from fastcol_server.core.util.hostnames import short_name
 from fastcol_server.features.fabric.cables import cables
 from fastcol_server.features.fabric.tables import LinkTables, Membership, Name, Statement
 from fastcol_server.features.jobs.placement import Piece
-from fastcol_server.features.jobs.tables.merge import short_name
 
 _STANDING = {via: place for place, via in enumerate(("nccl", *LINK_ORIGINS))}
 _GUID = re.compile(r"[0-9a-f]{16}")
@@ -43,6 +43,12 @@ class Part(NamedTuple):
     def host(self) -> str:
         """For a port, its switch."""
         return self.name.partition("/")[0]
+
+    @property
+    def labels(self) -> dict[str, str | None]:
+        if self.kind == "nic":
+            return {"nic": self.name.partition("/")[2] or self.name}
+        return {"switch": self.host, "port": self.name}
 
 
 class Link(NamedTuple):

@@ -11,10 +11,10 @@ from fastcol_server.core.inventory.timeline import LabelSpan, Range, subtract
 from fastcol_server.core.query.endpoints import Endpoint, Json
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Parameters
-from fastcol_server.core.query.selection import JOB_LABELS
 from fastcol_server.core.util.times import LAST_SECOND
 from fastcol_server.features.fabric.fabric_map import FabricMap, Path, fabric_map
 from fastcol_server.features.fabric.gaps import Wiring, gpu_name, listed, stray_clocks, unmapped
+from fastcol_server.features.jobs.labels import JOB_LABELS
 from fastcol_server.features.jobs.placement import place
 from fastcol_server.features.jobs.tables.jobs import Jobs
 

@@ -3,19 +3,21 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import chain, combinations, pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 from fastcol_server.core.inventory.label_index import LabelIndex
 from fastcol_server.core.inventory.scope import EVERYTHING
 from fastcol_server.core.inventory.scoped_index import ScopedIndex
-from fastcol_server.core.inventory.timeline import LabelSpan
+from fastcol_server.core.inventory.timeline import LabelSpan, subtract
 from fastcol_server.core.util import deadline
+from fastcol_server.core.util.hostnames import short_name
 from fastcol_server.features.jobs.tables.jobs import Jobs, Running
-from fastcol_server.features.jobs.tables.merge import short_name
 
+_SHARE = attrgetter("share")
 _UNNAMED = -1  # in place of the row of GPUs that a record only counts
 
 
@@ -273,3 +275,14 @@ def stretches(pieces: Sequence[Piece]) -> Iterator[tuple[int, int, list[Piece]]]
             held.append(waiting.pop())
         if held:
             yield start, end, held
+
+
+def vacancies(
+    pieces: Sequence[Piece], start: int, end: int, weight: Callable[[Piece], float] = _SHARE
+) -> Iterator[tuple[int, int, float]]:
+    """Start, end and share of the time that these pieces leave free on their device."""
+    busy = list(stretches(pieces))
+    for since, until, held in busy:
+        if (left := 1 - sum(map(weight, held))) > 1e-6:
+            yield since, until, left
+    yield from ((*gap, 1) for gap in subtract(start, end, (one[:2] for one in busy)))

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fastcol_server.core.query.readings import COVERAGE_MIN
+from fastcol_server.core.query.xids import APPLICATION_XIDS, CORRECTED_XIDS, Counts
 from fastcol_server.features.jobs.report.measuring import Gpu, Measured
 from fastcol_server.features.jobs.report.unattributed import Unattributed
 from fastcol_server.features.jobs.report.windows import IDLE_PERCENT, SLICES
-from fastcol_server.features.jobs.xids import APPLICATION_XIDS, MENDED_XIDS, Counts
 
 JUDGED_AFTER_S = 60
 MOSTLY_IDLE_PERCENT = 25
@@ -157,9 +157,9 @@ def _mostly_idle(measured: Measured, found: Sequence[Finding]) -> Iterator[Findi
 
 def xid_findings(counts: Counts) -> Iterator[Finding]:
     if total := counts.total():
-        harmful = {code for code, _ in counts}.difference(MENDED_XIDS)
+        harmful = {code for code, _ in counts}.difference(CORRECTED_XIDS)
         # The hardware's come first, since the evidence names only a few.
-        lesser = [*APPLICATION_XIDS, *MENDED_XIDS]
+        lesser = [*APPLICATION_XIDS, *CORRECTED_XIDS]
         ranked = sorted(counts.items(), key=lambda one: one[0][0] in lesser)
         if not harmful:
             advice = "These are notices about the GPU's memory, and by themselves stop no job."

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from fastcol.metrics import SLOWDOWN_BITS, WINDOW_S
 from fastcol_server.core.inventory.catalog import Catalog
 from fastcol_server.core.inventory.label_index import LabelIndex, natural_key
+from fastcol_server.core.query.reading import read_shared
 from fastcol_server.core.query.readings import COVERAGE_MIN, Floats, Readings, basis_of, metric_ids
-from fastcol_server.core.query.selection import read_shared
 from fastcol_server.core.query.views import View
 from fastcol_server.core.storage.interface import SPAN, Range
 from fastcol_server.features.jobs.placement import Piece, gpu_fraction, stretches

@@ -10,6 +10,7 @@ from fastcol_server.core.inventory.label_index import LabelIndex, natural_key
 from fastcol_server.core.inventory.scoped_index import touching, united
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.views import View
+from fastcol_server.core.query.xids import Counts, xids_within
 from fastcol_server.core.storage.interface import Range
 from fastcol_server.features.jobs.placement import Piece, index_of, place_with_rivals
 from fastcol_server.features.jobs.report.findings import HostUse, find, unattributed_findings
@@ -19,7 +20,6 @@ from fastcol_server.features.jobs.report.windows import Windows
 from fastcol_server.features.jobs.tables.jobs import Jobs, Listed, Summary
 from fastcol_server.features.jobs.tables.rows import Figures
 from fastcol_server.features.jobs.tables.writer import JobWriter
-from fastcol_server.features.jobs.xids import Counts, xids_within
 
 JOBS_AT_ONCE = 64
 AGAIN_AFTER_S = 60

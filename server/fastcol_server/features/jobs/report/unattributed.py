@@ -10,9 +10,9 @@ from fastcol_server.core.inventory.label_index import LabelIndex
 from fastcol_server.core.inventory.timeline import HOUR_S
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.readings import COVERAGE_MIN
+from fastcol_server.core.util.hostnames import short_name
 from fastcol_server.features.jobs.placement import Piece, coexist, index_of, present, slots
 from fastcol_server.features.jobs.tables.jobs import Jobs, Running
-from fastcol_server.features.jobs.tables.merge import short_name
 from fastcol_server.features.jobs.work import read_work
 
 

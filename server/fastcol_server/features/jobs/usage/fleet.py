@@ -15,9 +15,9 @@ from fastcol_server.core.query.buckets import Integers
 from fastcol_server.core.query.fingerprints import Fingerprints, keys_of
 from fastcol_server.core.query.selection import by_labels
 from fastcol_server.core.storage.interface import SPAN
+from fastcol_server.core.util.hostnames import short_name
 from fastcol_server.features.jobs.placement import index_of
 from fastcol_server.features.jobs.tables.inventory import FOR_EVER, InventoryTable, Stock
-from fastcol_server.features.jobs.tables.merge import short_name
 from fastcol_server.features.jobs.tables.writer import JobWriter
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from fastcol_server.core.inventory.label_index import LabelIndex
 from fastcol_server.core.query.buckets import Integers, seconds_within
 from fastcol_server.core.query.readings import Floats
+from fastcol_server.core.util.hostnames import short_name
 from fastcol_server.features.jobs.placement import Piece, Placement, gpu_fraction
 from fastcol_server.features.jobs.tables.jobs import Running
-from fastcol_server.features.jobs.tables.merge import short_name
 from fastcol_server.features.jobs.usage.fleet import Place, is_model
 from fastcol_server.features.jobs.usage.lines import Owner, Sheet, rows_summed
 

@@ -28,7 +28,7 @@ def body():
 
 def check(body):
     batch = CheckedBatch(body.decode(), START + w.BLOCK_S)
-    batch.check_records()
+    batch.parse({})
     return [table.series(1, 0, table.columns.ids) for table in batch.tables.passed]
 
 

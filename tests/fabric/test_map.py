@@ -108,10 +108,10 @@ def test_series_are_labelled_by_their_names_and_outlast_a_restart(site):
         (links("nic", NIC, "guess", "a/1"), "'via' must be"),
         (links("host", "n1", "pci"), "only a gpu"),
         (links("gpu", 0, "pci", ("port", "a/1")), "a gpu is joined to a nic"),
-        (links("nic", NIC, "lldp", *(f"a/{n}" for n in range(65))), "up to 64"),
-        (links("nic", NIC, "lldp")._replace(peers=["a/1"]), "a peer must be"),
+        (links("nic", NIC, "lldp", *(f"a/{n}" for n in range(65))), "peers: .* <= 64"),
+        (links("nic", NIC, "lldp")._replace(peers=["a/1"]), r"peers\[0\]: expected array"),
         (member(0, 4), "the rank must be"),
-        (member(0, 0, nics=[5]), "a NIC must be"),
+        (member(0, 0, nics=[5]), r"nics\[0\]: expected str"),
         (member(0, 0, time=10**7), "ahead of the server"),
     ],
 )

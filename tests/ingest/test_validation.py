@@ -1,3 +1,4 @@
+import math
 import random
 from array import array
 
@@ -45,8 +46,17 @@ def submit(rig, *records):
         (GOOD[:5], "must be the array [1, kind, entity, start"),
         (changed(ROLLUP, 3, T0 + 1), "multiple of their width"),
         (changed(ROLLUP, 5, 60), "width must be 30 or 3600"),
-        ([3, "gpu", "GPU-a", T0, {"rack": 4}], "label 'rack' must be a string"),
-        ([4, "gpu", "GPU-a", T0, "xid", "", {"xid": [1]}], "'xid' must be a string, a finite"),
+        ([3, "gpu", "GPU-a", T0, {"rack": 4}], "labels.rack: expected str, not 4"),
+        (
+            [4, "gpu", "GPU-a", T0, "xid", "", {"xid": [1]}],
+            "fields.xid: expected bool | int | float",
+        ),
+        (
+            [4, "gpu", "GPU-a", T0, "e", "", {"a": 1, "b": math.nan}],
+            "b: expected float that is fin",
+        ),
+        ([3, "gpu", "GPU-a", T0, {"a": "", "b c": ""}], "a key of labels: expected str matching"),
+        ([6, "n1", T0, T0, "down", "x" * 1025], "reason: expected str of length <= 1024"),
     ],
 )
 def test_a_bad_record_refuses_its_batch_whole_and_names_the_cause(rig, record, message):

@@ -45,7 +45,7 @@ def test_a_request_is_stored_whole_or_not_at_all(tmp_path):
             return status, json.loads(answer)
 
         status, answer = post(good | {"id": 8}, good | {"gpus": "two"})
-        assert (status, answer["error"][:22]) == (400, "jobs[1]: job 7: 'gpus'")
+        assert (status, answer["error"][:27]) == (400, "jobs[1]: job 7: fields.gpus")
         assert post(good | {"id": 9}, headers={"Content-Type": "text/plain"})[0] == 415
         assert post(good | {"hosts": {"g1": [0]}}) == (200, {"stored": 1})
         assert listed("--url", server.url) == [("7", "FAILED", 0.5)]
@@ -62,8 +62,8 @@ def test_a_request_is_stored_whole_or_not_at_all(tmp_path):
         ({"start": 1e300}, "ahead"),
         ({"end": T0 - 1}, "before its start"),
         ({"hosts": "g[1-2]"}, "array of names"),
-        ({"hosts": {"g1": [-1]}}, "a GPU's index"),
-        ({"user": ["u1"]}, "'user' must be"),
+        ({"hosts": {"g1": [-1]}}, r"hosts.g1\[0\]: expected int >= 0"),
+        ({"user": ["u1"]}, "user: expected .*str"),
     ],
 )
 def test_a_bad_job_is_named_with_its_place(change, cause):

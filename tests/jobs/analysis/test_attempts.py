@@ -212,10 +212,10 @@ def test_jobs_are_filtered_sorted_and_paged(site, monkeypatch, few):
     ("report", "message"),
     [
         (record("7", start=9, end=5), "job 7: it ends at .* before its start"),
-        (record("7", end=5, gpus=-1), "'gpus' must be a number from 0 up"),
+        (record("7", end=5, gpus=-1), "gpus: expected int >= 0"),
         (record("7", time=5, start=-T0), "before the year 2000"),
-        (record("7", {"n1": ["0"]}, end=5), "a GPU's index"),
-        (sighting("7", 0, 5, share=1.5), "a share must be above 0 and up to 1"),
+        (record("7", {"n1": ["0"]}, end=5), r"hosts.n1\[0\]: expected int"),
+        (sighting("7", 0, 5, share=1.5), "share: expected float <= 1"),
     ],
 )
 def test_a_wrong_job_names_its_cause(site, report, message):

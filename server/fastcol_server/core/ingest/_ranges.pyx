@@ -1,10 +1,12 @@
-"""Turns impossible values into missing ones, in place, and counts them."""
+"""Packs custom metrics' floats, and turns impossible values into missing ones, counting them."""
 
 from libc.math cimport isfinite
 from libc.stdint cimport int64_t, uint8_t, uint64_t, INT64_MIN
+from libc.stdlib cimport free, malloc
 
 from fastcol._rollup cimport COUNTER, FLOAT, MASK, float_key, key_float
 from fastcol.wire._bits cimport MARK_BYTES, BitColumn, code_at, open_bit_column
+from fastcol.wire._packed cimport pack_columns
 from fastcol.wire._varint cimport Cursor
 
 from fastcol.metrics import highest_increase
@@ -12,6 +14,30 @@ from fastcol.metrics import highest_increase
 
 def float_to_column(double value):
     return float_key(value) if isfinite(value) else INT64_MIN + 1  # a NaN's key: to be rejected
+
+
+def packed_floats(list columns not None, Py_ssize_t rows):
+    cdef Py_ssize_t place = 0
+    cdef double number
+    for column in columns:
+        if type(column) is not list or len(<list>column) != rows:
+            return None
+    cdef int64_t* table = <int64_t*>malloc(len(columns) * rows * sizeof(int64_t))
+    if table == NULL:
+        raise MemoryError
+    try:
+        for column in columns:
+            for value in <list>column:
+                if value is None:
+                    table[place] = INT64_MIN
+                elif type(value) is float and isfinite(number := value):
+                    table[place] = float_key(number)
+                else:
+                    return None
+                place += 1
+        return pack_columns(table, len(columns), rows)
+    finally:
+        free(table)
 
 
 cdef inline bint _within(int64_t value, int kind, int64_t low, int64_t high) noexcept:

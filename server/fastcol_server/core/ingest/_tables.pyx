@@ -11,16 +11,16 @@ from fastcol_server.core.ingest._ranges cimport Ranges
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.metrics import ENTITY_KINDS
-from fastcol.wire.records import ROLLUP_COLUMNS, ROLLUP_WIDTHS
-from fastcol_server.core.ingest import fields
+from fastcol.wire import records
 from fastcol_server.core.ingest.columns import check_metrics, packed_lists
 from fastcol_server.core.storage.interface import Series
+from fastcol_server.core.util import fields
 
-cdef int64_t EARLIEST = fields.EARLIEST, FUTURE_S = limits.FUTURE_S
+cdef int64_t EARLIEST = records.EARLIEST, FUTURE_S = limits.FUTURE_S
 cdef int64_t INTERVAL_S = limits.INTERVAL_S, RECORD_SPAN_S = limits.RECORD_SPAN_S
-cdef int64_t VALUES_IN_BATCH = limits.VALUES_IN_BATCH, LANES = ROLLUP_COLUMNS
+cdef int64_t VALUES_IN_BATCH = limits.VALUES_IN_BATCH, LANES = records.ROLLUP_COLUMNS
 cdef int64_t NAME_CHARS = limits.NAME_CHARS
-cdef tuple KINDS = ENTITY_KINDS
+cdef tuple KINDS = ENTITY_KINDS, WIDTHS = records.ROLLUP_WIDTHS
 
 
 cdef inline bint _is_within(value, int64_t low, int64_t high) except -1:
@@ -33,7 +33,7 @@ cdef inline bint _is_within(value, int64_t low, int64_t high) except -1:
 
 
 cdef inline int64_t _integer(value, str what, int64_t low, int64_t high) except -1:
-    return value if _is_within(value, low, high) else fields.integer(value, what, low, high)
+    return value if _is_within(value, low, high) else fields.check_integer(value, what, low, high)
 
 
 cdef class _Checked:
@@ -114,7 +114,7 @@ cdef class Tables:
     cdef int64_t moment(self, value) except -1:
         if _is_within(value, EARLIEST, self.now + FUTURE_S):
             return value
-        return fields.moment(value, self.now)
+        return fields.check_time(value, self.now)
 
     cdef int samples(self, list record) except -1:
         cdef Table table = Table.__new__(Table)
@@ -130,7 +130,7 @@ cdef class Tables:
         cdef Table table = Table.__new__(Table)
         table.interval = _integer(record[4], "the interval", 1, INTERVAL_S)
         width = record[5]
-        if type(width) is not int or width not in ROLLUP_WIDTHS:
+        if type(width) is not int or width not in WIDTHS:
             raise BadInput(f"the width must be 30 or 3600, not {fields.shown(width)}")
         table.width = width
         if self.moment(record[3]) % table.width:
@@ -141,7 +141,7 @@ cdef class Tables:
         cdef int64_t last = table.width or table.interval, length, lanes = LANES if table.width else 1
         table.kind, table.entity = record[1], record[2]
         if not _is_plain_id(table.kind, table.entity):
-            fields.entity(table.kind, table.entity)
+            fields.check_entity(table.kind, table.entity)
         table.rows = _integer(rows, "the number of rows", 1, VALUES_IN_BATCH)
         length = table.rows * last
         if table.spans is not None:

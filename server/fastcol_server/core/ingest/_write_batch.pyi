@@ -9,7 +9,7 @@ class WriteBatch:
     values: int
     def __init__(self, entities: Entities) -> None: ...
     def begin(self) -> None: ...
-    def strangers(self, tables: Tables) -> list[tuple[str, str | int]]:
+    def unknown_entities(self, tables: Tables) -> list[tuple[str, str | int]]:
         """The kinds and names of the entities that may be new to the catalog."""
 
     def take(

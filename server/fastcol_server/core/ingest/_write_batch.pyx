@@ -27,7 +27,7 @@ cdef class WriteBatch:
     def begin(self):
         self.series, self.values, self.grown = [], 0, []
 
-    def strangers(self, Tables tables not None):
+    def unknown_entities(self, Tables tables not None):
         cdef Table table
         keys = [(table.kind, table.entity) for table in tables.passed]
         return [key for key in keys if key not in self.known]

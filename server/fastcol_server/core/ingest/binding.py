@@ -1,18 +1,15 @@
 """Holds a sender whose token is bound to hosts to those hosts and the GPUs in them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.wire.frames import Body
-from fastcol.wire.records import Entity, Job, Source
-from fastcol_server.core.ingest.validation import CheckedBatch
+from fastcol.wire.records import Entity, Labels, Source
 from fastcol_server.core.inventory.catalog import Catalog
 from fastcol_server.core.inventory.fabric_names import FABRIC_KINDS
 from fastcol_server.core.storage.interface import Store
-from fastcol_server.features.fabric.records import spoken_for
-from fastcol_server.features.jobs.tables.merge import short_name
-from fastcol_server.features.jobs.tables.writer import JobWriter
+from fastcol_server.core.util.hostnames import short_name
 
 QUIET_S = 300  # a GPU with no data for this long may have been moved to another host
 SCHEDULER_SENDERS = ("api", "import", "sacct", "sinfo")  # what job records come under
@@ -39,6 +36,11 @@ class Hosts:
         """Schedulers mostly know a node without its domain."""
         return node in self or node in self._short
 
+    def require_nodes(self, nodes: Iterable[str]) -> None:
+        for node in nodes:
+            if not self.has_node(node):
+                raise BadInput(f"the token is not for the host '{node}'")
+
 
 class BoundBody(Body):
     hosts: Hosts
@@ -52,71 +54,50 @@ def bind(body: Body, hosts: Hosts | None) -> Body:
     return bound
 
 
-def check_sender(batch: CheckedBatch, hosts: Hosts) -> None:
-    if batch.source == Source.AGENT or batch.host not in SCHEDULER_SENDERS:
-        hosts.require(batch.host)
-
-
 class Binding:
-    """Checks one batch's records, inside the transaction that stores them."""
+    """Holds one batch to its token's hosts. Handlers list the entities that their records speak
+    for, and `check` then requires that each is in one of those hosts, or may move there."""
 
     def __init__(
-        self, catalog: Catalog, store: Store, batch: CheckedBatch, hosts: Hosts, now: int
+        self, catalog: Catalog, store: Store, hosts: Hosts, host: str, source: Source, now: int
     ) -> None:
-        self._catalog, self._store, self._batch = catalog, store, batch
-        self._hosts, self._now = hosts, now
+        if source == Source.AGENT or host not in SCHEDULER_SENDERS:
+            hosts.require(host)
+        self.hosts = hosts
+        self.uses: list[tuple[str, Entity, int, int]] = []  # kind, entity, start and end of data
+        self.mentions: list[tuple[str, Entity, int]] = []  # these date a move only if no use does
+        self._catalog, self._store = catalog, store
+        self._host, self._source, self._now = host, source, now
         self._moves: dict[int, int] = {}  # when each entity comes to this host
 
+    def own_since(self, kind: str, name: Entity, time: int) -> int:
+        """An agent dates labels and links from its own start, maybe before the card had come."""
+        self.hosts.require(self._host)
+        return self._own_from(kind, name, time, time + 1)
+
     def check(self) -> None:
-        batch, entities = self._batch, self._catalog.entities
-        listed = [*(o.host for o in batch.outages), *(one.host for one in batch.inventory)]
-        for node in [*listed, *(h for j in batch.jobs for h in j.hosts)]:
-            if not self._hosts.has_node(node):
-                raise BadInput(f"the token is not for the host '{node}'")
-        if batch.source != Source.AGENT:
-            for job in batch.jobs:
-                if not job.holds:
-                    self._check_record(job)
-        uses = sorted(self._uses(), key=lambda use: use[2])
-        if uses or batch.labels or batch.status or batch.links or batch.members:
-            self._hosts.require(batch.host)
-        # An agent dates labels from its own start, which may be before the card had come.
-        batch.labels = [
-            one._replace(time=self._own_from(one.kind, one.entity, one.time, one.time + 1))
-            for one in batch.labels
-        ]
-        batch.links = [
-            one._replace(time=self._own_from(one.kind, one.entity, one.time, one.time + 1))
-            for one in batch.links
-        ]
-        uses += ((*one, one[2] + 1) for one in spoken_for(batch.links, batch.members))
-        for kind, name, start, end in uses:
+        spans = sorted(self.uses, key=lambda use: use[2])
+        spans += ((kind, name, time, time + 1) for kind, name, time in self.mentions)
+        if spans:
+            self.hosts.require(self._host)
+        for kind, name, start, end in spans:
             if self._own_from(kind, name, start, end) > start:
                 raise BadInput(f"{name} was in a host that the token is not for at {start}")
+
+    def apply_moves(self, labels: Sequence[Labels]) -> None:
+        """`labels` are the batch's own, which may record a move already."""
+        entities = self._catalog.entities
         for entity, since in self._moves.items():
-            if all(entities.known(*one[:2]) != entity or one.time != since for one in batch.labels):
-                entities.observe(entity, batch.source, since, {"host": batch.host})
-            self._catalog.events.add(entity, batch.host, since, "moved", "", {})
-
-    def _uses(self) -> Iterator[tuple[str, Entity, int, int]]:
-        batch = self._batch
-        yield from ((one.kind, one.entity, one.start, one.end) for one in batch.tables.passed)
-        yield from ((one.kind, one.entity, one.time, one.time + 1) for one in batch.events)
-        yield from (hold[:4] for job in batch.jobs for hold in job.holds)
-
-    def _check_record(self, job: Job) -> None:
-        """The scheduler's word wins, so it could hand another host's job to another user."""
-        if not job.hosts:
-            raise BadInput(f"job {job.id} names no host, and the token is bound to hosts")
-        if not all(map(self._hosts.has_node, self._catalog[JobWriter].known_hosts(job))):
-            raise BadInput(f"job {job.id} is known on a host that the token is not for")
+            if all(entities.known(*one[:2]) != entity or one.time != since for one in labels):
+                entities.observe(entity, self._source, since, {"host": self._host})
+            self._catalog.events.add(entity, self._host, since, "moved", "", {})
 
     def _own_from(self, kind: str, name: Entity, start: int, end: int) -> int:
         """The first moment from `start` on at which the entity is, or can become, the token's."""
         if isinstance(name, int):  # an index on the batch's own host
             return start
         if kind == "host" or kind in FABRIC_KINDS:
-            self._hosts.require(name if kind == "host" else name.partition("/")[0])
+            self.hosts.require(name if kind == "host" else name.partition("/")[0])
             return start
         if kind == "mig":
             start = self._own_from("gpu", name.partition("/")[0], start, end)
@@ -124,17 +105,17 @@ class Binding:
             return start
         homes = self._catalog.entities.homes(entity)
         if entity in self._moves:
-            homes = [*homes, (self._moves[entity], self._batch.host)]
+            homes = [*homes, (self._moves[entity], self._host)]
         foreign = [
             place
             for place, (since, host) in enumerate(homes)
-            if host not in self._hosts
+            if host not in self.hosts
             and since < end
             and (place + 1 == len(homes) or homes[place + 1][0] > start)
         ]
         if not foreign:
             return start
-        own = (since for since, host in homes[foreign[-1] :] if host in self._hosts)
+        own = (since for since, host in homes[foreign[-1] :] if host in self.hosts)
         return next(own, None) or self._move(entity, name, max(start, homes[-1][0] + 1))
 
     def _move(self, entity: int, name: str, since: int) -> int:

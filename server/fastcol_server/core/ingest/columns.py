@@ -9,9 +9,8 @@ from fastcol.cli.values import is_name
 from fastcol.errors import BadInput
 from fastcol.metrics import BY_ID, BY_NAME, FIRST_CUSTOM_ID, MISSING, Kind, Metric, custom_metric
 from fastcol.wire._packed import pack
-from fastcol_server.core.ingest._floats import packed_floats
-from fastcol_server.core.ingest._ranges import Ranges, float_to_column
-from fastcol_server.core.ingest.fields import shown
+from fastcol_server.core.ingest._ranges import Ranges, float_to_column, packed_floats
+from fastcol_server.core.util.fields import shown
 
 
 class Columns(NamedTuple):

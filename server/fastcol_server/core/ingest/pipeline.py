@@ -2,27 +2,24 @@
 
 import logging
 import time
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from fastcol.errors import BadInput, Unavailable
 from fastcol.wire.frames import Body, FrameType
-from fastcol.wire.records import Batch, Event, Hold, Labels, Source
+from fastcol.wire.records import RECORD_TYPES, Batch, Labels, Source
 from fastcol_server.core.db.database import UnstorableValue
 from fastcol_server.core.ingest._tables import Table
 from fastcol_server.core.ingest._write_batch import WriteBatch
-from fastcol_server.core.ingest.binding import Binding, BoundBody, StillElsewhere, check_sender
-from fastcol_server.core.ingest.slots import Unheld, adopt, hand_over, share_out
-from fastcol_server.core.ingest.validation import CheckedBatch
+from fastcol_server.core.ingest.binding import Binding, BoundBody, StillElsewhere
+from fastcol_server.core.ingest.records import CORE_HANDLERS
+from fastcol_server.core.ingest.slots import Unheld, adopt, hand_over, split_by_holder
+from fastcol_server.core.ingest.validation import CheckedBatch, make_handlers
 from fastcol_server.core.inventory.catalog import Catalog
 from fastcol_server.core.inventory.events import SERVER
-from fastcol_server.core.inventory.exporter_xids import SECOND_HAND
 from fastcol_server.core.inventory.senders import SenderStats
 from fastcol_server.core.storage.interface import Series, Store
-from fastcol_server.features.fabric.tables import LinkTables
-from fastcol_server.features.jobs.tables.inventory import InventoryTable
-from fastcol_server.features.jobs.tables.writer import JobWriter
 
 log = logging.getLogger(__name__)
 
@@ -59,11 +56,12 @@ class Pipeline:
         self.shortage: Callable[[], str | None] = lambda: None  # why series must wait, if they must
         self._clock = clock
         self._shortage: str | None = None
-        self._tallies: defaultdict[tuple[str, str], SenderStats] = defaultdict(SenderStats)
+        self._senders: defaultdict[tuple[str, str], SenderStats] = defaultdict(SenderStats)
         self._notices: deque[tuple[int, str, str]] = deque(maxlen=1000)
         self._adopted_revision = -1
         self._unheld: list[Unheld] = []
-        self._gathering = WriteBatch(catalog.entities)
+        self._pending = WriteBatch(catalog.entities)
+        self._handlers = make_handlers(catalog, [*CORE_HANDLERS, *catalog.features.load("records")])
 
     def send(self, batch: Batch) -> None:
         self.submit([batch.encode()])[0].raise_unless_stored()
@@ -77,9 +75,8 @@ class Pipeline:
             try:
                 answers += self._commit(group)
                 most *= 2
-            except (
-                UnstorableValue
-            ) as error:  # it fails the whole commit, so halving finds whose it is
+            except UnstorableValue as error:
+                # It fails the whole commit, so halving finds whose it is.
                 most = max(1, len(group) // 2)
                 if len(group) == 1:
                     answers.append(Answer(FrameType.REFUSED, {"reason": str(error)}))
@@ -97,9 +94,9 @@ class Pipeline:
                 self.catalog.events.add(
                     SERVER, None, now, name, message[:KEY_CHARS], {"message": message}
                 )
-            if self._tallies:
-                self.catalog.senders.save(self._tallies)
-        self._tallies.clear()
+            if self._senders:
+                self.catalog.senders.save(self._senders)
+        self._senders.clear()
         self._notices.clear()
 
     def announce(self, name: str, message: str) -> None:
@@ -111,21 +108,21 @@ class Pipeline:
         """Answers as many of the batches as fit in one commit."""
         now = int(self._clock())
         answers: list[Answer] = []
-        gathering = self._gathering
-        gathering.begin()
+        pending = self._pending
+        pending.begin()
         self._unheld, self._shortage = [], self.shortage()
         # The catalog goes first: the journal must never name an entity that a crash could undo.
         try:
             with self.catalog.transaction():
                 for body in bodies:
                     answers.append(self._take(body, now))
-                    if gathering.values >= VALUES_IN_COMMIT:
+                    if pending.values >= VALUES_IN_COMMIT:
                         break
-                gathering.finish(now)
+                pending.finish(now)
         except BaseException:
-            gathering.forget()
+            pending.forget()
             raise
-        self.store.write(gathering.series)
+        self.store.write(pending.series)
         if self._unheld:
             hand_over(self.catalog, self.store, self._unheld)
         if (revision := self.catalog.entities.revision()) != self._adopted_revision:
@@ -135,97 +132,71 @@ class Pipeline:
         return answers
 
     def _take(self, body: Body, now: int) -> Answer:
-        tally = None  # a batch that does not even name its sender is counted for nobody
+        stats = None  # a batch that does not even name its sender is counted for nobody
         try:
             batch = CheckedBatch(body.decode(), max(now, self.time_at_least))
             if isinstance(body, BoundBody):
-                check_sender(batch, body.hosts)
-            tally = self._tallies[batch.host, batch.source_name]
-            heard, tally.last_seen = tally.last_seen, now
-            batch.check_records()
+                sender = body.hosts, batch.host, batch.source
+                batch.binding = Binding(self.catalog, self.store, *sender, now)
+            stats = self._senders[batch.host, batch.source_name]
+            heard, stats.last_seen = stats.last_seen, now
+            batch.parse(self._handlers)
             # Events and jobs are small, and alerts need them: the room that is left is theirs.
             if self._shortage and batch.tables.passed:
                 # Not heard, or its GPUs would pass for faulty: their agent runs, yet has no data.
-                tally.last_seen = heard
+                stats.last_seen = heard
                 if not heard:
-                    del self._tallies[batch.host, batch.source_name]
+                    del self._senders[batch.host, batch.source_name]
                 return _retry(self._shortage)
-            if isinstance(body, BoundBody):
-                Binding(self.catalog, self.store, batch, body.hosts, now).check()
-            self._require_room(batch)
+            self._validate(batch)
             custom, rejected = batch.tables.custom, batch.tables.rejected
             custom_ids = self.catalog.metrics.register(custom, batch.host) if custom else {}
         except StillElsewhere as error:
-            self._tallies[batch.host, batch.source_name].last_error = str(error)
+            self._senders[batch.host, batch.source_name].last_error = str(error)
             return _retry(str(error))
         except BadInput as error:
-            if tally:
-                tally.refused += 1
-                tally.last_error = str(error)
+            if stats:
+                stats.refused += 1
+                stats.last_error = str(error)
             return Answer(FrameType.REFUSED, {"reason": str(error)})
-        self._catalogue(batch, now)
-        gathering, source = self._gathering, int(batch.source)
-        is_live = batch.source != Source.FILE
-        if others := gathering.take(batch.tables, batch.host, source, is_live, custom_ids):
-            gathering.series.extend(self._series(batch, others, custom_ids, now))
-        tally.batches += 1
+        self._apply(batch, custom_ids, now)
+        stats.batches += 1
         if batch.status:
-            tally.skew, tally.status = batch.status.time - now, batch.status.fields
+            stats.skew, stats.status = batch.status.time - now, batch.status.fields
         if not rejected and not batch.skipped:
             return STORED
-        tally.rejected += rejected
-        tally.skipped += batch.skipped
+        stats.rejected += rejected
+        stats.skipped += batch.skipped
         return Answer(FrameType.STORED, {"rejected": rejected, "skipped": batch.skipped})
 
-    def _require_room(self, batch: CheckedBatch) -> None:
-        entities = self.catalog.entities
-        named = self._gathering.strangers(batch.tables)
-        if batch.labels or batch.events or batch.jobs:
-            holds = (hold for job in batch.jobs for hold in job.holds)
-            others: list[Labels | Event | Hold] = [*batch.labels, *batch.events, *holds]
-            named += ((record.kind, record.entity) for record in others)
-            entities.expect(batch.host, named)
-            for (kind, name), count in Counter(labels[:2] for labels in batch.labels).items():
-                entities.require_room_for_labels(kind, name, batch.host, count)
-        if batch.links or batch.members:
-            self.catalog[LinkTables].require_room(batch.host, batch.links, batch.members)
-        if batch.inventory:
-            self.catalog[InventoryTable].require_room(batch.inventory)
-        if named:
-            entities.require_room(batch.host, named)
+    def _validate(self, batch: CheckedBatch) -> None:
+        batch.named = self._pending.unknown_entities(batch.tables)
+        if binding := batch.binding:
+            binding.uses += ((t.kind, t.entity, t.start, t.end) for t in batch.tables.passed)
+        for number, handler in self._handlers.items() if batch.records else ():
+            if number in batch.records:
+                handler.validate(batch.records[number], batch)
+        if binding:
+            binding.check()
+        if batch.named:
+            self.catalog.entities.require_room(batch.host, batch.named)
 
-    def _catalogue(self, batch: CheckedBatch, now: int) -> None:
-        entities = self.catalog.entities
-        for kind, name, since, labels in batch.labels:
-            entity = entities.id_of(kind, name, batch.host)
-            entities.observe(entity, batch.source, since, {**labels, "host": batch.host})
-        for event in batch.events:
-            entity = entities.id_of(event.kind, event.entity, batch.host)
-            self.catalog.events.add(entity, batch.host, *event[2:], batch.source == Source.FILE)
-        for job in batch.jobs:
-            holds = [(entities.id_of(h.kind, h.entity, batch.host), *h[2:]) for h in job.holds]
-            for entity, start, end, _ in holds:  # a GPU that is held exists, sampled or not
-                if start < end:
-                    entities.cover(entity, start, end, now)
-            seen_by = batch.host if batch.source == Source.AGENT else None
-            if holds and not seen_by:  # a host's view too, from an exporter's labels
-                seen_by, job = batch.host, job._replace(fields={**job.fields, SECOND_HAND: True})
-            self.catalog[JobWriter].add(job, seen_by, holds)
-        for outage in batch.outages:
-            self.catalog[JobWriter].add_outage(outage)
-        if batch.inventory:
-            self.catalog[InventoryTable].add(batch.inventory)
-        for links in batch.links:
-            self.catalog[LinkTables].add(links, batch.host)
-        for member in batch.members:
-            self.catalog[LinkTables].add_member(member, batch.host)
+    def _apply(self, batch: CheckedBatch, custom_ids: dict[str, int], now: int) -> None:
+        if batch.binding:
+            batch.binding.apply_moves(batch.records.get(RECORD_TYPES[Labels], ()))
+        for number, handler in self._handlers.items() if batch.records else ():
+            if number in batch.records:
+                handler.apply(batch.records[number], batch, now)
+        source, is_live = int(batch.source), batch.source != Source.FILE
+        if others := self._pending.take(batch.tables, batch.host, source, is_live, custom_ids):
+            self._pending.series.extend(self._series(batch, others, custom_ids, now))
 
     def _series(
         self, batch: CheckedBatch, tables: list[Table], custom_ids: dict[str, int], now: int
     ) -> Iterator[Series]:
         entities = self.catalog.entities
         live_at = None if batch.source == Source.FILE else now
-        source, directory = int(batch.source), None
+        source, index = int(batch.source), None
         for table in tables:
             name, columns = table.entity, table.columns
             entity = entities.id_of(table.kind, name, batch.host)
@@ -234,8 +205,8 @@ class Pipeline:
                 ids = [custom_ids.get(metric.name, metric.id) for metric in columns.metrics]
             series = table.series(entity, source, ids)
             if isinstance(name, int):
-                directory = directory or entities.directory()
-                for piece, begin, until in share_out(series, directory.holds(batch.host, name)):
+                index = index or entities.directory()
+                for piece, begin, until in split_by_holder(series, index.holds(batch.host, name)):
                     entities.cover(piece.entity, begin, until, live_at)
                     if piece.entity == entity and self.catalog.is_shared:
                         self._unheld.append(Unheld(piece, batch.host, name))

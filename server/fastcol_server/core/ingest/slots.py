@@ -23,7 +23,7 @@ class Unheld(NamedTuple):
     slot: int
 
 
-def share_out(
+def split_by_holder(
     series: Series, holds: list[tuple[int, int, int]]
 ) -> Iterator[tuple[Series, int, int]]:
     """A slot's series cut among its holders, each piece with its range; the rest stays its own."""
@@ -50,12 +50,12 @@ def share_out(
 
 def hand_over(catalog: Catalog, store: Store, written: Sequence[Unheld]) -> None:
     """Another server may have learnt of a holder, and adopted, just before these were stored."""
-    directory = catalog.entities.directory()
+    index = catalog.entities.directory()
     pieces = [
         piece
         for series, host, slot in written
-        if (holds := directory.holds(host, slot))
-        for piece in share_out(series, holds)
+        if (holds := index.holds(host, slot))
+        for piece in split_by_holder(series, holds)
         if piece[0].entity != series.entity
     ]
     if pieces:
@@ -71,9 +71,9 @@ def adopt(catalog: Catalog, store: Store) -> None:
     The slot's own copy stays, but no query reads it for the time that is held.
     """
     entities = catalog.entities
-    directory = entities.directory()
-    for slot in directory.slots():
-        for entity, start, end in directory.holds(slot.labels["host"], slot.labels["gpu"]):
+    index = entities.directory()
+    for slot in index.slots():
+        for entity, start, end in index.holds(slot.labels["host"], slot.labels["gpu"]):
             start, end = max(start, slot.start), min(end, slot.end, slot.data_end)
             for begin, until in list(subtract(start, end, entities.adopted(slot.entity, entity))):
                 for day in range(begin, until, _DAY_S):

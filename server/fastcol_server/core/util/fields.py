@@ -17,6 +17,7 @@ from fastcol.metrics import ENTITY_KINDS
 from fastcol.wire.records import EARLIEST
 
 T = TypeVar("T")
+GPU_INDEX_MAX = 65_535
 shown = reprlib.repr
 
 Text = Annotated[str, Meta(max_length=limits.TEXT_CHARS)]
@@ -27,7 +28,7 @@ Name = Annotated[  # of a label, an event or a custom metric
     str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_.:/-]*$(?!\n)", max_length=limits.NAME_CHARS)
 ]
 Time = Annotated[int, Meta(ge=EARLIEST, le=2**33)]  # may lie ahead; `check_time` forbids that
-GpuIndex = Annotated[int, Meta(ge=0, le=65_535)]
+GpuIndex = Annotated[int, Meta(ge=0, le=GPU_INDEX_MAX)]
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 Scalar = Text | int | Finite | bool | None
 Scalars = Annotated[dict[Key, Scalar], Meta(max_length=limits.LABELS_ON_ENTITY)]
@@ -66,6 +67,7 @@ def convert(value: object, kind: type[T], what: str = "") -> T:
             part = part[key]
         if in_key:
             what, part = f"a key of {what.lstrip('.')}", _bad_key(part, fails_alike, restoring)
+    cause = re.sub(r"[<>]= -?1.79\d+e\+308", "that is finite", cause)
     cause = (cause[:1].lower() + cause[1:300]).replace("`", "")
     if cause.startswith("expected") and not isinstance(part, list | dict):
         cause = f"{cause.partition(', got ')[0]}, not {shown(part)}"
@@ -95,16 +97,24 @@ def check_identifier(value: Any, what: str) -> str:
     )
 
 
-def check_choice(value: Any, choices: Collection[str], what: str) -> None:
+def check_choice(value: Any, choices: Collection[str], what: str) -> str:
     """Unlike `Literal`, it lists the choices."""
     if type(value) is not str or value not in choices:
         raise BadInput(f"{what} must be one of {', '.join(choices)}, not {shown(value)}")
+    return value
+
+
+def check_integer(value: Any, what: str, low: int, high: int) -> int:
+    """For bounds that depend on another field."""
+    if type(value) is not int or not low <= value <= high:
+        raise BadInput(f"{what} must be an integer from {low} to {high}, not {shown(value)}")
+    return value
 
 
 def check_entity(kind: Any, entity: Any) -> None:
     check_choice(kind, ENTITY_KINDS, "the kind")
     if type(entity) is int and kind == "gpu":
-        convert(entity, GpuIndex, "a GPU's index")
+        check_integer(entity, "a GPU's index", 0, GPU_INDEX_MAX)
     else:
         check_identifier(entity, "the entity")
 

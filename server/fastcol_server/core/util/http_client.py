@@ -121,6 +121,15 @@ class HttpClient:
         return urllib3.ProxyManager(proxy, proxy_headers=headers, ssl_context=self._tls)
 
 
+def is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        has_host = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        return False
+    return bool(has_host and re.fullmatch(r"[!-~]+", url))
+
+
 def basic_auth(login: bytes) -> dict[str, str]:
     """The header for `USER:PASSWORD`."""
     return {"Authorization": f"Basic {b64encode(login).decode()}"}

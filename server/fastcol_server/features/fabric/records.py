@@ -1,64 +1,101 @@
-"""Checks link and member records."""
+"""Takes the wire's link and member records."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.wire.records import LINK_ORIGINS, Entity, Links, Member
-from fastcol_server.core.ingest import fields
+from fastcol_server.core.ingest.records import EntityRecord
+from fastcol_server.core.ingest.validation import CheckedBatch, RecordHandler, WireStruct
+from fastcol_server.core.util.fields import (
+    check_choice,
+    check_entity,
+    check_identifier,
+    check_integer,
+    check_time,
+    convert,
+)
+from fastcol_server.features.fabric.tables import LinkTables
 
-_PEERS = {"gpu": ("nic",), "nic": ("gpu", "port"), "port": ("nic", "port")}
-
-
-def check_links(record: Links, now: int) -> Links:
-    kind, entity, time, via, peers = record
-    fields.entity(kind, entity)
-    if kind not in _PEERS:
-        raise BadInput(f"only a gpu, a nic or a port has links, and not a {kind}")
-    if via not in LINK_ORIGINS:
-        raise BadInput(f"'via' must be one of {', '.join(LINK_ORIGINS)}, not {fields.shown(via)}")
-    checked = [_peer(kind, peer) for peer in _array(peers, "the peers")]
-    return Links(kind, entity, fields.moment(time, now), via, checked)
-
-
-def check_member(record: Member, host: str, now: int) -> Member:
-    fields.entity("gpu", record.gpu)
-    fields.moment(record.time, now)
-    fields.identifier(record.communicator, "the communicator")
-    fields.integer(record.ranks, "the number of ranks", 1, 2**31)
-    fields.integer(record.rank, "the rank", 0, record.ranks - 1)
-    if record.job is not None:
-        fields.identifier(record.job, "the job's id")
-    nics = (fields.identifier(nic, "a NIC") for nic in _array(record.nics, "the NICs"))
-    return record._replace(nics=[nic if nic.count("/") > 1 else f"{host}/{nic}" for nic in nics])
+_JOINED_TO = {"gpu": ("nic",), "nic": ("gpu", "port"), "port": ("nic", "port")}
 
 
-def spoken_for(
-    links: Sequence[Links], members: Sequence[Member]
-) -> Iterator[tuple[str, Entity, int]]:
-    """What a sender must own: all but the switch port that a host sees at the end of its cable."""
-    for one in links:
-        yield one.kind, one.entity, one.time
-        for kind, name in one.peers:
-            if kind != "port" or one.via != "lldp":
-                yield kind, name, one.time
-    for member in members:
-        yield "gpu", member.gpu, member.time
-        yield from (("nic", nic, member.time) for nic in member.nics)
+class _Peer(WireStruct):
+    kind: str
+    entity: Entity
 
 
-def _array(value: Any, what: str) -> list[Any]:
-    if type(value) is not list or len(value) > limits.PEERS_IN_RECORD:
-        raise BadInput(f"{what} must be an array of up to {limits.PEERS_IN_RECORD}")
-    return value
+class _Links(EntityRecord):
+    via: str
+    peers: Annotated[list[_Peer], Meta(max_length=limits.PEERS_IN_RECORD)]
 
 
-def _peer(subject: str, peer: Any) -> tuple[str, Entity]:
-    if type(peer) is not list or len(peer) < 2:
-        raise BadInput(f"a peer must be the array [kind, entity], not {fields.shown(peer)}")
-    kind, entity = peer[:2]
-    fields.entity(kind, entity)
-    if kind not in _PEERS[subject]:
-        raise BadInput(f"a {subject} is joined to a {' or a '.join(_PEERS[subject])}, not a {kind}")
-    return kind, entity
+class _Member(WireStruct):
+    gpu: Entity
+    time: Any
+    communicator: str
+    rank: int
+    ranks: Annotated[int, Meta(ge=1, le=2**31)]
+    nics: Annotated[list[str], Meta(max_length=limits.PEERS_IN_RECORD)]
+    job: str | None
+
+
+class LinkRecords(RecordHandler[Links]):
+    record = Links
+
+    def parse(self, values: list[Any], batch: CheckedBatch) -> Links:
+        one = convert(values, _Links)
+        start = one.checked_start(batch)
+        if not (allowed := _JOINED_TO.get(one.kind)):
+            raise BadInput(f"only a gpu, a nic or a port has links, and not a {one.kind}")
+        check_choice(one.via, LINK_ORIGINS, "'via'")
+        for peer in one.peers:
+            check_entity(peer.kind, peer.entity)
+            if peer.kind not in allowed:
+                kinds = " or a ".join(allowed)
+                raise BadInput(f"a {one.kind} is joined to a {kinds}, not a {peer.kind}")
+        return Links(*start, one.via, [(peer.kind, peer.entity) for peer in one.peers])
+
+    def validate(self, records: list[Links], batch: CheckedBatch) -> None:
+        if binding := batch.binding:
+            records[:] = (one._replace(time=binding.own_since(*one[:3])) for one in records)
+            for one in records:
+                # A host may name the switch port that it sees at the end of its cable.
+                own = [peer for peer in one.peers if peer[0] != "port" or one.via != "lldp"]
+                binding.mentions += ((*end, one.time) for end in (one[:2], *own))
+        self.catalog[LinkTables].require_room(batch.host, records, ())
+
+    def apply(self, records: list[Links], batch: CheckedBatch, now: int) -> None:
+        for links in records:
+            self.catalog[LinkTables].add(links, batch.host)
+
+
+class MemberRecords(RecordHandler[Member]):
+    record = Member
+
+    def parse(self, values: list[Any], batch: CheckedBatch) -> Member:
+        one = convert(values, _Member)
+        check_entity("gpu", one.gpu)
+        nics = (check_identifier(nic, "a NIC") for nic in one.nics)
+        return Member(
+            one.gpu,
+            check_time(one.time, batch.now),
+            check_identifier(one.communicator, "the communicator"),
+            check_integer(one.rank, "the rank", 0, one.ranks - 1),
+            one.ranks,
+            [nic if nic.count("/") > 1 else f"{batch.host}/{nic}" for nic in nics],
+            None if one.job is None else check_identifier(one.job, "the job's id"),
+        )
+
+    def validate(self, records: list[Member], batch: CheckedBatch) -> None:
+        if binding := batch.binding:
+            for one in records:
+                binding.mentions.append(("gpu", one.gpu, one.time))
+                binding.mentions += (("nic", nic, one.time) for nic in one.nics)
+        self.catalog[LinkTables].require_room(batch.host, (), records)
+
+    def apply(self, records: list[Member], batch: CheckedBatch, now: int) -> None:
+        for member in records:
+            self.catalog[LinkTables].add_member(member, batch.host)

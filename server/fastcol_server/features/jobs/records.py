@@ -1,100 +1,188 @@
-"""Checks job, outage and inventory records."""
+"""Takes the wire's job, outage and inventory records."""
 
 import math
-from typing import Any
+from typing import Annotated, Any, TypedDict
+
+from msgspec import Meta
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.wire.records import EARLIEST, JOB_FIELDS, Hold, Inventory, Job, Outage
-from fastcol_server.core.ingest import fields
+from fastcol.wire.records import JOB_FIELDS, Hold, Inventory, Job, Outage, Source
+from fastcol_server.core.ingest.binding import Hosts as TokenHosts
+from fastcol_server.core.ingest.validation import CheckedBatch, RecordHandler, WireStruct
+from fastcol_server.core.util.fields import (
+    GpuIndex,
+    Identifier,
+    Key,
+    Scalars,
+    Text,
+    Time,
+    check_choice,
+    check_identifier,
+    check_time,
+    convert,
+)
+from fastcol_server.features.jobs.tables.inventory import InventoryTable
+from fastcol_server.features.jobs.tables.merge import SECOND_HAND
+from fastcol_server.features.jobs.tables.writer import JobWriter
 
-_TIMES = ("submit", "eligible", "start", "end")
+_TIMES = ("submit", "eligible", "start", "end")  # `check_time` bounds them
+_BOUNDED = {
+    str: Text,
+    int: Annotated[int, Meta(ge=0, le=2**31)],
+    float: Annotated[int, Meta(ge=0, le=2**53)] | Annotated[float, Meta(ge=0, le=2**53)],
+}
+JOB_FIELD_TYPES: dict[str, Any] = {
+    name: int if name in _TIMES else _BOUNDED[kind] for name, kind in JOB_FIELDS.items()
+}
+_KnownFields = TypedDict("_KnownFields", JOB_FIELD_TYPES, total=False)  # type: ignore[misc]
+_GpuIndexes = Annotated[list[GpuIndex], Meta(max_length=256)]
+Hosts = Annotated[dict[Identifier, _GpuIndexes | None], Meta(max_length=limits.HOSTS_IN_JOB)]
+_GpuCount = Annotated[int, Meta(ge=0, le=limits.ENTITIES_ON_HOST)]
+
+
+class _Job(WireStruct):
+    id: str
+    time: Any
+    fields: Scalars
+    hosts: Hosts
+    holds: Annotated[list[Any], Meta(max_length=limits.HOLDS_IN_JOB)]
+
+
+class _Known(WireStruct):
+    """msgspec caches what it learns of a struct, but not of a bare TypedDict."""
+
+    fields: _KnownFields
+
+
+class _Hold(WireStruct):
+    kind: str
+    entity: str
+    start: Any
+    end: Any
+    share: Annotated[float, Meta(gt=0, le=1)]
+
+
+class _Outage(WireStruct):
+    host: str
+    start: Any
+    end: Any
+    state: Text
+    reason: Text
+
+
+class _Inventory(WireStruct):
+    host: str
+    cluster: Text | None
+    start: Time | None  # it may lie ahead, as that of a lease does
+    end: Time | None
+    gpus: Annotated[dict[Key, _GpuCount], Meta(max_length=limits.LABELS_ON_ENTITY)]
 
 
 def check_job(record: Job, from_agent: bool, now: int) -> Job:
     """Fields that this release does not know are left out."""
-    fields.identifier(record.id, "a job's id")
+    check_identifier(record.id, "a job's id")
     try:
-        known = {
-            name: _field(name, value, now)
-            for name, value in fields.scalars(record.fields, "the fields").items()
-            if name in JOB_FIELDS and value not in (None, "")
-        }
-        if (from_agent or record.holds) and "start" not in known:
+        job = convert(list(record), _Job)
+        given = {name: value for name, value in job.fields.items() if value not in (None, "")}
+        known: Any = convert([given], _Known).fields
+        for name in _TIMES:
+            if name in known:
+                check_time(known[name], now)
+        if (from_agent or job.holds) and "start" not in known:
             raise BadInput("an agent must give the field 'start', as must any record with holds")
         if known.get("end", math.inf) < known.get("start", 0):
             raise BadInput(f"it ends at {known['end']}, before its start at {known['start']}")
-        if type(record.holds) is not list or len(record.holds) > limits.HOLDS_IN_JOB:
-            raise BadInput(f"its holds must be an array of up to {limits.HOLDS_IN_JOB}")
-        if record.holds and record.hosts and not from_agent:
+        if job.holds and job.hosts and not from_agent:
             raise BadInput("give either one host's holds, or the hosts with their GPUs' indexes")
-        holds = [_hold(hold, now) for hold in record.holds]
-        return Job(record.id, fields.moment(record.time, now), known, _hosts(record.hosts), holds)
+        for host in job.hosts:
+            check_identifier(host, "a host")
+        holds = [_check_hold(hold, now) for hold in job.holds]
+        return Job(job.id, check_time(job.time, now), known, job.hosts, holds)
     except BadInput as error:
         raise BadInput(f"job {record.id}: {error}") from None
 
 
-def check_outage(record: Outage, now: int) -> Outage:
-    fields.identifier(record.host, "the host")
-    fields.text(record.state, "the state")
-    fields.text(record.reason, "the reason")
-    _range(record.start, record.end, now)
-    return record
+def _check_hold(values: Any, now: int) -> Hold:
+    hold = convert(values, _Hold, "hold")
+    check_choice(hold.kind, ("gpu", "mig"), "a hold's kind")
+    check_identifier(hold.entity, "a hold's entity")
+    return Hold(hold.kind, hold.entity, *_check_range(hold.start, hold.end, now), hold.share)
 
 
-def check_inventory(record: Inventory) -> Inventory:
-    """Its times may lie ahead, as those of a lease do."""
-    fields.identifier(record.host, "the host")
-    if record.cluster is not None:
-        fields.text(record.cluster, "the cluster")
-    for name, time in (("start", record.start), ("end", record.end)):
-        if time is not None:
-            fields.integer(time, f"the {name}", EARLIEST, 2**33)
-    if (record.end or math.inf) <= (record.start or 0):
-        raise BadInput(f"the range from {record.start} to {record.end} is empty")
-    for model, count in fields.scalars(record.gpus, "the GPUs").items():
-        fields.text(model, "a model")
-        fields.integer(count, "a count of GPUs", 0, limits.ENTITIES_ON_HOST)
-    return record
-
-
-def _range(start: Any, end: Any, now: int) -> None:
-    if fields.moment(start, now) > fields.moment(end, now):
+def _check_range(start: Any, end: Any, now: int) -> tuple[int, int]:
+    if check_time(start, now) > check_time(end, now):
         raise BadInput(f"the range from {start} to {end} ends before it starts")
+    return start, end
 
 
-def _field(name: str, value: Any, now: int) -> Any:
-    if name in _TIMES:
-        return fields.moment(value, now)
-    if JOB_FIELDS[name] is str:
-        return fields.text(value, f"'{name}'")
-    if JOB_FIELDS[name] is int:
-        return fields.integer(value, f"'{name}'", 0, 2**31)
-    if type(value) not in (int, float) or not 0 <= value <= 2**53:
-        raise BadInput(f"'{name}' must be a number from 0 up, not {fields.shown(value)}")
-    return value
+class JobRecords(RecordHandler[Job]):
+    record = Job
+
+    def parse(self, values: list[Any], batch: CheckedBatch) -> Job:
+        return check_job(Job(*values[: len(Job._fields)]), batch.source == Source.AGENT, batch.now)
+
+    def validate(self, records: list[Job], batch: CheckedBatch) -> None:
+        holds = [hold for job in records for hold in job.holds]
+        batch.named += (hold[:2] for hold in holds)
+        if binding := batch.binding:
+            binding.uses += (hold[:4] for hold in holds)
+            binding.hosts.require_nodes(host for job in records for host in job.hosts)
+            for job in records:
+                if batch.source != Source.AGENT and not job.holds:
+                    self._check_scheduler(job, binding.hosts)
+
+    def _check_scheduler(self, job: Job, hosts: TokenHosts) -> None:
+        """The scheduler's word wins, so it could hand another host's job to another user."""
+        if not job.hosts:
+            raise BadInput(f"job {job.id} names no host, and the token is bound to hosts")
+        if not all(map(hosts.has_node, self.catalog[JobWriter].known_hosts(job))):
+            raise BadInput(f"job {job.id} is known on a host that the token is not for")
+
+    def apply(self, records: list[Job], batch: CheckedBatch, now: int) -> None:
+        entities = self.catalog.entities
+        for job in records:
+            holds = [(entities.id_of(h.kind, h.entity, batch.host), *h[2:]) for h in job.holds]
+            for entity, start, end, _ in holds:  # a GPU that is held exists, sampled or not
+                if start < end:
+                    entities.cover(entity, start, end, now)
+            seen_by = batch.host if batch.source == Source.AGENT else None
+            if holds and not seen_by:  # a host's view too, from an exporter's labels
+                seen_by, job = batch.host, job._replace(fields={**job.fields, SECOND_HAND: True})
+            self.catalog[JobWriter].add(job, seen_by, holds)
 
 
-def _hosts(hosts: Any) -> dict[str, list[int] | None]:
-    if type(hosts) is not dict or len(hosts) > limits.HOSTS_IN_JOB:
-        raise BadInput(f"its hosts must be a map of up to {limits.HOSTS_IN_JOB}")
-    for host, indexes in hosts.items():
-        fields.identifier(host, "a host")
-        if indexes is not None and (type(indexes) is not list or len(indexes) > 256):
-            raise BadInput(f"the GPUs of {host} must be nil or an array of up to 256 indexes")
-        for index in indexes or ():
-            fields.integer(index, "a GPU's index", 0, 65_535)
-    return hosts
+class OutageRecords(RecordHandler[Outage]):
+    record = Outage
+
+    def parse(self, values: list[Any], batch: CheckedBatch) -> Outage:
+        one = convert(values, _Outage)
+        host = check_identifier(one.host, "the host")
+        return Outage(host, *_check_range(one.start, one.end, batch.now), one.state, one.reason)
+
+    def validate(self, records: list[Outage], batch: CheckedBatch) -> None:
+        if batch.binding:
+            batch.binding.hosts.require_nodes(one.host for one in records)
+
+    def apply(self, records: list[Outage], batch: CheckedBatch, now: int) -> None:
+        for outage in records:
+            self.catalog[JobWriter].add_outage(outage)
 
 
-def _hold(hold: Any, now: int) -> Hold:
-    if type(hold) is not list or len(hold) < len(Hold._fields):
-        raise BadInput(f"a hold must be the array [{', '.join(Hold._fields)}]")
-    kind, entity, start, end, share = hold[: len(Hold._fields)]
-    if kind not in ("gpu", "mig"):
-        raise BadInput(f"a hold's kind must be gpu or mig, not {fields.shown(kind)}")
-    fields.identifier(entity, "a hold's entity")
-    _range(start, end, now)
-    if type(share) not in (int, float) or not 0 < share <= 1:
-        raise BadInput(f"a share must be above 0 and up to 1, not {fields.shown(share)}")
-    return Hold(kind, entity, start, end, float(share))
+class InventoryRecords(RecordHandler[Inventory]):
+    record = Inventory
+
+    def parse(self, values: list[Any], batch: CheckedBatch) -> Inventory:
+        one = convert(values, _Inventory)
+        if (one.end or math.inf) <= (one.start or 0):
+            raise BadInput(f"the range from {one.start} to {one.end} is empty")
+        host = check_identifier(one.host, "the host")
+        return Inventory(host, one.cluster, one.start, one.end, one.gpus)
+
+    def validate(self, records: list[Inventory], batch: CheckedBatch) -> None:
+        if batch.binding:
+            batch.binding.hosts.require_nodes(one.host for one in records)
+        self.catalog[InventoryTable].require_room(records)
+
+    def apply(self, records: list[Inventory], batch: CheckedBatch, now: int) -> None:
+        self.catalog[InventoryTable].add(records)

@@ -19,7 +19,7 @@ from fastcol.runs.messages import MEDIA_TYPE
 from fastcol.wire.frames import FrameType
 from fastcol_server.app.features import FEATURES
 from fastcol_server.core.folder.folder import Folder
-from fastcol_server.features.runs import messages as run_intake
+from fastcol_server.features.runs import messages
 from fastcol_server.features.runs.tables.runs import ADMIN, Runs
 from tests.rig import samples
 from tests.runs.workers import Teller
@@ -148,7 +148,7 @@ def _fill(folder, steps):
                 state = "finished" if first + piece >= steps else "running"
                 about = {"config": {"number": number}}
                 told = teller.tell(own, None, state, about, loss=loss, step_time=noise[1])
-                run_intake.store(catalog[Runs], [run_intake.Delivery(ADMIN, told.encode())], now)
+                messages.store(catalog[Runs], [messages.Delivery(ADMIN, told.encode())], now)
 
 
 def drawing(args, folder, report):

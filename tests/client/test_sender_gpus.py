@@ -20,8 +20,8 @@ from fastcol.client import sender
 def test_cudas_number_for_another_gpu_is_rejected(variables, stored, monkeypatch, caplog, request):
     for name in sender._OWN_GPUS:
         monkeypatch.setenv(name, variables.get(name, ""))
-    sender._is_cudas_number.cache_clear()
-    request.addfinalizer(sender._is_cudas_number.cache_clear)
+    sender._is_cuda_index.cache_clear()
+    request.addfinalizer(sender._is_cuda_index.cache_clear)
     batches = []
     with sender.Sender(batches.append, "n1", 1) as one:
         for gpu in [0, 1, 2, 3] * 2:

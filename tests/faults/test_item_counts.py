@@ -26,6 +26,7 @@ from fastcol_server.features.fabric.switches.notifications import read_response
 from fastcol_server.features.jobs.api import parse_jobs
 from fastcol_server.features.prometheus.inputs import otlp, remote_write
 from fastcol_server.features.runs.artefacts.requests import parse_pieces
+from fastcol_server.features.runs.messages import read as read_messages
 from tests.prometheus.inputs.exporter import varint
 
 MANY = 5_000_000
@@ -45,8 +46,7 @@ def array(item, count=MANY):
 
 def run_message(plain):
     packed = lz4.block.compress(plain, store_size=False)
-    head = messages.HEADER.pack(messages.MAGIC, messages.VERSION, len(packed), len(plain), 0)
-    return head + packed
+    return messages.FORMAT.encode(packed, messages.VERSION, len(plain))
 
 
 def gauge(points):
@@ -84,7 +84,7 @@ CASES = {
     "msgpack arrays": (batch, lambda: array(b"\x90")),
     "msgpack extensions": (batch, lambda: array(b"\xd4\x01\x00")),
     "msgpack numbers": (batch, lambda: array(b"\xe0", 16_000_000)),
-    "a run's message": (messages.decode, lambda: run_message(array(b"\x80"))),
+    "a run's message": (read_messages, lambda: run_message(array(b"\x80"))),
     "gNMI updates": (read_response, lambda: field(1, b"\x22\x00" * MANY)),
     "gNMI JSON": (read_response, lambda: field(1, field(4, field(3, field(10, objects()))))),
 }

@@ -113,7 +113,7 @@ def test_forks_log_their_own_values_once_and_an_error_fails_the_run(online):
             sys.exit(0)
         os.waitpid(pid, 0)
         run.log({"loss": 4}, step=2)
-        print(sorted({"numpy", "torch", "aiohttp", "pynvml"} & {*sys.modules}))
+        print(sorted({"numpy", "msgspec", "torch", "aiohttp", "pynvml"} & {*sys.modules}))
         raise RuntimeError("diverged")
         """,
         status=1,
@@ -234,7 +234,7 @@ def test_a_copy_that_has_waited_counts_once_and_is_not_the_newest(online, spool,
     assert fetch(online, "order", "model", tmp_path / "back").read_text() == "new"
     remote = Remote(online.url, Credentials())
     for wrong in {"key": 1}, {"saved": "today"}:
-        with pytest.raises(fastcol.BadInput, match=f"'{next(iter(wrong))}'"):
+        with pytest.raises(fastcol.BadInput, match=f"{next(iter(wrong))}: expected"):
             upload(remote, "order", model, late=wrong)
     assert upload(remote, "order", model, late={"saved": 1e300})["saved"] <= time.time()
 
@@ -322,10 +322,11 @@ def test_a_killed_workers_files_are_sent_around_their_damage(server, spool, comm
         import pathlib, time
         from fastcol.runs import uploader
         from fastcol.runs import messages
+        from fastcol_server.features.runs.messages import read
         def spooled():
             files = pathlib.Path(os.environ["FASTCOL_RUN_DIR"]).glob("*/*")
-            parts = (part for file in files for part in messages.split(file.read_bytes()))
-            return str([messages.decode(part).tables for part in parts if part])
+            parts = (part for file in files for part in messages.FORMAT.split(file.read_bytes()))
+            return str([read(part)[0].tables for part in parts if part])
         uploader.EVERY_S = 0.01
         run = fastcol.start_run("killed", id="killed", offline=True)
         for step in range(3):
@@ -351,11 +352,11 @@ def test_a_full_spool_drops_and_counts(server, spool, monkeypatch, nowhere):
     monkeypatch.setattr(limits, "RUN_SPOOL_BYTES", 0)
     monkeypatch.setattr(uploader, "WAITING_BYTES", 0)
     run = fastcol.start_run("full", id="full")
-    wait_for(lambda: run._courier._waiting)
+    wait_for(lambda: run._uploader._waiting)
     run.log({"loss": 1, "step_time": 1})
-    wait_for(lambda: run._courier._lost)
-    run._courier._settings = run._courier._settings._replace(url=server.url)
-    wait_for(lambda: not run._courier._is_down)
+    wait_for(lambda: run._uploader._lost)
+    run._uploader._settings = run._uploader._settings._replace(url=server.url)
+    wait_for(lambda: not run._uploader._is_down)
     assert run.finish()
     assert server.get("run", id="full")["dropped"] == 2
 
@@ -370,6 +371,7 @@ def test_a_server_that_never_answers_holds_up_the_end_only_briefly(spool):
     assert wait_for(lambda: list(spool.glob("*/*.points")))
 
 
+@pytest.mark.slow
 def test_an_outage_a_private_server_and_a_backup(spool, tmp_path, monkeypatch, command, caplog):
     data = tmp_path / "data"
     with Server(data, "--private") as first:

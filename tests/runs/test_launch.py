@@ -19,7 +19,7 @@ def test_hosts_of_one_torchrun_agree_on_a_restart_that_only_one_has_counted():
     job = TORCHRUN | {"SLURM_JOB_ID": "41", "SLURM_STEP_ID": "0"}
     failed = find(job | {"TORCHELASTIC_RESTART_COUNT": "1"})
     peer = find(job | {"RANK": "9", "TORCHELASTIC_RESTART_COUNT": "0"})
-    assert (failed.mark, failed.restart) == (peer.mark, peer.restart)
+    assert (failed.identity, failed.restart) == (peer.identity, peer.restart)
     assert find(job | {"SLURM_RESTART_COUNT": "1"}).restart != peer.restart
 
 
@@ -28,7 +28,7 @@ def test_the_elements_of_an_lsf_array_are_jobs_of_their_own():
         find(TORCHRUN | {"LSB_JOBID": "123", "LSB_JOBINDEX": index}) for index in "014"
     )
     assert [plain.job, first.job, fourth.job] == ["123", "123[1]", "123[4]"]
-    assert first.mark != fourth.mark
+    assert first.identity != fourth.identity
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])

@@ -43,7 +43,7 @@ def test_rank_and_job(environ, expected):
     assert (*found[:4], found.account) == expected
 
 
-def test_workers_of_one_launch_share_a_mark_that_no_other_has():
+def test_workers_of_one_launch_share_an_identity_that_no_other_has():
     def local(folder, rank, attempt=0):
         file = f"/tmp/{folder}/none_x/attempt_{attempt}/{rank}/error.json"
         return {"RANK": str(rank), "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"} | {
@@ -51,13 +51,13 @@ def test_workers_of_one_launch_share_a_mark_that_no_other_has():
             "TORCHELASTIC_RESTART_COUNT": str(attempt),
         }
 
-    assert find(SRUN).mark == find(SRUN | {"SLURM_PROCID": "0"}).mark
-    assert find(SRUN).mark != find(SRUN | {"SLURM_STEP_ID": "1"}).mark
+    assert find(SRUN).identity == find(SRUN | {"SLURM_PROCID": "0"}).identity
+    assert find(SRUN).identity != find(SRUN | {"SLURM_STEP_ID": "1"}).identity
     first, again = find(local("a", 0)), find(local("a", 1, attempt=1))
-    assert first.mark == again.mark != find(local("b", 0)).mark
+    assert first.identity == again.identity != find(local("b", 0)).identity
     assert first.restart != again.restart
-    assert find({}).mark != find({}).mark
-    assert find(TORCHRUN).mark is None
+    assert find({}).identity != find({}).identity
+    assert find(TORCHRUN).identity is None
 
 
 def test_gpus_are_found_by_uuid_however_the_job_numbers_them(tmp_path, monkeypatch):

@@ -13,8 +13,9 @@ import pytest
 from fastcol import limits
 from fastcol.errors import BadInput, Unavailable
 from fastcol.runs import messages
-from fastcol_server.features.runs import messages as run_intake
+from fastcol.runs.messages import Worker
 from fastcol_server.features.runs.api import delete_run
+from fastcol_server.features.runs.messages import Delivery, read, store
 from fastcol_server.features.runs.tables import log
 from fastcol_server.features.runs.tables import points as run_points
 from fastcol_server.features.runs.tables import series as run_series
@@ -125,8 +126,8 @@ def test_a_run_is_dead_once_silent_and_lives_again_when_heard(site):
 
 
 def test_a_worker_whose_clock_is_behind_is_not_dead(site):
-    late = run_intake.Delivery(ADMIN, Teller().tell().encode(), site.now - T0)
-    run_intake.store(site.catalog[Runs], [late], site.now)
+    late = Delivery(ADMIN, Teller().tell().encode(), site.now - T0)
+    store(site.catalog[Runs], [late], site.now)
     assert site.ask("run", id="r1")["state"] == "running"
 
 
@@ -192,13 +193,18 @@ def test_series_past_the_limits_are_dropped_and_counted(site, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"run": "../x"}, "'run'"),
-        ({"name": "a\nb"}, "'name'"),
-        ({"time": NAN}, "'time'"),
-        ({"state": ["x"]}, "'state'"),
+        ({"run": "../x"}, "message.run"),
+        ({"name": "a\nb"}, "name must be printable"),
+        ({"time": NAN}, "message.time"),
+        ({"state": ["x"]}, "message.state"),
         ({"about": {"config": {"a": b"x"}}}, "plain JSON"),
         ({"about": {"flops_per_step": "many"}}, "flops_per_step"),
         ({"tables": [(["a"], b"x" * 25)]}, "whole rows"),
+        ({"tables": [(["a"], "A" * 32)]}, "whole rows"),
+        ({"stream": "a\n"}, "message.stream"),
+        ({"sequence": True}, "message.sequence"),
+        ({"worker": Worker("w", "a", 2, 2, T0)}, "no rank 2 among 2"),
+        ({"worker": Worker("w", "a", 0, 1, T0, gpus=[""])}, "gpus must be printable"),
         ({"tables": [([""], b"\0" * 24)]}, "names"),
         ({"tables": [(["a"], np.array([0.5, 0, 0]).tobytes())]}, "whole number"),
         ({"tables": [(["a"], np.array([1, NAN, 0]).tobytes())]}, "epoch"),
@@ -214,23 +220,19 @@ def test_a_wrong_message_is_refused_by_itself(site, change, cause):
 def test_garbage_is_refused_and_a_newer_format_is_named():
     data, chance = Teller().tell(range(9), loss=1, about={}).encode(), random.Random(3)
     with pytest.raises(BadInput, match="format 2"):
-        run_intake.read(data[:4] + b"\2" + data[5:])
+        read(data[:4] + b"\2" + data[5:])
     for cut in range(len(data)):
         with pytest.raises(BadInput):
-            run_intake.read(data[:cut])
-    for at in range(messages.HEADER.size, len(data)):
+            read(data[:cut])
+    for at in range(len(data) - len(messages.FORMAT.body(data)), len(data)):
         with pytest.raises(BadInput):
-            run_intake.read(
-                data[:at] + bytes([data[at] ^ chance.randrange(1, 256)]) + data[at + 1 :]
-            )
+            read(data[:at] + bytes([data[at] ^ chance.randrange(1, 256)]) + data[at + 1 :])
 
 
 def test_points_wait_while_the_disk_is_nearly_full(site):
-    told = [run_intake.Delivery(ADMIN, Teller().tell([0], loss=1).encode())]
+    told = [Delivery(ADMIN, Teller().tell([0], loss=1).encode())]
     with pytest.raises(Unavailable, match="nearly full"):
-        run_intake.store(
-            site.catalog[Runs], told, site.now, shutil.disk_usage(site.folder).total + 1
-        )
+        store(site.catalog[Runs], told, site.now, shutil.disk_usage(site.folder).total + 1)
     assert site.ask("runs")["runs"] == []
 
 
@@ -280,7 +282,7 @@ def test_the_stored_and_spooled_formats_stay_readable():
         "0000000000f07f"
     )
     assert run_points.unpack(block).tolist() == [(5, 1500, 2, 1, 0, 3.0, 1.0, 2.0)]
-    [message] = run_intake.read(
+    [message] = read(
         bytes.fromhex(
             "4652554e01e0000000e70000007e3ecfeed28da372756ea27231a46e616d650500f22175736572a27531"
             "a76163636f756e74c0a6776f726b657289a26964a477302d30a66c61756e6368a161a472616e6b00a71f"
@@ -291,7 +293,7 @@ def test_the_stored_and_spooled_formats_stay_readable():
         )
     )
     assert (message.run, message.worker.start) == ("r1", T0)
-    assert message.tables == [[["loss"], np.array([3, T0 + 3, 0.5], "<f8").tobytes()]]
+    assert message.tables == [(["loss"], np.array([3, T0 + 3, 0.5], "<f8").tobytes())]
 
 
 def test_a_run_that_was_heard_under_a_clock_far_ahead_does_not_run_until_then(site):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastcol.runs.messages import Message, Worker
-from fastcol_server.features.runs import messages as run_intake
+from fastcol_server.features.runs.messages import Delivery, store
 from fastcol_server.features.runs.tables.runs import ADMIN, Runs
 from tests.rig import T0
 
@@ -37,8 +37,8 @@ class Teller:
 
 
 def deliver(site, *messages, writer=ADMIN):
-    deliveries = [run_intake.Delivery(writer, message.encode()) for message in messages]
-    answers = run_intake.store(site.catalog[Runs], deliveries, site.now)
+    deliveries = [Delivery(writer, message.encode()) for message in messages]
+    answers = store(site.catalog[Runs], deliveries, site.now)
     for answer in answers:
         if isinstance(answer, Exception):
             raise answer

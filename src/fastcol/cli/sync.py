@@ -2,12 +2,11 @@
 
 import argparse
 import sys
-import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from fastcol.client.http import RETRY_PAUSES_S, TIMEOUT_S, Busy, Remote
+from fastcol.client.http import TIMEOUT_S, Remote, retry_if_busy
 from fastcol.errors import BadInput
 from fastcol.runs import checkpoints, settings, spool
 from fastcol.runs.messages import is_id
@@ -22,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
     given = settings.Settings.of(args)
     if args.run_dir and not given.folder.is_dir():
         raise BadInput(f"there is no folder {given.folder}")
-    checkpoints.remove_litter(given.folder)
+    checkpoints.remove_leftovers(given.folder)
     waiting = {path.parent.name for path in given.folder.glob("*/*") if _waits(path)}
     if unknown := [id for id in args.ids if id not in waiting]:
         raise BadInput(f"nothing of run '{unknown[0]}' waits in {given.folder}")
@@ -63,16 +62,9 @@ def _sync(remote: Remote, folder: Path) -> bool:
 
 def _send_points(remote: Remote, path: Path, sent: Counter[str]) -> None:
     def send(encoded: list[bytes]) -> None:
-        for pause_s in (*RETRY_PAUSES_S, None):
-            try:
-                if not settings.post(remote, encoded):
-                    raise BadInput("its run has been deleted; remove it if you need it no more")
-                sent["batches"] += len(encoded)
-                return
-            except Busy:
-                if pause_s is None:
-                    raise
-                time.sleep(pause_s)
+        if not retry_if_busy(lambda: settings.post(remote, encoded)):
+            raise BadInput("its run has been deleted; remove it if you need it no more")
+        sent["batches"] += len(encoded)
 
     is_done_with = spool.is_done_with(path)
     damaged = spool.send_file(path, send)

@@ -1,18 +1,16 @@
 """Requests to a server's `/api/v1`, with errors that name their cause."""
 
-import http.client
 import ssl
 import time
-import urllib.error
-import urllib.parse
-import urllib.request
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from http.client import BadStatusLine, HTTPException, IncompleteRead
+from typing import Any, TypeVar
+from urllib.error import URLError
 
 import orjson
 
+from fastcol import http
+from fastcol.backoff import Backoff
 from fastcol.errors import BadInput, FastcolError, Unavailable
 from fastcol.wire.credentials import Credentials
 from fastcol.wire.frames import Frame, FrameType
@@ -20,16 +18,27 @@ from fastcol.wire.records import Batch
 
 DEFAULT_HTTP = "127.0.0.1:7471"
 TIMEOUT_S = 300
-RETRY_PAUSES_S = (1, 2, 4)
-PIECE_BYTES = 1 << 16
+BUSY_RETRIES = 3
+
+T = TypeVar("T")
 
 
 class Busy(Unavailable):
-    """The server is there, and asks for patience."""
+    """The server is there, and asks the caller to wait."""
 
 
 class Denied(BadInput):
     """The token is at fault and not what was sent, which is worth keeping."""
+
+
+def retry_if_busy(request: Callable[[], T]) -> T:
+    backoff = Backoff(1, 4)
+    for _ in range(BUSY_RETRIES):
+        try:
+            return request()
+        except Busy:
+            time.sleep(next(backoff))
+    return request()
 
 
 class Remote:
@@ -51,7 +60,7 @@ class Remote:
         try:
             return orjson.loads(b"".join(self.stream(path, data, media, method)))
         except orjson.JSONDecodeError:
-            raise self._stranger(200) from None
+            raise self._not_fastcol(200) from None
 
     def stream(
         self,
@@ -61,72 +70,51 @@ class Remote:
         method: str | None = None,
     ) -> Iterator[bytes]:
         """The answer's body, piece by piece. One that is cut short raises."""
-        with self._explained():
-            headers = {"Content-Type": media} if media else {}
-            address = f"{self.url}/api/v1/{path}"
-            request = urllib.request.Request(address, data, headers, method=method)
-            if self._token:  # a proxy may redirect to a sign-in page, which must not get it
-                request.add_unredirected_header("Authorization", f"Bearer {self._token}")
-            try:
-                response = self._opener.open(request, timeout=self._timeout_s)
-            except urllib.error.HTTPError as error:
-                with error:
-                    raise self._refusal(error.code, error.read()) from None
-            with response:
-                while piece := response.read(PIECE_BYTES):
-                    yield piece
-                if response.length:
-                    raise ConnectionError(f"{response.length:,} bytes are missing")
+        url, headers = f"{self.url}/api/v1/{path}", {"Content-Type": media} if media else {}
+        try:
+            yield from http.stream(
+                url,
+                data,
+                headers,
+                method,
+                timeout_s=self._timeout_s,
+                token=self._token,
+                tls=self._tls,
+            )
+        except http.StatusError as error:
+            raise self._refusal(error.status, error.body) from None
+        except (OSError, ValueError, HTTPException) as error:
+            raise self._failure(error) from None
 
     def send(self, batch: Batch) -> Any:
         """Stores a batch durably and gives the server's counts, or raises."""
         frame = Frame(FrameType.BATCH, 0, batch.encode()).encode()
-        for pause in RETRY_PAUSES_S:
-            try:
-                return self.request("batches", frame, "application/x-fastcol")
-            except Busy:
-                time.sleep(pause)
-        return self.request("batches", frame, "application/x-fastcol")
-
-    @cached_property
-    def _opener(self) -> urllib.request.OpenerDirector:
-        # Sites set a proxy for the outside world, which cannot reach this machine's loopback.
-        local = urllib.parse.urlsplit(self.url).hostname in ("127.0.0.1", "localhost", "::1")
-        return urllib.request.build_opener(
-            urllib.request.ProxyHandler({} if local else None),
-            urllib.request.HTTPSHandler(context=self._tls),
-        )
+        return retry_if_busy(lambda: self.request("batches", frame, "application/x-fastcol"))
 
     def _refusal(self, status: int, body: bytes) -> FastcolError:
         try:
             kind = Denied if status in (401, 403) else BadInput if status < 500 else Busy
             return kind(orjson.loads(body)["error"])
         except (orjson.JSONDecodeError, KeyError, TypeError):
-            return self._stranger(status)
+            return self._not_fastcol(status)
 
-    def _stranger(self, status: int) -> Unavailable:
+    def _not_fastcol(self, status: int) -> Unavailable:
         return Unavailable(f"{self.url} answered {status}, but not as a fastcol server does")
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            cause = error.reason if isinstance(error, urllib.error.URLError) else repr(error)[:80]
-            if isinstance(cause, ssl.SSLCertVerificationError):
-                raise BadInput(
-                    f"the certificate of {self.url} is not trusted ({cause.verify_message}); "
-                    "--ca-file names who signed it"
-                ) from None
-            if isinstance(error, http.client.IncompleteRead):
-                raise Unavailable(f"{self.url} broke off in the middle of its answer") from None
-            if isinstance(cause, ssl.SSLError) or isinstance(error, ssl.SSLError | ConnectionError):
-                raise Unavailable(
-                    f"{self.url} broke off ({cause}); check http:// against https://, and whether "
-                    "it needs --client-cert"
-                ) from None
-            if isinstance(error, http.client.BadStatusLine):
-                cause = "it does not speak HTTP, and may be the agents' port"
-            raise Unavailable(
-                f"no fastcol server answers at {self.url} ({cause}); {self.ADVICE}"
-            ) from None
+    def _failure(self, error: Exception) -> FastcolError:
+        cause = error.reason if isinstance(error, URLError) else repr(error)[:80]
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return BadInput(
+                f"the certificate of {self.url} is not trusted ({cause.verify_message}); "
+                "--ca-file names who signed it"
+            )
+        if isinstance(error, IncompleteRead):
+            return Unavailable(f"{self.url} broke off in the middle of its answer")
+        if isinstance(cause, ssl.SSLError) or isinstance(error, ssl.SSLError | ConnectionError):
+            return Unavailable(
+                f"{self.url} broke off ({cause}); check http:// against https://, and whether "
+                "it needs --client-cert"
+            )
+        if isinstance(error, BadStatusLine):
+            cause = "it does not speak HTTP, and may be the agents' port"
+        return Unavailable(f"no fastcol server answers at {self.url} ({cause}); {self.ADVICE}")

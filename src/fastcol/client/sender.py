@@ -79,11 +79,11 @@ class Sender:
         kind, entity = ("host", self._host) if gpu is None else ("gpu", _gpu(gpu))
         numbers = {name: _number(kind, name, value) for name, value in values.items()}
         start = second - second % self._interval
-        is_astray = isinstance(entity, int) and _is_cudas_number(entity)
+        is_cuda_index = isinstance(entity, int) and _is_cuda_index(entity)
         self._follow_fork()
         with self._lock:
             for name, number in numbers.items():
-                if number is not None and is_astray:
+                if number is not None and is_cuda_index:
                     self.rejected += 1
                 elif number is not None:
                     self._add((kind, entity, name, start), number)
@@ -202,7 +202,7 @@ def _gpu(gpu: Any) -> Entity:
 
 
 @cache
-def _is_cudas_number(index: int) -> bool:
+def _is_cuda_index(index: int) -> bool:
     """As the host's index it would name a GPU that is not this process's. It is logged once."""
     listed = next(filter(None, map(os.environ.get, _OWN_GPUS)), "")
     own = re.findall(r"(?:GPU|MIG)-[^,]+|(?<![^,\s])\d+(?![^,\s])", listed)

@@ -30,11 +30,9 @@ class Buffer:
         self._warn, self._wake = warn, wake
         self._rows: dict[tuple[str, ...], array[float]] = {}
         self._names: set[str] = set()
-        self._room = limits.RUN_BUFFER_NUMBERS
-        self._wake_at = self._room * 3 // 4
-        self._timed: tuple[float, float] | None = (
-            None  # when the highest step was logged, and which
-        )
+        self._free = limits.RUN_BUFFER_NUMBERS
+        self._wake_at = self._free * 3 // 4
+        self._timed: tuple[float, float] | None = None  # the highest step's time, and that step
         self.step = -1
         self.dropped = 0
         self.times_steps = True
@@ -45,14 +43,14 @@ class Buffer:
             at = self.step + 1 if step is None else operator.index(step)
             row = [at, time(), *[v if type(v) is float else _number(v) for v in values.values()]]
         except Exception:
-            return self._add_with_care(values, step)
-        if self._room <= self._wake_at or not 0 <= at <= LAST_STEP:
-            return self._add_with_care(values, step)
+            return self._add_checked(values, step)
+        if self._free <= self._wake_at or not 0 <= at <= LAST_STEP:
+            return self._add_checked(values, step)
         self.step = at
-        self._room -= len(row)
+        self._free -= len(row)
         return rows.fromlist(row)
 
-    def _add_with_care(self, values: Mapping[str, Any], step: int | None) -> None:
+    def _add_checked(self, values: Mapping[str, Any], step: int | None) -> None:
         if not isinstance(values, Mapping):
             return self._drop(1, "mapping", f"log takes a mapping, not {type(values).__name__}")
         try:
@@ -64,15 +62,15 @@ class Buffer:
             return self._drop(len(values), "step", why)
         self.step, now = at, time()
         numbers = dict(self._numbers(values, "", 0))
-        if self._room <= self._wake_at:
+        if self._free <= self._wake_at:
             self._wake_at = min(self._wake_at, 0)
             self._wake()
-        if self._room <= 0:
+        if self._free <= 0:
             return self._drop(len(numbers), "room", "values come faster than they can be packed")
         is_held = tuple(numbers) in self._rows or len(self._rows) < SHAPES_MAX
         for part in [numbers] if is_held else [dict([pair]) for pair in numbers.items()]:
             if part:
-                self._room -= len(part) + 2
+                self._free -= len(part) + 2
                 self._rows.setdefault(tuple(part), array("d")).fromlist([at, now, *part.values()])
         return None
 
@@ -111,8 +109,8 @@ class Buffer:
             if size := len(rows):
                 taken.append((names, rows[:size]))
                 del rows[:size]
-        self._room = limits.RUN_BUFFER_NUMBERS
-        self._wake_at = self._room * 3 // 4
+        self._free = limits.RUN_BUFFER_NUMBERS
+        self._wake_at = self._free * 3 // 4
         self.times_steps &= STEP_TIME not in self._names  # the program's own comes first
         if self.times_steps and (timed := self._step_times(taken)):
             taken.append(((STEP_TIME,), timed))

@@ -19,7 +19,7 @@ from fastcol.runs import spool, uploader
 from fastcol.runs.settings import Settings, post
 
 SUFFIX = ".artefact"
-LITTER_AFTER_S = 86_400
+LEFTOVER_AFTER_S = 86_400
 
 
 def keep(folder: Path, greeting: bytes, path: Path, name: str, step: int | None) -> Path:
@@ -52,10 +52,14 @@ def keep(folder: Path, greeting: bytes, path: Path, name: str, step: int | None)
     return kept
 
 
-def send(remote: Remote, run: str, kept: Path, patience_s: float = artefacts.PATIENCE_S) -> None:
-    """Removes the copy once the server has it. Its worker and `sync` may both be at it."""
+def send(remote: Remote, run: str, kept: Path, retry_s: float = artefacts.RETRY_S) -> None:
+    """Removes the copy once the server has it. Its worker and `sync` may both be sending it."""
     try:
-        _upload(remote, run, kept, patience_s)
+        name, step, saved = _description(kept / "about.json")
+        if not post(remote, [(kept / "greeting").read_bytes()]):
+            raise BadInput(f"its run has been deleted; remove {kept} if you need it no more")
+        late = {"key": kept.stem, "saved": saved}
+        artefacts.upload(remote, run, kept / "content", name, step, retry_s, late)
         # Half of a folder must never pass for the artefact.
         shutil.rmtree(kept.rename(kept.with_suffix(".sent")), ignore_errors=True)
     except (BadInput, OSError):
@@ -63,37 +67,33 @@ def send(remote: Remote, run: str, kept: Path, patience_s: float = artefacts.PAT
             raise
 
 
-def _upload(remote: Remote, run: str, kept: Path, patience_s: float) -> None:
+def _description(path: Path) -> tuple[str, int | None, float]:
     try:
-        about = json.loads((kept / "about.json").read_bytes())
-        name, step, saved = about["name"], about["step"], about["saved"]
+        about = json.loads(path.read_bytes())
+        return about["name"], about["step"], about["saved"]
     except (ValueError, KeyError, TypeError):
-        raise BadInput(f"{kept / 'about.json'} is damaged") from None
-    if not post(remote, [(kept / "greeting").read_bytes()]):
-        raise BadInput(f"its run has been deleted; remove {kept} if you need it no more")
-    late = {"key": kept.stem, "saved": saved}
-    artefacts.upload(remote, run, kept / "content", name, step, patience_s, late)
+        raise BadInput(f"{path} is damaged") from None
 
 
-def remove_litter(runs_folder: Path) -> None:
+def remove_leftovers(runs_folder: Path) -> None:
     """What a kill has left of copies that were being made or removed."""
     for path in runs_folder.glob("*/*"):
         with suppress(OSError):
             is_ours = re.fullmatch(r"[0-9]{19,}-[0-9a-f]{8}\.(draft|sent)", path.name)
-            if is_ours and time.time() - path.stat().st_mtime > LITTER_AFTER_S:
+            if is_ours and time.time() - path.stat().st_mtime > LEFTOVER_AFTER_S:
                 shutil.rmtree(path)
 
 
 class Backlog:
-    """Sends a living worker's copies, oldest first, once the server is back."""
+    """Sends a running worker's copies, oldest first, once the server is back."""
 
     def __init__(
         self, settings: Settings, run: str, offline: bool, warn: Callable[[str, str], None]
     ) -> None:
         self._settings, self._run, self._warn = settings, run, warn
         self._kept: list[Path] = []
-        self._due: deque[Path] = deque()
-        self._news, self._is_last = threading.Event(), False
+        self._unsent: deque[Path] = deque()
+        self._send_now, self._is_last = threading.Event(), False
         self._thread = threading.Thread(target=self._keep_sending, name="fastcol", daemon=True)
         if not offline:
             with suppress(RuntimeError):  # the interpreter is shutting down
@@ -101,13 +101,13 @@ class Backlog:
 
     def add(self, kept: Path) -> None:
         self._kept.append(kept)
-        self._due.append(kept)
-        self._news.set()
+        self._unsent.append(kept)
+        self._send_now.set()
 
     def finish(self, seconds: float) -> bool:
         """Whether the server has them all."""
         self._is_last = True
-        self._news.set()
+        self._send_now.set()
         if self._thread.is_alive():
             self._thread.join(max(0, seconds))
         if left := [kept for kept in self._kept if kept.exists()]:
@@ -115,16 +115,16 @@ class Backlog:
         return not left
 
     def _keep_sending(self) -> None:
-        pause_s, is_last = uploader.PAUSE_S, False
+        backoff, is_last = uploader.new_backoff(), False
         while not is_last:
-            self._news.wait(uploader.jittered(pause_s) if self._due else None)
-            self._news.clear()
-            is_last, pause_s = self._is_last, min(2 * pause_s, uploader.PAUSE_S_MAX)
+            self._send_now.wait(next(backoff) if self._unsent else None)
+            self._send_now.clear()
+            is_last = self._is_last
             with suppress(Unavailable, Denied):
-                while self._due:
-                    self._send(self._due[0])
-                    self._due.popleft()
-                    pause_s = uploader.PAUSE_S
+                while self._unsent:
+                    self._send(self._unsent[0])
+                    self._unsent.popleft()
+                    backoff.reset()
 
     def _send(self, kept: Path) -> None:
         try:

@@ -9,15 +9,15 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-PATIENCE_S = 0.5  # whatever takes longer is only waiting, and must not hold up a fork
+WAIT_S_MAX = 0.5  # whatever takes longer is only waiting, and must not hold up a fork
 
-_gate = threading.RLock()
+_lock = threading.RLock()
 _began: dict[int, float] = {}  # by thread
 
 
 @contextmanager
 def held_off() -> Iterator[None]:
-    with _gate:
+    with _lock:
         _began[threading.get_ident()] = time.monotonic()
     try:
         yield
@@ -41,14 +41,14 @@ def output_of(words: Sequence[str], seconds: float) -> bytes | None:
 
 
 def _before() -> None:
-    _gate.acquire()
-    while time.monotonic() - max(_began.copy().values(), default=-PATIENCE_S) < PATIENCE_S:
+    _lock.acquire()
+    while time.monotonic() - max(_began.copy().values(), default=-WAIT_S_MAX) < WAIT_S_MAX:
         time.sleep(0.001)
 
 
 def _in_child() -> None:
     _began.clear()
-    _gate.release()
+    _lock.release()
 
 
-os.register_at_fork(before=_before, after_in_parent=_gate.release, after_in_child=_in_child)
+os.register_at_fork(before=_before, after_in_parent=_lock.release, after_in_child=_in_child)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from fastcol.runs.forking import output_of
 from fastcol.runs.launch import Launch
 
-PATIENCE_S = 20
+TIMEOUT_S = 20
 
 
 def find(pid: int, visible: str | None, launch: Launch) -> list[str]:
@@ -18,7 +18,7 @@ def find(pid: int, visible: str | None, launch: Launch) -> list[str]:
     devices = []
     with suppress(ValueError):
         words = [sys.executable, "-P", "-m", __name__, str(pid)]
-        devices = json.loads(output_of(words, PATIENCE_S) or "[]")
+        devices = json.loads(output_of(words, TIMEOUT_S) or "[]")
     return choose(devices, visible, launch)
 
 

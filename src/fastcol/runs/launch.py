@@ -29,22 +29,22 @@ class Launch(NamedTuple):
     job: str | None
     cluster: str | None
     account: str | None
-    mark: str | None  # what all its workers know and no other launch has, restarts aside
+    identity: str | None  # the same in all its workers and restarts, and in no other launch
     restart: str
 
 
 def find(environ: Mapping[str, str], rank: int | None, workers: int | None) -> Launch:
-    """`rank` and `workers` are the caller's word, which comes before the environment's."""
-    told: list[int | None] = [0, 1, None]
+    """`rank` and `workers` come from the caller, and override the environment."""
+    given: list[int | None] = [0, 1, None]
     launcher = None
     for names in _RANKS:
         numbers = [_number(environ.get(name, "")) for name in names]
         if numbers[0] is not None and numbers[0] < (numbers[1] or 0):
-            told, launcher = numbers, names[0]
+            given, launcher = numbers, names[0]
             break
-    if workers is not None and workers != told[1]:
-        told, launcher = [0, workers, None], None
-    rank, workers = (told[0] or 0) if rank is None else rank, told[1] or 1
+    if workers is not None and workers != given[1]:
+        given, launcher = [0, workers, None], None
+    rank, workers = (given[0] or 0) if rank is None else rank, given[1] or 1
     job = account = None
     for scheduler, variable in JOB_ID.items():
         if job is None and is_name(job_id := environ.get(variable, "")):
@@ -57,11 +57,11 @@ def find(environ: Mapping[str, str], rank: int | None, workers: int | None) -> L
     # Each host's torchrun counts only its own workers' failures, so hosts may disagree.
     if _number(environ.get("LOCAL_WORLD_SIZE", "")) == workers:
         restarts.append(environ.get("TORCHELASTIC_RESTART_COUNT", "0"))
-    mark = _mark(environ, launcher, rank, workers, job and f"{cluster} {job}")
-    return Launch(rank, workers, told[2], job, cluster, account, mark, " ".join(restarts))
+    identity = _identity(environ, launcher, rank, workers, job and f"{cluster} {job}")
+    return Launch(rank, workers, given[2], job, cluster, account, identity, " ".join(restarts))
 
 
-def _mark(
+def _identity(
     environ: Mapping[str, str], launcher: str | None, rank: int, workers: int, job: str | None
 ) -> str | None:
     if workers == 1:
@@ -78,10 +78,10 @@ def _mark(
         return f"{job} {step} {environ.get('TORCHELASTIC_RUN_ID')}" if job else None
     # torchrun makes a folder for each launch, which holds also for workers behind a wrapper.
     folder = re.match(r"(.+)/attempt_\d+/", environ.get("TORCHELASTIC_ERROR_FILE", ""))
-    return f"{socket.gethostname()} {folder[1] if folder else (_parent(), _brood(rank))}"
+    return f"{socket.gethostname()} {folder[1] if folder else (_parent(), _first_child(rank))}"
 
 
-def _brood(rank: int) -> int | None:
+def _first_child(rank: int) -> int | None:
     """One parent may start workers again and again. multiprocessing numbers its children."""
     module = sys.modules.get("multiprocessing")
     numbers = getattr(module and module.current_process(), "_identity", None)

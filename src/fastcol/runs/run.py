@@ -64,10 +64,10 @@ def start_run(
     id = os.environ.get("FASTCOL_RUN_ID") or None if id is None else id
     if id is not None and not is_id(id):
         raise BadInput(f"a run's id has {ID_RULE}, unlike {id!r}")
-    place = launch.find(os.environ, _whole("rank", rank), _whole("workers", workers))
-    if not place.rank < place.workers <= limits.RUN_WORKERS or workers == 0:
+    launched = launch.find(os.environ, _whole("rank", rank), _whole("workers", workers))
+    if not launched.rank < launched.workers <= limits.RUN_WORKERS or workers == 0:
         raise BadInput(
-            f"rank {place.rank} must be below the number of workers, which is from 1 to "
+            f"rank {launched.rank} must be below the number of workers, which is from 1 to "
             f"{limits.RUN_WORKERS:,}"
         )
     about = {
@@ -86,15 +86,19 @@ def start_run(
 
     _begun[name] += 1
     user, own = _user(), os.urandom(8).hex()
-    if id is None and place.mark is None:
+    if id is None and launched.identity is None:
         log.warning("fastcol: these workers share no job; set FASTCOL_RUN_ID to make them one run")
-    id = id or launch.digest(user, name, _begun[name], place.mark or own)
-    started = launch.digest(_begun[name], place.mark, place.restart, place.workers)
+    id = id or launch.digest(user, name, _begun[name], launched.identity or own)
+    launch_id = launch.digest(_begun[name], launched.identity, launched.restart, launched.workers)
     now, host = time.time(), socket.gethostname() or None
-    worker = Worker(own, started, place.rank, place.workers, now, host, place.job, place.cluster)
-    blank = Message(id, name, user, place.account, worker, own, 0, now, "running", 0, None, [], [])
-    run = Run(blank, settings, offline, [str(pattern) for pattern in per_worker])
-    run._describe(about, place, save_diff)
+    worker = Worker(
+        own, launch_id, launched.rank, launched.workers, now, host, launched.job, launched.cluster
+    )
+    template = Message(
+        id, name, user, launched.account, worker, own, 0, now, "running", 0, None, [], []
+    )
+    run = Run(template, settings, offline, [str(pattern) for pattern in per_worker])
+    run._describe(about, launched, save_diff)
     run._begin()
     return run
 
@@ -103,51 +107,52 @@ class Run:
     """What `start_run` gives. It is finished at the end of a `with`, or of the program."""
 
     def __init__(
-        self, blank: Message, settings: Settings, offline: bool, per_worker: list[str]
+        self, template: Message, settings: Settings, offline: bool, per_worker: list[str]
     ) -> None:
-        self.id, self.rank = blank.run, blank.worker.rank
+        self.id, self.rank = template.run, template.worker.rank
         self._settings, self._offline, self._per_worker = settings, offline, per_worker
-        self._lookers: list[threading.Thread] = []
+        self._probes: list[threading.Thread] = []
         self._result: bool | None = None
         self._is_idle_fork = False
         self._backlog: Backlog | None = None
-        self._courier = Uploader(blank, settings, offline, per_worker)
+        self._uploader = Uploader(template, settings, offline, per_worker)
 
     def _begin(self) -> None:
-        self._add: Callable[[Mapping[str, Any], int | None], None] = self._courier.buffer.add
-        self._courier.start()
+        self._add: Callable[[Mapping[str, Any], int | None], None] = self._uploader.buffer.add
+        self._uploader.start()
         _open.add(self)
         _watch_for_sigterm()
         exits.watch()
         if util := sys.modules.get("multiprocessing.util"):  # its children skip `atexit`
             util.Finalize(None, _finish_all, exitpriority=0)
 
-    def _describe(self, about: dict[str, Any], place: launch.Launch, save_diff: bool) -> None:
-        courier, folder, pid = self._courier, provenance.script_folder(), os.getpid()
+    def _describe(self, about: dict[str, Any], launched: launch.Launch, save_diff: bool) -> None:
+        uploader, folder, pid = self._uploader, provenance.script_folder(), os.getpid()
 
         def read_code() -> None:
             code = provenance.code(folder, save_diff)
-            courier.describe({**about, **code, "packages": provenance.packages()})
+            uploader.describe({**about, **code, "packages": provenance.packages()})
 
         def find_gpus() -> None:
-            found = gpus.find(pid, os.environ.get("CUDA_VISIBLE_DEVICES"), place)
-            courier.blank = courier.blank._replace(worker=courier.blank.worker._replace(gpus=found))
+            uuids = gpus.find(pid, os.environ.get("CUDA_VISIBLE_DEVICES"), launched)
+            worker = uploader.template.worker._replace(gpus=uuids)
+            uploader.template = uploader.template._replace(worker=worker)
 
         def on_values() -> None:  # by now, the program has opened its GPUs
-            courier.on_values = lambda: None
-            self._look(find_gpus)
+            uploader.on_values = lambda: None
+            self._start_probe(find_gpus)
 
-        courier.on_values = on_values
-        courier.describe(about)
+        uploader.on_values = on_values
+        uploader.describe(about)
         # A thousand workers must not each search a shared file system. Some log from the last.
-        if place.rank in (0, place.workers - 1):
-            self._look(read_code)
+        if launched.rank in (0, launched.workers - 1):
+            self._start_probe(read_code)
 
-    def _look(self, work: Callable[[], None]) -> None:
+    def _start_probe(self, work: Callable[[], None]) -> None:
         thread = threading.Thread(target=work, name="fastcol", daemon=True)
         with suppress(RuntimeError):  # the interpreter is shutting down
             thread.start()
-            self._lookers.append(thread)
+            self._probes.append(thread)
 
     def log(self, values: Mapping[str, Any], step: int | None = None) -> None:
         """Records numbers at a step, by default the one after the last. It neither waits for the
@@ -163,12 +168,11 @@ class Run:
         from fastcol.runs import checkpoints
 
         path, step = Path(path), _whole("step", step)
-        name = os.path.basename(os.path.abspath(path)) if name is None else name
-        if not is_name(name) or {"", ".", ".."} & {*name.split("/")}:  # also with no server to ask
-            raise BadInput(f"an artefact's name is the like of best/model.pt, not {name!r:.80}")
+        name = artefacts.name_for(path, name)  # checked here too, since there may be no server
         if not (path.is_file() or path.is_dir()):
             raise BadInput(f"{path} is neither a file nor a folder")
-        greeting, folder, why = self._courier.greeting(), self._settings.folder / self.id, "offline"
+        greeting, folder = self._uploader.greeting(), self._settings.folder / self.id
+        why = "offline"
         if not self._offline:
             try:
                 if not post(self._settings.remote(GREETING_S), [greeting]):
@@ -179,7 +183,7 @@ class Run:
                 why = str(error)
         kept = checkpoints.keep(folder, greeting, path, name, step)
         self._backlog = self._backlog or checkpoints.Backlog(
-            self._settings, self.id, self._offline, self._courier.warn
+            self._settings, self.id, self._offline, self._uploader.warn
         )
         self._backlog.add(kept)
         log.warning("fastcol: a copy of %s waits in %s (%s)", path, folder, why)
@@ -191,12 +195,12 @@ class Run:
         if self._result is None and not self._is_idle_fork:
             self._result, self._add = False, self._add_late
             began = time.monotonic()
-            if self._courier.buffer.step >= 0:
-                self._courier.on_values()
-            for thread in self._lookers:
+            if self._uploader.buffer.step >= 0:
+                self._uploader.on_values()
+            for thread in self._probes:
                 thread.join(max(0, began + timeout / 2 - time.monotonic()))
             left = began + timeout - time.monotonic()
-            is_sent = self._courier.finish("failed" if failed else "finished", left)
+            is_sent = self._uploader.finish("failed" if failed else "finished", left)
             if self._backlog:
                 is_sent &= self._backlog.finish(began + timeout - time.monotonic())
             self._result = is_sent
@@ -212,18 +216,18 @@ class Run:
         self.finish(_is_failure(error))
 
     def _add_late(self, values: Mapping[str, Any], step: int | None) -> None:
-        self._courier.warn("late", "it is finished, so later values are not recorded")
+        self._uploader.warn("late", "it is finished, so later values are not recorded")
 
     def _forked(self) -> None:
         """The parent's values and threads stay the parent's."""
-        self._is_idle_fork, self._lookers, self._add = True, [], self._add_in_fork
+        self._is_idle_fork, self._probes, self._add = True, [], self._add_in_fork
         self._backlog = None
 
     def _add_in_fork(self, values: Mapping[str, Any], step: int | None) -> None:
-        self._is_idle_fork, inherited = False, self._courier
-        blank = inherited.blank._replace(stream=os.urandom(8).hex())
-        self._courier = Uploader(blank, self._settings, self._offline, self._per_worker)
-        self._courier.buffer.step, self._courier.buffer.times_steps = inherited.buffer.step, False
+        self._is_idle_fork, inherited = False, self._uploader
+        template = inherited.template._replace(stream=os.urandom(8).hex())
+        self._uploader = Uploader(template, self._settings, self._offline, self._per_worker)
+        self._uploader.buffer.step, self._uploader.buffer.times_steps = inherited.buffer.step, False
         self._begin()
         self._add(values, step)
 
@@ -261,7 +265,7 @@ def _finish_all() -> None:
     for run in left:
         run.finish(failed, max(0, deadline - time.monotonic()))
     if not failed:
-        correction.prepare([run._courier.failure() for run in left])
+        correction.prepare([run._uploader.failure() for run in left])
 
 
 def _watch_for_sigterm() -> None:
@@ -281,7 +285,7 @@ def _await_sigterm() -> None:
         deadline = time.monotonic() + TERMINATED_S
         for run in list(_open):
             if not run._is_idle_fork:
-                run._courier.finish("dead", max(0, deadline - time.monotonic()))
+                run._uploader.finish("dead", max(0, deadline - time.monotonic()))
     finally:
         _sigterm.end()
 

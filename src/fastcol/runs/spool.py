@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fastcol import limits
+from fastcol.batching import batched
 from fastcol.runs import messages
 
 CLOSED, OPEN = ".points", ".open"
@@ -79,21 +80,12 @@ class Spool:
 
 
 def requests(encoded: Sequence[bytes]) -> Iterator[list[bytes]]:
-    some: list[bytes] = []
-    size = 0
-    for message in encoded:
-        size += messages.unpacked_bytes(message)
-        if some and (size > REQUEST_BYTES or len(some) == REQUEST_MESSAGES):
-            yield some
-            some, size = [], messages.unpacked_bytes(message)
-        some.append(message)
-    if some:
-        yield some
+    return batched(encoded, messages.unpacked_bytes, REQUEST_BYTES, REQUEST_MESSAGES)
 
 
 def send_file(path: Path, send: Callable[[list[bytes]], object]) -> int:
     """Gives how many stretches of it are damaged."""
-    parts = list(messages.split(path.read_bytes()))
+    parts = list(messages.FORMAT.split(path.read_bytes()))
     sound = [part for part in parts if part]
     for some in requests(sound):
         send(some)

@@ -3,7 +3,6 @@ so a network that hangs holds up neither the packing nor the end of the program.
 
 import logging
 import math
-import random
 import threading
 import time
 from collections import deque
@@ -12,6 +11,8 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
+from fastcol.backoff import Backoff, jittered
+from fastcol.batching import batched
 from fastcol.client.http import Busy, Remote
 from fastcol.runs import spool
 from fastcol.runs.buffer import Buffer
@@ -30,28 +31,26 @@ WAITING_BYTES = 8 << 20
 SPOOLING_S = 2
 MESSAGE_BYTES = 1 << 20
 
-_chance = random.SystemRandom()  # the program's seeded generator must stay as it is
-
 
 class Uploader:
     def __init__(
-        self, blank: Message, settings: Settings, offline: bool, per_worker: list[str]
+        self, template: Message, settings: Settings, offline: bool, per_worker: list[str]
     ) -> None:
-        self.blank = blank  # what all its messages have in common
-        self.buffer = Buffer(self.warn, lambda: self._due.set())
+        self.template = template  # what all its messages have in common
+        self.buffer = Buffer(self.warn, lambda: self._pack_now.set())
         self.on_values: Callable[[], None] = lambda: None
         self._settings, self._offline, self._per_worker = settings, offline, per_worker
-        self._every_s = min(max(EVERY_S, blank.worker.workers / MESSAGES_IN_SECOND), EVERY_S_MAX)
-        self._spool = spool.Spool(settings.folder / blank.run, blank.stream)
+        self._every_s = min(max(EVERY_S, template.worker.workers / MESSAGES_IN_SECOND), EVERY_S_MAX)
+        self._spool = spool.Spool(settings.folder / template.run, template.stream)
         self._about: deque[dict[str, Any]] = deque(maxlen=1)
         self._remote: Remote | None = None
         self._waiting: dict[bytes, int] = {}  # messages, and how many values each has
         self._sequence, self._lost, self._packed_at = 1, 0, -float(HEARTBEAT_S)
         self._warned: set[str] = set()
         self._lock = threading.Lock()  # over `_waiting` and `_spool`
-        self._due, self._news, self._calm = (threading.Event() for _ in range(3))
+        self._pack_now, self._send_now, self._all_packed = (threading.Event() for _ in range(3))
         self._state, self._deadline = "running", math.inf
-        self._is_down = self._is_deleted = self._is_last = self._is_over = False
+        self._is_down = self._is_deleted = self._is_over = False
         self._packer = threading.Thread(target=self._keep_packing, name="fastcol", daemon=True)
         self._sender = threading.Thread(target=self._keep_sending, name="fastcol", daemon=True)
 
@@ -63,44 +62,45 @@ class Uploader:
     def warn(self, kind: str, text: str) -> None:
         if kind not in self._warned:
             self._warned.add(kind)
-            log.warning("fastcol: run %s: %s", self.blank.run, text)
+            log.warning("fastcol: run %s: %s", self.template.run, text)
 
     def describe(self, about: dict[str, Any]) -> None:
         self._about.append(about)
 
     def greeting(self) -> bytes:
-        """It makes the run known, and may be sent any number of times."""
-        return self.blank.encode()
+        """An empty message, which makes the run known. It may be sent any number of times."""
+        return self.template.encode()
 
     def finish(self, state: str, seconds: float) -> bool:
         """Whether the server has it all. A second call can only shorten the wait."""
         self._deadline = min(self._deadline, time.monotonic() + seconds)
         if self._state == "running":
             self._state = state
-        self._due.set()
+        self._pack_now.set()
         self._packer.join(seconds + SPOOLING_S)
         return self._is_over and not (self._waiting or self._spool or self._is_deleted)
 
     def failure(self) -> Failure:
-        """Once it has finished: what would take that back."""
-        message = self.blank._replace(sequence=self._sequence, time=time.time(), state="failed")
+        """After `finish`: the message that marks the run as failed after all."""
+        message = self.template._replace(sequence=self._sequence, time=time.time(), state="failed")
         where = str(self._spool.folder), message.stream
         is_alone = message.worker.workers == 1
         return Failure(*where, message.encode().hex(), self._settings.url, self._offline, is_alone)
 
     def _keep_packing(self) -> None:
-        self._due.wait(_chance.uniform(0, self._every_s - EVERY_S))  # workers take turns
+        self._pack_now.wait(
+            jittered(self._every_s - EVERY_S, 0, 1)
+        )  # spreads the workers' messages
         while self._state == "running":
-            self._due.clear()
+            self._pack_now.clear()
             self._pack("running")
             if self._offline or self._is_down or sum(map(len, [*self._waiting])) > WAITING_BYTES:
                 self._spool_waiting()
             if self._state == "running":
-                self._due.wait(self._every_s)
+                self._pack_now.wait(self._every_s)
         self._pack(self._state)
-        self._is_last = True
-        self._calm.set()
-        self._news.set()
+        self._all_packed.set()
+        self._send_now.set()
         while self._sender.is_alive() and time.monotonic() < self._deadline:
             self._sender.join(0.05)
         self._spool_waiting()
@@ -108,38 +108,38 @@ class Uploader:
             self._spool.close()
             self._is_over = True
         with suppress(OSError):  # unless it is empty
-            if self.blank.worker.workers == 1:  # else another may be about to write there
+            if self.template.worker.workers == 1:  # else another may be about to write there
                 self._spool.folder.rmdir()
         if self._spool and not self._is_deleted:
             self.warn("sync", f"some of it waits in {self._spool.folder} for `fastcol sync`")
 
     def _pack(self, state: str) -> None:
         tables, about = self.buffer.take(), self._about.pop() if self._about else None
-        is_quiet = time.monotonic() - self._packed_at < HEARTBEAT_S
-        if self._is_deleted or (is_quiet and state == "running" and not tables and about is None):
+        is_recent = time.monotonic() - self._packed_at < HEARTBEAT_S
+        if self._is_deleted or (is_recent and state == "running" and not tables and about is None):
             return
         if tables and state == "running":
             self.on_values()
         self._packed_at = time.monotonic()
-        groups = _grouped(tables)
+        groups = list(batched(tables, _table_bytes, MESSAGE_BYTES)) or [[]]
         for some in groups:
             names = {name for table, _ in some for name in table} if self._per_worker else ()
-            message = self.blank._replace(
+            message = self.template._replace(
                 sequence=self._sequence,
                 time=time.time(),
                 state=state if some is groups[-1] else "running",
                 dropped=self.buffer.dropped + self._lost,
                 about=about,
                 tables=some,
-                per_worker=[name for name in names if self._is_kept_apart(name)],
+                per_worker=[name for name in names if self._is_per_worker(name)],
             )
             values = sum(len(data) // 8 // (len(table) + 2) * len(table) for table, data in some)
             self._sequence, about, encoded = self._sequence + 1, None, message.encode()
             with self._lock:
                 self._waiting[encoded] = values
-        self._news.set()
+        self._send_now.set()
 
-    def _is_kept_apart(self, name: str) -> bool:
+    def _is_per_worker(self, name: str) -> bool:
         return any(name == pattern or fnmatchcase(name, pattern) for pattern in self._per_worker)
 
     def _spool_waiting(self) -> None:
@@ -161,26 +161,26 @@ class Uploader:
                         self._lost += self._waiting.pop(message)
 
     def _keep_sending(self) -> None:
-        pause_s = PAUSE_S
+        backoff = new_backoff()
         while not self._is_over:
-            self._news.clear()
-            is_last = self._is_last
+            self._send_now.clear()
+            is_last = self._all_packed.is_set()
             try:
                 if not self._send_some():
                     if is_last:
                         return
-                    self._news.wait()
-                self._is_down, pause_s = False, PAUSE_S
+                    self._send_now.wait()
+                self._is_down = False
+                backoff.reset()
             except Exception as error:
                 self._is_down, self._remote = True, None  # a new one reads the token anew
-                if not isinstance(error, Busy) or pause_s >= PAUSE_S_MAX:
+                if not isinstance(error, Busy) or backoff.base_s >= PAUSE_S_MAX:
                     self.warn("server", f"{error}; its values wait in {self._spool.folder}")
                 if is_last and not isinstance(error, Busy):
                     return
                 if is_last:
                     time.sleep(jittered(PAUSE_S))
-                self._calm.wait(jittered(pause_s))
-                pause_s = min(2 * pause_s, PAUSE_S_MAX)
+                self._all_packed.wait(next(backoff))
 
     def _send_some(self) -> bool:
         """The newest values go before the backlog. False if there was nothing to send."""
@@ -209,19 +209,10 @@ class Uploader:
             self.warn("deleted", "it has been deleted, so nothing more is recorded")
 
 
-def jittered(seconds: float) -> float:
-    return seconds * _chance.uniform(0.5, 1.5)
+def new_backoff() -> Backoff:
+    return Backoff(PAUSE_S, PAUSE_S_MAX, jitter=(0.5, 1.5))
 
 
-def _grouped(tables: list[Table]) -> list[list[Table]]:
-    """For one message each."""
-    groups: list[list[Table]] = [[]]
-    size = 0
-    for names, data in tables:
-        own = len(data) + sum(4 * len(name) + 3 for name in names)
-        if groups[-1] and size + own > MESSAGE_BYTES:
-            groups.append([])
-            size = 0
-        groups[-1].append((names, data))
-        size += own
-    return groups
+def _table_bytes(table: Table) -> int:
+    names, rows = table
+    return len(rows) + sum(4 * len(name) + 3 for name in names)

@@ -1,4 +1,4 @@
-"""The real routes and client on a catalog in this process, with a sweeper that tests step."""
+"""The real routes and client on a catalog in this process, whose garbage tests collect."""
 
 import asyncio
 import random
@@ -67,7 +67,7 @@ class Depot:
         self._writing = Folder(self.data, FEATURES).writing("a test")
         self.catalog, store = self._writing.__enter__()
         self.artefacts, self.copies = self.catalog[Artefacts], self.catalog[Artefacts].copies
-        self.vault = ChunkStore(self.artefacts)
+        self.chunks = ChunkStore(self.artefacts)
         self.configure()
         self.catalog[Runs].log.numbers()  # makes the file, which `verify` would miss
         for run, user in ("r1", "u1"), ("r1b", "u1"), ("r2", "u2"):
@@ -128,8 +128,8 @@ class Depot:
         return (remote or self.remote).request(f"artefacts?{query}")
 
     def sweep(self, later_s=0):
-        sweeper = GarbageCollector(self.vault, lambda: time.time() + later_s)
-        while sweeper.step():
+        collector = GarbageCollector(self.chunks, lambda: time.time() + later_s)
+        while collector.step():
             pass
 
 

@@ -90,8 +90,8 @@ def test_a_restored_server_never_removes_what_its_backup_left_out(depot, tmp_pat
         with catalog.transaction():
             artefacts.drop_run("r1")
             own = artefacts.copies.store_at(str(place), None, None)
-        sweeper = GarbageCollector(ChunkStore(artefacts))
-        while sweeper.step():
+        collector = GarbageCollector(ChunkStore(artefacts))
+        while collector.step():
             pass
         assert not artefacts.copies.has_dead() and not (place / own.tag).exists()
     assert chunk_bytes(place) == len(content) and depot.get(saved) == content

@@ -12,7 +12,7 @@ import pytest
 from fastcol.client.http import Busy
 from fastcol.errors import BadInput
 from fastcol_server.core.storage.interface import Retention
-from fastcol_server.features.runs.artefacts import chunk_store, room
+from fastcol_server.features.runs.artefacts import chunk_store, space
 from fastcol_server.features.runs.artefacts.backend import FolderBackend
 from fastcol_server.features.runs.artefacts.chunk_store import ChunkStore
 from fastcol_server.features.runs.artefacts.tables import Piece
@@ -83,8 +83,8 @@ def test_a_chunk_that_comes_back_while_it_is_being_removed_stays(depot, monkeypa
 def test_what_dead_uploaders_and_servers_leave_goes_in_the_end(depot):
     upload = ByHand(depot.remote)
     upload.send((0, b"abandoned"))
-    [copy] = depot.vault.reserve(0, [Piece(0, bytes(32), 9)])
-    depot.vault.backend(0).put(copy.name, b"half")
+    [copy] = depot.chunks.reserve(0, [Piece(0, bytes(32), 9)])
+    depot.chunks.backend(0).put(copy.name, b"half")
     for later_s, left in (60, 2), (4000, 1), (DAY + 60, 0):
         depot.sweep(later_s)
         assert len(chunk_files(depot.data)) == left
@@ -101,7 +101,7 @@ def test_a_write_that_was_given_up_is_not_reported_as_stored(depot, monkeypatch)
 
 def test_a_download_says_that_its_artefact_was_deleted(depot):
     saved = depot.put(noise(100 * KIB))
-    chunks = depot.vault.content(depot.artefacts.get(saved["id"], bool, "saved"))
+    chunks = depot.chunks.content(depot.artefacts.get(saved["id"], bool, "saved"))
     next(chunks)
     depot.delete(saved)
     depot.sweep()
@@ -214,7 +214,7 @@ def test_the_disk_is_kept_for_min_free_and_for_telemetry_to_come(depot, monkeypa
         (path := depot.data / "1s" / f"2025-01-0{day}.mdb").touch()
         os.truncate(path, size)
     needs = (12 * 10 - 21 + 2 * 50) * MIB
-    assert room.telemetry_needs(depot.data, Retention(10 * DAY, DAY, DAY, 50 * MIB)) == needs
+    assert space.telemetry_needs(depot.data, Retention(10 * DAY, DAY, DAY, 50 * MIB)) == needs
     depot.configure(retention=[10 * DAY, DAY, DAY, 50 * MIB])
     usage = shutil.disk_usage(depot.data)
 

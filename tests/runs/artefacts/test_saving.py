@@ -101,13 +101,15 @@ def test_what_cannot_be_saved_whole_is_not_saved(depot, tmp_path, monkeypatch):
         make(folder / "z")
         refused(folder, why)
         (folder / "z").unlink()
-    deliver = client._deliver
+    deliver = client._send_missing
     monkeypatch.setattr(artefact_files, "BLOCK_BYTES", KIB)
     for path, change in (
         (folder / "a", lambda: os.utime(folder / "a", (1, 1))),
         (folder, (folder / "late").touch),
     ):
-        monkeypatch.setattr(client, "_deliver", lambda *a, change=change: change() or deliver(*a))
+        monkeypatch.setattr(
+            client, "_send_missing", lambda *a, change=change: change() or deliver(*a)
+        )
         refused(path, "changed while it was being read")
     depot.sweep()
     assert not depot.listed()["artefacts"] and not chunk_files(depot.data)
@@ -161,9 +163,9 @@ def test_bad_requests_name_their_cause_and_store_nothing(depot):
     upload, digest = ByHand(depot.remote), "0" * 64
     for chunks, why in (
         (None, "array"),
-        ([[0, "abc", 1]], "SHA-256"),
-        ([[0, digest, limits.CHUNK_BYTES + 1]], "size"),
-        ([[0, digest, 1]] * 257, "may name 256"),
+        ([[0, "abc", 1]], r"chunks\[0\]\[1\].*0-9a-f"),
+        ([[0, digest, limits.CHUNK_BYTES + 1]], f"<= {limits.CHUNK_BYTES}"),
+        ([[0, digest, 1]] * 257, "chunks: .*length <= 256"),
         ([[0, digest, 1], [1, digest, 2]], "two sizes"),
     ):
         with pytest.raises(BadInput, match=why):
@@ -264,8 +266,8 @@ def test_the_client_checks_the_whole(depot, tmp_path):
     assert not (tmp_path / "copy").exists()
 
 
-def test_questions_are_answered_while_uploads_are_stuck(depot, monkeypatch):
-    """More of them than the questions have threads."""
+def test_queries_are_answered_while_uploads_are_stuck(depot, monkeypatch):
+    """More of them than queries have threads."""
     crowd, go_on, stuck, put = 40, threading.Event(), [], FolderBackend.put
     monkeypatch.setattr(limits, "UPLOADS_AT_ONCE", crowd)
     monkeypatch.setattr(

@@ -1,14 +1,15 @@
 """Takes runs' messages, and deletes runs. All of it is the work of one thread of low priority, so
-that a burst can take little from questions, and nothing that ingest needs."""
+that a burst can receive little from queries, and nothing that ingest needs."""
 
 import asyncio
 import math
 import os
 import threading
 import time
-from collections.abc import AsyncIterator
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from aiohttp import web
@@ -21,9 +22,8 @@ from fastcol_server.core.http.auth import Permission, caller_of
 from fastcol_server.core.http.bodies import read_body
 from fastcol_server.core.inventory.catalog import Catalog
 from fastcol_server.core.storage.interface import Retention
-from fastcol_server.features.runs import messages as run_intake
 from fastcol_server.features.runs.artefacts.tables import Artefacts
-from fastcol_server.features.runs.messages import Delivery
+from fastcol_server.features.runs.messages import Delivery, store
 from fastcol_server.features.runs.tables.runs import Runs, Writer
 
 NICENESS = 10
@@ -33,10 +33,10 @@ HEADROOM_BYTES = 256 << 20  # above the free space at which telemetry must wait
 
 
 def add_routes(api: Api) -> None:
-    desk = _Desk(api.planner.catalog)
-    api.app.cleanup_ctx.append(desk.running)
-    api.auth.add("POST", "/api/v1/runs", Permission.WRITE_OWN, desk.take)
-    api.auth.add("DELETE", "/api/v1/runs", Permission.WRITE_OWN, desk.delete)
+    handlers = _Handlers(api.planner.catalog)
+    api.app.cleanup_ctx.append(handlers.running)
+    api.auth.add("POST", "/api/v1/runs", Permission.WRITE_OWN, handlers.receive)
+    api.auth.add("DELETE", "/api/v1/runs", Permission.WRITE_OWN, handlers.delete)
 
 
 def delete_run(catalog: Catalog, writer: Writer, id: str) -> None:
@@ -48,23 +48,49 @@ def delete_run(catalog: Catalog, writer: Writer, id: str) -> None:
     catalog[Runs].sweep()
 
 
-def _step_back() -> None:
+def _lower_priority() -> None:
     with suppress(OSError):  # on Linux, a priority is a thread's own
         os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), NICENESS)
 
 
-def _writer(request: web.Request) -> Writer:
+def writer_of(request: web.Request) -> Writer:
     return Writer(caller_of(request).role, caller_of(request).user)
 
 
-class _Desk:
+def deleter_of(request: web.Request) -> Writer:
+    if (writer := writer_of(request)).role == "ingest":  # many share such a token
+        raise web.HTTPForbidden(text="deleting needs the token of the run's user, or an admin's")
+    return writer
+
+
+def require_type(request: web.Request, media: str) -> None:
+    # A page on another site cannot send these types without the server's consent.
+    if request.content_type != media:
+        raise web.HTTPUnsupportedMediaType(text=f"the content type must be {media}")
+
+
+@contextmanager
+def limited(in_progress: Counter[str], kind: str, most: int) -> Iterator[None]:
+    """Refuses a request while `most` of its kind are in progress."""
+    if in_progress[kind] >= most:
+        raise Unavailable(f"the server is at its limit of {most} {kind} at once")
+    in_progress[kind] += 1
+    try:
+        yield
+    except (TimeoutError, ConnectionError, EOFError) as error:
+        raise Unavailable(f"the request broke off ({type(error).__name__})") from None
+    finally:
+        in_progress[kind] -= 1
+
+
+class _Handlers:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._queue: asyncio.Queue[tuple[Delivery, asyncio.Future[Any]]] = asyncio.Queue()
-        self._in_hand = 0
+        self._in_progress = Counter[str]()
 
     async def running(self, _: web.Application) -> AsyncIterator[None]:
-        with ThreadPoolExecutor(1, "runs", _step_back) as thread:
+        with ThreadPoolExecutor(1, "runs", _lower_priority) as thread:
             task = asyncio.create_task(self._keep_storing(thread))
             yield
             task.cancel()
@@ -84,38 +110,25 @@ class _Desk:
                     future.set_result(answer)
 
     def _store(self, deliveries: list[Delivery]) -> list[Any]:
-        kept = Retention(*self._catalog[Artefacts].copies.settings().retention)
-        free_bytes_min = kept.free_bytes_min + HEADROOM_BYTES
-        return run_intake.store(self._catalog[Runs], deliveries, time.time(), free_bytes_min)
+        retention = Retention(*self._catalog[Artefacts].copies.settings().retention)
+        free_bytes_min = retention.free_bytes_min + HEADROOM_BYTES
+        return store(self._catalog[Runs], deliveries, time.time(), free_bytes_min)
 
-    async def take(self, request: web.Request) -> web.Response:
-        # A page on another site cannot send this type without the server's consent.
-        if request.content_type != MEDIA_TYPE:
-            raise web.HTTPUnsupportedMediaType(text=f"the content type must be {MEDIA_TYPE}")
-        if self._in_hand >= limits.RUN_REQUESTS_AT_ONCE:
-            raise Unavailable(f"the server is at its limit of {self._in_hand} runs' requests")
-        ahead_s = _clock_ahead_s(request.query.get("clock"))
-        self._in_hand += 1
-        try:
+    async def receive(self, request: web.Request) -> web.Response:
+        require_type(request, MEDIA_TYPE)
+        with limited(self._in_progress, "runs' requests", limits.RUN_REQUESTS_AT_ONCE):
+            ahead_s = _clock_ahead_s(request.query.get("clock"))
             async with asyncio.timeout(BODY_S):
                 data = await read_body(request)
             future = asyncio.get_running_loop().create_future()
-            self._queue.put_nowait((Delivery(_writer(request), data, ahead_s), future))
+            self._queue.put_nowait((Delivery(writer_of(request), data, ahead_s), future))
             answer = await future
-        except (TimeoutError, ConnectionError):
-            raise Unavailable("the request's body did not arrive") from None
-        finally:
-            self._in_hand -= 1
         if isinstance(answer, Exception):
             raise answer
         return web.json_response(answer)
 
     async def delete(self, request: web.Request) -> web.Response:
-        if (writer := _writer(request)).role == "ingest":  # many share such a token
-            raise web.HTTPForbidden(
-                text="deleting needs the token of the run's user, or an admin's"
-            )
-        id = request.query.get("id", "")
+        writer, id = deleter_of(request), request.query.get("id", "")
         await asyncio.to_thread(delete_run, self._catalog, writer, id)
         return web.json_response({"deleted": id})
 

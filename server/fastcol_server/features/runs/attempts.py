@@ -1,4 +1,4 @@
-"""A run as its attempts add up."""
+"""A run with its attempts."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -15,7 +15,7 @@ from fastcol_server.features.runs.tables.runs import Entry, Runs
 from fastcol_server.features.runs.tables.series import Series
 
 
-class Record(NamedTuple):
+class RunRecord(NamedTuple):
     entry: Entry
     attempts: list[Attempt]  # oldest first; at least one
 
@@ -52,18 +52,18 @@ class Record(NamedTuple):
         return sorted(own, key=lambda one: places[one.attempt])
 
 
-def find(planner: Planner, scope: Scope, ids: Sequence[str] | None = None) -> list[Record]:
+def find(planner: Planner, scope: Scope, ids: Sequence[str] | None = None) -> list[RunRecord]:
     """In the order of `ids`, each of which must be there."""
     runs = planner.catalog[Runs]
     entries = runs.find(scope) if ids is None else [runs.get(scope, id) for id in ids]
     found = runs.log.attempts([e.number for e in entries], planner.clock()) if entries else {}
     if ids and (empty := [entry.id for entry in entries if entry.number not in found]):
         raise Unavailable(f"nothing of run '{empty[0]}' has been stored yet")
-    return [Record(entry, found[entry.number]) for entry in entries if entry.number in found]
+    return [RunRecord(entry, found[entry.number]) for entry in entries if entry.number in found]
 
 
-def settle(planner: Planner, records: Sequence[Record]) -> bool:
-    """Brings them up to date. False where the latest points cannot be read yet."""
+def fold_pending(planner: Planner, records: Sequence[RunRecord]) -> bool:
+    """Makes their latest points readable. False where that must wait."""
     if not records:
         return True
     log, by_number = planner.catalog[Runs].log, {run.entry.number: run for run in records}
@@ -81,7 +81,7 @@ def settle(planner: Planner, records: Sequence[Record]) -> bool:
     return current
 
 
-def spelt(value: float) -> float | str:
+def json_number(value: float) -> float | str:
     """JSON has no numbers for these, and its null would mean missing."""
     if math.isfinite(value):
         return value

@@ -1,5 +1,5 @@
-"""What a run took of the hardware. It is read in the caller's scope, as a run's word on its job
-and GPUs is the user's own."""
+"""What a run took of the hardware. It is read in the caller's scope, since a user's run may claim
+any job and any GPU."""
 
 import math
 import re
@@ -16,12 +16,12 @@ from fastcol_server.core.inventory.scope import EVERYTHING, Scope
 from fastcol_server.core.query.endpoints import Json
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.views import View
+from fastcol_server.core.query.xids import xids_within
 from fastcol_server.features.jobs.placement import Piece, place_with_rivals
 from fastcol_server.features.jobs.report.measuring import Measured, measure
 from fastcol_server.features.jobs.tables.jobs import Jobs, Running
-from fastcol_server.features.jobs.xids import xids_within
 from fastcol_server.features.runs import attempts
-from fastcol_server.features.runs.attempts import Record
+from fastcol_server.features.runs.attempts import RunRecord
 from fastcol_server.features.runs.curves import progress
 from fastcol_server.features.runs.tables.log import Attempt
 from fastcol_server.features.runs.tables.runs import Runs
@@ -56,7 +56,7 @@ SETTLED_S = 3600  # after its end, when the last of its telemetry has mostly arr
 _NO_JOB = Running(0, 0, 0, False, None, None, None, "", None, None, None, None)
 
 
-class Held(NamedTuple):
+class Allocation(NamedTuple):
     """An attempt's GPUs."""
 
     view: View
@@ -70,55 +70,57 @@ def period_of(attempt: Attempt) -> tuple[int, int]:
     return int(attempt.start), max(math.ceil(attempt.seen), int(attempt.start) + 1)
 
 
-def held_by(planner: Planner, scope: Scope, attempt: Attempt, after_s: int = 0) -> Held:
-    """Its workers' GPUs if all have told theirs, as a job may hold several runs; else its job's."""
+def allocation_of(planner: Planner, scope: Scope, attempt: Attempt, after_s: int = 0) -> Allocation:
+    """Its workers' GPUs if all are known, as a job may hold several runs; else its job's."""
     (start, end), jobs = period_of(attempt), planner.catalog[Jobs]
     end += after_s
     view = planner.view(scope, start, end)
-    told = [gpus for _, _, gpus in planner.catalog[Runs].log.places(attempt.number)]
-    uuids = sorted({uuid for gpus in told for uuid in gpus})
-    is_whole = len(told) == attempt.workers and all(told)
+    reported = [gpus for _, _, gpus in planner.catalog[Runs].log.places(attempt.number)]
+    uuids = sorted({uuid for gpus in reported for uuid in gpus})
+    is_whole = len(reported) == attempt.workers and all(reported)
     running = jobs.running(scope, start, end, {"job": [attempt.job]}) if attempt.job else []
     running = [job for job in running if job.cluster == attempt.cluster] or [
         job for job in running if not (job.cluster and attempt.cluster)
     ]
     pieces = place_with_rivals(jobs, view.directory, running, start, end).pieces
-    own = [piece for piece in pieces if _card(view.directory, piece.row) in uuids]
+    own = [piece for piece in pieces if _parent_uuid(view.directory, piece.row) in uuids]
     if running and not (is_whole and (own or not pieces)):
-        return Held(view, pieces, running[-1].gpus, [], False)
+        return Allocation(view, pieces, running[-1].gpus, [], False)
     if not own and uuids:
         own = _pieces(view.directory, uuids, start, end)
     if running and len(own) == len(pieces) > 0:
-        return Held(view, own, None, [], False)
-    return Held(view, own, None if own else len(uuids) or None, uuids, bool(uuids) and not is_whole)
+        return Allocation(view, own, None, [], False)
+    return Allocation(
+        view, own, None if own else len(uuids) or None, uuids, bool(uuids) and not is_whole
+    )
 
 
-def _card(directory: LabelIndex, row: int) -> str:
+def _parent_uuid(index: LabelIndex, row: int) -> str:
     """A MIG instance's parent."""
-    return directory.spans[row].labels.get("uuid", "").partition("/")[0]
+    return index.spans[row].labels.get("uuid", "").partition("/")[0]
 
 
-def _pieces(directory: LabelIndex, uuids: Sequence[str], start: int, end: int) -> list[Piece]:
-    def index() -> dict[str | None, list[int]]:
+def _pieces(index: LabelIndex, uuids: Sequence[str], start: int, end: int) -> list[Piece]:
+    def build() -> dict[str | None, list[int]]:
         rows: dict[str | None, list[int]] = {}
-        for row, span in enumerate(directory.spans):
+        for row, span in enumerate(index.spans):
             rows.setdefault(span.labels.get("uuid"), []).append(row)
         return rows
 
-    by_uuid = directory.remember(("rows by uuid",), index)
+    by_uuid = index.remember(("rows by uuid",), build)
     pieces = (
         Piece(_NO_JOB, row, max(start, span.start), min(end, span.end), 1, False)
         for uuid in uuids
         for row in by_uuid.get(uuid, ())
-        for span in [directory.spans[row]]
+        for span in [index.spans[row]]
     )
     return [piece for piece in pieces if piece.start < piece.end]
 
 
-def xids_of(planner: Planner, scope: Scope, held: Held) -> list[Json]:
-    directory, ranges = held.view.directory, dict[str, tuple[int, int]]()
+def xids_of(planner: Planner, scope: Scope, held: Allocation) -> list[Json]:
+    index, ranges = held.view.directory, dict[str, tuple[int, int]]()
     for piece in held.pieces:
-        for key in (directory.spans[piece.row].labels.get("uuid", ""), _card(directory, piece.row)):
+        for key in (index.spans[piece.row].labels.get("uuid", ""), _parent_uuid(index, piece.row)):
             start, end = ranges.get(key, piece[2:4])
             ranges[key] = min(start, piece.start), max(end, piece.end)
     return xids_within(planner.catalog, ranges)[0]  # the pieces are within the scope already
@@ -129,14 +131,14 @@ def peak_flops(model: str | None) -> float | None:
     return next((tflops * 1e12 for tflops in fitting), None)
 
 
-def _work_out(planner: Planner, scope: Scope, record: Record) -> Json:
+def _compute(planner: Planner, scope: Scope, record: RunRecord) -> Json:
     log = planner.catalog[Runs].log
     timed = {one.attempt: one for one in log.series.find([record.entry.number], [STEP_TIME])}
     cost: Json = dict.fromkeys(FIGURES) | {"partial": False}
     measures: list[Measured] = []
     held_s = steps = step_s = done_flop = peak_flop = 0.0
     for attempt in record.attempts:
-        held, (start, end) = held_by(planner, scope, attempt), period_of(attempt)
+        held, (start, end) = allocation_of(planner, scope, attempt), period_of(attempt)
         gpus, seconds = held.gpus, (held.gpus or 0) * (end - start)
         if held.pieces:
             measures.append(one := measure(planner.catalog, held.view, held.pieces, None))
@@ -179,27 +181,27 @@ def _work_out(planner: Planner, scope: Scope, record: Record) -> Json:
     }
 
 
-def _stamp(record: Record) -> list[object]:
+def _stamp(record: RunRecord) -> list[object]:
     return [[attempt.seen, attempt.reporting] for attempt in record.attempts]
 
 
-def kept_cost(planner: Planner, scope: Scope, record: Record) -> tuple[Json | None, bool]:
+def cached_cost(planner: Planner, scope: Scope, record: RunRecord) -> tuple[Json | None, bool]:
     """Also whether it is fresh. Late telemetry gets ever rarer, and so does looking for it."""
-    kept = planner.catalog[Runs].log.cost(record.entry.number, scope.user or "")
-    if kept is None:
+    cached = planner.catalog[Runs].log.cost(record.entry.number, scope.user or "")
+    if cached is None:
         return None, False
-    rest_s = kept["time"] - record.seen if kept["stamp"] == _stamp(record) else 0
+    rest_s = cached["time"] - record.seen if cached["stamp"] == _stamp(record) else 0
     if record.state == "running":
         rest_s = max(FRESH_S, (record.seen - record.start) / 100)
-    return kept, 0 <= planner.clock() - kept["time"] < rest_s
+    return cached, 0 <= planner.clock() - cached["time"] < rest_s
 
 
-def new_cost(planner: Planner, scope: Scope, record: Record) -> Json:
+def update_cost(planner: Planner, scope: Scope, record: RunRecord) -> Json:
     log, viewer = planner.catalog[Runs].log, scope.user or ""
-    cost, kept = _work_out(planner, scope, record), log.cost(record.entry.number, viewer)
-    if kept and kept["stamp"] == _stamp(record) and kept["coverage"]:
-        has_expired = cost["prorated"] >= 3600 > kept["prorated"] or not cost["coverage"]
-        cost = kept if has_expired else cost
+    cost, cached = _compute(planner, scope, record), log.cost(record.entry.number, viewer)
+    if cached and cached["stamp"] == _stamp(record) and cached["coverage"]:
+        has_expired = cost["prorated"] >= 3600 > cached["prorated"] or not cost["coverage"]
+        cost = cached if has_expired else cost
     cost |= {"stamp": _stamp(record), "time": planner.clock()}
     with suppress(Unavailable):
         log.keep_cost(record.entry.number, viewer, cost)
@@ -212,11 +214,12 @@ def keep_costs(planner: Planner) -> None:
     for record in attempts.find(planner, EVERYTHING):
         user = record.entry.user
         for scope in (EVERYTHING, Scope(user)) if user else (EVERYTHING,):
-            kept, is_fresh = kept_cost(planner, scope, record)
-            if kept and kept["stamp"] == _stamp(record):
-                is_fresh |= kept["time"] > record.seen + SETTLED_S
-            if record.state != "running" and not is_fresh and attempts.settle(planner, [record]):
-                new_cost(planner, scope, record)
+            cached, is_fresh = cached_cost(planner, scope, record)
+            if cached and cached["stamp"] == _stamp(record):
+                is_fresh |= cached["time"] > record.seen + SETTLED_S
+            is_due = record.state != "running" and not is_fresh
+            if is_due and attempts.fold_pending(planner, [record]):
+                update_cost(planner, scope, record)
 
 
 class Costs(Task):

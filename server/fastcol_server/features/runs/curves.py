@@ -1,6 +1,6 @@
 """Reads runs' metrics: in buckets for charts, or step by step."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ class Part(NamedTuple):
     end: int
 
 
-def standing(attempts: Sequence[Series], start: int = 0, end: int = 2**62) -> list[Part]:
+def current_parts(attempts: Sequence[Series], start: int = 0, end: int = 2**62) -> list[Part]:
     """A later attempt replaces the earlier ones over the steps that it has gone through again."""
     parts: list[Part] = []
     for one in reversed(attempts):
@@ -96,7 +96,8 @@ def progress(store: RunSeries, series: Series) -> tuple[int, float]:
 def first_points(store: RunSeries, parts: Sequence[Part], most: int) -> tuple[Points, bool]:
     """Also whether damage has left a gap in them."""
     found, damaged = [np.empty(0, POINT)], False
-    for part, block in _blocks(store, parts):
+    blocks = ((p, one) for p in parts for one in store.blocks(p.series, p.start, p.end - 1))
+    for part, block in blocks:
         if sum(map(len, found)) >= most:
             break
         try:
@@ -104,8 +105,3 @@ def first_points(store: RunSeries, parts: Sequence[Part], most: int) -> tuple[Po
         except Damaged:
             damaged = True
     return np.concatenate(found)[:most], damaged
-
-
-def _blocks(store: RunSeries, parts: Sequence[Part]) -> Iterator[tuple[Part, Block]]:
-    for part in parts:
-        yield from ((part, one) for one in store.blocks(part.series, part.start, part.end - 1))

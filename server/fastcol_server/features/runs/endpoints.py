@@ -1,4 +1,4 @@
-"""The questions about runs."""
+"""The endpoints that read runs."""
 
 import difflib
 import math
@@ -19,9 +19,8 @@ from fastcol_server.core.query.endpoints import Endpoint, Json
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import DEFAULT_POINTS, Parameters
 from fastcol_server.core.util import deadline
-from fastcol_server.features.runs import attempts as records
-from fastcol_server.features.runs import cost, curves, filters
-from fastcol_server.features.runs.attempts import Record, spelt
+from fastcol_server.features.runs import attempts, cost, curves, filters
+from fastcol_server.features.runs.attempts import RunRecord, json_number
 from fastcol_server.features.runs.tables import points as run_points
 from fastcol_server.features.runs.tables.runs import Runs
 from fastcol_server.features.runs.tables.series import ALL_RANKS, Series
@@ -33,13 +32,13 @@ _PERSONAL = ("diff", "command")  # no pattern finds every secret in these
 _SETUP = (*_CODE, *_PERSONAL, "python", "flops_per_step", "peak_flops")
 
 
-def _named(planner: Planner, scope: Scope, parameters: Parameters, most: int) -> list[Record]:
+def _named(planner: Planner, scope: Scope, parameters: Parameters, most: int) -> list[RunRecord]:
     if not 1 <= len(ids := parameters.names("id")) <= most:
         raise BadInput(f"name {f'1 to {most} runs' if most > 1 else 'one run'} with 'id'")
-    return records.find(planner, scope, ids)
+    return attempts.find(planner, scope, ids)
 
 
-def _about(planner: Planner, scope: Scope, run: Record) -> Json:
+def _description(planner: Planner, scope: Scope, run: RunRecord) -> Json:
     """What the caller may see of its command, code and packages."""
     about = planner.catalog[Runs].log.about(run.described.number)
     # With a token that many share, one user may have resumed another's run.
@@ -48,7 +47,7 @@ def _about(planner: Planner, scope: Scope, run: Record) -> Json:
     return about | dict.fromkeys(_PERSONAL if withheld else ()) | {"withheld": withheld}
 
 
-def _row(planner: Planner, run: Record, last: dict[str, Series], figures: Json | None) -> Json:
+def _row(planner: Planner, run: RunRecord, last: dict[str, Series], figures: Json | None) -> Json:
     entry, latest = run.entry, run.attempts[-1]
     about = planner.catalog[Runs].log.about(run.described.number)
     return {
@@ -69,7 +68,7 @@ def _row(planner: Planner, run: Record, last: dict[str, Series], figures: Json |
 
 
 def _metrics(last: dict[str, Series], names: Sequence[str]) -> Json:
-    return {name: spelt(last[name].value) for name in names if name in last}
+    return {name: json_number(last[name].value) for name in names if name in last}
 
 
 def _by_name(last: dict[str, Series]) -> list[str]:
@@ -81,18 +80,21 @@ def _runs(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     ids, (start, end) = parameters.names("id"), parameters.range()
     most = parameters.count("limit", 100, limits.RUNS_LISTED)
     offset = (parameters.count("page", 1, 10**6) - 1) * most
-    runs = records.find(planner, scope, ids or None)
+    runs = attempts.find(planner, scope, ids or None)
     runs = [run for run in runs if run.seen >= (start or 0) and run.start < (end or math.inf)]
     runs = filters.filtered(planner, runs, parameters.all("where"))
     if (sort := parameters.one("sort")) or not ids:
         runs = filters.ordered(planner, runs, sort or "-start")
     listed, rows = runs[offset : offset + most], []
-    current, until = records.settle(planner, listed), time.monotonic() + 10 * parameters.wait_s
+    current, until = (
+        attempts.fold_pending(planner, listed),
+        time.monotonic() + 10 * parameters.wait_s,
+    )
     for run in listed:
         deadline.check()
-        figures, is_fresh = cost.kept_cost(planner, scope, run)
+        figures, is_fresh = cost.cached_cost(planner, scope, run)
         if not is_fresh and time.monotonic() < until:
-            figures, is_fresh = cost.new_cost(planner, scope, run), True
+            figures, is_fresh = cost.update_cost(planner, scope, run), True
         current &= is_fresh
         last = filters.last_values(planner, [run], None)[run.entry.number]
         names = parameters.all("metric") or _by_name(last)[:METRICS_LISTED]
@@ -102,20 +104,23 @@ def _runs(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 
 def _run(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     [run] = _named(planner, scope, parameters, 1)
-    log, current = planner.catalog[Runs].log, records.settle(planner, [run])
+    log, current = planner.catalog[Runs].log, attempts.fold_pending(planner, [run])
     last = filters.last_values(planner, [run], None)[run.entry.number]
-    figures, is_fresh = cost.kept_cost(planner, scope, run)
+    figures, is_fresh = cost.cached_cost(planner, scope, run)
     if not is_fresh or run.state != "running":
-        figures = cost.new_cost(planner, scope, run)
-    attempts, xids = [], dict[object, Json]()
+        figures = cost.update_cost(planner, scope, run)
+    listed, xids = [], dict[object, Json]()
     for attempt in run.attempts:
-        # What has killed it may have come after its last word.
+        # What has killed it may have come after its last message.
         after_s = limits.RUN_SILENCE_S if attempt.state == "dead" else 0
-        held, about = cost.held_by(planner, scope, attempt, after_s), log.about(attempt.number)
+        held, about = (
+            cost.allocation_of(planner, scope, attempt, after_s),
+            log.about(attempt.number),
+        )
         xids |= {tuple(xid.values()): xid for xid in cost.xids_of(planner, scope, held)}
         spans = [held.view.directory.spans[piece.row] for piece in held.pieces]
         start, seen = cost.period_of(attempt)
-        attempts.append(
+        listed.append(
             {
                 **{n: getattr(attempt, n) for n in ("state", "job", "cluster", "workers")},
                 "start": start,
@@ -127,14 +132,14 @@ def _run(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
                 and sorted({*filter(None, (s.labels.get("uuid") for s in spans))}),
             }
         )
-    about = _about(planner, scope, run)
+    about = _description(planner, scope, run)
     apart = {name for name, rank in log.series.kept(run.entry.number) if rank != ALL_RANKS}
     return {
         **_row(planner, run, last, figures),
         **{name: about.get(name) for name in (*_SETUP, "packages", "withheld")},
         "metrics": _metrics(last, _by_name(last)),
         "per_worker": sorted(apart, key=natural_key),
-        "attempts": attempts,
+        "attempts": listed,
         "ranks": [
             {"rank": rank, "host": host, "gpus": gpus}
             for rank, host, gpus in log.places(run.described.number)
@@ -147,7 +152,7 @@ def _run(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 
 def _diff(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     runs = _named(planner, scope, parameters, limits.RUNS_COMPARED)
-    abouts = [_about(planner, scope, run) for run in runs]
+    abouts = [_description(planner, scope, run) for run in runs]
     if withheld := any(about["withheld"] for about in abouts):  # else the rest would seem to differ
         abouts = [about | dict.fromkeys(_PERSONAL) for about in abouts]
     patches = [about.get("diff") or "" for about in abouts]
@@ -184,8 +189,8 @@ def _range(parameters: Parameters) -> tuple[int | None, int | None]:
 
 
 def _series(
-    planner: Planner, runs: Sequence[Record], parameters: Parameters
-) -> list[tuple[Record, str, list[Series]]]:
+    planner: Planner, runs: Sequence[RunRecord], parameters: Parameters
+) -> list[tuple[RunRecord, str, list[Series]]]:
     """Each run's attempts at each of the metrics."""
     if not (names := list(dict.fromkeys(parameters.all("metric")))):
         raise BadInput("name at least one metric, such as loss")
@@ -214,7 +219,7 @@ def _curves(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     points = parameters.count("points", DEFAULT_POINTS, 100_000)
     if points * len(runs) * len(parameters.all("metric")) > limits.QUERY_POINTS // 5:
         raise BadInput(f"runs times metrics times points may be {limits.QUERY_POINTS // 5:,}")
-    log, current = planner.catalog[Runs].log, records.settle(planner, runs)
+    log, current = planner.catalog[Runs].log, attempts.fold_pending(planner, runs)
     with log.snapshot():
         chosen = _series(planner, runs, parameters)
         extents = [_extent(axis, run, own) for run, _, own in chosen]
@@ -233,7 +238,7 @@ def _curves(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         drawn = [
             {"id": run.entry.id, "metric": name}
             | (
-                curves.by_step(log.series, curves.standing(own, start, end), width)
+                curves.by_step(log.series, curves.current_parts(own, start, end), width)
                 if axis == "step"
                 else curves.by_time(log.series, own, edges, run.start * (axis == "elapsed"))
             )
@@ -243,7 +248,7 @@ def _curves(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     return answer | {"curves": drawn, "current": current}
 
 
-def _extent(axis: str, run: Record, series: Sequence[Series]) -> tuple[int, int]:
+def _extent(axis: str, run: RunRecord, series: Sequence[Series]) -> tuple[int, int]:
     if axis == "step":
         return min(one.first for one in series), max(one.last for one in series) + 1
     origin = run.start if axis == "elapsed" else 0
@@ -254,17 +259,17 @@ def _steps(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     runs = _named(planner, scope, parameters, 1)
     parameters.one("metric")  # refuses several
     (start, end), most = _range(parameters), parameters.count("limit", 10_000, limits.STEPS_LISTED)
-    log, current = planner.catalog[Runs].log, records.settle(planner, runs)
+    log, current = planner.catalog[Runs].log, attempts.fold_pending(planner, runs)
     with log.snapshot():
         [(run, _, own)] = _series(planner, runs, parameters)
-        parts = curves.standing(own, start or 0, end or LAST_STEP + 1)
+        parts = curves.current_parts(own, start or 0, end or LAST_STEP + 1)
         points, damaged = curves.first_points(log.series, parts, most + 1)
     points, rest = points[:most], points[most:]
     values = {"mean": run_points.means(points), "min": points["low"], "max": points["high"]}
     return {
         "step": points["step"].tolist(),
         "time": points["time_ms"] / 1000,
-        **{name: list(map(spelt, column.tolist())) for name, column in values.items()},
+        **{name: list(map(json_number, column.tolist())) for name, column in values.items()},
         "count": points["count"].tolist(),
         "outlier": [None if r < 0 else r for r in run_points.outliers(points)[0].tolist()],
         "next": int(rest["step"][0]) if len(rest) else None,

@@ -13,11 +13,11 @@ from fastcol.errors import BadInput
 from fastcol_server.core.inventory.label_index import natural_key
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.features.runs import attempts
-from fastcol_server.features.runs.attempts import Record
+from fastcol_server.features.runs.attempts import RunRecord
 from fastcol_server.features.runs.tables.runs import Runs
 from fastcol_server.features.runs.tables.series import Series
 
-Values = Callable[[Record], list[Any]]  # none where a run lacks the field
+Values = Callable[[RunRecord], list[Any]]  # none where a run lacks the field
 
 FIELDS: dict[str, Values] = {
     "id": lambda run: [run.entry.id],
@@ -36,12 +36,12 @@ _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator
 _OTHERS = "commit, config.NAME or metric.NAME"
 
 
-def duration_s(run: Record) -> float:
+def duration_s(run: RunRecord) -> float:
     return sum(attempt.seen - attempt.start for attempt in run.attempts)
 
 
 def last_values(
-    planner: Planner, runs: Sequence[Record], names: Sequence[str] | None
+    planner: Planner, runs: Sequence[RunRecord], names: Sequence[str] | None
 ) -> dict[int, dict[str, Series]]:
     """By run and name, the latest attempt's series. One that was rolled back may have got
     further, and diverged there."""
@@ -55,12 +55,12 @@ def last_values(
     }
 
 
-def _reader(planner: Planner, runs: Sequence[Record], field: str) -> Values | None:
+def _reader(planner: Planner, runs: Sequence[RunRecord], field: str) -> Values | None:
     kind, dot, name = field.partition(".")
     if dot and kind == "config":
         return lambda run: [run.setting(name)]
     if dot and kind == "metric":
-        attempts.settle(planner, runs)
+        attempts.fold_pending(planner, runs)
         last = last_values(planner, runs, [name])
         return lambda run: [one.value for one in last[run.entry.number].values()]
     if field == "commit":
@@ -68,7 +68,7 @@ def _reader(planner: Planner, runs: Sequence[Record], field: str) -> Values | No
     return FIELDS.get(field)
 
 
-def filtered(planner: Planner, runs: list[Record], conditions: Sequence[str]) -> list[Record]:
+def filtered(planner: Planner, runs: list[RunRecord], conditions: Sequence[str]) -> list[RunRecord]:
     """Values that are given for one field with `=` are alternatives."""
     groups: defaultdict[tuple[str, str, int], list[str]] = defaultdict(list)
     for place, condition in enumerate(conditions):
@@ -118,13 +118,13 @@ def _number(value: Any) -> float | None:
     return None
 
 
-def ordered(planner: Planner, runs: list[Record], sort: str) -> list[Record]:
+def ordered(planner: Planner, runs: list[RunRecord], sort: str) -> list[RunRecord]:
     """Runs that lack the field, or have NaN, come last in either direction."""
     field = sort.removeprefix("-")
     if not (read := _SORTS.get(field) or _reader(planner, runs, field)):
         known = ", ".join([*_SORTS, *FIELDS])
         raise BadInput(f"runs cannot be sorted by '{sort}', only by {known}, {_OTHERS}")
-    keyed, lacking = list[tuple[Any, Record]](), []
+    keyed, lacking = list[tuple[Any, RunRecord]](), []
     for run in sorted(runs, key=lambda run: (-run.start, run.entry.id)):
         [value, *_] = read(run) or [None]
         number = None if field in ("id", "name", "commit") else _number(value)

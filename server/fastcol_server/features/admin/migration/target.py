@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from fastcol.batching import batched
 from fastcol_server.core.storage.clickhouse.database import PARTITION_S, TIER_TABLES
 from fastcol_server.core.storage.clickhouse.sql import among
 from fastcol_server.core.storage.clickhouse.store import ClickHouseStore
@@ -32,19 +33,10 @@ class Target:
         """All are stored on return. The next batch is made while others are on their way."""
         sent: deque[Future[None]] = deque()
         with ThreadPoolExecutor(INSERTS_AT_ONCE) as threads:
-
-            def send(batch: bytes) -> None:
+            for batch in map(b"".join, batched(rows, len, INSERT_BYTES)):
                 if len(sent) == INSERTS_AT_ONCE:
                     sent.popleft().result()
                 sent.append(threads.submit(self._database.insert, TIER_TABLES[tier], batch))
-
-            batch, size = [], 0
-            for some in rows:
-                batch.append(some)
-                if (size := size + len(some)) >= INSERT_BYTES:
-                    send(b"".join(batch))
-                    batch, size = [], 0
-            send(b"".join(batch))
             for one in sent:
                 one.result()
 

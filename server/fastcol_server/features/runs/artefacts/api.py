@@ -1,12 +1,13 @@
 """Uploads, downloads and deletion of artefacts.
 
-They have threads and a limit of their own, so that questions never queue behind a checkpoint.
+They have threads and a limit of their own, so that queries never queue behind a checkpoint.
 """
 
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import PurePosixPath
@@ -18,22 +19,25 @@ from aiohttp.http_exceptions import HttpProcessingError
 
 from fastcol import limits
 from fastcol.client.artefacts import CHUNKS_TYPE
-from fastcol.errors import BadInput, FastcolError, Unavailable
+from fastcol.errors import BadInput, FastcolError
 from fastcol_server.core.http.api import HEADERS, Api
 from fastcol_server.core.http.auth import Handler, Permission, caller_of, scope_of
 from fastcol_server.core.http.bodies import content_of, read_body
+from fastcol_server.core.ingest.decoding import load_json
 from fastcol_server.core.inventory.catalog import Catalog
+from fastcol_server.core.util.fields import convert
+from fastcol_server.features.runs.api import deleter_of, limited, require_type, writer_of
 from fastcol_server.features.runs.artefacts.chunk_store import ChunkStore
 from fastcol_server.features.runs.artefacts.copies import Copy
 from fastcol_server.features.runs.artefacts.endpoint import describe, whole_number
 from fastcol_server.features.runs.artefacts.gc import PAUSE_AFTER_ERROR_S, GarbageCollector
 from fastcol_server.features.runs.artefacts.requests import (
+    FinishRequest,
     parse_beginning,
-    parse_ending,
     parse_pieces,
 )
-from fastcol_server.features.runs.artefacts.tables import Artefact, Artefacts, MayUse, Piece
-from fastcol_server.features.runs.tables.runs import Runs, Writer
+from fastcol_server.features.runs.artefacts.tables import Artefact, Artefacts, Piece
+from fastcol_server.features.runs.tables.runs import Runs
 
 log = logging.getLogger(__name__)
 
@@ -41,37 +45,39 @@ T = TypeVar("T")
 
 THREADS = 4
 CHUNKS_HELD = 16  # in memory, of all uploads together
-SWEEP_EVERY_S = 1
+COLLECT_EVERY_S = 1
 STEADY_LAG_S = 120  # that time is saved only once a minute
 
 
 def add_routes(api: Api) -> None:
-    desk = _Desk(api.planner.catalog, HEADERS)  # a download begins before any middleware sees it
-    api.app.cleanup_ctx.append(desk.running)
-    for method, path, need, handler in (
-        ("POST", "/uploads", Permission.WRITE_OWN, desk.begin),
-        ("POST", "/offers", Permission.WRITE_OWN, desk.offer),
-        ("POST", "/chunks", Permission.WRITE_OWN, desk.take),
-        ("POST", "/finish", Permission.WRITE_OWN, desk.finish),
-        ("DELETE", "/uploads", Permission.WRITE_OWN, desk.abort),
-        ("DELETE", "", Permission.WRITE_OWN, desk.delete),
-        ("GET", "/content", Permission.READ_OWN, desk.send),
+    handlers = _Handlers(api.planner.catalog)
+    api.app.cleanup_ctx.append(handlers.running)
+    for method, path, permission, handler in (
+        ("POST", "/uploads", Permission.WRITE_OWN, handlers.begin),
+        ("POST", "/offers", Permission.WRITE_OWN, handlers.offer),
+        ("POST", "/chunks", Permission.WRITE_OWN, handlers.receive),
+        ("POST", "/finish", Permission.WRITE_OWN, handlers.finish),
+        ("DELETE", "/uploads", Permission.WRITE_OWN, handlers.abort),
+        ("DELETE", "", Permission.WRITE_OWN, handlers.delete),
+        ("GET", "/content", Permission.READ_OWN, handlers.send),
     ):
-        api.auth.add(method, f"/api/v1/artefacts{path}", need, partial(desk.limited, handler))
+        api.auth.add(
+            method, f"/api/v1/artefacts{path}", permission, partial(handlers.limited, handler)
+        )
 
 
-class _Desk:
-    def __init__(self, catalog: Catalog, headers: Mapping[str, str]) -> None:
+class _Handlers:
+    def __init__(self, catalog: Catalog) -> None:
         self._runs, self._artefacts = catalog[Runs], catalog[Artefacts]
         self._chunks = ChunkStore(catalog[Artefacts])
-        self._headers, self._steady_time = headers, catalog.steady_time
+        self._steady_time = catalog.steady_time
         self._threads = ThreadPoolExecutor(THREADS, "artefacts")
         self._buffers = asyncio.Semaphore(CHUNKS_HELD)
-        self._in_hand = {"GET": 0, "other": 0}
+        self._in_progress = Counter[str]()
 
     async def running(self, _: web.Application) -> AsyncIterator[None]:
-        with self._threads, ThreadPoolExecutor(1, "sweeper") as thread:
-            task = asyncio.create_task(self._keep_sweeping(thread))
+        with self._threads, ThreadPoolExecutor(1, "gc") as thread:
+            task = asyncio.create_task(self._keep_collecting(thread))
             yield
             task.cancel()
 
@@ -79,47 +85,39 @@ class _Desk:
         """A clock that is far ahead must not end every upload, or move everything."""
         return min(now := time.time(), self._steady_time.at_most(now) + STEADY_LAG_S)
 
-    async def _keep_sweeping(self, thread: ThreadPoolExecutor) -> None:
-        sweeper = GarbageCollector(self._chunks, self._time_passed)
+    async def _keep_collecting(self, thread: ThreadPoolExecutor) -> None:
+        collector = GarbageCollector(self._chunks, self._time_passed)
         loop = asyncio.get_running_loop()
         while True:
             try:
-                busy = await loop.run_in_executor(thread, sweeper.step)
+                busy = await loop.run_in_executor(thread, collector.step)
             except Exception as error:
                 is_fault = not isinstance(error, FastcolError)
-                log.error("artefacts: upkeep must wait: %s", error, exc_info=is_fault)
+                log.error("artefacts: garbage collection must wait: %s", error, exc_info=is_fault)
                 await asyncio.sleep(PAUSE_AFTER_ERROR_S)
             else:  # even a busy one leaves the catalog free for others now and then
-                await asyncio.sleep(0.01 if busy else SWEEP_EVERY_S)
+                await asyncio.sleep(0.01 if busy else COLLECT_EVERY_S)
 
     async def limited(self, handler: Handler, request: web.Request) -> web.StreamResponse:
-        kind, most = "other", limits.UPLOADS_AT_ONCE
+        kind, most = "uploads' requests", limits.UPLOADS_AT_ONCE
         if request.method == "GET":  # long downloads must not keep checkpoints from being saved
-            kind, most = "GET", limits.DOWNLOADS_AT_ONCE
-        if self._in_hand[kind] >= most:
-            raise Unavailable(f"the server is at its limit of {most} such transfers at once")
-        self._in_hand[kind] += 1
-        try:
+            kind, most = "downloads", limits.DOWNLOADS_AT_ONCE
+        with limited(self._in_progress, kind, most):
             return await handler(request)
-        except (TimeoutError, ConnectionError, EOFError) as error:
-            raise Unavailable(f"the request broke off ({type(error).__name__})") from None
-        finally:
-            self._in_hand[kind] -= 1
 
     def _run(self, work: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
 
-    def _writable(self, request: web.Request) -> MayUse:
-        caller = caller_of(request)
-        return partial(self._runs.may_write, Writer(caller.role, caller.user))
-
     def _named(self, request: web.Request, *states: str) -> asyncio.Future[Artefact]:
-        id = request.query.get("id", "")
-        return self._run(self._artefacts.get, id, self._writable(request), *states)
+        id, writable = (
+            request.query.get("id", ""),
+            partial(self._runs.may_write, writer_of(request)),
+        )
+        return self._run(self._artefacts.get, id, writable, *states)
 
     async def begin(self, request: web.Request) -> web.Response:
         asked = parse_beginning(await _json_body(request))
-        if not await self._run(self._writable(request), run := asked.run):
+        if not await self._run(self._runs.may_write, writer_of(request), run := asked.run):
             raise BadInput(f"no run that you may write to has the id '{run[: limits.NAME_CHARS]}'")
         begun = await self._run(self._artefacts.begin, asked, int(time.time()))
         return web.json_response(describe(begun) if begun.state == "saved" else {"id": begun.id})
@@ -148,8 +146,8 @@ class _Desk:
         missing = await self._run(attach, [piece for piece in pieces if piece.hash in found])
         return web.json_response({"missing": sorted(piece.offset for piece in missing)})
 
-    async def take(self, request: web.Request) -> web.Response:
-        _require_type(request, CHUNKS_TYPE)
+    async def receive(self, request: web.Request) -> web.Response:
+        require_type(request, CHUNKS_TYPE)
         upload = await self._named(request, "open")
         try:
             async with asyncio.timeout(limits.TRANSFER_SILENCE_S):
@@ -162,16 +160,16 @@ class _Desk:
         writes: dict[Copy, asyncio.Future[None]] = {}
         try:
             for copy in reserved:
-                writes[copy] = await self._receive(request, copy)
-        finally:  # what has arrived is kept, so that even a bad line gets on
+                writes[copy] = await self._receive_chunk(request, copy)
+        finally:  # what has arrived is kept, so that an upload advances even on a bad link
             errors = await asyncio.gather(*writes.values(), return_exceptions=True)
             written = [copy for copy, error in zip(writes, errors, strict=True) if not error]
-            await self._run(self._settle, upload, pieces, written, reserved)
+            await self._run(self._attach_written, upload, pieces, written, reserved)
         for write in writes.values():
             write.result()
         return web.json_response({"stored": len(written)})
 
-    async def _receive(self, request: web.Request, copy: Copy) -> asyncio.Future[None]:
+    async def _receive_chunk(self, request: web.Request, copy: Copy) -> asyncio.Future[None]:
         """Gives the write, which goes on while the next chunk arrives."""
         await self._buffers.acquire()
         try:
@@ -184,7 +182,7 @@ class _Desk:
         write.add_done_callback(lambda _: self._buffers.release())
         return write
 
-    def _settle(
+    def _attach_written(
         self, upload: Artefact, pieces: list[Piece], written: list[Copy], reserved: list[Copy]
     ) -> None:
         hashes = {copy.hash for copy in written}
@@ -195,7 +193,8 @@ class _Desk:
             self._chunks.abandon(reserved)
 
     async def finish(self, request: web.Request) -> web.Response:
-        ending = parse_ending(await _json_body(request))
+        asked = convert(load_json(await _json_body(request)), FinishRequest)
+        ending = asked.bytes, asked.files, asked.sha256
         artefact = await self._named(request, "open", "saved")
         if artefact.state == "open":  # else the first answer was lost
             await self._run(self._artefacts.finish, artefact, *ending, time.time())
@@ -210,10 +209,7 @@ class _Desk:
         return web.json_response({"deleted": upload.id})
 
     async def delete(self, request: web.Request) -> web.Response:
-        if caller_of(request).role == "ingest":  # many share such a token
-            raise web.HTTPForbidden(
-                text="deleting needs the token of the run's user, or an admin's"
-            )
+        deleter_of(request)
         artefact = await self._named(request, "saved")
         await self._run(self._artefacts.delete, artefact)
         return web.json_response({"deleted": artefact.id})
@@ -225,7 +221,7 @@ class _Desk:
         offset = whole_number("offset", request.query.get("offset", "0"))
         if offset > artefact.bytes:
             raise BadInput(f"'offset' is past the artefact's {artefact.bytes:,} bytes")
-        response = web.StreamResponse(headers={**self._headers, **_download_headers(artefact)})
+        response = web.StreamResponse(headers=_download_headers(artefact))
         response.content_length = artefact.bytes - offset
         if request.method == "HEAD":
             return response
@@ -249,19 +245,14 @@ class _Desk:
 def _download_headers(artefact: Artefact) -> dict[str, str]:
     name = PurePosixPath(artefact.name).name + ("" if artefact.files is None else ".tar")
     return {
+        **HEADERS,  # a download begins before any middleware could add them
         "Cache-Control": "no-store",
         "Content-Type": "application/octet-stream",  # never a page of this origin
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}",
     }
 
 
-def _require_type(request: web.Request, media: str) -> None:
-    # A page on another site cannot send these types without the server's consent.
-    if request.content_type != media:
-        raise web.HTTPUnsupportedMediaType(text=f"the content type must be {media}")
-
-
 async def _json_body(request: web.Request) -> bytes:
-    _require_type(request, "application/json")
+    require_type(request, "application/json")
     async with asyncio.timeout(limits.TRANSFER_SILENCE_S):
         return await read_body(request)

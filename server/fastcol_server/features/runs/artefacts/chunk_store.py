@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fastcol.errors import BadInput, FastcolError, Unavailable
 from fastcol_server.core.storage.embedded import journal
-from fastcol_server.features.runs.artefacts import room, s3
+from fastcol_server.features.runs.artefacts import s3, space
 from fastcol_server.features.runs.artefacts.backend import Backend, FolderBackend
 from fastcol_server.features.runs.artefacts.copies import OWN_STORE, Copy, Store
 from fastcol_server.features.runs.artefacts.tables import Artefact, Artefacts, Piece
@@ -31,12 +31,6 @@ def removal_lock(data: Path, to_remove: bool = False) -> AbstractContextManager[
     return journal.held(data, fcntl.LOCK_EX | fcntl.LOCK_NB if to_remove else fcntl.LOCK_SH)
 
 
-def open_backend(data: Path, store: Store) -> Backend:
-    if store.location.startswith(s3.SCHEME):
-        return s3.S3Backend(f"{store.location}/{store.tag}", store.endpoint or "", store.region)
-    return FolderBackend(Path(store.location or data) / store.tag, store.id != OWN_STORE)
-
-
 class ChunkStore:
     def __init__(self, artefacts: Artefacts) -> None:
         self.artefacts, self.copies = artefacts, artefacts.copies
@@ -48,8 +42,13 @@ class ChunkStore:
     def backend(self, store: int) -> Backend:
         with self._opening:
             if store not in self._backends:
-                self._backends[store] = open_backend(self.data, self._place_of(store))
+                self._backends[store] = self._open(self._place_of(store))
             return self._backends[store]
+
+    def _open(self, store: Store) -> Backend:
+        if store.location.startswith(s3.SCHEME):
+            return s3.S3Backend(f"{store.location}/{store.tag}", store.endpoint or "", store.region)
+        return FolderBackend(Path(store.location or self.data) / store.tag, store.id != OWN_STORE)
 
     def _place_of(self, store: int) -> Store:
         """With several servers, what a data folder once held is beside the chunks saved since."""
@@ -66,10 +65,10 @@ class ChunkStore:
     def require_room(self, store: int, more: int) -> None:
         try:
             if store != self.copies.settings().cold_store:
-                room.require_quota(self.copies, more)
+                space.require_quota(self.copies, more)
             if isinstance(backend := self.backend(store), FolderBackend):
-                room.require_disk(self.copies, self.data, backend.root, more)
-        except room.NoRoom as error:
+                space.require_disk(self.copies, self.data, backend.root, more)
+        except space.NoSpace as error:
             if self.artefacts.next_deleted() or self.copies.has_dead():
                 raise Unavailable(f"{error} (deleted ones are still being removed)") from None
             raise
@@ -77,7 +76,7 @@ class ChunkStore:
     def make_room(self, more: int) -> None:
         """For an upload. Those that have fallen silent give way to it."""
         store = self.copies.settings().store
-        with suppress(room.NoRoom):
+        with suppress(space.NoSpace):
             return self.require_room(store, more)
         self.artefacts.give_up_uploads(int(time.time()) - UPLOAD_KEPT_WHEN_FULL_S)
         return self.require_room(store, more)
@@ -97,7 +96,7 @@ class ChunkStore:
         self.backend(copy.store).put(copy.name, data)
 
     def abandon(self, copies: Sequence[Copy]) -> None:
-        """If this fails, the sweeper finds them later."""
+        """If this fails, the garbage collector finds them later."""
         with suppress(Unavailable), self.copies.transaction():
             self.copies.abandon(copies)
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import tzinfo
 from itertools import count
-from pathlib import Path
 
 from fastcol import limits
 from fastcol.cli.options import add_format_option
@@ -20,7 +19,7 @@ from fastcol_server.core.cli.target import add_target_options, open_source, remo
 from fastcol_server.core.folder.folder import Folder
 from fastcol_server.core.util.times import format_time, parse_duration, parse_zone
 from fastcol_server.features.runs.artefacts.chunk_store import ChunkStore
-from fastcol_server.features.runs.artefacts.room import shown_size
+from fastcol_server.features.runs.artefacts.space import shown_size
 from fastcol_server.features.runs.artefacts.tables import Artefact, Artefacts
 
 _USAGE = """%(prog)s list [RUN [NAME]]
@@ -46,7 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--from", dest="start", metavar="TIME", help="list only those saved since, such as -7d")
     add("--to", dest="end", metavar="TIME", help="list only those saved before")
     text = "how long a transfer waits for a server that is away (default: %(default)s)"
-    add("--timeout", metavar="DURATION", type=duration, default=f"{client.PATIENCE_S}s", help=text)
+    add("--timeout", metavar="DURATION", type=duration, default=f"{client.RETRY_S}s", help=text)
     options.add_zone_option(parser)
     add_format_option(parser)
     add_target_options(parser)
@@ -115,8 +114,8 @@ def _put(args: argparse.Namespace) -> None:
     if args.data:
         raise BadInput("artefacts are saved through a running server; give its --url")
     run, path = args.words
-    patience_s = parse_duration(args.timeout)
-    saved = client.upload(remote_of(args), run, path, args.name, args.step, patience_s)
+    retry_s = parse_duration(args.timeout)
+    saved = client.upload(remote_of(args), run, path, args.name, args.step, retry_s)
     sizes = f"{shown_size(saved['bytes'])}, {shown_size(saved['sent_bytes'])} sent"
     _say(args, saved, f"Saved {saved['name']} as {saved['id']} ({sizes})")
 
@@ -129,7 +128,6 @@ def _in_folder(args: argparse.Namespace, id: str) -> Iterator[tuple[ChunkStore, 
 
 def _get(args: argparse.Namespace) -> None:
     newest, target = _matching(args)[0], next(iter(args.words[2:]), None)
-    path: Path
     if args.data:
         with _in_folder(args, newest["id"]) as (chunks, artefact):
             path = client.store_locally(newest, chunks.content(artefact), target)

@@ -10,7 +10,7 @@ from fastcol_server.core.query.endpoints import Endpoint, Json
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Parameters
 from fastcol_server.features.runs.artefacts.copies import Copies
-from fastcol_server.features.runs.artefacts.room import counted_bytes
+from fastcol_server.features.runs.artefacts.space import counted_bytes
 from fastcol_server.features.runs.artefacts.tables import Artefact, Artefacts, Filter
 from fastcol_server.features.runs.tables.runs import Runs
 

@@ -85,7 +85,7 @@ class GarbageCollector:
             return False
         reserved = self._chunks.reserve(cold, due)
         try:
-            moved = [pair for pair in zip(due, reserved, strict=True) if self._carry(*pair)]
+            moved = [pair for pair in zip(due, reserved, strict=True) if self._copy(*pair)]
             with self._copies.transaction():
                 for old, new in moved:
                     self._copies.replace(old, new)
@@ -94,7 +94,7 @@ class GarbageCollector:
         self._marked_cold_at = -math.inf
         return True
 
-    def _carry(self, old: Copy, new: Copy) -> bool:
+    def _copy(self, old: Copy, new: Copy) -> bool:
         try:
             data = self._chunks.read_copy(old)
         except Damaged as error:

@@ -37,15 +37,10 @@ class ArtefactOptions(Service):
         text = f"the most that they may take, cold ones aside (at first: {gib}GiB)"
         add("--artefact-quota", type=size_bytes, metavar="SIZE", help=text)
         add("--cold-artefacts", metavar="PLACE", help=f"where long unread ones move to, or {NONE}")
-        add(
-            "--cold-artefacts-after",
-            metavar="DURATION",
-            type=duration,
-            help=f"how long that is (at first: {format_duration(default.cold_after_s)})",
-        )
-        add(
-            "--s3-endpoint", metavar="URL", help=f"the keys are in {' and '.join(s3.KEY_VARIABLES)}"
-        )
+        text = f"how long that is (at first: {format_duration(default.cold_after_s)})"
+        add("--cold-artefacts-after", metavar="DURATION", type=duration, help=text)
+        text = f"the keys are in {' and '.join(s3.KEY_VARIABLES)}"
+        add("--s3-endpoint", metavar="URL", help=text)
         add("--s3-region", metavar="NAME", help=f"default: {s3.DEFAULT_REGION}")
 
     def __init__(self, args: argparse.Namespace, knows_callers: bool) -> None:

@@ -44,19 +44,16 @@ class S3Backend:
         session = extras.require("boto3", "s3", _PURPOSE).Session(
             key, secret, os.environ.get("AWS_SESSION_TOKEN"), region or DEFAULT_REGION
         )
-        self._exceptions = extras.require("botocore.exceptions", "s3", _PURPOSE)
+        from botocore.config import Config
+        from botocore.exceptions import BotoCoreError, ClientError
+        from urllib3.exceptions import HTTPError
+
         # botocore passes on some of urllib3's errors in the middle of a body, such as TLS's.
-        broken = extras.require("urllib3.exceptions", "s3", _PURPOSE).HTTPError
-        self._failures = (
-            self._exceptions.BotoCoreError,
-            self._exceptions.ClientError,
-            broken,
-            OSError,
-        )
+        self._failures = BotoCoreError, ClientError, HTTPError, OSError
         self._has_warned = False
         # Sites set a proxy for the outside world, which cannot reach this machine's loopback.
         local = urlsplit(endpoint).hostname in ("127.0.0.1", "localhost", "::1")
-        config = extras.require("botocore.config", "s3", _PURPOSE).Config(
+        config = Config(
             s3={"addressing_style": "path"},
             proxies={} if local else None,
             defaults_mode="legacy",
@@ -69,7 +66,7 @@ class S3Backend:
         )
         try:
             self._client = session.client("s3", endpoint_url=endpoint, config=config)
-        except (ValueError, self._exceptions.BotoCoreError) as error:
+        except (ValueError, BotoCoreError) as error:
             raise BadInput(f"cannot use {self._where}: {error}") from None
 
     def put(self, name: str, data: bytes) -> None:
@@ -90,7 +87,7 @@ class S3Backend:
     def delete(self, name: str) -> None:
         with self._errors("delete from"):
             answer = self._client.delete_object(**self._object(name))
-        # Versions are the site's own guard against deletion, so they are not ours to remove.
+        # Versions are the site's own protection against deletion, so they are not ours to remove.
         if answer.get("DeleteMarker") and not self._has_warned:
             self._has_warned = True
             log.warning(

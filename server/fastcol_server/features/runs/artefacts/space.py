@@ -1,4 +1,4 @@
-"""Decides whether there is room for more chunks."""
+"""Decides whether the quota and the disk allow more chunks."""
 
 import shutil
 from pathlib import Path
@@ -10,7 +10,7 @@ from fastcol_server.core.storage.interface import Retention
 from fastcol_server.features.runs.artefacts.copies import Copies
 
 
-class NoRoom(BadInput):
+class NoSpace(BadInput):
     pass
 
 
@@ -37,7 +37,7 @@ def require_quota(copies: Copies, more: int) -> None:
     settings = copies.settings()
     used = counted_bytes(copies)
     if used + more > settings.quota_bytes:
-        raise NoRoom(
+        raise NoSpace(
             f"artefacts would take {shown_size(used + more)}, over their quota of "
             f"{shown_size(settings.quota_bytes)}; delete some, or raise the server's "
             "--artefact-quota"
@@ -58,7 +58,7 @@ def require_disk(copies: Copies, data: Path, root: Path, more: int) -> None:
         needs = telemetry_needs(data, Retention(*copies.settings().retention))
     if free - copies.bytes_being_written() - more < needs:
         kept = f", and {shown_size(needs)} are kept for telemetry and --min-free" if needs else ""
-        raise NoRoom(
+        raise NoSpace(
             f"the artefacts' disk has {shown_size(free)} free{kept}; delete some artefacts, or "
             "give them more room with the server's --artefacts"
         )

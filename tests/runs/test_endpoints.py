@@ -57,7 +57,7 @@ def test_runs_are_filtered_and_sorted(sweep, asked, ids):
     assert "".join(run["id"] for run in sweep.ask("runs", **asked)["runs"]) == ids
 
 
-def test_a_wrong_question_is_told_why(sweep):
+def test_a_wrong_request_is_told_why(sweep):
     for name, asked, cause in [
         ("runs", {"where": "lr=1"}, "config.NAME"),
         ("runs", {"where": "config.lr<small"}, "needs a number"),

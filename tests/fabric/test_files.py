@@ -8,12 +8,10 @@ import pytest
 
 from fastcol.errors import BadInput
 from fastcol.wire.records import Labels
-from fastcol_server.app.readers import READERS
 from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.files.text import open_text
-from fastcol_server.core.importer.reader import ImportSummary
 from tests.fabric.fabric import END, count, links, peers, the_map, wire
 from tests.fabric.target import TAIL_DROP
+from tests.importer.logs import formats_of, import_path
 from tests.processes import fastcol
 from tests.rig import T0
 
@@ -44,11 +42,12 @@ def load(site, tmp_path):
         path = text
         if isinstance(text, str):
             (path := tmp_path / "ib1.txt").write_text(text)
-        with open_text(str(path)) as file:
-            [reader], account = [one for one in READERS if one.recognises(file)], ImportSummary()
-            for batch in reader.read(file, Options(UTC, site.now, **options), account):
-                site.pipeline.send(batch)
-        return account
+        options = Options(UTC, site.now, **options)
+        [reader] = formats_of(path, options)
+        summary, batches = import_path(path, options, [reader])
+        for batch in batches:
+            site.pipeline.send(batch)
+        return summary
 
     return read
 
@@ -63,8 +62,8 @@ def totals(site, metric, kind="port", figure="increase"):
 
 @pytest.mark.parametrize("text", [TOPOLOGY, PORTS])
 def test_ibnetdiscover_joins_ports_to_nics_by_guid_or_name(site, load, text):
-    account = load(text, start=T0 + 300)
-    assert account.found == {"switches": 2, "cables to NICs": 2, "cables between switches": 1}
+    summary = load(text, start=T0 + 300)
+    assert summary.found == {"switches": 2, "cables to NICs": 2, "cables between switches": 1}
     count(site, "nic", "n2/mlx5_7/1", net_tx=1)
     site.send(Labels("nic", "n2/mlx5_7/1", T0, {"guid": "00000000000000c1"}), host="n2")
     assert [[one[2] for one in peers(site, "port", f"ib1/{n}")] for n in (1, 2, 3, 4)] == [
@@ -145,14 +144,14 @@ def test_perfquery_counts_words_of_four_bytes_and_knows_a_stuck_counter(site, lo
     rounds = (
         f"{T0 + time}\n{dump(time * 2**18, time * 5)}{stuck}{summed}" for time in (0, 30, 61, 90)
     )
-    account = load("".join(rounds) + dump(0, 0, port=3) + dump(9, 9, port=4).replace("# P", "?"))
+    summary = load("".join(rounds) + dump(0, 0, port=3) + dump(9, 9, port=4).replace("# P", "?"))
     assert totals(site, "xmit_wait", figure="last")["ib1/3"] == 0
     assert totals(site, "net_tx") == {"ib1/1": 90, "ib1/2": 0}
     assert (totals(site, "xmit_wait"), totals(site, "symbol_errors")) == (
         {"ib1/1": 450},
         {"ib1/1": 0},
     )
-    assert sorted(cause.count for cause in account.skipped.values()) == [1, 4, 8]
+    assert sorted(cause.count for cause in summary.skipped.values()) == [1, 4, 8]
 
 
 def test_perfquerys_single_rounds_join_up_in_any_order(site, load):
@@ -182,13 +181,13 @@ def test_gnmics_events(site, load, indent):
         [*texts[:2], "received sync response", texts[2][:90], *texts[2:], texts[0][:9]]
     )
     for _ in range(2):
-        account = load(text)
+        summary = load(text)
     assert totals(site, "ecn_marked", "queue") == {"leaf1/swp1/3": 3 * 90}
     assert totals(site, "pause_tx", "queue") == {"leaf2/etp1/2/4": 90}
     assert [(e["entity"], e["fields"]["count"]) for e in site.ask("events")["events"]] == [
         ("leaf1/swp2", 5)
     ]
-    assert account.skipped.total == 2
+    assert summary.skipped.total == 2
 
 
 def test_gnmics_default_json(site, load):

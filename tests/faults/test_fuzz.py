@@ -18,8 +18,11 @@ from fastcol.wire._packed import pack
 from fastcol.wire.frames import Body, Frame, FrameType
 from fastcol.wire.receiving import Receiver
 from fastcol.wire.records import Batch, Event, Outage, Rollups, Samples, Source, Status
-from fastcol_server.app import importing
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.cli import importing
+from fastcol_server.core.importer.formats import all_readers, read_input
 from fastcol_server.core.importer.hosts import read_hosts
+from fastcol_server.core.importer.reader import Input
 from fastcol_server.core.inventory.scope import EVERYTHING
 from fastcol_server.core.query.request import Query
 from fastcol_server.core.storage.embedded import journal
@@ -139,14 +142,19 @@ def test_the_spool_gives_only_what_was_written():
 @pytest.mark.parametrize("log", LOGS, ids=range(len(LOGS)))
 def test_imported_files(site, log):
     parser = argparse.ArgumentParser()
+    parser.set_defaults(features=FEATURES)
     importing.configure(parser)
-    options = importing._options(parser.parse_args(["-", "--tz", "UTC", "--host", "n1"]))
+    args = parser.parse_args(["-", "--tz", "UTC", "--host", "n1"])
+    options, readers = importing._options(args), all_readers(FEATURES)
     path, stored, site.now = site.folder / "log", 0, options.now
     for data in mutations([log.encode()] * 9 + [gzip.compress(log.encode(), mtime=0)]):
         path.write_bytes(data)
         batches = []
-        with contextlib.suppress(BadInput):
-            importing._import(str(path), options, batches.append)
+        with (
+            contextlib.suppress(BadInput),
+            Input(str(path), options, batches.append, args) as source,
+        ):
+            read_input(source, readers)
             stored += 1
         answers = site.pipeline.submit([batch.encode() for batch in batches])
         assert all(answer.type == FrameType.STORED for answer in answers), (data, answers)

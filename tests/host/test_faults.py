@@ -208,7 +208,7 @@ def test_a_storm_is_bounded_and_counted(host):
 def test_imported_logs(imported, server, prefix, options):
     lines = [prefix + line for line in ("usb 1-1: new device", NAMING, XID, XID, SXID)]
     imported(lines, **options)
-    assert imported(lines, **options).account.found == {"XIDs": 2, "SXids": 1}
+    assert imported(lines, **options).summary.found == {"XIDs": 2, "SXids": 1}
     events = server.catalog.events.find(EVERYTHING, 0, 2**40, {}, 10)
     found = sorted(
         (event["name"], event["host"], event["entity"], event["time"]) for event in events
@@ -242,7 +242,7 @@ def test_a_syslog_of_several_hosts(imported):
     lines.append(f"2025-01-08T00:00:02Z a nv-fabricmanager[9]: {MANAGED}")
     done = imported([*lines, f"2025-01-08T00:00:03Z a sshd[4]: no user {XID}"])
     assert [event.entity for event in done.of(Event)] == ["a", "b"]
-    assert done.account.skipped.total == 1
+    assert done.summary.skipped.total == 1
 
 
 def test_errors_without_dates_ask_for_the_boot(imported):

@@ -131,7 +131,7 @@ def test_timings_count_what_the_inspector_left_out(imported, server):
     lines = [dumped(T0, 10, 1000, 300.0), dumped(T0 + 1, 11, 3000, 100.0), dumped(T0 + 15, 19)]
     lines += [dumped(T0, 12)[:-9], dumped(T0, 13, time_us=-1), dumped(T0 + 1000, 20)]
     done = imported(lines, gpus=8)
-    assert done.account.skipped.total == 2 and "taken from its rank" in done.notes
+    assert done.summary.skipped.total == 2 and "taken from its rank" in done.notes
     assert done.of(Member) == [(3, T0, "0x1", 3, 16, [], None)]
     assert server.figures("nccl_time", T0, T0 + 20, 5)["mean"] == [2, None, None, 2]
     assert server.figures("nccl_busbw", T0, T0 + 5)["mean"] == [150]
@@ -199,7 +199,7 @@ def test_records_that_share_a_header_and_records_laid_out(imported):
     header["metadata"]["inspector_output_format_version"] = "v4.3"
     lines = [json.dumps(header | {"dump_stats": {}}), json.dumps(body), '{"p2p_perf": {}}']
     lines.append(json.dumps(record(T0, 6), indent=2))
-    assert imported(lines, gpus=8).account.found["collectives"] == 2
+    assert imported(lines, gpus=8).summary.found["collectives"] == 2
 
 
 def result(hosts, busbw, end=("# Out of bounds values : 0 OK", "# Avg bus bandwidth    : 9.5")):

@@ -1,5 +1,6 @@
 """Reads a log as the command does, and lays its batches out by second."""
 
+from argparse import Namespace
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -7,10 +8,11 @@ from fastcol import limits
 from fastcol.metrics import BY_ID, MISSING
 from fastcol.wire._packed import unpack
 from fastcol.wire.records import Labels
-from fastcol_server.core.importer.files import formats
-from fastcol_server.core.importer.files.gpulog import read_log
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.importer.files import gpulog
 from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.files.text import open_text
+from fastcol_server.core.importer.formats import all_readers, read_input
+from fastcol_server.core.importer.reader import Input
 
 NOW = 1_800_000_000
 T0 = 1_741_948_200  # 2025-03-14 10:30:00 UTC
@@ -46,10 +48,23 @@ class Imported:
         return "\n".join(self.summary.notes)
 
 
+def import_path(path, options, readers=None):
+    """The summary and the batches."""
+    batches = []
+    with Input(str(path), options, batches.append, Namespace()) as source:
+        read_input(source, readers or all_readers(FEATURES))
+    return source.summary, batches
+
+
+def formats_of(path, options):
+    """The readers that take the file, but for that of GPU logs, which takes any."""
+    with Input(str(path), options, None, Namespace()) as source:
+        return [one for one in all_readers(FEATURES)[:-1] if one.recognises(source)]
+
+
 def read_path(path, **options):
     options = Options(**{"zone": UTC, "now": NOW, "host": "node", **options})
-    with open_text(str(path)) as file, read_log(file, formats.detect(file.head), options) as log:
-        result = Imported(log.summary, list(log.batches()))
+    result = Imported(*import_path(path, options, [gpulog.READER]))
     for batch in result.batches:
         for record in batch.records:
             if isinstance(record, Labels):

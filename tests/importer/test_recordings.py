@@ -104,7 +104,7 @@ def test_the_fleet_export(samples):
     }
     result = read_path(path)
     assert result.rows == expected
-    assert (result.summary.gpus, len(result.summary.hosts)) == (247, 31)
+    assert (result.summary.details["gpus"], len(result.summary.details["hosts"])) == (247, 31)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def interleaved(gpus, sweeps, every=1.0, apart=0.003):
 
 
 def assert_apart(result, gpus):
-    assert result.summary.gpus == gpus
+    assert result.summary.details["gpus"] == gpus
     for gpu in range(gpus):
         assert set(result.values("gpu_util", gpu)) == {10 * gpu}
 
@@ -146,22 +146,26 @@ def test_where_the_count_is_in_doubt_a_message_asks_for_it(read, lines):
 
 def test_in_whole_seconds_the_values_must_bear_the_count_out(read):
     assert_apart(read([HEADER, *interleaved(4, 20, apart=0)]), 4)
-    assert read([HEADER, *(row(n // 4, n) for n in range(80))]).summary.gpus == 1
+    assert read([HEADER, *(row(n // 4, n) for n in range(80))]).summary.details["gpus"] == 1
     with pytest.raises(BadInput, match="--gpus N"):
         read([HEADER, *(row(n // 4) for n in range(80))])
 
 
 def test_a_pause_in_one_gpus_log_is_not_a_sweep(read):
-    assert read([HEADER, *map(row, (0, 1, 2, 60, 61, 62, 120, 121, 122))]).summary.gpus == 1
+    assert (
+        read([HEADER, *map(row, (0, 1, 2, 60, 61, 62, 120, 121, 122))]).summary.details["gpus"] == 1
+    )
 
 
 def test_a_periodic_load_is_not_several_gpus(read):
-    assert read([HEADER, *(row(n / 10, n % 2 * 100) for n in range(50))]).summary.gpus == 1
+    assert (
+        read([HEADER, *(row(n / 10, n % 2 * 100) for n in range(50))]).summary.details["gpus"] == 1
+    )
 
 
 def test_a_name_is_one_name_however_its_accents_are_encoded(read):
     lines = ["timestamp,host,gpu,temp", f"{T0},ce\u0301sar,0,40", f"{T0 + 1},c\xe9sar,0,41"]
-    assert read(lines, host=None).summary.hosts == ["c\xe9sar"]
+    assert read(lines, host=None).summary.details["hosts"] == ["c\xe9sar"]
 
 
 def test_bus_ids_give_the_order_of_gpus(read):
@@ -192,7 +196,7 @@ def test_an_export_with_one_value_to_a_row(read):
 
 def test_the_default_host_is_stable_and_keeps_logs_apart(read):
     def host(lines, name="gpu.csv"):
-        return read([HEADER, *lines], name, host=None).summary.hosts[0]
+        return read([HEADER, *lines], name, host=None).summary.details["hosts"][0]
 
     first = host([row(0), row(1)])
     assert first.startswith("gpu-")

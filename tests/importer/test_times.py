@@ -28,7 +28,7 @@ def in_berlin(time):
 def test_each_row_covers_its_interval_with_no_false_gaps(read, every, interval, spell):
     times = [T0 + n * every for n in range(200)]
     result = read(log(times, spell))
-    assert result.summary.intervals_s == {interval}
+    assert result.summary.details["intervals_s"] == [interval]
     assert result.covered("power") == int(times[-1]) - T0 + interval
 
 
@@ -53,7 +53,7 @@ def test_a_garbled_row_in_whole_seconds_is_a_gap(read):
 def test_a_log_that_changes_its_cadence_and_grows(read):
     times = [*range(T0, T0 + 100), *range(T0 + 100, T0 + 1900, 60), *range(T0 + 1900, T0 + 2000)]
     whole = read(log(times))
-    assert whole.summary.intervals_s == {1, 60}
+    assert whole.summary.details["intervals_s"] == [1, 60]
     assert whole.covered("power") == 2000
     assert read(log(times[:120])).series("power").items() <= whole.series("power").items()
 

@@ -44,7 +44,7 @@ def test_every_spelling_in_the_table_names_its_metric():
 )
 def test_columns_that_only_resemble_a_metric_are_listed_as_ignored(read, name):
     summary = read(log(f"gpu_util,{name}", "5,50")).summary
-    assert (list(summary.metrics), summary.ignored) == (["gpu_util"], [name])
+    assert (list(summary.details["metrics"]), summary.ignored) == (["gpu_util"], [name])
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,11 @@
 """Reads job records with no store behind them."""
 
 from datetime import UTC, datetime
+from tempfile import TemporaryFile
 
 from fastcol_server.core.importer.files.options import Options
 from fastcol_server.core.importer.files.text import open_text
-from fastcol_server.features.jobs.readers.reading import find_jobs, read_jobs
+from fastcol_server.features.jobs.readers.reading import JobFile, find_jobs
 
 T0 = 1_741_946_400  # 2025-03-14T10:00:00Z
 NOW = T0 + 30 * 86_400
@@ -21,7 +22,8 @@ def read_path(path, **given):
         table = find_jobs(file, options)
         if not table:
             return None
-        with read_jobs(table, options) as read:
+        with TemporaryFile() as spool:
+            read = JobFile(table, options, spool)
             return list(read.jobs()), read.summary
 
 

@@ -70,7 +70,7 @@ def test_any_delimiter_and_steps_that_repeat_the_gpus(tmp_path, delimiter, trail
     lines = table({}, {"JobID": "120_4.batch"}, {"JobID": "120_4.0"}, delimiter=delimiter)
     jobs, summary = read_text(tmp_path, [line + delimiter * trailing for line in lines])
     assert jobs == [JOB]
-    assert (summary.steps, summary.skipped, summary.gpu_hours) == (2, {}, 3)
+    assert (summary.details["steps"], summary.skipped, summary.details["gpu_hours"]) == (2, {}, 3)
 
 
 @pytest.mark.parametrize("delimiter", ["|", "|#", ";", "\t"])
@@ -177,7 +177,7 @@ def test_one_record_for_each_attempt_in_joined_exports(tmp_path):
         ("120_4", "COMPLETED", "125"),
         ("130+1", "CANCELLED", "131"),
     ]
-    assert summary.repeats == 2
+    assert summary.details["repeats"] == 2
 
 
 def test_steps_stand_in_for_a_job_with_no_row(tmp_path):
@@ -197,7 +197,7 @@ def test_jobs_with_no_gpu_are_kept_unless_asked(tmp_path):
     lines = table({"AllocTRES": "cpu=1,node=1"}, {"JobID": "2", "AllocTRES": "", "ReqTRES": ""})
     assert [job.fields.get("gpus") for job in read_text(tmp_path, lines)[0]] == [0, None]
     jobs, summary = read_text(tmp_path, lines, gpu_jobs_only=True)
-    assert ([job.id for job in jobs], summary.left_out) == (["2"], 1)
+    assert ([job.id for job in jobs], summary.details["jobs_left_out"]) == (["2"], 1)
 
 
 @pytest.mark.parametrize(

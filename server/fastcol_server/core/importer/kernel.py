@@ -4,17 +4,16 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.sources.logs import faults
 from fastcol.sources.sink import Subject
-from fastcol.wire.records import Batch
-from fastcol_server.core.importer import host_files
-from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.files.text import TextFile
-from fastcol_server.core.importer.reader import ImportSummary, Reader
+from fastcol_server.core.importer.files.clock import read_times
+from fastcol_server.core.importer.files.tables import is_gpu_log
+from fastcol_server.core.importer.reader import Evidence, Input, Reader
 
 FAULTS_MAX = 200_000
 NO_DATES = (
@@ -40,9 +39,9 @@ class _Found(NamedTuple):
     fault: faults.Fault
 
 
-def _recognises(file: TextFile) -> bool:
-    lines = [text for _, text in file.head]
-    if host_files.is_gpu_log(file):
+def _recognises(source: Input) -> bool:
+    lines = [text for _, text in source.file.head]
+    if is_gpu_log(source.file):
         return False
     stamped = sum(bool(_UPTIME.match(text)) for text in lines)
     in_syslog = sum(bool((match := _DATED.match(text)) and match[2]) for text in lines)
@@ -52,10 +51,10 @@ def _recognises(file: TextFile) -> bool:
     return max(stamped, in_syslog, in_dmesg) * 2 > len(lines) or any(map(_SIGNS.search, lines))
 
 
-def _scan(file: TextFile, account: ImportSummary) -> Iterator[_Found]:
+def _scan(source: Input) -> Iterator[_Found]:
     uuids: dict[tuple[str, str], str] = {}
     joiners, host = defaultdict[str, faults.Joiner](faults.Joiner), ""
-    for line, text in file.lines():
+    for line, text in source.file.lines():
         if not faults.may_matter(text.encode(errors="replace")):
             continue
         # The journal indents a message's further lines, and gives them no date or host.
@@ -71,54 +70,50 @@ def _scan(file: TextFile, account: ImportSummary) -> Iterator[_Found]:
             uuid = uuids.get((host, fault.address)) if fault.name == "xid" else None
             yield _Found(line, host, date, uptime_s, uuid, fault)
         elif re.search(r"NVRM: Xid \(|SXid \(.*[Ff]atal", text):
-            account.skipped.add("errors that are garbled or follow other text", [line])
+            source.summary.skipped.add("errors that are garbled or follow other text", [line])
 
 
-def _times(
-    found: list[_Found], file: TextFile, options: Options, account: ImportSummary
-) -> list[float]:
+def _times(found: list[_Found], source: Input) -> list[float]:
     dates = [one.date for one in found if one.date]
-    if found and not dates and options.start is None:
+    if found and not dates and source.options.start is None:
         raise BadInput(NO_DATES)
-    read = iter(host_files.read_times(dates, file, options, account).tolist() if dates else ())
+    read = iter(read_times(dates, source).tolist() if dates else ())
     times = []
     for one in found:
         if one.date:
             time = next(read)
-        elif options.start is None:
+        elif source.options.start is None:
             time = math.nan
         else:
-            time = options.start + (one.uptime_s or 0)
+            time = source.options.start + (one.uptime_s or 0)
             if one.uptime_s is None:
-                host_files.note(account, "errors with no time at all are dated --start")
-        times.append(time if time <= options.now + limits.FUTURE_S else math.nan)
+                source.summary.note("errors with no time at all are dated --start")
+        times.append(time if time <= source.options.now + limits.FUTURE_S else math.nan)
     return times
 
 
-def _read(file: TextFile, options: Options, account: ImportSummary) -> Iterator[Batch]:
-    found = []
-    for one in _scan(file, account):
-        found.append(one)
-        if len(found) > FAULTS_MAX:
-            raise BadInput(f"it has over {FAULTS_MAX:,} errors: split the file")
-    times = _times(found, file, options, account)
-    names = host_files.Hosts({one.host for one in found}, file, options, account)
+def _read(source: Input) -> None:
+    found = list(islice(_scan(source), FAULTS_MAX + 1))
+    if len(found) > FAULTS_MAX:
+        raise BadInput(f"it has over {FAULTS_MAX:,} errors: split the file")
+    times = _times(found, source)
+    host_named = source.host_names({one.host for one in found})
     reports = defaultdict(list)
     for one, time in zip(found, times, strict=True):
         if math.isnan(time):
-            account.skipped.add("errors with no usable time", [one.line])
+            source.summary.skipped.add("errors with no usable time", [one.line])
             continue
-        host = names[one.host]
+        host = host_named(one.host)
         if one.fault.name == "xid" and not one.uuid:
-            host_files.note(account, "XIDs whose GPU's UUID is not in the log are on the host")
+            source.summary.note("XIDs whose GPU's UUID is not in the log are on the host")
         subject = Subject("gpu", one.uuid) if one.uuid else Subject("host", host)
         reports[host].append(faults.Report(int(time), subject, one.fault))
-        account.cover(int(time), int(time))
-    account.found.update({"XIDs": 0, "SXids": 0})
+        source.summary.cover(int(time), int(time))
+    source.summary.found.update({"XIDs": 0, "SXids": 0})
     for host, some in reports.items():
         events = faults.Merger().events(some)
-        account.found.update("XIDs" if event.name == "xid" else "SXids" for event in events)
-        yield from host_files.batches(host, events)
+        source.summary.found.update("XIDs" if event.name == "xid" else "SXids" for event in events)
+        source.store(host, events)
 
 
-READER = Reader("kernel or Fabric Manager log", _recognises, _read)
+READER = Reader("kernel or Fabric Manager log", _recognises, _read, Evidence.LOG_LINES)

@@ -1,151 +1,117 @@
-"""What `fastcol import` says of each file, as text and as JSON."""
+"""What `fastcol import` says of each input, as text and as JSON."""
 
-import dataclasses
-import sys
-from collections.abc import Sequence
+from bisect import insort
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
 from datetime import tzinfo
 from typing import Any
 
-from fastcol_server.core.importer.files.skips import SkipCounts
-from fastcol_server.core.importer.files.summary import Summary
-from fastcol_server.core.importer.reader import ImportSummary
 from fastcol_server.core.util.times import format_time
-from fastcol_server.features.jobs.readers.summary import JobSummary
 
+LINES_SHOWN = 5
 NAMES_SHOWN = 12
 
-Facts = list[tuple[str, str]]
-AnySummary = Summary | JobSummary | ImportSummary
+
+@dataclass
+class Cause:
+    count: int = 0
+    first_lines: list[int] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        more = ", ..." if self.count > len(self.first_lines) else ""
+        lines = ", ".join(map(str, self.first_lines))
+        return f"{'line' if self.count == 1 else 'lines'} {lines}{more}"
 
 
-def as_json(summary: AnySummary) -> dict[str, Any]:
-    def causes(tally: SkipCounts) -> list[dict[str, Any]]:
-        return [{"cause": cause, **dataclasses.asdict(seen)} for cause, seen in tally.items()]
+class SkipCounts(dict[str, Cause]):
+    """Counts what a reader leaves out, by cause."""
 
-    if isinstance(summary, ImportSummary):
-        return {
-            "format": summary.format,
-            "found": dict(summary.found),
-            "rows_skipped": summary.skipped.total,
-            "skipped": causes(summary.skipped),
-            "from": summary.start,
-            "to": summary.end,
-            "notes": summary.notes,
-        }
-    own: dict[str, Any]
-    if isinstance(summary, JobSummary):
-        own = {
-            "jobs": summary.jobs,
-            "jobs_with_gpus": summary.with_gpus,
-            "jobs_without_gpus": summary.without_gpus,
-            "jobs_left_out": summary.left_out,
-            "steps": summary.steps,
-            "repeats": summary.repeats,
-            "states": dict(summary.states.most_common()),
-            "gpu_hours": round(summary.gpu_hours, 3),
-        }
-    else:
-        own = {
-            "rows_ignored": summary.rows_ignored,
-            "gpus": summary.gpus,
-            "mig_instances": summary.mig_instances,
-            "hosts": summary.hosts,
-            "intervals_s": sorted(summary.intervals_s),
-            "metrics": summary.metrics,
-        }
-    return {
-        "format": summary.format,
-        "rows": summary.rows,
-        "rows_skipped": summary.skipped.total,
-        "skipped": causes(summary.skipped),
-        "values_rejected": summary.rejected.total,
-        "rejected": causes(summary.rejected),
-        **own,
-        "zone": summary.zone,
-        "from": summary.start,
-        "to": summary.end,
-        "ignored": summary.ignored,
-        "notes": summary.notes,
-    }
+    def add(self, reason: str, lines: Iterable[int]) -> None:
+        for line in lines:
+            cause = self.get(reason) or self.setdefault(reason, Cause())
+            cause.count += 1
+            if len(cause.first_lines) < LINES_SHOWN or line < cause.first_lines[-1]:
+                insort(cause.first_lines, int(line))
+                del cause.first_lines[LINES_SHOWN:]
+
+    @property
+    def total(self) -> int:
+        return sum(cause.count for cause in self.values())
+
+    def describe(self) -> list[str]:
+        return [f"{cause.count:,} {reason} ({cause})" for reason, cause in self.items()]
+
+    def as_json(self) -> list[dict[str, Any]]:
+        return [{"cause": reason, **asdict(cause)} for reason, cause in self.items()]
 
 
-def as_text(path: str, summary: AnySummary, zone: tzinfo) -> str:
-    if isinstance(summary, ImportSummary):
-        return _laid_out(f"{path}: {summary.format}", _of_account(summary, zone))
-    kept = f"{_many(summary.rows, 'row')} kept, {summary.skipped.total:,} skipped"
-    if isinstance(summary, Summary) and summary.rows_ignored:
-        kept += f", {summary.rows_ignored:,} of other metrics"
-    found, *details = _of_jobs(summary) if isinstance(summary, JobSummary) else _of_log(summary)
-    facts = [
-        found,
-        ("time", f"{format_time(summary.start, zone)} to {format_time(summary.end, zone)}"),
-        ("zone", f"{summary.zone}, as the file states none" if summary.zone else "not needed"),
-        *details,
-        ("ignored", _listed(summary.ignored)),
-        *(("skipped", cause) for cause in summary.skipped.describe()),
-        *(("rejected", cause) for cause in summary.rejected.describe()),
-        *(("note", note) for note in summary.notes),
-    ]
-    return _laid_out(f"{path}: {summary.format}, {kept}", facts)
+@dataclass
+class ImportSummary:
+    """What was found in an input, and what was left out."""
+
+    format: str = ""
+    found: Counter[str] = field(default_factory=Counter)  # by a plural noun, such as "ports"
+    skipped: SkipCounts = field(default_factory=SkipCounts)  # whole rows
+    notes: list[str] = field(default_factory=list)
+    start: int | None = None
+    end: int | None = None
+    # The rest is for a table of rows, whose reader gives `details` in place of `found`.
+    details: dict[str, Any] = field(default_factory=dict)  # the format's own keys in the JSON
+    facts: dict[str, str] = field(default_factory=dict)  # and its own lines of the text, by title
+    rows: int = 0
+    rows_ignored: int = 0  # that each hold a metric which fastcol does not have
+    rejected: SkipCounts = field(default_factory=SkipCounts)  # single values of rows that were kept
+    zone: str | None = None  # None where the times carry their own
+    ignored: list[str] = field(default_factory=list)  # columns
+
+    def cover(self, start: int, end: int) -> None:
+        self.start = start if self.start is None else min(self.start, start)
+        self.end = end if self.end is None else max(self.end, end)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def ignore(self, column: str) -> None:
+        if column not in self.ignored and len(self.ignored) < 1000:
+            self.ignored.append(column)
+
+    def as_json(self) -> dict[str, Any]:
+        skipped = {"rows_skipped": self.skipped.total, "skipped": self.skipped.as_json()}
+        times = {"from": self.start, "to": self.end}
+        body = {"found": dict(self.found), **skipped, **times}
+        if self.details:
+            rejected = {"values_rejected": self.rejected.total, "rejected": self.rejected.as_json()}
+            body = {"rows": self.rows, **skipped, **rejected, **self.details}
+            body |= {"zone": self.zone, **times, "ignored": self.ignored}
+        return {"format": self.format, **body, "notes": self.notes}
+
+    def as_text(self, path: str, zone: tzinfo) -> str:
+        heading = f"{path}: {self.format}"
+        times = [format_time(one, zone) for one in (self.start, self.end) if one is not None]
+        found = ", ".join(f"{noun}: {count:,}" for noun, count in self.found.items())
+        facts = {"found": found or "nothing", "time": " to ".join(times)}
+        if self.details:
+            heading += f", {plural(self.rows, 'row')} kept, {self.skipped.total:,} skipped"
+            heading += f", {self.rows_ignored:,} of other metrics" if self.rows_ignored else ""
+            facts["zone"] = f"{self.zone}, as the file states none" if self.zone else "not needed"
+            facts |= {**self.facts, "ignored": listed(self.ignored)}
+        lines = [
+            *facts.items(),
+            *(("skipped", cause) for cause in self.skipped.describe()),
+            *(("rejected", cause) for cause in self.rejected.describe()),
+            *(("note", note) for note in self.notes),
+        ]
+        whole = "\n".join([heading, *(f"  {title:<9}{text}" for title, text in lines if text)])
+        # Names come from the file, and must not drive the terminal.
+        return "".join(char if char.isprintable() or char == "\n" else "?" for char in whole)
 
 
-def _laid_out(heading: str, facts: Facts) -> str:
-    lines = [f"  {name:<9}{text}" for name, text in facts if text]
-    return _printable("\n".join([heading, *lines]))
-
-
-def _of_account(account: ImportSummary, zone: tzinfo) -> Facts:
-    times = [format_time(one, zone) for one in (account.start, account.end) if one is not None]
-    return [
-        ("found", ", ".join(f"{noun}: {n:,}" for noun, n in account.found.items()) or "nothing"),
-        ("time", " to ".join(times)),
-        *(("skipped", cause) for cause in account.skipped.describe()),
-        *(("note", note) for note in account.notes),
-    ]
-
-
-def _of_log(summary: Summary) -> Facts:
-    gpus = _many(summary.gpus, "GPU")
-    if summary.mig_instances:
-        gpus += " and " + _many(summary.mig_instances, "MIG instance")
-    hosts = "host" if len(summary.hosts) == 1 else f"{len(summary.hosts)} hosts:"
-    metrics = [
-        name if column == name else f"{name} ({column})" for name, column in summary.metrics.items()
-    ]
-    return [
-        ("found", f"{gpus} on {hosts} {_listed(summary.hosts)}"),
-        ("interval", _listed([f"{seconds} s" for seconds in sorted(summary.intervals_s)])),
-        ("metrics", ", ".join(metrics)),
-    ]
-
-
-def _of_jobs(summary: JobSummary) -> Facts:
-    found = f"{_many(summary.jobs, 'job')}: {summary.with_gpus:,} with GPUs"
-    found += f" ({summary.gpu_hours:,.1f} GPU-hours)"
-    if summary.without_gpus:
-        found += f", {summary.without_gpus:,} with none (--gpu-jobs-only leaves them out)"
-    if unknown := summary.jobs - summary.with_gpus - summary.without_gpus:
-        found += f", {unknown:,} whose GPUs the file does not give"
-    folded = ((summary.steps, "step"), (summary.repeats, "repeated record"))
-    return [
-        ("found", found),
-        ("states", _listed([f"{n:,} {state}" for state, n in summary.states.most_common()])),
-        ("folded", " and ".join(_many(count, noun) for count, noun in folded if count)),
-        ("left out", f"{_many(summary.left_out, 'job')} with no GPU" * bool(summary.left_out)),
-    ]
-
-
-def _many(count: int, noun: str) -> str:
+def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     more = len(names) - NAMES_SHOWN
     return ", ".join(names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
-
-
-def _printable(text: str) -> str:
-    """Names come from the file: they must neither drive the terminal nor trip its encoding."""
-    text = "".join(char if char.isprintable() or char == "\n" else "?" for char in text)
-    encoding = sys.stdout.encoding or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)

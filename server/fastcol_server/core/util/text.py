@@ -1,4 +1,4 @@
-"""Text from a file or a command, made fit to store."""
+"""Text from a file or a command, made fit to store or to show."""
 
 import re
 
@@ -12,3 +12,8 @@ def one_line(text: str, most: int = limits.TEXT_CHARS) -> str:
     if not text.isprintable():
         text = _CONTROLS.sub("\ufffd", re.sub(r"[^\S ]", " ", text))
     return text[:most]
+
+
+def quote(text: str) -> str:
+    """A cell or a line, short and safe to print in a message."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")

@@ -1,4 +1,4 @@
-"""`fastcol server --sacct --sinfo`: a process for each, so that a slow Slurm holds up nothing."""
+"""`fastcol server --sacct --sinfo --sacctmgr`: a process each, so a slow Slurm holds up nothing."""
 
 import argparse
 import json
@@ -12,23 +12,23 @@ from typing import Any, NamedTuple
 
 from fastcol.cli.values import duration
 from fastcol.errors import BadInput, FastcolError
-from fastcol.wire.records import EARLIEST, Batch
+from fastcol.wire.records import EARLIEST
 from fastcol_server.core.auth.tokens import Tokens
-from fastcol_server.core.db.key_values import KeyValueStore
 from fastcol_server.core.folder.folder import Folder
 from fastcol_server.core.folder.service import Server, Service
 from fastcol_server.core.importer.files.options import Options
 from fastcol_server.core.util.children import Child, worker
 from fastcol_server.core.util.command import Command
 from fastcol_server.core.util.times import parse_duration, parse_zone
-from fastcol_server.features.jobs import members
 from fastcol_server.features.jobs.readers.sacct import SacctPoller
+from fastcol_server.features.jobs.readers.sacctmgr import read_members
 from fastcol_server.features.jobs.readers.sinfo import SinfoPoller
 
 log = logging.getLogger(__name__)
 
 SINFO_TIMEOUT_S = 60
-SINFO_BYTES = 64 << 20
+SACCTMGR_TIMEOUT_S = 120
+LIST_BYTES = 64 << 20  # of sinfo's or sacctmgr's output
 REPEAT_ERROR_AFTER_S = 3600
 _SUBJECTS = {"sacct": "jobs", "sinfo": "drained and down nodes", "sacctmgr": "accounts' members"}
 
@@ -71,9 +71,8 @@ class SlurmPolling(Service):
 
     def start(self, server: Server) -> list[Child]:
         if all(one.name != "sacctmgr" for one in self._pollers):
-            server.catalog[Tokens].set_members(
-                []
-            )  # what nothing keeps current must not grant access
+            # What nothing keeps current must not grant access.
+            server.catalog[Tokens].set_members([])
         if server.catalog.simulated:  # real data stays out of a demo
             return []
         return [worker(f"{one.name} poller", _main, server.folder, one) for one in self._pollers]
@@ -111,7 +110,7 @@ def _words(name: str, command: str | None) -> list[str]:
 def _poller(settings: Settings, state: dict[str, Any]) -> Poller:
     zone = parse_zone(None)  # for a command that is run elsewhere, and so prints local times
     if settings.name == "sinfo":
-        command = Command(settings.words, SINFO_TIMEOUT_S, SINFO_BYTES)
+        command = Command(settings.words, SINFO_TIMEOUT_S, LIST_BYTES)
         return SinfoPoller(command, zone, settings.every_s, state, time.time)
     options = Options(zone, time.time(), gpu_jobs_only=settings.gpu_jobs_only)
     return SacctPoller(Command(settings.words), options, settings.history_s, state, time.time)
@@ -125,13 +124,12 @@ def _resumed(settings: Settings, state: str | None) -> Poller:
         return _poller(settings, {})
 
 
-def poll(settings: Settings, notes: KeyValueStore, send: Callable[[Batch], None]) -> None:
-    poller = _resumed(settings, notes.get(settings.name))
+def _repeat(settings: Settings, step: Callable[[], object]) -> None:
+    """`step` returns whether it is behind, and so should run again at once."""
     failure, logged_at = "", 0.0
     while True:
         try:
-            behind = poller.step(send)
-            notes.set(settings.name, json.dumps(poller.state))
+            behind = step()
         except (FastcolError, OSError) as error:
             behind = False
             if str(error) != failure or time.monotonic() - logged_at > REPEAT_ERROR_AFTER_S:
@@ -146,10 +144,18 @@ def poll(settings: Settings, notes: KeyValueStore, send: Callable[[Batch], None]
 
 
 def _main(folder: Folder, settings: Settings) -> None:
-    if settings.name == "sacctmgr":
-        return members.poll(folder, settings.every_s, settings.words)
-    ingest = folder.ingest_client()
     with closing(folder.open_catalog()) as catalog:
-        return poll(
-            settings, catalog.notes, lambda batch: ingest([batch.encode()])[0].raise_unless_stored()
+        if settings.name == "sacctmgr":
+            command = Command(settings.words, SACCTMGR_TIMEOUT_S, LIST_BYTES)
+            return _repeat(settings, lambda: catalog[Tokens].set_members(read_members(command)))
+        poller, ingest = (
+            _resumed(settings, catalog.notes.get(settings.name)),
+            folder.ingest_client(),
         )
+
+        def step() -> bool:
+            behind = poller.step(lambda batch: ingest([batch.encode()])[0].raise_unless_stored())
+            catalog.notes.set(settings.name, json.dumps(poller.state))
+            return behind
+
+        return _repeat(settings, step)

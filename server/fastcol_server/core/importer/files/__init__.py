@@ -1,5 +1,1 @@
-"""Reads the files that people already have.
-
-`text`, `delimited`, `formats`, `numbers`, `stamps` and `tally` know nothing of GPUs and serve any
-table. `gpulog` is the way in for GPU logs.
-"""
+"""Text, tables, numbers and times as people save them, and the reader of GPU logs (`gpulog`)."""

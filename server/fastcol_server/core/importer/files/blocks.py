@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fastcol_server.core.importer.files.delimited import Header
-from fastcol_server.core.importer.files.skips import SkipCounts, quote
 from fastcol_server.core.importer.files.tables import Table
+from fastcol_server.core.importer.summary import SkipCounts
+from fastcol_server.core.util.text import quote
 
 BLOCK_CELLS = 100_000
 BLOCK_ROWS_LEAST = 256

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
 from fastcol import limits
-from fastcol_server.core.importer.files.staging import Floats, Seconds
+from fastcol_server.core.importer.files.numbers import Floats, Ints
+from fastcol_server.core.importer.files.staging import Seconds
 
 AHEAD = 15  # steps that make the cadence at a row
 LATE = 1.9  # a step of this many cadences has lost a row
@@ -25,12 +25,12 @@ class Run(NamedTuple):
 
     start: int
     interval: int
-    seconds: NDArray[np.int64]
+    seconds: Ints
     values: Floats
 
 
 class Cadence(NamedTuple):
-    fixed_s: float | None  # the user's word for it
+    fixed_s: float | None  # as --interval gives it
     whole_seconds: bool  # the log's times have no fractions
     damaged: Collection[int]  # seconds after which a line could not be read
 
@@ -50,7 +50,7 @@ class Cadence(NamedTuple):
         if held:
             yield from _cut(held, *self._plan(held, interval))
 
-    def _plan(self, rows: Seconds, interval: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    def _plan(self, rows: Seconds, interval: int) -> tuple[Ints, Ints]:
         """Each row's nominal interval, and the seconds that it covers."""
         steps = np.diff(rows.first)
         if not len(steps):
@@ -92,7 +92,7 @@ def nominal(cadence_s: float) -> int:
     return min(max(int(seconds), 1), limits.INTERVAL_S)
 
 
-def _cut(rows: Seconds, intervals: NDArray[np.int64], seconds: NDArray[np.int64]) -> Iterator[Run]:
+def _cut(rows: Seconds, intervals: Ints, seconds: Ints) -> Iterator[Run]:
     starts = np.floor(rows.first[: len(seconds)]).astype(np.int64)
     breaks = (np.diff(starts) != seconds[:-1]) | (np.diff(intervals) != 0)
     for begin, end in pairwise(np.flatnonzero(np.r_[True, breaks, True]).tolist()):

@@ -6,23 +6,21 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastcol.errors import BadInput
 from fastcol.metrics import ZERO_IS_MISSING, Kind, Metric, highest_reading
 from fastcol_server.core.importer.files import units
 from fastcol_server.core.importer.files.numbers import (
     AmbiguousNumber,
+    Floats,
     Number,
     is_no_value,
     parse_number,
     plain,
 )
-from fastcol_server.core.importer.files.skips import quote
+from fastcol_server.core.util.text import quote
 
-Floats = NDArray[np.float64]
-
-# Values that no reading can have stand for a cell's fate. A missing value is NaN.
+# Values that no reading can have mark why a cell gives none. A missing value is NaN.
 GARBLED, OUT_OF_RANGE, DIGITS_LOST = -1e300, -2e300, -3e300
 _DCGM_BLANKS = [blank + cause for blank in (0x7FFFFFF0, 2**47) for cause in range(4)]
 _DCGM_BLANK_64 = (9.22e18, 9.23e18)  # wide enough for what a spreadsheet rounds it to
@@ -37,7 +35,7 @@ class CellReader:
         self._decimal = decimal
 
     def numbers(self, cells: Sequence[str]) -> tuple[Floats, Floats | float]:
-        """The numbers as written, or their fates, and the factors into the metric's unit."""
+        """The numbers as written, or the markers above, and the factors into the metric's unit."""
         with suppress(ValueError):
             return self._all_plain(cells)
         distinct = {cell: at for at, cell in enumerate(dict.fromkeys(cells))}

@@ -10,18 +10,24 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.wire.records import EARLIEST
-from fastcol_server.core.importer.files.numbers import Number, parse_number, plain
-from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.files.skips import quote
-from fastcol_server.core.importer.files.stamps import DAY_S, Stamp, parse_day, parse_stamp
+from fastcol_server.core.importer.files import stamps
+from fastcol_server.core.importer.files.numbers import Floats, Number, parse_number, plain
+from fastcol_server.core.importer.files.stamps import (
+    DAY_S,
+    SERIAL_1970,
+    Stamp,
+    parse_day,
+    parse_stamp,
+)
+from fastcol_server.core.importer.files.wall_clock import WallClock
+from fastcol_server.core.importer.reader import Input
+from fastcol_server.core.util.text import quote
 
-Floats = NDArray[np.float64]
-Note = Callable[[str], None]
-
-SERIAL_1970 = 25_569  # spreadsheets count days from the end of 1899
-MEND_TIMES = "Import the original log, or give --start TIME and --interval DURATION"
+TIMES_SAMPLED = 200
+TIMES_ADVICE = "Import the original log, or give --start TIME and --interval DURATION"
 _SECONDS = re.compile(r"[0-5][0-9](?:\.[0-9]{1,9})?")
 _UNREADABLE = (math.nan, False)
 
@@ -60,14 +66,15 @@ def _number(cell: str) -> Number | None:
 class NumberClock(Clock):
     """Epoch seconds to nanoseconds, spreadsheet days, or seconds since --start."""
 
-    def __init__(self, sample: Sequence[Number], options: Options, note: Note) -> None:
+    def __init__(self, sample: Sequence[Number], source: Input) -> None:
+        options, note = source.options, source.summary.note
         values = sorted({number.value for number in sample})
         middle = sorted(number.value for number in sample)[len(sample) // 2]
         closest = min((b - a for a, b in pairwise(values)), default=middle % 1 / 24 or 1)
         self._divisor, self._origin, self._local = 1.0, 0.0, False
         if middle >= EARLIEST / 10:
-            self._divisor = 1000.0 ** sum(middle > limit for limit in (1e11, 1e14, 1e17))
-        elif 36_526 < middle < 73_050 and closest < 0.05:
+            self._divisor = stamps.ticks_per_second(middle)
+        elif stamps.is_day_number(middle) and closest < 0.05:
             self._divisor, self._origin, self._local = 1 / DAY_S, -SERIAL_1970 * DAY_S, True
             note("the times are read as a spreadsheet's day numbers")
         elif options.start is not None:
@@ -87,32 +94,27 @@ class NumberClock(Clock):
 
 class CalendarClock(Clock):
     def __init__(
-        self,
-        sample: Sequence[Stamp],
-        every_cell: Callable[[], Iterable[str]],
-        modified: float,
-        options: Options,
-        note: Note,
+        self, sample: Sequence[Stamp], every_cell: Callable[[], Iterable[str]], source: Input
     ) -> None:
+        options, note = source.options, source.summary.note
         self._has_seconds = sum(stamp.has_seconds for stamp in sample) * 2 > len(sample)
         self.step_s = 1.0 if self._has_seconds else 60.0
-        self._day_first = bool(options.day_first)
         self._year = self._month = self._minute_start = 0
         self._minute: str | None = None
         first = next(day for stamp in sample if (day := parse_day(stamp.date)))
+        self._day_first = bool(options.day_first)
         if first.either_order and options.day_first is None:
-            self._day_first = day_comes_first(every_cell())
-            note(f"dates are read with the {'day' if self._day_first else 'month'} first")
+            self._day_first = day_comes_first(every_cell(), note)
         if first.year is None:
-            anchor = modified if options.start is None else options.start
+            anchor = source.file.modified if options.start is None else options.start
             self._year = datetime.fromtimestamp(anchor, options.zone).year
             while options.start is None and (
                 (first.number(year=self._year) or math.inf) * DAY_S > anchor + DAY_S
                 and self._year > 2000
             ):
                 self._year -= 1
-            source = "the file's date (--start sets it)" if options.start is None else "--start"
-            note(f"the times have no year: {self._year} is taken from {source}")
+            origin = "the file's date (--start sets it)" if options.start is None else "--start"
+            note(f"the times have no year: {self._year} is taken from {origin}")
         self._check_zone_name(sample[0], options.zone)
 
     def _check_zone_name(self, stamp: Stamp, zone: tzinfo) -> None:
@@ -154,7 +156,7 @@ class CalendarClock(Clock):
         return number * DAY_S + stamp.seconds - (stamp.offset or 0), stamp.offset is None
 
 
-def day_comes_first(cells: Iterable[str]) -> bool:
+def day_comes_first(cells: Iterable[str], note: Callable[[str], None]) -> bool:
     """By a number over 12, else by the order in which one day follows another."""
     votes: Counter[bool] = Counter()
     steps: Counter[bool] = Counter()
@@ -174,21 +176,21 @@ def day_comes_first(cells: Iterable[str]) -> bool:
             for order in (False, True):
                 steps[order] += abs((day.number(order) or 0) - (last[0].number(order) or 0)) == 1
         last = day, stamp.seconds
-    for evidence in (votes, steps):
-        if evidence[True] != evidence[False]:
-            return evidence[True] > evidence[False]
-    if example:
+    lead = votes[True] - votes[False] or steps[True] - steps[False]
+    if example and not lead:
         raise BadInput(
             f"the date {quote(example)} may have the day or the month first."
             " Give --date-order dmy or --date-order mdy"
         )
-    return False
+    note(f"dates are read with the {'day' if lead > 0 else 'month'} first")
+    return lead > 0
 
 
 class TimeOfDayClock(Clock):
     """Times with no date, which start on the day of --start."""
 
-    def __init__(self, first: Stamp, options: Options, note: Note) -> None:
+    def __init__(self, first: Stamp, source: Input) -> None:
+        options = source.options
         if options.start is None:
             raise NoTimes(
                 "the rows have a time of day but no date. Give the first row's date with"
@@ -200,7 +202,7 @@ class TimeOfDayClock(Clock):
         self._local = True
         if first.seconds < 10 and start % DAY_S >= 10:
             self._midnight, self._local = options.start, False
-            note("the times begin at zero, and are read as time since --start")
+            source.summary.note("the times begin at zero, and are read as time since --start")
 
     def _read(self, cell: str) -> tuple[float, bool]:
         stamp = parse_stamp(cell)
@@ -214,16 +216,12 @@ class TimeOfDayClock(Clock):
 
 
 def choose_clock(
-    sample: Sequence[str],
-    every_cell: Callable[[], Iterable[str]],
-    modified: float,
-    options: Options,
-    note: Note,
+    sample: Sequence[str], every_cell: Callable[[], Iterable[str]], source: Input
 ) -> Clock:
     """`every_cell` reads the column again from the top, for when the sample leaves a doubt."""
-    stamps = [stamp for cell in sample if (stamp := parse_stamp(cell))]
-    dated = [stamp for stamp in stamps if parse_day(stamp.date)]
-    undated = [stamp for stamp in stamps if not stamp.date and stamp.has_seconds]
+    parsed = [stamp for cell in sample if (stamp := parse_stamp(cell))]
+    dated = [stamp for stamp in parsed if parse_day(stamp.date)]
+    undated = [stamp for stamp in parsed if not stamp.date and stamp.has_seconds]
     numbers = [n for cell in sample if not parse_stamp(cell) and (n := _number(cell))]
     days = [cell for cell in sample if parse_day(plain(cell))]
     minutes = [cell for cell in sample if re.fullmatch(r"\d\d?:\d\d(?:[.,]\d+)?", plain(cell))]
@@ -235,14 +233,32 @@ def choose_clock(
             " seconds, or give --start TIME and --interval DURATION"
         )
     if len(dated) == most:
-        return CalendarClock(dated, every_cell, modified, options, note)
+        return CalendarClock(dated, every_cell, source)
     if len(undated) == most:
-        return TimeOfDayClock(undated[0], options, note)
+        return TimeOfDayClock(undated[0], source)
     if len(days) == most:
-        raise NoTimes(f"the times, such as {example}, have no time of day. {MEND_TIMES}")
+        raise NoTimes(f"the times, such as {example}, have no time of day. {TIMES_ADVICE}")
     if len(minutes) == most:
         raise NoTimes(
             f"the times, such as {example}, have lost their date, as when a spreadsheet saves"
-            f" only minutes and seconds. {MEND_TIMES}"
+            f" only minutes and seconds. {TIMES_ADVICE}"
         )
-    return NumberClock(numbers, options, note)
+    return NumberClock(numbers, source)
+
+
+def read_times(cells: Sequence[str], source: Input) -> Floats:
+    """Epoch seconds for a whole column that is in memory, with NaN for a cell that is no time."""
+    clock, zone = choose_clock(cells[:TIMES_SAMPLED], lambda: cells, source), source.options.zone
+    if clock.step_s > 1:
+        raise BadInput("the times have lost their seconds: import the original file")
+    times, is_local = clock.read(cells)
+    is_local &= times >= EARLIEST
+    if is_local.any():
+        source.summary.note(f"the times state no zone, and are read in {zone}; --tz sets it")
+        series = np.zeros(is_local.sum(), np.int64)
+        times[is_local] = WallClock(zone, False).to_utc(times[is_local], series)
+    is_ahead = times > source.options.now + limits.FUTURE_S
+    if is_ahead.sum() * 2 > len(times):
+        raise BadInput("the times lie in the future: give their zone with --tz")
+    times[is_ahead | (times < EARLIEST)] = np.nan
+    return times

@@ -11,6 +11,10 @@ from fastcol_server.core.importer.files.numbers import plain
 from fastcol_server.core.importer.files.stamps import parse_stamp
 from fastcol_server.core.importer.files.units import squeeze
 
+RECORD_COMMAND = (
+    "nvidia-smi --query-gpu=timestamp,uuid,index,name,utilization.gpu,memory.used,power.draw"
+    " --format=csv -l 1"
+)
 # Columns that say when, where and what. In these tables an earlier name beats a later one.
 _ROLES = {
     "time": "timestamp datetime time ts epoch unixtime unixtimestamp epochtime walltime"

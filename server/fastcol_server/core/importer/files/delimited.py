@@ -1,10 +1,10 @@
-"""Splits delimited text into cells, as CSV writers and spreadsheets save it."""
+"""Finds the header and the separator of delimited text, and splits it into cells."""
 
 import csv
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from fastcol_server.core.importer.files.text import Line
 
@@ -18,6 +18,15 @@ Row = tuple[int, list[str]]
 class Header(NamedTuple):
     line: int
     names: tuple[str, ...]
+
+
+class Splitter(Protocol):
+    """A `Dialect`, or a format's own way to split its lines."""
+
+    @property
+    def separator(self) -> str: ...
+    def split(self, text: str) -> list[str]: ...
+    def rows(self, lines: Iterable[Line]) -> Iterator[Row]: ...
 
 
 class Dialect(NamedTuple):
@@ -70,27 +79,42 @@ class Dialect(NamedTuple):
 DIALECTS = [Dialect(mark, wrapped) for wrapped in (False, True) for mark in SEPARATORS]
 
 
-def find_header(
-    head: Sequence[Line], score: Callable[[Sequence[str]], int]
-) -> tuple[Dialect, Header] | None:
-    """The line above the data that scores most as a header, and the way to split it."""
-    best = None
-    most = lines_since = 0
-    for number, text in head:
-        points, dialect = max(((score(d.split(text)), d) for d in DIALECTS), key=lambda x: x[0])
+class Candidate(NamedTuple):
+    """A line that may be the header, and the way to split it that scores most."""
+
+    points: int
+    dialect: Splitter
+    header: Header
+
+
+def candidates(
+    lines: Iterable[Line],
+    score: Callable[[Sequence[str]], int],
+    dialects: Callable[[Line], Sequence[Splitter]] = lambda line: DIALECTS,
+) -> Iterator[Candidate]:
+    for number, text in lines:
+        scored = ((score(one.split(text)), one) for one in dialects((number, text)))
+        points, dialect = max(scored, key=lambda pair: pair[0], default=(0, DIALECTS[0]))
+        if points:
+            yield Candidate(points, dialect, Header(number, tuple(dialect.split(text))))
+
+
+def find_header(head: Sequence[Line], score: Callable[[Sequence[str]], int]) -> Candidate | None:
+    """The line above a log's data that scores most as a header."""
+    best, lines_since = None, 0
+    for line in head:
         lines_since += 1
-        if points > most:
-            best = dialect, Header(number, tuple(dialect.split(text)))
-            most, lines_since = points, 0
+        for found in candidates([line], score):
+            if not best or found.points > best.points:
+                best, lines_since = found, 0
         # A title may name a column or two, but a header further down starts a table of its own.
-        if best and (lines_since > TITLE_LINES or (most > 1 and text.lstrip(' "')[:1].isdigit())):
+        is_data = line[1].lstrip(' "')[:1].isdigit()
+        if best and (lines_since > TITLE_LINES or (best.points > 1 and is_data)):
             break
     return best
 
 
-def guess_dialect(head: Sequence[Line], width: int) -> Dialect:
-    """For a file with no header: the way that splits most lines into `width` cells."""
-    return max(
-        DIALECTS,
-        key=lambda dialect: sum(len(dialect.split(text)) == width for _, text in head),
-    )
+def rows_of_width(dialect: Splitter, head: Sequence[Line], width: int) -> int:
+    """How well a dialect fits a file with no header. A row may end with the separator."""
+    rows = (dialect.split(text) for _, text in head)
+    return sum(len(row) == width or row[width:] == [""] for row in rows)

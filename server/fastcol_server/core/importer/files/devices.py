@@ -7,17 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.wire.records import Entity, Labels
 from fastcol_server.core.importer.files.layout import Columns, parse_index
-from fastcol_server.core.importer.files.numbers import is_no_value, plain
-from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.files.summary import Summary
-
-Ints = NDArray[np.int64]
+from fastcol_server.core.importer.files.numbers import Floats, Ints, is_no_value, plain
+from fastcol_server.core.importer.reader import Input
+from fastcol_server.core.importer.summary import ImportSummary
 
 MOST_DEVICES = 100_000
 UNNAMED = -1
@@ -46,7 +43,7 @@ class Devices:
         self._descriptions: list[Mapping[str, str]] = []
         self._keys: list[Key] = []
         self._seen: dict[int, dict[str, float]] = {}  # by device: when it first had each index
-        self._words: dict[int, dict[str, Counter[str]]] = {}
+        self._labels: dict[int, dict[str, Counter[str]]] = {}
 
     def code(self, key: Key) -> int:
         if key not in self._codes:
@@ -87,7 +84,7 @@ class Devices:
         numbers = np.array([self._number(description) for description in descriptions])
         return codes[described], numbers[described]
 
-    def observe(self, codes: Ints, described: Ints, times: NDArray[np.float64]) -> None:
+    def observe(self, codes: Ints, described: Ints, times: Floats) -> None:
         """Take the labels of rows that are kept."""
         order = np.argsort(times, kind="stable")
         pairs = (codes << 32 | described)[order]
@@ -101,7 +98,7 @@ class Devices:
         name = "" if index is None else str(index)
         seen[name] = min(first, seen.get(name, first))
         for label in description.keys() & {"model", "cluster"}:
-            counts = self._words.setdefault(code, {}).setdefault(label, Counter())
+            counts = self._labels.setdefault(code, {}).setdefault(label, Counter())
             if len(counts) < 16 or description[label] in counts:
                 counts[description[label]] += rows
 
@@ -109,8 +106,9 @@ class Devices:
     def have_uuids(self) -> bool:
         return all(isinstance(key.gpu, str) and key.gpu for key in self._keys)
 
-    def resolve(self, default_host: str, options: Options, summary: Summary) -> dict[int, Device]:
+    def resolve(self, default_host: str, source: Input) -> dict[int, Device]:
         """The devices that have readings, as the store knows them."""
+        options, summary = source.options, source.summary
         keys = {code: key for key, code in self._codes.items() if code in self._seen}
         named = {key.host for key in keys.values()} - {""}
         if options.host and len(named) > 1:
@@ -124,26 +122,21 @@ class Devices:
         for code, key in keys.items():
             host = key.host if key.host in named else options.host or default_host
             gpu = slots[key.host, key.slot] if key.slot else key.gpu
-            words = {name: c.most_common(1)[0][0] for name, c in self._words.get(code, {}).items()}
+            common = {
+                name: c.most_common(1)[0][0] for name, c in self._labels.get(code, {}).items()
+            }
             kind, entity = "gpu", gpu
             if key.instance:
                 parent = f"{host}:{gpu}" if isinstance(gpu, int) else gpu
                 kind, entity = "mig", f"{parent}/{key.instance}/{key.profile}"
-                words |= {"parent": parent, "instance": key.instance, "profile": key.profile}
+                common |= {"parent": parent, "instance": key.instance, "profile": key.profile}
             labels = []
             for index, first in sorted(self._seen[code].items(), key=lambda pair: pair[1]):
                 index = str(gpu) if isinstance(gpu, int) else index
-                own = {"gpu": index, **words} if index else words
+                own = {"gpu": index, **common} if index else common
                 labels.append(Labels(kind, entity, int(first), {**own, **options.labels}))
             devices[code] = Device(host, kind, entity, labels)
-        summary.hosts = sorted({device.host for device in devices.values()})
-        kinds = Counter(kind for kind, *_ in {_identity(device) for device in devices.values()})
-        summary.gpus, summary.mig_instances = kinds["gpu"], kinds["mig"]
         return devices
-
-
-def _identity(device: Device) -> tuple[str, str, Entity]:
-    return device.kind, device.host if isinstance(device.entity, int) else "", device.entity
 
 
 def _text(cell: str) -> str:
@@ -197,7 +190,7 @@ def _drop_spliced(
             keys[at] = None
 
 
-def _number_slots(keys: Sequence[Key], summary: Summary) -> dict[tuple[str, str], int]:
+def _number_slots(keys: Sequence[Key], summary: ImportSummary) -> dict[tuple[str, str], int]:
     """The driver numbers GPUs in bus order, and prints them in the order of their numbers."""
     slots = list(dict.fromkeys((key.host, key.slot) for key in keys if key.slot))
     by_bus = all(re.fullmatch(r"[0-9a-fA-F:]+\.\d", slot) for _, slot in slots)

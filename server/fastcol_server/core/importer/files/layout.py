@@ -9,13 +9,16 @@ import numpy as np
 from fastcol.errors import BadInput
 from fastcol_server.core.importer.files import units
 from fastcol_server.core.importer.files.cells import GARBLED, CellReader
-from fastcol_server.core.importer.files.columns import Meaning, meaning_of, meanings_of
-from fastcol_server.core.importer.files.formats import RECORD_COMMAND
+from fastcol_server.core.importer.files.columns import (
+    RECORD_COMMAND,
+    Meaning,
+    meaning_of,
+    meanings_of,
+)
 from fastcol_server.core.importer.files.numbers import decimal_mark, is_no_value, plain
-from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.files.skips import quote
 from fastcol_server.core.importer.files.stamps import parse_stamp
-from fastcol_server.core.importer.files.summary import Summary
+from fastcol_server.core.importer.reader import Input
+from fastcol_server.core.util.text import quote
 
 Columns = Sequence[Sequence[str]]
 
@@ -24,7 +27,7 @@ _UUID = re.compile(r"GPU-(?!\d{1,3}$)\S+")
 _INDEX = re.compile(r"(?:gpu|cuda|nvidia)?[ :_#-]?(\d{1,3})(?:[.,]0*)?(?:e\+?0+)?", re.IGNORECASE)
 
 
-class Source(NamedTuple):
+class MetricColumn(NamedTuple):
     """A column of readings."""
 
     at: int
@@ -50,18 +53,16 @@ class Layout:
         columns: Columns,
         separator: str,
         percentages: bool,
-        options: Options,
-        summary: Summary,
+        source: Input,
     ) -> None:
         """`percentages` says how to read activity columns that state no unit."""
         self._names = names
         self._sample = [column[:SAMPLE_ROWS] for column in columns]
         self._percentages = percentages
-        self._options = options
-        self._summary = summary
-        self._named: dict[str, Source | None] = {}
+        self._options, self._summary = source.options, source.summary
+        self._named: dict[str, MetricColumn | None] = {}
         self.roles: dict[str, int] = {}
-        self.sources: list[Source] = []  # the better column for a metric comes first
+        self.metric_columns: list[MetricColumn] = []  # the better column for a metric comes first
         self.in_utc = False
         _refuse_process_list(names)
         known = sorted(
@@ -76,7 +77,7 @@ class Layout:
             self._decimal = None if commas else "."
         for meaning, at in known:
             if meaning.metric:
-                self._add_source(meaning, at)
+                self._add_column(meaning, at)
             elif (role := self._role(meaning.role, at)) and role not in self.roles:
                 self.roles[role] = at
                 self.in_utc |= role == "time" and meaning.in_utc
@@ -98,11 +99,11 @@ class Layout:
         days = columns[self.roles["date"]]
         return [f"{day.strip()} {time.strip()}" for day, time in zip(days, cells, strict=True)]
 
-    def source_named(self, name: str) -> Source | None:
+    def column_named(self, name: str) -> MetricColumn | None:
         if name not in self._named:
             meaning = meaning_of(name)
             if meaning and meaning.metric and not meaning.bit:
-                self._named[name] = self._source(name.strip(), meaning, self.roles["value"])
+                self._named[name] = self._column(name.strip(), meaning, self.roles["value"])
             else:
                 self._summary.ignore(name.strip())
                 return None
@@ -126,11 +127,11 @@ class Layout:
             return role
         return None if all(is_no_value(plain(cell)) for cell in cells) else role
 
-    def _add_source(self, meaning: Meaning, at: int) -> None:
+    def _add_column(self, meaning: Meaning, at: int) -> None:
         name = self._names[at]
-        source = self._source(name, meaning, at)
+        column = self._column(name, meaning, at)
         cells = self._sample[at]
-        garbled = source.reader.numbers(cells)[0] == GARBLED
+        garbled = column.reader.numbers(cells)[0] == GARBLED
         if len(cells) > 2 and garbled.mean() > 0.5:
             example = quote(cells[int(np.argmax(garbled))].strip())
             if name in (self._options.columns or ()):
@@ -139,15 +140,15 @@ class Layout:
                 )
             self._summary.note(f"the column {quote(name)} is not read: it holds {example}")
             return
-        for other in self.sources:
+        for other in self.metric_columns:
             if other.reader.name == name and self._sample[other.at] != cells:
                 raise BadInput(
                     f"two columns are named {quote(name)} and differ. Keep one GPU to a row, or"
                     " put _ for one of them in --columns"
                 )
-        self.sources.append(source)
+        self.metric_columns.append(column)
 
-    def _source(self, name: str, meaning: Meaning, at: int) -> Source:
+    def _column(self, name: str, meaning: Meaning, at: int) -> MetricColumn:
         metric, factor = meaning.metric, meaning.factor
         assert metric
         for target, unit in self._options.units.items():
@@ -155,7 +156,7 @@ class Layout:
                 factor = units.factor(metric, unit)
         decimal = self._options.decimal or decimal_mark(set(self._sample[at])) or self._decimal
         reader = CellReader(name, metric, factor or (1 if self._percentages else 100), decimal)
-        return Source(at, reader, meaning.bit, factor is None)
+        return MetricColumn(at, reader, meaning.bit, factor is None)
 
     def _settle(self) -> None:
         roles = self.roles
@@ -168,15 +169,17 @@ class Layout:
         if not self.is_long:
             roles.pop("metric", None)
             roles.pop("value", None)
-        if any(source.reader.metric.alarm_bits and not source.bit for source in self.sources):
-            self.sources = [source for source in self.sources if not source.bit]
-        if not self.sources and not self.is_long:
+        if any(
+            column.reader.metric.alarm_bits and not column.bit for column in self.metric_columns
+        ):
+            self.metric_columns = [column for column in self.metric_columns if not column.bit]
+        if not self.metric_columns and not self.is_long:
             unread = "".join(f" ({note})" for note in self._summary.notes if "not read" in note)
             raise BadInput(
                 f"none of the columns {quote(', '.join(self._names))} holds a GPU metric{unread}."
                 " Name them with --columns, such as --columns timestamp,gpu,gpu_util,power"
             )
-        used = {*roles.values(), *(source.at for source in self.sources)}
+        used = {*roles.values(), *(column.at for column in self.metric_columns)}
         for at, name in enumerate(self._names):
             if at not in used and name not in ("", "-", "_"):
                 self._summary.ignore(name)

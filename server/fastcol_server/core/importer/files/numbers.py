@@ -5,6 +5,12 @@ import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
 _NUMBER = re.compile(r"([-+]?)(\d[\d.,' ]*?|[.,]\d+)(?:[eE]([-+]?\d{1,3}))? *([^\d\s.,'].*)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*")
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")

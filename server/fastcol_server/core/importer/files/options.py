@@ -4,6 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
 
+from fastcol import limits
+from fastcol.wire.records import EARLIEST
+
 KnownGpu = tuple[int, int, Mapping[str, str]]  # from, to and labels
 
 
@@ -22,3 +25,7 @@ class Options:
     labels: Mapping[str, str] = field(default_factory=dict)
     gpu_jobs_only: bool = False
     known_gpus: Callable[[str], Sequence[KnownGpu]] = lambda host: ()  # those stored for a host
+
+    def is_storable(self, time: float) -> bool:
+        """Neither before 2000 nor in the future."""
+        return EARLIEST <= time <= self.now + limits.FUTURE_S

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -11,23 +12,19 @@ from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.metrics import Metric
 from fastcol_server.core.importer.files.blocks import Block, Blocks, trimmed
-from fastcol_server.core.importer.files.cells import GARBLED, Floats, looks_cut
+from fastcol_server.core.importer.files.cells import GARBLED, looks_cut
 from fastcol_server.core.importer.files.delimited import Header
-from fastcol_server.core.importer.files.devices import UNNAMED, Devices, Ints
-from fastcol_server.core.importer.files.layout import Columns, Layout, Source
-from fastcol_server.core.importer.files.options import Options
+from fastcol_server.core.importer.files.devices import UNNAMED, Devices
+from fastcol_server.core.importer.files.layout import Columns, Layout, MetricColumn
+from fastcol_server.core.importer.files.numbers import Floats, Ints
 from fastcol_server.core.importer.files.staging import Staging
-from fastcol_server.core.importer.files.summary import Summary
-from fastcol_server.core.importer.files.sweeps import (
-    UNKNOWN,
-    Sweep,
-    find_sweep,
-    number_gpus,
-)
+from fastcol_server.core.importer.files.sweeps import UNKNOWN, Sweep, find_sweep, number_gpus
 from fastcol_server.core.importer.files.tables import Table
 from fastcol_server.core.importer.files.timeline import Timeline
 from fastcol_server.core.importer.files.values import Values
 from fastcol_server.core.importer.files.wall_clock import WallClock
+from fastcol_server.core.importer.reader import Input
+from fastcol_server.core.importer.summary import ImportSummary
 
 MOST_HEADERS = 256
 MOST_DAMAGED_SECONDS = 100_000
@@ -56,15 +53,16 @@ class Readings(NamedTuple):
 
 
 class Pass:
-    def __init__(self, table: Table, guesses: Guesses, options: Options, summary: Summary) -> None:
+    def __init__(self, table: Table, guesses: Guesses, source: Input) -> None:
         self.table = table
         self.guesses = guesses
-        self.options = options
-        self.summary = summary
-        self.blocks = Blocks(table, summary.skipped, options.gpus)
-        self.staging = Staging()
+        self.source = source
+        self.options = options = source.options
+        self.summary = source.summary = ImportSummary(table.format)  # each pass counts afresh
+        self.blocks = Blocks(table, self.summary.skipped, options.gpus)
+        self.staging = source.enter_context(closing(Staging()))
         self.devices = Devices()
-        self.values = Values(options, summary)
+        self.values = Values(source)
         self.wall = WallClock(options.zone, guesses.starts_in_second_pass)
         self.whole_seconds = True
         self.damaged: set[int] = set()
@@ -115,12 +113,7 @@ class Section:
         self._skip = log.summary.skipped.add
         columns = list(zip(*first.rows, strict=True))
         self._layout = layout = Layout(
-            first.names,
-            columns,
-            log.table.separator,
-            log.guesses.percentages,
-            log.options,
-            log.summary,
+            first.names, columns, log.table.separator, log.guesses.percentages, log.source
         )
         devices = log.devices.name_rows(layout.roles, columns, layout.names_gpus)[0]
         self._timeline = Timeline(
@@ -128,10 +121,9 @@ class Section:
             columns,
             self._series(columns, devices),
             self._every_time,
-            log.table.file.modified,
+            log.table.to_record_times,
             log.wall,
-            log.options,
-            log.summary,
+            log.source,
         )
         self._unnamed: dict[tuple[int, int], UnnamedGpus] = {}
 
@@ -165,7 +157,10 @@ class Section:
         if not block.rows or block.lines[-1] != self._log.table.file.unended_line:
             return
         last = len(self._names) - 1
-        used = {*self._layout.roles.values(), *(source.at for source in self._layout.sources)}
+        used = {
+            *self._layout.roles.values(),
+            *(column.at for column in self._layout.metric_columns),
+        }
         if last in used and looks_cut(block.rows[-1][last], [row[last] for row in block.rows[:-1]]):
             self._skip("cut short", [block.lines.pop()])
             block.places.pop()
@@ -180,14 +175,19 @@ class Section:
         good = ~np.isnan(times)
         self._skip("whose GPU is not named, or garbled", lines[good & (devices == UNNAMED)])
         good &= devices != UNNAMED
-        for sources, rows in self._groups(columns, good):
-            read = [log.values.read(source, _pick(columns[source.at], rows)) for source in sources]
+        for metric_columns, rows in self._groups(columns, good):
+            read = [
+                log.values.read(column, _pick(columns[column.at], rows))
+                for column in metric_columns
+            ]
             sound = ~np.any([values == GARBLED for values in read], axis=0)
             self._skip("with an unreadable value", lines[rows[~sound]])
             good[rows] = sound
             rows = rows[sound]
             if len(rows):
-                metrics, values = log.values.combine(sources, [v[sound] for v in read], lines[rows])
+                metrics, values = log.values.combine(
+                    metric_columns, [v[sound] for v in read], lines[rows]
+                )
                 parts = (part[rows] for part in (lines, places, times, devices, described))
                 self._stage(metrics, Readings._make((*parts, values)))
         if len(log.damaged) < MOST_DAMAGED_SECONDS:
@@ -196,19 +196,19 @@ class Section:
 
     def _groups(
         self, columns: Columns, good: NDArray[np.bool_]
-    ) -> Iterator[tuple[Sequence[Source], Ints]]:
+    ) -> Iterator[tuple[Sequence[MetricColumn], Ints]]:
         """The rows that hold the same metrics."""
         if not self._layout.is_long:
             if good.any():
-                yield self._layout.sources, np.flatnonzero(good)
+                yield self._layout.metric_columns, np.flatnonzero(good)
             return
         rows_of: dict[str, list[int]] = {}
         names = columns[self._layout.roles["metric"]]
         for row in np.flatnonzero(good).tolist():
             rows_of.setdefault(names[row], []).append(row)
         for name, rows in rows_of.items():
-            if source := self._layout.source_named(name):
-                yield [source], np.array(rows)
+            if column := self._layout.column_named(name):
+                yield [column], np.array(rows)
             else:
                 self._log.summary.rows_ignored += len(rows)
 

@@ -9,25 +9,17 @@ from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastcol.errors import Unavailable
 from fastcol.metrics import Kind, Metric
+from fastcol_server.core.importer.files.numbers import Floats, Ints
 from fastcol_server.core.importer.files.text import Progress
-
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
 
 PAGE_S = 4096
 CHUNK_BYTES = 1 << 20
 # A staged row: the times of its first and last reading, then two numbers for each metric. These
 # are a gauge's sum and count, a mask's bits and count, or a counter's first reading and its time.
 _FIRST, _LAST, _TIMES = 0, 1, 2
-
-
-class Series(NamedTuple):
-    device: int
-    metrics: tuple[Metric, ...]
 
 
 class Seconds(NamedTuple):
@@ -79,15 +71,14 @@ class Staging:
         self._size += rows.nbytes
 
     def read(
-        self, device: int, progress: Progress | None
-    ) -> Iterator[tuple[Series, Iterator[Seconds]]]:
-        """Each of the device's series, in chunks of rising time."""
+        self, device: int, progress: Progress
+    ) -> Iterator[tuple[tuple[Metric, ...], Iterator[Seconds]]]:
+        """Each set of metrics that the device has, with its rows in chunks of rising time."""
 
         def counted(pieces: Iterable[tuple[int, int, bytes]]) -> Iterator[tuple[int, bytes]]:
             for _, page, rows in pieces:
                 self._size_read += len(rows)
-                if progress:
-                    progress(self._size_read, self._size)
+                progress("storing", self._size_read, self._size)
                 yield page, rows
 
         pieces = self._db.execute(
@@ -96,7 +87,7 @@ class Staging:
         )
         for layout, group in groupby(pieces, lambda piece: piece[0]):
             metrics = self._layouts[layout]
-            yield Series(device, metrics), _chunks(metrics, counted(group))
+            yield metrics, _chunks(metrics, counted(group))
 
 
 def _chunks(metrics: Sequence[Metric], pieces: Iterator[tuple[int, bytes]]) -> Iterator[Seconds]:
@@ -117,7 +108,7 @@ def _chunks(metrics: Sequence[Metric], pieces: Iterator[tuple[int, bytes]]) -> I
     yield _finished(metrics, merged())
 
 
-def _starts(*keys: NDArray[np.int64] | Floats) -> Ints:
+def _starts(*keys: Ints | Floats) -> Ints:
     changed = np.any([np.diff(key) != 0 for key in keys], axis=0)
     return np.flatnonzero(np.r_[True, changed])
 

@@ -1,14 +1,16 @@
-"""One cell's date and time, in the spellings of tools and spreadsheets."""
+"""One cell's date and time, as tools and spreadsheets spell or count it."""
 
 import re
-from datetime import date
+from datetime import date, datetime, timedelta, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
 
 from fastcol_server.core.importer.files.numbers import plain
 
 DAY_S = 86_400
-_EPOCH_DAY = date(1970, 1, 1).toordinal()
+SERIAL_1970 = 25_569  # spreadsheets count days from the end of 1899
+EPOCH = datetime(1970, 1, 1)
+_EPOCH_DAY = EPOCH.toordinal()
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july"),
     *("august", "september", "october", "november", "december"),
@@ -92,3 +94,19 @@ def parse_day(text: str) -> Day | None:
 
 def _year(digits: str) -> int:
     return int(digits) + (2000 if len(digits) == 2 else 0)
+
+
+def ticks_per_second(epoch_time: float) -> int:
+    """An epoch time's size tells whether it counts seconds, or milli-, micro- or nanoseconds."""
+    return int(1000 ** sum(epoch_time > limit for limit in (1e11, 1e14, 1e17)))
+
+
+def is_day_number(value: float) -> bool:
+    """Whether a spreadsheet would mean a day of this century by it."""
+    return 36_526 < value < 73_050
+
+
+def utc_offsets(wall: datetime, zone: tzinfo) -> tuple[float, float]:
+    """In seconds. The first is more in an hour that the zone repeats, and less in one it skips."""
+    first, second = zone.utcoffset(wall), zone.utcoffset(wall.replace(fold=1))
+    return (first or timedelta()).total_seconds(), (second or timedelta()).total_seconds()

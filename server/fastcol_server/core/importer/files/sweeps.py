@@ -7,12 +7,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastcol.errors import BadInput
-
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
+from fastcol_server.core.importer.files.numbers import Floats, Ints
 
 MOST_GPUS = 32
 SLOWEST_GPU_S = 0.4  # rows further apart than this are not one sweep

@@ -6,27 +6,48 @@ from collections.abc import Iterator, Sequence
 from itertools import dropwhile
 
 from fastcol.errors import BadInput
-from fastcol_server.core.importer.files import formats, units
-from fastcol_server.core.importer.files.columns import header_score, meanings_of
+from fastcol_server.core.importer.files import delimited, units
+from fastcol_server.core.importer.files.columns import RECORD_COMMAND, header_score, meanings_of
 from fastcol_server.core.importer.files.delimited import (
     Dialect,
     Header,
     Row,
-    find_header,
-    guess_dialect,
 )
-from fastcol_server.core.importer.files.formats import Format
-from fastcol_server.core.importer.files.skips import quote
 from fastcol_server.core.importer.files.stamps import parse_stamp
 from fastcol_server.core.importer.files.text import TextFile
+from fastcol_server.core.util.text import quote
 
 _DIGIT_FIRST = re.compile(r"\s*\d").match
 _DCGMI_ENTITY = re.compile(r"(?:^|\s)(GPU|GPU-I|GPU-CI|vGPU|Switch|Link|CPU|Core|CX) +(\d+)\s")
+_SMI_DMON_HEADER = re.compile(r'#\s*(?:(?:Date|Time)[\s,;"]+)*[\s,;"]*gpu[\s,;"]+[a-z]')
+_DCGMI_HEADER = re.compile(r'#[\s,;"]*(?:Entity|GPU)[\s,;"]+[A-Z][A-Z0-9]{2}')
+# What people mistake for a log.
+_REFUSED = {
+    r"^\W*\| NVIDIA-SMI \d": (
+        f"this is nvidia-smi's ASCII table, not CSV. Record with `{RECORD_COMMAND}`"
+    ),
+    r"=+NVSMI LOG=+|<nvidia_smi_log>": (
+        f"this is the report of `nvidia-smi -q`, not CSV. Record with `{RECORD_COMMAND}`"
+    ),
+    r"#.*\bgpu\W+pid\W+type\b": (
+        "this is `nvidia-smi pmon`, which lists processes. Record with `nvidia-smi dmon -o DT`"
+    ),
+    r"^# (?:HELP|TYPE) \w+ |^\w+\{\w+=\".*\} \S": (
+        "this is a Prometheus scrape, not a log. Export the series as CSV, with the columns"
+        " timestamp, metric_name, value and uuid"
+    ),
+    r'^(?:\[?\s*\{\s*(?:"|$)|\[$)': "this is JSON, not CSV. Save it as CSV with a header row",
+    r"^NVIDIA-SMI has failed|^Failed to initialize NVML|^Field \".*\" is not a valid field": (
+        "the file holds an error message of nvidia-smi, and no readings"
+    ),
+}
 
 
 class Table:
     """Iterating reads the file from the top. A header holds until the next one."""
 
+    format = "CSV"
+    to_record_times = "put timestamp in --query-gpu"
     separator = " "
     repeats_header = False  # whether the tool does so by design
 
@@ -41,11 +62,14 @@ class Table:
 class DelimitedTable(Table):
     def __init__(self, file: TextFile, columns: Sequence[str] | None) -> None:
         super().__init__(file)
-        found = find_header(file.head, header_score)
-        if not found or found[0].separator in " |":
-            formats.refuse_lookalikes(file.head)
-        if found and _is_sound(*found):
-            self._dialect, self._own = found
+        found = delimited.find_header(file.head, header_score)
+        between_words = found and found.dialect.separator in " |"
+        for pattern, message in _REFUSED.items() if between_words or not found else ():
+            if any(re.search(pattern, text) for _, text in file.head):
+                raise BadInput(message)
+        # A line of prose may have a word such as `power` in it.
+        if found and (not between_words or found.points * 2 >= len(found.header.names)):
+            self._dialect, self._own = found.dialect, found.header
             self._header = self._own
             if columns and _refines(self._own.names, columns):
                 self._header = Header(self._own.line, tuple(columns))
@@ -54,7 +78,10 @@ class DelimitedTable(Table):
         else:
             if not columns:
                 raise BadInput(_no_header(file))
-            self._dialect = guess_dialect(file.head, len(columns))
+            self._dialect = max(
+                delimited.DIALECTS,
+                key=lambda one: delimited.rows_of_width(one, file.head, len(columns)),
+            )
             self._header = self._own = Header(0, tuple(columns))
         self.separator = self._dialect.separator
 
@@ -85,11 +112,6 @@ class DelimitedTable(Table):
                     header = Header(line, self._header.names)
         if header:
             yield header
-
-
-def _is_sound(dialect: Dialect, header: Header) -> bool:
-    """A line of prose may have a word such as `power` in it."""
-    return dialect.separator not in " |" or header_score(header.names) * 2 >= len(header.names)
 
 
 def _is_like(row: Row, header: Header) -> bool:
@@ -147,10 +169,14 @@ class DmonTable(Table):
 
     repeats_header = True
 
-    def __init__(self, file: TextFile, kind: Format) -> None:
+    def __init__(self, file: TextFile, dcgmi: bool) -> None:
         super().__init__(file)
-        self._dcgmi = kind is Format.DCGMI_DMON
-        self._pattern = formats.DCGMI_HEADER if self._dcgmi else formats.SMI_DMON_HEADER
+        self._dcgmi = dcgmi
+        self.format, self._pattern, self.to_record_times = (
+            ("dcgmi dmon", _DCGMI_HEADER, "pipe `dcgmi dmon`, which prints none, through `ts %.s`")
+            if dcgmi
+            else ("nvidia-smi dmon", _SMI_DMON_HEADER, "run `nvidia-smi dmon -o DT`")
+        )
         line, text = next(line for line in file.head if self._pattern.search(line[1]))
         # `dmon --format csv` and spreadsheets put marks between the columns.
         self._marks = str.maketrans({mark: " " for mark in ',;"' if mark in text or mark == '"'})
@@ -215,5 +241,16 @@ def _prefix_role(words: Sequence[str]) -> tuple[str, ...]:
     return ("timestamp",) if words else ()
 
 
-def open_table(file: TextFile, kind: Format, columns: Sequence[str] | None) -> Table:
-    return DelimitedTable(file, columns) if kind is Format.DELIMITED else DmonTable(file, kind)
+def open_table(file: TextFile, columns: Sequence[str] | None) -> Table:
+    for _, text in file.head:
+        if _SMI_DMON_HEADER.search(text) and not re.search(r"\bpid\b", text):
+            return DmonTable(file, dcgmi=False)
+        if _DCGMI_HEADER.search(text):
+            return DmonTable(file, dcgmi=True)
+    return DelimitedTable(file, columns)
+
+
+def is_gpu_log(file: TextFile) -> bool:
+    """A job's output may hold one, among all else."""
+    names = r"utilization\.gpu|power\.draw|memory\.used|DCGM_FI_|^# *(?:gpu|Entity) "
+    return any(re.search(names, text) for _, text in file.head)

@@ -1,58 +1,40 @@
 """A file as numbered lines, whatever its compression and encoding."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import os
 import re
 import shutil
 import sys
 import tempfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import islice
-from typing import Any, BinaryIO, TextIO
+from typing import Any, BinaryIO
+
+import charset_normalizer
+from xopen import xopen
 
 from fastcol.errors import BadInput
 
 LINE_CHARS = 1 << 16
 HEAD_LINES = 200
+BLOCK_BYTES = 1 << 16
+READ_BYTES = 1024  # the read that meets the end of a cut gzip stream gives nothing
 
 Line = tuple[int, str]
-Progress = Callable[[int, int], None]  # done, total
+Progress = Callable[[str, int, int], None]  # what is being done, bytes done, bytes in all
 
-_COMPRESSED: dict[bytes, Callable[[BinaryIO], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
+_WIDE = ("utf_16", "utf_16_le", "utf_16_be", "utf_32")
+_ENCODINGS = ["ascii", "utf_8", "cp1252", "latin_1", *_WIDE]
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a zip archive: save the sheet as CSV, or unpack the archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook: save the sheet as CSV",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd: pipe it in with `zstdcat FILE | fastcol import -`",
     b"\x1f\x8b": "compressed twice: unpack it once",
     b"PAR1": "a Parquet file: save it as CSV",
 }
-# UTF-32 comes first, since its little-endian mark begins with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 # Terminal colours, the holes that log rotation leaves, and byte-order marks of joined files.
 _NOISE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\0\x1a\ufeff]")
-
-
-def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return bytes(error.object[error.start : error.end]).decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("fastcol-cp1252", _as_windows_text)
 
 
 class _Cursor(io.RawIOBase):
@@ -76,8 +58,11 @@ class _Cursor(io.RawIOBase):
 class TextFile:
     """May be read many times, also by several readers at once."""
 
-    def __init__(self, name: str, raw: BinaryIO, progress: Progress | None = None) -> None:
+    def __init__(
+        self, name: str, raw: BinaryIO, progress: Progress | None = None, encoding: str = ""
+    ) -> None:
         self.name = name
+        self._encoding = encoding
         self._raw = raw
         self._progress = progress
         status = os.fstat(raw.fileno())
@@ -85,74 +70,81 @@ class TextFile:
         self.modified = status.st_mtime
         self.unended_line = 0  # the last line's number if it has no line end, once it is read
         self.ends_early = False  # the compressed stream is cut short
+        self.start = "".join(islice(self.pieces(), 2))[:LINE_CHARS]  # where lines may be long
+        self._refuse_binary()
         self.head = [line for line in islice(self.lines(), HEAD_LINES) if line[1].strip()]
         if not self.head:
-            raise BadInput("the file is empty")
+            cut = "the compressed data ends before its first line"
+            raise BadInput(cut if self.ends_early else "the file is empty")
 
-    def lines(self) -> Iterator[Line]:
-        with self._open() as (text, cursor):
-            number = 0
-            while line := text.readline(LINE_CHARS):
-                number += 1
-                while len(line) >= LINE_CHARS and line[-1] != "\n":
-                    line = text.readline(LINE_CHARS) or "\n"  # only its end can be a row
-                if line[-1] == "\n":
-                    line = line[:-1]
-                else:
-                    self.unended_line = number
-                if self._progress and not number % 4096:
-                    self._progress(cursor.offset, self.size)
-                yield number, line if line.isprintable() else _NOISE.sub("", line)
+    def _refuse_binary(self) -> None:
+        block, text = next(self._blocks()), self.start[:4096]
+        for magic, what in _NOT_TEXT.items():
+            if block.startswith(magic):
+                raise BadInput(f"the file is {what}")
+        if block[257:262] == b"ustar":
+            raise BadInput("the file is a tar archive: unpack it and import the logs in it")
+        if len(re.findall(r"[\x01-\x08\x0e-\x19]", text)) > len(text) / 30:
+            raise BadInput("the file is not text")
+
+    def lines(self, most_chars: int = LINE_CHARS) -> Iterator[Line]:
+        """Of a longer line only the end is kept, since only that can be a row."""
+        number, rest = 0, ""
+        for piece in self.pieces():
+            *whole, rest = (rest[-most_chars:] + piece).split("\n")
+            for number, line in enumerate(whole, number + 1):  # noqa: B020
+                yield number, (line if line.isprintable() else _NOISE.sub("", line))[-most_chars:]
+        if rest and not self.ends_early:
+            self.unended_line = number + 1
+            yield number + 1, _NOISE.sub("", rest)[-most_chars:]
 
     def pieces(self) -> Iterator[str]:
         """The text with no regard to lines, which in JSON may have any length."""
-        with self._open() as (text, cursor):
-            while piece := text.read(LINE_CHARS):
-                if self._progress:
-                    self._progress(cursor.offset, self.size)
-                yield piece.replace("\ufeff", "")
+        decoder, is_settled = None, False
+        newlines = io.IncrementalNewlineDecoder(None, translate=True)
+        for block in self._blocks():
+            # A file may be ASCII for a long while before it shows its encoding.
+            if not decoder or not (is_settled or block.isascii()):
+                encoding = self._encoding or _encoding(block)
+                decoder = codecs.getincrementaldecoder(encoding)("replace")
+                is_settled = encoding in _WIDE or not block.isascii()
+            yield newlines.decode(decoder.decode(block)).replace("\ufeff", "")
+        yield newlines.decode("", final=True)
 
-    @contextmanager
-    def _open(self) -> Iterator[tuple[TextIO, _Cursor]]:
-        cursor = _Cursor(self._raw.fileno(), self.size)
+    def _blocks(self) -> Iterator[bytes]:
+        """The unpacked bytes. Blocks end at line ends, so that none cuts a character in two."""
+        cursor, held = _Cursor(self._raw.fileno(), self.size), bytearray()
         try:
-            with io.BufferedReader(cursor, 1 << 16) as raw:
-                stream = _decompressed(raw)
-                try:
-                    encoding = _encoding(stream.peek(4096)[:4096])
-                except EOFError:
-                    raise BadInput("the compressed data ends before its first line") from None
-                errors = "fastcol-cp1252" if encoding == "utf-8" else "replace"
-                with io.TextIOWrapper(stream, encoding, errors) as text:
-                    yield text, cursor
+            stream: Any = xopen(io.BufferedReader(cursor, BLOCK_BYTES), "rb", threads=0)
+            with stream:
+                while data := stream.read1(READ_BYTES):
+                    held += data
+                    if len(held) >= BLOCK_BYTES:
+                        end = held.rfind(b"\n") + 1 or len(held)
+                        self._report(cursor)
+                        yield bytes(held[:end])
+                        del held[:end]
         except EOFError:
             self.ends_early = True
-        except (gzip.BadGzipFile, zlib.error, lzma.LZMAError) as error:
+        except Exception as error:  # each decompressor has an exception of its own
+            if getattr(error, "errno", None):
+                raise BadInput(f"cannot read it: {error}") from None
             raise BadInput(f"the compressed data is damaged ({error})") from None
-        except (OSError, UnicodeError) as error:
-            raise BadInput(f"cannot read it: {error}") from None
+        self._report(cursor)
+        yield bytes(held)
+
+    def _report(self, cursor: _Cursor) -> None:
+        if self._progress:
+            self._progress("reading", cursor.offset, self.size)
 
 
-def _decompressed(raw: "io.BufferedReader[_Cursor]") -> Any:
-    start = raw.peek(8)
-    return next((way(raw) for magic, way in _COMPRESSED.items() if start.startswith(magic)), raw)
-
-
-def _encoding(start: bytes) -> str:
-    for magic, what in _NOT_TEXT.items():
-        if start.startswith(magic):
-            raise BadInput(f"the file is {what}")
-    if start[257:262] == b"ustar":
-        raise BadInput("the file is a tar archive: unpack it and import the logs in it")
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 4 and min(even, odd) < len(start) / 20:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    if len(re.findall(rb"[\x01-\x08\x0e-\x19]", start)) > len(start) / 30:
-        raise BadInput("the file is not text")
-    return "utf-8"
+def _encoding(block: bytes) -> str:
+    """The sample ends with the first line that is not ASCII, so later damage does not sway it."""
+    sample = next(re.finditer(rb"[\0-\x7f]*[^\n]*\n?", block))[0]
+    if b"\0" in sample:  # a wide line end has been cut after its first byte
+        sample += bytes(-len(sample) % 4)
+    found = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS).best()
+    return found.encoding if found else "utf_8"
 
 
 @contextmanager

@@ -1,33 +1,21 @@
 """Places the rows under one header in time."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.wire.records import EARLIEST
-from fastcol_server.core.importer.files.clock import (
-    MEND_TIMES,
-    Clock,
-    Floats,
-    NoTimes,
-    choose_clock,
-)
-from fastcol_server.core.importer.files.devices import Ints
-from fastcol_server.core.importer.files.formats import Format
+from fastcol_server.core.importer.files.clock import TIMES_ADVICE, Clock, NoTimes, choose_clock
 from fastcol_server.core.importer.files.layout import SAMPLE_ROWS, Columns, Layout
-from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.files.skips import quote
-from fastcol_server.core.importer.files.summary import Summary
+from fastcol_server.core.importer.files.numbers import Floats, Ints
 from fastcol_server.core.importer.files.wall_clock import WallClock
+from fastcol_server.core.importer.reader import Input
+from fastcol_server.core.util.text import quote
 
 _WIDEST_OFFSETS_S = 26 * 3600
-_RECORD_TIMES = {
-    Format.DELIMITED.value: "put timestamp in --query-gpu",
-    Format.SMI_DMON.value: "run `nvidia-smi dmon -o DT`",
-    Format.DCGMI_DMON.value: "pipe `dcgmi dmon`, which prints none, through `ts %.s`",
-}
 
 
 class Timeline:
@@ -37,15 +25,13 @@ class Timeline:
         sample: Columns,
         series: Ints,
         every_cell: Callable[[], Iterable[str]],
-        modified: float,
+        to_record_times: str,
         wall: WallClock,
-        options: Options,
-        summary: Summary,
+        source: Input,
     ) -> None:
         self._layout = layout
         self._wall = wall
-        self._options = options
-        self._summary = summary
+        self._options, self._summary = source.options, source.summary
         self._sweep: set[int] = set()
         self._sweeps = 0
         self._clock: Clock | None = None
@@ -53,21 +39,16 @@ class Timeline:
             if "time" not in layout.roles:
                 raise NoTimes(
                     "the rows have no timestamp. Give --start TIME and --interval DURATION, or to"
-                    f" record times, {_RECORD_TIMES[summary.format]}"
+                    f" record times, {to_record_times}"
                 )
             cells = layout.times(sample)
-
-            def new_clock() -> Clock:
-                return choose_clock(
-                    cells[:SAMPLE_ROWS], every_cell, modified, options, summary.note
-                )
-
+            new_clock = partial(choose_clock, cells[:SAMPLE_ROWS], every_cell, source)
             self._refuse_lost_seconds(new_clock(), list(cells), series)
-            self._clock = new_clock()
+            self._clock = new_clock()  # a clock remembers the rows that it has read
         except NoTimes:
-            if options.start is None or options.interval_s is None:
+            if self._options.start is None or self._options.interval_s is None:
                 raise
-            summary.note("the times are counted from --start, by --interval")
+            self._summary.note("the times are counted from --start, by --interval")
 
     @property
     def is_counted(self) -> bool:
@@ -93,7 +74,7 @@ class Timeline:
             )
             raise NoTimes(
                 f"the times, such as {quote(cells[int(np.argmax(known))].strip())}, have lost their"
-                f" seconds, as when a spreadsheet saves them. {MEND_TIMES}{others}"
+                f" seconds, as when a spreadsheet saves them. {TIMES_ADVICE}{others}"
             )
         if clock.step_s > 1:
             self._summary.note(f"the times are only exact to {clock.step_s:g} s")

@@ -4,38 +4,38 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastcol.errors import BadInput
 from fastcol.metrics import Metric
-from fastcol_server.core.importer.files.cells import DIGITS_LOST, GARBLED, OUT_OF_RANGE, Floats
+from fastcol_server.core.importer.files.cells import DIGITS_LOST, GARBLED, OUT_OF_RANGE
 from fastcol_server.core.importer.files.columns import meaning_of
-from fastcol_server.core.importer.files.layout import Source
-from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.files.skips import quote
-from fastcol_server.core.importer.files.summary import Summary
+from fastcol_server.core.importer.files.layout import MetricColumn
+from fastcol_server.core.importer.files.numbers import Floats, Ints
+from fastcol_server.core.importer.reader import Input
+from fastcol_server.core.util.text import quote
 
-_FATES = {
+_REJECTED = {
     OUT_OF_RANGE: "out of range",
     DIGITS_LOST: "with digits lost to a spreadsheet or a narrow column",
 }
 
 
 class Values:
-    def __init__(self, options: Options, summary: Summary) -> None:
-        self._summary = summary
-        self._stated = {m.metric.name for n in options.units if (m := meaning_of(n)) and m.metric}
+    def __init__(self, source: Input) -> None:
+        self._summary, units = source.summary, source.options.units
+        self.metrics: dict[str, str] = {}  # each with the column that gave it
+        self._stated = {m.metric.name for n in units if (m := meaning_of(n)) and m.metric}
         self._guessed: dict[str, None] = {}
         self._activity: Counter[str] = Counter()
         self._utilisation: Counter[str] = Counter()
         self._block_activities: list[Floats] = []
         self._block_busy: Floats | None = None
 
-    def read(self, source: Source, cells: Sequence[str]) -> Floats:
+    def read(self, column: MetricColumn, cells: Sequence[str]) -> Floats:
         """In stored units, with GARBLED and the like for the cells that give none."""
-        reader = source.reader
+        reader = column.reader
         numbers, factors = reader.numbers(cells)
-        if source.unit_guessed and "%" not in cells[0]:
+        if column.unit_guessed and "%" not in cells[0]:
             self._guessed[reader.metric.name] = None
             # DCGM's ratios overshoot 1 a little, and its faults overshoot 100.
             over = (numbers > 2) & (numbers <= 100)
@@ -60,29 +60,29 @@ class Values:
         self._block_activities, self._block_busy = [], None
 
     def combine(
-        self, sources: Sequence[Source], read: Sequence[Floats], lines: NDArray[np.int64]
+        self, metric_columns: Sequence[MetricColumn], read: Sequence[Floats], lines: Ints
     ) -> tuple[tuple[Metric, ...], Floats]:
         """One column for each metric. A lesser column fills in where the better has no value."""
         self._compare_with_utilisation()
         merged: dict[str, Floats] = {}
         metrics: dict[int, Metric] = {}
-        for source, values in zip(sources, read, strict=True):
-            metric = metrics[source.reader.metric.id] = source.reader.metric
+        for column, values in zip(metric_columns, read, strict=True):
+            metric = metrics[column.reader.metric.id] = column.reader.metric
             held = merged.get(metric.name, np.full(len(lines), np.nan))
-            if source.bit:
+            if column.bit:
                 known = (values == 0) | (values == 1)
                 merged[metric.name] = np.where(
-                    known, np.nan_to_num(held) + values * source.bit, held
+                    known, np.nan_to_num(held) + values * column.bit, held
                 )
                 self._summary.note("throttle holds only the reasons that have a column")
             else:
                 known = np.isnan(held) & (values > GARBLED)
                 merged[metric.name] = np.where(np.isnan(held), values, held)
             if known.any():
-                self._summary.metrics.setdefault(metric.name, source.reader.name)
+                self.metrics.setdefault(metric.name, column.reader.name)
         for name, values in merged.items():
-            for fate, cause in _FATES.items():
-                self._summary.rejected.add(f"of {name} {cause}", lines[values == fate])
+            for marker, cause in _REJECTED.items():
+                self._summary.rejected.add(f"of {name} {cause}", lines[values == marker])
             values[values <= GARBLED] = np.nan
         ordered = tuple(metrics[metric_id] for metric_id in sorted(metrics))
         return ordered, np.column_stack([merged[metric.name] for metric in ordered])
@@ -102,7 +102,7 @@ class Values:
         like_ratios = self._utilisation["under"] >= 3 and not self._utilisation["over"]
         if like_ratios and "gpu_util" not in self._stated:
             raise BadInput(
-                f"the column {quote(self._summary.metrics.get('gpu_util', 'gpu_util'))} has"
+                f"the column {quote(self.metrics.get('gpu_util', 'gpu_util'))} has"
                 " fractions and stays within 0 to 1. Give --unit gpu_util=ratio if 1 is 100%,"
                 " else --unit gpu_util=%"
             )

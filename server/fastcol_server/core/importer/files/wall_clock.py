@@ -1,11 +1,11 @@
 """Local times, with their skipped and repeated hours."""
 
-from datetime import datetime, timedelta, tzinfo
+from datetime import timedelta, tzinfo
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fastcol_server.core.importer.files.clock import Floats
+from fastcol_server.core.importer.files.numbers import Floats, Ints
+from fastcol_server.core.importer.files.stamps import EPOCH, utc_offsets
 
 
 class WallClock:
@@ -23,18 +23,14 @@ class WallClock:
         self.met_repeated_hour = False
         self.began_in_second_pass = False  # known only once the hour is over
 
-    def _offsets(self, wall: float) -> tuple[float, float]:
-        moment = (datetime(1970, 1, 1) + timedelta(seconds=wall)).replace(tzinfo=self._zone)
-        first, second = (moment.replace(fold=fold).utcoffset() or timedelta() for fold in (0, 1))
-        return first.total_seconds(), second.total_seconds()
-
-    def to_utc(self, wall: Floats, series: NDArray[np.int64]) -> Floats:
+    def to_utc(self, wall: Floats, series: Ints) -> Floats:
         """NaN for a time that the zone skips."""
         if not self._direction:
             steps = np.diff(wall)
             self._direction = -1 if (steps < 0).sum() > 2 + (steps > 0).sum() else 1
         spans, span_of = np.unique(wall // self._SPAN_S, return_inverse=True)
-        offsets = np.array([self._offsets(span * self._SPAN_S) for span in spans])[span_of]
+        starts = (EPOCH + timedelta(seconds=span * self._SPAN_S) for span in spans)
+        offsets = np.array([utc_offsets(start, self._zone) for start in starts])[span_of]
         early, late = wall - offsets[:, 0], wall - offsets[:, 1]
         times: Floats = np.where(early <= late, early, np.nan)
         if (early < late).any():

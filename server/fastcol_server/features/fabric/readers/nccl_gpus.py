@@ -6,9 +6,7 @@ from functools import cache
 from fastcol.sources.logs.faults import pci_address
 from fastcol.sources.nccl.debug import Rank
 from fastcol.wire.records import Entity
-from fastcol_server.core.importer import host_files
-from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.reader import ImportSummary
+from fastcol_server.core.importer.reader import Input
 
 UNKNOWN = (
     "ranks and timings are left out where it is not known which GPU they mean. Import the file "
@@ -22,9 +20,9 @@ BY_RANK = (
 
 
 class Gpus:
-    def __init__(self, options: Options, account: ImportSummary) -> None:
-        self._stated, self._account = options.gpus, account
-        self._known = cache(options.known_gpus)
+    def __init__(self, source: Input) -> None:
+        self._stated, self._note = source.options.gpus, source.summary.note
+        self._known = cache(source.options.known_gpus)
 
     def of_rank(
         self, host: str, time: int, rank: Rank, all_there: Collection[Rank]
@@ -43,16 +41,16 @@ class Gpus:
                 return addresses.index(rank.address)
             if self._stated:
                 return rank.nvml_index if is_numbered else rank.device
-        self._unknown()
+        self._note(UNKNOWN)
         return None
 
     def of_place(self, host: str, time: int, rank: int, on_host: int) -> Entity | None:
         """For a rank of which only its number is known, among `on_host` on each host."""
         count = self._at(host, time)[1]
         if not self._stated and count != on_host:
-            self._unknown()
+            self._note(UNKNOWN)
             return None
-        host_files.note(self._account, BY_RANK)
+        self._note(BY_RANK)
         return rank % count
 
     def _at(self, host: str, time: int) -> tuple[dict[str, Entity], int]:
@@ -68,6 +66,3 @@ class Gpus:
         # A log that shows only GPU 3 shows that there are four at least.
         count = max([len(slots), *(1 + int(slot) for slot in slots if slot.isdecimal())])
         return by_address, self._stated or count
-
-    def _unknown(self) -> None:
-        host_files.note(self._account, UNKNOWN)

@@ -2,16 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.sources.nics import lldp
-from fastcol.wire.records import Batch, Links, Record
-from fastcol_server.core.importer import host_files
-from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.files.text import TextFile
-from fastcol_server.core.importer.reader import ImportSummary, Reader
+from fastcol.wire.records import Links, Record
+from fastcol_server.core.importer.reader import Input, Reader
 
 TEXT_CHARS = 16 << 20
 UNNAMED = (
@@ -25,13 +21,9 @@ _NAMING = re.compile(
 )
 
 
-def _recognises(file: TextFile) -> bool:
-    return bool(_START.search(next(file.pieces(), "")))
-
-
-def _read(file: TextFile, options: Options, account: ImportSummary) -> Iterator[Batch]:
+def _read(source: Input) -> None:
     text = ""
-    for piece in file.pieces():
+    for piece in source.file.pieces():
         if len(text := text + piece) > TEXT_CHARS:
             raise BadInput("it is too large for one host's neighbours")
     start = _START.search(text)
@@ -40,17 +32,14 @@ def _read(file: TextFile, options: Options, account: ImportSummary) -> Iterator[
     seen = lldp.neighbours(text[start.start() : end])
     around = f"{text[: start.start()]}\n{text[end:]}"
     nics = {netdev: f"{device}/{port}" for device, port, netdev in _NAMING.findall(around)}
-    account.found.update({"NICs": 0, "switch ports": 0})
+    source.summary.found.update({"NICs": 0, "switch ports": 0})
     if not seen:
         return
     if not nics:
-        host_files.note(account, UNNAMED)
+        source.summary.note(UNNAMED)
     elif others := sorted(seen.keys() - nics.keys()):
-        host_files.note(account, f"left out, as they have no RDMA port: {', '.join(others)}")
-    host, time = (
-        host_files.host_of(file, options, account),
-        host_files.one_time(file, options, account),
-    )
+        source.summary.note(f"left out, as they have no RDMA port: {', '.join(others)}")
+    host, time = source.default_host(), source.default_time()
     peers = defaultdict(set)
     for interface, ports in seen.items():
         if interface in nics or (not nics and re.fullmatch(r"[!-.0-~]{1,64}", interface)):
@@ -59,9 +48,9 @@ def _read(file: TextFile, options: Options, account: ImportSummary) -> Iterator[
     for nic, names in peers.items():
         ends = [("port", name) for name in sorted(names)[: limits.PEERS_IN_RECORD]]
         records.append(Links("nic", f"{host}/{nic}", time, "lldp", ends))
-        account.found.update({"NICs": 1, "switch ports": len(ends)})
-    account.cover(time, time)
-    yield from host_files.batches(host, records)
+        source.summary.found.update({"NICs": 1, "switch ports": len(ends)})
+    source.summary.cover(time, time)
+    source.store(host, records)
 
 
-READER = Reader("LLDP neighbours", _recognises, _read)
+READER = Reader("LLDP neighbours", lambda source: _START.search(source.file.start), _read)

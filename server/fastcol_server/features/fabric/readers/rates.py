@@ -11,14 +11,12 @@ from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.metrics import BY_NAME, MIB
 from fastcol.wire._packed import pack
-from fastcol.wire.records import Batch, Labels, Record, Samples
-from fastcol_server.core.importer import host_files
+from fastcol.wire.records import Labels, Record, Samples
 from fastcol_server.core.importer.files import numbers
-from fastcol_server.core.importer.files.clock import Floats
-from fastcol_server.core.importer.files.delimited import Dialect, Header, find_header
-from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.files.text import TextFile
-from fastcol_server.core.importer.reader import ImportSummary, Reader
+from fastcol_server.core.importer.files.clock import read_times
+from fastcol_server.core.importer.files.delimited import Candidate, find_header
+from fastcol_server.core.importer.files.numbers import Floats
+from fastcol_server.core.importer.reader import Input, Reader
 
 VALUES_MAX = 32 << 20
 ROWS_IN_RECORD = 3600
@@ -40,13 +38,13 @@ def _nic_columns(names: Sequence[str]) -> dict[int, tuple[str, str]]:
     }
 
 
-def _header(file: TextFile) -> tuple[Dialect, Header] | None:
-    if not any("bytes" in text.lower() for _, text in file.head):
+def _header(source: Input) -> Candidate | None:
+    if not any("bytes" in text.lower() for _, text in source.file.head):
         return None
-    found = find_header(file.head, lambda names: len(_nic_columns(names)))
+    found = find_header(source.file.head, lambda names: len(_nic_columns(names)))
     # A GPU log may carry its host's traffic too.
-    is_gpu_log = found and any(re.search("(?i)gpu|uuid|power", name) for name in found[1].names)
-    return None if is_gpu_log else found
+    has_gpus = found and re.search("(?i)gpu|uuid|power", ",".join(found.header.names))
+    return None if has_gpus else found
 
 
 def _rate(cell: str, decimal: str | None) -> float:
@@ -60,19 +58,18 @@ def _rate(cell: str, decimal: str | None) -> float:
     return number.value
 
 
-def _rows(
-    file: TextFile, dialect: Dialect, header: Header, options: Options, account: ImportSummary
-) -> tuple[Floats, Floats]:
+def _rows(found: Candidate, source: Input) -> tuple[Floats, Floats]:
     """The times in order, and a row of rates for each."""
+    _, dialect, header = found
     names = [name.strip().lower() for name in header.names]
     time_at = next((names.index(name) for name in _TIME_NAMES if name in names), None)
     if time_at is None:
         raise BadInput("it has NICs' rates but no column named timestamp or time")
     places = list(_nic_columns(names))
-    sample = (cell for _, cells in dialect.rows(file.head) for cell in cells)
-    decimal = options.decimal or numbers.decimal_mark(sample)
+    sample = (cell for _, cells in dialect.rows(source.file.head) for cell in cells)
+    decimal = source.options.decimal or numbers.decimal_mark(sample)
     lines, stamps, rates = array("q"), [], array("d")
-    for line, cells in dialect.rows(one for one in file.lines() if one[0] > header.line):
+    for line, cells in dialect.rows(one for one in source.file.lines() if one[0] > header.line):
         try:
             if len(cells) != len(names):
                 raise ValueError(line)
@@ -80,17 +77,17 @@ def _rows(
         except numbers.AmbiguousNumber as error:
             raise BadInput(f"line {line}: {error} needs --decimal point or comma") from None
         except ValueError:
-            account.skipped.add("garbled rows", [line])
+            source.summary.skipped.add("garbled rows", [line])
             continue
         if len(rates) > VALUES_MAX:
             raise BadInput(f"it has over {VALUES_MAX:,} rates: split the file")
         lines.append(line)
         stamps.append(cells[time_at].strip())
     if len(stamps) < 2:
-        causes = "".join(f"; {cause}" for cause in account.skipped.describe())
+        causes = "".join(f"; {cause}" for cause in source.summary.skipped.describe())
         raise BadInput(f"it needs two rows with plain numbers of bytes a second{causes}")
-    times = host_files.read_times(stamps, file, options, account)
-    account.skipped.add("rows with no usable time", np.array(lines)[np.isnan(times)])
+    times = read_times(stamps, source)
+    source.summary.skipped.add("rows with no usable time", np.array(lines)[np.isnan(times)])
     order = np.argsort(times, kind="stable")[: np.isfinite(times).sum()]
     table = np.frombuffer(rates).reshape(len(times), -1)[order]
     table[table > RATE_MAX] = np.nan
@@ -125,24 +122,24 @@ def _samples(nic: str, metric: str, times: Floats, rates: Floats) -> Iterator[Sa
             )
 
 
-def _read(file: TextFile, options: Options, account: ImportSummary) -> Iterator[Batch]:
-    found = _header(file)
+def _read(source: Input) -> None:
+    found = _header(source)
     assert found
-    times, rates = _rows(file, *found, options, account)
-    host = host_files.host_of(file, options, account)
-    columns = list(_nic_columns(found[1].names).values())
+    times, rates = _rows(found, source)
+    host = source.default_host()
+    columns = list(_nic_columns(found.header.names).values())
     devices = list(dict.fromkeys(device for device, _ in columns))
-    account.found.update({"NICs": len(devices), "rows": len(times)})
-    account.cover(math.ceil(times[0]), math.floor(times[-1]))
+    source.summary.found.update({"NICs": len(devices), "rows": len(times)})
+    source.summary.cover(math.ceil(times[0]), math.floor(times[-1]))
 
     def records() -> Iterator[Record]:
         for device in devices:
-            labels = {**options.labels, "nic": f"{device}/1"}
+            labels = {**source.options.labels, "nic": f"{device}/1"}
             yield Labels("nic", f"{host}/{device}/1", int(times[0]), labels)
         for (device, metric), column in zip(columns, rates.T, strict=True):
             yield from _samples(f"{host}/{device}/1", metric, times, column)
 
-    return host_files.batches(host, records())
+    source.store(host, records())
 
 
-READER = Reader("NIC rates", lambda file: _header(file) is not None, _read)
+READER = Reader("NIC rates", _header, _read)

@@ -2,38 +2,30 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.wire.records import EARLIEST, Batch, Entity, Links
-from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.files.skips import quote
-from fastcol_server.core.importer.files.text import TextFile
-from fastcol_server.core.importer.host_files import batches
-from fastcol_server.core.importer.reader import ImportSummary, Reader
-from fastcol_server.core.importer.sheet import naming, sheet_in
+from fastcol.wire.records import EARLIEST, Entity, Links
+from fastcol_server.core.importer.reader import Input, Reader
+from fastcol_server.core.importer.sheet import first_header, naming, read_sheet
+from fastcol_server.core.util.text import quote
 from fastcol_server.core.util.times import parse_time
 from fastcol_server.features.fabric.switches.leaves import is_fit
 
 ORIGIN = "cabling"
+_NO_ROWS = "it has no rows under a header like host,nic,switch,port"
 
 Subject = tuple[str, str, Entity]  # the batch's host, the kind and the entity
 
 
-def _columns(header: list[str]) -> list[str]:
-    return [re.sub(r"[ -]", "_", name.strip()) for name in header]
+def _column(title: str) -> str:
+    return re.sub(r"[ -]", "_", title)
 
 
 def _is_header(header: list[str]) -> bool:
-    names = set(_columns(header))
+    names = set(map(_column, header))
     return {"switch", "port"} <= names and not names.isdisjoint({"nic", "peer_switch"})
-
-
-def _recognises(file: TextFile) -> bool:
-    cells = (re.split(r"[,;\t|]", line.lower().replace('"', "")) for _, line in file.head[:20])
-    return any(map(_is_header, cells))
 
 
 @dataclass
@@ -51,32 +43,32 @@ class _Plan:
             raise BadInput(f"{port} has cables to both {other} and {far}; date one with 'from'")
 
 
-def _read(file: TextFile, options: Options, account: ImportSummary) -> Iterator[Batch]:
-    if not (sheet := sheet_in(file, _is_header)) or not sheet.rows:
-        raise BadInput("it has no rows under a header like host,nic,switch,port")
-    header, plan = _columns(sheet.header), _Plan()
-    for line, cells in sheet.rows:
+def _read(source: Input) -> None:
+    if not (rows := read_sheet(source.file, _is_header, _NO_ROWS).rows):
+        raise BadInput(_NO_ROWS)
+    plan = _Plan()
+    for line, cells in rows:
         with naming(f"line {line}"):
-            row = dict(zip(header, cells, strict=False))
-            _take(plan, row, _since(row.get("from"), options), account)
+            row = {_column(title): cell for title, cell in cells.items()}
+            _take(plan, row, _since(row.get("from"), source), source)
     by_host = defaultdict(list)
     for (host, kind, name), history in plan.peers.items():
         for time, peers in history.items():
             by_host[host].append(Links(kind, name, time, ORIGIN, sorted(peers)))
     for host, records in by_host.items():
-        yield from batches(host, records)
+        source.store(host, records)
 
 
-def _since(cell: str | None, options: Options) -> int:
+def _since(cell: str | None, source: Input) -> int:
     if not cell:
-        return options.start or EARLIEST
-    time = parse_time(cell, options.zone, options.now)
-    if not EARLIEST <= time <= options.now + limits.FUTURE_S:
+        return source.options.start or EARLIEST
+    time = parse_time(cell, source.options.zone, source.options.now)
+    if not source.options.is_storable(time):
         raise BadInput(f"{cell} is in the future or before 2000")
     return time
 
 
-def _take(plan: _Plan, row: Mapping[str, str], time: int, account: ImportSummary) -> None:
+def _take(plan: _Plan, row: Mapping[str, str], time: int, source: Input) -> None:
     port = _joined(row, "switch", "port")
     nic, peer = _joined(row, "host", "nic"), _joined(row, "peer_switch", "peer_port")
     if nic and peer:
@@ -97,9 +89,9 @@ def _take(plan: _Plan, row: Mapping[str, str], time: int, account: ImportSummary
         plan.plug(port, time, far)
         if peer:
             plan.plug(peer, time, port)
-        account.found["cables to NICs" if nic else "cables between switches"] += 1
+        source.summary.found["cables to NICs" if nic else "cables between switches"] += 1
     else:
-        account.found["rows with no cable"] += 1
+        source.summary.found["rows with no cable"] += 1
 
 
 def _joined(row: Mapping[str, str], owner: str, part: str) -> str | None:
@@ -111,4 +103,6 @@ def _joined(row: Mapping[str, str], owner: str, part: str) -> str | None:
     return f"{row[owner]}/{row[part]}"
 
 
-READER = Reader("a list of cables", _recognises, _read)
+READER = Reader(
+    "a list of cables", lambda source: first_header(source.file.head[:20], _is_header), _read
+)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 import time
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
@@ -13,13 +12,13 @@ import orjson
 from google.protobuf.message import DecodeError
 from pygnmi.spec.v080 import gnmi_pb2 as pb
 
+from fastcol.backoff import Backoff
 from fastcol.errors import BadInput
 from fastcol_server.core.ingest.decoding import TooLarge
 from fastcol_server.features.fabric.switches.cadence import Reading
 from fastcol_server.features.fabric.switches.drops import Drop
-from fastcol_server.features.fabric.switches.leaves import LEAVES, bare, found_in
+from fastcol_server.features.fabric.switches.leaves import LEAVES, bare, elements, found_in
 from fastcol_server.features.fabric.switches.notifications import read_response
-from fastcol_server.features.fabric.switches.paths import elements
 from fastcol_server.features.fabric.switches.switch import Switch
 from fastcol_server.features.fabric.switches.targets import PATHS, Access, Subscription, Target
 
@@ -86,15 +85,17 @@ class Subscriber:
         switch.problems.update((one.path, None) for one in self._streams)
 
     async def run(self) -> None:
-        pause_s = FIRST_PAUSE_S
+        backoff = Backoff(FIRST_PAUSE_S, LONGEST_PAUSE_S, jitter=(0.5, 1))
+        next(backoff)  # the shortest pause is for a switch that has just streamed
         while True:
             self._heard, access = False, self._files()
             problem, is_denied = await self._connected()
             for one in self._streams:
                 self._switch.lacking.discard(one.path)
                 self._note(one, problem)
-            pause_s = FIRST_PAUSE_S if self._heard else min(2 * pause_s, LONGEST_PAUSE_S)
-            await asyncio.sleep(random.uniform(pause_s / 2, pause_s))
+            if self._heard:
+                backoff.reset()
+            await asyncio.sleep(next(backoff))
             until = time.monotonic() + SLOW_PAUSE_S
             while is_denied and time.monotonic() < until and self._files() == access:
                 await asyncio.sleep(FIRST_PAUSE_S)
@@ -142,7 +143,7 @@ class Subscriber:
 
     async def _keep(self, channel: Any, login: Any, encoding: int, one: Subscription) -> None:
         """Raises what ails the whole connection, and tries again after what ails this path."""
-        pause_s = FIRST_PAUSE_S
+        backoff = Backoff(FIRST_PAUSE_S, LONGEST_PAUSE_S)
         while True:
             try:
                 await self._stream(channel, login, encoding, one)
@@ -156,10 +157,9 @@ class Subscriber:
                     raise
                 if error.code() in _LACKS_PATH:
                     self._switch.lacking.add(one.path)
-                    pause_s = SLOW_PAUSE_S
+                    backoff.base_s = SLOW_PAUSE_S
                 self._note(one, _described(error))
-            await asyncio.sleep(pause_s)
-            pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+            await asyncio.sleep(next(backoff))
 
     async def _stream(self, channel: Any, login: Any, encoding: int, one: Subscription) -> None:
         switch = self._switch
@@ -170,8 +170,8 @@ class Subscriber:
             await asyncio.wait_for(_write(call, with_request), ANSWER_WITHIN_S)
             if not one.is_sampled:
                 self._note(one, "")
-            patience_s = None
-            while (data := await asyncio.wait_for(call.read(), patience_s)) is not grpc.aio.EOF:
+            timeout_s = None
+            while (data := await asyncio.wait_for(call.read(), timeout_s)) is not grpc.aio.EOF:
                 response = read_response(data)
                 stamp = response.update.timestamp / 1e9
                 switch.take(found_in_notification(response.update), stamp, time.time())
@@ -180,7 +180,7 @@ class Subscriber:
                 self._note(one, "")
                 # A path with nothing under it may stay silent. One that had values may not.
                 if one.is_sampled and response.update.update:
-                    patience_s = 3 * switch.interval + ANSWER_WITHIN_S
+                    timeout_s = 3 * switch.interval + ANSWER_WITHIN_S
         finally:
             call.cancel()
 

@@ -12,15 +12,12 @@ import orjson
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.wire.records import EARLIEST, Batch, Record
-from fastcol_server.core.importer.files.options import Options
+from fastcol.wire.records import Record
 from fastcol_server.core.importer.files.text import TextFile
-from fastcol_server.core.importer.host_files import batches, host_of, note
-from fastcol_server.core.importer.reader import ImportSummary, Reader
+from fastcol_server.core.importer.reader import Input, Reader
 from fastcol_server.features.fabric.switches.cadence import Cadence, Reading
 from fastcol_server.features.fabric.switches.drops import Drop
-from fastcol_server.features.fabric.switches.leaves import Keys, bare, found_in, is_fit
-from fastcol_server.features.fabric.switches.paths import elements
+from fastcol_server.features.fabric.switches.leaves import Keys, bare, elements, found_in, is_fit
 
 DOCUMENT_CHARS = 64 << 20
 READINGS_SAMPLED = 1_000_000
@@ -31,50 +28,54 @@ _SIGNS = re.compile(r'"timestamp":\s*\d{18,}'), re.compile(r'"(subscription-name
 Found = tuple[str, int, Reading | Drop]  # with its switch and time
 
 
-def _recognises(file: TextFile) -> bool:
-    start = next(file.pieces(), "")
+def _recognises(source: Input) -> bool:
+    start = source.file.start
     return '"values"' in start and all(sign.search(start) for sign in _SIGNS)
 
 
-def _read(file: TextFile, options: Options, account: ImportSummary) -> Iterator[Batch]:
-    intervals = _intervals(file, options)
+def _read(source: Input) -> None:
+    intervals = _intervals(source)
     cadences: dict[str, Cadence] = {}
     events: defaultdict[str, list[Record]] = defaultdict(list)
     seen: set[tuple[str, str, str]] = set()
 
-    def sent(switch: str) -> Iterator[Batch]:
-        return batches(switch, [*cadences[switch].samples(), *events.pop(switch, ())])
+    def store(switch: str) -> None:
+        source.store(switch, [*cadences[switch].samples(), *events.pop(switch, ())])
 
-    for switch, time, one in _found(file, options, account):
+    for switch, time, one in _found(source):
         if switch not in cadences:
             cadences[switch] = Cadence(switch)
         if isinstance(one, Drop):
             events[switch].append(one.event(switch, time))
-            account.found["drop events"] += 1
+            source.summary.found["drop events"] += 1
         else:
             cadences[switch].add(one, time, intervals[switch, one.kind, one.metric])
             seen.add((one.kind, switch, one.name))
-            account.found["readings"] += 1
-        account.cover(time, time + 1)
+            source.summary.found["readings"] += 1
+        source.summary.cover(time, time + 1)
         if cadences[switch].waiting + len(events[switch]) > ROWS_HELD // len(cadences):
-            yield from sent(switch)
+            store(switch)
     if not cadences:
-        skipped = "; skipped: " * bool(account.skipped) + ", ".join(account.skipped.describe())
+        skipped = "; skipped: " * bool(source.summary.skipped) + ", ".join(
+            source.summary.skipped.describe()
+        )
         raise BadInput(f"it is gnmic's output, but has no counter of a port or a queue{skipped}")
     for switch, cadence in cadences.items():
         cadence.give_up(math.inf)
-        yield from sent(switch)
-    account.found.update({"switches": len(cadences), **Counter(f"{one[0]}s" for one in seen)})
+        store(switch)
+    source.summary.found.update(
+        {"switches": len(cadences), **Counter(f"{one[0]}s" for one in seen)}
+    )
 
 
-def _intervals(file: TextFile, options: Options) -> Mapping[tuple[str, str, str], int]:
+def _intervals(source: Input) -> Mapping[tuple[str, str, str], int]:
     """For each switch and metric, the usual time between readings."""
-    if options.interval_s:
-        given = max(1, round(options.interval_s))
+    if source.options.interval_s:
+        given = max(1, round(source.options.interval_s))
         return defaultdict(lambda: given)
     last: dict[tuple[str, ...], int] = {}
     gaps: defaultdict[tuple[str, str, str], list[int]] = defaultdict(list)
-    for switch, time, one in islice(_found(file, options, ImportSummary()), READINGS_SAMPLED):
+    for switch, time, one in islice(_found(source.for_preview()), READINGS_SAMPLED):
         if isinstance(one, Reading):
             if 0 < (gap := time - last.get((switch, *one[:3]), time)) <= limits.INTERVAL_S:
                 gaps[switch, one.kind, one.metric].append(gap)
@@ -84,22 +85,19 @@ def _intervals(file: TextFile, options: Options) -> Mapping[tuple[str, str, str]
     return defaultdict(lambda: usual, known)
 
 
-def _found(file: TextFile, options: Options, account: ImportSummary) -> Iterator[Found]:
-    for line, message in _messages(file, account):
+def _found(source: Input) -> Iterator[Found]:
+    for line, message in _messages(source):
         tags = message.get("tags")
         tags = {bare(k): str(v) for k, v in tags.items()} if type(tags) is dict else {}
         stamp = message.get("timestamp")
-        if (
-            type(stamp) is not int
-            or not EARLIEST <= stamp // 10**9 <= options.now + limits.FUTURE_S
-        ):
+        if type(stamp) is not int or not source.options.is_storable(stamp // 10**9):
             if "sync-response" not in message:
-                account.skipped.add("messages with no time, or one that cannot be", [line])
+                source.summary.skipped.add("messages with no time, or one that cannot be", [line])
             continue
-        switch = _switch(str(tags.get("source") or message.get("source") or ""), options, account)
-        switch = switch or host_of(file, options, account)
+        switch = _switch(str(tags.get("source") or message.get("source") or ""), source)
+        switch = switch or source.default_host()
         if not is_fit(switch) or "/" in switch:
-            account.skipped.add("messages whose source is no switch's name", [line])
+            source.summary.skipped.add("messages whose source is no switch's name", [line])
             continue
         for path, keys, value in _values(message, tags):
             names = [bare(name) for name in path.split("/") if name]
@@ -107,13 +105,13 @@ def _found(file: TextFile, options: Options, account: ImportSummary) -> Iterator
                 yield switch, round(stamp / 1e9), one
 
 
-def _switch(source: str, options: Options, account: ImportSummary) -> str:
+def _switch(address: str, source: Input) -> str:
     """gnmic names a switch by the address that it dialled."""
-    if options.host:
-        return options.host
-    name = re.sub(r"^\[(.*)\](:\d+)?$|^([^:]*):\d+$", r"\1\3", source)
+    if source.options.host:
+        return source.options.host
+    name = re.sub(r"^\[(.*)\](:\d+)?$|^([^:]*):\d+$", r"\1\3", address)
     if re.fullmatch(r"[\d.]+|.*:.*", name):
-        note(account, "switches are named by address; the map needs their names: see --host")
+        source.summary.note("switches are named by address; the map needs their names: see --host")
     return name
 
 
@@ -129,12 +127,12 @@ def _values(message: dict[str, Any], tags: Keys) -> Iterator[tuple[str, Keys, An
             yield from ((path, keys, value) for value in values.values())
 
 
-def _messages(file: TextFile, account: ImportSummary) -> Iterator[tuple[int, dict[str, Any]]]:
-    for line, text in _documents(file):
+def _messages(source: Input) -> Iterator[tuple[int, dict[str, Any]]]:
+    for line, text in _documents(source.file):
         try:
             document = orjson.loads(text)
         except orjson.JSONDecodeError:
-            account.skipped.add("messages that are broken or cut short", [line])
+            source.summary.skipped.add("messages that are broken or cut short", [line])
             continue
         for message in document if type(document) is list else [document]:
             if type(message) is dict:
@@ -144,7 +142,7 @@ def _messages(file: TextFile, account: ImportSummary) -> Iterator[tuple[int, dic
 def _documents(file: TextFile) -> Iterator[tuple[int, str]]:
     """Each is one line, or is indented between its brackets. gnmic's remarks lie between them."""
     first, held, size = 0, list[str](), 0
-    for number, line in enumerate(_lines(file), 1):
+    for number, line in file.lines(DOCUMENT_CHARS):
         opens = line.startswith(("{", "["))
         if held and (opens or size > DOCUMENT_CHARS):
             yield first, "".join(held)
@@ -159,15 +157,6 @@ def _documents(file: TextFile) -> Iterator[tuple[int, str]]:
                 held = []
     if held:
         yield first, "".join(held)
-
-
-def _lines(file: TextFile) -> Iterator[str]:
-    """A whole switch's counters may be on one line, which is longer than a log's."""
-    rest = ""
-    for piece in file.pieces():
-        *whole, rest = (rest[:DOCUMENT_CHARS] + piece).split("\n")
-        yield from whole
-    yield rest
 
 
 READER = Reader("gnmic's JSON", _recognises, _read)

@@ -2,18 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.wire.records import EARLIEST, Batch, Entity, Links
-from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.files.text import TextFile
-from fastcol_server.core.importer.host_files import batches, note, one_time
-from fastcol_server.core.importer.reader import ImportSummary, Reader
+from fastcol.wire.records import Entity, Links
+from fastcol_server.core.importer.reader import Input, Reader
 
 ORIGIN = "ibnetdiscover"
 _GENERATED = re.compile(r"# Topology file: generated on (.+)")
@@ -48,18 +43,18 @@ class _Fabric:
             self.switches[far.guid] = self.switches.get(far.guid) or far.description
 
 
-def _recognises(file: TextFile) -> bool:
-    lines = (" ".join(line.split()) for _, line in file.head[:30])
+def _recognises(source: Input) -> bool:
+    lines = (" ".join(line.split()) for _, line in source.file.head[:30])
     return any(_GENERATED.match(line) or _NODE.match(line) or _ROW.match(line) for line in lines)
 
 
-def _read(file: TextFile, options: Options, account: ImportSummary) -> Iterator[Batch]:
-    fabric = _parsed(file, account)
+def _read(source: Input) -> None:
+    fabric = _parsed(source)
     if not fabric.ports:
         raise BadInput("it is ibnetdiscover's output, but lists no port of a switch")
-    names, time = _names(fabric, account), _time(fabric, file, options, account)
+    names, time = _names(fabric, source), _time(fabric, source)
     records, trunks = [], set()
-    account.found["switches"] = len(names)
+    source.summary.found["switches"] = len(names)
     for (guid, port), far in fabric.ports.items():
         name, peers = f"{names[guid]}/{port}", list[tuple[str, Entity]]()
         if far and far.is_switch:
@@ -68,21 +63,21 @@ def _read(file: TextFile, options: Options, account: ImportSummary) -> Iterator[
         elif far and "Aggregation Node" not in far.description:  # SHARP's, inside the switch
             # A description may be stale or say nothing, so the GUID goes first.
             peers = [("nic", far.guid)]
-            if (told := _DEVICE.fullmatch(far.description)) and all(
-                map(_WORD.fullmatch, told.groups())
+            if (named := _DEVICE.fullmatch(far.description)) and all(
+                map(_WORD.fullmatch, named.groups())
             ):
-                peers.append(("nic", f"{told[1]}/{told[2]}/{far.port}"))
-            account.found["cables to NICs"] += 1
+                peers.append(("nic", f"{named[1]}/{named[2]}/{far.port}"))
+            source.summary.found["cables to NICs"] += 1
         records.append(Links("port", name, time, ORIGIN, peers))
-    account.found["cables between switches"] = len(trunks)
-    account.cover(time, time)
-    yield from batches(ORIGIN, records)
+    source.summary.found["cables between switches"] = len(trunks)
+    source.summary.cover(time, time)
+    source.store(ORIGIN, records)
 
 
-def _parsed(file: TextFile, account: ImportSummary) -> _Fabric:
+def _parsed(source: Input) -> _Fabric:
     fabric, switch = _Fabric(), None
     sizes: list[tuple[str, int]] = []
-    for number, line in file.lines():
+    for number, line in source.file.lines():
         line = " ".join(line.split())
         if match := _GENERATED.match(line):
             fabric.generated = match[1]
@@ -98,10 +93,10 @@ def _parsed(file: TextFile, account: ImportSummary) -> _Fabric:
             far = _End(match[2] == "S", guid, int(match[4]), match[6] or "")
             fabric.join(switch, int(match[1]), far)
         elif line.startswith(("SW ", "CA ")) or (switch and line.startswith("[")):
-            account.skipped.add("ports that are garbled or cut short", [number])
+            source.summary.skipped.add("ports that are garbled or cut short", [number])
     if switch:  # NICs come last, so the file may end before the rest of this switch's ports
         sizes.pop()
-    if not account.skipped:  # only then is a port that is not listed sure to be down
+    if not source.summary.skipped:  # only then is a port that is not listed sure to be down
         for guid, size in sizes:
             for port in range(1, size + 1):
                 fabric.ports.setdefault((guid, port), None)
@@ -117,14 +112,16 @@ def _take_row(fabric: _Fabric, match: re.Match[str]) -> None:
             fabric.ports[one.guid, one.port] = other or None
 
 
-def _names(fabric: _Fabric, account: ImportSummary) -> dict[str, str]:
+def _names(fabric: _Fabric, source: Input) -> dict[str, str]:
     """A switch whose description names only its make, or fits several, goes by its GUID."""
-    told = {guid: _name(description) for guid, description in fabric.switches.items()}
-    uses = Counter(told.values())
-    names = {guid: name if name and uses[name] == 1 else f"0x{guid}" for guid, name in told.items()}
-    if unnamed := sum(names[guid] != told[guid] for guid in names):
+    described = {guid: _name(description) for guid, description in fabric.switches.items()}
+    uses = Counter(described.values())
+    names = {
+        guid: name if name and uses[name] == 1 else f"0x{guid}" for guid, name in described.items()
+    }
+    if unnamed := sum(names[guid] != described[guid] for guid in names):
         text = f"switches with no name of their own ({unnamed:,}) go by GUID"
-        note(account, f"{text}; ibnetdiscover's --node-name-map names them")
+        source.summary.note(f"{text}; ibnetdiscover's --node-name-map names them")
     return names
 
 
@@ -135,17 +132,21 @@ def _name(description: str) -> str | None:
     return description if _WORD.fullmatch(description) else None
 
 
-def _time(fabric: _Fabric, file: TextFile, options: Options, account: ImportSummary) -> int:
-    if options.start is not None or not fabric.generated:
-        return one_time(file, options, account)
+def _time(fabric: _Fabric, source: Input) -> int:
+    if source.options.start is not None or not fabric.generated:
+        return source.default_time()
     try:
         stated = datetime.strptime(fabric.generated, "%a %b %d %H:%M:%S %Y")
     except ValueError:
-        return one_time(file, options, account)
-    time = int(stated.replace(tzinfo=options.zone).timestamp())
-    if not EARLIEST <= time <= options.now + limits.FUTURE_S:
-        raise BadInput(f"its time, {fabric.generated}, cannot be in {options.zone}: give --tz")
-    note(account, f"its time states no zone, and is read in {options.zone}; --tz sets it")
+        return source.default_time()
+    time = int(stated.replace(tzinfo=source.options.zone).timestamp())
+    if not source.options.is_storable(time):
+        raise BadInput(
+            f"its time, {fabric.generated}, cannot be in {source.options.zone}: give --tz"
+        )
+    source.summary.note(
+        f"its time states no zone, and is read in {source.options.zone}; --tz sets it"
+    )
     return time
 
 

@@ -1,4 +1,4 @@
-"""What the leaves of OpenConfig's and SONiC's trees mean."""
+"""gNMI paths, and what the leaves of OpenConfig's and SONiC's trees mean."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,6 +11,8 @@ from fastcol_server.features.fabric.switches.cadence import Reading
 from fastcol_server.features.fabric.switches.drops import Drop, drops
 
 DEPTH_MAX = 24
+_ELEMENT = re.compile(r"([^/\[\]]+)((?:\[[^\]]*\])*)")
+_KEY = re.compile(r"\[([^=\]]+)=([^\]]*)\]")
 
 Keys = Mapping[str, str]  # each as ELEMENT_KEY, which is how gnmic names them
 
@@ -107,6 +109,11 @@ _SAI = {*_SAI_PORT, *_SAI_PFC, *_SAI_QUEUE}
 _SAI_TABLES = {"COUNTERS", "PERIODIC_WATERMARKS", "Queues", "Pfcwd", "PriorityGroups"}
 _LIST_KEYS = ("interface-id", "name", "priority")
 LEAVES = {*_OF_PORT, *_OF_QUEUE, *_OF_PRIORITY, *_SAI, "drop"}
+
+
+def elements(path: str) -> list[tuple[str, dict[str, str]]]:
+    """A path's elements, each with its keys, whose values may hold slashes."""
+    return [(name, dict(_KEY.findall(keys))) for name, keys in _ELEMENT.findall(path)]
 
 
 def bare(name: str) -> str:

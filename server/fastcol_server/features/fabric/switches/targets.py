@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from fastcol.cli.values import address
 from fastcol.errors import BadInput
-from fastcol_server.core.importer.files.skips import quote
-from fastcol_server.core.importer.sheet import naming, read_sheet
+from fastcol_server.core.importer.sheet import naming, open_sheet
+from fastcol_server.core.util.text import quote
 from fastcol_server.features.fabric.switches.leaves import is_fit
 
 GNMI_PORT = 9339
@@ -59,14 +59,13 @@ class Target(NamedTuple):
 def read_targets(path: Path) -> list[Target]:
     """A switch may have several rows, as when What Just Happened is on a port of its own."""
     targets: list[Target] = []
-    with naming(path):
-        if not (sheet := read_sheet(path, lambda header: "switch" in header)):
-            raise BadInput("no header has a 'switch' column; it should read: switch,address,paths")
+    no_header = "no header has a 'switch' column; it should read: switch,address,paths"
+    with open_sheet(path, lambda header: "switch" in header, no_header) as sheet:
         if unknown := [name for name in sheet.header if name and name not in _COLUMNS]:
             raise BadInput(f"there is no column '{unknown[0]}', only {', '.join(_COLUMNS)}")
-        for line, cells in sheet.rows:
+        for line, row in sheet.rows:
             with naming(f"line {line}"):
-                target = _target(dict(zip(sheet.header, cells, strict=False)))
+                target = _target(row)
                 if any(target[:2] == other[:2] for other in targets):
                     raise BadInput(f"{target.switch} is there twice with one address")
             targets.append(target)
@@ -76,14 +75,14 @@ def read_targets(path: Path) -> list[Target]:
 
 
 def _target(row: Mapping[str, str]) -> Target:
-    switch, paths = row.get("switch", ""), (row.get("paths") or "openconfig").lower().split()
+    switch, paths = row.get("switch", ""), row.get("paths", "openconfig").lower().split()
     if not is_fit(switch) or "/" in switch:
         raise BadInput(f"{quote(switch)} cannot be a switch's name")
     if unknown := [name for name in paths if name not in PATHS]:
         raise BadInput(f"'paths' takes any of {', '.join(PATHS)}, not {quote(unknown[0])}")
-    if (tls := (row.get("tls") or "on").lower()) not in ("on", "off"):
+    if (tls := row.get("tls", "on").lower()) not in ("on", "off"):
         raise BadInput(f"'tls' takes on or off, not {quote(tls)}")
-    where = row.get("address") or switch
+    where = row.get("address", switch)
     try:
         parsed = address(f"{where}:{GNMI_PORT}" if ":" not in where or where[-1] == "]" else where)
     except ArgumentTypeError as error:

@@ -13,7 +13,7 @@ from fastcol_server.core.importer.files.numbers import (
     parse_number,
     plain,
 )
-from fastcol_server.core.importer.sheet import Sheet, naming, read_sheet
+from fastcol_server.core.importer.sheet import Sheet, naming, open_sheet
 from fastcol_server.features.jobs.plan.candidates import Candidate, check_together
 
 # A column's name, less spaces and marks, is one of these and perhaps a unit.
@@ -38,19 +38,12 @@ _EXAMPLE = "name,memory_gib,price,power_w,speedup,baseline"
 
 
 def candidate_parameters(path: Path | str) -> list[tuple[str, str]]:
-    return [("candidate", candidate.text()) for candidate in read_candidates(Path(path))]
-
-
-def read_candidates(path: Path) -> list[Candidate]:
-    with naming(path):
-        if not (sheet := read_sheet(path, _is_header)):
-            raise BadInput(
-                f"no header has a name, memory and speedup column; it should read like: {_EXAMPLE}"
-            )
+    no_header = f"no header has a name, memory and speedup column; it should read like: {_EXAMPLE}"
+    with open_sheet(Path(path), _is_header, no_header) as sheet:
         if not (candidates := _candidates(sheet)):
             raise BadInput("it has no rows below its header")
         check_together(candidates)
-        return candidates
+    return [("candidate", candidate.text()) for candidate in candidates]
 
 
 def _column(title: str) -> tuple[str, str]:
@@ -68,12 +61,12 @@ def _is_header(titles: list[str]) -> bool:
 
 
 def _candidates(sheet: Sheet) -> list[Candidate]:
-    columns = [_column(title) for title in sheet.header]
-    names = [field for field, _ in columns if field]
+    columns = {title: _column(title) for title in sheet.header}
+    names = [field for title in sheet.header if (field := columns[title][0])]
     for field in (field for field in names if names.count(field) > 1):
         raise BadInput(f"two columns give the {field}")
     rows = [
-        (line, [(*column, cell) for column, cell in zip(columns, cells, strict=False) if column[0]])
+        (line, [(*columns[title], cell) for title, cell in cells.items() if columns[title][0]])
         for line, cells in sheet.rows
     ]
     marks = _decimal_marks([(field, cell) for _, row in rows for field, _, cell in row])

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import islice
@@ -9,7 +10,8 @@ from itertools import islice
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.wire.records import EARLIEST
-from fastcol_server.core.importer.files.clock import SERIAL_1970, day_comes_first
+from fastcol_server.core.importer.files import stamps
+from fastcol_server.core.importer.files.clock import day_comes_first
 from fastcol_server.core.importer.files.numbers import (
     AmbiguousNumber,
     Number,
@@ -19,8 +21,9 @@ from fastcol_server.core.importer.files.numbers import (
     plain,
 )
 from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.files.skips import SkipCounts, quote
-from fastcol_server.core.importer.files.stamps import DAY_S, parse_day, parse_stamp
+from fastcol_server.core.importer.files.stamps import DAY_S, EPOCH, parse_day, parse_stamp
+from fastcol_server.core.importer.summary import SkipCounts
+from fastcol_server.core.util.text import quote
 from fastcol_server.core.util.times import parse_duration
 from fastcol_server.features.jobs.readers.columns import TIMES
 from fastcol_server.features.jobs.readers.tables import Table
@@ -31,7 +34,6 @@ _NUMERIC = (*TIMES, "elapsed", "gpus", "gpu_milli", "cpus", "cpu_milli", "mem_li
 _ISO = re.compile(r"20\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d")
 _DURATION = re.compile(r"(?:(\d{1,5})(?:-| days?,? ))?(?:(\d{1,6}):)?(\d\d?):(\d\d)(?:\.\d+)?")
 _UNSET = re.compile(r"(?:0001-01-01|1970-01-01|1969-12-31)[T ].*|-1|429496729[45]|NaT")
-_EPOCH = datetime(1970, 1, 1)
 
 
 class CellReader:
@@ -79,7 +81,7 @@ class CellReader:
             wall = int(number * DAY_S + stamp.seconds)
             if stamp.offset is not None:
                 return (wall - stamp.offset,)
-            return self._local(_EPOCH + timedelta(seconds=wall))
+            return self._local(EPOCH + timedelta(seconds=wall))
         return self._counted(self._number(cell))
 
     def _counted(self, number: Number) -> tuple[int, ...]:
@@ -87,7 +89,7 @@ class CellReader:
         if number.unit not in ("", "s") or not 0 <= value < 1e20:
             raise ValueError(value)
         if usual >= EARLIEST / 10 or self._table.format == "sacct JSON":
-            scale = 1000 ** sum(value > limit for limit in (1e11, 1e14, 1e17))
+            scale = stamps.ticks_per_second(value)
             if number.step > 60 * scale:
                 raise BadInput(f"times such as {value:g} have lost digits, as in a spreadsheet")
             return (int(value / scale),) if value else ()
@@ -99,11 +101,12 @@ class CellReader:
                     " give an earlier --start"
                 )
             return (self._options.start + int(value),)
-        if all(36_526 < day < 73_050 for day in self._times) and any(t % 1 for t in self._times):
+        if all(map(stamps.is_day_number, self._times)) and any(t % 1 for t in self._times):
             self._note("the times are read as a spreadsheet's day numbers")
-            if not 36_526 < value < 73_050:
+            if not stamps.is_day_number(value):
                 raise ValueError(value)
-            return self._local(_EPOCH + timedelta(seconds=round((value - SERIAL_1970) * DAY_S)))
+            wall = round((value - stamps.SERIAL_1970) * DAY_S)
+            return self._local(EPOCH + timedelta(seconds=wall))
         if not usual:
             return ()
         raise BadInput(
@@ -114,11 +117,8 @@ class CellReader:
     def _local(self, wall: datetime) -> tuple[int, ...]:
         self.used_zone = True
         zone = self._options.zone
-        seconds = (wall - _EPOCH).total_seconds()
-        first, second = (
-            int(seconds - (zone.utcoffset(moment) or timedelta()).total_seconds())
-            for moment in (wall, wall.replace(fold=1))
-        )
+        seconds = (wall - EPOCH).total_seconds()
+        first, second = (int(seconds - offset) for offset in stamps.utc_offsets(wall, zone))
         if first > second:
             raise BadInput(f"the time {wall} does not exist in the zone {zone}; give --tz")
         return (first,) if first == second else (first, second)
@@ -145,11 +145,8 @@ class CellReader:
 
     @cached_property
     def _day_first(self) -> bool:
-        first = self._options.day_first
-        if first is None:
-            first = day_comes_first(self._column_cells(TIMES))
-            self._note(f"dates are read with the {'day' if first else 'month'} first")
-        return first
+        given = self._options.day_first
+        return day_comes_first(self._column_cells(TIMES), self._note) if given is None else given
 
     @cached_property
     def _times(self) -> list[float]:
@@ -157,10 +154,8 @@ class CellReader:
         cells = (c for c in self._column_cells(TIMES) if not parse_stamp(c) and c[0].isdigit())
         values = []
         for cell in islice(cells, SAMPLE_CELLS):
-            try:
+            with suppress(ValueError):
                 values.append(self._number(cell).value)
-            except ValueError:
-                continue
         return values
 
     @cached_property

@@ -1,21 +1,20 @@
 """Reads a site's list of hosts with their GPUs."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.wire.records import EARLIEST, Batch, Inventory
+from fastcol.wire.records import EARLIEST, Inventory
 from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.files.skips import quote
-from fastcol_server.core.importer.files.text import TextFile
-from fastcol_server.core.importer.host_files import batches
-from fastcol_server.core.importer.reader import ImportSummary, Reader
-from fastcol_server.core.importer.sheet import naming, sheet_in
+from fastcol_server.core.importer.reader import Evidence, Input, Reader
+from fastcol_server.core.importer.sheet import first_header, naming, read_sheet
 from fastcol_server.core.util.hostnames import short_name
+from fastcol_server.core.util.text import quote
 from fastcol_server.core.util.times import parse_time
 
 SENDER = "inventory"
+_NO_ROWS = "it has no rows under a header like host,gpus,model,from,to"
 _COLUMNS = {
     "host": ("host", "hostname", "node", "nodename", "machine", "sn"),
     "gpus": ("gpus", "gpu", "gpucount", "numgpus", "numberofgpus", "capgpu"),
@@ -31,50 +30,50 @@ _OF_OTHERS = re.compile(r"time|job|pod|user|submit|^(date|start|end|index|uuid|n
 Key = tuple[str, str | None, int | None]  # host, cluster and start
 
 
-def _names(header: list[str]) -> list[str]:
-    return [re.sub(r"[\W_]", "", cell) for cell in header]
+def _name(title: str) -> str:
+    return re.sub(r"[\W_]", "", title)
 
 
 def _is_header(header: list[str]) -> bool:
-    names = _names(header)
+    names = list(map(_name, header))
     meanings = set(map(_MEANINGS.get, names))
     # Alone, `gpu` is more often an index than a count.
     is_count = "model" in meanings or "gpu" not in names
     return {"host", "gpus"} <= meanings and is_count and not any(map(_OF_OTHERS.search, names))
 
 
-def _recognises(file: TextFile) -> bool:
-    return any(_is_header(re.split(r"[,;\t|]", line.lower())) for _, line in file.head[:20])
+def _recognises(source: Input) -> object:
+    return first_header(source.file.head[:20], _is_header)
 
 
-def _read(file: TextFile, options: Options, account: ImportSummary) -> Iterator[Batch]:
-    if not (sheet := sheet_in(file, _is_header)) or not sheet.rows:
-        raise BadInput("it has no rows under a header like host,gpus,model,from,to")
+def _read(source: Input) -> None:
+    if not (sheet := read_sheet(source.file, _is_header, _NO_ROWS)).rows:
+        raise BadInput(_NO_ROWS)
     if len(sheet.rows) > limits.INVENTORY_ROWS:
         raise BadInput(f"an inventory may have {limits.INVENTORY_ROWS:,} rows at most")
-    columns = list(map(_MEANINGS.get, _names(sheet.header)))
+    columns = [_MEANINGS.get(_name(title)) for title in sheet.header]
     if twice := next((one for one in columns if one and columns.count(one) > 1), None):
         raise BadInput(f"two of its columns may be '{twice}': rename the one that is not")
     records: dict[Key, Inventory] = {}
     for line, cells in sheet.rows:
         with naming(f"line {line}"):
-            named = zip(columns, cells, strict=False)
-            row = {name: " ".join(cell.split()) for name, cell in named if name and cell}
+            named = ((_MEANINGS.get(_name(title)), cell) for title, cell in cells.items())
+            row = {name: " ".join(cell.split()) for name, cell in named if name}
             if row.get("host", "").lower() in ("total", "sum"):
-                account.skipped.add("a total", [line])
+                source.summary.skipped.add("a total", [line])
             elif row:
-                _add(records, _record(row, options))
+                _add(records, _record(row, source.options))
     latest = {key[:2]: records[key] for key in sorted(records, key=lambda key: key[2] or 0)}
     counts = [sum(record.gpus.values()) for record in latest.values()]
-    account.found.update({"hosts": len(counts), "hosts with GPUs": sum(map(bool, counts))})
-    account.found["GPUs"] = sum(counts)
+    source.summary.found.update({"hosts": len(counts), "hosts with GPUs": sum(map(bool, counts))})
+    source.summary.found["GPUs"] = sum(counts)
     if any(record.start is None for record in records.values()):
-        account.notes.append("a row with no 'from' holds for all the past; --start gives it one")
-    if ignored := [
-        cell for cell, name in zip(sheet.header, columns, strict=True) if cell and not name
-    ]:
-        account.notes.append(f"these columns are not used: {', '.join(ignored)}")
-    yield from batches(SENDER, records.values())
+        source.summary.notes.append(
+            "a row with no 'from' holds for all the past; --start gives it one"
+        )
+    if ignored := [title for title in sheet.header if title and _name(title) not in _MEANINGS]:
+        source.summary.notes.append(f"these columns are not used: {', '.join(ignored)}")
+    source.store(SENDER, records.values())
 
 
 def _record(row: Mapping[str, str], options: Options) -> Inventory:
@@ -111,4 +110,4 @@ def _add(records: dict[Key, Inventory], new: Inventory) -> None:
     records[key] = new
 
 
-READER = Reader("an inventory", _recognises, _read)
+READER = Reader("an inventory", _recognises, _read, Evidence.COMMON_WORDS)

@@ -1,4 +1,4 @@
-"""Mends rows of sacct's, which prints delimiters and line ends within a field as they are."""
+"""Repairs rows of sacct's, which prints delimiters and line ends within a field as they are."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -66,7 +66,7 @@ class Realigner:
             at for at in columns.places.values() if columns.spellings[at] not in _FREE_TEXT
         ]
 
-    def mend(self, cells: list[str]) -> list[str] | None:
+    def repair(self, cells: list[str]) -> list[str] | None:
         """None unless there is a way, and the two most unlike ways differ in free text alone."""
         surplus = len(cells) - len(self._elastic)
         if surplus > SURPLUS_MAX:

@@ -11,12 +11,12 @@ from fastcol.hostlist import expand_numbers
 from fastcol.wire.records import EARLIEST, Job
 from fastcol_server.core.importer.files.numbers import is_no_value
 from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.files.skips import quote
 from fastcol_server.core.importer.files.stamps import DAY_S
+from fastcol_server.core.importer.summary import ImportSummary
 from fastcol_server.core.util.hostnames import expand_hosts
+from fastcol_server.core.util.text import one_line, quote
 from fastcol_server.features.jobs.readers.cells import CellReader
 from fastcol_server.features.jobs.readers.columns import TIMES
-from fastcol_server.features.jobs.readers.summary import JobSummary
 from fastcol_server.features.jobs.readers.tables import Cells, Table
 from fastcol_server.features.jobs.readers.tres import Resources, amount, parse_gres, parse_tres
 
@@ -29,7 +29,6 @@ T = TypeVar("T")
 _TEXTS = ("cluster", "scheduler", "user", "account", "partition", "name", "model")
 _SLURM_ID = re.compile(r"\d+(?:_\d+|\+\d+|_\[.*)?", re.ASCII)
 _WORKFLOW = re.compile(r"""(?<![\w-])workflow=(?:"([^"]+)"|'([^']+)'|([^\s,;]+))""")
-_CONTROLS = re.compile(r"[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _NO_HOSTS = ("None assigned", "None assig+", "None")
 _UNDER_WAY = {"RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING", "STOPPED", "STAGE_OUT"}
 _STATES = {
@@ -52,14 +51,8 @@ class BadRow(Exception):
     """Its text completes "3 rows skipped ..."."""
 
 
-def printable(text: str, most: int = limits.TEXT_CHARS) -> str:
-    if not text.isprintable():
-        text = _CONTROLS.sub("\ufffd", re.sub(r"[^\S ]", " ", text))
-    return text[:most]
-
-
 class RowReader:
-    def __init__(self, table: Table, options: Options, summary: JobSummary) -> None:
+    def __init__(self, table: Table, options: Options, summary: ImportSummary) -> None:
         self._from_sacct = table.from_sacct
         self._options = options
         self._summary = summary
@@ -70,19 +63,17 @@ class RowReader:
         """Several for the tasks of an array that have not started, which share a row."""
         self._line = line
         ids = self._ids(cells["id"])
-        fields: dict[str, Any] = {
-            key: printable(text) for key in _TEXTS if (text := cells.get(key))
-        }
+        fields: dict[str, Any] = {key: one_line(text) for key in _TEXTS if (text := cells.get(key))}
         fields["state"] = _state(cells.get("state", ""))
         time = self._place_in_time(cells, fields)
         hosts = self._hosts(cells) if "start" in fields else {}
         fields |= self._resources(cells, len(hosts), fields.get("model"))
         fields["attempt"] = self._optional(self._whole, cells, "attempt")
-        fields["workflow"] = printable(_workflow(cells))
+        fields["workflow"] = one_line(_workflow(cells))
         if "end" in fields:
-            fields["exit_code"] = printable(cells.get("exit_code", ""))
+            fields["exit_code"] = one_line(cells.get("exit_code", ""))
         if ids == [cells["id"]] != [cells.get("alias")]:
-            fields["alias"] = printable(cells.get("alias", ""), limits.NAME_CHARS)
+            fields["alias"] = one_line(cells.get("alias", ""), limits.NAME_CHARS)
         if self._from_sacct:
             fields["scheduler"] = "slurm"
         fields["cluster"] = self._options.labels.get("cluster") or fields.get("cluster")
@@ -208,7 +199,7 @@ class RowReader:
         slurm = _slurm_resources(cells, nodes or 1)
         return {
             "gpus": slurm.gpus if gpus is None else gpus,
-            "model": model or printable(slurm.model or ""),
+            "model": model or one_line(slurm.model or ""),
             "nodes": nodes or slurm.nodes,
             "cpus": cpus or (cpu_milli / 1000 if cpu_milli else slurm.cpus),
             "mem_limit_mib": memory or slurm.mem_mib,

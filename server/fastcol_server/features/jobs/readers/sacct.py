@@ -5,17 +5,18 @@ import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from tempfile import TemporaryFile
 from typing import Any
 
 from fastcol.errors import BadInput
 from fastcol.wire.records import Batch, Job, Source
 from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.files.skips import quote
 from fastcol_server.core.importer.files.stamps import DAY_S
 from fastcol_server.core.importer.files.text import TextFile
 from fastcol_server.core.util.command import Command, TooMuch
+from fastcol_server.core.util.text import quote
 from fastcol_server.features.jobs.readers.columns import SACCT_FIELDS
-from fastcol_server.features.jobs.readers.reading import find_jobs, in_batches, read_jobs
+from fastcol_server.features.jobs.readers.reading import JobFile, find_jobs, in_batches
 
 log = logging.getLogger(__name__)
 
@@ -90,12 +91,14 @@ class SacctPoller:
         ) as output:
             if not os.fstat(output.fileno()).st_size:
                 raise BadInput("sacct printed nothing, not even a header")
-            file = TextFile("sacct", output)
+            # Stated, so that the bytes in one user's job name cannot change how others' are read.
+            file = TextFile("sacct", output, encoding="utf_8")
             options = replace(self._options, now=self._clock())
             table = find_jobs(file, options)
             if not table:
                 raise BadInput(f"sacct printed no table of jobs, but {quote(file.head[0][1])}")
-            with read_jobs(table, options) as read:
+            with TemporaryFile() as spool:
+                read = JobFile(table, options, spool)
                 # All is true as of now: a late end must win over an earlier poll's "running".
                 yield from (job._replace(time=max(now, job.time)) for job in read.jobs())
                 for cause in read.summary.skipped.describe():

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from fastcol.errors import BadInput
-from fastcol_server.core.importer.files.skips import SkipCounts
 from fastcol_server.core.importer.files.text import TextFile
+from fastcol_server.core.importer.summary import SkipCounts
 from fastcol_server.features.jobs.readers.columns import SACCT_ADVICE
 from fastcol_server.features.jobs.readers.tables import Cells
 
@@ -20,7 +20,7 @@ _TEXTS = ("cluster", "user", "account", "partition", "name")
 
 
 def is_sacct_json(file: TextFile) -> bool:
-    return bool(_OPENING.match(next(file.pieces(), "")))
+    return bool(_OPENING.match(file.start))
 
 
 class _Stream:

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 from fastcol.errors import BadInput
 from fastcol.wire.records import EARLIEST, Batch, Outage, Source
-from fastcol_server.core.importer.files.skips import quote
 from fastcol_server.core.util.command import Command
-from fastcol_server.core.util.text import one_line
+from fastcol_server.core.util.text import one_line, quote
 from fastcol_server.core.util.times import parse_time
 
 BATCH_OUTAGES = 2000

@@ -15,12 +15,12 @@ class Steps:
 
     def __init__(self) -> None:
         self._with_row: set[str] = set()
-        self._sketches: dict[str, Job] = {}
+        self._from_steps: dict[str, Job] = {}
         self._whole: set[str] = set()
 
     def saw_job(self, id: str) -> None:
         self._with_row.add(id)
-        self._sketches.pop(id, None)
+        self._from_steps.pop(id, None)
 
     def needed(self, id: str) -> bool:
         return id not in self._with_row and id not in self._whole
@@ -30,8 +30,8 @@ class Steps:
         steps = [step]
         if is_extern:
             self._whole.add(step.id)
-        elif step.id in self._sketches:
-            steps.append(self._sketches[step.id])
+        elif step.id in self._from_steps:
+            steps.append(self._from_steps[step.id])
 
         def each(key: str) -> list[Any]:
             return [one.fields[key] for one in steps if key in one.fields]
@@ -48,7 +48,7 @@ class Steps:
                 fields[key] = max(each(key))
         hosts = {host: None for one in steps for host in one.hosts}
         times = [one.time for one in steps]
-        self._sketches[step.id] = Job(step.id, max(times) if all(times) else 0, fields, hosts)
+        self._from_steps[step.id] = Job(step.id, max(times) if all(times) else 0, fields, hosts)
 
     def jobs(self) -> Iterator[Job]:
-        return iter(self._sketches.values())
+        return iter(self._from_steps.values())

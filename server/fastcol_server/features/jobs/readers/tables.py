@@ -7,9 +7,10 @@ from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 from fastcol.errors import BadInput
-from fastcol_server.core.importer.files.delimited import DIALECTS, Dialect, Row
-from fastcol_server.core.importer.files.skips import SkipCounts
-from fastcol_server.core.importer.files.text import Line, TextFile
+from fastcol_server.core.importer.files import delimited
+from fastcol_server.core.importer.files.delimited import DIALECTS, Dialect, Row, Splitter
+from fastcol_server.core.importer.files.text import LINE_CHARS, Line, TextFile
+from fastcol_server.core.importer.summary import SkipCounts
 from fastcol_server.features.jobs.readers.columns import KNOWN_NAME, SACCT_ADVICE, Columns
 from fastcol_server.features.jobs.readers.realign import Realigner, join_lines
 
@@ -45,9 +46,12 @@ class Delimiter(NamedTuple):
 
 class Widths(NamedTuple):
     edges: Sequence[int]
+    header: str = ""
     separator: str = ""
 
     def split(self, text: str) -> list[str]:
+        if text == self.header and len(text.split()) == len(self.edges) - 1:
+            return text.split()  # a pasted table may have lost its first line's indent
         if not text.isascii():  # sacct pads by bytes, unless an editor has been at it
             data = text.encode()
             if len(text) < self.edges[-1] - 1 <= len(data):
@@ -65,11 +69,8 @@ class Widths(NamedTuple):
                 yield number, cells if aligned else []
 
 
-Layout = Dialect | Delimiter | Widths
-
-
 class TextTable:
-    def __init__(self, file: TextFile, layout: Layout, columns: Columns, header: Line) -> None:
+    def __init__(self, file: TextFile, layout: Splitter, columns: Columns, header: Line) -> None:
         columns.require_enough()
         self._file = file
         self._layout = layout
@@ -97,7 +98,7 @@ class TextTable:
             rows = join_lines(rows, columns)
         for number, cells in rows:
             if len(cells) > width and self.from_sacct:
-                cells = realigner.mend(cells) or cells
+                cells = realigner.repair(cells) or cells
             if len(cells) > width and (self.from_sacct or any(map(str.strip, cells[width:]))):
                 skipped.add("with the delimiter inside a field, or too many fields", [number])
             elif len(cells) < width and not self._may_be_short(number, cells):
@@ -125,8 +126,12 @@ def find_table(file: TextFile, names: Sequence[str] | None) -> TextTable | None:
     given = Columns(names) if names else None
     if given and not given.are_of_jobs:
         given = None
-    if found := _find_header(file.head[:TITLE_LINES]):
-        header, layout, columns = found
+    head = file.head[:TITLE_LINES]
+    candidates = delimited.candidates(head, _score, lambda line: _layouts(line, head))
+    if found := max(candidates, key=lambda one: one.points, default=None):
+        header = next(line for line in head if line[0] == found.header.line)
+        columns = Columns(found.header.names)
+        layout = _unquoted(found.dialect, columns, header[1])
         renamed = given and not columns.from_sacct and len(given.names) == len(columns.names)
         table = TextTable(file, layout, given if given and renamed else columns, header)
         if given and given.spellings != columns.spellings:
@@ -144,37 +149,28 @@ def find_table(file: TextFile, names: Sequence[str] | None) -> TextTable | None:
     return None
 
 
-def _find_header(head: Sequence[Line]) -> tuple[Line, Layout, Columns] | None:
-    found: list[tuple[Line, Layout, Columns]] = []
-    for line, (_, below) in pairwise([*head, (0, "")]):
-        text = line[1]
-        if not KNOWN_NAME.search(text):
-            continue
-        layouts: list[Layout] = [*DIALECTS, *map(Delimiter, _delimiters_between_names(text))]
-        layouts.sort(key=lambda layout: layout.separator.strip(" ") == "")  # spaces come last
-        if _RULER.fullmatch(below):
-            layouts = [Widths([0, *(dashes.end() + 1 for dashes in re.finditer("-+", below))])]
-        for layout in layouts:
-            names = layout.split(text)
-            if isinstance(layout, Widths) and len(text.split()) == len(names):
-                names = text.split()  # a pasted table may have lost its first line's indent
-            if len(names) > 1 and (columns := Columns(names)).are_of_jobs:
-                found.append((line, _unquoted(layout, columns, text), columns))
-    return max(found, key=lambda one: _merit(one[2]), default=None)
-
-
-def _merit(columns: Columns) -> tuple[int, int]:
-    """A title may name a column or two, and `|` finds the same names as `|#`, but less clean."""
-    return len(columns.places), sum(name.isalnum() for name in columns.names)
-
-
-def _delimiters_between_names(text: str) -> list[str]:
+def _layouts(line: Line, head: Sequence[Line]) -> Sequence[Splitter]:
+    """The ways in which this line may be a header."""
+    text, below = line[1], next((text for number, text in head if number > line[0]), "")
+    if not KNOWN_NAME.search(text):
+        return []
+    if _RULER.fullmatch(below):
+        return [Widths([0, *(dashes.end() + 1 for dashes in re.finditer("-+", below))], text)]
     marks = Counter(re.findall(r"(?<=[A-Za-z])[^A-Za-z]+(?=[A-Za-z])", text))
     gaps = Counter(filter(None, KNOWN_NAME.split(text)))
-    return [mark for counts in (marks, gaps) for mark, _ in counts.most_common(1)]
+    own = [Delimiter(mark) for counts in (marks, gaps) for mark, _ in counts.most_common(1)]
+    layouts: list[Splitter] = [*DIALECTS, *own]
+    return sorted(layouts, key=lambda one: one.separator.strip(" ") == "")  # spaces come last
 
 
-def _unquoted(layout: Layout, columns: Columns, text: str) -> Layout:
+def _score(names: Sequence[str]) -> int:
+    """A title may name a column or two, and `|` finds the same names as `|#`, but less clean."""
+    if len(names) < 2 or not (columns := Columns(names)).are_of_jobs:
+        return 0
+    return len(columns.places) * LINE_CHARS + sum(name.isalnum() for name in columns.names)
+
+
+def _unquoted(layout: Splitter, columns: Columns, text: str) -> Splitter:
     """sacct quotes nothing, but a spreadsheet that saved its output may have."""
     if isinstance(layout, Dialect) and columns.from_sacct and layout.separator == "|":
         return layout if '"' in text else Delimiter("|")
@@ -185,16 +181,15 @@ def _headerless(file: TextFile, columns: Columns) -> TextTable:
     width = len(columns.names)
     texts = [text for _, text in file.head]
     marks = Counter(mark for text in texts for mark in re.findall(r"[^\w\s]{1,8}|[^\w ]", text))
-    layouts: list[Layout] = [Delimiter(mark) for mark, _ in marks.most_common(8)]
+    layouts: list[Splitter] = [Delimiter(mark) for mark, _ in marks.most_common(8)]
     layouts = [*layouts, *DIALECTS] if columns.from_sacct else [*DIALECTS, *layouts]
     if edges := _blank_edges(texts):
         layouts.append(Widths(edges))
 
-    def fit(layout: Layout) -> tuple[int, int]:
-        rows = [layout.split(text) for text in texts]
-        fitting = [row for row in rows if len(row) == width or row[width:] == [""]]
+    def fit(layout: Splitter) -> tuple[int, int]:
         # `|` also splits a row into as many cells as `|#` does.
-        return len(fitting), len(layout.separator) if isinstance(layout, Delimiter) else 1
+        length = len(layout.separator) if isinstance(layout, Delimiter) else 1
+        return delimited.rows_of_width(layout, file.head, width), length
 
     layout = max(layouts, key=fit)
     if not fit(layout)[0]:

@@ -142,7 +142,6 @@ def test_the_spool_gives_only_what_was_written():
 @pytest.mark.parametrize("log", LOGS, ids=range(len(LOGS)))
 def test_imported_files(site, log):
     parser = argparse.ArgumentParser()
-    parser.set_defaults(features=FEATURES)
     importing.configure(parser)
     args = parser.parse_args(["-", "--tz", "UTC", "--host", "n1"])
     options, readers = importing._options(args), all_readers(FEATURES)

@@ -8,9 +8,10 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from fastcol import limits
+from fastcol.cli.main import server_features
 from fastcol.cli.options import add_format_option
 from fastcol.cli.values import RESERVED_LABELS, label, seconds_between
 from fastcol.errors import BadInput
@@ -22,13 +23,14 @@ from fastcol_server.core.importer.files.options import Options
 from fastcol_server.core.importer.formats import all_readers, read_input
 from fastcol_server.core.importer.known_gpus import known_gpus
 from fastcol_server.core.importer.reader import Input, Reader
+from fastcol_server.core.util.feature import Features
 from fastcol_server.core.util.times import parse_time, parse_zone
 
 MOST_GPUS = 1024
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add, readers = parser.add_argument, all_readers(parser.get_default("features"))
+    add, readers = parser.add_argument, all_readers(cast(Features, server_features()))
     add(
         "files",
         nargs="+",

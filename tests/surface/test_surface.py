@@ -1,6 +1,8 @@
 """What a release has offered stays, and nothing becomes public by accident."""
 
 import argparse
+import mmap
+import re
 
 import pytest
 
@@ -22,12 +24,28 @@ This is new, and once it is released it must work for good (docs/compatibility.m
 If that is meant: python -m tests.surface {}"""
 
 
-@pytest.mark.parametrize("name", today.PARTS)
+with_lmdb = pytest.mark.skipif(mmap.PAGESIZE != 4096, reason="its LMDB files have pages of 4 KiB")
+_MARKS = {"outputs": [with_lmdb, pytest.mark.sqlite]}
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=_MARKS.get(n, ())) for n in today.PARTS])
 def test_it_is_as_pinned(name):
     found, pinned = today.PARTS[name](), pins.read(name)
     for text, lines in (BROKEN, pins.lacking(pinned, found)), (NEW, pins.lacking(found, pinned)):
         if lines:
             pytest.fail(text.format("\n".join(f"    {line}" for line in lines), name), False)
+
+
+def test_each_format_for_programs_has_pinned_output():
+    pinned = {line: facts for line, facts in pins.read("outputs").items() if facts[1:]}
+    lacking = [
+        f"{command} --format {form}"
+        for command, flags in today.commands().items()
+        for form in ("csv", "json")
+        if f"--format={form}" in flags
+        and not any(re.fullmatch(rf"{command}\b.* --format {form}", line) for line in pinned)
+    ]
+    assert not lacking, "add these to tests/surface/outputs.py"
 
 
 def of_flags(**options):

@@ -23,6 +23,7 @@ from fastcol_server.core.auth.tokens import Token, Tokens
 from fastcol_server.core.inventory.catalog import Catalog
 from fastcol_server.features.alerts.defaults import DEFAULT_RULES
 from tests.processes import Server
+from tests.surface.outputs import outputs
 
 _MADE_FOR_THE_CALLER = ("QueryResult", "Run", "Sender")  # their constructors are internal
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
@@ -166,11 +167,11 @@ def _field(name, schema, subjects, subject, is_taken, mark=""):
             return "|".join(map(spelt, one["anyOf"]))
         if "items" in one:
             return f"[{spelt(one['items'])}]"
-        if "additionalProperties" in one:
-            return f"{{{spelt(one['additionalProperties'])}}}"
         if "properties" in one:
             shape(subject, one, subjects, is_taken)
             return "object"
+        if "additionalProperties" in one:
+            return f"{{{spelt(one['additionalProperties'])}}}"
         values.extend(value for value in one.get("enum", ()) if value is not None)
         types = one.get("type", "any")
         return "|".join(_TYPES.get(t, t) for t in (types if isinstance(types, list) else [types]))
@@ -251,4 +252,5 @@ PARTS = {
     "routes": routes,
     "metrics": metric_table,
     "protocol": protocol,
+    "outputs": outputs,
 }

@@ -24,7 +24,7 @@ from fastcol_server.core.storage.embedded.cold.files import digest
 from fastcol_server.core.storage.embedded.cold.manifest import ColdDay, Manifest, ManifestFile
 from fastcol_server.core.storage.embedded.partitions import TIER_NAMES, Environments
 from fastcol_server.core.util.feature import Features
-from fastcol_server.features.admin.filling import Filling, filling
+from fastcol_server.features.admin.filling import Staging, filling
 
 VERSION = 1
 _NONE = Features()
@@ -127,7 +127,7 @@ def restore(
             return {**manifest, "tokens": tokens.find(int(time.time()))}
 
 
-def _restore_cold(backup: Path, has_days: bool, work: Filling, place: Path | None) -> None:
+def _restore_cold(backup: Path, has_days: bool, work: Staging, place: Path | None) -> None:
     """The folder gets a tag of its own, since the one that was backed up may still be in use."""
     if (old := ManifestFile(backup).read()) is None:
         return

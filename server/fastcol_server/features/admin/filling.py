@@ -18,7 +18,7 @@ from fastcol_server.core.folder.folder import UNFINISHED
 _DRAFT = f"{UNFINISHED}.files"
 
 
-class Filling:
+class Staging:
     """Files are written under `draft`, and moved up when all are there.
 
     The file UNFINISHED is there from first to last. Its lock says that the work goes on, and its
@@ -64,14 +64,14 @@ class Filling:
 
 
 @contextmanager
-def filling(folder: Path, last: str) -> Iterator[Filling]:
+def filling(folder: Path, last: str) -> Iterator[Staging]:
     """`last` is the file by which others know the folder for what it is."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not (was_begun := (folder / UNFINISHED).exists()):
         _require_only(folder, [])
     with _sigterm_as_exit(), open(folder / UNFINISHED, "a+b", 0, opener=_private) as marker:
         _lock(folder, marker, was_begun)
-        work = Filling(folder, marker)
+        work = Staging(folder, marker)
         _require_only(folder, [folder / UNFINISHED, *work.made()])
         try:
             folder.chmod(0o700)  # one that was there already may be open to other users

@@ -10,7 +10,7 @@ from fastcol.errors import Unavailable
 from fastcol.runs.redaction import redact_setting, redact_settings
 from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.core.query.planner import Planner
-from fastcol_server.features.runs.tables.log import Attempt
+from fastcol_server.features.runs.tables.log import Attempt, RunLog
 from fastcol_server.features.runs.tables.runs import Entry, Runs
 from fastcol_server.features.runs.tables.series import Series
 
@@ -18,6 +18,7 @@ from fastcol_server.features.runs.tables.series import Series
 class RunRecord(NamedTuple):
     entry: Entry
     attempts: list[Attempt]  # oldest first; at least one
+    log: RunLog
 
     @property
     def described(self) -> Attempt:
@@ -28,6 +29,11 @@ class RunRecord(NamedTuple):
     def config(self) -> dict[str, Any]:
         """Redacted here too, since an older client has let more secrets through."""
         return redact_settings(orjson.loads(self.described.config or "{}"))
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """Its command, code and packages."""
+        return self.log.about(self.described.number)
 
     def setting(self, name: str) -> Any:
         return redact_setting(orjson.loads(self.described.config or "{}"), name)
@@ -45,6 +51,16 @@ class RunRecord(NamedTuple):
     def seen(self) -> float:
         return max(attempt.seen for attempt in self.attempts)
 
+    @property
+    def duration_s(self) -> float:
+        return sum(attempt.seen - attempt.start for attempt in self.attempts)
+
+    def latest(self, series: Collection[Series] | None = None) -> dict[str, Series]:
+        """By name, the latest attempt's series, of those given or else of all. An attempt that
+        was rolled back may have got further, and diverged there."""
+        series = self.log.series.find([self.entry.number]) if series is None else series
+        return {one.name: one for one in self.in_order(series)}
+
     def in_order(self, series: Collection[Series]) -> list[Series]:
         """Those of its own, oldest attempt first."""
         places = {attempt.number: place for place, attempt in enumerate(self.attempts)}
@@ -59,7 +75,7 @@ def find(planner: Planner, scope: Scope, ids: Sequence[str] | None = None) -> li
     found = runs.log.attempts([e.number for e in entries], planner.clock()) if entries else {}
     if ids and (empty := [entry.id for entry in entries if entry.number not in found]):
         raise Unavailable(f"nothing of run '{empty[0]}' has been stored yet")
-    return [RunRecord(entry, found[entry.number]) for entry in entries if entry.number in found]
+    return [RunRecord(one, found[one.number], runs.log) for one in entries if one.number in found]
 
 
 def fold_pending(planner: Planner, records: Sequence[RunRecord]) -> bool:

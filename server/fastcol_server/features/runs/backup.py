@@ -15,6 +15,7 @@ from fastcol.errors import BadInput, FastcolError
 from fastcol_server.core.db.database import Database
 from fastcol_server.core.folder.backup_part import BackupPart, ChunkReport
 from fastcol_server.core.folder.folder import CATALOG
+from fastcol_server.core.inventory.catalog import Catalog
 from fastcol_server.features.runs.artefacts.backend import FolderBackend
 from fastcol_server.features.runs.artefacts.chunk_store import ChunkStore, Damaged, removal_lock
 from fastcol_server.features.runs.artefacts.copies import OWN_STORE, Copy
@@ -28,12 +29,14 @@ THREADS = 4
 class RunsBackup(BackupPart):
     NAME, INDEX = "artefacts", "artefacts.index"
 
+    def __init__(self, catalog: Catalog) -> None:
+        self._data, self._runs, self._artefacts = catalog.folder, catalog[Runs], catalog[Artefacts]
+
     def hold(self) -> AbstractContextManager[None]:
-        return removal_lock(self.catalog.folder)
+        return removal_lock(self._data)
 
     def files(self) -> dict[str, Callable[[Path], object]]:
-        runs = self.catalog[Runs]
-        return {log.FILE: runs.log.copy} if runs.has_log else {}
+        return {log.FILE: self._runs.log.copy} if self._runs.has_log else {}
 
     def back_up_chunks(self, backup: Path, since: Path | None, skip: bool) -> ChunkReport:
         target = _chunks_in(backup)
@@ -47,7 +50,7 @@ class RunsBackup(BackupPart):
             return target.put(name, store.read_copy(copy))
 
         with closing(Database(backup / CATALOG)) as database:
-            store = ChunkStore(Artefacts(database, self.catalog.folder))
+            store = ChunkStore(Artefacts(database, self._data))
             if skip:
                 with database.transaction():
                     store.copies.borrow()
@@ -75,10 +78,10 @@ class RunsBackup(BackupPart):
         return [f"artefacts/{name} is missing or damaged" for name in bad]
 
     def file_problems(self) -> list[str]:
-        return self.catalog[Runs].log_problems()
+        return self._runs.log_problems()
 
     def verify_chunks(self) -> ChunkReport:
-        store, unreachable = ChunkStore(self.catalog[Artefacts]), dict[int, str]()
+        store, unreachable = ChunkStore(self._artefacts), dict[int, str]()
 
         def read(copy: Copy) -> None:
             try:
@@ -95,15 +98,15 @@ class RunsBackup(BackupPart):
         return report
 
     def repair(self) -> None:
-        if self.catalog[Runs].has_log:
-            self.catalog[Runs].log.repair()
+        if self._runs.has_log:
+            self._runs.log.repair()
 
     def steps_after_migration(self) -> Iterator[str]:
-        for store in self.catalog[Artefacts].copies.stores().values():
+        for store in self._artefacts.copies.stores().values():
             if store.bytes and store.id == OWN_STORE:
                 yield (
                     "Artefacts were not moved. Give all servers --artefacts PLACE, and copy "
-                    f"{shlex.quote(str(self.catalog.folder / store.tag))} to PLACE/{store.tag}."
+                    f"{shlex.quote(str(self._data / store.tag))} to PLACE/{store.tag}."
                 )
             elif store.bytes:
                 yield f"All servers must reach the artefacts in {store.location}."

@@ -17,6 +17,7 @@ from fastcol_server.core.query.endpoints import Json
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.views import View
 from fastcol_server.core.query.xids import xids_within
+from fastcol_server.core.util.grouping import grouped
 from fastcol_server.features.jobs.placement import Piece, place_with_rivals
 from fastcol_server.features.jobs.report.measuring import Measured, measure
 from fastcol_server.features.jobs.tables.jobs import Jobs, Running
@@ -101,13 +102,10 @@ def _parent_uuid(index: LabelIndex, row: int) -> str:
 
 
 def _pieces(index: LabelIndex, uuids: Sequence[str], start: int, end: int) -> list[Piece]:
-    def build() -> dict[str | None, list[int]]:
-        rows: dict[str | None, list[int]] = {}
-        for row, span in enumerate(index.spans):
-            rows.setdefault(span.labels.get("uuid"), []).append(row)
-        return rows
+    def rows_by_uuid() -> dict[str | None, list[int]]:
+        return grouped((span.labels.get("uuid"), row) for row, span in enumerate(index.spans))
 
-    by_uuid = index.remember(("rows by uuid",), build)
+    by_uuid = index.remember(("rows by uuid",), rows_by_uuid)
     pieces = (
         Piece(_NO_JOB, row, max(start, span.start), min(end, span.end), 1, False)
         for uuid in uuids
@@ -117,7 +115,7 @@ def _pieces(index: LabelIndex, uuids: Sequence[str], start: int, end: int) -> li
     return [piece for piece in pieces if piece.start < piece.end]
 
 
-def xids_of(planner: Planner, scope: Scope, held: Allocation) -> list[Json]:
+def xids_of(planner: Planner, held: Allocation) -> list[Json]:
     index, ranges = held.view.directory, dict[str, tuple[int, int]]()
     for piece in held.pieces:
         for key in (index.spans[piece.row].labels.get("uuid", ""), _parent_uuid(index, piece.row)):
@@ -132,7 +130,7 @@ def peak_flops(model: str | None) -> float | None:
 
 
 def _compute(planner: Planner, scope: Scope, record: RunRecord) -> Json:
-    log = planner.catalog[Runs].log
+    log = record.log
     timed = {one.attempt: one for one in log.series.find([record.entry.number], [STEP_TIME])}
     cost: Json = dict.fromkeys(FIGURES) | {"partial": False}
     measures: list[Measured] = []
@@ -187,7 +185,7 @@ def _stamp(record: RunRecord) -> list[object]:
 
 def cached_cost(planner: Planner, scope: Scope, record: RunRecord) -> tuple[Json | None, bool]:
     """Also whether it is fresh. Late telemetry gets ever rarer, and so does looking for it."""
-    cached = planner.catalog[Runs].log.cost(record.entry.number, scope.user or "")
+    cached = record.log.cost(record.entry.number, scope.user or "")
     if cached is None:
         return None, False
     rest_s = cached["time"] - record.seen if cached["stamp"] == _stamp(record) else 0
@@ -197,7 +195,7 @@ def cached_cost(planner: Planner, scope: Scope, record: RunRecord) -> tuple[Json
 
 
 def update_cost(planner: Planner, scope: Scope, record: RunRecord) -> Json:
-    log, viewer = planner.catalog[Runs].log, scope.user or ""
+    log, viewer = record.log, scope.user or ""
     cost, cached = _compute(planner, scope, record), log.cost(record.entry.number, viewer)
     if cached and cached["stamp"] == _stamp(record) and cached["coverage"]:
         has_expired = cost["prorated"] >= 3600 > cached["prorated"] or not cost["coverage"]

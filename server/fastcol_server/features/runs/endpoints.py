@@ -20,9 +20,9 @@ from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import DEFAULT_POINTS, Parameters
 from fastcol_server.core.util import deadline
 from fastcol_server.features.runs import attempts, cost, curves, filters
+from fastcol_server.features.runs.artefacts.endpoint import whole_number
 from fastcol_server.features.runs.attempts import RunRecord, json_number
 from fastcol_server.features.runs.tables import points as run_points
-from fastcol_server.features.runs.tables.runs import Runs
 from fastcol_server.features.runs.tables.series import ALL_RANKS, Series
 
 AXES = ("step", "elapsed", "time")
@@ -38,24 +38,23 @@ def _named(planner: Planner, scope: Scope, parameters: Parameters, most: int) ->
     return attempts.find(planner, scope, ids)
 
 
-def _description(planner: Planner, scope: Scope, run: RunRecord) -> Json:
+def _description(scope: Scope, run: RunRecord) -> Json:
     """What the caller may see of its command, code and packages."""
-    about = planner.catalog[Runs].log.about(run.described.number)
+    about = run.description
     # With a token that many share, one user may have resumed another's run.
     user = (run.entry.by_ingest and about.get("user")) or run.entry.user
     withheld = not scope.acts_for(user)
     return about | dict.fromkeys(_PERSONAL if withheld else ()) | {"withheld": withheld}
 
 
-def _row(planner: Planner, run: RunRecord, last: dict[str, Series], figures: Json | None) -> Json:
-    entry, latest = run.entry, run.attempts[-1]
-    about = planner.catalog[Runs].log.about(run.described.number)
+def _row(run: RunRecord, last: dict[str, Series], figures: Json | None) -> Json:
+    entry, latest, about = run.entry, run.attempts[-1], run.description
     return {
         **{name: getattr(entry, name) for name in ("id", "name", "user", "account")},
         "state": run.state,
         "start": int(run.start),
         "seen": math.ceil(run.seen),
-        "duration_s": filters.duration_s(run),
+        "duration_s": run.duration_s,
         "job": latest.job,
         "cluster": latest.cluster,
         "workers": run.described.workers,
@@ -77,11 +76,11 @@ def _by_name(last: dict[str, Series]) -> list[str]:
 
 
 def _runs(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
-    ids, (start, end) = parameters.names("id"), parameters.range()
+    ids, (start, end) = parameters.names("id"), parameters.period()
     most = parameters.count("limit", 100, limits.RUNS_LISTED)
     offset = (parameters.count("page", 1, 10**6) - 1) * most
     runs = attempts.find(planner, scope, ids or None)
-    runs = [run for run in runs if run.seen >= (start or 0) and run.start < (end or math.inf)]
+    runs = [run for run in runs if run.seen >= start and run.start < end]
     runs = filters.filtered(planner, runs, parameters.all("where"))
     if (sort := parameters.one("sort")) or not ids:
         runs = filters.ordered(planner, runs, sort or "-start")
@@ -96,16 +95,16 @@ def _runs(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         if not is_fresh and time.monotonic() < until:
             figures, is_fresh = cost.update_cost(planner, scope, run), True
         current &= is_fresh
-        last = filters.last_values(planner, [run], None)[run.entry.number]
+        last = run.latest()
         names = parameters.all("metric") or _by_name(last)[:METRICS_LISTED]
-        rows.append(_row(planner, run, last, figures) | {"metrics": _metrics(last, names)})
+        rows.append(_row(run, last, figures) | {"metrics": _metrics(last, names)})
     return {"runs": rows, "more": len(runs) > offset + most, "current": current}
 
 
 def _run(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     [run] = _named(planner, scope, parameters, 1)
-    log, current = planner.catalog[Runs].log, attempts.fold_pending(planner, [run])
-    last = filters.last_values(planner, [run], None)[run.entry.number]
+    log, current = run.log, attempts.fold_pending(planner, [run])
+    last = run.latest()
     figures, is_fresh = cost.cached_cost(planner, scope, run)
     if not is_fresh or run.state != "running":
         figures = cost.update_cost(planner, scope, run)
@@ -117,7 +116,7 @@ def _run(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
             cost.allocation_of(planner, scope, attempt, after_s),
             log.about(attempt.number),
         )
-        xids |= {tuple(xid.values()): xid for xid in cost.xids_of(planner, scope, held)}
+        xids |= {tuple(xid.values()): xid for xid in cost.xids_of(planner, held)}
         spans = [held.view.directory.spans[piece.row] for piece in held.pieces]
         start, seen = cost.period_of(attempt)
         listed.append(
@@ -132,10 +131,10 @@ def _run(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
                 and sorted({*filter(None, (s.labels.get("uuid") for s in spans))}),
             }
         )
-    about = _description(planner, scope, run)
+    about = _description(scope, run)
     apart = {name for name, rank in log.series.kept(run.entry.number) if rank != ALL_RANKS}
     return {
-        **_row(planner, run, last, figures),
+        **_row(run, last, figures),
         **{name: about.get(name) for name in (*_SETUP, "packages", "withheld")},
         "metrics": _metrics(last, _by_name(last)),
         "per_worker": sorted(apart, key=natural_key),
@@ -152,7 +151,7 @@ def _run(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 
 def _diff(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     runs = _named(planner, scope, parameters, limits.RUNS_COMPARED)
-    abouts = [_description(planner, scope, run) for run in runs]
+    abouts = [_description(scope, run) for run in runs]
     if withheld := any(about["withheld"] for about in abouts):  # else the rest would seem to differ
         abouts = [about | dict.fromkeys(_PERSONAL) for about in abouts]
     patches = [about.get("diff") or "" for about in abouts]
@@ -174,11 +173,7 @@ def _differing(each: Sequence[dict[str, Any]]) -> Json:
 
 
 def _whole(parameters: Parameters, name: str) -> int | None:
-    if not (text := parameters.one(name)):
-        return None
-    if not re.fullmatch(r"[0-9]{1,16}", text) or int(text) > LAST_STEP + 1:
-        raise BadInput(f"'{name}' must be a whole number from 0, not '{text}'")
-    return int(text)
+    return whole_number(name, text) if (text := parameters.one(name)) else None
 
 
 def _range(parameters: Parameters) -> tuple[int | None, int | None]:
@@ -189,12 +184,12 @@ def _range(parameters: Parameters) -> tuple[int | None, int | None]:
 
 
 def _series(
-    planner: Planner, runs: Sequence[RunRecord], parameters: Parameters
+    runs: Sequence[RunRecord], parameters: Parameters
 ) -> list[tuple[RunRecord, str, list[Series]]]:
     """Each run's attempts at each of the metrics."""
     if not (names := list(dict.fromkeys(parameters.all("metric")))):
         raise BadInput("name at least one metric, such as loss")
-    store, numbers = planner.catalog[Runs].log.series, [run.entry.number for run in runs]
+    store, numbers = runs[0].log.series, [run.entry.number for run in runs]
     rank = _whole(parameters, "rank")
     found = store.find(numbers, names, ALL_RANKS if rank is None else rank)
     if not found and rank is not None and store.find(numbers, names):
@@ -219,9 +214,9 @@ def _curves(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     points = parameters.count("points", DEFAULT_POINTS, 100_000)
     if points * len(runs) * len(parameters.all("metric")) > limits.QUERY_POINTS // 5:
         raise BadInput(f"runs times metrics times points may be {limits.QUERY_POINTS // 5:,}")
-    log, current = planner.catalog[Runs].log, attempts.fold_pending(planner, runs)
+    log, current = runs[0].log, attempts.fold_pending(planner, runs)
     with log.snapshot():
-        chosen = _series(planner, runs, parameters)
+        chosen = _series(runs, parameters)
         extents = [_extent(axis, run, own) for run, _, own in chosen]
         first, last = min(a for a, _ in extents), max(b for _, b in extents)
         start = min(first, (end or last) - 1) if start is None else start
@@ -259,9 +254,9 @@ def _steps(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     runs = _named(planner, scope, parameters, 1)
     parameters.one("metric")  # refuses several
     (start, end), most = _range(parameters), parameters.count("limit", 10_000, limits.STEPS_LISTED)
-    log, current = planner.catalog[Runs].log, attempts.fold_pending(planner, runs)
+    log, current = runs[0].log, attempts.fold_pending(planner, runs)
     with log.snapshot():
-        [(run, _, own)] = _series(planner, runs, parameters)
+        [(run, _, own)] = _series(runs, parameters)
         parts = curves.current_parts(own, start or 0, end or LAST_STEP + 1)
         points, damaged = curves.first_points(log.series, parts, most + 1)
     points, rest = points[:most], points[most:]

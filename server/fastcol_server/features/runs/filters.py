@@ -12,10 +12,10 @@ from typing import Any
 from fastcol.errors import BadInput
 from fastcol_server.core.inventory.label_index import natural_key
 from fastcol_server.core.query.planner import Planner
+from fastcol_server.core.util.grouping import grouped
 from fastcol_server.features.runs import attempts
 from fastcol_server.features.runs.attempts import RunRecord
 from fastcol_server.features.runs.tables.runs import Runs
-from fastcol_server.features.runs.tables.series import Series
 
 Values = Callable[[RunRecord], list[Any]]  # none where a run lacks the field
 
@@ -30,29 +30,10 @@ FIELDS: dict[str, Values] = {
 }
 _SORTS: dict[str, Values] = {
     "start": lambda run: [run.start],
-    "duration": lambda run: [duration_s(run)],
+    "duration": lambda run: [run.duration_s],
 }
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _OTHERS = "commit, config.NAME or metric.NAME"
-
-
-def duration_s(run: RunRecord) -> float:
-    return sum(attempt.seen - attempt.start for attempt in run.attempts)
-
-
-def last_values(
-    planner: Planner, runs: Sequence[RunRecord], names: Sequence[str] | None
-) -> dict[int, dict[str, Series]]:
-    """By run and name, the latest attempt's series. One that was rolled back may have got
-    further, and diverged there."""
-    by_run: defaultdict[int, list[Series]] = defaultdict(list)
-    numbers = [run.entry.number for run in runs]
-    for series in planner.catalog[Runs].log.series.find(numbers, names) if runs else ():
-        by_run[series.run].append(series)
-    return {
-        run.entry.number: {series.name: series for series in run.in_order(by_run[run.entry.number])}
-        for run in runs
-    }
 
 
 def _reader(planner: Planner, runs: Sequence[RunRecord], field: str) -> Values | None:
@@ -61,10 +42,12 @@ def _reader(planner: Planner, runs: Sequence[RunRecord], field: str) -> Values |
         return lambda run: [run.setting(name)]
     if dot and kind == "metric":
         attempts.fold_pending(planner, runs)
-        last = last_values(planner, runs, [name])
-        return lambda run: [one.value for one in last[run.entry.number].values()]
+        numbers = [run.entry.number for run in runs]
+        found = planner.catalog[Runs].log.series.find(numbers, [name]) if runs else []
+        by_run = grouped((series.run, series) for series in found)
+        return lambda run: [one.value for one in run.latest(by_run[run.entry.number]).values()]
     if field == "commit":
-        return lambda run: [planner.catalog[Runs].log.about(run.described.number).get("commit")]
+        return lambda run: [run.description.get("commit")]
     return FIELDS.get(field)
 
 

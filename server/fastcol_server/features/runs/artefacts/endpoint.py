@@ -23,8 +23,8 @@ def describe(artefact: Artefact) -> Json:
 
 
 def whole_number(name: str, text: str) -> int:
-    if not re.fullmatch(r"\d{1,18}", text, re.ASCII):
-        raise BadInput(f"'{name}' must be a whole number, not '{text[:64]}'")
+    if not re.fullmatch(r"[0-9]{1,16}", text) or int(text) > 2**53:
+        raise BadInput(f"'{name}' must be a whole number from 0, not '{text[:64]}'")
     return int(text)
 
 

@@ -44,8 +44,8 @@ class S3Backend:
         session = extras.require("boto3", "s3", _PURPOSE).Session(
             key, secret, os.environ.get("AWS_SESSION_TOKEN"), region or DEFAULT_REGION
         )
-        from botocore.config import Config
-        from botocore.exceptions import BotoCoreError, ClientError
+        from botocore.config import Config  # type: ignore[import-untyped]
+        from botocore.exceptions import BotoCoreError, ClientError  # type: ignore[import-untyped]
         from urllib3.exceptions import HTTPError
 
         # botocore passes on some of urllib3's errors in the middle of a body, such as TLS's.

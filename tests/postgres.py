@@ -2,14 +2,18 @@
 
 import itertools
 import os
+import secrets
 import shutil
 import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from unittest import mock
 
+from fastcol_server.app.features import FEATURES
+from fastcol_server.core.inventory.catalog import Catalog
 from fastcol_server.features.runs.artefacts.tables import Artefacts
 from tests.components import free_port, lacking
 
@@ -59,6 +63,22 @@ class Postgres:
                 connection.execute(f'DROP DATABASE IF EXISTS "test{number - KEPT}"')
             connection.execute(f"CREATE DATABASE {name} {options}")
         return self._url(name)
+
+    def catalog_url(self):
+        """That of a new catalog, which is copied from a template and so runs no migration."""
+        import psycopg
+
+        url = self.url(f"TEMPLATE {self._template}")
+        with psycopg.connect(url) as connection:
+            connection.execute("UPDATE fastcol.identity SET id = %s", [secrets.token_hex(16)])
+        return url
+
+    @cached_property
+    def _template(self):
+        self.client("psql", self._url("postgres"), "-c", "CREATE DATABASE migrated")
+        with closing(Catalog(self._url("migrated"), FEATURES)) as catalog:
+            assert catalog.is_empty()  # which makes the runs' tables too
+        return "migrated"
 
     def client(self, program, url, *arguments):
         """What psql or pg_dump prints."""
@@ -113,8 +133,6 @@ class Postgres:
 @contextmanager
 def catalogs_in(server):
     """Inside, a catalog that is opened at a path lies in a database, which the file names."""
-    from fastcol_server.core.inventory.catalog import Catalog
-
     real = Catalog.__init__
 
     def redirected(catalog, place, features, folder=None):
@@ -124,7 +142,7 @@ def catalogs_in(server):
         if not name.exists():
             if place.exists():  # another process has made it, or a backup
                 return real(catalog, place, features, folder)
-            name.write_text(server.url())
+            name.write_text(server.catalog_url())
             place.touch()
         real(catalog, name.read_text(), features, folder or place.parent)
         catalog[Artefacts].is_shared = False  # there is one data folder, so it may hold them

@@ -18,6 +18,7 @@ from fastcol_server.features.alerts.tables.actions import Actions
 from fastcol_server.features.alerts.tables.audit import Audit
 from fastcol_server.features.alerts.tables.incidents import Alert, Incident, Incidents
 from fastcol_server.features.alerts.tables.maintenance import Maintenance, Window
+from fastcol_server.features.alerts.tables.recent_events import RecentEvents
 from fastcol_server.features.alerts.tables.repairs import Repair
 from fastcol_server.features.fabric.tables import LinkTables
 from fastcol_server.features.jobs.tables import jobs
@@ -60,7 +61,7 @@ def entities(catalog):
         catalog.senders.save({("b", "agent"): SenderStats(T + 1, 3, skew=2**53, status={"x": 1})})
         catalog.steady_time.set(T + 0.125), catalog.steady_time.set(T + 0.25)
     catalog.mark_simulated(), catalog.mark_simulated()
-    known.forget()
+    known.on_rollback()
     yield known.homes(a), known.adopted(slot, a), known.has_slots(), known.directory().spans
     yield catalog.metrics.all()[-2:], catalog.metrics.first_senders(), catalog.senders.find(ALL)
     yield catalog.simulated, catalog.steady_time.after(0, 0), catalog.problems()
@@ -81,7 +82,7 @@ def events(catalog):
         add(1, "n1", T + 3, "xid", "logged", {"xid": 48}, True)
         add(1, "n1", T + 1, "xid", "k", {"xid": 48, "message": "fuller"})
         add(0, None, T - 9, "old", "", {})
-        catalog.events.expire(T)
+        catalog.events.on_expiry(T, T)
     for equal in ({}, {"name": ["xid\0", "\ud800"]}, {"host": ["n1"], "entity": ["GPU-a"]}):
         yield catalog.events.find(ALL, 0, T + 9, equal, 9)
         yield catalog.events.find(ALL, 0, T + 9, equal, 3, of_each_kind=True)
@@ -89,7 +90,7 @@ def events(catalog):
     for held in ([], [(1, T, T + 2)]):
         yield catalog.events.find(OWN, 0, T + 9, {}, 9, held)
     for match in ({}, {"xid": [79]}, {"text": ["a\0"]}, {"size": [2]}, {"flag": None}):
-        yield catalog.recent_events.find(ALL, ["xid", "note"], (T, T + 9), match, {"xid": [48]})
+        yield catalog[RecentEvents].find(ALL, ["xid", "note"], (T, T + 9), match, {"xid": [48]})
 
 
 def job_records(catalog):
@@ -207,7 +208,7 @@ def runs(catalog):
             yield series[1:], block[1:], log.series.points(block).tobytes()
     with log.writing():
         log.series.set_aside(2, b"\0")
-    yield log.cost(1, ""), log.series.has_set_aside(2), kept.problems(), log.repair()
+    yield log.cost(1, ""), log.series.has_set_aside(2), kept.log_problems(), log.repair()
 
 
 def artefacts(catalog):

@@ -9,9 +9,9 @@ import pytest
 from fastcol.errors import BadInput, Unavailable
 from fastcol.extras import MissingExtra
 from fastcol_server.app.features import FEATURES
-from fastcol_server.core.db import contents
 from fastcol_server.core.inventory.catalog import Catalog
 from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.core.util.feature import Features
 from fastcol_server.features.jobs.tables.jobs import Jobs
 from fastcol_server.features.runs.artefacts.chunk_store import ChunkStore
 from fastcol_server.features.runs.artefacts.copies import Settings
@@ -30,8 +30,13 @@ def embedded(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def shared(postgres):
-    with closing(Catalog(postgres.url(ENGLISH), FEATURES)) as catalog:
+def shared_url(postgres):
+    return postgres.url(ENGLISH)  # empty, so that every migration runs
+
+
+@pytest.fixture(scope="module")
+def shared(shared_url):
+    with closing(Catalog(shared_url, FEATURES)) as catalog:
         yield catalog, tour(catalog)
 
 
@@ -92,7 +97,7 @@ def test_a_copy_is_whole_or_absent_and_never_reuses_a_number(embedded, postgres)
         }
         source.copy_to(target, replace=True)
         assert target.fingerprint() == before and target.notes.get("migration/state") == "begun"
-        assert set(contents.SEEDED) < before.keys()
+        assert {"identity", "job_store", "artefact_stores"} <= target._seeded < before.keys()
 
 
 def test_a_copy_refuses_a_target_with_other_data(embedded, shared):
@@ -102,12 +107,34 @@ def test_a_copy_refuses_a_target_with_other_data(embedded, shared):
     assert shared[0].fingerprint() == before
 
 
+def test_sql_reaches_the_database_as_it_is_written(catalog):
+    select = "SELECT a+b, 'why? end INT', CAST(?2 AS BIGINT) FROM (SELECT 1 AS a, ?1 + 0 AS b) AS t"
+    assert catalog.database.execute(select, 2, 7) == [(3, "why? end INT", 7)]
+
+
+def test_a_catalog_opens_without_the_features_whose_tables_it_holds(catalog, shared_url):
+    place = shared_url if catalog.is_shared else catalog.database.path
+    with closing(Catalog(place, Features(()))) as bare:
+        assert bare.identity == catalog.identity and Jobs in catalog and Jobs not in bare
+        assert bare.notes.get("Z") == "Z" and bare.problems() == []
+        with pytest.raises(BadInput, match="without the tables of Jobs"):
+            bare[Jobs]
+
+
+def test_migrations_are_all_or_nothing(catalog):
+    steps = {"first": ["CREATE TABLE made (a $INT)"], "second": ["UPDATE absent SET a = 1"]}
+    with pytest.raises(Exception, match="absent"):
+        catalog.database.migrate_all(steps)
+    assert "made" not in catalog.database.tables()
+    assert not catalog.database.value("SELECT 1 FROM versions WHERE feature = 'first'")
+
+
 def test_a_catalog_in_a_file_always_leads(embedded):
     assert embedded[0].lead().try_acquire() and embedded[0].lead().try_acquire()
 
 
 def test_shared_artefacts_need_a_place_that_all_servers_reach(postgres, tmp_path):
-    with closing(Catalog(postgres.url(), FEATURES, tmp_path)) as catalog:
+    with closing(Catalog(postgres.catalog_url(), FEATURES, tmp_path)) as catalog:
         copies = catalog[Artefacts].copies
         with pytest.raises(BadInput, match="--artefacts"):
             ChunkStore(catalog[Artefacts]).make_room(1)

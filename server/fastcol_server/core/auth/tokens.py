@@ -11,20 +11,19 @@ from typing import Any, NamedTuple
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.wire.credentials import TOKEN_PATTERN
-from fastcol_server.core.db.database import Database
 from fastcol_server.core.db.steady_time import SteadyTime
-from fastcol_server.core.inventory.catalog import Tables
+from fastcol_server.core.db.tables import Conditions, Tables
 
 MIGRATIONS = [
     """
     CREATE TABLE tokens (
-        id TEXT PRIMARY KEY, role TEXT NOT NULL, name TEXT, user TEXT, all_jobs INT, hosts TEXT,
-        groups TEXT, created INT, expires INT, parent TEXT, hash BLOB NOT NULL);
-    CREATE INDEX tokens_by_user ON tokens (user);
-    CREATE TABLE members (user TEXT, account TEXT, PRIMARY KEY (user, account)) WITHOUT ROWID
+        id $TEXT PRIMARY KEY, role $TEXT NOT NULL, name $TEXT, "user" $TEXT, all_jobs $INT,
+        hosts $TEXT, groups $TEXT, created $INT, expires $INT, parent $TEXT, hash $BLOB NOT NULL);
+    CREATE INDEX tokens_by_user ON tokens ("user");
+    CREATE TABLE members ("user" $TEXT, account $TEXT, PRIMARY KEY ("user", account)) $CLUSTERED
     """,
-    "ALTER TABLE tokens ADD place INT NOT NULL DEFAULT 0",  # in the order of their making
-    "ALTER TABLE tokens ADD suspended INT NOT NULL DEFAULT 0",
+    "ALTER TABLE tokens ADD place $INT NOT NULL DEFAULT 0",  # in the order of their making
+    "ALTER TABLE tokens ADD suspended $INT NOT NULL DEFAULT 0",
 ]
 ROLES = ("ingest", "viewer", "admin", "proxy")
 SESSION_S = 7 * 86_400
@@ -39,7 +38,7 @@ class Token(NamedTuple):
     user: str | None = None
     all_jobs: bool = False  # a viewer whom private mode does not confine
     hosts: list[str] | None = None  # None for any
-    groups: list[str] | None = None  # the proxy's last word, for a token that its user made
+    groups: list[str] | None = None  # as the proxy last gave them, for a token that its user made
     created: int = 0
     expires: int | None = None
     parent: str | None = None  # the token that a browser's session was opened with
@@ -54,9 +53,8 @@ class Token(NamedTuple):
 
 
 def _token(row: Any) -> Token:
-    token = Token(*row[:10])._replace(suspended=bool(row[12]))
     hosts, groups = json.loads(row[5]), json.loads(row[6])
-    return token._replace(all_jobs=bool(token.all_jobs), hosts=hosts, groups=groups)
+    return Token._make((*row[:4], bool(row[4]), hosts, groups, *row[7:10], bool(row[12])))
 
 
 def _digest(secret: str) -> bytes:
@@ -90,14 +88,11 @@ def _check(token: Token) -> None:
             raise BadInput("a token's hosts take no wildcard; write ranges, as in node[001-064]")
 
 
-class Tokens(Tables):
+class Tokens(Tables, name="tokens", steps=MIGRATIONS):
     """Each write commits by itself."""
 
-    def __init__(self, database: Database) -> None:
-        database.migrate("tokens", MIGRATIONS)
-        self._database = database
-        self._run = database.execute
-        self._steady = SteadyTime(database)
+    def _setup(self) -> None:
+        self._steady = SteadyTime(self._database)
 
     def create(self, token: Token, now: int) -> tuple[Token, str]:
         """Gives the secret too, which cannot be had again."""
@@ -115,12 +110,9 @@ class Tokens(Tables):
     def open_session(self, token: Token, now: int) -> str:
         """A browser keeps this in place of the token, and it ends with the token."""
         expires = min(now + SESSION_S, token.expires or now + SESSION_S)
-        with self._database.transaction():
-            self._run(
-                "DELETE FROM tokens WHERE parent = ?1 AND id NOT IN "
-                "(SELECT id FROM tokens WHERE parent = ?1 ORDER BY place DESC LIMIT ?2)",
-                *(token.id, SESSIONS_OF_TOKEN - 1),
-            )
+        latest = "SELECT id FROM tokens WHERE parent = ?1 ORDER BY place DESC LIMIT ?2"
+        delete = f"DELETE FROM tokens WHERE parent = ?1 AND id NOT IN ({latest})"
+        self._database.commit(delete, token.id, SESSIONS_OF_TOKEN - 1)
         return self.create(token._replace(parent=token.id, expires=expires), now)[1]
 
     def check(self, secret: object, now: int, with_suspended: bool = False) -> Token | None:
@@ -137,54 +129,49 @@ class Tokens(Tables):
         return None
 
     def find(self, now: int, user: str | None = None) -> list[Token]:
-        select = f"SELECT * FROM tokens WHERE parent IS NULL AND {_LIVE}"
-        if user is None:
-            return list(map(_token, self._run(f"{select} ORDER BY place", now)))
-        return list(map(_token, self._run(f"{select} AND user = ? ORDER BY place", now, user)))
+        where = Conditions(self._database, f"parent IS NULL AND {_LIVE}", now)
+        if user is not None:
+            where.add('"user" = ?', user)
+        rows = self._run(f"SELECT * FROM tokens WHERE {where} ORDER BY place", *where.values)
+        return list(map(_token, rows))
 
     def live_ids(self, now: int) -> set[str]:
-        select = f"SELECT id FROM tokens WHERE suspended = 0 AND {_LIVE}"
-        return {id for (id,) in self._run(select, now)}
+        return set(self._column(f"SELECT id FROM tokens WHERE suspended = 0 AND {_LIVE}", now))
 
     def all_ids(self) -> set[str]:
         """Of browsers' sessions and expired tokens too."""
-        return {id for (id,) in self._run("SELECT id FROM tokens")}
+        return set(self._column("SELECT id FROM tokens"))
 
     def revoke(self, id: str) -> None:
-        with self._database.transaction():
-            self._run("DELETE FROM tokens WHERE id = ?1 OR parent = ?1", id)
+        self._database.commit("DELETE FROM tokens WHERE id = ?1 OR parent = ?1", id)
 
     def suspend(self, id: str | None = None) -> None:
         """One or all. Browsers are signed out, since no admin could tell which had been before."""
         with self._database.transaction():
-            for one in self.all_ids() if id is None else [id]:
-                self._run("UPDATE tokens SET suspended = 1 WHERE id = ?", one)
-            self._run(
-                "DELETE FROM tokens WHERE parent IN (SELECT id FROM tokens WHERE suspended != 0)"
-            )
+            self._run("UPDATE tokens SET suspended = 1 WHERE id = coalesce(?, id)", id)
+            suspended = "SELECT id FROM tokens WHERE suspended != 0"
+            self._run(f"DELETE FROM tokens WHERE parent IN ({suspended})")
 
     def confirm(self, id: str) -> None:
-        with self._database.transaction():
-            self._run("UPDATE tokens SET suspended = 0 WHERE id = ?", id)
+        self._database.commit("UPDATE tokens SET suspended = 0 WHERE id = ?", id)
 
     def postgres_origin(self) -> str:
         """Another in a copy that was loaded from a dump, and the same on a standby."""
         table = "CAST(CAST('tokens' AS regclass) AS oid)"
         select = f"SELECT concat(system_identifier, '/', {table}) FROM pg_control_system()"
-        return str(self._database.value(select))
+        return str(self._value(select))
 
     def note_groups(self, user: str, groups: Collection[str]) -> None:
-        text, stale = json.dumps(sorted(groups)), "user = ?1 AND groups NOT IN ('null', ?2)"
+        text, stale = json.dumps(sorted(groups)), "\"user\" = ?1 AND groups NOT IN ('null', ?2)"
         if self._run(f"SELECT 1 FROM tokens WHERE {stale}", user, text):
-            with self._database.transaction():
-                self._run(f"UPDATE tokens SET groups = ?2 WHERE {stale}", user, text)
+            self._database.commit(f"UPDATE tokens SET groups = ?2 WHERE {stale}", user, text)
 
     def accounts_of(self, user: str) -> set[str]:
-        return {name for (name,) in self._run("SELECT account FROM members WHERE user = ?", user)}
+        return set(self._column('SELECT account FROM members WHERE "user" = ?', user))
 
     def set_members(self, pairs: Iterable[tuple[str, str]]) -> None:
         """Every user and account, in place of those before."""
         if (new := set(pairs)) != set(self._run("SELECT * FROM members")):
             with self._database.transaction():
                 self._run("DELETE FROM members")
-                self._database.execute_many("INSERT INTO members VALUES (?, ?)", list(new))
+                self._run_many("INSERT INTO members VALUES (?, ?)", list(new))

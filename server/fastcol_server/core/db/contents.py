@@ -5,21 +5,14 @@ from xxhash import xxh3_128_intdigest
 
 from fastcol_server.core.db.database import Database
 
-# A new catalog has one row in each.
-SEEDED = (
-    *("identity", "entity_revision", "home_revision", "link_revision", "job_store"),
-    "artefact_stores",  # to be filled last, since a trigger adds to its totals
-)
-
 
 def rows_of(table: str) -> str:
     """A FROM clause. Notes on a migration belong to the database, not to the catalog in it."""
     return "notes WHERE instr(name, 'migration') != 1" if table == "notes" else table
 
 
-def has_data(database: Database, table: str) -> bool:
-    select = f"SELECT 1 FROM {rows_of(table)} LIMIT 1 OFFSET ?"
-    return bool(database.execute(select, int(table in SEEDED)))
+def has_data(database: Database, table: str, is_seeded: bool) -> bool:
+    return bool(database.execute(f"SELECT 1 FROM {rows_of(table)} LIMIT 1 OFFSET ?", is_seeded))
 
 
 def fingerprint(database: Database, table: str) -> tuple[int, str]:

@@ -1,19 +1,18 @@
-"""The catalog's SQLite file. Each feature brings its own tables and migrations.
-
-Features write SQL that PostgreSQL takes too, by the rules in `postgres/dialect.py`.
-"""
+"""A database in an SQLite file. `Postgres` has the same methods, and takes the same SQL."""
 
 import json
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from string import Template
 from typing import Any
 
 import orjson
 
 from fastcol.errors import BadInput, FastcolError, Unavailable
+from fastcol_server.core.db.sql import SQLITE, inserting, replacing
 
 
 class UnstorableValue(BadInput):
@@ -26,16 +25,6 @@ class UnstorableValue(BadInput):
         return cls(f"{error.object[:64]!a} is not valid Unicode")
 
 
-def replacing(table: str, key: str, rest: str) -> str:
-    """A statement that inserts a row or replaces it. Both lists of columns are split by commas."""
-    columns = f"{key}, {rest}"
-    changes = ", ".join(f"{name} = excluded.{name}" for name in rest.split(", "))
-    return (
-        f"INSERT INTO {table} ({columns}) VALUES (?{', ?' * columns.count(',')}) "
-        f"ON CONFLICT ({key}) DO UPDATE SET {changes}"
-    )
-
-
 def can_match(value: object) -> bool:
     """No stored name has a NUL, at which SQLite's JSON would cut it, or a lone surrogate."""
     if isinstance(value, str):
@@ -43,9 +32,24 @@ def can_match(value: object) -> bool:
     return not isinstance(value, int) or -(2**63) <= value < 2**63
 
 
+class LeaderLock:
+    """The right to do what only one server may. The one server of a file always has it."""
+
+    def try_acquire(self) -> bool:
+        """Whether this process leads. Ask every second or so, from one thread at a time.
+
+        It never waits for another holder, and a lead that was lost gives False at least once.
+        """
+        return True
+
+    def release(self) -> None:
+        pass
+
+
 class Database:
     """Each thread gets a connection of its own."""
 
+    dialect = SQLITE
     is_shared = False  # whether other servers write too
     among = "IN (SELECT value FROM json_each(?))"  # its parameter comes from `each`
     # It changes whenever another server may have written since the last statement.
@@ -56,18 +60,34 @@ class Database:
         self._durable = durable
         self._local = threading.local()
         self._connections: list[sqlite3.Connection] = []
+        self._versions: dict[str, int] = {}  # as last read
+        self.siblings: list[Database] = []
 
-    def migrate(self, feature: str, steps: Sequence[str]) -> None:
-        """Run the steps that this database has not had yet. Released steps never change."""
+    def sibling(self, file: str) -> "Database":
+        """A database with a writers' lock of its own, which ingest never waits for."""
+        self.siblings.append(Database(self.path.parent / file))
+        return self.siblings[-1]
+
+    def leader_lock(self) -> LeaderLock:
+        return LeaderLock()
+
+    def migrate(self, name: str, steps: Sequence[str]) -> None:
+        self.migrate_all({name: steps})
+
+    def migrate_all(self, migrations: Mapping[str, Sequence[str]]) -> None:
+        """Runs the steps that this database has not had yet, in one transaction."""
+        if all(self._versions.get(name) == len(steps) for name, steps in migrations.items()):
+            return
         self._make_versions()
-        if self._version(feature, len(steps)) == len(steps):
+        if not self._pending(migrations):
             return
         with self.transaction():
-            self.execute("INSERT INTO versions VALUES (?, 0) ON CONFLICT DO NOTHING", feature)
-            for step in steps[self._version(feature, len(steps)) :]:
-                for statement in step.split(";\n"):
-                    self.execute(statement)
-            self.execute("UPDATE versions SET version = ? WHERE feature = ?", len(steps), feature)
+            self.lock()
+            for name, steps in self._pending(migrations).items():
+                for statement in ";\n".join(steps).split(";\n"):
+                    self.execute(Template(statement).substitute(self.dialect.types))
+                version = len(migrations[name])
+                self.execute(replacing("versions", "feature", "version"), name, version)
 
     def execute(self, sql: str, *values: object) -> list[Any]:
         with self._errors():
@@ -78,10 +98,18 @@ class Database:
         with self._errors():
             return self._connection().executemany(sql, rows).rowcount
 
-    def insert(self, key: str, sql: str, *values: object) -> int:
+    def commit(self, sql: str, *values: object) -> None:
+        """Runs one statement in a transaction of its own."""
+        with self.transaction():
+            self.execute(sql, *values)
+
+    def insert(self, table: str, columns: str, *values: object, key: str = "number") -> int:
         """Gives the number that the new row got in its column `key`."""
         with self._errors():
-            return self._connection().execute(sql, values).lastrowid or 0
+            return self._connection().execute(inserting(table, columns), values).lastrowid or 0
+
+    def column(self, sql: str, *values: object) -> list[Any]:
+        return [value for (value,) in self.execute(sql, *values)]
 
     def value(self, sql: str, *values: object) -> Any:
         rows = self.execute(sql, *values)
@@ -100,7 +128,7 @@ class Database:
         """The parameter of `among`, for a column of names or numbers."""
         return json.dumps(list(filter(can_match, values)))
 
-    def table_of(self, rows: Iterable[Sequence[object]], **types: str) -> tuple[str, list[object]]:
+    def table_of(self, rows: Iterable[Sequence[object]], **types: type) -> tuple[str, list[object]]:
         """A subquery that has these rows in columns of these names, and its parameters."""
         columns = (f"json_extract(value, '$[{i}]') AS {name}" for i, name in enumerate(types))
         return f"(SELECT {', '.join(columns)} FROM json_each(?))", [json.dumps(list(rows))]
@@ -110,13 +138,13 @@ class Database:
     ) -> list[list[Any]]:
         """Whole columns, in the order of the table's key. Those marked are in millionths."""
         # As JSON they cost half of what rows do, if no float has to be printed.
-        terms = (f"CAST(round({n} * 1e6) AS INT)" if fine else n for n, fine in columns)
+        terms = (f'CAST(round("{n}" * 1e6) AS INT)' if fine else f'"{n}"' for n, fine in columns)
         arrays = ", ".join(f"json_group_array({term})" for term in terms)
         return list(map(orjson.loads, self.execute(f"SELECT {arrays} FROM {source}", *values)[0]))
 
     def tables(self) -> list[str]:
         select = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
-        return [name for (name,) in self.execute(select)]
+        return self.column(select)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -141,24 +169,28 @@ class Database:
         self.execute("VACUUM INTO ?", str(destination))
 
     def problems(self) -> list[str]:
-        return [line for (line,) in self.execute("PRAGMA quick_check") if line != "ok"]
+        return [line for line in self.column("PRAGMA quick_check") if line != "ok"]
 
     def close(self) -> None:
         while self._connections:
             self._connections.pop().close()
-        self._local = threading.local()
+        self._local, self._versions = threading.local(), {}
 
     def _make_versions(self) -> None:
-        self.execute("CREATE TABLE IF NOT EXISTS versions (feature TEXT PRIMARY KEY, version INT)")
+        create = "CREATE TABLE IF NOT EXISTS versions (feature $TEXT PRIMARY KEY, version $INT)"
+        self.execute(Template(create).substitute(self.dialect.types))
 
-    def _version(self, feature: str, newest: int) -> int:
-        version: int = self.value("SELECT version FROM versions WHERE feature = ?", feature) or 0
-        if version > newest:
-            raise FastcolError(
-                f"{self.name} has format {version} of '{feature}', and this release reads up to "
-                f"{newest}: upgrade fastcol"
-            )
-        return version
+    def _pending(self, migrations: Mapping[str, Sequence[str]]) -> dict[str, Sequence[str]]:
+        self._versions, pending = dict(self.execute("SELECT * FROM versions")), {}
+        for name, steps in migrations.items():
+            if (version := self._versions.get(name, 0)) > len(steps):
+                raise FastcolError(
+                    f"{self.name} has format {version} of '{name}', and this release reads up to "
+                    f"{len(steps)}: upgrade fastcol"
+                )
+            if version < len(steps):
+                pending[name] = steps[version:]
+        return pending
 
     def _connection(self) -> sqlite3.Connection:
         connection: sqlite3.Connection | None = getattr(self._local, "connection", None)

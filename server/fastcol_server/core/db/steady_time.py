@@ -1,25 +1,22 @@
 """A time that has surely passed, whatever the machine's clock says."""
 
-from fastcol_server.core.db.database import Database, replacing
+from fastcol_server.core.db.sql import replacing
+from fastcol_server.core.db.tables import Tables
 
-MIGRATIONS = ["CREATE TABLE steady_time (only INTEGER PRIMARY KEY, time REAL NOT NULL)"]
+MIGRATIONS = ['CREATE TABLE steady_time ("only" $KEY, time $REAL NOT NULL)']
 CATCH_UP = 2  # seconds that it may gain for each one that the server runs
 
 
-class SteadyTime:
+class SteadyTime(Tables, name="steady_time", steps=MIGRATIONS):
     """It follows the clock, but never backward and never much faster than time can pass.
 
     So a clock that jumps ahead cannot expire the store, while the time that the server was
     stopped is made up little by little.
     """
 
-    def __init__(self, database: Database) -> None:
-        database.migrate("steady_time", MIGRATIONS)
-        self._database = database
-
     def after(self, elapsed_s: float, clock: float) -> float:
         """`elapsed_s` is monotonic time since the last `set`."""
-        known: float | None = self._database.value("SELECT time FROM steady_time")
+        known: float | None = self._value("SELECT time FROM steady_time")
         return clock if known is None else max(known, min(clock, known + CATCH_UP * elapsed_s))
 
     def at_most(self, clock: float) -> int:
@@ -27,4 +24,4 @@ class SteadyTime:
         return int(min(clock, self.after(0, clock)))
 
     def set(self, time: float) -> None:
-        self._database.execute(replacing("steady_time", "only", "time"), 1, time)
+        self._run(replacing("steady_time", "only", "time"), 1, time)

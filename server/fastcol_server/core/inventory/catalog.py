@@ -1,49 +1,27 @@
 """The core's tables and each feature's, on one database."""
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import TypeVar, cast
 
 from fastcol.errors import BadInput
 from fastcol.extras import require
 from fastcol_server.core.db import contents
-from fastcol_server.core.db.database import Database
+from fastcol_server.core.db.database import Database, LeaderLock
 from fastcol_server.core.db.key_values import KeyValueStore
-from fastcol_server.core.db.leader_lock import LeaderLock
 from fastcol_server.core.db.steady_time import SteadyTime
+from fastcol_server.core.db.tables import Tables
 from fastcol_server.core.inventory.entities import Entities
 from fastcol_server.core.inventory.events import Events
 from fastcol_server.core.inventory.metric_names import MetricNames
-from fastcol_server.core.inventory.recent_events import RecentEvents
 from fastcol_server.core.inventory.senders import Senders
 from fastcol_server.core.util.feature import Features
 
-MIGRATIONS = ["CREATE TABLE marks (name TEXT PRIMARY KEY)"]
-_IDENTITY = "CREATE TABLE identity (id TEXT PRIMARY KEY);\nINSERT INTO identity VALUES ('{}')"
-
-
-class Tables:
-    """A feature's part of the catalog. It migrates its own tables when it is made."""
-
-    @classmethod
-    def from_catalog(cls, catalog: "Catalog") -> Self:
-        return cast(Any, cls)(catalog.database)  # type: ignore[no-any-return]
-
-    def create_all(self) -> None:
-        """Makes the tables that are otherwise made at their first use."""
-
-    def flush(self) -> None:
-        """Writes what it has gathered, just before a transaction commits."""
-
-    def on_expiry(self, now: int, before: int) -> None:
-        """`before` is the start of the oldest data that the store keeps."""
-
-    def problems(self) -> Iterable[str]:
-        return ()
-
+_MARKS = "CREATE TABLE marks (name $TEXT PRIMARY KEY)"
+_IDENTITY = "CREATE TABLE identity (id $TEXT PRIMARY KEY);\nINSERT INTO identity VALUES ('{}')"
+_CORE = (KeyValueStore, Entities, MetricNames, Events, Senders, SteadyTime)
 
 T = TypeVar("T", bound=Tables)
 
@@ -55,21 +33,23 @@ class Catalog:
         """`place` is an SQLite file or PostgreSQL's URL, and `folder` this server's data folder."""
         self.features = features
         self.folder = folder or (place.parent if isinstance(place, Path) else Path())
-        self._new_lead: Callable[[], LeaderLock] = LeaderLock
-        self._new_database: Callable[[str], Database]
-        if isinstance(place, Path):
-            self.database = Database(place)
-            self._new_database = lambda file: Database(place.parent / file)
-        else:
-            self._connect(place)
-        self._databases = [self.database]
-        self._opened: dict[type[Tables], Tables] = {}
-        self.is_shared = self.database.is_shared
+        self.database = database = Database(place) if isinstance(place, Path) else _postgres(place)
+        self.is_shared = database.is_shared
+        kinds: list[type[Tables]] = [*_CORE, *features.load("tables")]
+        self._seeded = {"identity", *(table for kind in kinds for table in kind.seeded)}
+        own = {"marks": [_MARKS], "identity": [_IDENTITY.format(secrets.token_hex(16))]}
+        theirs = {name: steps for kind in kinds for name, steps in kind.migrations.items()}
         try:
-            self._open(self.database)
+            database.migrate_all({**own, **theirs})
+            # What else holds entities' numbers is tied to this. A copy has the same.
+            self.identity: str = database.value("SELECT id FROM identity")
+            self._opened = {kind: kind(database, self.folder) for kind in kinds}
         except BaseException:
             self.close()
             raise
+        self.notes, self.steady_time = self[KeyValueStore], self[SteadyTime]
+        self.entities, self.metrics = self[Entities], self[MetricNames]
+        self.events, self.senders = self[Events], self[Senders]
 
     def __getitem__(self, kind: type[T]) -> T:
         if kind not in self._opened:
@@ -79,59 +59,30 @@ class Catalog:
     def __contains__(self, kind: type[Tables]) -> bool:
         return kind in self._opened
 
-    def second_database(self, file: str) -> Database:
-        """One with a writers' lock of its own, which ingest never waits for."""
-        self._databases.insert(0, self._new_database(file))
-        return self._databases[0]
-
-    def _connect(self, url: str) -> None:
-        require("psycopg", "scale-out", "a catalog in PostgreSQL")
-        from fastcol_server.core.db.postgres import connections, database, leader_lock
-
-        address = connections.Address(url)
-        self.database = database.Postgres(address)
-        self._new_database = lambda _: database.Postgres(address, database.RUNS)
-        self._new_lead = partial(leader_lock.SharedLeaderLock, address)
-
-    def _open(self, database: Database) -> None:
-        database.migrate("marks", MIGRATIONS)
-        database.migrate("identity", [_IDENTITY.format(secrets.token_hex(16))])
-        # What else holds entities' numbers is tied to this. A copy has the same.
-        self.identity: str = database.value("SELECT id FROM identity")
-        self.notes = KeyValueStore(database)
-        self.entities = Entities(database)
-        self.metrics = MetricNames(database)
-        self.events = Events(database)
-        self.recent_events = RecentEvents(database)
-        self.senders = Senders(database)
-        self.steady_time = SteadyTime(database)
-        for kind in self.features.load("tables"):
-            self._opened[kind] = kind.from_catalog(self)
-
     @contextmanager
     def transaction(self) -> Iterator[None]:
         try:
             with self.database.transaction():
                 yield
-                self.entities.flush()
                 for tables in self._opened.values():
                     tables.flush()
         except BaseException:
-            # Ids that were handed out inside are void, and will be handed out again.
-            self.entities.forget()
-            self.metrics.forget()
+            self._drop_caches()  # ids that were handed out inside will be handed out again
             raise
 
+    def _drop_caches(self) -> None:
+        for tables in self._opened.values():
+            tables.on_rollback()
+
     def lead(self) -> LeaderLock:
-        return self._new_lead()
+        return self.database.leader_lock()
 
     @property
     def simulated(self) -> bool:
         return bool(self.database.value("SELECT 1 FROM marks WHERE name = 'simulated'"))
 
     def mark_simulated(self) -> None:
-        with self.transaction():
-            self.database.execute("INSERT INTO marks VALUES ('simulated') ON CONFLICT DO NOTHING")
+        self.database.commit("INSERT INTO marks VALUES ('simulated') ON CONFLICT DO NOTHING")
 
     def copy(self, destination: Path) -> None:
         self.database.copy(destination)
@@ -144,31 +95,30 @@ class Catalog:
 
         assert isinstance(other.database, database.Postgres)
         other._create_all()
-        with self._tables() as tables:
-            filling.fill(other.database, tables, self.identity, replace)
+        with self._snapshot() as tables:
+            filling.fill(other.database, tables, self._seeded, self.identity, replace)
         other.identity = self.identity
-        other.entities.forget()
-        other.metrics.forget()
+        other._drop_caches()
 
     def fingerprint(self) -> dict[str, tuple[int, str]]:
         """Each table's count of rows and a hash of them, the same in either kind of database."""
-        with self._tables() as tables:
+        with self._snapshot() as tables:
             return {name: contents.fingerprint(tables[name], name) for name in sorted(tables)}
 
     def is_empty(self) -> bool:
         """Whether it is as new, and so can take a copy."""
-        with self._tables() as tables:
-            return not any(contents.has_data(one, name) for name, one in tables.items())
+        with self._snapshot() as tables:
+            return not any(contents.has_data(tables[t], t, t in self._seeded) for t in tables)
 
     @contextmanager
-    def _tables(self) -> Iterator[dict[str, Database]]:
+    def _snapshot(self) -> Iterator[dict[str, Database]]:
+        """The database that holds each table."""
         self._create_all()
+        databases = [self.database, *self.database.siblings]
         with ExitStack() as snapshots:
-            for one in reversed(self._databases):
+            for one in databases:
                 snapshots.enter_context(one.snapshot())
-            tables = {name: one for one in self._databases for name in one.tables()}
-            del tables["versions"]
-            yield tables
+            yield {t: one for one in reversed(databases) for t in one.tables() if t != "versions"}
 
     def _create_all(self) -> None:
         for tables in self._opened.values():
@@ -176,7 +126,6 @@ class Catalog:
 
     def expire(self, now: int, before: int) -> None:
         with self.transaction():
-            self.events.expire(before)
             for tables in self._opened.values():
                 tables.on_expiry(now, before)
 
@@ -187,5 +136,13 @@ class Catalog:
         return [f"{Path(self.database.name).name}: {line}" for line in found]
 
     def close(self) -> None:
-        for database in self._databases:
+        for database in *self.database.siblings, self.database:
             database.close()
+
+
+def _postgres(url: str) -> Database:
+    for module in "psycopg", "psycopg_pool":
+        require(module, "scale-out", "a catalog in PostgreSQL")
+    from fastcol_server.core.db.postgres import connections, database
+
+    return database.Postgres(connections.Address(url))

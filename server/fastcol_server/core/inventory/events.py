@@ -5,18 +5,22 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from fastcol.sources.logs.faults import grade
-from fastcol_server.core.db.database import Database
-from fastcol_server.core.inventory.exporter_xids import XID_INDEX, is_repeated_xid
-from fastcol_server.core.inventory.imported_errors import NAMES, Error, is_known_live
+from fastcol_server.core.db.tables import Conditions, Tables
+from fastcol_server.core.inventory.exporter_xids import (
+    XID_INDEX,
+    Error,
+    is_known_live,
+    is_repeated_xid,
+)
 from fastcol_server.core.inventory.scope import Scope
 
 MIGRATIONS = [
     """
     CREATE TABLE events (
-        time INT, entity INT, name TEXT, key TEXT, host TEXT, fields TEXT NOT NULL,
-        PRIMARY KEY (time, entity, name, key)) WITHOUT ROWID
+        time $INT, entity $INT, name $TEXT, key $TEXT, host $TEXT, fields $TEXT NOT NULL,
+        PRIMARY KEY (time, entity, name, key)) $CLUSTERED
     """,
-    "ALTER TABLE events ADD imported INT NOT NULL DEFAULT 0",
+    "ALTER TABLE events ADD imported $INT NOT NULL DEFAULT 0",
     XID_INDEX,
     "CREATE INDEX errors_by_host ON events (host, imported, time) WHERE name IN ('xid', 'sxid')",
 ]
@@ -31,11 +35,7 @@ _ALIKE = (
 )
 
 
-class Events:
-    def __init__(self, database: Database) -> None:
-        database.migrate("events", MIGRATIONS)
-        self._database = database
-
+class Events(Tables, name="events", steps=MIGRATIONS):
     def add(
         self,
         entity: int,
@@ -47,14 +47,14 @@ class Events:
         imported: bool = False,
     ) -> None:
         if name == "xid":
-            if is_repeated_xid(self._database, entity, time, key, fields):
+            if is_repeated_xid(self._database, Error(time, entity, name, key, fields)):
                 return
             fields = grade(fields)
-        if host and name in NAMES:
-            error = Error(entity, time, key, fields)
-            if is_known_live(self._database, host, name, error, imported):
+        if host and name in ("xid", "sxid"):
+            error = Error(time, entity, name, key, fields)
+            if is_known_live(self._database, host, error, imported):
                 return
-        self._database.execute(
+        self._run(
             "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (time, entity, name, key) "
             f"DO UPDATE SET fields = CASE WHEN {_IS_FULLER} THEN excluded.fields "
             "ELSE events.fields END, imported = min(events.imported, excluded.imported) "
@@ -78,27 +78,24 @@ class Events:
         the oldest are left out, or with `of_each_kind` the latest of those that repeat most.
         """
         columns = {"host": "events.host", "entity": "entities.key", "name": "events.name"}
-        conditions = [(columns[name], values) for name, values in equal.items() if values]
-        clauses = [f"AND {column} {self._database.among} " for column, _ in conditions]
-        lists = [self._database.each(values) for _, values in conditions]
+        where = Conditions(self._database, "time >= ? AND time < ?", start, end)
+        for name, values in equal.items():
+            if values:
+                where.among(columns[name], values)
         if scope.is_private:
-            given, ranges = self._database.table_of(held, own="INT", since="INT", until="INT")
-            clauses.append(
-                f"AND (time, entity) IN (SELECT time, entity FROM {given} AS held CROSS JOIN "
-                "events ON time >= since AND time < until AND entity = own) "
+            given, ranges = self._database.table_of(held, own=int, since=int, until=int)
+            where.add(
+                f"(time, entity) IN (SELECT time, entity FROM {given} AS held CROSS JOIN events "
+                "WHERE time >= since AND time < until AND entity = own)",
+                *ranges,
             )
-            lists += ranges
-        source = "events LEFT JOIN entities ON id = entity WHERE time >= ? AND time < ? "
-        source += "".join(clauses)
+        source = f"events LEFT JOIN entities ON id = entity WHERE {where} "
         if of_each_kind:
-            rows = self._spread(source, [start, end, *lists], most)
-            return [_described(*row[:7]) for row in reversed(rows)]
-        rows = self._database.execute(
-            f"SELECT {_COLUMNS} FROM {source}"
-            "ORDER BY time DESC, entity DESC, name DESC, events.key DESC LIMIT ?",
-            *(start, end, *lists, most),
-        )
-        return [_described(*row) for row in rows]
+            rows = self._spread(source, where.values, most)[::-1]
+        else:
+            order = "ORDER BY time DESC, entity DESC, name DESC, events.key DESC LIMIT ?"
+            rows = self._run(f"SELECT {_COLUMNS} FROM {source}{order}", *where.values, most)
+        return [_described(*row[:7]) for row in rows]
 
     def xids(self, held: Mapping[str, tuple[int, int]], most: int) -> list[dict[str, Any]]:
         """On each entity from its start up to and at its end, oldest first.
@@ -109,10 +106,11 @@ class Events:
         if not held:
             return []
         ranges = [(key, *times) for key, times in held.items()]
-        given, values = self._database.table_of(ranges, own="TEXT", since="INT", until="INT")
+        given, values = self._database.table_of(ranges, own=str, since=int, until=int)
         source = (
-            f"events CROSS JOIN entities ON id = entity JOIN {given} AS held ON own = entities.key "
-            "WHERE time >= ? AND time <= ? AND name = 'xid' AND time >= since AND time <= until "
+            f"events CROSS JOIN entities JOIN {given} AS held ON own = entities.key "
+            "WHERE id = entity AND time >= ? AND time <= ? AND name = 'xid' "
+            "AND time >= since AND time <= until "
         )
         values += min(one[1] for one in ranges), max(one[2] for one in ranges)
         return [
@@ -122,17 +120,17 @@ class Events:
 
     def _spread(self, source: str, values: Sequence[object], most: int) -> list[Any]:
         """Oldest first, each with its place among its like, and their count."""
-        return self._database.execute(
+        return self._run(
             "SELECT time, name, host, kind, named, slot, fields, place, alike FROM ("
-            f"SELECT {_COLUMNS}, entity, events.key AS told_as, count(*) OVER ({_ALIKE}) AS alike, "
+            f"SELECT {_COLUMNS}, entity, events.key AS own_key, count(*) OVER ({_ALIKE}) AS alike, "
             f"row_number() OVER ({_ALIKE} ORDER BY time, events.key) AS place FROM {source}"
-            "ORDER BY place, time, entity, name, told_as LIMIT ?) AS kept "
-            "ORDER BY time, entity, name, told_as",
+            "ORDER BY place, time, entity, name, own_key LIMIT ?) AS kept "
+            "ORDER BY time, entity, name, own_key",
             *(*values, most),
         )
 
-    def expire(self, before: int) -> None:
-        self._database.execute("DELETE FROM events WHERE time < ?", before)
+    def on_expiry(self, now: int, before: int) -> None:
+        self._run("DELETE FROM events WHERE time < ?", before)
 
 
 def _described(

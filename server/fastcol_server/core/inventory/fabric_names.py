@@ -6,13 +6,13 @@ FABRIC_KINDS = ("nic", "port", "queue")
 
 
 def implied_labels(
-    kind: str, name: str, told: Mapping[str, str], nics: Container[str]
+    kind: str, name: str, reported: Mapping[str, str], nics: Container[str]
 ) -> dict[str, str]:
     """A queue is a NIC's if it says so or that NIC is known; else it is a port's."""
-    labels = dict(told)
+    labels = dict(reported)
     if kind == "queue":
         name, _, labels["class"] = name.rpartition("/")
-        kind = "nic" if "nic" in told or name in nics else "port"
+        kind = "nic" if "nic" in reported or name in nics else "port"
     host, slash, rest = name.partition("/")
     if slash and host:
         labels["host"] = host

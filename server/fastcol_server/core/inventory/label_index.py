@@ -59,7 +59,7 @@ class LabelIndex:
         self._remembered: dict[Hashable, Any] = {}
 
     def remember(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Keeps what follows from this directory alone. The caller must not change it."""
+        """Keeps what follows from this index alone. The caller must not change it."""
         found: T | None = self._remembered.get(key)
         if found is None:
             if len(self._remembered) >= REMEMBERED_MAX:
@@ -70,7 +70,7 @@ class LabelIndex:
     def select(self, scope: Scope, kind: str, where: Where) -> Integers:
         """The rows of the spans that match."""
         if scope != self.scope:
-            raise PermissionError("a private scope must take its directory from Planner.view")
+            raise PermissionError("a private scope must take its label index from Planner.view")
         chosen = self._kinds == ENTITY_KINDS.index(kind)
         for name, values in where.items():
             codes, known = self._coded(name)

@@ -1,4 +1,4 @@
-"""The part of the directory that a private scope sees."""
+"""The part of the label index that a private scope sees."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,7 +26,7 @@ def touching(ranges: Sequence[Range], start: int, end: int) -> range:
 
 
 class ScopedIndex(LabelIndex):
-    """`held` has, by row of the whole directory, the united ranges that may be seen."""
+    """`held` has, by row of the whole index, the united ranges that may be seen."""
 
     def __init__(
         self, whole: LabelIndex, scope: Scope, held: Mapping[int, Sequence[Range]]

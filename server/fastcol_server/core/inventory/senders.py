@@ -5,18 +5,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fastcol_server.core.db.database import Database
+from fastcol_server.core.db.sql import inserting, quoted
+from fastcol_server.core.db.tables import Tables
 from fastcol_server.core.inventory.scope import Scope
 
 MIGRATIONS = [
     """
     CREATE TABLE senders (
-        host TEXT, source TEXT, last_seen INT, batches INT, rejected INT, skipped INT, refused INT,
-        last_error TEXT, skew INT, status TEXT, PRIMARY KEY (host, source)) WITHOUT ROWID
+        host $TEXT, source $TEXT, last_seen $INT, batches $INT, rejected $INT, skipped $INT,
+        refused $INT, last_error $TEXT, skew $INT, status $TEXT, PRIMARY KEY (host,
+        source)) $CLUSTERED
     """
 ]
-LATE_S = 3600  # a tally that is further behind is taken for a clock that was set back
-_COLUMNS = "host source last_seen batches rejected skipped refused last_error skew status"
+LATE_S = 3600  # stats that are further behind are taken for a clock that was set back
+_SUMS = "batches, rejected, skipped, refused"
+_COLUMNS = f"host, source, last_seen, {_SUMS}, last_error, skew, status"
 
 
 @dataclass
@@ -32,38 +35,28 @@ class SenderStats:
     skew: int | None = None
     status: Mapping[str, object] | None = None
 
+    def row(self) -> tuple[object, ...]:
+        *values, status = vars(self).values()
+        return *values, None if status is None else json.dumps(status)
 
-class Senders:
-    def __init__(self, database: Database) -> None:
-        database.migrate("senders", MIGRATIONS)
-        self._database = database
 
-    def save(self, tallies: Mapping[tuple[str, str], SenderStats]) -> None:
-        # A server that an agent has left may save its tally after the one that it went to.
+class Senders(Tables, name="senders", steps=MIGRATIONS):
+    def save(self, stats: Mapping[tuple[str, str], SenderStats]) -> None:
+        # A server that an agent has left may save its stats after the one that it went to.
         is_old = f"senders.last_seen - excluded.last_seen BETWEEN 1 AND {LATE_S}"
-        sums = (f"{name} = senders.{name} + excluded.{name}" for name in _COLUMNS.split()[3:7])
-        latest = (
-            f"{name} = CASE WHEN {is_old if self._database.is_shared else '1 = 0'} "
-            f"THEN coalesce(senders.{name}, excluded.{name}) "
-            f"ELSE coalesce(excluded.{name}, senders.{name}) END"
-            for name in ("last_seen", "last_error", "skew", "status")
+        sums = quoted(_SUMS, "{0} = senders.{0} + excluded.{0}")
+        latest = quoted(
+            "last_seen, last_error, skew, status",
+            f"{{0}} = CASE WHEN {is_old if self._database.is_shared else '1 = 0'} "
+            "THEN coalesce(senders.{0}, excluded.{0}) ELSE coalesce(excluded.{0}, senders.{0}) END",
         )
-        self._database.execute_many(
-            "INSERT INTO senders VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
-            f"ON CONFLICT (host, source) DO UPDATE SET {', '.join([*sums, *latest])}",
-            [
-                (
-                    *sender,
-                    *(t.last_seen, t.batches, t.rejected, t.skipped, t.refused, t.last_error),
-                    *(t.skew, None if t.status is None else json.dumps(t.status)),
-                )
-                for sender, t in tallies.items()
-            ],
-        )
+        insert = f"{inserting('senders', _COLUMNS)} ON CONFLICT (host, source)"
+        rows = [(*sender, *one.row()) for sender, one in stats.items()]
+        self._run_many(f"{insert} DO UPDATE SET {sums}, {latest}", rows)
 
     def find(self, scope: Scope) -> list[dict[str, Any]]:
         return [
-            dict(zip(_COLUMNS.split(), (*row, json.loads(status or "{}")), strict=True))
-            for *row, status in self._database.execute("SELECT * FROM senders ORDER BY 1, 2")
+            dict(zip(_COLUMNS.split(", "), (*row, json.loads(status or "{}")), strict=True))
+            for *row, status in self._run("SELECT * FROM senders ORDER BY 1, 2")
             if not scope.is_private
         ]

@@ -103,7 +103,7 @@ def label_spans(
 
     for holders in timeline.holders.values():
         if len(holders) > 1:
-            holders[:] = list(_stays(holders, reported))
+            holders[:] = list(_split_at_returns(holders, reported))
         holders.sort(key=lambda span: (span.start, span.labels["uuid"]))
         for i, (span, successor) in enumerate(pairwise(holders)):
             holders[i] = span._replace(expected_end=min(span.expected_end, successor.start))
@@ -121,26 +121,26 @@ def label_spans(
     return timeline
 
 
-def _stays(
+def _split_at_returns(
     holders: Sequence[LabelSpan], reported: Mapping[int, Sequence[Observation]]
 ) -> Iterator[LabelSpan]:
     """A card that is put back after another has the labels that it had, but a new span."""
-    came = sorted((span.start, span.entity) for span in holders)
-    reports = {e: sorted(one.time for one in reported[e]) for e in {entity for _, entity in came}}
-    turns = [i for i in range(1, len(came)) if came[i][1] != came[i - 1][1]]
+    arrivals = sorted((span.start, span.entity) for span in holders)
+    reports = {e: sorted(one.time for one in reported[e]) for e in {s.entity for s in holders}}
+    swaps = [i for i in range(1, len(arrivals)) if arrivals[i][1] != arrivals[i - 1][1]]
 
-    def back(span: LabelSpan) -> float:
+    def return_time(span: LabelSpan) -> float:
         """Its first report after the next rival came."""
-        rival = bisect_right(came, span.start, key=itemgetter(0))
-        if rival < len(came) and came[rival][1] == span.entity:
-            turn = bisect_right(turns, rival)
-            rival = turns[turn] if turn < len(turns) else len(came)
+        rival = bisect_right(arrivals, span.start, key=itemgetter(0))
+        if rival < len(arrivals) and arrivals[rival][1] == span.entity:
+            swap = bisect_right(swaps, rival)
+            rival = swaps[swap] if swap < len(swaps) else len(arrivals)
         times = reports[span.entity]
-        report = bisect_right(times, came[rival][0]) if rival < len(came) else len(times)
+        report = bisect_right(times, arrivals[rival][0]) if rival < len(arrivals) else len(times)
         return times[report] if report < len(times) else math.inf
 
     for span in holders:
-        while (found := back(span)) < min(span.end, span.data_end):
+        while (found := return_time(span)) < min(span.end, span.data_end):
             time = int(found)
             yield span._replace(end=time, expected_end=time, reach=(span.reach[0], time))
             span = span._replace(start=time, reach=(time, span.reach[1]))
@@ -189,7 +189,7 @@ def _labels_at(
     labels = {"host": entity.host}
     for history in sources:
         place = bisect_right(history, time, key=lambda one: one.time) - 1
-        # Before a source's first report, that report only fills what nobody else has told.
+        # Before a source's first report, that report only fills what nobody else has reported.
         if place >= 0:
             labels.update(history[place].labels)
         else:

@@ -12,22 +12,22 @@ import orjson
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.wire.records import Links, Member
-from fastcol_server.core.db.database import Database, replacing
-from fastcol_server.core.inventory.catalog import Tables
+from fastcol_server.core.db.sql import replacing
+from fastcol_server.core.db.tables import Tables
 from fastcol_server.core.inventory.entities import key_of
 from fastcol_server.core.inventory.timeline import HOUR_S
 
 MIGRATIONS = [
     """
     CREATE TABLE links (
-        kind TEXT, name TEXT, via TEXT, time INT, peers TEXT NOT NULL, host TEXT NOT NULL,
-        PRIMARY KEY (kind, name, via, time)) WITHOUT ROWID;
+        kind $TEXT, name $TEXT, via $TEXT, time $INT, peers $TEXT NOT NULL, host $TEXT NOT NULL,
+        PRIMARY KEY (kind, name, via, time)) $CLUSTERED;
     CREATE INDEX links_by_host ON links (host);
-    CREATE TABLE link_revision (revision INT NOT NULL);
+    CREATE TABLE link_revision (revision $INT NOT NULL);
     INSERT INTO link_revision VALUES (0);
     CREATE TABLE ranks (
-        gpu TEXT, time INT, communicator TEXT, rank INT, ranks INT, nics TEXT NOT NULL,
-        job TEXT NOT NULL, PRIMARY KEY (gpu, time, communicator)) WITHOUT ROWID;
+        gpu $TEXT, time $INT, communicator $TEXT, rank $INT, ranks $INT, nics $TEXT NOT NULL,
+        job $TEXT NOT NULL, PRIMARY KEY (gpu, time, communicator)) $CLUSTERED;
     CREATE INDEX ranks_by_time ON ranks (time);
     CREATE INDEX ranks_by_job ON ranks (job) WHERE job != ''
     """
@@ -56,37 +56,30 @@ class Membership(NamedTuple):
     job: str  # empty where the sender did not know
 
 
-class LinkTables(Tables):
-    """Writes belong inside a transaction. Reads are for `query.fabric_map`, which scopes them."""
-
-    def __init__(self, database: Database) -> None:
-        database.migrate("links", MIGRATIONS)
-        self._database = database
-        self._run = database.execute
+class LinkTables(Tables, name="links", steps=MIGRATIONS, seeded=["link_revision"]):
+    """Reads are for `fabric_map`, which scopes them."""
 
     def require_room(self, host: str, links: Sequence[Links], members: Sequence[Member]) -> None:
         """What is stored already takes no room, so sending it again is never refused."""
-        value = self._database.value
         rows = {(one.kind, key_of(one.entity, host), one.via, one.time) for one in links}
         times = self._times({row[:3] for row in rows})
         new = Counter(row[:3] for row in rows if row[3] not in times[row[:3]])
         for subject, count in new.items():
-            count += len(times[subject])
-            if count > limits.LINK_CHANGES:
+            if count + len(times[subject]) > limits.LINK_CHANGES:
                 raise BadInput(
                     f"the links of {subject[1]!r} are over the limit of "
                     f"{limits.LINK_CHANGES} changes"
                 )
         select = "SELECT count(*) FROM links WHERE host = ?"
-        if new and new.total() + value(select, host) > limits.LINKS_OF_HOST:
+        if new and new.total() + self._value(select, host) > limits.LINKS_OF_HOST:
             raise BadInput(f"'{host}' is over the limit of {limits.LINKS_OF_HOST} link records")
 
         joined = {(key_of(one.gpu, host), one.time, one.communicator) for one in members}
         select = "SELECT 1 FROM ranks WHERE gpu = ? AND time = ? AND communicator = ?"
-        hours = Counter((r[0], r[1] - r[1] % HOUR_S) for r in joined if not value(select, *r))
+        hours = Counter((r[0], r[1] - r[1] % HOUR_S) for r in joined if not self._value(select, *r))
         select = "SELECT count(*) FROM ranks WHERE gpu = ? AND time >= ? AND time < ?"
         for (gpu, hour), count in hours.items():
-            if count + value(select, gpu, hour, hour + HOUR_S) > limits.COMMUNICATORS_IN_HOUR:
+            if count + self._value(select, gpu, hour, hour + HOUR_S) > limits.COMMUNICATORS_IN_HOUR:
                 raise BadInput(
                     f"{gpu!r} is over the limit of {limits.COMMUNICATORS_IN_HOUR} communicators "
                     "in an hour"
@@ -95,9 +88,9 @@ class LinkTables(Tables):
     def _times(self, subjects: Collection[tuple[str, str, str]]) -> dict[Any, set[int]]:
         times = {subject: set[int]() for subject in subjects}
         if subjects:
-            given, values = self._database.table_of(subjects, a="TEXT", b="TEXT", c="TEXT")
+            given, values = self._database.table_of(subjects, a=str, b=str, c=str)
             select = f"SELECT kind, name, via, time FROM {given} AS given CROSS JOIN links"
-            for row in self._run(f"{select} ON kind = a AND name = b AND via = c", *values):
+            for row in self._run(f"{select} WHERE kind = a AND name = b AND via = c", *values):
                 times[row[:3]].add(row[3])
         return times
 
@@ -136,7 +129,7 @@ class LinkTables(Tables):
             self._run(_ADD_RANK, *row)
 
     def revision(self) -> int:
-        return int(self._database.value("SELECT revision FROM link_revision"))
+        return int(self._value("SELECT revision FROM link_revision"))
 
     def statements(self) -> list[Statement]:
         rows = self._run("SELECT * FROM links ORDER BY kind, name, via, time")
@@ -146,18 +139,18 @@ class LinkTables(Tables):
         ]
 
     def has_members(self) -> bool:
-        return bool(self._database.value("SELECT 1 FROM ranks LIMIT 1"))
+        return bool(self._value("SELECT 1 FROM ranks LIMIT 1"))
 
     def members(
         self, gpus: Sequence[tuple[str, int, int]], jobs: Sequence[str]
     ) -> list[Membership]:
         """Those of each GPU from one time through another, and those that name one of the jobs."""
-        given, values = self._database.table_of(gpus, own="TEXT", since="INT", until="INT")
+        given, values = self._database.table_of(gpus, own=str, since=int, until=int)
         rows = self._run(
             f"SELECT ranks.* FROM {given} AS given CROSS JOIN ranks "
-            "ON gpu = own AND time BETWEEN since AND until WHERE job = '' "
-            f"UNION ALL SELECT * FROM ranks WHERE job != '' AND job {self._database.among}",
-            *(*values, self._database.each(jobs)),
+            "WHERE gpu = own AND time BETWEEN since AND until AND job = '' "
+            f"UNION ALL SELECT * FROM ranks WHERE job != '' AND job {self._among}",
+            *(*values, self._each(jobs)),
         )
         return list(map(_membership, set(rows)))
 

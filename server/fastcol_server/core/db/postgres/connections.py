@@ -1,30 +1,38 @@
-"""A few connections to one database, on none of which a caller waits for long."""
+"""Connections to one database, on none of which a caller waits for long."""
 
-import math
+import atexit
+import logging
 import os
 import socket
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
-from typing import Any
+from contextlib import ExitStack, closing, contextmanager, suppress
+from types import SimpleNamespace
+from typing import Any, cast
 
 import psycopg
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.numeric import Int8BinaryDumper, Int8Dumper
+from psycopg_pool import ConnectionPool, PoolTimeout
 
 from fastcol.errors import BadInput, FastcolError, Unavailable
 from fastcol_server.core.db.database import UnstorableValue
-from fastcol_server.core.db.postgres.dialect import unescaped
+from fastcol_server.core.db.postgres.parameters import unescaped
+
+logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # callers get each failure as an error
 
 SCHEMA = "fastcol"
-OLDEST = 14  # the first with idle_session_timeout
+LOCKS = 0x6663_6F6C  # the first half of each advisory lock's key
+MAIN, SIBLING, LEADER = 1, 2, 3  # and the second
+OLDEST = 14  # the first version with idle_session_timeout
 ANSWER_S = 30.0  # for any one round trip
 CONNECT_S = 4
-AWAY_S = 3  # for which callers fail at once, after one has waited in vain
-SPARE_S = 30  # for which an idle connection is kept, if it is not the last
+FAIL_FAST_S = 3  # for which callers fail at once, after one has waited in vain
+IDLE_S = 30  # for which an unused connection is kept
+POLL_S = 0.05
 WATCH_EVERY_S = 0.5
 POOLER_ADVICE = (
     "is behind a pooler that shares sessions; give it pool_mode = session, or go round it"
@@ -82,177 +90,166 @@ class Address:
         return Unavailable(f"cannot use {self.name}: {cause}")
 
 
-class Link:
-    """One connection. A frozen server's kernel still answers keepalives, so a watcher cuts it."""
+class Connection(psycopg.Connection[Any]):
+    """A frozen server's kernel still answers keepalives, so each round trip has a deadline."""
 
-    def __init__(self, address: Address, settings: Mapping[str, str]) -> None:
-        self.connection = psycopg.connect(autocommit=True, **address.options)
-        # Lists go as text, and would else keep the width that the first one needed.
-        self.connection.adapters.register_dumper(int, Int8Dumper)
-        self.connection.adapters.register_dumper(int, Int8BinaryDumper)
-        self.connection.adapters.register_loader("text", _Text)
-        self.cursor = psycopg.RawCursor(self.connection)
-        self.settings = {**_SETTINGS, **settings}
-        self.deadline, self.was_cut, self.idle_since = math.inf, False, 0.0
-        self._socket = socket.socket(fileno=os.dup(self.connection.fileno()))
+    socket: socket.socket  # a duplicate, since libpq may close its own at any time
+    was_cut = False
 
-    def run(self, sql: str, values: Any = None, within_s: float | None = None) -> list[Any]:
-        with self.waiting(within_s):
+    def run(self, sql: str, values: Any = None, within_s: float = ANSWER_S) -> list[Any]:
+        with self.deadline(within_s):
             # Without values it may be several statements, or one whose columns vary.
             is_query = sql.startswith("SELECT") or bool(values)
             is_binary = is_query or sql.startswith("FETCH")
-            self.cursor.execute(sql, values or None, prepare=is_query and None, binary=is_binary)
-            return self.cursor.fetchall() if self.cursor.rownumber is not None else []
+            found = self.execute(sql, values or None, prepare=is_query and None, binary=is_binary)
+            return found.fetchall() if found.rownumber is not None else []
 
     @contextmanager
-    def waiting(self, within_s: float | None = None) -> Iterator[None]:
-        self.deadline = time.monotonic() + (within_s or ANSWER_S)
+    def deadline(self, within_s: float = ANSWER_S) -> Iterator[None]:
+        _DEADLINES[self] = time.monotonic() + within_s
         try:
             yield
         except psycopg.Error:
             if self.was_cut:
-                raise psycopg.OperationalError(f"no answer in {within_s or ANSWER_S:g} s") from None
+                raise psycopg.OperationalError(f"no answer in {within_s:g} s") from None
             raise
         finally:
-            self.deadline = math.inf
+            _DEADLINES.pop(self, None)
 
     def cut(self) -> None:
+        """Makes the thread that waits for an answer fail."""
         self.was_cut = True
         with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+            self.socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        self.connection.close()
-        self._socket.close()
+        super().close()
+        self.socket.close()
+
+
+def _cut_overdue() -> None:
+    while True:
+        time.sleep(WATCH_EVERY_S)
+        for connection, deadline in _DEADLINES.copy().items():
+            if time.monotonic() > deadline:
+                connection.cut()
+
+
+_DEADLINES: dict[Connection, float] = {}
+threading.Thread(target=_cut_overdue, name="postgres", daemon=True).start()
+
+
+def connect(address: Address, timeouts_s: Mapping[str, float]) -> Connection:
+    """`timeouts_s` has settings of the server's. One that cannot hold a catalog is refused."""
+    settings = _SETTINGS | {name: str(int(s * 1000)) for name, s in timeouts_s.items()}
+    with ExitStack() as on_failure:
+        connection = on_failure.enter_context(closing(_open(address)))
+        if connection.info.server_version < OLDEST * 10_000:
+            raise BadInput(
+                f"{address.name} is older than version {OLDEST}, which the catalog needs"
+            )
+        if connection.info.parameter_status("server_encoding") not in ("UTF8", "SQL_ASCII"):
+            raise BadInput(f"{address.name} must be created with ENCODING 'UTF8'")
+        if not address.has_own_sessions:
+            _require_own_session(address, connection)
+        # Any stronger choice of the site's stays.
+        connection.run(
+            "SELECT set_config(name, value, false) FROM unnest($1::text[], $2::text[]) "
+            "AS wanted (name, value) UNION ALL SELECT set_config('synchronous_commit', 'on', "
+            "false) WHERE current_setting('synchronous_commit') = 'off'",
+            [list(settings), list(settings.values())],
+            CONNECT_S,
+        )
+        on_failure.pop_all()
+    return connection
+
+
+def _open(address: Address) -> Connection:
+    new = Connection.connect(autocommit=True, cursor_factory=psycopg.RawCursor, **address.options)
+    new.socket = socket.socket(fileno=os.dup(new.fileno()))
+    # Lists go as text, and would else keep the width that the first one needed.
+    new.adapters.register_dumper(int, Int8Dumper)
+    new.adapters.register_dumper(int, Int8BinaryDumper)
+    new.adapters.register_loader("text", _Text)
+    return new
+
+
+def _require_own_session(address: Address, connection: Connection) -> None:
+    """Settings, prepared statements and the leader's lock all last for a session."""
+
+    def backend(one: Connection) -> int:
+        return int(one.run("SELECT pg_backend_pid()", within_s=CONNECT_S)[0][0])
+
+    # A pooler greets with a number of its own making.
+    if (own := backend(connection)) != connection.info.backend_pid:
+        with closing(_open(address)) as other:
+            found = [backend(one) for one in (other, connection, connection, other)]
+        if found[0] == own or found != [found[0], own, own, found[0]]:
+            raise BadInput(f"{address.name} {POOLER_ADVICE}")
+    address.has_own_sessions = True
 
 
 class Pool:
-    def __init__(self, address: Address, most: int, settings: Mapping[str, str]) -> None:
-        self._address, self._settings = address, settings
-        self._room = threading.Semaphore(most)
-        self._guard = threading.Lock()
-        self._links: set[Link] = set()
-        self._idle: list[Link] = []
-        self._is_watched = False
-        self._away_until = 0.0  # zero while the database answers
+    """psycopg's pool connects in the background. This tells the waiting callers if that fails."""
 
-    def take(self) -> Link:
-        self._require_present()
-        if not self._room.acquire(timeout=ANSWER_S):
-            raise Unavailable(f"cannot use {self._address.name}: all connections are busy")
-        try:
-            with self._guard:
-                if self._away_until > time.monotonic():
-                    self._require_present()
-                elif self._away_until:  # this caller tries, and the others do not wait with it
-                    self._away_until = time.monotonic() + CONNECT_S
-                if self._idle:
-                    return self._idle.pop()
-            return self._open()
-        except BaseException:
-            self._room.release()
-            raise
+    def __init__(self, address: Address, most: int, timeouts_s: Mapping[str, float]) -> None:
+        self._address, self._most, self._timeouts_s = address, most, timeouts_s
+        self._pool = self._new_pool()
+        self._lent: dict[Connection, ConnectionPool[Connection]] = {}
+        self._failure = 0.0, FastcolError()  # the time and cause of the latest
+        self._silent_until = 0.0  # zero while the database answers
 
-    def give_back(self, link: Link) -> None:
-        """One that is still in a transaction is closed, which rolls that back."""
-        state = link.connection.pgconn.transaction_status
-        with self._guard:
-            if link in self._links and state == psycopg.pq.TransactionStatus.IDLE:
-                link.idle_since = time.monotonic()
-                self._idle.append(link)
-            else:
-                # Where one has broken, the others have too.
-                self._drop(link, *(self._idle if link.connection.broken else ()))
-                if link.was_cut:
-                    self._away_until = time.monotonic() + AWAY_S
-        self._room.release()
+    def take(self) -> Connection:
+        if self._silent_until > (began := time.monotonic()):
+            raise Unavailable(f"cannot use {self._address.name}: it does not answer")
+        if self._silent_until:  # this caller tries, and the others do not wait with it
+            self._silent_until = began + CONNECT_S
+        if (pool := self._pool).closed:
+            pool.open()
+            atexit.register(self.close)  # or Python would wait for the pool's threads
+        while time.monotonic() < began + ANSWER_S:
+            with suppress(PoolTimeout):
+                self._lent[connection := pool.getconn(POLL_S)] = pool
+                self._silent_until = 0.0
+                return connection
+            if self._failure[0] > began:
+                raise self._failure[1]
+        raise Unavailable(f"cannot use {self._address.name}: all connections are busy")
+
+    def give_back(self, connection: Connection) -> None:
+        pool = self._lent.pop(connection)
+        if connection.was_cut and not pool.closed:
+            self._silent_until = time.monotonic() + FAIL_FAST_S
+        if connection.broken:  # then the idle ones are too
+            pool.drain()
+        if connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+            connection.close()  # which rolls back, with no round trip that could hang
+        pool.putconn(connection)
 
     def close(self) -> None:
-        with self._guard:
-            for link in self._links.difference(self._idle):
-                link.cut()  # the thread that uses it closes it
-            self._drop(*self._idle)
+        atexit.unregister(self.close)
+        pool, self._pool = self._pool, self._new_pool()
+        pool.close(timeout=0)
+        for connection in list(self._lent):
+            connection.cut()  # the thread that uses it closes it
 
-    def _require_present(self) -> None:
-        if self._away_until > time.monotonic():
-            raise Unavailable(f"cannot use {self._address.name}: it does not answer")
+    def _new_pool(self) -> ConnectionPool[Connection]:
+        return ConnectionPool(
+            connection_class=cast(Any, SimpleNamespace(connect=self._connect)),
+            min_size=0,
+            max_size=self._most,
+            max_idle=IDLE_S,
+            reconnect_timeout=0,  # the next caller makes it try again
+            num_workers=1,
+            open=False,
+        )
 
-    def _open(self) -> Link:
+    def _connect(self, _: str) -> Connection:
         try:
-            link = Link(self._address, self._settings)
-        except psycopg.Error as error:
-            is_silent = isinstance(error, psycopg.errors.ConnectionTimeout)
-            self._away_until = time.monotonic() + AWAY_S if is_silent else 0.0
-            raise self._address.explained(error) from None
-        with self._guard:
-            self._links.add(link)
-            self._away_until = 0.0
-            if not self._is_watched:
-                self._is_watched = True
-                threading.Thread(target=self._watch, name="postgres", daemon=True).start()
-        try:
-            self._set_up(link)
-        except BaseException:
-            with self._guard:
-                self._drop(link)
+            return connect(self._address, self._timeouts_s)
+        except (psycopg.Error, BadInput) as error:
+            now, is_silent = time.monotonic(), isinstance(error, psycopg.errors.ConnectionTimeout)
+            self._silent_until = now + FAIL_FAST_S if is_silent else 0.0
+            cause = error if isinstance(error, BadInput) else self._address.explained(error)
+            self._failure = now, cause
             raise
-        return link
-
-    def _set_up(self, link: Link) -> None:
-        info, name = link.connection.info, self._address.name
-        if info.server_version < OLDEST * 10_000:
-            raise BadInput(f"{name} is older than version {OLDEST}, which the catalog needs")
-        if info.parameter_status("server_encoding") not in ("UTF8", "SQL_ASCII"):
-            raise BadInput(f"{name} must be created with ENCODING 'UTF8'")
-        try:
-            if not self._address.has_own_sessions:
-                self._require_own_session(link)
-            # Any stronger choice of the site's stays.
-            link.run(
-                "SELECT set_config(name, value, false) FROM unnest($1::text[], $2::text[]) "
-                "AS wanted (name, value) UNION ALL SELECT set_config('synchronous_commit', 'on', "
-                "false) WHERE current_setting('synchronous_commit') = 'off'",
-                [list(link.settings), list(link.settings.values())],
-                CONNECT_S,
-            )
-        except psycopg.Error as error:
-            raise self._address.explained(error) from None
-
-    def _require_own_session(self, link: Link) -> None:
-        """Settings, prepared statements and the lead's lock all last for a session."""
-
-        def backend(one: Link) -> int:
-            return int(one.run("SELECT pg_backend_pid()", within_s=CONNECT_S)[0][0])
-
-        # A pooler greets with a number of its own making.
-        if (own := backend(link)) != link.connection.info.backend_pid:
-            with closing(Link(self._address, {})) as other:
-                with self._guard:
-                    self._links.add(other)  # for the watcher
-                try:
-                    found = [backend(one) for one in (other, link, link, other)]
-                finally:
-                    with self._guard:
-                        self._links.discard(other)
-            if found[0] == own or found != [found[0], own, own, found[0]]:
-                raise BadInput(f"{self._address.name} {POOLER_ADVICE}")
-        self._address.has_own_sessions = True
-
-    def _drop(self, *links: Link) -> None:
-        self._links.difference_update(links)
-        self._idle = [link for link in self._idle if link in self._links]
-        for link in links:
-            link.close()
-
-    def _watch(self) -> None:
-        while True:
-            time.sleep(WATCH_EVERY_S)
-            with self._guard:
-                now = time.monotonic()
-                for link in self._links:
-                    if now > link.deadline:
-                        link.cut()
-                self._drop(*(one for one in self._idle[:-1] if now > one.idle_since + SPARE_S))
-                if not self._links:
-                    self._is_watched = False
-                    return

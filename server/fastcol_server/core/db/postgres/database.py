@@ -16,16 +16,27 @@ import psycopg
 
 from fastcol.errors import BadInput, Unavailable
 from fastcol_server.core.db.database import Database, UnstorableValue, can_match
-from fastcol_server.core.db.postgres import connections
-from fastcol_server.core.db.postgres.connections import SCHEMA, Address, Link, Pool
-from fastcol_server.core.db.postgres.dialect import FUNCTIONS, spelled, stored, unescaped
+from fastcol_server.core.db.postgres.connections import (
+    ANSWER_S,
+    LOCKS,
+    MAIN,
+    SCHEMA,
+    SIBLING,
+    Address,
+    Connection,
+    Pool,
+)
+from fastcol_server.core.db.postgres.leader_lock import SharedLeaderLock
+from fastcol_server.core.db.postgres.parameters import numbered, stored, unescaped
+from fastcol_server.core.db.sql import POSTGRES, inserting, quoted
 
-LOCKS = 0x6663_6F6C  # the first half of each advisory lock's key
-MAIN, RUNS, LEAD = 1, 2, 3  # and the second
-CONNECTIONS = {MAIN: 4, RUNS: 3}  # in each process, at most
+CONNECTIONS = {MAIN: 4, SIBLING: 3}  # in each process, at most
 STALLED_S = 15.0  # a writer that is silent for this long loses the lock
-LOCK_WAIT_S = 20.0
-STATEMENT_S = 25
+TIMEOUTS_S = {
+    "idle_in_transaction_session_timeout": STALLED_S,
+    "lock_timeout": 20,
+    "statement_timeout": 25,
+}
 SNAPSHOT_S = 300
 WRITES_AT_ONCE = 2000
 # PostgreSQL's own timeout misses a writer that froze in the middle of a round trip.
@@ -35,88 +46,101 @@ _EVICT = (
     "AND datname = current_database() AND wait_event_type = 'Client' "
     "AND query_start < now() - make_interval(secs => $3)"
 )
+# SQLite's functions that PostgreSQL lacks. They are inlined where they are called.
+_FUNCTIONS = [
+    *(
+        f"CREATE FUNCTION {name}(anycompatible, anycompatible) RETURNS anycompatible LANGUAGE sql "
+        f"IMMUTABLE AS 'SELECT CASE WHEN $1 {sign} $2 THEN $1 WHEN $2 {sign} $1 THEN $2 END'"
+        for name, sign in (("min", "<="), ("max", ">="))
+    ),
+    "CREATE FUNCTION instr(text, text) RETURNS integer LANGUAGE sql IMMUTABLE "
+    "AS 'SELECT strpos($1, $2)'",
+]
 
 
-class _Work(threading.local):
+class _Transaction(threading.local):
     """A thread's transaction or snapshot."""
 
     def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
         self.is_open = self.is_writer = False
-        self.link: Link | None = None  # from its first statement on
+        self.connection: Connection | None = None  # from its first statement on
         self.unsent: list[tuple[str, list[object]]] = []
         self.failure: BaseException | None = None
 
 
 class Postgres(Database):
+    dialect = POSTGRES
     is_shared = True
     among = "= ANY(?)"
 
     def __init__(self, address: Address, lock: int = MAIN) -> None:
         self.address, self.name, self._lock = address, address.name, lock
-        timeouts = {
-            "idle_in_transaction_session_timeout": STALLED_S,
-            "lock_timeout": LOCK_WAIT_S,
-            "statement_timeout": STATEMENT_S,
-        }
-        settings = {name: str(int(seconds * 1000)) for name, seconds in timeouts.items()}
-        self._pool = Pool(address, CONNECTIONS[lock], settings)
+        self._pool = Pool(address, CONNECTIONS[lock], TIMEOUTS_S)
         self._writer = threading.Lock()  # so that waiting writers leave connections to readers
-        self._work = _Work()
-        self._has_versions = lock != MAIN
+        self._current = _Transaction()
+        self._versions, self.siblings = {}, []
+
+    def sibling(self, file: str) -> Database:
+        self.siblings.append(Postgres(self.address, SIBLING))
+        return self.siblings[-1]
+
+    def leader_lock(self) -> SharedLeaderLock:
+        return SharedLeaderLock(self.address)
 
     def execute(self, sql: str, *values: object) -> list[Any]:
-        work = self._work
+        current = self._current
         if sql.startswith("SELECT"):
-            return self._ask(sql, values) if work.is_open else self._ask_alone(sql, values)
+            return self._fetch(sql, values) if current.is_open else self._fetch_alone(sql, values)
         with self.transaction(), self._errors():
             if not sql.startswith(("INSERT", "UPDATE", "DELETE")):
-                return self._ask(sql, values)
+                return self._fetch(sql, values)
             self.lock()
-            work.unsent.append((spelled(sql), stored(values)))
-            if len(work.unsent) >= WRITES_AT_ONCE:
-                self.link()
+            current.unsent.append((numbered(sql), stored(values)))
+            if len(current.unsent) >= WRITES_AT_ONCE:
+                self.connection()
             return []
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[object]]) -> int:
         changed = 0
         with self.transaction(), self._errors():
             for at in range(0, len(rows), WRITES_AT_ONCE):
-                link, some = self.link(), list(map(stored, rows[at : at + WRITES_AT_ONCE]))
-                with link.waiting():
-                    link.cursor.executemany(spelled(sql), some)
-                changed += link.cursor.rowcount
+                some = list(map(stored, rows[at : at + WRITES_AT_ONCE]))
+                with (connection := self.connection()).deadline(), connection.cursor() as cursor:
+                    cursor.executemany(numbered(sql), some)
+                    changed += cursor.rowcount
         return changed
 
-    def insert(self, key: str, sql: str, *values: object) -> int:
+    def insert(self, table: str, columns: str, *values: object, key: str = "number") -> int:
         with self.transaction():
-            return int(self._ask(f"{sql} RETURNING {key}", values)[0][0])
+            return int(self._fetch(f"{inserting(table, columns)} RETURNING {key}", values)[0][0])
 
     def peek(self, sql: str, *values: object) -> Any:
-        return (self._ask if self._work.link else self._ask_alone)(sql, values)[0][0]
+        return (self._fetch if self._current.connection else self._fetch_alone)(sql, values)[0][0]
 
     def stream(self, sql: str) -> Iterator[Any]:
-        self._ask(f"DECLARE stream NO SCROLL CURSOR FOR {sql}", ())
-        while rows := self._ask("FETCH 256 FROM stream", ()):
+        self._fetch(f"DECLARE stream NO SCROLL CURSOR FOR {sql}", ())
+        while rows := self._fetch("FETCH 256 FROM stream", ()):
             yield from rows
-        self._ask("CLOSE stream", ())
+        self._fetch("CLOSE stream", ())
 
     def each(self, values: Iterable[str | int]) -> object:
         return stored(filter(can_match, values))
 
-    def table_of(self, rows: Iterable[Sequence[object]], **types: str) -> tuple[str, list[object]]:
+    def table_of(self, rows: Iterable[Sequence[object]], **types: type) -> tuple[str, list[object]]:
         columns = list(zip(*rows, strict=True)) or [()] * len(types)
-        arrays = ", ".join(
-            f"CAST(? AS {kind.replace('TEXT', 'text')}[])" for kind in types.values()
-        )
+        arrays = ", ".join("?::text[]" if kind is str else "?::bigint[]" for kind in types.values())
         select = f"(SELECT * FROM unnest({arrays}) AS given ({', '.join(types)}))"
         return select, list(map(stored, columns))
 
     def arrays(
         self, columns: Sequence[tuple[str, bool]], source: str, order: str, *values: object
     ) -> list[list[Any]]:
-        terms = (f"round({name} * 1e6)" if fine else name for name, fine in columns)
+        terms = (f'round("{name}" * 1e6)' if fine else f'"{name}"' for name, fine in columns)
         arrays = ", ".join(f"json_agg({term})::text" for term in terms)
-        names = ", ".join(dict.fromkeys(name for name, _ in columns))
+        names = quoted(", ".join(dict(columns)))
         select = f"SELECT {arrays} FROM (SELECT {names} FROM {source} ORDER BY {order}) AS found"
         return [
             [one and unescaped(one) for one in orjson.loads(text)]
@@ -126,78 +150,76 @@ class Postgres(Database):
         ]
 
     def tables(self) -> list[str]:
-        select = "SELECT tablename::text FROM pg_tables WHERE schemaname = ?"
-        return [name for (name,) in self.execute(select, SCHEMA)]
+        return self.column("SELECT tablename::text FROM pg_tables WHERE schemaname = ?", SCHEMA)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        work = self._work
-        if work.is_open:
+        current = self._current
+        if current.is_open:
             yield
             return
-        work.is_open = True
+        current.is_open = True
         self.epoch += 1
         try:
             yield
-            if work.link or work.failure:
+            if current.connection or current.failure:
                 with self._errors():
-                    self.link().run("COMMIT")
+                    self.connection().run("COMMIT")
         except Exception:
-            if work.link and not work.failure:
+            if current.connection and not current.failure:
                 with suppress(psycopg.Error):
-                    work.link.run("ROLLBACK")
+                    current.connection.run("ROLLBACK")
             raise
         finally:
-            if work.link:
-                self._pool.give_back(work.link)
-            if work.is_writer:
+            if current.connection:
+                self._pool.give_back(current.connection)
+            if current.is_writer:
                 self._writer.release()
-            work.is_open, work.is_writer, work.link, work.failure = False, False, None, None
-            work.unsent.clear()
+            current.reset()
 
     def lock(self) -> None:
-        work = self._work
-        if work.failure:  # though the caller caught it, the transaction is lost
-            raise work.failure
-        if work.link:
+        current = self._current
+        if current.failure:  # though the caller caught it, the transaction is lost
+            raise current.failure
+        if current.connection:
             return
-        if not (work.is_writer or self._writer.acquire(timeout=connections.ANSWER_S)):
+        if not (current.is_writer or self._writer.acquire(timeout=ANSWER_S)):
             raise Unavailable(f"cannot use {self.name}: another writer is taking too long")
-        work.is_writer = True
+        current.is_writer = True
         with self._errors():
             # A plan that was made while a table was small would be kept as it fills.
-            work.link, _ = self._start(
+            current.connection, _ = self._start(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off"
             )
             try:
-                work.link.run(f"SELECT pg_advisory_xact_lock({LOCKS}, {self._lock})::text")
+                current.connection.run(f"SELECT pg_advisory_xact_lock({LOCKS}, {self._lock})::text")
             except psycopg.errors.LockNotAvailable:
-                work.link.run("ROLLBACK")
-                work.link.run(_EVICT, [LOCKS, self._lock, float(STALLED_S)])
+                current.connection.run("ROLLBACK")
+                current.connection.run(_EVICT, [LOCKS, self._lock, float(STALLED_S)])
                 raise
         self.epoch += 1
 
-    def link(self) -> Link:
+    def connection(self) -> Connection:
         """That of the thread's transaction, with all writes sent. Use it within `_errors`."""
         self.lock()
-        link, unsent = self._work.link, self._work.unsent
-        assert link
+        connection, unsent = self._current.connection, self._current.unsent
+        assert connection
         if len(unsent) == 1:
-            link.run(*unsent[0])
+            connection.run(*unsent[0])
         elif unsent:
-            with link.waiting(), link.connection.pipeline():
+            with connection.deadline(), connection.pipeline(), connection.cursor() as cursor:
                 for sql, writes in groupby(unsent, lambda write: write[0]):
-                    link.cursor.executemany(sql, [values for _, values in writes])
+                    cursor.executemany(sql, [values for _, values in writes])
         unsent.clear()
-        return link
+        return connection
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
-        is_inner = self._work.is_open
+        is_inner = self._current.is_open
         with self.transaction():
             if not is_inner:
                 with self._errors():
-                    self._work.link, _ = self._start(
+                    self._current.connection, _ = self._start(
                         "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; "
                         f"SET LOCAL idle_in_transaction_session_timeout = '{SNAPSHOT_S}s'"
                     )
@@ -213,35 +235,36 @@ class Postgres(Database):
         self._pool.close()
 
     def _make_versions(self) -> None:
-        exists = f"SELECT 1 FROM pg_tables WHERE schemaname = '{SCHEMA}' AND tablename = 'versions'"
-        if not self._has_versions and not self.value(exists):
-            with self.transaction():
-                if not self.value(exists):
-                    if not self.value("SELECT 1 FROM pg_namespace WHERE nspname = ?", SCHEMA):
-                        self.execute(f"CREATE SCHEMA {SCHEMA}")
-                    for statement in FUNCTIONS:
-                        self.execute(statement)
-                    super()._make_versions()
-        self._has_versions = True
+        if "versions" in self.tables():
+            return
+        with self.transaction():
+            if "versions" not in self.tables():  # another server may have been first
+                if not self.value("SELECT 1 FROM pg_namespace WHERE nspname = ?", SCHEMA):
+                    self.execute(f"CREATE SCHEMA {SCHEMA}")
+                for statement in _FUNCTIONS:
+                    self.execute(statement)
+                super()._make_versions()
 
-    def _ask(self, sql: str, values: Sequence[object]) -> list[Any]:
+    def _fetch(self, sql: str, values: Sequence[object]) -> list[Any]:
         with self._errors():
-            return self.link().run(spelled(sql), stored(values))
+            return self.connection().run(numbered(sql), stored(values))
 
-    def _ask_alone(self, sql: str, values: Sequence[object]) -> list[Any]:
+    def _fetch_alone(self, sql: str, values: Sequence[object]) -> list[Any]:
         with self._errors():
-            link, rows = self._start(spelled(sql), stored(values))
-        self._pool.give_back(link)
+            connection, rows = self._start(numbered(sql), stored(values))
+        self._pool.give_back(connection)
         return rows
 
-    def _start(self, sql: str, values: Any = None, again: bool = True) -> tuple[Link, list[Any]]:
+    def _start(
+        self, sql: str, values: Any = None, again: bool = True
+    ) -> tuple[Connection, list[Any]]:
         """A connection that the database has closed since its last use is no failure."""
-        link = self._pool.take()
+        connection = self._pool.take()
         try:
-            return link, link.run(sql, values)
+            return connection, connection.run(sql, values)
         except BaseException as error:
-            is_stale = link.idle_since and link.connection.broken and not link.was_cut
-            self._pool.give_back(link)
+            is_stale = connection.broken and not connection.was_cut
+            self._pool.give_back(connection)
             if not (again and is_stale and isinstance(error, psycopg.Error)):
                 raise
         return self._start(sql, values, again=False)
@@ -256,6 +279,6 @@ class Postgres(Database):
             is_bug = isinstance(error, psycopg.ProgrammingError | psycopg.IntegrityError)
             is_bug &= not isinstance(error, psycopg.errors.InsufficientPrivilege)
             failure = error if is_bug else self.address.explained(error)
-            if self._work.is_open:
-                self._work.failure = failure
+            if self._current.is_open:
+                self._current.failure = failure
             raise failure from None

@@ -3,20 +3,19 @@
 import json
 import shlex
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from fastcol.errors import BadInput
-from fastcol_server.core.db.database import Database
-from fastcol_server.core.inventory.catalog import Catalog, Tables
+from fastcol_server.core.db.tables import Tables
 from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.features.alerts.tables.audit import LOOP, Audit
 
 MIGRATIONS = [
     """
     CREATE TABLE actions (
-        number INTEGER PRIMARY KEY AUTOINCREMENT, incident INT, host TEXT, alert INT, time INT,
-        dry_run INT, template TEXT, command TEXT, evidence TEXT, state TEXT, note TEXT,
-        approver TEXT, ran INT);
+        number $SERIAL, incident $INT, host $TEXT, alert $INT, time $INT,
+        dry_run $INT, template $TEXT, command $TEXT, evidence $TEXT, state $TEXT, note $TEXT,
+        approver $TEXT, ran $INT);
     CREATE INDEX actions_by_incident ON actions (incident)
     """
 ]
@@ -54,24 +53,13 @@ class Action(NamedTuple):
         return {"action": fields.pop("number"), **fields}
 
 
-class Actions(Tables):
-    """Writes belong inside a transaction."""
-
-    @classmethod
-    def from_catalog(cls, catalog: Catalog) -> Self:
-        return cls(catalog.database, catalog[Audit])
-
-    def __init__(self, database: Database, audit: Audit) -> None:
-        database.migrate("actions", MIGRATIONS)
-        self._database, self._audit = database, audit
+class Actions(Tables, name="actions", steps=MIGRATIONS):
+    def _setup(self) -> None:
+        self._audit = Audit(self._database)
 
     def add(self, action: Action) -> Action:
-        number = self._database.insert(
-            "number",
-            f"INSERT INTO actions ({', '.join(Action._fields[1:])}) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            *(*action[1:6], json.dumps(action.template), json.dumps(action.command), *action[8:]),
-        )
+        row = *action[1:6], json.dumps(action.template), json.dumps(action.command), *action[8:]
+        number = self._database.insert("actions", ", ".join(Action._fields[1:]), *row)
         action = action._replace(number=number)
         detail = "; ".join(filter(None, [action.evidence, action.note]))
         self._log(action, action.time, LOOP, action.state, detail)
@@ -79,7 +67,7 @@ class Actions(Tables):
 
     def change(self, old: Action, new: Action, now: int, who: str = LOOP, what: str = "") -> bool:
         """False if someone else has changed it since it was read."""
-        if not self._database.execute_many(
+        if not self._run_many(
             "UPDATE actions SET alert = ?, evidence = ?, state = ?, note = ?, approver = ?, "
             "ran = ? WHERE number = ? AND state = ? AND coalesce(approver, '') = ?",
             [(new.alert, *new[8:], old.number, old.state, old.approver or "")],
@@ -118,14 +106,13 @@ class Actions(Tables):
     def runs(self, since: int, dry_run: bool) -> list[int]:
         """When the command was started, or would have been: a second try counts again."""
         select = "SELECT time FROM audit WHERE time >= ? AND what = ? ORDER BY entry"
-        rows = self._database.execute(select, since, DRY_RUN if dry_run else RUNNING)
-        return [time for (time,) in rows]
+        return self._column(select, since, DRY_RUN if dry_run else RUNNING)
 
     def _log(self, action: Action, now: int, who: str, what: str, detail: str) -> None:
         self._audit.add(now, who, what, detail, action.host, action.incident, action.number)
 
     def _select(self, clause: str, *values: object) -> list[Action]:
-        rows = self._database.execute(f"SELECT * FROM actions WHERE {clause}", *values)
+        rows = self._run(f"SELECT * FROM actions WHERE {clause}", *values)
         return [
             Action._make((*row[:5], bool(row[5]), *map(json.loads, row[6:8]), *row[8:]))
             for row in sorted(rows)

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from fastcol_server.core.db.database import Database
-from fastcol_server.core.inventory.catalog import Tables
+from fastcol_server.core.db.sql import inserting
+from fastcol_server.core.db.tables import Tables
 from fastcol_server.core.inventory.scope import Scope
 
 MIGRATIONS = [
     """
     CREATE TABLE audit (
-        entry INTEGER PRIMARY KEY, time INT, who TEXT, what TEXT, host TEXT, incident INT,
-        action INT, detail TEXT);
+        entry $KEY, time $INT, who $TEXT, what $TEXT, host $TEXT, incident $INT,
+        action $INT, detail $TEXT);
     CREATE INDEX audit_by_incident ON audit (incident) WHERE incident IS NOT NULL
     """
 ]
@@ -18,11 +18,7 @@ LOOP = "closed loop"  # in place of a person
 _COLUMNS = ("entry", "time", "who", "what", "host", "incident", "action", "detail")
 
 
-class Audit(Tables):
-    def __init__(self, database: Database) -> None:
-        database.migrate("audit", MIGRATIONS)
-        self._run = database.execute
-
+class Audit(Tables, name="audit", steps=MIGRATIONS):
     def add(
         self,
         time: int,
@@ -34,10 +30,8 @@ class Audit(Tables):
         action: int | None = None,
     ) -> None:
         """It belongs in the transaction of what it records."""
-        values = time, who, what, host, incident, action, detail
-        self._run(
-            f"INSERT INTO audit ({', '.join(_COLUMNS[1:])}) VALUES (?, ?, ?, ?, ?, ?, ?)", *values
-        )
+        insert = inserting("audit", ", ".join(_COLUMNS[1:]))
+        self._run(insert, time, who, what, host, incident, action, detail)
 
     def find(
         self, scope: Scope, start: int, end: int, most: int, incident: int | None = None

@@ -1,27 +1,27 @@
 """Incidents, their alerts, and the notices about them that are to be delivered."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
 
-from fastcol_server.core.db.database import Database, replacing
-from fastcol_server.core.inventory.catalog import Tables
+from fastcol_server.core.db.sql import replacing
+from fastcol_server.core.db.tables import Tables
 from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.features.alerts.tables.repairs import Repairs
 
 MIGRATIONS = [
     """
     CREATE TABLE incidents (
-        number INTEGER PRIMARY KEY AUTOINCREMENT, opened INT, resolved INT, details BLOB);
+        number $SERIAL, opened $INT, resolved $INT, details $BLOB);
     CREATE INDEX incidents_by_end ON incidents (resolved);
     CREATE TABLE alerts (
-        number INTEGER PRIMARY KEY AUTOINCREMENT, incident INT, until INT, details BLOB);
+        number $SERIAL, incident $INT, until $INT, details $BLOB);
     CREATE INDEX alerts_by_end ON alerts (until);
     CREATE INDEX alerts_by_incident ON alerts (incident);
-    CREATE TABLE alert_notices (number INTEGER PRIMARY KEY AUTOINCREMENT, time INT, body BLOB);
-    CREATE TABLE alert_state (name TEXT PRIMARY KEY, value BLOB)
+    CREATE TABLE alert_notices (number $SERIAL, time $INT, body $BLOB);
+    CREATE TABLE alert_state (name $TEXT PRIMARY KEY, value $BLOB)
     """
 ]
 
@@ -82,52 +82,51 @@ class Incident:
         return {"incident": self.number, **fields}
 
 
-class Incidents(Tables):
-    """Writes belong inside a transaction. A private scope sees none of this."""
+T = TypeVar("T", Incident, Alert)
+_TABLES: dict[type, str] = {Incident: "incidents", Alert: "alerts"}
 
-    def __init__(self, database: Database) -> None:
-        database.migrate("incidents", MIGRATIONS)
-        self._database = database
-        self._run = database.execute
-        self.repairs = Repairs(database)
+
+class Incidents(Tables, name="incidents", steps=MIGRATIONS):
+    """A private scope sees none of this."""
+
+    def _setup(self) -> None:
+        self.repairs = Repairs(self._database)
 
     def open(self, scope: Scope) -> list[Incident]:
-        return self._incidents(scope, "resolved IS NULL ORDER BY number")
+        return self._select(Incident, scope, "resolved IS NULL ORDER BY number")
 
     def resolved(self, scope: Scope, start: int, end: int, most: int) -> list[Incident]:
         """Those that overlap a range, the latest first."""
         clause = "resolved >= ? AND opened < ? ORDER BY resolved DESC, number DESC LIMIT ?"
-        return self._incidents(scope, clause, start, end, most)
+        return self._select(Incident, scope, clause, start, end, most)
 
     def one(self, scope: Scope, number: int) -> Incident | None:
-        return next(iter(self._incidents(scope, "number = ?", number)), None)
+        return next(iter(self._select(Incident, scope, "number = ?", number)), None)
 
     def firing(self, scope: Scope) -> list[Alert]:
-        return self._alerts(scope, "until IS NULL ORDER BY number")
+        return self._select(Alert, scope, "until IS NULL ORDER BY number")
 
     def ended_after(self, scope: Scope, time: int) -> list[Alert]:
-        return self._alerts(scope, "until > ? ORDER BY until, number", time)
+        return self._select(Alert, scope, "until > ? ORDER BY until, number", time)
 
     def alerts_of(self, scope: Scope, incident: int, most: int) -> list[Alert]:
         clause = "incident = ? ORDER BY until IS NOT NULL, number LIMIT ?"
-        return self._alerts(scope, clause, incident, most)
+        return self._select(Alert, scope, clause, incident, most)
 
     def save(self, incident: Incident) -> None:
         """A new one gets its number."""
-        values = incident.opened, incident.resolved, orjson.dumps(incident)
-        incident.number = self._save("incidents", "opened, resolved", incident.number, values)
+        self._save(incident, "opened, resolved, details", incident.opened, incident.resolved)
 
     def save_alerts(self, alerts: Iterable[Alert]) -> None:
         for alert in alerts:
-            values = alert.incident, alert.until, orjson.dumps(alert)
-            alert.number = self._save("alerts", "incident, until", alert.number, values)
+            self._save(alert, "incident, until, details", alert.incident, alert.until)
 
-    def _save(self, table: str, columns: str, number: int, values: Sequence[object]) -> int:
-        if number:
-            self._run(replacing(table, "number", f"{columns}, details"), number, *values)
-            return number
-        insert = f"INSERT INTO {table} ({columns}, details) VALUES (?, ?, ?)"
-        return self._database.insert("number", insert, *values)
+    def _save(self, one: Incident | Alert, columns: str, *values: object) -> None:
+        table, row = _TABLES[type(one)], (*values, orjson.dumps(one))
+        if one.number:
+            self._run(replacing(table, "number", columns), one.number, *row)
+        else:
+            one.number = self._database.insert(table, columns, *row)
 
     def add_notice(self, time: int, body: Json) -> None:
         self._run("INSERT INTO alert_notices (time, body) VALUES (?, ?)", time, orjson.dumps(body))
@@ -137,10 +136,10 @@ class Incidents(Tables):
         return [{"notice": n, **orjson.loads(body)} for n, body in self._run(select, after, most)]
 
     def last_notice(self) -> int:
-        return int(self._database.value("SELECT max(number) FROM alert_notices") or 0)
+        return int(self._value("SELECT max(number) FROM alert_notices") or 0)
 
     def state(self, name: str) -> Json:
-        stored = self._database.value("SELECT value FROM alert_state WHERE name = ?", name)
+        stored = self._value("SELECT value FROM alert_state WHERE name = ?", name)
         return dict(orjson.loads(stored)) if stored else {}
 
     def set_state(self, name: str, value: Json) -> None:
@@ -152,14 +151,8 @@ class Incidents(Tables):
         self._run("DELETE FROM incidents WHERE resolved < ?", incidents_before)
         self._run("DELETE FROM alert_notices WHERE time < ?", notices_before)
 
-    def _incidents(self, scope: Scope, clause: str, *values: object) -> list[Incident]:
-        return [Incident(**row) for row in self._rows(scope, "incidents", clause, values)]
-
-    def _alerts(self, scope: Scope, clause: str, *values: object) -> list[Alert]:
-        return [Alert(**row) for row in self._rows(scope, "alerts", clause, values)]
-
-    def _rows(self, scope: Scope, table: str, clause: str, values: Sequence[object]) -> list[Json]:
+    def _select(self, kind: type[T], scope: Scope, clause: str, *values: object) -> list[T]:
         if scope.is_private:
             return []
-        rows = self._run(f"SELECT number, details FROM {table} WHERE {clause}", *values)
-        return [{**orjson.loads(details), "number": number} for number, details in rows]
+        rows = self._run(f"SELECT number, details FROM {_TABLES[kind]} WHERE {clause}", *values)
+        return [kind(**{**orjson.loads(details), "number": number}) for number, details in rows]

@@ -2,20 +2,19 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from fastcol.errors import BadInput
-from fastcol_server.core.db.database import Database
-from fastcol_server.core.inventory.catalog import Catalog, Tables
+from fastcol_server.core.db.tables import Tables
 from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.features.alerts.tables.audit import Audit
 
 MIGRATIONS = [
     """
     CREATE TABLE maintenance (
-        number INTEGER PRIMARY KEY AUTOINCREMENT, start INT, end INT, hosts TEXT, labels TEXT,
-        reason TEXT, who TEXT);
-    CREATE INDEX maintenance_by_end ON maintenance (end)
+        number $SERIAL, start $INT, "end" $INT, hosts $TEXT, labels $TEXT,
+        reason $TEXT, who $TEXT);
+    CREATE INDEX maintenance_by_end ON maintenance ("end")
     """
 ]
 NAMED = 8
@@ -48,46 +47,33 @@ class Window(NamedTuple):
         return ", ".join(filter(None, parts)) or "the whole site"
 
 
-class Maintenance(Tables):
-    """Writes belong inside a transaction."""
-
-    @classmethod
-    def from_catalog(cls, catalog: Catalog) -> Self:
-        return cls(catalog.database, catalog[Audit])
-
-    def __init__(self, database: Database, audit: Audit) -> None:
-        database.migrate("maintenance", MIGRATIONS)
-        self._database, self._audit = database, audit
+class Maintenance(Tables, name="maintenance", steps=MIGRATIONS):
+    def _setup(self) -> None:
+        self._audit = Audit(self._database)
 
     def add(self, window: Window, now: int) -> Window:
-        number = self._database.insert(
-            "number",
-            "INSERT INTO maintenance (start, end, hosts, labels, reason, who) "
-            "VALUES (?, ?, ?, ?, ?, ?)",
-            *(window.start, window.end, json.dumps(window.hosts), json.dumps(window.where)),
-            *(window.reason, window.who),
-        )
+        row = window.start, window.end, json.dumps(window.hosts), json.dumps(window.where)
+        columns = "start, end, hosts, labels, reason, who"
+        number = self._database.insert("maintenance", columns, *row, window.reason, window.who)
         window = window._replace(number=number)
         detail = f"window {window.number} for {window.covers}: {window.reason}"
         self._audit.add(now, window.who, "window set", detail)
         return window
 
     def end(self, number: int, who: str, now: int) -> Window:
-        found = self._select("number = ? AND end > max(start, ?)", number, now)
+        found = self._select('number = ? AND "end" > max(start, ?)', number, now)
         if not found:
             raise BadInput(f"there is no maintenance window {number} that has yet to end")
         window = found[0]._replace(end=max(now, found[0].start))
-        self._database.execute(
-            "UPDATE maintenance SET end = ? WHERE number = ?", window.end, number
-        )
+        self._run('UPDATE maintenance SET "end" = ? WHERE number = ?', window.end, number)
         self._audit.add(now, who, "window ended", f"window {number} for {window.covers}")
         return window
 
     def find(self, scope: Scope, ending_after: int) -> list[Window]:
-        return [] if scope.is_private else self._select("end > ? AND end > start", ending_after)
+        return [] if scope.is_private else self._select('"end" > ? AND "end" > start', ending_after)
 
     def _select(self, clause: str, *values: int) -> list[Window]:
-        rows = self._database.execute(f"SELECT * FROM maintenance WHERE {clause}", *values)
+        rows = self._run(f"SELECT * FROM maintenance WHERE {clause}", *values)
         return [
             Window(number, start, end, json.loads(hosts), json.loads(where), reason, who)
             for number, start, end, hosts, where, reason, who in sorted(rows)

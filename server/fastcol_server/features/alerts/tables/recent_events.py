@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from fastcol_server.core.db.database import Database
-from fastcol_server.core.inventory.catalog import Tables
+from fastcol_server.core.db.tables import Conditions, Tables
 from fastcol_server.core.inventory.exporter_xids import XID_KEY
 from fastcol_server.core.inventory.scope import Scope
 
@@ -27,9 +26,6 @@ class Seen(NamedTuple):
 
 
 class RecentEvents(Tables):
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
     def find(
         self,
         scope: Scope,
@@ -40,27 +36,23 @@ class RecentEvents(Tables):
         or_match: Values | None = None,
     ) -> list[Seen]:
         """Oldest first. Each entity has its own limit, so a storm on one hides no other."""
-        database = self._database
-        events = (
-            f"FROM events WHERE time >= ? AND time < ? AND imported = 0 AND name {database.among}"
-        )
-        values = [*period, database.each(names)]
+        where = Conditions(self._database, "time >= ? AND time < ? AND imported = 0", *period)
+        where.among("name", names)
         if match or unless:  # the databases' JSON functions disagree on types and on NUL
             ways = [match, or_match] if or_match else [match]
             words = _needed_words(ways)
-            sieve = f" AND ({' OR '.join(['instr(fields, ?) > 0'] * len(words))})" if words else ""
-            texts = database.execute(f"SELECT DISTINCT fields {events}{sieve}", *values, *words)
-            fitting = [text for (text,) in texts if _fits(orjson.loads(text), ways, unless)]
-            if not fitting:
+            has_word = " OR ".join(["instr(fields, ?) > 0"] * len(words)) or "1 = 1"
+            select = f"SELECT DISTINCT fields FROM events WHERE {where} AND ({has_word})"
+            texts = self._column(select, *where.values, *words)
+            if not (fitting := [text for text in texts if _fits(orjson.loads(text), ways, unless)]):
                 return []
-            events += f" AND fields {database.among}"
-            values.append(database.each(fitting))
-        rows = database.execute(
+            where.among("fields", fitting)
+        rows = self._run(
             "SELECT entity, coalesce(kind, 'site'), coalesce(entities.key, ''), found.host, time, "
             "name, fields, found.key FROM (SELECT *, row_number() OVER (PARTITION BY entity ORDER "
-            f"BY time DESC, name, key) AS age {events}) AS found LEFT JOIN entities ON id = entity "
-            "WHERE age <= ?",
-            *(*values, 0 if scope.is_private else LATEST),
+            f"BY time DESC, name, key) AS age FROM events WHERE {where}) AS found "
+            "LEFT JOIN entities ON id = entity WHERE age <= ?",
+            *(*where.values, 0 if scope.is_private else LATEST),
         )
         rows.sort(key=lambda row: (row[4], len(row[7]), row[7], row[0], row[5]))  # keys may count
         return [

@@ -10,13 +10,13 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcol_server.core.db.database import Database, replacing
-from fastcol_server.core.inventory.catalog import Tables
+from fastcol_server.core.db.sql import replacing
+from fastcol_server.core.db.tables import Tables
 
 MIGRATIONS = [
     """
-    CREATE TABLE kept_hours (hour INTEGER PRIMARY KEY, revision INT NOT NULL, labels INT NOT NULL);
-    CREATE TABLE hour_parts (hour INTEGER PRIMARY KEY, parts BLOB NOT NULL)
+    CREATE TABLE kept_hours (hour $KEY, revision $INT NOT NULL, labels $INT NOT NULL);
+    CREATE TABLE hour_parts (hour $KEY, parts $BLOB NOT NULL)
     """
 ]
 # These two are a stored format.
@@ -42,18 +42,12 @@ def _decoded(blob: bytes) -> Parts:
     return np.frombuffer(planes.T.tobytes(), PART)
 
 
-class HourParts(Tables):
-    """Writes belong inside a transaction."""
-
-    def __init__(self, database: Database) -> None:
-        database.migrate("hour_parts", MIGRATIONS)
-        self._database = database
-
+class HourParts(Tables, name="hour_parts", steps=MIGRATIONS):
     def of(self, hours: Iterable[int]) -> Parts:
         """In order of entity and time. A damaged hour has none, and `problems` names it."""
-        database, found = self._database, [np.empty(0, PART)]
-        select = f"SELECT parts FROM hour_parts WHERE hour {database.among} ORDER BY hour"
-        for (blob,) in database.execute(select, database.each(hours)):
+        found = [np.empty(0, PART)]
+        select = f"SELECT parts FROM hour_parts WHERE hour {self._among} ORDER BY hour"
+        for blob in self._column(select, self._each(hours)):
             with suppress(zlib.error):
                 found.append(_decoded(blob))
         parts = np.concatenate(found)
@@ -61,19 +55,17 @@ class HourParts(Tables):
 
     def put(self, hour: int, parts: Parts) -> None:
         if len(parts):
-            self._database.execute(replacing("hour_parts", "hour", "parts"), hour, _encoded(parts))
+            self._run(replacing("hour_parts", "hour", "parts"), hour, _encoded(parts))
         else:
-            self._database.execute("DELETE FROM hour_parts WHERE hour = ?", hour)
+            self._run("DELETE FROM hour_parts WHERE hour = ?", hour)
 
     def stamps(self) -> dict[int, Stamp]:
         """What each hour rested on when it was last kept."""
-        return {
-            row[0]: (row[1], row[2]) for row in self._database.execute("SELECT * FROM kept_hours")
-        }
+        return {row[0]: (row[1], row[2]) for row in self._run("SELECT * FROM kept_hours")}
 
     def mark_kept(self, stamps: Iterable[tuple[int, Stamp]]) -> None:
         rows = [(hour, *stamp) for hour, stamp in stamps]
-        self._database.execute_many(replacing("kept_hours", "hour", "revision, labels"), rows)
+        self._run_many(replacing("kept_hours", "hour", "revision, labels"), rows)
 
     def is_behind(self, before: int) -> bool:
         """Whether an hour that starts before then has changed since it was kept."""
@@ -81,10 +73,10 @@ class HourParts(Tables):
             "SELECT 1 FROM job_hours LEFT JOIN kept_hours USING (hour) WHERE hour < ? "
             "AND job_hours.revision != coalesce(kept_hours.revision, 0) LIMIT 1"
         )
-        return bool(self._database.value(select, before))
+        return bool(self._value(select, before))
 
     def expire(self, before: int) -> None:
-        self._database.execute("DELETE FROM hour_parts WHERE hour < ?", before)
+        self._run("DELETE FROM hour_parts WHERE hour < ?", before)
 
     def problems(self) -> Iterator[str]:
         with self._database.snapshot():

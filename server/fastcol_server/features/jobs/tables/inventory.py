@@ -9,15 +9,15 @@ import orjson
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.wire.records import Inventory
-from fastcol_server.core.db.database import Database, replacing
-from fastcol_server.core.inventory.catalog import Tables
+from fastcol_server.core.db.sql import replacing
+from fastcol_server.core.db.tables import Tables
 from fastcol_server.core.util.hostnames import short_name
 
 MIGRATIONS = [
     """
     CREATE TABLE inventory (
-        host TEXT, cluster TEXT, start INT, end INT, gpus TEXT NOT NULL,
-        PRIMARY KEY (host, cluster, start)) WITHOUT ROWID
+        host $TEXT, cluster $TEXT, start $INT, "end" $INT, gpus $TEXT NOT NULL,
+        PRIMARY KEY (host, cluster, start)) $CLUSTERED
     """
 ]
 FOR_EVER = 2**40
@@ -33,15 +33,9 @@ class Stock(NamedTuple):
     end: int
 
 
-class InventoryTable(Tables):
-    """Writes belong inside a transaction."""
-
-    def __init__(self, database: Database) -> None:
-        database.migrate("inventory", MIGRATIONS)
-        self._database = database
-
+class InventoryTable(Tables, name="inventory", steps=MIGRATIONS):
     def require_room(self, records: Sequence[Inventory]) -> None:
-        known = set(self._database.execute("SELECT host, cluster, start FROM inventory"))
+        known = set(self._run("SELECT host, cluster, start FROM inventory"))
         if len(known.union(map(_key, records))) > limits.INVENTORY_ROWS:
             raise BadInput(f"the inventory is over the limit of {limits.INVENTORY_ROWS} rows")
 
@@ -49,11 +43,11 @@ class InventoryTable(Tables):
         rows = [
             (*_key(one), one.end or FOR_EVER, orjson.dumps(one.gpus).decode()) for one in records
         ]
-        self._database.execute_many(_ADD, rows)
+        self._run_many(_ADD, rows)
 
     def stock(self) -> list[Stock]:
         """A host's later row ends its earlier one."""
-        rows = self._database.execute("SELECT * FROM inventory ORDER BY host, cluster, start")
+        rows = self._run("SELECT * FROM inventory ORDER BY host, cluster, start")
         stock = []
         for (host, cluster), own in groupby(rows, lambda row: row[:2]):
             history = [row[2:] for row in own]

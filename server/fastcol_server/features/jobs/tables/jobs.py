@@ -8,20 +8,20 @@ import orjson
 from numpy.typing import NDArray
 
 from fastcol.errors import BadInput
-from fastcol_server.core.db.database import Database, replacing
-from fastcol_server.core.inventory.catalog import Tables
+from fastcol_server.core.db.sql import quoted, replacing
+from fastcol_server.core.db.tables import Conditions, Tables
 from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.features.jobs.tables.filters import FILTERS as FILTERS
-from fastcol_server.features.jobs.tables.filters import TEXT_FIELDS, Where, conditions
+from fastcol_server.features.jobs.tables.filters import TEXT_FIELDS, Where, add_filters
 from fastcol_server.features.jobs.tables.merge import SECOND_HAND
 from fastcol_server.features.jobs.tables.rows import Attempt, Figures
-from fastcol_server.features.jobs.tables.schema import JOBS_IN_RANGE, MIGRATIONS, REACHES
+from fastcol_server.features.jobs.tables.schema import IN_RANGE, MIGRATIONS, REACHES, jobs_by_time
 
 _GPU_SECONDS = "coalesce(told_gpus * (seen - start) - ceded_s, held_s)"
 # Each sort has an index of its name.
 SORTS = {
     "start": "coalesce(start, first)",
-    "end": "end",
+    "end": '"end"',
     "wait": "start - coalesce(eligible, submit)",
     "duration": "seen - start",
     "gpus": "gpus",
@@ -31,11 +31,14 @@ SORTS = {
     "activity": "active_s / nullif(observed_s, 0)",
     "memory": "mem_peak_mib",
     "energy": "energy_j",
-    **{name: name for name in ("id", "user", "account", "workflow", "name", "state")},
+    **{name: f'"{name}"' for name in ("id", "user", "account", "workflow", "name", "state")},
 }
 _INSIDE = "(start IS NULL OR (start >= ?1 AND seen <= ?2))"
-_LISTED = f"number, version, due, {_GPU_SECONDS}, findings, " + ", ".join(
-    Attempt._fields + Figures._fields
+_FIELDS = quoted(", ".join(Attempt._fields + Figures._fields))
+_LISTED = f"number, version, due, {_GPU_SECONDS}, findings, {_FIELDS}"
+_RUNNING = (
+    'number, start, seen, scheduled, told_gpus, told_model, cluster, id, "user", account, '
+    "partition, workflow"
 )
 FEW = 30_000
 _PAGE = 50_000
@@ -100,12 +103,7 @@ class Summary(NamedTuple):
     details: Mapping[str, Any] | None
 
 
-class Jobs(Tables):
-    def __init__(self, database: Database) -> None:
-        database.migrate("jobs", MIGRATIONS)
-        self._database = database
-        self._run, self._among, self._each = database.execute, database.among, database.each
-
+class Jobs(Tables, name="jobs", steps=MIGRATIONS, seeded=["job_store"]):
     def find(
         self,
         scope: Scope,
@@ -132,50 +130,48 @@ class Jobs(Tables):
         name, descending = sort.removeprefix("-"), sort.startswith("-")
         if name not in SORTS:
             raise BadInput(f"jobs cannot be sorted by '{sort}', only by {', '.join(SORTS)}")
-        key, (source, clause, values) = SORTS[name], self._matching(scope, where, period)
-        clause += f" AND {_INSIDE}" * inside
+        key, (source, matching) = SORTS[name], self._matching(scope, where, period)
+        if inside:
+            matching.add(_INSIDE)
+        select, values = f"SELECT {key}, number FROM", matching.values
         # Few matches are sorted here. Many are so dense that the sort's own index finds them soon.
-        select = f"SELECT {key}, number FROM {source} WHERE {clause} LIMIT ?"
-        is_filtered = period or where or scope.is_private
-        if is_filtered and len(few := self._run(select, *values, FEW + 1)) <= FEW:
+        is_filtered, unsorted = period or where or scope.is_private, f"{select} {source} {matching}"
+        if is_filtered and len(few := self._run(f"{unsorted} LIMIT ?", *values, FEW + 1)) <= FEW:
             rows = sorted((row for row in few if row[0] is not None), reverse=descending)
             rows += sorted((row for row in few if row[0] is None), key=lambda row: -row[1])
         else:
             order = ", ".join(term + " DESC" * descending for term in (key, "number"))
-            rows = self._run(
-                f"SELECT {key}, number FROM jobs INDEXED BY jobs_by_{name} WHERE {clause} "
-                f"AND {key} IS NOT NULL ORDER BY {order} LIMIT ?",
-                *(*values, most),
-            )
-            rows += self._run(
-                f"SELECT {key}, number FROM jobs WHERE {clause} AND {key} IS NULL "
-                "ORDER BY number DESC LIMIT ?",
-                *(*values, most - len(rows)),
-            )
+            index = self._dialect.indexed_by(f"jobs_by_{name}")
+            known = f"{select} jobs {index} WHERE {matching} AND {key} IS NOT NULL ORDER BY {order}"
+            unknown = f"{select} jobs WHERE {matching} AND {key} IS NULL ORDER BY number DESC"
+            rows = self._run(f"{known} LIMIT ?", *values, most)
+            rows += self._run(f"{unknown} LIMIT ?", *values, most - len(rows))
         return [(number, value) for value, number in rows[:most]]
 
     def reaching_past(self, scope: Scope, where: Where, period: tuple[int, int]) -> list[Listed]:
         """The jobs that waited or ran in a range, and ran outside it."""
         numbers = set()
         for moment in period[0], period[1] - 1:
-            source, clause, values = self._matching(scope, where, (moment, moment + 1))
-            select = f"SELECT number FROM {source} WHERE {clause} AND (start < ? OR seen > ?)"
-            rows = self._run(f"{select} AND start IS NOT NULL", *values, *period)
-            numbers |= {number for (number,) in rows}
+            source, matching = self._matching(scope, where, (moment, moment + 1))
+            matching.add("(start < ? OR seen > ?) AND start IS NOT NULL", *period)
+            numbers.update(
+                self._column(f"SELECT number FROM {source} {matching}", *matching.values)
+            )
         return self.listed(sorted(numbers))
 
     def _matching(
         self, scope: Scope, where: Where, period: tuple[int, int] | None
-    ) -> tuple[str, str, list[Any]]:
-        """FROM and WHERE clauses, and their parameters."""
-        clause, values = conditions(self._database, scope, where)
-        source = JOBS_IN_RANGE if period and not where.keys() & {*SORTS, "job"} else "jobs"
-        return source, f"first < ?2 AND seen >= ?1 AND {clause}", [*(period or (0, 2**62)), *values]
+    ) -> tuple[str, Conditions]:
+        """What follows FROM, up to where the conditions begin, and those conditions."""
+        matching = Conditions(self._database, "first < ?2 AND seen >= ?1", *(period or (0, 2**62)))
+        add_filters(matching, scope, where)
+        if period and not where.keys() & {*SORTS, "job"}:
+            return f"{jobs_by_time(self._dialect)} WHERE {IN_RANGE} AND", matching
+        return "jobs WHERE", matching
 
     def listed(self, numbers: Sequence[int]) -> list[Listed]:
-        rows = self._run(
-            f"SELECT {_LISTED} FROM jobs WHERE number {self._among}", self._each(numbers)
-        )
+        select = f"SELECT {_LISTED} FROM jobs WHERE number {self._among}"
+        rows = self._run(select, self._each(numbers))
         split = 5 + len(Attempt._fields)
         found = {
             row[0]: Listed._make(
@@ -190,15 +186,17 @@ class Jobs(Tables):
     ) -> dict[str, NDArray[Any]]:
         """Fields of every attempt that waited or ran in a range. Unknown is NaN or None."""
         assert {*names} <= {*Attempt._fields, *Figures._fields}
-        clause, values = conditions(self._database, scope, where or {})
-        clause = f"first < ? AND seen >= ? AND {clause}"
+        matching = Conditions(self._database, "first < ? AND seen >= ?", end, start)
+        add_filters(matching, scope, where or {})
         wanted = [(name, name in _FLOAT_FIELDS) for name in names]
-        source = f"jobs NOT INDEXED WHERE number BETWEEN ? AND ? AND {clause}"
+        source = (
+            f"jobs {self._dialect.indexed_by(None)} WHERE number BETWEEN ? AND ? AND {matching}"
+        )
         parts: list[list[NDArray[Any]]] = [[] for _ in names]
-        last = self._database.value("SELECT max(number) FROM jobs") or 0
+        last = self._value("SELECT max(number) FROM jobs") or 0
         for number in range(0, last + 1, _PAGE):
-            bounds = number, number + _PAGE - 1, end, start
-            arrays = self._database.arrays(wanted, source, "number", *bounds, *values)
+            values = number, number + _PAGE - 1, *matching.values
+            arrays = self._database.arrays(wanted, source, "number", *values)
             for part, name, array in zip(parts, names, arrays, strict=True):
                 column = np.array(array, object if name in TEXT_FIELDS else float)
                 part.append(column / 1e6 if name in _FLOAT_FIELDS else column)
@@ -206,33 +204,34 @@ class Jobs(Tables):
 
     def extent(self, scope: Scope) -> tuple[int, int] | None:
         """From the first submission to the last moment at which a job was seen."""
-        clause, values = conditions(self._database, scope, {})
+        add_filters(visible := Conditions(self._database), scope, {})
+        values = visible.values
         ends: list[tuple[int, int]] = []
         for reach in REACHES:
-            rows = f"FROM jobs WHERE reach = {reach} AND {clause}"
-            first = self._database.value(f"SELECT min(first) {rows}", *values)
+            rows = f"FROM jobs WHERE reach = {reach} AND {visible}"
+            first = self._value(f"SELECT min(first) {rows}", *values)
             if first is not None:
-                last = self._database.value(f"SELECT max(first) {rows}", *values)
+                last = self._value(f"SELECT max(first) {rows}", *values)
                 select = f"SELECT max(seen) {rows} AND first >= ?"
-                ends.append((first, self._database.value(select, *values, last - reach)))
+                ends.append((first, self._value(select, *values, last - reach)))
         return (min(first for first, _ in ends), max(last for _, last in ends)) if ends else None
 
     def running(self, scope: Scope, start: int, end: int, where: Where) -> list[Running]:
-        clause, values = conditions(self._database, scope, where)
-        source = JOBS_IN_RANGE
+        matching = Conditions(self._database, "start < ?2", start, end)
+        add_filters(matching, scope, where)
+        source = f"{jobs_by_time(self._dialect)} WHERE {IN_RANGE}"
         if "job" in where:
-            source, clause = "jobs", f"seen >= ?1 AND {clause}"
-        select = f"SELECT {_RUNNING} FROM {source} WHERE start < ?2 AND {clause}"
-        return list(map(Running._make, sorted(self._run(select, start, end, *values))))
+            source = "jobs WHERE seen >= ?1"
+        rows = self._run(f"SELECT {_RUNNING} FROM {source} AND {matching}", *matching.values)
+        return list(map(Running._make, sorted(rows)))
 
     def running_by_number(self, numbers: Sequence[int]) -> list[Running]:
         select = f"SELECT {_RUNNING} FROM jobs WHERE start IS NOT NULL AND number {self._among}"
         return list(map(Running._make, sorted(self._run(select, self._each(numbers)))))
 
-    def holds(self, numbers: Sequence[int]) -> list[tuple[int, str, int, int, int, float]]:
-        """Job, host, entity, start, end and share."""
+    def holds(self, numbers: Sequence[int]) -> list[HoldRow]:
         holds = self._run(
-            "SELECT job, host, entity, start, end, share FROM job_reports JOIN job_holds "
+            'SELECT job, host, entity, start, "end", share FROM job_reports JOIN job_holds '
             f"ON report = number WHERE host != '' AND job {self._among} "
             "ORDER BY job, number, entity, start",
             self._each(numbers),
@@ -252,7 +251,7 @@ class Jobs(Tables):
         return [row for row in rows if SECOND_HAND not in row[2]]
 
     def outages(self, scope: Scope, start: int, end: int) -> list[tuple[str, int, int, str, str]]:
-        select = "SELECT * FROM outages WHERE end > ? AND start < ? ORDER BY end, host, start"
+        select = 'SELECT * FROM outages WHERE "end" > ? AND start < ? ORDER BY "end", host, start'
         return [] if scope.is_private else self._run(select, start, end)
 
     def hour_revisions(self, start: int, end: int) -> dict[int, int]:
@@ -262,7 +261,7 @@ class Jobs(Tables):
     @property
     def store_version(self) -> int:
         """The store's version up to which its changes have been noted."""
-        return int(self._database.value("SELECT version FROM job_store"))
+        return int(self._value("SELECT version FROM job_store"))
 
     @store_version.setter
     def store_version(self, version: int) -> None:
@@ -270,10 +269,10 @@ class Jobs(Tables):
 
     def due(self, now: int, most: int) -> list[int]:
         select = "SELECT number FROM jobs WHERE due <= ? ORDER BY due DESC, number DESC LIMIT ?"
-        return [number for (number,) in self._run(select, now, most)]
+        return self._column(select, now, most)
 
     def details(self, number: int) -> dict[str, Any] | None:
-        stored = self._database.value("SELECT summary FROM job_summaries WHERE job = ?", number)
+        stored = self._value("SELECT summary FROM job_summaries WHERE job = ?", number)
         return dict(orjson.loads(stored)) if stored else None
 
     def save(self, summary: Summary) -> None:
@@ -290,9 +289,3 @@ class Jobs(Tables):
             self._run(insert, summary.number, orjson.dumps(summary.details))
         else:
             self._run("DELETE FROM job_summaries WHERE job = ?", summary.number)
-
-
-_RUNNING = (
-    "number, start, seen, scheduled, told_gpus, told_model, cluster, id, user, account, "
-    "partition, workflow"
-)

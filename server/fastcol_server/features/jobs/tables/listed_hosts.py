@@ -2,25 +2,21 @@
 
 from collections.abc import Iterable
 
-from fastcol_server.core.db.database import Database
+from fastcol_server.core.db.tables import Tables
 
 MIGRATIONS = [
     """
-    CREATE TABLE listed_hosts (host TEXT PRIMARY KEY, until INT NOT NULL) WITHOUT ROWID;
+    CREATE TABLE listed_hosts (host $TEXT PRIMARY KEY, until $INT NOT NULL) $CLUSTERED;
     INSERT INTO listed_hosts SELECT host, max(until) FROM (
-        SELECT host, seen AS until FROM job_hosts CROSS JOIN jobs ON job = number
-        WHERE scheduled != 0 AND start IS NOT NULL
-        UNION ALL SELECT host, end FROM outages) AS named GROUP BY host
+        SELECT host, seen AS until FROM job_hosts CROSS JOIN jobs
+        WHERE job = number AND scheduled != 0 AND start IS NOT NULL
+        UNION ALL SELECT host, "end" FROM outages) AS named GROUP BY host
     """
 ]
 
 
-class ListedHosts:
-    """`note` belongs inside a transaction, and `flush` before its end."""
-
-    def __init__(self, database: Database) -> None:
-        database.migrate("listed_hosts", MIGRATIONS)
-        self._database = database
+class ListedHosts(Tables, name="listed_hosts", steps=MIGRATIONS):
+    def _setup(self) -> None:
         self._noted: dict[str, int] = {}
 
     def note(self, hosts: Iterable[str], until: int) -> None:
@@ -30,11 +26,11 @@ class ListedHosts:
     def flush(self) -> None:
         noted, self._noted = self._noted, {}
         if noted:
-            self._database.execute_many(
+            self._run_many(
                 "INSERT INTO listed_hosts VALUES (?, ?) ON CONFLICT (host) DO UPDATE "
                 "SET until = excluded.until WHERE listed_hosts.until < excluded.until",
                 list(noted.items()),
             )
 
     def until(self) -> dict[str, int]:
-        return dict(self._database.execute("SELECT host, until FROM listed_hosts"))
+        return dict(self._run("SELECT host, until FROM listed_hosts"))

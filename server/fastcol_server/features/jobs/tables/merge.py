@@ -156,7 +156,7 @@ def _fit(group: Group, sighting: Report) -> tuple[int, int] | None:
     """How well an agent's report fits an attempt, or None if it is of another."""
     start, told = sighting.fields["start"], group.told
     if not group.records:
-        return (0, 0) if _goes_on(group, sighting) else None
+        return (0, 0) if _continues(group, sighting) else None
     hosts = {short_name(host) for host in group.hosts}
     # An agent's cluster label need not be the scheduler's name for it, so the hosts decide first.
     if short_name(sighting.host) not in hosts and (
@@ -166,23 +166,23 @@ def _fit(group: Group, sighting: Report) -> tuple[int, int] | None:
         return None
     if "start" not in told:
         waiting = "end" not in told and 0 <= start - told.get("submit", start) < RUNNING_MAX_S
-        return (1, 0) if waiting and (not group.sightings or _goes_on(group, sighting)) else None
+        return (1, 0) if waiting and (not group.sightings or _continues(group, sighting)) else None
     end = told.get("end", told["start"] + RUNNING_MAX_S)
     overlap = min(end, sighting.seen) - max(told["start"], start)
     is_brief = sighting.seen - start < CLOCK_SLACK_S and "end" in sighting.fields
     if overlap <= (-CLOCK_SLACK_S if is_brief or start < told["start"] else 0):
         return None
-    if "end" not in told and group.sightings and not _goes_on(group, sighting):
-        return None  # requeued since the scheduler's last word
+    if "end" not in told and group.sightings and not _continues(group, sighting):
+        return None  # requeued since the scheduler's last record
     return 2, overlap
 
 
-def _goes_on(group: Group, sighting: Report) -> bool:
+def _continues(group: Group, sighting: Report) -> bool:
     first, start = group.sightings[0], sighting.fields["start"]
     for other in group.sightings:  # an exporter and an agent need not agree on names
-        is_twin = SECOND_HAND in other.fields or SECOND_HAND in sighting.fields
+        may_repeat = SECOND_HAND in other.fields or SECOND_HAND in sighting.fields
         lasts = start < other.seen + (0 if "end" in other.fields else SILENCE_MAX_S)
-        if is_twin and lasts and short_name(other.host) == short_name(sighting.host):
+        if may_repeat and lasts and short_name(other.host) == short_name(sighting.host):
             return True
     if any(
         _conflict(first.fields, sighting.fields, name) for name in ("cluster", "attempt", "user")

@@ -9,9 +9,11 @@ from typing import Any
 import orjson
 
 from fastcol.wire.records import Job, Outage
-from fastcol_server.core.db.database import Database, replacing
-from fastcol_server.core.inventory.catalog import Tables
+from fastcol_server.core.db.sql import quoted, replacing
+from fastcol_server.core.db.tables import Tables
+from fastcol_server.core.inventory.timeline import HOUR_S
 from fastcol_server.core.util.hostnames import short_name
+from fastcol_server.features.jobs.tables import schema
 from fastcol_server.features.jobs.tables.host_changes import HostChanges
 from fastcol_server.features.jobs.tables.listed_hosts import ListedHosts
 from fastcol_server.features.jobs.tables.merge import (
@@ -22,38 +24,21 @@ from fastcol_server.features.jobs.tables.merge import (
     group_reports,
 )
 from fastcol_server.features.jobs.tables.rows import Attempt
-from fastcol_server.features.jobs.tables.schema import (
-    DUE_EARLY_S,
-    EACH_REACH,
-    JOBS_IN_RANGE,
-    MARK_DUE,
-    reach_of,
-)
+from fastcol_server.features.jobs.tables.schema import DUE_EARLY_S, reach_of
 
-HOUR_S = 3600
 LOST_AFTER_S = 900
 FEW_REPORTS = 8  # under one id are read without regard to their times
 _ALL_HOURS_S = 366 * 86_400
 # These grow with every report of a running job, and say nothing on which attempt it is.
 _TOTALS = {"cpu_s", "cpu_throttled_s", "io_stall_s", "mem_peak_mib", "oom_kills", "used_gpus"}
 # While these stay the same, so does the accounting of the time that the job has already run.
-_ACCOUNTING = "cluster, user, account, partition, workflow, start, told_gpus, told_model, scheduled"
-_COLUMNS = (*Attempt._fields, "first", "reach", "scheduled", "told_gpus", "told_model")
-_INSERT = f"INSERT INTO jobs ({', '.join(_COLUMNS)}, due) VALUES ({'?, ' * len(_COLUMNS)}?)"
-_UPDATE = (
-    f"UPDATE jobs SET {' = ?, '.join(_COLUMNS)} = ?, due = ?, version = version + 1 "
-    "WHERE number = ?"
+_ACCOUNTING = quoted(
+    "cluster, user, account, partition, workflow, start, told_gpus, told_model, scheduled"
 )
-_ADD_REPORT = (
-    "INSERT INTO job_reports (id, host, time, fields, hosts, key, alias, since, until, reach, job) "
-    "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-)
+_COLUMNS = f"{', '.join(Attempt._fields)}, first, reach, scheduled, told_gpus, told_model, due"
+_UPDATE = f"UPDATE jobs SET {quoted(_COLUMNS, '{0} = ?')}, version = version + 1 WHERE number = ?"
+_REPORT_COLUMNS = "id, host, time, fields, hosts, key, alias, since, until, reach, job"
 _REPORTS = "SELECT number, job, id, host, time, fields, hosts, since, until FROM"
-_NEAR = " UNION ".join(
-    f"{_REPORTS} {EACH_REACH} CROSS JOIN job_reports INDEXED BY job_reports_by_{index} ON "
-    f"{name} = ?1 AND reach = column1 AND since >= ?2 - column1 AND since <= ?3 AND until >= ?2"
-    for name, index in (("id", "time"), ("alias", "alias"))
-)
 _ADD_HOLD = replacing("job_holds", "report, entity, start", "end, share")
 _ADD_OUTAGE = replacing("outages", "host, start", "end, state, reason")
 
@@ -81,14 +66,15 @@ def _names(report: Report) -> set[str]:
 
 
 class JobWriter(Tables):
-    """Calls belong inside a transaction, and `flush` before its end."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._run = database.execute
+    def _setup(self) -> None:
         self._changed_hours: set[int] = set()
-        self.hosts = HostChanges(database)
-        self.listed = ListedHosts(database)
+        self.hosts, self.listed = HostChanges(self._database), ListedHosts(self._database)
+        self._near = " UNION ".join(
+            f"{_REPORTS} {schema.EACH_REACH} CROSS JOIN job_reports "
+            f"{self._dialect.indexed_by(f'job_reports_by_{index}')} WHERE {name} = ?1 "
+            "AND reach = column1 AND since >= ?2 - column1 AND since <= ?3 AND until >= ?2"
+            for name, index in (("id", "time"), ("alias", "alias"))
+        )
 
     def add(self, job: Job, host: str | None, holds: Iterable[EntityHold]) -> None:
         """`host` is that of the agent that saw it, or None for the scheduler's record."""
@@ -99,12 +85,12 @@ class JobWriter(Tables):
         select = f"{_REPORTS} job_reports WHERE id = ? AND host = ? AND key = ?"
         old = next(map(_report, self._run(select, new.id, new.host, key)), None)
         new = self._insert(new, key) if old is None else self._update(old, new, key)
-        moved = self._hold(new.number, list(holds), old is None)
+        moved = self._save_holds(new.number, list(holds), old is None)
         if moved and (old is None or "end" in new.fields):
             self.hosts.note([short_name(new.host)], new.fields["start"], new.seen)
         if old and host and _identity(old.fields) == _identity(new.fields):
             if new.time > old.time or moved:
-                self._run_on(old, new)
+                self._extend(old, new)
         elif new != old:
             self._derive(new)
 
@@ -113,8 +99,8 @@ class JobWriter(Tables):
         fields: Mapping[str, Any] = job.fields
         since = min(fields.get("submit", job.time), fields.get("start", job.time))
         hosts: set[str] = set()
-        told = Report(0, None, job.id, SCHEDULER, job.time, fields, {})
-        for report in self._family(_names(told), *told.window):
+        record = Report(0, None, job.id, SCHEDULER, job.time, fields, {})
+        for report in self._related(_names(record), *record.window):
             clusters = {fields.get("cluster"), report.fields.get("cluster")} - {None}
             if len(clusters) < 2 and report.fields.get("end", since) >= since:
                 # A waiting job has no host yet, and is then nobody's but the scheduler's.
@@ -124,20 +110,17 @@ class JobWriter(Tables):
     def add_outage(self, outage: Outage) -> None:
         host = short_name(outage.host)
         self.listed.note([host], outage.end)
-        select = "SELECT end FROM outages WHERE host = ? AND start = ?"
-        known = self._database.value(select, host, outage.start) or outage.start
+        select = 'SELECT "end" FROM outages WHERE host = ? AND start = ?'
+        known = self._value(select, host, outage.start) or outage.start
         if outage.end > known:
             self._run(_ADD_OUTAGE, host, *outage[1:])
             self._touch(known, outage.end)
 
     def note_new_data(self, start: int, end: int) -> None:
         """Telemetry has changed, and so has whatever was worked out from it."""
-        jobs = f"SELECT number FROM {JOBS_IN_RANGE} WHERE start < ?2"
-        self._run(
-            f"{MARK_DUE} WHERE number IN ({jobs}) "
-            "AND EXISTS (SELECT 1 FROM job_hosts WHERE job = number)",
-            *(start, end),
-        )
+        jobs = f"SELECT number FROM {schema.jobs_by_time(self._dialect)} WHERE {schema.IN_RANGE}"
+        mark = f"{schema.MARK_DUE} WHERE number IN ({jobs} AND start < ?2)"
+        self._run(f"{mark} AND EXISTS (SELECT 1 FROM job_hosts WHERE job = number)", start, end)
         if end - start > _ALL_HOURS_S:
             self._run("UPDATE job_hours SET revision = revision + 1")
         else:
@@ -147,7 +130,7 @@ class JobWriter(Tables):
         self.hosts.flush()
         self.listed.flush()
         if self._changed_hours:
-            self._database.execute_many(
+            self._run_many(
                 "INSERT INTO job_hours VALUES (?, 1) "
                 "ON CONFLICT (hour) DO UPDATE SET revision = job_hours.revision + 1",
                 [(hour,) for hour in self._changed_hours],
@@ -163,7 +146,7 @@ class JobWriter(Tables):
         row = report.id, report.host, report.time, _text(report.fields), _text(report.hosts), key
         window = report.window
         rest = report.fields.get("alias"), *_timed(window), report.job
-        number = self._database.insert("number", _ADD_REPORT, *row, *rest)
+        number = self._database.insert("job_reports", _REPORT_COLUMNS, *row, *rest)
         return report._replace(number=number, stored_window=window)
 
     def _update(self, old: Report, new: Report, key: str) -> Report:
@@ -187,11 +170,11 @@ class JobWriter(Tables):
         )
         return merged._replace(stored_window=merged.window)
 
-    def _hold(self, report: int, holds: Sequence[EntityHold], is_new: bool) -> bool:
+    def _save_holds(self, report: int, holds: Sequence[EntityHold], is_new: bool) -> bool:
         """Whether any has changed."""
         stored: dict[tuple[int, int], tuple[int, float]] = {}
         if holds and not is_new:
-            select = "SELECT entity, start, end, share FROM job_holds WHERE report = ?"
+            select = 'SELECT entity, start, "end", share FROM job_holds WHERE report = ?'
             stored = {row[:2]: row[2:] for row in self._run(select, report)}
         moved = False
         for entity, start, end, share in holds:
@@ -201,9 +184,9 @@ class JobWriter(Tables):
                 self._touch(known[0] if share == known[1] else start, end)
         return moved
 
-    def _run_on(self, old: Report, new: Report) -> None:
+    def _extend(self, old: Report, new: Report) -> None:
         """The common case, kept cheap for jobs of many hosts: only time has passed."""
-        select = "SELECT first, seen, end, state FROM jobs WHERE number = ?"
+        select = 'SELECT first, seen, "end", state FROM jobs WHERE number = ?'
         first, seen, end, state = self._run(select, old.job)[0]
         if end is not None or state == "UNKNOWN":
             self._derive(new)
@@ -231,7 +214,7 @@ class JobWriter(Tables):
             unclaimed.discard(number or 0)
             if number is None or own != before[number] or changed.number in own:
                 number = self._save(number, group, own != before[number])
-            self._database.execute_many(
+            self._run_many(
                 "UPDATE job_reports SET job = ?, since = ?, until = ?, reach = ? WHERE number = ?",
                 [
                     (number, *_timed(window), report.number)
@@ -241,8 +224,8 @@ class JobWriter(Tables):
             )
         for number in unclaimed:
             [(start, seen)] = self._run("SELECT start, seen FROM jobs WHERE number = ?", number)
-            hosts = self._run("SELECT host FROM job_hosts WHERE job = ?", number)
-            self._touch(start, seen, [host for (host,) in hosts])
+            hosts = self._column("SELECT host FROM job_hosts WHERE job = ?", number)
+            self._touch(start, seen, hosts)
             self._run("DELETE FROM jobs WHERE number = ?", number)
             for table in ("job_hosts", "job_summaries"):
                 self._run(f"DELETE FROM {table} WHERE job = ?", number)
@@ -251,8 +234,8 @@ class JobWriter(Tables):
         """The attempts near a report. One that it splits or joins may in turn reach further."""
         window = changed.window
         while True:
-            groups = group_reports(family := self._family(_names(changed), *window))
-            if len(family) == 1:
+            groups = group_reports(related := self._related(_names(changed), *window))
+            if len(related) == 1:
                 return groups
             jobs = [{report.job for report in group.reports} - {None} for group in groups]
             parts = Counter(chain.from_iterable(jobs))
@@ -267,7 +250,7 @@ class JobWriter(Tables):
                 return groups
             window = wider
 
-    def _family(self, names: set[str], since: int, until: int) -> list[Report]:
+    def _related(self, names: set[str], since: int, until: int) -> list[Report]:
         """All reports on the attempts in that time that are linked to these ids or aliases."""
         found: dict[int, Report] = {}
         asked: set[str] = set()
@@ -276,9 +259,9 @@ class JobWriter(Tables):
             select = f"{_REPORTS} job_reports WHERE id = ?1 OR alias = ?1 LIMIT ?2"
             rows = self._run(select, name, FEW_REPORTS + 1)
             if len(rows) > FEW_REPORTS:
-                rows = self._run(_NEAR, name, since, until)
-                jobs = self._database.each({row[1] for row in rows} - {None})
-                rows += self._run(f"{_REPORTS} job_reports WHERE job {self._database.among}", jobs)
+                rows = self._run(self._near, name, since, until)
+                jobs = self._each({row[1] for row in rows} - {None})
+                rows += self._run(f"{_REPORTS} job_reports WHERE job {self._among}", jobs)
             for row in rows:
                 if row[0] not in found:
                     found[row[0]] = _report(row)
@@ -301,7 +284,7 @@ class JobWriter(Tables):
         )
         since = attempt.start
         if number is None:
-            number = self._database.insert("number", _INSERT, *row)
+            number = self._database.insert("jobs", _COLUMNS, *row)
         else:
             select = f"SELECT seen, start, {_ACCOUNTING} FROM jobs WHERE number = ?"
             [(seen, start, *before)] = self._run(select, number)
@@ -313,7 +296,7 @@ class JobWriter(Tables):
             self._run("DELETE FROM job_hosts WHERE job = ?", number)
         self._touch(since, attempt.seen, hosts)
         insert = "INSERT INTO job_hosts VALUES (?, ?, ?)"
-        self._database.execute_many(insert, [(number, h, i or None) for h, i in hosts.items()])
+        self._run_many(insert, [(number, h, i or None) for h, i in hosts.items()])
         return number
 
     def _touch(self, start: int | None, end: int, hosts: Iterable[str] = ()) -> None:

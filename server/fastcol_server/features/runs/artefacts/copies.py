@@ -10,19 +10,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from fastcol.errors import Unavailable
-from fastcol_server.core.db.database import Database, replacing
+from fastcol_server.core.db.sql import replacing
+from fastcol_server.core.db.tables import Tables
 
 BLOCK_BYTES = 4096  # what the smallest chunk counts as
 OWN_STORE = 0  # in the data folder
 _TABLES = f"""
     CREATE TABLE artefact_stores (
-        id INTEGER PRIMARY KEY, location TEXT NOT NULL, tag TEXT NOT NULL, endpoint TEXT,
-        region TEXT, borrowed INT NOT NULL DEFAULT 0, bytes INT NOT NULL DEFAULT 0);
+        id $KEY, location $TEXT NOT NULL, tag $TEXT NOT NULL, endpoint $TEXT,
+        region $TEXT, borrowed $INT NOT NULL DEFAULT 0, bytes $INT NOT NULL DEFAULT 0);
     INSERT INTO artefact_stores (id, location, tag) VALUES ({OWN_STORE}, '', 'artefacts');
-    CREATE TABLE artefact_settings (id INTEGER PRIMARY KEY, settings TEXT NOT NULL);
+    CREATE TABLE artefact_settings (id $KEY, settings $TEXT NOT NULL);
     CREATE TABLE artefact_copies (
-        mark INTEGER PRIMARY KEY AUTOINCREMENT, store INT NOT NULL, hash BLOB NOT NULL,
-        bytes INT NOT NULL, suffix TEXT NOT NULL, state TEXT NOT NULL, used INT NOT NULL);
+        mark $SERIAL, store $INT NOT NULL, hash $BLOB NOT NULL,
+        bytes $INT NOT NULL, suffix $TEXT NOT NULL, state $TEXT NOT NULL, used $INT NOT NULL);
     CREATE UNIQUE INDEX artefact_copies_live ON artefact_copies (hash) WHERE state = 'live';
     CREATE INDEX artefact_copies_by_state ON artefact_copies (state, store, used);
 """
@@ -33,9 +34,9 @@ _TOTALS = f"""
         SET bytes = bytes - max(old.bytes, {BLOCK_BYTES}) WHERE id = old.store; END
 """
 _TOTALS_IN_POSTGRES = f"""
-    CREATE FUNCTION count_copy() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN UPDATE artefact_stores
+    CREATE FUNCTION count_copy() RETURNS trigger LANGUAGE plpgsql AS ' BEGIN UPDATE artefact_stores
         SET bytes = bytes + coalesce(max(new.bytes, {BLOCK_BYTES}), -max(old.bytes, {BLOCK_BYTES}))
-        WHERE id = coalesce(new.store, old.store); RETURN NULL; END $$;
+        WHERE id = coalesce(new.store, old.store); RETURN NULL; END ';
     CREATE TRIGGER artefact_copy_counted AFTER INSERT OR DELETE ON artefact_copies
         FOR EACH ROW EXECUTE FUNCTION count_copy()
 """
@@ -75,21 +76,16 @@ class Copy(NamedTuple):
         return f"{digits[:2]}/{digits}{self.suffix}"
 
 
-class Copies:
-    """A copy is `writing`, then `live` while pieces name its hash, then `dead` until removed.
+class Copies(Tables):
+    """A copy is `writing`, then `live` while pieces name its hash, then `dead` until removed."""
 
-    The caller commits.
-    """
-
-    def __init__(self, database: Database) -> None:
-        totals = _TOTALS_IN_POSTGRES if database.is_shared else _TOTALS
-        database.migrate("artefact_copies", [_TABLES + totals])
-        self.transaction = database.transaction
-        self._database = database
-        self._run = database.execute
+    def _setup(self) -> None:
+        totals = _TOTALS_IN_POSTGRES if self._database.is_shared else _TOTALS
+        self._database.migrate("artefact_copies", [_TABLES + totals])
+        self.transaction = self._database.transaction
 
     def settings(self) -> Settings:
-        text = self._database.value("SELECT settings FROM artefact_settings")
+        text = self._value("SELECT settings FROM artefact_settings")
         return Settings(**json.loads(text or "{}"))
 
     def set_settings(self, settings: Settings) -> None:
@@ -110,22 +106,20 @@ class Copies:
                     self._run(change, endpoint, region, store.id)
                 return store._replace(endpoint=endpoint, region=region)
         row = (location, f"fastcol-{secrets.token_hex(6)}", endpoint, region)
-        insert = "INSERT INTO artefact_stores (location, tag, endpoint, region) VALUES (?, ?, ?, ?)"
-        return Store(self._database.insert("id", insert, *row), *row)
+        columns = "location, tag, endpoint, region"
+        return Store(self._database.insert("artefact_stores", columns, *row, key="id"), *row)
 
     def reserve(self, store: int, hash: bytes, size: int, now: int) -> Copy:
         row = (store, hash, size, f".{secrets.token_hex(6)}")
-        insert = (
-            "INSERT INTO artefact_copies (store, hash, bytes, suffix, state, used) "
-            "VALUES (?, ?, ?, ?, 'writing', ?)"
-        )
-        return Copy(self._database.insert("mark", insert, *row, now), *row)
+        columns = "store, hash, bytes, suffix, state, used"
+        mark = self._database.insert("artefact_copies", columns, *row, "writing", now, key="mark")
+        return Copy(mark, *row)
 
     def adopt(self, copy: Copy) -> None:
         """A copy that is now durable takes the place of the one before it."""
         self.retire(copy.hash)
         change = "UPDATE artefact_copies SET state = 'live' WHERE mark = ? AND state = 'writing'"
-        if not self._database.execute_many(change, [(copy.mark,)]):
+        if not self._run_many(change, [(copy.mark,)]):
             raise Unavailable("writing a chunk took so long that it was given up")
 
     def replace(self, old: Copy, new: Copy) -> None:
@@ -141,15 +135,15 @@ class Copies:
     def abandon(self, copies: Iterable[Copy]) -> None:
         """Those that have been adopted stay."""
         change = "UPDATE artefact_copies SET state = 'dead' WHERE mark = ? AND state = 'writing'"
-        self._database.execute_many(change, [(copy.mark,) for copy in copies])
+        self._run_many(change, [(copy.mark,) for copy in copies])
 
     def forget(self, copies: Iterable[Copy]) -> None:
         remove = "DELETE FROM artefact_copies WHERE mark = ?"
-        self._database.execute_many(remove, [(copy.mark,) for copy in copies])
+        self._run_many(remove, [(copy.mark,) for copy in copies])
 
     def note_use(self, hashes: Iterable[bytes], now: int) -> None:
         change = "UPDATE artefact_copies SET used = ? WHERE hash = ? AND state = 'live'"
-        self._database.execute_many(change, [(now, hash) for hash in hashes])
+        self._run_many(change, [(now, hash) for hash in hashes])
 
     def live(self, hash: bytes) -> Copy | None:
         rows = self._run(f"{_COPY} WHERE hash = ? AND state = 'live'", hash)
@@ -163,7 +157,7 @@ class Copies:
         """In pages."""
         after = b""
         select = (
-            f"{_COPY} INDEXED BY artefact_copies_live "
+            f"{_COPY} {self._dialect.indexed_by('artefact_copies_live')} "
             "WHERE state = 'live' AND hash > ? ORDER BY hash LIMIT 256"
         )
         while page := [Copy(*row) for row in self._run(select, after)]:
@@ -171,8 +165,8 @@ class Copies:
             after = page[-1].hash
 
     def bytes_being_written(self) -> int:
-        select = "SELECT CAST(sum(bytes) AS INT) FROM artefact_copies WHERE state = 'writing'"
-        return int(self._database.value(select) or 0)
+        select = "SELECT CAST(sum(bytes) AS BIGINT) FROM artefact_copies WHERE state = 'writing'"
+        return int(self._value(select) or 0)
 
     def has_dead(self) -> bool:
         return bool(self._run("SELECT 1 FROM artefact_copies WHERE state = 'dead' LIMIT 1"))

@@ -3,27 +3,25 @@
 import hashlib
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol_server.core.db.database import Database
-from fastcol_server.core.inventory.catalog import Catalog, Tables
+from fastcol_server.core.db.tables import Conditions, Tables, placeholders
 from fastcol_server.features.runs.artefacts.copies import Copies, Copy
 
 MIGRATIONS = [
     """
     CREATE TABLE artefacts (
-        number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, run TEXT NOT NULL,
-        name TEXT NOT NULL, step INT, state TEXT NOT NULL, pieces INT NOT NULL DEFAULT 0,
-        bytes INT, files INT, sha256 TEXT, saved REAL, last_read INT, cold INT NOT NULL DEFAULT 0,
-        used INT NOT NULL);
+        number $SERIAL, id $TEXT NOT NULL UNIQUE, run $TEXT NOT NULL,
+        name $TEXT NOT NULL, step $INT, state $TEXT NOT NULL, pieces $INT NOT NULL DEFAULT 0,
+        bytes $INT, files $INT, sha256 $TEXT, saved $REAL, last_read $INT,
+        cold $INT NOT NULL DEFAULT 0, used $INT NOT NULL);
     CREATE INDEX artefacts_by_run ON artefacts (run, state, name);
     CREATE INDEX artefacts_by_state ON artefacts (state, cold, used);
     CREATE TABLE artefact_pieces (
-        artefact INT, offset INT, hash BLOB NOT NULL, bytes INT NOT NULL,
-        PRIMARY KEY (artefact, offset)) WITHOUT ROWID;
+        artefact $INT, "offset" $INT, hash $BLOB NOT NULL, bytes $INT NOT NULL,
+        PRIMARY KEY (artefact, "offset")) $CLUSTERED;
     CREATE INDEX artefact_pieces_by_hash ON artefact_pieces (hash, artefact)
     """
 ]
@@ -74,19 +72,12 @@ class Filter(NamedTuple):
     end: int | None = None
 
 
-class Artefacts(Tables):
+class Artefacts(Tables, name="artefacts", steps=MIGRATIONS, seeded=["artefact_stores"]):
     """Each write commits by itself, but for `drop_run`."""
 
-    @classmethod
-    def from_catalog(cls, catalog: Catalog) -> Self:
-        return cls(catalog.database, catalog.folder)
-
-    def __init__(self, database: Database, folder: Path) -> None:
-        database.migrate("artefacts", MIGRATIONS)
-        self.copies = Copies(database)
-        self.folder, self.is_shared = folder, database.is_shared
-        self._database = database
-        self._run = database.execute
+    def _setup(self) -> None:
+        self.copies, self.is_shared = Copies(self._database), self._database.is_shared
+        self._is_saved = f"{self._dialect.unindexed('state')} = 'saved'"
 
     def get(self, id: str, allowed: MayUse, *states: str) -> Artefact:
         """One that the caller may not use gets the same error as one that does not exist."""
@@ -97,27 +88,22 @@ class Artefacts(Tables):
 
     def find(self, wanted: Filter, readable: MayUse, most: int, skip: int = 0) -> list[Artefact]:
         """The newest first."""
-        conditions, values = ["+state = 'saved'"], list[object]()
+        where = Conditions(self._database, self._is_saved)
         equal = {"id": wanted.ids, "run": wanted.runs, "name": wanted.names, "step": wanted.steps}
         for column, any_of in equal.items():
             if any_of:
-                conditions.append(f"{column} IN ({', '.join('?' * len(any_of))})")
-                values += any_of
+                where.add(f"{column} IN ({placeholders(any_of)})", *any_of)
         for condition, value in (
             ("instr(lower(name), ?) > 0", wanted.search and _ascii_lower(wanted.search)),
             ("saved >= ?", wanted.start),
             ("saved < ?", wanted.end),
         ):
             if value is not None:
-                conditions.append(condition)
-                values.append(value)
-        matching = f"FROM artefacts WHERE {' AND '.join(conditions)}"
-        runs = [run for (run,) in self._run(f"SELECT DISTINCT run {matching}", *values)]
-        rows = self._run(
-            f"SELECT * {matching} AND run {self._database.among} "
-            "ORDER BY saved DESC, number DESC LIMIT ? OFFSET ?",
-            *(*values, self._database.each(run for run in runs if readable(run)), most, skip),
-        )
+                where.add(condition, value)
+        runs = self._column(f"SELECT DISTINCT run FROM artefacts WHERE {where}", *where.values)
+        where.among("run", [run for run in runs if readable(run)])
+        select = f"SELECT * FROM artefacts WHERE {where} ORDER BY saved DESC, number DESC"
+        rows = self._run(f"{select} LIMIT ? OFFSET ?", *where.values, most, skip)
         return [Artefact(*row) for row in rows]
 
     def begin(self, asked: Beginning, now: int) -> Artefact:
@@ -126,7 +112,7 @@ class Artefacts(Tables):
         if not id or self._run("SELECT 1 FROM artefacts WHERE id = ? AND state = 'deleted'", id):
             id = secrets.token_hex(8)
         count = "SELECT count(*) FROM artefacts WHERE run = ? AND state IN ('open', 'saved')"
-        if self._database.value(count, run) >= limits.ARTEFACTS_IN_RUN:
+        if self._value(count, run) >= limits.ARTEFACTS_IN_RUN:
             raise BadInput(f"a run may have {limits.ARTEFACTS_IN_RUN:,} artefacts; delete some")
         with self._database.transaction():
             self._run(
@@ -142,7 +128,7 @@ class Artefacts(Tables):
             "SELECT DISTINCT run FROM artefacts WHERE state != 'deleted' AND number IN (SELECT "
             "DISTINCT artefact FROM artefact_pieces WHERE hash = ? ORDER BY artefact DESC LIMIT ?)"
         )
-        return any(allowed(run) for (run,) in self._run(select, hash, HOLDERS_TRIED))
+        return any(map(allowed, self._column(select, hash, HOLDERS_TRIED)))
 
     def attach(
         self, upload: Artefact, pieces: Sequence[Piece], now: int, written: Sequence[Copy] = ()
@@ -187,9 +173,9 @@ class Artefacts(Tables):
     def pieces(self, artefact: Artefact, offset: int = 0) -> Iterator[list[Piece]]:
         """In pages, from the piece that holds `offset`."""
         own = "FROM artefact_pieces WHERE artefact = ?"
-        first = f"SELECT max(offset) {own} AND offset <= ?"
-        start = self._database.value(first, artefact.number, offset) or 0
-        select = f"SELECT offset, hash, bytes {own} AND offset >= ? ORDER BY offset LIMIT {PAGE}"
+        first = f'SELECT max("offset") {own} AND "offset" <= ?'
+        start = self._value(first, artefact.number, offset) or 0
+        select = f'SELECT "offset", hash, bytes {own} AND "offset" >= ? ORDER BY 1 LIMIT {PAGE}'
         while page := [Piece(*row) for row in self._run(select, artefact.number, start)]:
             yield page
             start = page[-1].offset + 1
@@ -202,16 +188,15 @@ class Artefacts(Tables):
 
     def holders(self, hash: bytes) -> list[Artefact]:
         select = (
-            "SELECT * FROM artefacts WHERE +state = 'saved' AND number IN "
+            f"SELECT * FROM artefacts WHERE {self._is_saved} AND number IN "
             "(SELECT artefact FROM artefact_pieces WHERE hash = ?) ORDER BY number"
         )
         return [Artefact(*row) for row in self._run(select, hash)]
 
     def delete(self, artefact: Artefact) -> None:
         """Nothing happens if it has been saved since the caller saw it open."""
-        with self._database.transaction():
-            change = "UPDATE artefacts SET state = 'deleted' WHERE number = ? AND state = ?"
-            self._run(change, artefact.number, artefact.state)
+        change = "UPDATE artefacts SET state = 'deleted' WHERE number = ? AND state = ?"
+        self._database.commit(change, artefact.number, artefact.state)
 
     def drop_run(self, run: str) -> None:
         """Deletes its artefacts and uploads. Call it in the transaction that deletes the run."""
@@ -220,21 +205,21 @@ class Artefacts(Tables):
     def give_up_uploads(self, silent_since: int) -> None:
         stale = "state = 'open' AND cold = 0 AND used < ?"
         if self._run(f"SELECT 1 FROM artefacts WHERE {stale} LIMIT 1", silent_since):
-            with self._database.transaction():
-                self._run(f"UPDATE artefacts SET state = 'deleted' WHERE {stale}", silent_since)
+            delete = f"UPDATE artefacts SET state = 'deleted' WHERE {stale}"
+            self._database.commit(delete, silent_since)
 
     def next_deleted(self) -> int | None:
         select = "SELECT number FROM artefacts WHERE state = 'deleted' LIMIT 1"
-        number: int | None = self._database.value(select)
+        number: int | None = self._value(select)
         return number
 
     def release(self, deleted: int) -> None:
         """Takes a page of pieces off a deleted artefact, and retires chunks that nothing names."""
         own = "FROM artefact_pieces WHERE artefact = ?"
-        page = self._run(f"SELECT offset, hash {own} ORDER BY offset LIMIT {PAGE}", deleted)
+        page = self._run(f'SELECT "offset", hash {own} ORDER BY "offset" LIMIT {PAGE}', deleted)
         with self._database.transaction():
             if page:
-                self._run(f"DELETE {own} AND offset <= ?", deleted, page[-1][0])
+                self._run(f'DELETE {own} AND "offset" <= ?', deleted, page[-1][0])
             if len(page) < PAGE:
                 self._run("DELETE FROM artefacts WHERE number = ?", deleted)
             for hash in {hash for _, hash in page}:
@@ -246,13 +231,12 @@ class Artefacts(Tables):
         select = (
             "SELECT number FROM artefacts WHERE state = 'saved' AND cold = 0 AND used < ? "
             "AND NOT EXISTS (SELECT 1 FROM artefact_pieces AS piece CROSS JOIN artefact_copies AS "
-            "copy INDEXED BY artefact_copies_live ON copy.hash = piece.hash "
-            "AND copy.state = 'live' WHERE artefact = number AND store != ?)"
+            f"copy {self._dialect.indexed_by('artefact_copies_live')} WHERE copy.hash = piece.hash "
+            "AND copy.state = 'live' AND artefact = number AND store != ?)"
         )
         if numbers := self._run(select, used_before, cold_store):
             with self._database.transaction():
-                change = "UPDATE artefacts SET cold = 1 WHERE number = ?"
-                self._database.execute_many(change, numbers)
+                self._run_many("UPDATE artefacts SET cold = 1 WHERE number = ?", numbers)
 
     def gather(self) -> None:
         """For a backup's catalog, once every chunk lies beside it."""
@@ -266,8 +250,8 @@ class Artefacts(Tables):
         return self.get(upload.id, lambda _: True, "open")
 
     def _insert(self, upload: Artefact, piece: Piece) -> bool:
-        select = "SELECT hash FROM artefact_pieces WHERE artefact = ? AND offset = ?"
-        if (before := self._database.value(select, upload.number, piece.offset)) is None:
+        select = 'SELECT hash FROM artefact_pieces WHERE artefact = ? AND "offset" = ?'
+        if (before := self._value(select, upload.number, piece.offset)) is None:
             self._run("INSERT INTO artefact_pieces VALUES (?, ?, ?, ?)", upload.number, *piece)
         elif before != piece.hash:
             raise BadInput(f"the upload already has another chunk at byte {piece.offset:,}")

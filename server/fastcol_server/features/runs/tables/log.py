@@ -1,4 +1,4 @@
-"""What runs' workers have told. It has a lock of its own, which ingest never waits for."""
+"""What runs' workers have reported. It has a lock of its own, which ingest never waits for."""
 
 import json
 import time
@@ -13,8 +13,10 @@ import numpy as np
 import orjson
 
 from fastcol import limits
-from fastcol.runs.messages import Message
-from fastcol_server.core.db.database import Database, replacing
+from fastcol_server.core.db.sql import replacing
+from fastcol_server.core.db.tables import Tables
+from fastcol_server.core.inventory.scoped_index import united
+from fastcol_server.features.runs.schema import Message
 from fastcol_server.features.runs.tables import points as run_points
 from fastcol_server.features.runs.tables.points import Damaged, Points
 from fastcol_server.features.runs.tables.series import ALL_RANKS, RunSeries
@@ -23,16 +25,17 @@ FILE = "runs.db"
 MIGRATIONS = [
     """
     CREATE TABLE attempts (
-        number INTEGER PRIMARY KEY, run INT, launch TEXT, start REAL, seen REAL, workers INT,
-        job TEXT, cluster TEXT, over_limit INT DEFAULT 0, about_rank INT, config TEXT, about TEXT);
+        number $KEY, run $INT, launch $TEXT, start $REAL, seen $REAL, workers $INT,
+        job $TEXT, cluster $TEXT, over_limit $INT DEFAULT 0, about_rank $INT, config $TEXT,
+        about $TEXT);
     CREATE INDEX attempts_by_run ON attempts (run, launch);
     CREATE TABLE streams (
-        run INT, id TEXT, attempt INT, rank INT, is_fork INT, host TEXT, gpus TEXT, state TEXT,
-        heard REAL, dropped INT, taken TEXT, PRIMARY KEY (run, id)) WITHOUT ROWID;
+        run $INT, id $TEXT, attempt $INT, rank $INT, is_fork $INT, host $TEXT, gpus $TEXT,
+        state $TEXT, heard $REAL, dropped $INT, taken $TEXT, PRIMARY KEY (run, id)) $CLUSTERED;
     CREATE INDEX streams_by_attempt ON streams (attempt, rank);
-    CREATE TABLE inbox (run INT, attempt INT, rank INT, size INT, data BLOB);
+    CREATE TABLE inbox (run $INT, attempt $INT, rank $INT, size $INT, data $BLOB);
     CREATE INDEX inbox_by_run ON inbox (run, size);
-    CREATE TABLE costs (run INT, viewer TEXT, cost BLOB, PRIMARY KEY (run, viewer))
+    CREATE TABLE costs (run $INT, viewer $TEXT, cost $BLOB, PRIMARY KEY (run, viewer))
     """
 ]
 # Points wait in the inbox and are folded into blocks in bulk: each of a thousand workers would
@@ -58,11 +61,8 @@ class Attempt(NamedTuple):
     dropped: int
 
 
-class RunLog:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._database.migrate("log", MIGRATIONS)
-        self._run = self._database.execute
+class RunLog(Tables, name="log", steps=MIGRATIONS):
+    def _setup(self) -> None:
         self._rests_until: dict[int, float] = {}
         self.series = RunSeries(self._database)
         self.snapshot, self.copy = self._database.snapshot, self._database.copy
@@ -81,9 +81,10 @@ class RunLog:
         self._run("UPDATE attempts SET seen = max(seen, ?) WHERE number = ?", message.time, attempt)
         self._add_stream(run, message.stream, attempt, message, message.stream != worker.id)
         select = "SELECT taken FROM streams WHERE run = ? AND id = ?"
-        taken = json.loads(self._database.value(select, run, message.stream))
-        if not _take(taken, message.sequence):
+        taken = json.loads(self._value(select, run, message.stream))
+        if any(start <= message.sequence < end for start, end in taken):
             return
+        taken = united([*map(tuple, taken), (message.sequence, message.sequence + 1)])
         self._run(
             "UPDATE streams SET taken = ?, "
             "heard = max(CASE WHEN heard > ? THEN 0 ELSE heard END, ?), dropped = max(dropped, ?), "
@@ -113,7 +114,7 @@ class RunLog:
             self._run(insert, run, attempt, worker.rank, size, data)
 
     def _attempt_of(self, run: int, message: Message) -> int:
-        worker, value = message.worker, self._database.value
+        worker, value = message.worker, self._value
         attempt = value("SELECT attempt FROM streams WHERE run = ? AND id = ?", run, worker.id)
         if attempt is not None:
             return int(attempt)
@@ -124,12 +125,9 @@ class RunLog:
             *(run, worker.launch, worker.rank),
         )
         if attempt is None:
-            attempt = self._database.insert(
-                "number",
-                "INSERT INTO attempts (run, launch, start, seen, workers, job, cluster) "
-                "VALUES (?1, ?2, ?3, ?3, ?4, ?5, ?6)",
-                *(run, worker.launch, worker.start, worker.workers, worker.job, worker.cluster),
-            )
+            columns = "run, launch, start, seen, workers, job, cluster"
+            row = run, worker.launch, worker.start, worker.start, worker.workers
+            attempt = self._database.insert("attempts", columns, *row, worker.job, worker.cluster)
         update = "UPDATE attempts SET start = min(start, ?) WHERE number = ?"
         self._run(update, worker.start, attempt)
         self._add_stream(run, worker.id, attempt, message, False)
@@ -144,14 +142,14 @@ class RunLog:
 
     def fold_if_full(self, run: int) -> None:
         """Inside `writing`."""
-        select = "SELECT CAST(sum(size) AS INT) FROM inbox WHERE run = ?"
-        if (self._database.value(select, run) or 0) > FOLD_AT_BYTES:
+        select = "SELECT CAST(sum(size) AS BIGINT) FROM inbox WHERE run = ?"
+        if (self._value(select, run) or 0) > FOLD_AT_BYTES:
             self._fold(run)
 
     def waiting(self, runs: Sequence[int]) -> list[int]:
         """Those that have points which cannot be read until they are folded."""
-        select = f"SELECT DISTINCT run FROM inbox WHERE run {self._database.among}"
-        return [run for (run,) in self._run(select, self._database.each(runs))]
+        select = f"SELECT DISTINCT run FROM inbox WHERE run {self._among}"
+        return self._column(select, self._each(runs))
 
     def fold(self, run: int) -> None:
         with self.writing():
@@ -212,17 +210,17 @@ class RunLog:
         """By run, oldest first."""
         rows = self._run(
             "SELECT number, attempts.run, start, seen, workers, job, cluster, config, "
-            "CAST(sum(1 - is_fork) AS INT), "
+            "CAST(sum(1 - is_fork) AS BIGINT), "
             "CASE WHEN count(CASE WHEN state = 'failed' AND is_fork = 0 THEN 1 END) > 0 "
             "THEN 'failed' "
             "WHEN count(CASE WHEN state != 'finished' AND is_fork = 0 THEN 1 END) = 0 "
             "THEN 'finished' "
             "WHEN max(CASE WHEN state = 'running' AND heard <= ? THEN heard END) > ? "
-            "THEN 'running' ELSE 'dead' END, over_limit + sum(CAST(dropped AS REAL)) "
+            "THEN 'running' ELSE 'dead' END, over_limit + sum(CAST(dropped AS DOUBLE PRECISION)) "
             "FROM attempts JOIN streams ON attempt = number "
-            f"WHERE attempts.run {self._database.among} GROUP BY number "
+            f"WHERE attempts.run {self._among} GROUP BY number "
             "ORDER BY start, launch, number",
-            *(now + limits.FUTURE_S, now - limits.RUN_SILENCE_S, self._database.each(runs)),
+            *(now + limits.FUTURE_S, now - limits.RUN_SILENCE_S, self._each(runs)),
         )
         found: dict[int, list[Attempt]] = {}
         for *row, dropped in rows:
@@ -230,7 +228,7 @@ class RunLog:
         return found
 
     def about(self, attempt: int) -> dict[str, Any]:
-        text = self._database.value("SELECT about FROM attempts WHERE number = ?", attempt)
+        text = self._value("SELECT about FROM attempts WHERE number = ?", attempt)
         return dict(orjson.loads(text)) if text else {}
 
     def places(self, attempt: int) -> list[tuple[int, str | None, list[str]]]:
@@ -241,7 +239,7 @@ class RunLog:
 
     def cost(self, run: int, viewer: str) -> dict[str, Any] | None:
         select = "SELECT cost FROM costs WHERE run = ? AND viewer = ?"
-        return (stored := self._database.value(select, run, viewer)) and dict(orjson.loads(stored))
+        return (stored := self._value(select, run, viewer)) and dict(orjson.loads(stored))
 
     def keep_cost(self, run: int, viewer: str, cost: dict[str, Any]) -> None:
         with self.writing():
@@ -250,7 +248,7 @@ class RunLog:
                 self._run(insert, run, viewer, orjson.dumps(cost))
 
     def numbers(self) -> set[int]:
-        return {run for (run,) in self._run("SELECT DISTINCT run FROM attempts")}
+        return set(self._column("SELECT DISTINCT run FROM attempts"))
 
     def drop(self, run: int) -> None:
         """In pieces, so that other runs' workers do not wait long. Its attempts go last."""
@@ -262,7 +260,7 @@ class RunLog:
                     return
             time.sleep(0.01)  # SQLite's waiters poll for the lock
 
-    def problems(self) -> Iterator[tuple[int | None, str]]:
+    def damage(self) -> Iterator[tuple[int | None, str]]:
         """Each with its run, where that is known."""
         with self.snapshot():
             yield from ((None, line) for line in self._database.problems())
@@ -283,17 +281,3 @@ class RunLog:
 
 def _text(value: object) -> str | None:
     return None if value is None else orjson.dumps(value).decode()
-
-
-def _take(taken: list[list[int]], number: int) -> bool:
-    """Adds a number to ranges that are in order, half-open and apart. False if they hold it."""
-    if any(start <= number < end for start, end in taken):
-        return False
-    joined: list[list[int]] = []
-    for start, end in sorted([*taken, [number, number + 1]]):
-        if joined and joined[-1][1] == start:
-            joined[-1][1] = end
-        else:
-            joined.append([start, end])
-    taken[:] = joined
-    return True

@@ -2,22 +2,22 @@
 
 import threading
 from collections.abc import Collection
-from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from fastcol.errors import BadInput, Unavailable
-from fastcol_server.core.db.database import Database, replacing
-from fastcol_server.core.inventory.catalog import Catalog, Tables
+from fastcol_server.core.db.sql import inserting, replacing
+from fastcol_server.core.db.tables import Conditions, Tables
 from fastcol_server.core.inventory.scope import Scope
+from fastcol_server.features.jobs.tables.filters import add_filters
 from fastcol_server.features.runs.tables.log import FILE, RunLog
 
 MIGRATIONS = [
     """
     CREATE TABLE runs (
-        number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, name TEXT NOT NULL,
-        user TEXT, account TEXT, by_ingest INT NOT NULL);
-    CREATE INDEX runs_by_user ON runs (user);
-    CREATE TABLE deleted_runs (id TEXT PRIMARY KEY, time REAL NOT NULL) WITHOUT ROWID
+        number $SERIAL, id $TEXT NOT NULL UNIQUE, name $TEXT NOT NULL,
+        "user" $TEXT, account $TEXT, by_ingest $INT NOT NULL);
+    CREATE INDEX runs_by_user ON runs ("user");
+    CREATE TABLE deleted_runs (id $TEXT PRIMARY KEY, time $REAL NOT NULL) $CLUSTERED
     """
 ]
 
@@ -44,18 +44,11 @@ class Entry(NamedTuple):
         return writer.role == "admin" or (writer.role == "ingest" and bool(self.by_ingest))
 
 
-class Runs(Tables):
+class Runs(Tables, name="runs", steps=MIGRATIONS):
     """Each write commits by itself."""
 
-    @classmethod
-    def from_catalog(cls, catalog: Catalog) -> Self:
-        return cls(catalog.database, catalog.second_database(FILE), catalog.folder)
-
-    def __init__(self, database: Database, of_log: Database, folder: Path) -> None:
-        database.migrate("runs", MIGRATIONS)
-        self._database, self._of_log = database, of_log
-        self._run = database.execute
-        self.folder = folder
+    def _setup(self) -> None:
+        self._of_log = self._database.sibling(FILE)
         self._log: RunLog | None = None
         self._opening = threading.Lock()
 
@@ -75,14 +68,9 @@ class Runs(Tables):
         self.log  # noqa: B018 (makes its tables)
 
     def find(self, scope: Scope, ids: Collection[str] | None = None) -> list[Entry]:
-        clauses, values = ["1 = 1"], list[object]()
-        if scope.is_private:
-            clauses.append(f"(user = ? OR account {self._database.among})")
-            values += [scope.user, self._database.each(scope.accounts)]
-        if ids is not None:
-            clauses.append(f"id {self._database.among}")
-            values.append(self._database.each(ids))
-        rows = self._run(f"SELECT * FROM runs WHERE {' AND '.join(clauses)}", *values)
+        add_filters(where := Conditions(self._database), scope, {})  # runs have owners as jobs do
+        where.among("id", ids)
+        rows = self._run(f"SELECT * FROM runs WHERE {where}", *where.values)
         return list(map(Entry._make, sorted(rows)))
 
     def get(self, scope: Scope, id: str) -> Entry:
@@ -106,13 +94,10 @@ class Runs(Tables):
         """Gives the run of this id, which may be another's. A user's token names the user."""
         if not (found := self.find(Scope(), [id])):
             user = writer.user if writer.role == "viewer" else user
+            insert = inserting("runs", "id, name, user, account, by_ingest")
             with self._database.transaction():
                 row = id, name, user, account, writer.role == "ingest"
-                self._run(
-                    "INSERT INTO runs (id, name, user, account, by_ingest) VALUES (?, ?, ?, ?, ?) "
-                    "ON CONFLICT DO NOTHING",
-                    *row,
-                )
+                self._run(f"{insert} ON CONFLICT DO NOTHING", *row)
                 found = self.find(Scope(), [id])
         return found[0]
 
@@ -122,7 +107,7 @@ class Runs(Tables):
             self._run(replacing("deleted_runs", "id", "time"), id, now)
 
     def deleted_at(self, id: str) -> float | None:
-        time: float | None = self._database.value("SELECT time FROM deleted_runs WHERE id = ?", id)
+        time: float | None = self._value("SELECT time FROM deleted_runs WHERE id = ?", id)
         return time
 
     def sweep(self) -> None:
@@ -139,7 +124,7 @@ class Runs(Tables):
         try:
             return [
                 f"{FILE}: {what} of run {ids.get(run)} are damaged" if run else f"{FILE}: {what}"
-                for run, what in self.log.problems()
+                for run, what in self.log.damage()
             ]
         except Unavailable as error:
             return [str(error)]

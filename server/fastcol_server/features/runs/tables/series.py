@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcol_server.core.db.database import Database
+from fastcol_server.core.db.sql import inserting
+from fastcol_server.core.db.tables import Conditions, Tables
 from fastcol_server.core.util import deadline
 from fastcol_server.features.runs.tables import points as run_points
 from fastcol_server.features.runs.tables.points import CELL, POINT, Cells, Damaged, Points
@@ -13,20 +14,20 @@ from fastcol_server.features.runs.tables.points import CELL, POINT, Cells, Damag
 MIGRATIONS = [
     """
     CREATE TABLE series (
-        number INTEGER PRIMARY KEY, run INT, name TEXT, rank INT, attempt INT, first INT, last INT,
-        value TEXT, UNIQUE (run, rank, name, attempt));
+        number $KEY, run $INT, name $TEXT, rank $INT, attempt $INT, first $INT, last $INT,
+        value $TEXT, UNIQUE (run, rank, name, attempt));
     CREATE TABLE blocks (
-        number INTEGER PRIMARY KEY, series INT, first INT, last INT, start REAL, end REAL,
-        shift INT, cell_s REAL, fine_s REAL, cells BLOB, fine BLOB, points BLOB,
+        number $KEY, series $INT, first $INT, last $INT, start $REAL, "end" $REAL,
+        shift $INT, cell_s $REAL, fine_s $REAL, cells $BLOB, fine $BLOB, points $BLOB,
         UNIQUE (series, first));
-    CREATE TABLE set_aside (run INT, data BLOB)
+    CREATE TABLE set_aside (run $INT, data $BLOB)
     """,
     # The rows lie far apart, between their points. In the index, a whole run is a few pages.
     """
-    ALTER TABLE blocks ADD rough_s REAL;
-    ALTER TABLE blocks ADD rough BLOB;
+    ALTER TABLE blocks ADD rough_s $REAL;
+    ALTER TABLE blocks ADD rough $BLOB;
     CREATE INDEX blocks_in_brief
-        ON blocks (series, first, last, start, end, shift, cell_s, fine_s, rough_s, rough)
+        ON blocks (series, first, last, start, "end", shift, cell_s, fine_s, rough_s, rough)
     """,
 ]
 ALL_RANKS = -1
@@ -34,7 +35,8 @@ BLOCK_POINTS = 4096
 CELLS = 32  # in a block's digest, at most about
 FINER = 3  # its fine digest has 2**FINER times as many, and its rough one as many times fewer
 FINE_FROM_POINTS = 1024
-_BLOCK = "number, first, last, start, end, shift, cell_s, fine_s, rough_s, rough"
+_BLOCK = 'number, first, last, start, "end", shift, cell_s, fine_s, rough_s, rough'
+_STORED = "series, first, last, start, end, shift, cell_s, cells, fine_s, fine, rough_s, rough"
 
 
 class Series(NamedTuple):
@@ -63,24 +65,16 @@ class Block(NamedTuple):
     rough: bytes | None
 
 
-class RunSeries:
-    """The caller holds the transaction."""
-
-    def __init__(self, database: Database) -> None:
-        database.migrate("series", MIGRATIONS)
-        self._database = database
-        self._run = database.execute
-
+class RunSeries(Tables, name="series", steps=MIGRATIONS):
     def find(
         self, runs: Sequence[int], names: Sequence[str] | None = None, rank: int = ALL_RANKS
     ) -> list[Series]:
-        among, each = self._database.among, self._database.each
-        select = f"SELECT * FROM series WHERE run {among} AND rank = ?"
-        values = [each(runs), rank]
-        if names is not None:
-            select, values = f"{select} AND name {among}", [*values, each(names)]
-        select += " ORDER BY run, name, attempt"
-        return [Series._make([*row[:-1], float(row[-1])]) for row in self._run(select, *values)]
+        where = Conditions(self._database, "rank = ?", rank)
+        where.among("run", runs)
+        where.among("name", names)
+        select = f"SELECT * FROM series WHERE {where} ORDER BY run, name, attempt"
+        rows = self._run(select, *where.values)
+        return [Series._make([*row[:-1], float(row[-1])]) for row in rows]
 
     def kept(self, run: int) -> set[tuple[str, int]]:
         """Each name and rank."""
@@ -115,7 +109,7 @@ class RunSeries:
                     self._run("UPDATE series SET value = ? WHERE number = ?", value, number)
 
     def _take(self, run: int, block: int | None) -> Points:
-        for (data,) in self._run("SELECT points FROM blocks WHERE number = ?", block):
+        for data in self._column("SELECT points FROM blocks WHERE number = ?", block):
             self._run("DELETE FROM blocks WHERE number = ?", block)
             try:
                 return run_points.unpack(data)
@@ -131,12 +125,10 @@ class RunSeries:
         if len(points) >= FINE_FROM_POINTS:
             fine_s, fine = run_points.digest(points, cells, shift - FINER)
             rough_s, rough = run_points.digest(points, cells, shift + FINER)
-        self._run(
-            "INSERT INTO blocks (series, first, last, start, end, shift, cell_s, fine_s, cells, "
-            "fine, points, rough_s, rough) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            *(series, first, last, times.min() / 1000, times.max() / 1000),
-            *(shift, cell_s, fine_s, coarse, fine, run_points.pack(points), rough_s, rough),
-        )
+        span = first, last, times.min() / 1000, times.max() / 1000
+        digests = shift, cell_s, coarse, fine_s, fine, rough_s, rough
+        insert = inserting("blocks", f"{_STORED}, points")
+        self._run(insert, series, *span, *digests, run_points.pack(points))
 
     def set_aside(self, run: int, data: bytes) -> None:
         self._run("INSERT INTO set_aside VALUES (?, ?)", run, data)
@@ -146,7 +138,7 @@ class RunSeries:
 
     def blocks(self, series: int, first: int = 0, last: int = 2**62) -> list[Block]:
         select = (
-            f"SELECT {_BLOCK} FROM blocks INDEXED BY blocks_in_brief "
+            f"SELECT {_BLOCK} FROM blocks {self._dialect.indexed_by('blocks_in_brief')} "
             "WHERE series = ? AND first <= ? AND last >= ? ORDER BY first"
         )
         return list(map(Block._make, self._run(select, series, last, first)))
@@ -154,11 +146,11 @@ class RunSeries:
     def points(self, block: Block) -> Points:
         deadline.check()
         select = "SELECT points FROM blocks WHERE number = ?"
-        return run_points.unpack(self._database.value(select, block.number))
+        return run_points.unpack(self._value(select, block.number))
 
     def _digest(self, block: Block, column: str) -> bytes:
         select = f"SELECT {column} FROM blocks WHERE number = ?"
-        return run_points.opened(self._database.value(select, block.number))
+        return run_points.opened(self._value(select, block.number))
 
     def cells(
         self,

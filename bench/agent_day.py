@@ -37,25 +37,25 @@ def simulate(folder):
     channels = [Channel([metric.name for metric in METRICS[:20]], 1) for _ in range(8)]
     for index, channel in enumerate(channels):
         collector.track(Subject("gpu", f"GPU-{index}"), {"gpu": str(index)}, [channel])
-    outbox = SendQueue(Spool(folder, 64 << 20, losses), losses)
-    publisher = Publisher(collector, outbox, Clock(clock, lambda: now - START), chance)
-    courier, server, answers = publisher.courier, None, bytearray()
+    queue = SendQueue(Spool(folder, 64 << 20, losses), losses)
+    publisher = Publisher(collector, queue, Clock(clock, lambda: now - START), chance)
+    sender, server, answers = publisher.sender, None, bytearray()
     for now in range(START, START + 24 * HOUR + 1):
         for channel in channels:
             channel.push(array("q", [now, *(byte & 63 for byte in chance.randbytes(20))]))
         if now % 5 == 0:
             publisher.publish(now, {})
         if now == OUTAGE.start:
-            courier.disconnected()
+            sender.disconnected()
             server = None
         elif now not in OUTAGE:
             if server is None:
                 server = Receiver(answers.extend, clock)
-                list(server.receive(courier.connected(now)))
-            for frame in server.receive(courier.outgoing(now)):
+                list(server.receive(sender.connected(now)))
+            for frame in server.receive(sender.outgoing(now)):
                 server.answer(frame.sequence, FrameType.STORED)
                 stored += 1
-            courier.receive(bytes(answers), now)
+            sender.receive(bytes(answers), now)
             answers.clear()
         if now > START and (now - START) % HOUR == 0:
             yield memory_mib(os.getpid(), "VmRSS"), stored

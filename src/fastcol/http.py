@@ -5,7 +5,7 @@ import ssl
 import threading
 import time
 import urllib.request
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from http.client import HTTPConnection, HTTPResponse, HTTPSConnection
 from typing import Any
@@ -33,7 +33,7 @@ def stream(
     token: str | None = None,
     tls: ssl.SSLContext | None = None,
     strict: bool = False,
-) -> Iterator[bytes]:
+) -> Generator[bytes, None, None]:
     """The answer's body, piece by piece. Raises OSError, ValueError or HTTPException.
 
     `timeout_s` limits each silence. A `strict` request uses no proxy and follows no redirect,
@@ -85,7 +85,7 @@ class _Transport(urllib.request.AbstractHTTPHandler):
                 connection = HTTPConnection(host, **options)
             if self._strict:
                 connection.connect()
-                self._cut_later(connection.sock, request.timeout)
+                self._cut_later(connection.sock, options["timeout"])
             return connection
 
         return self.do_open(connect, request)

@@ -1,4 +1,4 @@
-"""The real survey, ledger and tracker on a simulated host and a made-up clock."""
+"""The real discovery, tracker and watcher on a simulated host and a made-up clock."""
 
 from fastcol.agent.job_tracker import JobTracker
 from fastcol.agent.job_watcher import JobWatcher
@@ -17,7 +17,7 @@ class JobsRig:
     def __init__(self, folder, hierarchy=None, **options):
         # Half a second in, so that a process's start is not rounded into the second before.
         self.node = Node(folder / "root", T0 + 0.5, hierarchy)
-        self.records, self.survey = [], None
+        self.records, self.discovery = [], None
         self.pids = {gpu: set() for gpu in range(GPUS)}
         self.cards = {}  # the UUIDs of swapped ones, and None for an empty place
         self.instances = {}  # of the last GPU: {id: pids}
@@ -26,24 +26,24 @@ class JobsRig:
 
     def restart(self):
         self.close()
-        self.survey = JobDiscovery("n1", self._options)
-        self._tracker = JobWatcher(
-            self.survey, JobTracker(None), str(self.state), self.records.extend
+        self.discovery = JobDiscovery("n1", self._options)
+        self._watcher = JobWatcher(
+            self.discovery, JobTracker(None), str(self.state), self.records.extend
         )
 
     def close(self):
-        if self.survey:
-            self.survey.close()
+        if self.discovery:
+            self.discovery.close()
 
     def at(self, seconds):
         self.node.now = T0 + seconds + 0.5
         return self.node
 
     def step(self, seconds=None):
-        """JobDiscovery once. Returns the seconds until it would survey again."""
+        """Scan once. Returns the seconds until it would scan again."""
         if seconds is not None:
             self.at(seconds)
-        if not self.survey:
+        if not self.discovery:
             self.restart()
         for gpu, pids in self.pids.items():
             whole = Subject("gpu", self.cards.get(gpu, f"GPU-{gpu}"))
@@ -54,8 +54,8 @@ class JobsRig:
                     Device(Subject("mig", f"GPU-3/{i}/1g"), 3, 0, i, (f"MIG-{i}",), frozenset(p))
                     for i, p in self.instances.items()
                 ]
-            self._tracker.report(gpu, devices if whole.id else [])
-        return self._tracker.step(self.node.now)
+            self._watcher.report(gpu, devices if whole.id else [])
+        return self._watcher.step(self.node.now)
 
     def fields(self, job):
         return [record.fields for record in self.records if record.id == job][-1]

@@ -8,9 +8,7 @@ import time
 from fastcol.metrics import BY_ID, MISSING
 from fastcol.wire._packed import unpack
 from fastcol.wire.frames import Body, Frame, FrameReader, FrameType
-from fastcol.wire.records import RECORD_TYPES, Event, Job, Labels, Samples, Status
-
-TYPES = {number: kind for kind, number in RECORD_TYPES.items()}
+from fastcol.wire.records import Event, Job, Labels, Samples, Status, decode_trusted
 
 
 def welcome(window=16, now=None):
@@ -19,8 +17,7 @@ def welcome(window=16, now=None):
 
 
 def records_of(body):
-    _host, _source, records = body.decode()
-    return [TYPES[number](*fields) for number, *fields in records]
+    return decode_trusted(body)[1]
 
 
 def series(records, entity, name):

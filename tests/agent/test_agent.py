@@ -59,12 +59,12 @@ def test_lost_hung_and_suspect_gpus_leave_the_others_alone(site):
     for gpu, name in enumerate(["gpu_lost", "gpu_hung", "source_suspect"]):
         assert [e.entity for e in wait_for(lambda n=name: receiver.events(n))] == [uuids[gpu]]
     wait_for(lambda: receiver.status.get("gpus_failing") == 2)
-    mended_at = time.time()
+    repaired_at = time.time()
     site.host.fail(0, 0)
     site.host.fail(1, 0)
     wait_for(lambda: len(receiver.events("gpu_back")) == 2)
     site.wait_for_samples(1)
-    during = [sum(failed_at < at < mended_at - 2 for at in receiver.series(u)) for u in uuids]
+    during = [sum(failed_at < at < repaired_at - 2 for at in receiver.series(u)) for u in uuids]
     assert during[:2] == [0, 0] and min(during[2:]) > 0
 
     site.host.fail(1, HANG)
@@ -158,6 +158,14 @@ def test_the_agent_loads_nothing_heavy(site):
     agent = site.start_agent()
     site.wait_for_samples()
     mapped = Path(f"/proc/{agent.pid}/maps").read_text()
-    assert "/uvloop/" in mapped
-    for name in ("/numpy/", "/aiohttp/", "/lmdb/", "/fastcol_server/", "/grpc/", "/_ssl."):
+    assert "/_asyncio." in mapped
+    for name in (
+        "/numpy/",
+        "/aiohttp/",
+        "/lmdb/",
+        "/fastcol_server/",
+        "/grpc/",
+        "/_ssl.",
+        "/uvloop/",
+    ):
         assert name not in mapped

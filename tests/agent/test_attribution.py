@@ -85,7 +85,7 @@ def test_without_privilege_a_job_keeps_the_gpu_that_it_has_run_on(jobs, monkeypa
     monkeypatch.setattr(files, "read_or_raise", read)
     rig = jobs(slurm_numbering="index")
     pid = rig.node.slurm_job(7, "1")
-    assert rig.holders() == {} and rig.survey.problems == {discovery.UNREADABLE}
+    assert rig.holders() == {} and rig.discovery.problems == {discovery.UNREADABLE}
     rig.pids[1].add(pid)
     rig.step(40)
     rig.pids[1].clear()
@@ -162,7 +162,7 @@ def test_mapping_files_of_both_kinds(jobs, tmp_path):
         "13": ["GPU-3/1/1g"],
         "15": ["GPU-3/2/1g"],
     }
-    assert rig.survey.mappings.unreadable == [f"{rig.node.root}/dcgm/1"]
+    assert rig.discovery.mappings.unreadable == [f"{rig.node.root}/dcgm/1"]
     rig.node.write("dcgm/0", "11\n")
     assert "12_3" not in rig.holders()
 
@@ -174,7 +174,7 @@ def test_slurm_on_a_host_with_mig(jobs):
     rig.node.slurm_job(8, "1")
     assert rig.holders() == {"7": ["GPU-3/2/1g"]}
     assert rig.records[-1].holds[0][::4] == ("mig", 1)
-    assert rig.survey.problems == {discovery.MIG_NUMBERS}
+    assert rig.discovery.problems == {discovery.MIG_NUMBERS}
 
 
 def test_lsf_and_pbs(jobs):
@@ -230,7 +230,7 @@ def test_plain_processes_their_workers_and_strays(jobs):
     assert rig.holders() == {"n1:5001": ["GPU-0", "GPU-1"], "7": ["GPU-2"], "n1:99": ["GPU-3"]}
     told = {"cluster": "process", "name": "torchrun", "user": "ada", "workflow": "a \ufffdb"}
     assert told.items() <= rig.fields("n1:5001").items()
-    assert rig.fields("7")["used_gpus"] == 0 and rig.survey.problems == {discovery.HIDDEN}
+    assert rig.fields("7")["used_gpus"] == 0 and rig.discovery.problems == {discovery.HIDDEN}
 
 
 def test_a_job_is_not_called_unused_where_processes_are_unknown(jobs):
@@ -242,7 +242,7 @@ def test_a_job_is_not_called_unused_where_processes_are_unknown(jobs):
     assert "used_gpus" not in rig.fields("7") and rig.fields("8")["used_gpus"] == 1
 
 
-def test_a_gpu_whose_processes_become_unknown_is_held_while_they_live(jobs):
+def test_a_gpu_whose_processes_become_unknown_is_paused_while_they_live(jobs):
     rig = jobs()
     rig.pids[0].add(pid := rig.node.process())
     rig.step()

@@ -1,4 +1,4 @@
-"""The sending side, from the ledger on, while made-up clocks are set."""
+"""The sending side, from the tracker on, while made-up clocks are set."""
 
 import random
 from array import array
@@ -43,15 +43,15 @@ class Node:
     def start(self):
         losses, boot = Losses(), b"%d" % self.booted
         self.clock = Clock(self.wall, lambda: self.now - self.booted, f"{self.folder}/clock", boot)
-        self.outbox = SendQueue(Spool(f"{self.folder}/spool", 1 << 20, losses), losses)
+        self.queue = SendQueue(Spool(f"{self.folder}/spool", 1 << 20, losses), losses)
         self.collector = Collector(self.host, {}, self.with_samples, self.wall)
         self.collector.track(GPU, {"gpu": "0"}, [channel := Channel(["temp"], 1)])
-        self.publisher = Publisher(self.collector, self.outbox, self.clock, random.Random(0))
-        self.channel, self.courier = channel, self.publisher.courier
+        self.publisher = Publisher(self.collector, self.queue, self.clock, random.Random(0))
+        self.channel, self.sender = channel, self.publisher.sender
 
     def stop(self):
         self.publisher.publish(self.now, {}, final=True)
-        self.publisher.shelve(self.now)
+        self.publisher.spool_all(self.now)
         self.clock.save()
 
     def live(self, seconds):
@@ -67,15 +67,15 @@ class Node:
             self._exchange()
 
     def _exchange(self):
-        courier, time = self.courier, self.now + self.server_ahead_s
-        if courier.wants_greeting or (courier.is_welcome and not self.is_reachable):
-            courier.disconnected()
-        if self.is_reachable and not courier.is_welcome:
-            courier.connected(self.now)
+        sender, time = self.sender, self.now + self.server_ahead_s
+        if sender.wants_greeting or (sender.is_welcome and not self.is_reachable):
+            sender.disconnected()
+        if self.is_reachable and not sender.is_welcome:
+            sender.connected(self.now)
             welcome = {"window": 16, "time": time, "earliest": min(time, self.now)}
-            courier.receive(Frame(FrameType.WELCOME, 0, Body.of(welcome)).encode(), self.now)
+            sender.receive(Frame(FrameType.WELCOME, 0, Body.of(welcome)).encode(), self.now)
         reader = FrameReader()
-        reader.feed(courier.outgoing(self.now))
+        reader.feed(sender.outgoing(self.now))
         for frame in reader:
             records = records_of(frame.body)
             if any(isinstance(one, Samples) and one.start > time + 600 for one in records):
@@ -84,7 +84,7 @@ class Node:
                 self.stored += records
                 self.hosts.add(frame.body.decode()[0])
                 answer = Frame(FrameType.STORED, frame.sequence)
-            courier.receive(answer.encode(), self.now)
+            sender.receive(answer.encode(), self.now)
 
     def of(self, kind):
         return [record for record in self.stored if isinstance(record, kind)]

@@ -6,6 +6,8 @@ import pytest
 from fastcol._rollup import rollup_columns
 from fastcol.agent.collector import XIDS_BETWEEN_SENDS, Collector
 from fastcol.agent.series import GRACE_S
+from fastcol.agent.signals import Options, Signals
+from fastcol.agent.state import StateFolder
 from fastcol.metrics import BY_ID, MISSING
 from fastcol.sources._sampler import Channel
 from fastcol.sources.sink import Subject
@@ -32,7 +34,7 @@ class Bench:
 def test_rollups_equal_those_of_the_samples_sent(seed, interval):
     dice = random.Random(seed)
     bench = Bench(("temp", "energy", "throttle"), interval)
-    harvests, energy, rows = [], 0, 300
+    collected, energy, rows = [], 0, 300
     for row in range(rows):
         bench.now = 3000 + row * interval
         energy = 0 if dice.random() < 0.05 else energy + dice.randrange(999)
@@ -41,17 +43,17 @@ def test_rollups_equal_those_of_the_samples_sent(seed, interval):
             values = [MISSING if dice.random() < 0.2 else value for value in values]
             bench.channel.push(array("q", [bench.now, *values]))
         if dice.random() < 0.2 or row % 3 == 0:
-            harvests.append(bench.collector.collect())
-    harvests.append(bench.collector.collect(final=True))
+            collected.append(bench.collector.collect())
+    collected.append(bench.collector.collect(final=True))
 
     sent = {}
-    for record in (record for harvest in harvests for record in harvest.rollups):
+    for record in (record for pending in collected for record in pending.rollups):
         values = unpack(record.values, 5 * len(record.metrics), 1)
         for at, metric in enumerate(record.metrics):
             assert (metric, record.start) not in sent
             sent[metric, record.start] = values[5 * at : 5 * at + 5]
     derived, windows = {}, rows * interval // 30
-    samples = [record for harvest in harvests for record in harvest.samples]
+    samples = [record for pending in collected for record in pending.samples]
     for metric in bench.channel.metrics:
         known = series(samples, GPU.id, metric.name)
         times = range(3000, 3000 + rows * interval, interval)
@@ -87,11 +89,11 @@ def test_a_window_across_a_detach_has_one_rollup():
 def test_a_clock_that_steps_back_keeps_samples_rollups_and_labels():
     bench = Bench()
     bench.push(3000, 3001, 900, 901)
-    harvest = bench.collector.collect(final=True)
-    assert [(record.start, record.rows) for record in harvest.samples] == [(3000, 2), (900, 2)]
-    assert [record.start for record in harvest.rollups] == [3000, 900]
+    pending = bench.collector.collect(final=True)
+    assert [(record.start, record.rows) for record in pending.samples] == [(3000, 2), (900, 2)]
+    assert [record.start for record in pending.rollups] == [3000, 900]
     (labels,) = bench.collector.labels()
-    assert labels in harvest.notes
+    assert labels in pending.notes
     assert (labels.time, labels.labels) == (900, {"cluster": "north", "gpu": "0"})
 
 
@@ -102,11 +104,13 @@ def test_rows_that_overflow_the_ring_are_counted():
     assert bench.collector.overflowed_rows == 7
 
 
-def test_an_xid_storm_is_bounded_and_hides_no_other_news():
+def test_an_xid_storm_is_bounded_and_hides_no_other_news(tmp_path):
     collector = Collector("n1", {}, True, lambda: 5)
+    sink = Signals(collector, Options(), StateFolder(tmp_path))
     for _ in range(1000):
-        collector.event(GPU, "xid", xid=13)
-    collector.event(GPU, "gpu_lost")
+        sink.event(GPU, "xid", xid=13)
+    sink.flush()
+    sink.event(GPU, "gpu_lost")
     notes = collector.collect().notes
-    assert len({event.key for event in notes}) == XIDS_BETWEEN_SENDS + 1
+    assert len({(event.time, event.key) for event in notes}) == XIDS_BETWEEN_SENDS + 1
     assert (notes[-1].name, collector.dropped_events) == ("gpu_lost", 1000 - XIDS_BETWEEN_SENDS)

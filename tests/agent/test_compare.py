@@ -10,8 +10,8 @@ import sys
 
 import pytest
 
-from fastcol.agent.compare.agreement import check_labels, check_readings
-from fastcol.agent.compare.readings import OURS, SMI, Reading
+from fastcol.agent.doctor.compare.agreement import check_labels, check_readings
+from fastcol.agent.doctor.compare.readings import OURS, SMI, Reading
 from tests.agent.conftest import Rig
 from tests.standin import NOT_SUPPORTED, StandIn, tools
 from tests.standin.frames import read_recording

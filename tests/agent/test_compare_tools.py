@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from fastcol.agent.compare import dcgmi, smi
+from fastcol.agent.doctor.compare import dcgmi, smi
 from fastcol.errors import Unavailable
 
 H100 = "GPU-00000000-0000-0000-0000-000000000000"

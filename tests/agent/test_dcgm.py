@@ -64,8 +64,9 @@ def test_an_exporter_that_is_slow_or_says_too_much_is_cut_off(monkeypatch):
                     return
 
     monkeypatch.setattr(local, "TIMEOUT_S", 0.3)
-    cut = local._cut  # the reader may wake before the thread that cut it off has ended
-    monkeypatch.setattr(local, "_cut", lambda connection: (cut(connection), done.wait(30)))
+    # The reader may wake before the thread that cut it off has ended.
+    run = threading.Timer.run
+    monkeypatch.setattr(threading.Timer, "run", lambda timer: (run(timer), done.wait(30)))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=trickle, args=(listener,), daemon=True).start()
         reader = local.LocalExporter(f"127.0.0.1:{listener.getsockname()[1]}")

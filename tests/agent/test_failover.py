@@ -27,15 +27,15 @@ def receivers():
         one.close()
 
 
-def link_to(receivers, host, courier):
+def link_to(receivers, host, sender):
     servers = [address(one.address) for one in receivers]
-    return link.Link(link.Route(servers, Credentials(), False), host, courier)
+    return link.Link(link.Route(servers, Credentials(), False), host, sender)
 
 
-def courier_of(folder, host):
+def sender_of(folder, host):
     losses = Losses()
-    outbox = SendQueue(Spool(str(folder), 1 << 20, losses), losses)
-    return outbox, BatchSender(host, outbox, random.Random(1), timeout_s=0.5)
+    queue = SendQueue(Spool(str(folder), 1 << 20, losses), losses)
+    return queue, BatchSender(host, queue, random.Random(1), timeout_s=0.5)
 
 
 def test_the_seconds_go_on_at_the_other_server(site, receivers):
@@ -58,7 +58,7 @@ def test_a_fleet_is_spread_whatever_the_order_of_the_list(tmp_path, receivers):
     async def greet():
         for number in range(100):
             host = f"node{number // 2:03}"
-            one = link_to(receivers[:: 1 - 2 * (number % 2)], host, courier_of(tmp_path, host)[1])
+            one = link_to(receivers[:: 1 - 2 * (number % 2)], host, sender_of(tmp_path, host)[1])
             running = asyncio.create_task(one.keep_connected())
             while sum(len(one.hellos) for one in receivers) <= number:
                 await asyncio.sleep(0.001)
@@ -77,20 +77,20 @@ def test_it_leaves_a_server_that_stores_nothing_and_returns_once_that_is_over(
     tmp_path, receivers, monkeypatch
 ):
     monkeypatch.setattr(link, "TRY_OWN_SERVER_EVERY_S", 0.5)
-    outbox, courier = courier_of(tmp_path, "n1")
+    queue, sender = sender_of(tmp_path, "n1")
     body = Batch("n1", Source.AGENT, [Status(1, {})]).encode()
 
     async def send_until(condition):
         async with asyncio.timeout(20):
             while not condition():
-                outbox.put(EncodedBatch(Priority.NOTES, 1, body), time.monotonic())
-                sender.pump()
+                queue.put(EncodedBatch(Priority.NOTES, 1, body), time.monotonic())
+                connection.pump()
                 await asyncio.sleep(0.02)
 
     async def run():
-        nonlocal sender
-        sender = link_to(receivers, "n1", courier)
-        running = asyncio.create_task(sender.keep_connected())
+        nonlocal connection
+        connection = link_to(receivers, "n1", sender)
+        running = asyncio.create_task(connection.keep_connected())
         await send_until(lambda: any(one.batches for one in receivers))
         own, other = sorted(receivers, key=lambda one: -one.batches)
         own.puts_off = True
@@ -98,15 +98,15 @@ def test_it_leaves_a_server_that_stores_nothing_and_returns_once_that_is_over(
         own.puts_off, before = False, own.batches
         await send_until(lambda: own.batches > before)
         running.cancel()
-        sender.abort("")
+        connection.abort("")
 
-    sender = None
+    connection = None
     for one in receivers:
         one.listen()
     asyncio.run(run())
 
 
 def test_the_wait_grows_only_after_a_round_of_all_servers(tmp_path):
-    courier = courier_of(tmp_path, "n1")[1]
-    waits = [courier.disconnected(3) for _ in range(30)]
+    sender = sender_of(tmp_path, "n1")[1]
+    waits = [sender.disconnected(3) for _ in range(30)]
     assert max(waits[0::3] + waits[1::3]) <= 1 < min(waits[14::3])

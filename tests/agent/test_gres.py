@@ -5,7 +5,7 @@ import random
 import pytest
 
 from fastcol.hostlist import is_listed
-from fastcol_server.features.jobs.readers.hostlist import expand_hosts
+from fastcol_server.core.util.hostnames import expand_hosts
 
 ALL = "Name=gpu File=/dev/nvidia[0-3]"
 THREE = "Name=gpu File=/dev/nvidia[0-2]"
@@ -44,7 +44,7 @@ def configured(jobs, gres, nodes="", folder="etc/slurm"):
 def test_number_0_is_the_first_in_the_nodes_list(jobs, gres, nodes, gpu):
     rig = configured(jobs, gres, nodes)
     rig.node.slurm_job(7, "0")
-    assert rig.holders() == {"7": [f"GPU-{gpu}"]} and not rig.survey.problems
+    assert rig.holders() == {"7": [f"GPU-{gpu}"]} and not rig.discovery.problems
 
 
 @pytest.mark.parametrize(
@@ -69,8 +69,8 @@ def test_in_doubt_a_job_gets_only_what_it_runs_on(jobs, gres, nodes, cause):
     rig = configured(jobs, gres, nodes)
     pid = rig.node.slurm_job(7, "0,1")
     assert rig.holders() == {}
-    (problem,) = rig.survey.problems
-    assert cause in problem and cause in rig.survey.numbers
+    (problem,) = rig.discovery.problems
+    assert cause in problem and cause in rig.discovery.numbers
     rig.pids[2].add(pid)
     assert rig.holders() == {"7": ["GPU-2"]}
 
@@ -97,7 +97,7 @@ def test_only_the_prolog_may_tell_where_the_files_are_and_the_nodes_name(jobs):
     rig.node.prolog(7, "0", **told)
     rig.node.slurm_job(8, "1", **told)
     assert rig.holders() == {"7": ["GPU-2"]}
-    assert "the list nvidia1, nvidia2, nvidia3" in rig.survey.numbers
+    assert "the list nvidia1, nvidia2, nvidia3" in rig.discovery.numbers
 
 
 def test_files_that_come_late_or_change_move_no_running_job(jobs):

@@ -34,7 +34,7 @@ def test_records_come_at_changes_and_each_half_minute(jobs):
 
 
 @pytest.mark.parametrize("has_hook", [False, True])
-def test_a_requeue_between_two_surveys_is_another_attempt(jobs, has_hook):
+def test_a_requeue_between_two_scans_is_another_attempt(jobs, has_hook):
     rig = jobs(slurm_numbering="index")
     for attempt, seconds in enumerate((0, 20)):
         rig.at(seconds).slurm_job(7, str(attempt))
@@ -90,7 +90,7 @@ def test_a_restart_goes_on_with_jobs_ends_the_gone_and_finds_the_missed(jobs):
 
 
 @pytest.mark.parametrize("between", ["nothing", "an empty place", "a restart"])
-def test_a_swapped_card_is_held_from_when_the_old_one_left(jobs, between):
+def test_a_swapped_card_is_paused_from_when_the_old_one_left(jobs, between):
     rig = jobs(slurm_numbering="index")
     rig.node.slurm_job(1, "0,1")
     rig.holders()

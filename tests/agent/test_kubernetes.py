@@ -106,7 +106,7 @@ def test_slurm_in_a_pod_is_believed_only_in_the_namespaces_named(jobs, kubelet, 
     rig.node.group(site)
     rig.pids[0].add(rig.node.process(f"{own}/job_9/step_0/user/task_0", SLURM_JOB_ID=9))
     assert rig.holders() == {"ml/own": ["GPU-0"]}
-    assert rig.survey.problems == {SLURM_IN_POD.format("ml")}
+    assert rig.discovery.problems == {SLURM_IN_POD.format("ml")}
 
     task = "step_batch/user/task_0"
     told = {"SLURM_JOB_ID": 7, "SLURM_JOB_GPUS": 0, "SLURM_JOB_ACCOUNT": "bio"}
@@ -126,15 +126,15 @@ def test_pods_stay_while_the_kubelet_fails(jobs, kubelet, socket):
     kubelet.garbage = b"\x0a\x7f\x00"
     add_pod(rig.node, "ml/b")
     assert rig.holders() == {"ml/a": ["GPU-0"]}
-    assert "unreadable" in rig.survey.kubelet.problem
+    assert "unreadable" in rig.discovery.kubelet.problem
 
 
 def test_without_grpc_pods_are_known_by_their_processes(jobs, socket, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "grpc", None)
     rig = jobs(kubelet_socket=socket)
     rig.pids[1].add(rig.node.process(add_pod(rig.node, "ml/a")))
-    assert rig.holders() == {"ml/a": ["GPU-1"]} and not rig.survey.problems
+    assert rig.holders() == {"ml/a": ["GPU-1"]} and not rig.discovery.problems
     open(socket, "w").close()
-    assert rig.holders() == {"ml/a": ["GPU-1"]} and rig.survey.problems == {NO_GRPC}
+    assert rig.holders() == {"ml/a": ["GPU-1"]} and rig.discovery.problems == {NO_GRPC}
     assert main(["doctor", "--kubelet-socket", socket]) == 1
     assert "pip install 'fastcol[kubernetes]'" in capsys.readouterr().err

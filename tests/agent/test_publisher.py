@@ -34,19 +34,17 @@ class World:
 
     def boot(self):
         losses = Losses()
-        self.outbox = SendQueue(Spool(str(self.folder), self.spool_bytes, losses), losses)
+        self.queue = SendQueue(Spool(str(self.folder), self.spool_bytes, losses), losses)
         collector = Collector("n1", {}, True, self.wall)
         self.channel = Channel(["temp"], 1)
         collector.track(GPU, {"gpu": "0"}, [self.channel])
         clock = Clock(self.wall, lambda: self.now)
-        self.publisher = Publisher(collector, self.outbox, clock, random.Random(0))
-        self.courier = self.publisher.courier
+        self.publisher = Publisher(collector, self.queue, clock, random.Random(0))
+        self.sender = self.publisher.sender
 
     def connect(self, server_time=None):
-        self.courier.connected(self.now)
-        self.courier.receive(
-            welcome(16, self.now if server_time is None else server_time), self.now
-        )
+        self.sender.connected(self.now)
+        self.sender.receive(welcome(16, self.now if server_time is None else server_time), self.now)
 
     def live(self, seconds=5):
         for _ in range(seconds):
@@ -57,16 +55,16 @@ class World:
 
     def sent(self):
         reader = FrameReader()
-        reader.feed(self.courier.outgoing(self.now))
+        reader.feed(self.sender.outgoing(self.now))
         return list(reader)
 
     def answer(self, frame, kind=FrameType.STORED, **fields):
         if kind == FrameType.STORED:
             self.stored += records_of(frame.body)
-        self.courier.receive(Frame(kind, frame.sequence, Body.of(fields)).encode(), self.now)
+        self.sender.receive(Frame(kind, frame.sequence, Body.of(fields)).encode(), self.now)
 
     def catch_up(self):
-        while self.outbox.has_live or self.outbox.has_backlog:
+        while self.queue.has_live or self.queue.has_backlog:
             self.live(1)
             for frame in self.sent():
                 self.answer(frame)
@@ -93,14 +91,14 @@ def test_a_healthy_link_never_touches_the_disk(tmp_path):
 def test_after_an_outage_live_data_goes_first_and_the_backlog_is_paced(tmp_path):
     world = World(tmp_path)
     world.live(3600)
-    assert world.outbox.waiting_bytes < MEMORY_BYTES and world.outbox.spool.bytes
+    assert world.queue.waiting_bytes < MEMORY_BYTES and world.queue.spool.bytes
     world.connect()
     first = world.sent()
     assert max(series(records_of(first[0].body), GPU.id, "temp")) == 3599
     for frame in first:
         world.answer(frame)
     assert len(world.sent()) <= BACKLOG_BURST and not world.sent()
-    world.courier.disconnected()
+    world.sender.disconnected()
     world.connect()
     world.catch_up()
     assert set(series(world.stored, GPU.id, "temp")) >= set(range(3600))
@@ -111,8 +109,8 @@ def test_after_an_outage_live_data_goes_first_and_the_backlog_is_paced(tmp_path)
 def test_a_long_outage_keeps_rollups_and_labels_and_owns_up_to_the_rest(tmp_path):
     world = World(tmp_path, spool_bytes=16_000)
     world.live(3600)
-    world.publisher.shelve(world.now)
-    dropped = world.outbox.losses.items.total()
+    world.publisher.spool_all(world.now)
+    dropped = world.queue.losses.items.total()
     world.boot()
     world.connect()
     world.catch_up()
@@ -148,7 +146,7 @@ def test_retry_waits_and_refusal_drops(tmp_path, caplog):
     for frame in others:
         world.answer(frame)
     world.answer(batch, FrameType.RETRY, reason="disk full", after_ms=2000)
-    assert not world.sent() and 7 <= world.courier.next_send_at() <= 8
+    assert not world.sent() and 7 <= world.sender.next_send_at() <= 8
     world.live(3)
     (again,) = world.sent()
     assert again.body == batch.body
@@ -176,7 +174,7 @@ def test_nothing_is_lost_to_drops_retries_reordering_and_restarts(tmp_path, seed
     dice, world, pending = random.Random(seed), World(tmp_path), []
     for _ in range(400):
         world.live(dice.choice([1, 1, 5, 40]))
-        if not world.courier.is_welcome and dice.random() < 0.3:
+        if not world.sender.is_welcome and dice.random() < 0.3:
             world.connect()
         pending += world.sent()
         assert len(pending) <= 16
@@ -185,14 +183,14 @@ def test_nothing_is_lost_to_drops_retries_reordering_and_restarts(tmp_path, seed
             world.answer(pending.pop(), dice.choice([FrameType.STORED] * 9 + [FrameType.RETRY]))
         if dice.random() < 0.03:
             world.publisher.publish(world.now, {}, final=True)
-            world.publisher.shelve(world.now)
+            world.publisher.spool_all(world.now)
             world.boot()
             pending = []
         elif dice.random() < 0.1:
-            world.courier.disconnected()
+            world.sender.disconnected()
             pending = []
     end = world.now
-    world.courier.disconnected()
+    world.sender.disconnected()
     world.connect()
     world.live(10)
     world.catch_up()
@@ -200,9 +198,9 @@ def test_nothing_is_lost_to_drops_retries_reordering_and_restarts(tmp_path, seed
 
 
 def test_back_off_grows_with_jitter_to_a_cap(tmp_path):
-    waits = [World(tmp_path).courier.disconnected()]
-    courier = World(tmp_path).courier
-    waits += [courier.disconnected() for _ in range(30)]
+    waits = [World(tmp_path).sender.disconnected()]
+    sender = World(tmp_path).sender
+    waits += [sender.disconnected() for _ in range(30)]
     assert waits[0] <= 1 and BACKOFF_MAX_S / 2 < max(waits) <= BACKOFF_MAX_S
     assert len(set(waits[10:])) == len(waits[10:])
 
@@ -219,7 +217,7 @@ def test_a_slow_answer_is_waited_for_on_disk_and_its_batch_is_sent_once(tmp_path
     sent = world.sent()
     assert not world.publisher.spill(world.now + 2) and not list(tmp_path.iterdir())
     assert world.publisher.spill(world.now + 3)
-    after_a_kill = World(tmp_path).outbox.spool
+    after_a_kill = World(tmp_path).queue.spool
     assert after_a_kill.bytes and after_a_kill.lend()[0].body in [frame.body for frame in sent]
     for frame in sent:
         world.answer(frame)

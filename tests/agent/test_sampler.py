@@ -9,7 +9,7 @@ import pytest
 from fastcol import sources
 from fastcol.metrics import BY_NAME, METRICS, MISSING
 from fastcol.sources._host import HostSampler
-from fastcol.sources._nvml import GPM_IDS, SYMBOLS
+from fastcol.sources._nvml import GPM_IDS
 from fastcol.wire._packed import unpack
 from fastcol.wire.records import Labels, Rollups, Samples
 from tests.agent import reference
@@ -282,7 +282,8 @@ def test_each_symbol_is_in_a_real_library(rig, samples):
     capture = (samples / "fabric" / "smi_capture_h100-80gb-hbm3.txt").read_text()
     real = set(re.findall(r"^nvml\w+$", capture, re.M))
     rig("mig")
-    loaded = SYMBOLS | pynvml._nvmlGetFunctionPointer_cache.keys()
+    binding = Path(sources.__file__).with_name("_nvml_abi.pxd").read_text()
+    loaded = set(re.findall(r'"(nvml\w+)"', binding)) | pynvml._nvmlGetFunctionPointer_cache.keys()
     for path in Path(sources.__file__).parent.glob("*.py"):
         loaded |= set(re.findall(r"pynvml\.(nvml(?:Device|EventSet)\w+)", path.read_text()))
     assert len(loaded) > 30

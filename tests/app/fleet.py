@@ -1,4 +1,4 @@
-"""Simulated hosts that send through the agent's own outbox, courier and link."""
+"""Simulated hosts that send through the agent's own queue, sender and link."""
 
 import asyncio
 import random
@@ -26,9 +26,9 @@ def temp(host, gpu, second):
 class Counted(SendQueue):
     settled = 0
 
-    def settle(self, ticket):
+    def settle(self, item):
         self.settled += 1
-        super().settle(ticket)
+        super().settle(item)
 
 
 class Fleet:
@@ -38,13 +38,13 @@ class Fleet:
         self.hosts, self.start, self.batches, self.is_sampling = hosts, start, 0, True
         self._route = Route([Address(*one.address) for one in servers], Credentials(), False)
         self._losses, self._is_running = Losses(), True
-        self._outboxes = [
+        self._queues = [
             Counted(Spool(str(folder / f"n{host}"), 0, self._losses), self._losses)
             for host in range(hosts)
         ]
-        self._couriers = [
-            BatchSender(f"n{host}", outbox, random.Random(host), timeout_s=5)
-            for host, outbox in enumerate(self._outboxes)
+        self._senders = [
+            BatchSender(f"n{host}", queue, random.Random(host), timeout_s=5)
+            for host, queue in enumerate(self._queues)
         ]
         self._thread = threading.Thread(target=asyncio.run, args=[self._run()])
 
@@ -55,20 +55,20 @@ class Fleet:
     def __exit__(self, *_):
         self._is_running = False
         self._thread.join()
-        assert not self._losses.batches and not any(one.refused for one in self._couriers)
+        assert not self._losses.batches and not any(one.refused for one in self._senders)
 
     @property
     def acknowledged(self):
         """By the host that is furthest behind."""
-        return min(outbox.settled for outbox in self._outboxes)
+        return min(queue.settled for queue in self._queues)
 
     async def _run(self):
-        links = [Link(self._route, f"n{n}", courier) for n, courier in enumerate(self._couriers)]
+        links = [Link(self._route, f"n{n}", sender) for n, sender in enumerate(self._senders)]
         tasks = [asyncio.create_task(link.keep_connected()) for link in links]
         while self._is_running:
             if self.is_sampling:
-                for host, outbox in enumerate(self._outboxes):
-                    outbox.put(
+                for host, queue in enumerate(self._queues):
+                    queue.put(
                         EncodedBatch(Priority.SAMPLES, 1, self._batch(host)), time.monotonic()
                     )
                 self.batches += 1

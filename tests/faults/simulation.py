@@ -67,17 +67,17 @@ class Agent:
 
     def boot(self):
         losses, world = Losses(), self.world
-        outbox = SendQueue(Spool(str(world.folder / self.name), 1 << 20, losses), losses)
+        queue = SendQueue(Spool(str(world.folder / self.name), 1 << 20, losses), losses)
         collector = Collector(self.name, {}, True, self.clock)
         self.channel = Channel(["temp"], 1)
         collector.track(Subject("gpu", f"GPU-{self.name}"), {"gpu": "0"}, [self.channel])
         # Its steps go unnoticed, so that every second keeps the time that it was sampled with.
-        self.publisher = Publisher(collector, outbox, Clock(self.clock, self.clock), world.chance)
-        self.courier, self.outbox, self.link = self.publisher.courier, outbox, None
+        self.publisher = Publisher(collector, queue, Clock(self.clock, self.clock), world.chance)
+        self.sender, self.queue, self.link = self.publisher.sender, queue, None
 
     def disconnect(self):
         if self.link:
-            self.link, self.connect_at = None, self.world.now + self.courier.disconnected()
+            self.link, self.connect_at = None, self.world.now + self.sender.disconnected()
 
     def tick(self, sampling, calm):
         now, world = self.world.now, self.world
@@ -89,14 +89,14 @@ class Agent:
         if self.link is None and now >= max(self.connect_at, world.down_until):
             self.link = Link(lambda: world.server.now)
             self.link.receiver.earliest = min(now, world.server.now)
-            self.link.up += self.courier.connected(now)
+            self.link.up += self.sender.connected(now)
         if self.link:
-            self.courier.receive(some_of(self.link.down, world.chance, calm), now)
-            self.link.up += self.courier.outgoing(now)
+            self.sender.receive(some_of(self.link.down, world.chance, calm), now)
+            self.link.up += self.sender.outgoing(now)
             self.link.waiting += self.link.receiver.receive(
                 some_of(self.link.up, world.chance, calm)
             )
-            if self.courier.is_overdue(now) or self.courier.wants_greeting:
+            if self.sender.is_overdue(now) or self.sender.wants_greeting:
                 self.disconnect()
 
 
@@ -140,7 +140,7 @@ class World:
         else:
             if fault == "agent restart":
                 agent.publisher.publish(self.now, {}, final=True)
-                agent.publisher.shelve(self.now)
+                agent.publisher.spool_all(self.now)
             agent.was_killed |= fault == "agent kill"
             agent.boot()
 

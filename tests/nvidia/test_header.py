@@ -80,9 +80,9 @@ def test_our_binding(untrue, binding):
     assert {name: len(body.splitlines()) for name, body in bodies.items()} == {
         name: len(members) for name, (_, members) in names.STRUCTS.items()
     }
-    source = (SOURCES / "_nvml.pyx").read_text()
-    calls = re.findall(r'find\(library, &api\.(\w+), "(\w+)"\)', source)
-    assert {symbol for _, symbol in calls} == set(re.findall(r'"(nvml[A-Z]\w+)"', source))
+    calls = re.findall(r'find\(library, &api\.(\w+), "(\w+)"\)', declared)
+    assert len(calls) > 15
+    assert {symbol for _, symbol in calls} == set(re.findall(r'"(nvml[A-Z]\w+)"', declared))
 
     errors = {name: code for name, code in vars(nvml).items() if type(code) is int}
     facts = [

@@ -29,5 +29,5 @@ def test_doctor_says_so_too(site, nvidia_file):
 
 def test_it_exports_every_function_that_we_look_up(nvidia_file):
     library = ctypes.CDLL(nvidia_file(STUB))
-    wanted = set(re.findall(r'"(nvml[A-Z]\w+)"', (SOURCES / "_nvml.pyx").read_text()))
+    wanted = set(re.findall(r'"(nvml[A-Z]\w+)"', (SOURCES / "_nvml_abi.pxd").read_text()))
     assert len(wanted) > 15 and [name for name in wanted if not hasattr(library, name)] == []

@@ -1,1 +1,1 @@
-"""The agent. `series`, `collector`, `outbox` and `courier` do no I/O and are given the time."""
+"""The agent. `service` wires it up; the parts that collect and send are given the time."""

@@ -9,8 +9,7 @@ import logging
 import math
 import os
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fastcol import limits
@@ -42,10 +41,6 @@ class Stretch(NamedTuple):
     begin: float
     end: float
     correction: int
-
-
-def uptime() -> float:
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 class Clock:
@@ -90,7 +85,7 @@ class Clock:
             return self.wall() - self.era.offset
 
     def confirm(self, era: Era) -> None:
-        """A server agrees with its clock, which also settles the earlier ones that had no word."""
+        """A server agrees with this era's clock. That also dates all earlier unsettled eras."""
         with self._lock:
             if era.correction is None:
                 self._settle(era, era.offset)
@@ -130,30 +125,26 @@ class Clock:
                     return steady
             return None
 
-    def spells(self) -> list[list[Stretch]]:
+    def timelines(self) -> list[list[Stretch]]:
         """All settled time, cut where the right time jumps too far for a job to run across."""
-        spells: list[list[Stretch]] = []
-        for stretch in self._stretches():
-            if not spells or abs(stretch.correction - spells[-1][-1].correction) > limits.FUTURE_S:
-                spells.append([])
-            spells[-1].append(stretch)
-        return spells
+        timelines: list[list[Stretch]] = []
+        for era in self._eras:
+            last = timelines[-1][-1] if timelines else None
+            if era.correction is None or (last and last.correction == era.correction):
+                continue
+            if last:
+                timelines[-1][-1] = last._replace(end=era.begin)
+            if not last or abs(era.correction - last.correction) > limits.FUTURE_S:
+                timelines.append([])
+            timelines[-1].append(
+                Stretch(era.begin if last else -math.inf, math.inf, era.correction)
+            )
+        return timelines
 
     def save(self) -> None:
         if self._path:
             with self._lock:
                 saved.write(self._path, FORMAT, (self._seen, self._eras))
-
-    def _stretches(self) -> Iterator[Stretch]:
-        begin, current = -math.inf, None
-        for era in self._eras:
-            if era.correction is not None and era.correction != current:
-                if current is not None:
-                    yield Stretch(begin, era.begin, current)
-                    begin = era.begin
-                current = era.correction
-        if current is not None:
-            yield Stretch(begin, math.inf, current)
 
     def _read(self) -> tuple[float, float]:
         """Both clocks at one moment: a pause between the two would look like a step."""

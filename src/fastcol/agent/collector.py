@@ -12,7 +12,7 @@ from fastcol.sources._sampler import Channel
 from fastcol.sources.sink import Subject
 from fastcol.wire.records import Event, Job, Labels, Links, Member, Rollups, Samples, Scalar
 
-XIDS_BETWEEN_SENDS = 256
+XIDS_BETWEEN_SENDS = 256  # of each origin; `Signals` holds them, so a storm hides no other event
 EVENTS_BETWEEN_SENDS = 512
 NOTES_BETWEEN_SENDS = 8192
 
@@ -83,29 +83,21 @@ class Collector:
 
     def event(self, subject: Subject, name: str, **fields: Scalar) -> None:
         with self._lock:
-            if name == "xid":
-                self.last_xids[subject] = int(self._clock()), int(fields.get("xid") or 0)
-            # A storm of XIDs must leave room for the news that the GPU is gone.
-            limit = XIDS_BETWEEN_SENDS if name == "xid" else EVENTS_BETWEEN_SENDS
-            if self._pending_events >= limit:
+            if self._pending_events >= EVENTS_BETWEEN_SENDS:
                 self.dropped_events += 1
                 return
             self._events += 1
             self._pending_events += 1
-            event = Event(*subject, int(self._clock()), name, str(self._events), fields)
-            self._pending.notes.append(event)
+            self._add_note(Event(*subject, int(self._clock()), name, str(self._events), fields))
 
     def add(self, records: Sequence[Job | Event | Links | Member | Samples]) -> None:
         """Records that a source has made whole."""
         with self._lock:
             for record in records:
-                if isinstance(record, Event) and record.name == "xid":
-                    subject, code = Subject(record.kind, str(record.entity)), record.fields["xid"]
-                    self.last_xids[subject] = record.time, int(code or 0)
                 if isinstance(record, Samples):
                     self._pending.samples.append(record)
                 elif len(self._pending.notes) < NOTES_BETWEEN_SENDS:
-                    self._pending.notes.append(record)
+                    self._add_note(record)
                 else:
                     self.dropped_events += 1
 
@@ -126,15 +118,15 @@ class Collector:
         """All that is new. `final` adds the open windows as they are so far."""
         now = self._clock()
         with self._lock:
-            harvest = self._pending
+            pending = self._pending
             for key, feed in list(self._feeds.items()):
                 self._drain(feed)
                 if not feed.series.is_empty:
-                    harvest.rollups.extend(feed.series.rollups(now, final))
+                    pending.rollups.extend(feed.series.rollups(now, final))
                 elif feed.channel is None and not feed.series.awaits(now):
                     del self._feeds[key]
             self._pending, self._pending_events = PendingRecords([], [], []), 0
-            return harvest
+            return pending
 
     def open_windows(self) -> list[OpenWindows]:
         with self._lock:
@@ -167,6 +159,12 @@ class Collector:
         if earliest < labels.time:  # the clock has stepped back
             self._label(labels._replace(time=earliest))
         self._pending.samples.extend(feed.series.add(rows, self.with_samples))
+
+    def _add_note(self, record: Job | Event | Links | Member) -> None:
+        if isinstance(record, Event) and record.name == "xid":
+            code = int(record.fields["xid"] or 0)
+            self.last_xids[Subject(record.kind, str(record.entity))] = record.time, code
+        self._pending.notes.append(record)
 
     def _label(self, labels: Labels) -> None:
         self._labels[Subject(labels.kind, str(labels.entity))] = labels

@@ -4,28 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from fastcol.agent.clock import Stretch
 from fastcol.agent.hostname import renamed
-from fastcol.wire.frames import Body
-from fastcol.wire.records import (
-    RECORD_TYPES,
-    Event,
-    Hold,
-    Job,
-    Labels,
-    Links,
-    Member,
-    Rollups,
-    Samples,
-)
+from fastcol.wire.records import Event, Hold, Job, Labels, Links, Member, Rollups, Samples
 
 Dated = Samples | Rollups | Labels | Event | Job | Links | Member
-_TYPES = {number: kind for kind, number in RECORD_TYPES.items()}
 _TOTALS = ("cpu_s", "cpu_throttled_s", "io_stall_s", "oom_kills")
-
-
-def decoded(body: Body) -> tuple[str, list[Dated]]:
-    """The host and the records of a batch that this agent has encoded."""
-    host, _source, records = body.decode()
-    return host, [_TYPES[number](*fields) for number, *fields in records]
 
 
 def time_of(record: Dated) -> int:
@@ -33,12 +15,12 @@ def time_of(record: Dated) -> int:
 
 
 def redated(
-    records: Iterable[Dated], shift_s: int, spells: Sequence[Sequence[Stretch]]
+    records: Iterable[Dated], shift_s: int, timelines: Sequence[Sequence[Stretch]]
 ) -> Iterator[Dated]:
-    """Jobs are in steady time, and `spells` date them. All else moves by `shift_s`."""
+    """Jobs are in steady time, and `timelines` date them. All else moves by `shift_s`."""
     for record in records:
         if isinstance(record, Job):
-            yield from _dated_job(record, spells)
+            yield from _dated_job(record, timelines)
         elif not shift_s:
             yield record
         elif isinstance(record, Rollups):
@@ -62,33 +44,33 @@ def named(record: Dated, host: str) -> Dated:
     return record._replace(entity=renamed(str(record.entity), host))
 
 
-def _dated_job(job: Job, spells: Sequence[Sequence[Stretch]]) -> Iterator[Job]:
+def _dated_job(job: Job, timelines: Sequence[Sequence[Stretch]]) -> Iterator[Job]:
     """Where a server took the clock both before and after a step, no hold spans that step."""
     start, end = int(job.fields["start"] or 0), job.fields.get("end")
     last = job.time if end is None else int(end)
-    for spell in spells:
-        begin, until = spell[0].begin, spell[-1].end
+    for timeline in timelines:
+        begin, until = timeline[0].begin, timeline[-1].end
         if start >= until or last < begin:
             continue
-        fields = {**job.fields, "start": _dated(max(start, begin), spell)}
+        fields = {**job.fields, "start": _dated(max(start, begin), timeline)}
         if last >= until:
             fields = {name: value for name, value in fields.items() if name not in _TOTALS}
         if last >= until or end is not None:
-            fields["end"] = _dated(min(last, until), spell)
-        holds = [part for hold in job.holds for part in _dated_hold(Hold(*hold), spell)]
-        yield Job(job.id, _dated(min(job.time, until), spell), fields, job.hosts, holds)
+            fields["end"] = _dated(min(last, until), timeline)
+        holds = [part for hold in job.holds for part in _dated_hold(Hold(*hold), timeline)]
+        yield Job(job.id, _dated(min(job.time, until), timeline), fields, job.hosts, holds)
 
 
-def _dated_hold(hold: Hold, spell: Sequence[Stretch]) -> Iterator[Hold]:
-    for count, stretch in enumerate(spell, 1):
+def _dated_hold(hold: Hold, timeline: Sequence[Stretch]) -> Iterator[Hold]:
+    for count, stretch in enumerate(timeline, 1):
         start, end = max(hold.start, stretch.begin), min(hold.end, stretch.end)
         if start < end:
-            start, end = _dated(start, spell[:count]), _dated(end, spell[:count])
+            start, end = _dated(start, timeline[:count]), _dated(end, timeline[:count])
             if start < end:
                 yield hold._replace(start=start, end=end)
 
 
-def _dated(steady: float, spell: Sequence[Stretch]) -> int:
+def _dated(steady: float, timeline: Sequence[Stretch]) -> int:
     """Seconds that the clock repeats are held once, as they are stored once."""
-    begun = (each for each in spell if each.begin <= steady)
+    begun = (each for each in timeline if each.begin <= steady)
     return int(max(min(steady, each.end) + each.correction for each in begun))

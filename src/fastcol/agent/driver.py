@@ -6,10 +6,11 @@ import threading
 import time
 
 from fastcol.agent.state import Report, StateFolder
+from fastcol.backoff import Backoff
 from fastcol.errors import Unavailable
 from fastcol.sources.nvml import Library, leftovers
 from fastcol.sources.sink import Sink
-from fastcol.sources.watch import LOST, WELL, Inventory, Session
+from fastcol.sources.watch import HEALTHY, LOST, Inventory, Session
 from fastcol.wire.records import Scalar
 
 log = logging.getLogger(__name__)
@@ -18,7 +19,7 @@ RETRY_FIRST_S = 1.0
 RETRY_MAX_S = 30.0
 REVIEW_S = 60.0
 POLL_S = 0.05
-LET_GO_S = 4.0  # longer than the sampling and XID threads take to stop
+UNLOAD_S = 4.0  # longer than the sampling and XID threads take to stop
 _EVENTS = {"sampling": "attached", "waiting": "driver_missing", "detached": "detached"}
 
 
@@ -32,9 +33,9 @@ class Driver:
         self._report = Report("starting")
         self._session: Session | None = None
         self._lock: int | None = None
-        self._ailing: dict[int, str] = {}
+        self._faults: dict[int, str] = {}
         self._former_rejected = 0
-        self._retry_s = RETRY_FIRST_S
+        self._retries = Backoff(RETRY_FIRST_S, RETRY_MAX_S)
         self._asked_at: float | None = None
         self._loaded_at = 0.0
         self._is_stuck = False
@@ -47,7 +48,7 @@ class Driver:
     def needs_restart(self) -> bool:
         """Whether only a new process image can be rid of the driver."""
         asked_at = self._asked_at
-        is_late = asked_at is not None and time.monotonic() - asked_at > LET_GO_S
+        is_late = asked_at is not None and time.monotonic() - asked_at > UNLOAD_S
         return self._is_stuck or (is_late and self._lock is not None and self._folder.is_detached)
 
     def check(self) -> dict[str, Scalar]:
@@ -57,10 +58,10 @@ class Driver:
         if session := self._session:
             for watch in session.watches:
                 watch.check()
-            status["gpus"] = sum(watch.condition == WELL for watch in session.watches)
+            status["gpus"] = sum(watch.condition == HEALTHY for watch in session.watches)
             rejected += session.rejected
-        if self._ailing:
-            status["gpus_failing"] = len(self._ailing)
+        if self._faults:
+            status["gpus_failing"] = len(self._faults)
         if rejected:
             status["rejected_readings"] = rejected
         return status
@@ -73,37 +74,37 @@ class Driver:
             all_lost = session and all(watch.condition == LOST for watch in session.watches)
             all_lost = all_lost and time.monotonic() - self._loaded_at >= REVIEW_S
             if all_lost or self._folder.is_detached:
-                self._let_go()
+                self._unload()
             if self._session is None and not self._is_stuck:
-                self._announce(self._take_up())
+                self._announce(self._load())
             if self._session:
                 self._session.start()
             self._folder.write_report(self._report)
-            self._wake.wait(self._retry_s if self._report.state == "waiting" else REVIEW_S)
+            self._wake.wait(next(self._retries) if self._report.state == "waiting" else REVIEW_S)
 
-    def _take_up(self) -> Report:
+    def _load(self) -> Report:
         if self._lock is None:
-            self._lock = self._folder.borrow_devices()
+            self._lock = self._folder.lock_devices()
             if self._lock is None:
                 return Report("detached")
         try:
             library = Library(self._library)
         except Unavailable as error:
-            self._retry_s = min(self._retry_s * 1.5, RETRY_MAX_S)
             kept = leftovers(self._library)
             # A library that stayed loaded hides the file that has replaced it.
             self._is_stuck = any(path.endswith("(deleted)") for path in kept)
             if not kept:
                 self._unlock()
             return Report("waiting", str(error))
-        self._retry_s, self._loaded_at = RETRY_FIRST_S, time.monotonic()
-        self._session = Session(library, self._sink, self._ailing, self._inventory)
+        self._retries.reset()
+        self._loaded_at = time.monotonic()
+        self._session = Session(library, self._sink, self._faults, self._inventory)
         return Report("sampling", f"{library.gpu_count} GPUs, driver {library.driver}")
 
-    def _let_go(self) -> None:
+    def _unload(self) -> None:
         if session := self._session:
             session.stop()
-            deadline = time.monotonic() + LET_GO_S
+            deadline = time.monotonic() + UNLOAD_S
             while session.is_running:
                 if time.monotonic() > deadline and not self._folder.is_detached:
                     log.warning("a call hangs in NVML, so the loaded library stays in use")

@@ -17,7 +17,7 @@ class Priority(IntEnum):
 
 
 class EncodedBatch(NamedTuple):
-    rank: Priority
+    priority: Priority
     items: int  # values, rollups or records: what its loss is counted as
     body: Body
     era: int = 0  # of the clock, while its times or its host's name may yet be corrected
@@ -28,7 +28,7 @@ class Losses:
         self.batches = 0
         self.items: Counter[Priority] = Counter()
 
-    def count(self, parcel: EncodedBatch) -> None:
-        if parcel.rank != Priority.REPEAT:
+    def count(self, batch: EncodedBatch) -> None:
+        if batch.priority != Priority.REPEAT:
             self.batches += 1
-            self.items[parcel.rank] += parcel.items
+            self.items[batch.priority] += batch.items

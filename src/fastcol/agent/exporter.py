@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from http import HTTPStatus
 
 from fastcol import exposition
@@ -26,10 +26,10 @@ REUSED_S = 1.0  # however often it is asked, the page is made no more often
 LATE_S = 3  # past the time when the next reading was due
 
 
-def page(collector: Collector, ledger: JobTracker | None, now: float) -> str:
-    """With a ledger, series carry their jobs' labels."""
+def page(collector: Collector, tracker: JobTracker | None, now: float) -> str:
+    """With a tracker, series carry their jobs' labels."""
     values = _current(collector, now)
-    holders = _holders(ledger, collector) if ledger else {}
+    holders = _holders(tracker, collector) if tracker else {}
     labels = _labels(collector)
     jobs = {one: exposition.job_labels(holders.get(one, ())) for one in labels}
     texts = {one: label_text(labels[one] | jobs[one]) for one in values if one in labels}
@@ -80,10 +80,10 @@ def _labels(collector: Collector) -> dict[Subject, dict[str, str]]:
     return found
 
 
-def _holders(ledger: JobTracker, collector: Collector) -> dict[Subject, list[Holder]]:
-    """Another thread keeps the ledger, hence the copies."""
+def _holders(tracker: JobTracker, collector: Collector) -> dict[Subject, list[Holder]]:
+    """Another thread updates the tracker, hence the copies."""
     holders: dict[Subject, list[Holder]] = {}
-    for attempt in ledger.attempts.copy().values():
+    for attempt in tracker.attempts.copy().values():
         fields = (attempt.fields.get(name) for name in ("scheduler", "user", "account"))
         scheduler, user, account = (str(value) if value else None for value in fields)
         for subject, hold in attempt.open.copy().items():
@@ -97,7 +97,7 @@ def _holders(ledger: JobTracker, collector: Collector) -> dict[Subject, list[Hol
 class Exporter:
     """Serves on the running loop, one request for each connection."""
 
-    def __init__(self, where: Address, collector: Collector, ledger: JobTracker | None) -> None:
+    def __init__(self, where: Address, collector: Collector, tracker: JobTracker | None) -> None:
         family = socket.AF_INET6 if ":" in where.host else socket.AF_INET
         try:
             listener = socket.create_server(where, family=family)
@@ -106,7 +106,7 @@ class Exporter:
             raise Unavailable(
                 f"cannot listen on {where}: {cause}; choose another with --metrics-listen"
             ) from None
-        self._collector, self._ledger = collector, ledger
+        self._collector, self._tracker = collector, tracker
         self._page, self._made_at = b"", -REUSED_S
         self._open: dict[asyncio.StreamWriter, None] = {}  # oldest first
         serving = asyncio.start_server(self._serve, sock=listener, limit=HEAD_BYTES)
@@ -122,9 +122,9 @@ class Exporter:
                 async with asyncio.timeout(EXCHANGE_S):
                     answer = self._answer(await reader.readuntil(b"\r\n\r\n"))
                     if not writer.is_closing():
-                        with closing(writer):
-                            writer.write(answer)
-                        await writer.wait_closed()
+                        writer.transport.set_write_buffer_limits(0)  # so `drain` waits for all
+                        writer.write(answer)
+                        await writer.drain()
         finally:
             self._drop(writer)
 
@@ -142,7 +142,7 @@ class Exporter:
             status, body = HTTPStatus.NOT_FOUND, b"the only page is /metrics\n"
         else:
             if time.monotonic() - self._made_at >= REUSED_S:
-                text = page(self._collector, self._ledger, time.time())
+                text = page(self._collector, self._tracker, time.time())
                 self._page = text.encode(errors="replace")
                 self._made_at = time.monotonic()
             status, body = HTTPStatus.OK, self._page

@@ -1,5 +1,7 @@
-"""Turns one survey after another into Job records. It does no I/O, and is given steady time."""
+"""Turns one scan after another into Job records. It is given steady time."""
 
+import contextlib
+import os
 from collections.abc import Iterable, Mapping, Sequence
 
 from fastcol import limits
@@ -12,10 +14,19 @@ from fastcol.sources.sink import Subject
 from fastcol.wire.records import Hold, Job, Scalar
 
 REPORT_S = 30
-ATTENTIVE_S = 3 * REPORT_S  # after a longer pause, nobody knows when a change came
+SCAN_GAP_MAX_S = 3 * REPORT_S  # after a longer pause, nobody knows when a change came
 AGE_MAX_S = 366 * 86_400
 JOBS_MAX = 1024
+STATE_FILE = "jobs"
 FORMAT = b"FCJ1"
+
+
+def saved_at(path: str) -> int:
+    """The steady time of the last records of whoever saved this file, or 0."""
+    try:
+        return int(os.stat(path).st_mtime)
+    except OSError:
+        return 0
 
 
 class Attempt:
@@ -26,7 +37,7 @@ class Attempt:
         self.closed: list[Hold] = []  # since its last record
         self.used: set[Subject] = set()
         self.inode: int | None = None  # of its control group
-        self.has_news = True
+        self.has_changed = True
 
     @property
     def unsent_since(self) -> float:
@@ -43,12 +54,12 @@ class JobTracker:
     def __init__(self, cluster: str | None) -> None:
         self.attempts: dict[str, Attempt] = {}
         self.ended_files: set[str] = set()
-        self.seen = 0  # the time of the last survey
+        self.seen = 0  # the time of the last scan
         self.report_at = 0
-        self.has_changed = False  # in what `save` holds
+        self._is_unsaved = False  # in what `save` holds
         self._cluster = cluster
         self._free_at: dict[Subject, int] = {}
-        self._is_attentive = False
+        self._has_scanned = False
 
     @property
     def used(self) -> dict[str, set[Subject]]:
@@ -69,10 +80,10 @@ class JobTracker:
         if now < self.seen - limits.FUTURE_S:  # the clock was wrong, and so is all that is kept
             self.attempts, self._free_at, self.seen, self.report_at = {}, {}, now, now
         now = max(now, self.seen)
-        changed_at = now if self._is_attentive and now - self.seen <= ATTENTIVE_S else self.seen
+        changed_at = now if self._has_scanned and now - self.seen <= SCAN_GAP_MAX_S else self.seen
         running = {claim.key: claim for claim in claims}
         by_epilog = sorted(filter(None, ended.values()), key=lambda claim: claim.end or 0)
-        self.has_changed |= bool(by_epilog)
+        self._is_unsaved |= bool(by_epilog)
         self.ended_files = set(ended)
 
         finished, missed = [], []
@@ -96,19 +107,19 @@ class JobTracker:
         for key, attempt in self.attempts.items():
             self._describe(attempt, running[key])
 
-        self.seen, self._is_attentive = now, True
+        self.seen, self._has_scanned = now, True
         is_due = now >= self.report_at
         if is_due:
             self.report_at = now + REPORT_S
         news = [
             each
             for each in self.attempts.values()
-            if is_due or each.has_news or each.unsent_since < now
+            if is_due or each.has_changed or each.unsent_since < now
         ]
         return [self._record(attempt, now) for attempt in (*finished, *news)]
 
     def _is_another(self, claim: Claim, now: int) -> bool:
-        """One that began after the last survey is another attempt under the same id."""
+        """One that began after the last scan is another attempt under the same id."""
         if claim.group and claim.group.inode == self.attempts[claim.key].inode:
             return False
         return self.seen + 2 < (claim.since or 0) <= now + 1
@@ -128,23 +139,23 @@ class JobTracker:
     def _describe(self, attempt: Attempt, claim: Claim) -> None:
         for name, value in claim.fields.items():
             if attempt.fields.get(name) != value:
-                attempt.fields[name], attempt.has_news = value, True
+                attempt.fields[name], attempt.has_changed = value, True
         if claim.group:
-            self.has_changed |= attempt.inode != claim.group.inode
+            self._is_unsaved |= attempt.inode != claim.group.inode
             attempt.totals, attempt.inode = claim.group.usage.totals, claim.group.inode
 
     def _finish(self, attempt: Attempt, end: int) -> Attempt:
         end = max(end, attempt.start, *(hold.end for hold in attempt.open.values()))
         for device in list(attempt.open):
             self._close(attempt, device, end)
-        attempt.fields["end"], attempt.has_news = end, True
+        attempt.fields["end"], attempt.has_changed = end, True
         return attempt
 
     def _close(self, attempt: Attempt, device: Subject, end: int) -> None:
         hold = attempt.open.pop(device)
         end = max(end, hold.end)
         attempt.closed.append(hold._replace(end=end))
-        attempt.has_news = True
+        attempt.has_changed = True
         self._free_at[device] = max(end, self._free_at.get(device, 0))
 
     def _close_changed(self, holding: Mapping[Subject, Sequence[Claim]], at: int) -> None:
@@ -155,7 +166,7 @@ class JobTracker:
                     self._close(attempt, device, at)
 
     def _add_missed(self, claim: Claim, end: int) -> Attempt:
-        """A job that began and ended between two surveys."""
+        """A job that began and ended between two scans."""
         attempt = self._begin(claim, end)
         self._describe(attempt, claim)
         for device in claim.evidence:
@@ -184,7 +195,7 @@ class JobTracker:
                     if claim.key in running:  # it may have come in place of the one that left
                         start = max(start, departed)
                     attempt.open[device] = Hold(*device, start, start, share_of(len(claims)))
-                    attempt.has_news = True
+                    attempt.has_changed = True
 
     def _note_use(
         self,
@@ -206,31 +217,37 @@ class JobTracker:
                         attempt.used.add(subject)
                     is_known = not (unknown & attempt.open.keys()) - attempt.used
                     if is_known and attempt.fields.get("used_gpus") != len(attempt.used):
-                        attempt.fields["used_gpus"], attempt.has_news = len(attempt.used), True
+                        attempt.fields["used_gpus"], attempt.has_changed = len(attempt.used), True
 
     def _record(self, attempt: Attempt, now: int) -> Job:
-        self.has_changed |= attempt.has_news
+        self._is_unsaved |= attempt.has_changed
         attempt.open = {device: hold._replace(end=now) for device, hold in attempt.open.items()}
         # One that came and went within a second would share its key with the next.
         holds = [
             hold for hold in (*attempt.closed, *attempt.open.values()) if hold.end > hold.start
         ]
-        attempt.closed, attempt.has_news = [], False
+        attempt.closed, attempt.has_changed = [], False
         return Job(attempt.id, now, {**attempt.fields, **attempt.totals}, {}, holds)
 
-    def save(self) -> bytes:
-        """What a restarted agent needs, to go on with the same attempts and holds."""
-        self.has_changed = False
-        attempts = [
-            (key, each.id, each.fields, list(each.open.values()), list(each.used), each.inode)
-            for key, each in self.attempts.items()
-        ]
-        return saved.sealed(FORMAT, [attempts, [*self._free_at.items()], [*self.ended_files]])
+    def save(self, path: str) -> None:
+        """For a restarted agent. Between changes, only the file's time moves on."""
+        if self._is_unsaved:
+            attempts = [
+                (key, each.id, each.fields, list(each.open.values()), list(each.used), each.inode)
+                for key, each in self.attempts.items()
+            ]
+            state = attempts, [*self._free_at.items()], [*self.ended_files]
+            if not saved.write(path, FORMAT, state):
+                return
+            self._is_unsaved = False
+        with contextlib.suppress(OSError):
+            os.utime(path, (self.seen, self.seen))
 
-    def restore(self, data: bytes, seen: int) -> bool:
-        """False if it is damaged. `seen` is the time of the last records."""
-        if (state := saved.unsealed(FORMAT, data)) is None:
-            return False
+    def restore(self, path: str) -> None:
+        """Go on with the attempts and holds that an earlier agent saved, if any."""
+        if (state := saved.read(path, FORMAT)) is None:
+            return
+        seen = saved_at(path)
         attempts, free_at, ended_files = state
         for key, job, fields, holds, used, inode in attempts:
             attempt = self.attempts[key] = Attempt(job, fields)
@@ -239,7 +256,6 @@ class JobTracker:
             attempt.inode = inode
         self._free_at = {Subject(*device): at for device, at in free_at}
         self.ended_files, self.seen = set(ended_files), seen
-        return True
 
     def rename(self, host: str) -> None:
         """An earlier agent may have begun before the host had its name."""

@@ -1,4 +1,4 @@
-"""Surveys the host's jobs whenever something changes, on a thread that nothing waits for."""
+"""Scans the host for jobs whenever something changes, on a thread that nothing waits for."""
 
 import contextlib
 import logging
@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from fastcol.agent import saved
 from fastcol.agent.clock import Clock
 from fastcol.agent.job_tracker import REPORT_S, JobTracker
 from fastcol.sources.jobs import files
@@ -19,30 +18,15 @@ from fastcol.wire.records import Job
 
 log = logging.getLogger(__name__)
 
-STATE_FILE = "jobs"
 INVENTORY_WAIT_S = 8.0  # for GPUs that do not answer at the start
 GATHER_S = 0.1  # changes come in bursts
 FOLLOW_UP_S = 0.25
 POLL_S = 5.0
-# Surveys may take this share of a core, and save up this much; past that they are polls.
+# Scans may take this share of a core, and save up this much; past that they are polls.
 CPU_SHARE = 0.0003
 CPU_SAVED_S = 0.2
 YOUNG_READ_S = 2.0
-FAREWELL_S = 0.5
-
-
-def last_survey(path: str) -> int:
-    """Its steady time, or 0."""
-    try:
-        return int(os.stat(path).st_mtime)
-    except OSError:
-        return 0
-
-
-def restore(ledger: JobTracker, path: str) -> None:
-    with contextlib.suppress(OSError):
-        if not ledger.restore(files.read_or_raise(path, saved.BYTES_MAX), last_survey(path)):
-            log.warning("%s is damaged, so running jobs are taken up as new", path)
+SHUTDOWN_WAIT_S = 0.5
 
 
 class JobWatcher:
@@ -50,14 +34,14 @@ class JobWatcher:
 
     def __init__(
         self,
-        survey: JobDiscovery,
-        ledger: JobTracker,
+        discovery: JobDiscovery,
+        tracker: JobTracker,
         path: str,
         send: Callable[[Sequence[Job]], None],
         clock: Clock | None = None,
     ) -> None:
         self._clock = clock
-        self._survey, self._ledger, self._path, self._send = survey, ledger, path, send
+        self._discovery, self._tracker, self._path, self._send = discovery, tracker, path, send
         self._inventory: dict[int, Sequence[Device]] = {}
         self._gpu_count = 0
         self._is_listed = threading.Event()
@@ -66,7 +50,7 @@ class JobWatcher:
         self._stopped = threading.Event()
         self._readings: dict[str, tuple[float, object]] = {}
         self._logged: set[str] = set()
-        restore(ledger, path)
+        tracker.restore(path)
 
     def expect(self, gpu_count: int) -> None:
         self._gpu_count = gpu_count
@@ -88,12 +72,12 @@ class JobWatcher:
         self._stopping.set()
         os.eventfd_write(self._wake, 1)
         if self._is_listed.is_set():
-            self._stopped.wait(FAREWELL_S)
+            self._stopped.wait(SHUTDOWN_WAIT_S)
 
     def run(self) -> None:
         self._await_inventory()
         poller = select.poll()
-        for descriptor in (self._wake, self._survey.watcher.descriptor):
+        for descriptor in (self._wake, self._discovery.watcher.descriptor):
             if descriptor >= 0:
                 poller.register(descriptor, select.POLLIN)
         saved_s, began, spent_s = CPU_SAVED_S, time.monotonic(), time.thread_time()
@@ -108,35 +92,35 @@ class JobWatcher:
                 self._stopping.wait(began + GATHER_S - time.monotonic())
                 with contextlib.suppress(BlockingIOError):
                     os.eventfd_read(self._wake)
-        if len(self._inventory) >= self._gpu_count or self._ledger.report_at:
-            self._ledger.report_at = 0
+        if len(self._inventory) >= self._gpu_count or self._tracker.report_at:
+            self._tracker.report_at = 0
             self.step(time.time())
-        self._survey.close()
+        self._discovery.close()
         self._stopped.set()
 
     def step(self, wall: float) -> float:
-        """JobDiscovery once. Returns the seconds until the next survey, if nothing changes."""
-        survey, ledger = self._survey, self._ledger
+        """Scan once. Returns the seconds until the next scan, if nothing changes."""
+        discovery, tracker = self._discovery, self._tracker
         devices = Devices(self.devices())
-        claims = survey.take(wall, devices, ledger.used)
-        ended: Mapping[str, Claim | None] = survey.ended(ledger.ended_files)
+        claims = discovery.take(wall, devices, tracker.used)
+        ended: Mapping[str, Claim | None] = discovery.ended(tracker.ended_files)
         now = wall
         if self._clock:
-            now, ended = self._clock.now(), _steadied(self._clock, ledger, claims, ended)
-        read_at = self._read_usage(claims, now, wall, is_due=now >= ledger.report_at)
-        if jobs := ledger.update(int(now), devices.all, claims, ended):
+            now, ended = self._clock.now(), _steadied(self._clock, tracker, claims, ended)
+        read_at = self._read_usage(claims, now, wall, is_due=now >= tracker.report_at)
+        if jobs := tracker.update(int(now), devices.all, claims, ended):
             self._send(jobs)
-            self._save()
-        for problem in survey.problems - self._logged:
+            tracker.save(self._path)
+        for problem in discovery.problems - self._logged:
             log.warning("%s", problem)
             self._logged.add(problem)
-        if survey.groups.is_waiting:
+        if discovery.groups.is_waiting:
             return FOLLOW_UP_S
-        wait_s = min(read_at, ledger.due_at) - now
-        return max(GATHER_S, min(wait_s, POLL_S if survey.watcher.is_blind else REPORT_S))
+        wait_s = min(read_at, tracker.due_at) - now
+        return max(GATHER_S, min(wait_s, POLL_S if discovery.watcher.is_blind else REPORT_S))
 
     def _await_inventory(self) -> None:
-        """A survey of half the GPUs would end the jobs on the others."""
+        """A scan of half the GPUs would end the jobs on the others."""
         self._is_listed.wait()
         deadline = time.monotonic() + INVENTORY_WAIT_S
         while len(self._inventory) < self._gpu_count and time.monotonic() < deadline:
@@ -153,7 +137,7 @@ class JobWatcher:
             if (group := claim.group) is None:
                 continue
             events = group.usage.events
-            has_events = events and self._survey.watcher.is_stale(events, files.MODIFIED)
+            has_events = events and self._discovery.watcher.is_stale(events, files.MODIFIED)
             signs = group.inode, group.steps, claim.pids
             read_at, signs_before = former.get(claim.key, (now, None))
             if is_due or has_events or now >= read_at or signs != signs_before:
@@ -163,22 +147,14 @@ class JobWatcher:
             self._readings[claim.key] = read_at, signs
         return min((read_at for read_at, _ in self._readings.values()), default=float("inf"))
 
-    def _save(self) -> None:
-        """Written when jobs change; in between, the file's time alone moves on."""
-        ledger = self._ledger
-        with contextlib.suppress(OSError):  # a full disk must not stop the records
-            if ledger.has_changed:
-                saved.replace(self._path, ledger.save())
-            os.utime(self._path, (ledger.seen, ledger.seen))
-
 
 def _steadied(
-    clock: Clock, ledger: JobTracker, claims: Sequence[Claim], ended: Mapping[str, Claim | None]
+    clock: Clock, tracker: JobTracker, claims: Sequence[Claim], ended: Mapping[str, Claim | None]
 ) -> dict[str, Claim | None]:
     """Puts the claims in steady time. An end that no known clock explains is left out."""
     for claim in (*claims, *filter(None, ended.values())):
-        # The survey moves the start of a job that it knows when the clock is set.
-        claim.since = claim.since and clock.steady_of(claim.since, claim.key in ledger.attempts)
+        # For a job that is already known, the scan has moved its start along with the clock.
+        claim.since = claim.since and clock.steady_of(claim.since, claim.key in tracker.attempts)
         if claim.end:
             claim.end = int(clock.steady_of(claim.end, is_current=False) or 0)
     return {name: claim if claim and claim.end else None for name, claim in ended.items()}

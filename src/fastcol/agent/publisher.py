@@ -15,32 +15,33 @@ from fastcol.agent.hostname import UNNAMED
 from fastcol.agent.send_queue import SendQueue
 from fastcol.agent.server_clock import ServerClock
 from fastcol.metrics import WINDOW_S
+from fastcol.wire import records as wire
 from fastcol.wire.frames import Body
 from fastcol.wire.records import Batch, Job, Record, Rollups, Samples, Scalar, Source, Status
 from fastcol.wire.sending import Welcome
 
 RELABEL_S = 600
 CLOCK_BEHIND_MAX_S = 365 * 86_400
-PATIENCE_S = 2.5
+SPILL_AFTER_S = 2.5
 _READINGS = Samples, Rollups
 
 
 class Publisher:
-    """Each `now` is monotonic. A batch goes to disk when it has had no answer for `patience_s`."""
+    """Each `now` is monotonic. A batch with no answer for `spill_after_s` goes to disk."""
 
     def __init__(
         self,
         collector: Collector,
-        outbox: SendQueue,
+        queue: SendQueue,
         clock: Clock,
         jitter: random.Random,
         timeout_s: float = TIMEOUT_S,
-        patience_s: float = PATIENCE_S,
+        spill_after_s: float = SPILL_AFTER_S,
     ) -> None:
-        self.courier = BatchSender(collector.host.id, outbox, jitter, self, timeout_s)
-        self._collector, self._outbox, self._clock = collector, outbox, clock
+        self.sender = BatchSender(collector.host.id, queue, jitter, self, timeout_s)
+        self._collector, self._queue, self._clock = collector, queue, clock
         self._server_clock = ServerClock(clock)
-        self._patience_s = patience_s
+        self._spill_after_s = spill_after_s
         self._relabel_at = math.inf
         self._published_at = 0.0  # by the host's clock
         self._misdated = 0
@@ -51,56 +52,53 @@ class Publisher:
 
     def publish(self, now: float, status: Mapping[str, Scalar], final: bool = False) -> None:
         """Queue all that is new, with a heartbeat. `final` adds the open windows."""
-        harvest = self._collector.collect(final)
-        # After the harvest, so that every era in it is known.
-        self._published_at, is_welcome = self._clock.wall(), self.courier.is_welcome
+        pending = self._collector.collect(final)
+        # The clock is read after collecting, so that every record's era is known.
+        self._published_at, is_welcome = self._clock.wall(), self.sender.is_welcome
         if is_welcome:
             self._server_clock.compare()
-            self._follow_clocks()
-        self._queue(Priority.NOTES, harvest.notes, now)
+            self._queue.is_paused = self._server_clock.is_apart
+        self._enqueue(Priority.NOTES, pending.notes, now)
         if now >= self._relabel_at:
             self._relabel(now)
         # A heartbeat that waited would pass for a clock that is behind.
         beat = [Status(int(self._published_at), {**status, **self._counts()})] if is_welcome else []
-        if not self._queue(Priority.SAMPLES, harvest.samples, now, beat) and beat:
-            self._outbox.put(EncodedBatch(Priority.REPEAT, 0, self._encode(beat)), now)
-        self._queue(Priority.ROLLUPS, harvest.rollups, now)
+        if not self._enqueue(Priority.SAMPLES, pending.samples, now, beat) and beat:
+            self._queue.put(EncodedBatch(Priority.REPEAT, 0, self._encode(beat)), now)
+        self._enqueue(Priority.ROLLUPS, pending.rollups, now)
         self.spill(now)
 
     def spill(self, now: float) -> bool:
         """Put on disk what has had no answer in time. True during an outage."""
-        courier, unanswered = self.courier, self.courier.unanswered
-        queued_by = now if courier.has_failed else now - self._patience_s
-        self._outbox.spill(queued_by, unanswered)
-        is_late = any(ticket.is_queued_by(queued_by) for ticket in unanswered)
-        return is_late or courier.has_failed or self._outbox.is_held or not courier.is_welcome
+        sender, unanswered = self.sender, self.sender.unanswered
+        queued_by = now if sender.has_failed else now - self._spill_after_s
+        self._queue.spill(queued_by, unanswered)
+        is_late = any(item.is_queued_by(queued_by) for item in unanswered)
+        return is_late or sender.has_failed or self._queue.is_paused or not sender.is_welcome
 
-    def shelve(self, now: float) -> None:
+    def spool_all(self, now: float) -> None:
         """At shutdown, once the connection is gone: spool whatever is unanswered."""
-        self.courier.disconnected()
-        self._outbox.spill(now, everything=True)
+        self.sender.disconnected()
+        self._queue.spill(now, everything=True)
 
     def welcomed(self, welcome: Welcome, now: float) -> None:
-        self._server_clock.told(welcome.server_time, welcome.earliest)
-        self._follow_clocks()
+        self._server_clock.update(welcome.server_time, welcome.earliest)
+        self._queue.is_paused = self._server_clock.is_apart
         self._relabel(now)
 
     def refused_at(self, server_time: float) -> None:
-        self._server_clock.told(server_time, self._server_clock.earliest)
-        self._follow_clocks()
+        self._server_clock.update(server_time, self._server_clock.earliest)
+        self._queue.is_paused = self._server_clock.is_apart
 
-    def corrected(self, parcel: EncodedBatch) -> Body | None:
-        """The body to send for a parcel that had to wait for its times or its host's name."""
-        host, records = corrections.decoded(parcel.body)
-        records = self._correct(records, self._clock.find(parcel.era), host)
+    def corrected(self, batch: EncodedBatch) -> Body | None:
+        """The body to send for a batch that had to wait for its times or its host's name."""
+        host, records = wire.decode_trusted(batch.body)
+        records = self._correct(records, self._clock.find(batch.era), host)
         return self._encode(records, None if host == UNNAMED else host) if records else None
-
-    def _follow_clocks(self) -> None:
-        self._outbox.is_held = self._server_clock.is_apart
 
     def _counts(self) -> dict[str, int]:
         """Only those that are not zero, to keep the heartbeat small."""
-        spool, losses = self._outbox.spool, self._outbox.losses
+        spool, losses = self._queue.spool, self._queue.losses
         counts = {
             "spooled_bytes": spool.bytes,
             "damaged_files": spool.damaged_files,
@@ -110,21 +108,21 @@ class Publisher:
             "dropped_events": losses.items[Priority.NOTES] + self._collector.dropped_events,
             "dropped_rows": self._collector.overflowed_rows,
             "dropped_misdated": self._misdated,
-            "refused_batches": self.courier.refused,
-            "rejected_by_server": self.courier.rejected,
+            "refused_batches": self.sender.refused,
+            "rejected_by_server": self.sender.rejected,
             "clock_ahead_s": self._server_clock.ahead_s,
         }
         return {name: count for name, count in counts.items() if count}
 
-    def _queue(
-        self, rank: Priority, records: Sequence[Dated], now: float, beat: Sequence[Status] = ()
+    def _enqueue(
+        self, priority: Priority, records: Sequence[Dated], now: float, beat: Sequence[Status] = ()
     ) -> bool:
         """True if the heartbeat has gone with them."""
         has_beat = False
         for some, era in self._ready(records) if records else ():
-            extra = () if era or has_beat or self._outbox.is_held else beat
+            extra = () if era or has_beat or self._queue.is_paused else beat
             body = self._encode([*some, *extra], self._collector.host.id if era else None)
-            self._outbox.put(EncodedBatch(rank, _items(some), body, era), now)
+            self._queue.put(EncodedBatch(priority, _items(some), body, era), now)
             has_beat |= bool(extra)
         return has_beat
 
@@ -160,7 +158,7 @@ class Publisher:
             # The server makes them from the samples, in the right windows.
             records = [record for record in records if not isinstance(record, Rollups)]
         if shift_s or any(isinstance(record, Job) for record in records):
-            records = list(corrections.redated(records, shift_s, self._clock.spells()))
+            records = list(corrections.redated(records, shift_s, self._clock.timelines()))
         if host == UNNAMED != self._collector.host_name:
             records = [corrections.named(record, self._collector.host_name) for record in records]
         # Stored years back, these would pass for history. The heartbeat tells that they are gone.
@@ -173,9 +171,9 @@ class Publisher:
         return Batch(host or self._collector.host_name, Source.AGENT, records).encode()
 
     def _relabel(self, now: float) -> None:
-        if not self._outbox.is_held and self.courier.is_welcome:
+        if not self._queue.is_paused and self.sender.is_welcome:
             self._relabel_at = now + RELABEL_S
-            self._queue(Priority.REPEAT, self._collector.labels(), now)
+            self._enqueue(Priority.REPEAT, self._collector.labels(), now)
 
 
 def _items(records: Iterable[Dated]) -> int:

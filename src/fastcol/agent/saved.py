@@ -16,36 +16,27 @@ BYTES_MAX = 4 << 20
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
 
 
-def replace(path: str, data: bytes) -> None:
-    with open(os.open(f"{path}.new", _NEW_FILE, 0o600), "wb") as file:
-        file.write(data)
-    os.replace(f"{path}.new", path)
-
-
-def sealed(form: bytes, value: object) -> bytes:
+def write(path: str, form: bytes, value: object) -> bool:
+    """False if that failed: a full disk must not stop the agent."""
     data: bytes = msgpack.packb(value)
-    return form + zlib.crc32(data).to_bytes(4) + data
-
-
-def unsealed(form: bytes, saved: bytes) -> Any:
-    """None if it is damaged, or of another format."""
-    data = saved[len(form) + 4 :]
-    is_whole = saved.startswith(form + zlib.crc32(data).to_bytes(4))
-    return msgpack.unpackb(data) if is_whole and data else None
-
-
-def write(path: str, form: bytes, value: object) -> None:
-    with contextlib.suppress(OSError):  # a full disk must not stop the agent
-        replace(path, sealed(form, value))
+    try:
+        with open(os.open(f"{path}.new", _NEW_FILE, 0o600), "wb") as file:
+            file.write(form + zlib.crc32(data).to_bytes(4) + data)
+        os.replace(f"{path}.new", path)
+    except OSError:
+        return False
+    return True
 
 
 def read(path: str, form: bytes) -> Any:
-    """None if there is no such file, or it is damaged."""
-    if (data := files.read(path, BYTES_MAX)) is None:
+    """None if there is no such file, or it is damaged or of another format."""
+    if (whole := files.read(path, BYTES_MAX)) is None:
         return None
-    if (value := unsealed(form, data)) is None:
-        log.warning("%s is damaged, and is not used", path)
-    return value
+    data = whole[len(form) + 4 :]
+    if data and whole.startswith(form + zlib.crc32(data).to_bytes(4)):
+        return msgpack.unpackb(data)
+    log.warning("%s is damaged, and is not used", path)
+    return None
 
 
 def remove(path: str) -> None:

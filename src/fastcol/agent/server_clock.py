@@ -21,7 +21,7 @@ class ServerClock:
         self.earliest = float("-inf")
         self._clock = clock
         self._lead_s = self._doubt_s = 0.0
-        self._told_at, self._told_in = 0.0, 0
+        self._heard_at, self._heard_in = 0.0, 0
         self._compared = 0, 0.0, 0.0
 
     @property
@@ -29,14 +29,14 @@ class ServerClock:
         if not self.ahead_s:
             return False
         wait_s = ASK_APART_S if self.is_apart else ASK_SKEWED_S
-        return self._clock.now() - self._told_at >= wait_s or self._told_in != self._clock.era.id
+        return self._clock.now() - self._heard_at >= wait_s or self._heard_in != self._clock.era.id
 
-    def told(self, time: float | None, earliest: float | None) -> None:
-        """A server that tells no time agrees with any."""
+    def update(self, time: float | None, earliest: float | None) -> None:
+        """Takes the time in a server's answer. A server that gives none agrees with any clock."""
         time = self._clock.wall() if time is None else time
-        self._told_at, self._told_in = self._clock.now(), self._clock.era.id
+        self._heard_at, self._heard_in = self._clock.now(), self._clock.era.id
         self.earliest = min(earliest or time, time)
-        self._lead_s, self._doubt_s = time - self._told_at, time - self.earliest
+        self._lead_s, self._doubt_s = time - self._heard_at, time - self.earliest
         self.compare()
 
     def compare(self) -> None:

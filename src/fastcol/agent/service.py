@@ -13,15 +13,13 @@ from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple, NoReturn
 
-import uvloop
-
-from fastcol import systemd
+from fastcol import systemd, threads
 from fastcol.agent import clock, hostname, process, saved, signals
 from fastcol.agent.collector import Collector, OpenWindows
 from fastcol.agent.driver import Driver
 from fastcol.agent.encoded_batch import Losses
-from fastcol.agent.job_tracker import JobTracker
-from fastcol.agent.job_watcher import STATE_FILE, JobWatcher, last_survey
+from fastcol.agent.job_tracker import STATE_FILE, JobTracker, saved_at
+from fastcol.agent.job_watcher import JobWatcher
 from fastcol.agent.link import Link, Route
 from fastcol.agent.publisher import Publisher
 from fastcol.agent.send_queue import SendQueue
@@ -29,17 +27,16 @@ from fastcol.agent.spool import Spool
 from fastcol.agent.state import StateFolder
 from fastcol.cli.values import Address
 from fastcol.sources._host import HostSampler
-from fastcol.sources.boot import Boot
-from fastcol.sources.jobs import files
+from fastcol.sources.boot import Boot, boot_id, uptime
 from fastcol.sources.jobs.discovery import JobDiscovery, Options
 from fastcol.wire.records import Scalar
 
 log = logging.getLogger(__name__)
 
-FAREWELL_S = 1.0  # how long a shutdown waits for the last answers
+SHUTDOWN_WAIT_S = 1.0  # how long a shutdown waits for the last answers
 WATCH_S = 0.25
 WATCHES = 24
-PATIENCE_MIN_S = 1.0  # a healthy server may take a good part of this
+SPILL_AFTER_MIN_S = 1.0  # a healthy server may take a good part of this
 TIMER_SLACK_S = 0.01  # the loop's timers may fire a little early
 NAME_POLL_S = 1.0
 WINDOWS_FILE = "windows"
@@ -74,8 +71,7 @@ def open_clock(folder: StateFolder) -> clock.Clock:
     path, jobs = folder.path(clock.STATE_FILE), folder.path(STATE_FILE)
     if os.path.exists(path) and saved.read(path, clock.FORMAT) is None:
         saved.remove(jobs)  # its times mean nothing without the clock's
-    boot = (files.read("/proc/sys/kernel/random/boot_id") or b"").strip()
-    return clock.Clock(time.time, clock.uptime, path, boot, last_survey(jobs))
+    return clock.Clock(time.time, uptime, path, boot_id(), saved_at(jobs))
 
 
 class Service:
@@ -85,37 +81,37 @@ class Service:
         self._folder = folder = StateFolder(settings.state)
         self._wake_pipe = folder.claim()
         losses = Losses()
-        self._outbox = SendQueue(Spool(folder.path("spool"), settings.spool_bytes, losses), losses)
+        self._queue = SendQueue(Spool(folder.path("spool"), settings.spool_bytes, losses), losses)
         self._clock, host = open_clock(folder), settings.host or hostname.UNNAMED
         collector = Collector(host, settings.labels, settings.resolution == "1s", time.time)
         self._collector, collector.host_name = collector, settings.host or ""
         windows = saved.read(folder.path(WINDOWS_FILE), WINDOWS_FORMAT)
         collector.resume([OpenWindows(*each) for each in windows or ()])
         self._has_saved_windows = True
-        self._patience_s = max(settings.send_interval_s / 2, PATIENCE_MIN_S)
+        self._spill_after_s = max(settings.send_interval_s / 2, SPILL_AFTER_MIN_S)
         self._publisher = Publisher(
             collector,
-            self._outbox,
+            self._queue,
             self._clock,
             random.Random(),
             settings.timeout_s,
-            self._patience_s,
+            self._spill_after_s,
         )
         self._link: Link | None = None
         self._spill_timers: deque[asyncio.TimerHandle] = deque()
-        ledger = JobTracker(settings.labels.get("cluster"))
-        self._tracker = JobWatcher(
+        tracker = JobTracker(settings.labels.get("cluster"))
+        self._job_watcher = JobWatcher(
             JobDiscovery(host, settings.jobs),
-            ledger,
+            tracker,
             folder.path(STATE_FILE),
             collector.add,
             self._clock,
         )
-        ledger.rename(host)
+        tracker.rename(host)
         if settings.metrics_listen:
             from fastcol.agent.exporter import Exporter
 
-            jobs = ledger if settings.metrics_jobs else None
+            jobs = tracker if settings.metrics_jobs else None
             self._exporter = Exporter(settings.metrics_listen, collector, jobs)
         self._dcgm = None
         if settings.dcgm:
@@ -123,7 +119,7 @@ class Service:
 
             self._dcgm = LocalExporter(settings.dcgm, collector.labels, collector.add)
         self._signals = signals.Signals(collector, settings.signals, folder)
-        self._driver = Driver(settings.library, folder, self._signals, self._tracker)
+        self._driver = Driver(settings.library, folder, self._signals, self._job_watcher)
         self._boots: dict[int, Boot] = {}
         self._host_sampler = HostSampler()
         collector.track(collector.host, {}, [self._host_sampler.channel])
@@ -140,33 +136,30 @@ class Service:
         threading.excepthook = self._thread_failed
         self._loop.set_exception_handler(self._loop_failed)
         self._loop.add_reader(self._wake_pipe, self._woken)
-        threading.Thread(target=self._driver.run, daemon=True).start()
-        threading.Thread(target=self._sample_host, daemon=True).start()
-        threading.Thread(target=self._tracker.run, daemon=True).start()
+        threads.start(self._driver.run)
+        threads.start(self._sample_host)
+        threads.start(self._job_watcher.run)
         if self._dcgm:
-            threading.Thread(target=self._dcgm.run, daemon=True).start()
-        self._signals.start(self._tracker.devices, self._settings.resolution == "1s")
+            threads.start(self._dcgm.run)
+        self._signals.start(self._job_watcher.devices, self._settings.resolution == "1s")
         connecting = asyncio.create_task(self._connect())
         connecting.add_done_callback(lambda task: task.cancelled() or task.result())
         self._schedule()
         gc.freeze()
         self._systemd.ready()
         await self._ending.wait()
-        await self._say_farewell(connecting)
+        await self._shut_down(connecting)
         if self._exit_status is None:
-            why = (
-                "to be rid of the driver's library"
-                if self._driver.needs_restart
-                else "in the named state folder"
-            )
+            is_stuck = self._driver.needs_restart
+            why = "to be rid of the driver's library" if is_stuck else "in the named state folder"
             log.info("starting anew %s", why)
             process.restart()
         process.exit_now(self._exit_status)
 
     async def _connect(self) -> None:
         host = self._settings.host or await self._await_name()
-        self._collector.host_name = self._publisher.courier.host = host
-        self._link = Link(self._settings.route, host, self._publisher.courier, self._answered)
+        self._collector.host_name = self._publisher.sender.host = host
+        self._link = Link(self._settings.route, host, self._publisher.sender, self._answered)
         await self._link.keep_connected()
 
     async def _await_name(self) -> str:
@@ -178,17 +171,17 @@ class Service:
         log.info("this host is now called %s", name)
         return name
 
-    async def _say_farewell(self, connecting: asyncio.Task[None]) -> None:
-        courier = self._publisher.courier
-        self._tracker.finish()
+    async def _shut_down(self, connecting: asyncio.Task[None]) -> None:
+        sender = self._publisher.sender
+        self._job_watcher.finish()
         self._publish(final=True)
-        deadline = time.monotonic() + FAREWELL_S
-        while courier.is_welcome and not courier.is_idle and time.monotonic() < deadline:
+        deadline = time.monotonic() + SHUTDOWN_WAIT_S
+        while sender.is_welcome and not sender.is_idle and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
         connecting.cancel()
         if self._link:
             self._link.abort("the agent is stopping")
-        self._publisher.shelve(time.monotonic())
+        self._publisher.spool_all(time.monotonic())
         self._save_windows()
         self._clock.save()
 
@@ -198,7 +191,7 @@ class Service:
 
     def _answered(self) -> None:
         """Nothing is left to spool, which spares a healthy agent a waking."""
-        if self._settings.host and not (self._has_saved_windows or self._outbox.is_held):
+        if self._settings.host and not (self._has_saved_windows or self._queue.is_paused):
             while self._spill_timers:
                 self._spill_timers.pop().cancel()
 
@@ -213,7 +206,7 @@ class Service:
         elif self._has_saved_windows:
             self._has_saved_windows = False
             saved.remove(self._folder.path(WINDOWS_FILE))
-        if not (self._settings.host or is_outage or self._outbox.spool.bytes):
+        if not (self._settings.host or is_outage or self._queue.spool.bytes):
             self._follow_name()
 
     def _follow_name(self) -> None:
@@ -237,7 +230,7 @@ class Service:
         if not self._ending.is_set():
             self._schedule()
             self._publish()
-            self._spill_timers.append(self._loop.call_later(self._patience_s, self._spill))
+            self._spill_timers.append(self._loop.call_later(self._spill_after_s, self._spill))
             self._systemd.alive()
             self._watch_driver(0)
 
@@ -284,7 +277,8 @@ class Service:
 
     def _loop_failed(self, loop: asyncio.AbstractEventLoop, context: dict[str, object]) -> None:
         loop.default_exception_handler(context)
-        self._end(1)
+        if "socket" not in context:  # else /metrics ran out of descriptors, and accepts again soon
+            self._end(1)
 
 
 def serve(settings: Settings) -> None:
@@ -293,4 +287,4 @@ def serve(settings: Settings) -> None:
     async def main() -> None:
         await Service(settings).run()
 
-    uvloop.run(main())
+    asyncio.run(main())

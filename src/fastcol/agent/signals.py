@@ -1,15 +1,17 @@
 """The host's other sources: logs, NICs and NCCL. Each is loaded only where it is of use."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from fastcol import threads
 from fastcol.agent.collector import XIDS_BETWEEN_SENDS, Collector
 from fastcol.agent.state import StateFolder
+from fastcol.backoff import Backoff
 from fastcol.metrics import WINDOW_S
 from fastcol.sources._sampler import Channel
+from fastcol.sources.boot import boot_id
 from fastcol.sources.jobs import files
 from fastcol.sources.jobs.devices import Device
 from fastcol.sources.logs import faults, watch
@@ -47,30 +49,34 @@ class Signals:
     def __init__(self, collector: Collector, options: Options, folder: StateFolder) -> None:
         self._collector, self._options = collector, options
         self._cursor = folder.path(CURSOR_FILE)
-        self.host = collector.host
+        self.host, self.untrack, self.add = collector.host, collector.untrack, collector.add
         self._gpus: dict[str, Subject] = {}  # by address; a GPU that is lost stays
         self._logged_gpus: dict[str, Subject] = {}
         self._changed = threading.Event()
         self._lock = threading.Lock()
         self._waiting: dict[str, list[faults.Report]] = {}  # by origin
         self._merger = faults.Merger()
-        self._patient_until = time.monotonic() + NAMING_WAIT_S
+        self._naming_until = time.monotonic() + NAMING_WAIT_S
 
     def start(self, devices: Callable[[], Sequence[Device]], is_fine: bool) -> None:
         options = self._options
         if "logs" not in options.skipped:
             kernel, manager = options.logs
-            boot = (files.read(f"{options.root}/proc/sys/kernel/random/boot_id") or b"").strip()
-            _start(watch.LogWatch(kernel, self.report, self.name_gpu, self._cursor, boot).run)
-            _start(watch.LogWatch(manager, self.report, self.name_gpu).run)
+            boot = boot_id(options.root)
+            threads.start(
+                watch.LogWatch(kernel, self.report, self.name_gpu, self._cursor, boot).run
+            )
+            threads.start(watch.LogWatch(manager, self.report, self.name_gpu).run)
         if "nics" not in options.skipped:
-            _start(self._watch_nics)
+            threads.start(self._watch_nics)
         if options.nccl:
             from fastcol.sources.nccl.inspector import INTERVAL_S
             from fastcol.sources.nccl.watch import NcclWatch
 
             interval = INTERVAL_S if is_fine else WINDOW_S
-            _start(NcclWatch(options.root, self._collector, devices, self.gpus, interval).run)
+            threads.start(
+                NcclWatch(options.root, self._collector, devices, self.gpus, interval).run
+            )
 
     def gpus(self) -> Mapping[str, Subject]:
         return self._gpus
@@ -83,9 +89,6 @@ class Signals:
             with self._lock:
                 self._gpus = self._gpus | {faults.pci_address(labels["bus_id"]): subject}
             self._changed.set()
-
-    def untrack(self, subject: Subject) -> None:
-        self._collector.untrack(subject)
 
     def event(self, subject: Subject, name: str, **fields: Scalar) -> None:
         if name != "xid":
@@ -103,14 +106,14 @@ class Signals:
 
     def flush(self, final: bool = False) -> None:
         """Hand the faults to the collector."""
-        is_patient = not final and time.monotonic() < self._patient_until
+        may_wait = not final and time.monotonic() < self._naming_until
         with self._lock:
             reports = [self._placed(one) for held in self._waiting.values() for one in held]
             self._waiting = {}
         ready = []
         for report in reports:
             fault = report.fault
-            if is_patient and fault.name == "xid" and fault.address and report.subject == self.host:
+            if may_wait and fault.name == "xid" and fault.address and report.subject == self.host:
                 self._hold(report)
             else:
                 ready.append(report)
@@ -134,25 +137,13 @@ class Signals:
 
     def _watch_nics(self) -> None:
         root = self._options.root
-        while not has_rdma(root):
+        while not files.names(root + RDMA_CLASS):
             time.sleep(NO_NICS_REVIEW_S)
         from fastcol.sources.nics.watch import Nics
 
         nics = Nics(root, self._collector, self._options.skipped)
-        wait_s = 0.5  # soon at first, when the ports have said what they are
+        pauses = Backoff(0.5, REVIEW_S)  # soon at first, when the ports have said what they are
         while True:
             self._changed.clear()
             nics.review(self._gpus)
-            self._changed.wait(wait_s)
-            wait_s = min(2 * wait_s, REVIEW_S)
-
-
-def has_rdma(root: str) -> bool:
-    try:
-        return bool(os.listdir(root + RDMA_CLASS))
-    except OSError:
-        return False
-
-
-def _start(work: Callable[[], None]) -> None:
-    threading.Thread(target=work, daemon=True).start()
+            self._changed.wait(next(pauses))

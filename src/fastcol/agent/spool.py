@@ -1,57 +1,45 @@
-"""Batches on disk, within a size cap. Each file holds parcels of one rank, oldest first."""
+"""Batches on disk, within a size cap. Each file holds batches of one priority, oldest first."""
 
 import contextlib
 import logging
 import os
 import re
-import struct
-import zlib
 from collections.abc import Collection
 
+from fastcol.agent import saved
 from fastcol.agent.encoded_batch import EncodedBatch, Losses, Priority
+from fastcol.recordlog import RecordFormat
 from fastcol.wire.frames import Body
 
 log = logging.getLogger(__name__)
 
-MAGIC = b"FCS1"  # the digit is the format's version
-PREFIX = struct.Struct(">4sI")  # magic, CRC-32 of the rest
-FIELDS = struct.Struct(">III")  # body size, size unpacked, items
+# The digit is the format's version. Then come the CRC-32, body size, size unpacked and items.
+FORMAT = RecordFormat(b"FCS1", ">IIII", size_at=1, crc_at=0)
 FILE_BYTES_MAX = 128 << 10
 DAMAGED_NAME = "damaged"
 _NAME = re.compile(r"([123])-(\d{12})(?:-(\d{1,20}))?\.spool")
 
-_File = tuple[Priority, int, int]  # rank, serial number, era
+_File = tuple[Priority, int, int]  # priority, serial number, era
 
 
-def encode(parcel: EncodedBatch) -> bytes:
-    data, unpacked_size = parcel.body
-    rest = FIELDS.pack(len(data), unpacked_size, parcel.items) + data
-    return PREFIX.pack(MAGIC, zlib.crc32(rest)) + rest
+def encode(batch: EncodedBatch) -> bytes:
+    return FORMAT.encode(*batch.body, batch.items)
 
 
-def decode(data: bytes, rank: Priority, era: int = 0) -> tuple[list[EncodedBatch], int]:
-    """The whole parcels, and how many bytes belong to none."""
-    parcels = []
-    at = good = 0
-    while 0 <= (at := data.find(MAGIC, at)) <= len(data) - PREFIX.size - FIELDS.size:
-        rest = at + PREFIX.size
-        size, unpacked_size, items = FIELDS.unpack_from(data, rest)
-        end = rest + FIELDS.size + size
-        if end <= len(data) and zlib.crc32(data[rest:end]) == PREFIX.unpack_from(data, at)[1]:
-            parcels.append(
-                EncodedBatch(rank, items, Body(data[end - size : end], unpacked_size), era)
-            )
-            good += end - at
-            at = end
-        else:
-            at += 1
-    return parcels, len(data) - good
+def decode(data: bytes, priority: Priority, era: int = 0) -> tuple[list[EncodedBatch], int]:
+    """The whole batches, and how many bytes belong to none."""
+    batches, bad_bytes = [], len(data)
+    for record in filter(None, FORMAT.split(data)):
+        unpacked_size, items = FORMAT.fields(record)
+        batches.append(EncodedBatch(priority, items, Body(FORMAT.body(record), unpacked_size), era))
+        bad_bytes -= len(record)
+    return batches, bad_bytes
 
 
 def _is_newer(path: str) -> bool:
     """After a downgrade, a file is kept for the release that can read it."""
     with contextlib.suppress(OSError), open(path, "rb") as file:
-        magic = file.read(len(MAGIC))
+        magic = file.read(len(FORMAT.magic))
         if re.fullmatch(rb"FCS[2-9]", magic):
             log.error("%s has spool format %c, which needs a newer agent", path, magic[-1])
             return True
@@ -82,73 +70,77 @@ class Spool:
     def has_notes(self) -> bool:
         return any(file[0] == Priority.NOTES for file in self._sizes)
 
-    def add(self, parcel: EncodedBatch) -> bool:
+    def add(self, batch: EncodedBatch) -> bool:
         """False if the cap or the disk leaves no room for it."""
-        data = encode(parcel)
-        if len(data) > self._bytes_max or not self._make_room(len(data), parcel.rank):
+        data = encode(batch)
+        if not self._make_room(len(data), batch.priority):
             return False
-        file = self._growing.get(parcel.rank)
-        if (
-            file not in self._sizes
-            or self._sizes[file] >= self._file_bytes
-            or file[2] != parcel.era
-        ):
-            file = self._growing[parcel.rank] = self._new_file(parcel)
+        file = self._growing.get(batch.priority)
+        if file not in self._sizes or self._sizes[file] >= self._file_bytes or file[2] != batch.era:
+            file = self._growing[batch.priority] = self._new_file(batch)
         if not self._write(file, data):
             return False
         self._grow(file, len(data))
         return True
 
-    def keep_copies(self, parcels: Collection[EncodedBatch]) -> None:
-        """Of just these parcels, which are on their way. Only a later agent sends the copies."""
-        for parcel in self._copies.keys() - parcels:
-            self._unlink(self._copies.pop(parcel)[0])
-        for parcel in parcels:
-            if parcel not in self._copies:
-                data, file = encode(parcel), self._new_file(parcel)
-                fits = len(data) <= self._bytes_max and self._make_room(len(data), parcel.rank)
-                if fits and self._write(file, data):
-                    self._copies[parcel] = file, len(data)
+    def keep_copies(self, batches: Collection[EncodedBatch]) -> None:
+        """Keeps copies of just these unanswered batches. Only a restarted agent sends them."""
+        for batch in self._copies.keys() - batches:
+            saved.remove(self._path(self._copies.pop(batch)[0]))
+        for batch in batches:
+            if batch not in self._copies:
+                data, file = encode(batch), self._new_file(batch)
+                if self._make_room(len(data), batch.priority) and self._write(file, data):
+                    self._copies[batch] = file, len(data)
 
     def lend(self) -> list[EncodedBatch]:
-        """The oldest file of the highest rank. It stays on disk until `settle`."""
+        """The oldest file of the highest priority. It stays on disk until `settle`."""
         while self._sizes:
             file = self._lent = min(self._sizes, key=lambda file: (-file[0], file[1]))
             if self._growing.get(file[0]) == file:
                 del self._growing[file[0]]
-            if parcels := self._read(file):
-                return parcels
+            if batches := self._read(file):
+                return batches
             self.settle()
         return []
 
     def settle(self) -> None:
-        """Every parcel of the lent file has had its final answer."""
+        """Every batch of the lent file has had its final answer."""
         if self._lent:
             self._remove(self._lent)
             self._lent = None
 
-    def _new_file(self, parcel: EncodedBatch) -> _File:
+    def _new_file(self, batch: EncodedBatch) -> _File:
         self._serial += 1
-        return parcel.rank, self._serial, parcel.era
+        return batch.priority, self._serial, batch.era
 
     def _write(self, file: _File, data: bytes) -> bool:
         try:
             with open(self._path(file), "ab") as out:
                 out.write(data)
         except OSError as error:
-            self._undo_write(file, error)
+            if not self._failing:
+                log.error("cannot write to the spool in %s: %s", self._folder, error.strerror)
+            self._failing = True
+            with contextlib.suppress(OSError):  # take back what was written
+                if file in self._sizes:
+                    os.truncate(self._path(file), self._sizes[file])
+                else:
+                    os.unlink(self._path(file))
             return False
         self._failing = False
         return True
 
-    def _make_room(self, size: int, rank: Priority) -> bool:
+    def _make_room(self, size: int, priority: Priority) -> bool:
+        if size > self._bytes_max:
+            return False
         size += sum(copied for _, copied in self._copies.values())
         while self.bytes + size > self._bytes_max:
             victim = min((file for file in self._sizes if file != self._lent), default=None)
-            if victim is None or victim[0] > rank:
+            if victim is None or victim[0] > priority:
                 return False
-            for parcel in self._read(victim):
-                self._losses.count(parcel)
+            for batch in self._read(victim):
+                self._losses.count(batch)
             self._remove(victim)
         return True
 
@@ -161,24 +153,14 @@ class Spool:
             self.damaged_files += 1
             log.error("cannot read the spool file %s: %s", path, error.strerror)
             return []
-        parcels, bad_bytes = decode(data, file[0], file[2])
+        batches, bad_bytes = decode(data, file[0], file[2])
         if bad_bytes:
             self.damaged_files += 1
             copy = os.path.join(self._folder, DAMAGED_NAME)
             log.error("%d bytes of %s are damaged; a copy is in %s", bad_bytes, path, copy)
             with contextlib.suppress(OSError), open(copy, "wb") as out:
                 out.write(data)
-        return parcels
-
-    def _undo_write(self, file: _File, error: OSError) -> None:
-        if not self._failing:
-            log.error("cannot write to the spool in %s: %s", self._folder, error.strerror)
-        self._failing = True
-        with contextlib.suppress(OSError):
-            if file in self._sizes:
-                os.truncate(self._path(file), self._sizes[file])
-            else:
-                os.unlink(self._path(file))
+        return batches
 
     def _grow(self, file: _File, size: int) -> None:
         self._sizes[file] = self._sizes.get(file, 0) + size
@@ -186,11 +168,7 @@ class Spool:
 
     def _remove(self, file: _File) -> None:
         self.bytes -= self._sizes.pop(file)
-        self._unlink(file)
-
-    def _unlink(self, file: _File) -> None:
-        with contextlib.suppress(OSError):
-            os.unlink(self._path(file))
+        saved.remove(self._path(file))
 
     def _path(self, file: _File) -> str:
         era = f"-{file[2]}" if file[2] else ""

@@ -78,7 +78,7 @@ class StateFolder:
         else:
             self._remove("detached")
 
-    def borrow_devices(self) -> int | None:
+    def lock_devices(self) -> int | None:
         """A descriptor to close once the GPUs are closed; None while detached."""
         lock = self._open("devices")
         fcntl.flock(lock, fcntl.LOCK_SH)

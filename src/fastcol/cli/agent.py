@@ -1,12 +1,13 @@
 """`fastcol agent`"""
 
 import argparse
+import importlib
+import sys
 
 from fastcol import limits
 from fastcol.agent.batch_sender import TIMEOUT_S
 from fastcol.agent.hostname import system_name
-from fastcol.agent.lean import import_loop_without_tls
-from fastcol.cli import agent_options, dcgm, signal_options, values
+from fastcol.cli import agent_options, values
 from fastcol.cli.values import RESERVED_LABELS
 from fastcol.errors import BadInput
 from fastcol.wire import credentials
@@ -55,10 +56,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     text = "connect with TLS; --ca-file and --client-cert imply it"
     parser.add_argument("--tls", action="store_true", help=text)
     credentials.add_options(parser)
-    agent_options.add_nvml(parser)
-    dcgm.add_option(parser)
-    agent_options.add_jobs(parser)
-    signal_options.add(parser)
+    agent_options.add_sources(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -70,8 +68,11 @@ def run(args: argparse.Namespace) -> int:
         given.token()  # so that a wrong file stops the start
     if tls:
         given.tls()
-    else:
-        import_loop_without_tls()
+    elif "ssl" not in sys.modules:
+        # asyncio does without ssl if that cannot be imported, which saves OpenSSL's 4 MiB.
+        sys.modules["ssl"] = None  # type: ignore[assignment]
+        importlib.import_module("asyncio")
+        del sys.modules["ssl"]
     from fastcol.agent.link import Route
     from fastcol.agent.service import Settings, serve
 
@@ -95,8 +96,8 @@ def run(args: argparse.Namespace) -> int:
             jobs=agent_options.jobs(args),
             metrics_listen=args.metrics_listen,
             metrics_jobs=args.metrics_jobs,
-            dcgm=dcgm.address(args),
-            signals=signal_options.chosen(args),
+            dcgm=agent_options.dcgm(args),
+            signals=agent_options.other_sources(args),
         )
     )
     return 0

@@ -6,11 +6,15 @@ import re
 import socket
 
 from fastcol import limits
+from fastcol.agent import signals
 from fastcol.agent.hostname import UNNAMED
 from fastcol.cli import values
 from fastcol.errors import BadInput
 from fastcol.sources.jobs import discovery, kubelet
 from fastcol.sources.jobs.devices import INDEX, MINOR
+from fastcol.sources.logs.watch import FABRIC_MANAGER_LOG, KERNEL_LOG
+
+DCGM_ADDRESS = "127.0.0.1:9400"
 
 
 def add_host(parser: argparse.ArgumentParser) -> None:
@@ -52,15 +56,6 @@ def add_sending(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_nvml(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--nvml",
-        metavar="FILE",
-        default="libnvidia-ml.so.1",
-        help="the driver's library, by name or path (default: %(default)s)",
-    )
-
-
 def add_timeout(parser: argparse.ArgumentParser, default_s: int, purpose: str) -> None:
     parser.add_argument(
         "--timeout",
@@ -71,7 +66,14 @@ def add_timeout(parser: argparse.ArgumentParser, default_s: int, purpose: str) -
     )
 
 
-def add_jobs(parser: argparse.ArgumentParser) -> None:
+def add_sources(parser: argparse.ArgumentParser) -> None:
+    text = "the driver's library, by name or path (default: %(default)s)"
+    parser.add_argument("--nvml", metavar="FILE", default="libnvidia-ml.so.1", help=text)
+    text = (
+        "take SM activity and PCIe rates from this host's dcgm-exporter, for GPUs before Hopper "
+        f"(with no address: {DCGM_ADDRESS}); DCGM's profiling locks Nsight out there"
+    )
+    parser.add_argument("--dcgm", nargs="?", const=DCGM_ADDRESS, metavar="ADDRESS", help=text)
     add = parser.add_argument_group("finding the jobs").add_argument
     add("--hooks", metavar="DIR", help=f"where the prolog writes (default: {discovery.HOOKS})")
     add(
@@ -115,6 +117,35 @@ def add_jobs(parser: argparse.ArgumentParser) -> None:
         default="/",
         help="where a container has the host's /proc, /sys, /run, /var and /etc",
     )
+    add = parser.add_argument_group("NICs and logs").add_argument
+    add("--kernel-log", metavar="FILE", help=f"for XIDs and SXids (default: {KERNEL_LOG})")
+    add("--fabric-manager-log", metavar="FILE", help=f"default: {FABRIC_MANAGER_LOG}")
+    add("--nccl", action="store_true", help="follow the NCCL logs that jobs on the GPUs write")
+    add(
+        "--skip",
+        choices=("nics", "ethtool", "lldp", "logs"),
+        action="append",
+        default=[],
+        help="a source that is not to be read; may be repeated",
+    )
+
+
+def other_sources(args: argparse.Namespace) -> signals.Options:
+    return signals.Options(
+        root=os.path.abspath(args.host_root).rstrip("/"),
+        kernel_log=args.kernel_log and os.path.abspath(args.kernel_log),
+        fabric_manager_log=args.fabric_manager_log and os.path.abspath(args.fabric_manager_log),
+        nccl=args.nccl,
+        skipped=args.skip,
+    )
+
+
+def dcgm(args: argparse.Namespace) -> str | None:
+    """The exporter's address. A config file or a variable may say true or false."""
+    text: str = args.dcgm or "false"
+    if text.lower() in ("false", "no", "0"):
+        return None
+    return DCGM_ADDRESS if text.lower() in ("true", "yes", "1") else text
 
 
 def jobs(args: argparse.Namespace) -> discovery.Options:

@@ -10,11 +10,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fastcol.agent import process
-from fastcol.agent.compare import agreement, recording
-from fastcol.agent.compare import run as comparison
-from fastcol.agent.compare.agreement import Check
-from fastcol.agent.compare.readings import DCGMI, OURS, SMI, Inventory
-from fastcol.agent.examine import NO_GPM, borrowed_devices, examine
+from fastcol.agent.doctor.compare import agreement, recording
+from fastcol.agent.doctor.compare import run as comparison
+from fastcol.agent.doctor.compare.agreement import Check
+from fastcol.agent.doctor.compare.readings import DCGMI, OURS, SMI, Inventory
+from fastcol.agent.doctor.gpus import NO_GPM, examine, locked_devices
 from fastcol.agent.state import StateFolder
 from fastcol.cli import agent_options
 from fastcol.errors import Unavailable
@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
         raise Unavailable("there is nothing to compare with: put nvidia-smi on PATH")
     has_gpm = all(gpu.lacks.get("sm_active") != NO_GPM for gpu in findings.gpus)
     with contextlib.ExitStack() as stack:
-        stack.enter_context(borrowed_devices(folder))
+        stack.enter_context(locked_devices(folder))
         # Opened first, so that a wrong path costs no wait, and emptied only once there is data.
         file = args.record and stack.enter_context(open(args.record, "a", encoding="utf-8"))
         if sys.stderr.isatty():
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
             "agrees": agrees,
             "checks": [dataclasses.asdict(check) for check in checks],
             "notes": outcome.notes,
-            "agent": dataclasses.asdict(outcome.cost),
+            "agent": outcome.cost._asdict(),
         }
         print(json.dumps(report, indent=2))
     else:

@@ -7,11 +7,12 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fastcol.agent import examine_signals, process
-from fastcol.agent.examine import Findings, GpuFindings, examine
-from fastcol.agent.explain import Attribution, Claimant
+from fastcol.agent import process
+from fastcol.agent.doctor import host_sources
+from fastcol.agent.doctor.attribution import Attribution, Claimant
+from fastcol.agent.doctor.gpus import Findings, GpuFindings, examine
 from fastcol.agent.state import StateFolder
-from fastcol.cli import agent_options, dcgm, signal_options, values
+from fastcol.cli import agent_options, values
 from fastcol.cli.main import import_part, server_features
 from fastcol.cli.options import add_format_option
 from fastcol.terminal import printable
@@ -25,11 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     agent_options.add_host(parser)
     agent_options.add_state(parser)
-    agent_options.add_nvml(parser)
-    dcgm.add_option(parser)
     agent_options.add_timeout(parser, 15, "for the driver before calling it hung")
-    agent_options.add_jobs(parser)
-    signal_options.add(parser)
+    agent_options.add_sources(parser)
     add = parser.add_argument_group("checking the readings").add_argument
     text = "run the agent beside nvidia-smi and dcgmi; exit 1 if they disagree"
     add("--compare", action="store_true", help=text)
@@ -55,23 +53,24 @@ def run(args: argparse.Namespace) -> int:
         return compare.run(args)
     host, jobs = agent_options.host(args), None if args.quiet else agent_options.jobs(args)
     findings, is_hanging = examine(args.nvml, StateFolder(args.state), args.timeout, host, jobs)
-    findings.dcgm = None if args.quiet else dcgm.verdict(args, findings)
     if not args.quiet:
-        is_hanging |= examine_signals.add(findings, signal_options.chosen(args), args.timeout)
-    if args.quiet:
-        pass
-    elif args.format == "json":
-        report = {"can_sample": findings.can_sample, **dataclasses.asdict(findings)}
-        print(json.dumps(report, indent=2))
-    else:
-        for heading, text in _rows(findings):
-            start = f"{heading:<11} "
-            text = printable(text)
-            print(textwrap.fill(text, 100, initial_indent=start, subsequent_indent=" " * 12))
+        findings.dcgm = host_sources.describe_dcgm(agent_options.dcgm(args), findings)
+        is_hanging |= host_sources.add(findings, agent_options.other_sources(args), args.timeout)
+        _print(findings, args.format)
     status = 0 if findings.can_sample else 1
     if is_hanging:
         process.exit_now(status)
     return status
+
+
+def _print(findings: Findings, form: str) -> None:
+    if form == "json":
+        report = {"can_sample": findings.can_sample, **dataclasses.asdict(findings)}
+        print(json.dumps(report, indent=2))
+        return
+    for heading, text in _rows(findings):
+        start, text = f"{heading:<11} ", printable(text)
+        print(textwrap.fill(text, 100, initial_indent=start, subsequent_indent=" " * 12))
 
 
 def _rows(findings: Findings) -> Iterator[tuple[str, str]]:
@@ -91,7 +90,7 @@ def _rows(findings: Findings) -> Iterator[tuple[str, str]]:
         yield from _job_rows(findings.attribution)
     elif findings.can_sample:
         yield "Jobs", "none could be looked for in time, or no GPU has an instance to hold"
-    yield from examine_signals.rows(findings.signals)
+    yield from host_sources.rows(findings.signals)
     usable = sum(gpu.problem is None for gpu in findings.gpus)
     count = f"{usable} of {len(findings.gpus)} GPUs" if usable else "no GPU"
     yield "Result", f"{count} can be sampled"

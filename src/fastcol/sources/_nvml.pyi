@@ -8,7 +8,6 @@ INSTANCE_METRICS: tuple[str, ...]
 FAST_METRICS: tuple[str, ...]
 SLOW_METRICS: tuple[str, ...]
 LINK_ERROR_IDS: tuple[int, ...]
-SYMBOLS: set[str]  # every name that a sampler has looked up
 
 def driver_seconds() -> float:
     """How long all of this process's samplers have spent reading, without waits for each other."""

@@ -4,8 +4,7 @@ from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_allocate_lock, PyThread_release_lock, PyThread_type_lock
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t, uintptr_t, INT64_MIN, UINT32_MAX
 from libc.stdlib cimport calloc, free, malloc
-from libc.string cimport memcpy, memset
-from posix.dlfcn cimport dlsym
+from libc.string cimport memset
 
 from fastcol._ringbuf cimport load
 from fastcol.sources._nvml_abi cimport *
@@ -44,7 +43,6 @@ FAST_METRICS = (
     "mem_used", "mem_total", *GPM_IDS,
 )
 SLOW_METRICS = ("power_limit", "nvlink_errors", *FIELD_IDS)
-SYMBOLS = set()
 
 cdef enum:
     GPM_COUNT = 11
@@ -95,52 +93,6 @@ ctypedef struct Unit:
 
 def driver_seconds():
     return load(&DRIVER_NS) * 1e-9
-
-
-cdef int lacking() noexcept nogil:
-    return FUNCTION_NOT_FOUND
-
-
-cdef bint find(uintptr_t library, void* slot, str name) except -1:
-    SYMBOLS.add(name)
-    cdef void* found = dlsym(<void*>library, name.encode())
-    cdef void* function = found if found != NULL else <void*>lacking
-    memcpy(slot, &function, sizeof(function))
-    return found != NULL
-
-
-def _has_wider_process_entries(str driver):
-    """Drivers 535.43 to 535.86 made the entries of the _v3 list 8 bytes longer."""
-    branch, _, rest = driver.partition(".")
-    release = rest.partition(".")[0]
-    return branch == "535" and release.isdigit() and int(release) < 98
-
-
-cdef Api bind(uintptr_t library, str driver) except *:
-    cdef Api api
-    find(library, &api.utilization, "nvmlDeviceGetUtilizationRates")
-    find(library, &api.memory_v1, "nvmlDeviceGetMemoryInfo")
-    find(library, &api.memory_v2, "nvmlDeviceGetMemoryInfo_v2")
-    find(library, &api.power, "nvmlDeviceGetPowerUsage")
-    find(library, &api.power_limit, "nvmlDeviceGetEnforcedPowerLimit")
-    find(library, &api.energy, "nvmlDeviceGetTotalEnergyConsumption")
-    find(library, &api.temperature, "nvmlDeviceGetTemperature")
-    find(library, &api.temperature_v, "nvmlDeviceGetTemperatureV")
-    find(library, &api.clock, "nvmlDeviceGetClockInfo")
-    if not find(library, &api.clock_reasons, "nvmlDeviceGetCurrentClocksEventReasons"):
-        find(library, &api.clock_reasons, "nvmlDeviceGetCurrentClocksThrottleReasons")
-    find(library, &api.fields, "nvmlDeviceGetFieldValues")
-    find(library, &api.instance_id, "nvmlDeviceGetGpuInstanceId")
-    cdef bint has_v3 = find(library, &api.processes, "nvmlDeviceGetComputeRunningProcesses_v3")
-    if not has_v3 or _has_wider_process_entries(driver):
-        find(library, &api.processes, "nvmlDeviceGetComputeRunningProcesses_v2")
-    find(library, &api.gpm_support, "nvmlGpmQueryDeviceSupport")
-    find(library, &api.gpm_alloc, "nvmlGpmSampleAlloc")
-    find(library, &api.gpm_free, "nvmlGpmSampleFree")
-    find(library, &api.gpm_sample, "nvmlGpmSampleGet")
-    find(library, &api.gpm_instance_sample, "nvmlGpmMigSampleGet")
-    find(library, &api.gpm_metrics, "nvmlGpmMetricsGet")
-    return api
 
 
 cdef void forget_refusals(Unit* unit, bint unsupported_too) noexcept nogil:

@@ -1,7 +1,9 @@
-# The parts of NVML's binary interface that the sampler uses. No NVIDIA header is needed to build;
+# Declares and binds the parts of NVML that the sampler uses. No NVIDIA header is needed to build;
 # tests/nvidia holds all of this against the real one.
 
-from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t, uintptr_t
+from libc.string cimport memcpy
+from posix.dlfcn cimport dlsym
 
 cdef enum:
     SUCCESS = 0
@@ -132,6 +134,51 @@ ctypedef struct Api:
     int (*gpm_sample)(void* device, void* sample) noexcept nogil
     int (*gpm_instance_sample)(void* device, uint32_t instance, void* sample) noexcept nogil
     int (*gpm_metrics)(GpmRequest* request) noexcept nogil
+
+
+cdef inline int lacking() noexcept nogil:
+    return FUNCTION_NOT_FOUND
+
+
+cdef inline bint find(uintptr_t library, void* slot, str name) except -1:
+    cdef void* found = dlsym(<void*>library, name.encode())
+    cdef void* function = found if found != NULL else <void*>lacking
+    memcpy(slot, &function, sizeof(function))
+    return found != NULL
+
+
+cdef inline bint has_wider_process_entries(str driver):
+    """Drivers 535.43 to 535.86 made the entries of the _v3 list 8 bytes longer."""
+    branch, _, rest = driver.partition(".")
+    release = rest.partition(".")[0]
+    return branch == "535" and release.isdigit() and int(release) < 98
+
+
+cdef inline Api bind(uintptr_t library, str driver) except *:
+    cdef Api api
+    find(library, &api.utilization, "nvmlDeviceGetUtilizationRates")
+    find(library, &api.memory_v1, "nvmlDeviceGetMemoryInfo")
+    find(library, &api.memory_v2, "nvmlDeviceGetMemoryInfo_v2")
+    find(library, &api.power, "nvmlDeviceGetPowerUsage")
+    find(library, &api.power_limit, "nvmlDeviceGetEnforcedPowerLimit")
+    find(library, &api.energy, "nvmlDeviceGetTotalEnergyConsumption")
+    find(library, &api.temperature, "nvmlDeviceGetTemperature")
+    find(library, &api.temperature_v, "nvmlDeviceGetTemperatureV")
+    find(library, &api.clock, "nvmlDeviceGetClockInfo")
+    if not find(library, &api.clock_reasons, "nvmlDeviceGetCurrentClocksEventReasons"):
+        find(library, &api.clock_reasons, "nvmlDeviceGetCurrentClocksThrottleReasons")
+    find(library, &api.fields, "nvmlDeviceGetFieldValues")
+    find(library, &api.instance_id, "nvmlDeviceGetGpuInstanceId")
+    cdef bint has_v3 = find(library, &api.processes, "nvmlDeviceGetComputeRunningProcesses_v3")
+    if not has_v3 or has_wider_process_entries(driver):
+        find(library, &api.processes, "nvmlDeviceGetComputeRunningProcesses_v2")
+    find(library, &api.gpm_support, "nvmlGpmQueryDeviceSupport")
+    find(library, &api.gpm_alloc, "nvmlGpmSampleAlloc")
+    find(library, &api.gpm_free, "nvmlGpmSampleFree")
+    find(library, &api.gpm_sample, "nvmlGpmSampleGet")
+    find(library, &api.gpm_instance_sample, "nvmlGpmMigSampleGet")
+    find(library, &api.gpm_metrics, "nvmlGpmMetricsGet")
+    return api
 
 
 cdef inline bint is_unsupported(int code) noexcept nogil:

@@ -8,10 +8,22 @@ from fastcol.wire.records import Scalar
 ID_CHARS = 8
 
 
+def uptime() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def boot_time() -> float:
+    """By the clock as it is set now. Times kept relative to it do not age when the clock is set."""
+    return time.time() - uptime()
+
+
+def boot_id(root: str = "") -> bytes:
+    return (files.read(f"{root}/proc/sys/kernel/random/boot_id") or b"").strip()
+
+
 class Boot:
     def __init__(self, root: str = "") -> None:
-        boot_id = files.read(f"{root}/proc/sys/kernel/random/boot_id") or b""
-        self._id = files.text(boot_id.strip()[:ID_CHARS])
+        self._id = files.text(boot_id(root)[:ID_CHARS])
         self._uptime_s = files.number((files.read(f"{root}/proc/uptime") or b"").partition(b".")[0])
         self._read_at, self._earliest = time.monotonic(), time.time()
 

@@ -12,6 +12,7 @@ from typing import Any
 import pynvml
 
 from fastcol.errors import Unavailable
+from fastcol.sources.jobs import files
 
 DEFAULT_LIBRARY = "libnvidia-ml.so.1"
 INVALID_ARGUMENT = 2
@@ -127,10 +128,9 @@ class Library:
 def open_devices(pid: int | str = "self") -> set[str]:
     """The GPU device files that a process holds, as far as /proc shows them."""
     paths = set()
-    with contextlib.suppress(OSError):
-        for entry in os.listdir(f"/proc/{pid}/fd"):
-            with contextlib.suppress(OSError):
-                paths.add(os.readlink(f"/proc/{pid}/fd/{entry}"))
+    for entry in files.names(f"/proc/{pid}/fd"):
+        with contextlib.suppress(OSError):
+            paths.add(os.readlink(f"/proc/{pid}/fd/{entry}"))
     return {path for path in paths if "/dev/nvidia" in path}
 
 

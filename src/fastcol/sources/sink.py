@@ -25,7 +25,4 @@ class Sink(Protocol):
         """Its channels get no more rows."""
 
     def event(self, subject: Subject, name: str, **fields: Scalar) -> None: ...
-
-
-class RecordSink(Sink, Protocol):
     def add(self, records: Sequence[Event | Links | Member | Samples]) -> None: ...

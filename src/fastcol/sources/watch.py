@@ -4,9 +4,10 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+from fastcol import threads
 from fastcol.metrics import WINDOW_S
 from fastcol.sources.gpu import Gpu
 from fastcol.sources.jobs.devices import Device
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 HUNG_AFTER_S = 5
 REOPEN_S = 5
 REOPEN_DENIED_S = 60
-WELL = "gpu_back"
+HEALTHY = "gpu_back"
 LOST = "gpu_lost"
 HUNG = "gpu_hung"
 DENIED = "gpu_denied"
@@ -34,19 +35,9 @@ class Inventory(Protocol):
 
 
 class GpuWatch:
-    """`ailing` outlives the library: by index, it holds each fault that is not yet over."""
-
-    def __init__(
-        self,
-        library: Library,
-        index: int,
-        sink: Sink,
-        xids: XidWatcher,
-        ailing: dict[int, str],
-        inventory: Inventory,
-    ) -> None:
-        self._library, self._index, self._sink, self._xids = library, index, sink, xids
-        self._ailing, self._inventory = ailing, inventory
+    def __init__(self, session: "Session", index: int) -> None:
+        self._library, self._sink, self._xids = session.library, session.sink, session.xids
+        self._faults, self._inventory, self._index = session.faults, session.inventory, index
         self._stopping = threading.Event()
         self._lock = threading.RLock()
         self._calling_since: float | None = None
@@ -79,7 +70,7 @@ class GpuWatch:
         is_read = False
         while not self._stopping.is_set():
             # A reading clears a fault and lists the processes, so look again after the first.
-            is_settled = is_read and (self.condition == WELL or gpu.sampler.lost)
+            is_settled = is_read and (self.condition == HEALTHY or gpu.sampler.lost)
             gpu.sampler.run(WINDOW_S if is_settled else 1)
             if self._stopping.is_set():
                 break
@@ -104,15 +95,15 @@ class GpuWatch:
             with self._calling(), contextlib.suppress(NvmlError):
                 self._watch_xids(self.gpu)
                 self.gpu.follow_mig()
-            if self._index not in self._ailing:
-                self._report(WELL)
+            if self._index not in self._faults:
+                self._report(HEALTHY)
         return self.gpu
 
     def _review(self, gpu: Gpu) -> None:
         if gpu.sampler.lost:
             self._report_fault(gpu.sampler.lost)
             return
-        self._report(WELL)
+        self._report(HEALTHY)
         if gpu.sampler.suspect != self._suspect:
             self._suspect = gpu.sampler.suspect
             name = "source_suspect" if self._suspect else "source_sound"
@@ -145,28 +136,30 @@ class GpuWatch:
     def _report(self, condition: str, **fields: Scalar) -> None:
         with self._lock:
             self.condition = condition
-            if condition == self._ailing.get(self._index, WELL):
+            if condition == self._faults.get(self._index, HEALTHY):
                 return
-            if condition == WELL:
-                del self._ailing[self._index]
+            if condition == HEALTHY:
+                del self._faults[self._index]
                 log.info("GPU %d answers again", self._index)
             else:
-                self._ailing[self._index] = condition
+                self._faults[self._index] = condition
                 log.warning("GPU %d: %s: %s", self._index, condition, fields["reason"])
             subject = self.gpu.subject if self.gpu else self._sink.host
             self._sink.event(subject, condition, gpu=self._index, **fields)
 
 
 class Session:
-    """Every thread that uses one loading of the library."""
+    """The threads that use one loading of the library.
+
+    `faults` outlives the session: by GPU index, it holds each fault that is not yet over.
+    """
 
     def __init__(
-        self, library: Library, sink: Sink, ailing: dict[int, str], inventory: Inventory
+        self, library: Library, sink: Sink, faults: dict[int, str], inventory: Inventory
     ) -> None:
-        self._library, self._sink, self._ailing = library, sink, ailing
-        self._inventory = inventory
+        self.library, self.sink, self.faults, self.inventory = library, sink, faults, inventory
         inventory.expect(library.gpu_count)
-        self._xids = XidWatcher(sink)
+        self.xids = XidWatcher(sink)
         self._xid_thread: threading.Thread | None = None
         self._threads: dict[int, threading.Thread] = {}
         self._watches: dict[int, GpuWatch] = {}
@@ -182,37 +175,29 @@ class Session:
 
     def start(self) -> None:
         """Start each thread that is not running. After `stop`, a hung one still is."""
-        self._xids.resume()
+        self.xids.resume()
         if not (self._xid_thread and self._xid_thread.is_alive()):
-            self._xid_thread = _start(self._xids.run)
-        for index in range(self._library.gpu_count):
+            self._xid_thread = threads.start(self.xids.run)
+        for index in range(self.library.gpu_count):
             if index in self._threads:
                 if self._threads[index].is_alive():
                     continue
                 self._former_rejected += self._watches[index].rejected
-            watch = GpuWatch(
-                self._library, index, self._sink, self._xids, self._ailing, self._inventory
-            )
-            self._watches[index], self._threads[index] = watch, _start(watch.run)
+            watch = self._watches[index] = GpuWatch(self, index)
+            self._threads[index] = threads.start(watch.run)
 
     def stop(self) -> None:
-        self._xids.stop()
+        self.xids.stop()
         for watch in self.watches:
             watch.stop()
 
     @property
     def is_running(self) -> bool:
-        threads = (self._xid_thread, *self._threads.values())
-        return any(thread and thread.is_alive() for thread in threads)
+        started = (self._xid_thread, *self._threads.values())
+        return any(thread and thread.is_alive() for thread in started)
 
     def close(self) -> None:
         """Only once no thread is running."""
         with contextlib.suppress(NvmlError):
-            self._xids.close()
-        self._library.close()
-
-
-def _start(work: Callable[[], None]) -> threading.Thread:
-    thread = threading.Thread(target=work, daemon=True)
-    thread.start()
-    return thread
+            self.xids.close()
+        self.library.close()

@@ -6,15 +6,9 @@ import time
 import pynvml
 
 from fastcol.metrics import WINDOW_S
+from fastcol.sources import nvml
 from fastcol.sources.gpu import Gpu
-from fastcol.sources.nvml import (
-    NO_FUNCTION,
-    NOT_SUPPORTED,
-    NvmlError,
-    address_of,
-    code_of,
-    optional,
-)
+from fastcol.sources.nvml import NO_FUNCTION, NOT_SUPPORTED, NvmlError, address_of, code_of
 from fastcol.sources.sink import Sink, Subject
 
 WAIT_MS = 2500  # the longest that a detach waits for this thread
@@ -78,4 +72,4 @@ class XidWatcher:
 
     def close(self) -> None:
         if not self.problem:
-            optional(pynvml.nvmlEventSetFree, self._events)
+            nvml.optional(pynvml.nvmlEventSetFree, self._events)

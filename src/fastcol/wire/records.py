@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastcol.wire._ids import shortened
 from fastcol.wire.frames import Body
@@ -148,6 +148,7 @@ RECORD_TYPES: Mapping[type, int] = {
     Inventory: 9,
     Status: 64,
 }
+_CLASSES = {number: kind for kind, number in RECORD_TYPES.items()}
 _TABLE_TYPES = RECORD_TYPES[Samples], RECORD_TYPES[Rollups]
 
 # Every field is optional, and nil is the same as absent. An integer will do for a float.
@@ -193,3 +194,9 @@ class Batch(NamedTuple):
             if record[0] in _TABLE_TYPES:
                 record[2] = shortened(record[2])
         return Body.of((self.host, self.source.name.lower(), records))
+
+
+def decode_trusted(body: Body) -> tuple[str, list[Any]]:
+    """The host and records of a batch that this release has encoded. Nothing is validated."""
+    host, _source, records = body.decode()
+    return host, [_CLASSES[number](*fields) for number, *fields in records]

@@ -7,17 +7,10 @@ from urllib.parse import urlsplit
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.extras import require
 
 PORT = 9400
 ACCEPT = "text/plain;version=0.0.4"
 SERIES_CHARS = 8192
-
-
-def parser() -> Callable[[str], Any]:
-    module = require("prometheus_client.parser", "prometheus", "reading an exporter")
-    parse: Callable[[str], Any] = module.text_string_to_metric_families
-    return parse
 
 
 def readings(
@@ -36,6 +29,12 @@ def readings(
             yield line[:cut], float(value), int(time[0]) if time else None
         except ValueError:
             yield line, None, None
+
+
+def parser() -> Callable[[str], Any]:
+    from prometheus_client.parser import text_string_to_metric_families
+
+    return text_string_to_metric_families
 
 
 def name_and_labels(series: str) -> tuple[str, dict[str, str]]:

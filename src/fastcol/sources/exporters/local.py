@@ -1,16 +1,15 @@
 """`fastcol agent --dcgm`: the activity that this host's dcgm-exporter has, and NVML may lack."""
 
-import http.client
 import logging
-import socket
-import threading
 import time
 from array import array
 from collections.abc import Callable, Collection, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
+from http.client import HTTPException
 from typing import NoReturn
-from urllib.parse import urlsplit
+from urllib.error import URLError
 
+from fastcol import http
 from fastcol.errors import BadInput
 from fastcol.metrics import WINDOW_S, Metric, highest_reading
 from fastcol.sources.exporters import NSIGHT, exposition
@@ -40,7 +39,6 @@ class LocalExporter:
         tracked: Callable[[], Sequence[Labels]] = list,
         take: Callable[[Sequence[Samples]], object] = len,
     ) -> None:
-        exposition.parser()
         self.url = exposition.exporter_url(address)
         self.problem: str | None = None
         self._tracked, self._take = tracked, take
@@ -64,7 +62,8 @@ class LocalExporter:
     def read(self, subjects: Collection[Subject]) -> Readings:
         try:
             found = self._parse(self._fetch())
-        except (OSError, ValueError, BadInput, http.client.HTTPException) as error:
+        except (OSError, ValueError, BadInput, HTTPException) as failure:
+            error = failure.reason if isinstance(failure, URLError) else failure
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
             self.problem = "".join(filter(str.isprintable, cause[:200]))
             return {}
@@ -73,29 +72,12 @@ class LocalExporter:
         return own
 
     def _fetch(self) -> bytes:
-        parts = urlsplit(self.url)
-        kind = (
-            http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-        )
-        with closing(kind(parts.netloc, timeout=TIMEOUT_S)) as connection:
-            path = parts._replace(scheme="", netloc="").geturl()
-            connection.request("GET", path, headers={"Accept": exposition.ACCEPT})
-            # A socket's timeout starts anew with each byte.
-            deadline = time.monotonic() + TIMEOUT_S
-            alarm = threading.Timer(TIMEOUT_S, _cut, [connection.sock])
-            alarm.start()
-            try:
-                with connection.getresponse() as reply:
-                    body = reply.read(PAGE_BYTES + 1)
-                    is_cut = bool(reply.length) or time.monotonic() >= deadline
-            finally:
-                alarm.cancel()
-        if reply.status != 200:
-            raise BadInput(f"it answered {reply.status} {reply.reason}")
-        if len(body) > PAGE_BYTES:
-            raise BadInput(f"its answer is over {PAGE_BYTES} bytes")
-        if is_cut:
-            raise BadInput(f"no whole answer within {TIMEOUT_S} s")
+        body, headers = b"", {"Accept": exposition.ACCEPT}
+        pieces = http.stream(self.url, headers=headers, timeout_s=TIMEOUT_S, strict=True)
+        with closing(pieces):
+            for piece in pieces:
+                if len(body := body + piece) > PAGE_BYTES:
+                    raise BadInput(f"its answer is over {PAGE_BYTES} bytes")
         return body
 
     def _parse(self, page: bytes) -> Readings:
@@ -119,11 +101,6 @@ def _stored(metric: Metric, value: float) -> int:
     highest = highest_reading(metric)
     stored = round(max(-1, min(value * metric.scale, highest + 1)))
     return min(stored, metric.high) if stored <= highest else stored
-
-
-def _cut(connection: socket.socket) -> None:
-    with suppress(OSError):
-        connection.shutdown(socket.SHUT_RDWR)
 
 
 def _meaning(series: str) -> tuple[Subject, Spelling] | None:

@@ -11,7 +11,7 @@ from fastcol.sources.jobs.gres import GpuList, Order
 from fastcol.sources.jobs.groups import Group, Groups
 from fastcol.sources.jobs.hooks import Hook, Hooks, Mappings
 from fastcol.sources.jobs.kubelet import Kubelet
-from fastcol.sources.jobs.processes import Process, Processes
+from fastcol.sources.jobs.processes import Process, Processes, user_name
 from fastcol.sources.jobs.schedulers import KUBERNETES, PROCESS, SLURM, Place
 from fastcol.sources.sink import Subject
 
@@ -55,7 +55,7 @@ class Options(NamedTuple):
     slurm_namespaces: Sequence[str] = ()
 
 
-class _Runner(NamedTuple):
+class _GpuProcess(NamedTuple):
     """A process on a GPU, as it was when first seen."""
 
     leader: Process | None
@@ -76,7 +76,7 @@ class JobDiscovery:
         socket = options.kubelet_socket or root + KUBELET_SOCKET
         self.kubelet = Kubelet(socket, root + POD_LOGS, self.watcher)
         self.problems: set[str] = set()
-        self._runners: dict[int, _Runner] = {}
+        self._gpu_processes: dict[int, _GpuProcess] = {}
         self._pids: dict[Subject, Set[int]] = {}
         self._stale: set[tuple[str, int]] = set()
         self._devices = Devices([])
@@ -172,13 +172,13 @@ class JobDiscovery:
         claim = self._claim(job, group.place.scheduler, group.since)
         claim.group = group
         # A container's users are not the host's.
-        self._learn(claim, group.environment, None if group.place.pod else group.uid)
+        self._fill_fields(claim, group.environment, None if group.place.pod else group.uid)
 
-    def _learn(self, claim: Claim, environment: Mapping[str, str], uid: int | None) -> None:
+    def _fill_fields(self, claim: Claim, environment: Mapping[str, str], uid: int | None) -> None:
         """Fill in the fields that are not yet known."""
         fields = claim.fields
         if uid is not None and "user" not in fields:
-            fields["user"] = self._processes.user(uid)
+            fields["user"] = user_name(self._options.root, uid)
         for field, name in schedulers.FIELDS.get(claim.scheduler, {}).items():
             if name in environment:
                 fields.setdefault(field, environment[name])
@@ -187,27 +187,29 @@ class JobDiscovery:
                 fields.setdefault("workflow", environment[name])
 
     def _add_processes(self, pids: Set[int]) -> None:
-        former = self._runners
-        self._runners = {pid: former.get(pid) or self._identify(pid) for pid in pids}
+        former = self._gpu_processes
+        self._gpu_processes = {pid: former.get(pid) or self._identify(pid) for pid in pids}
         for subject, listed in self._pids.items():
             for pid in sorted(listed):
-                runner = self._runners[pid]
+                process = self._gpu_processes[pid]
                 # A hung GPU's list is not renewed.
-                if runner.leader is None or self._processes.exists(pid):
-                    claim = self._claim_of(pid, runner)
+                if process.leader is None or self._processes.exists(pid):
+                    claim = self._claim_of(pid, process)
                     claim.pids.setdefault(subject, []).append(pid)
 
-    def _identify(self, pid: int) -> _Runner:
+    def _identify(self, pid: int) -> _GpuProcess:
         process = self._processes.find(pid)
         if process is None:
-            return _Runner(None, None, {})
+            return _GpuProcess(None, None, {})
         places = map(self.groups.place_of, self._processes.control_groups(pid))
         place = next(filter(None, places), None)
         environment = self._processes.environment(pid, self._workflow_variables) or {}
-        return _Runner(process if place else self._processes.leader(process), place, environment)
+        return _GpuProcess(
+            process if place else self._processes.leader(process), place, environment
+        )
 
-    def _claim_of(self, pid: int, runner: _Runner) -> Claim:
-        leader, place, environment = runner
+    def _claim_of(self, pid: int, process: _GpuProcess) -> Claim:
+        leader, place, environment = process
         if leader is None:
             self.problems.add(HIDDEN)
             claim = self._claim(f"{self._host[:200]}:{pid}", PROCESS, None)
@@ -227,7 +229,7 @@ class JobDiscovery:
             claim = self._claim(job or place.id, place.scheduler, leader.start)
             claim.is_anonymous = claim.key.startswith("s")
             uid = leader.uid if place.uid is None else place.uid
-        self._learn(claim, environment, None if place and place.pod else uid)
+        self._fill_fields(claim, environment, None if place and place.pod else uid)
         return claim
 
     def _pod(self, name: str, group: Group | None) -> Claim:
@@ -273,7 +275,7 @@ class JobDiscovery:
                 taken.update(claim.evidence)
 
     def _describe(self, claim: Claim, hook: Hook) -> None:
-        """The prolog's word goes before that of the job's own environment."""
+        """What the prolog wrote overrides the job's own environment."""
         values, fields = hook.values, claim.fields
         claim.id = hook.id
         for field, name in {**schedulers.FIELDS[SLURM], "user": "SLURM_JOB_USER"}.items():
@@ -292,7 +294,7 @@ class JobDiscovery:
             # PBS's ids end in the server's name.
             key = known.get(job) or known.get(job.partition(".")[0]) or job
             claim = self._claim(key, SLURM, None if key in self.hooks.running else mapped.since)
-            self._learn(claim, {}, mapped.uid)
+            self._fill_fields(claim, {}, mapped.uid)
             if not claim.evidence and mapped.uid is None:
                 self._grant(claim, mapped.gpus, INDEX, claims.MAPPING)
             elif not claim.evidence:

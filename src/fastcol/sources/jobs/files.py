@@ -47,6 +47,18 @@ def text(raw: bytes) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in decoded)
 
 
+def read_text(path: str) -> str:
+    """A file of one short line, as in /sys; empty if it cannot be read."""
+    return text((read(path, 1024) or b"").strip())
+
+
+def names(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
 def number(raw: str | bytes | None) -> int | None:
     digits = (raw or "").strip()
     return int(digits) if digits.isascii() and digits.isdigit() and len(digits) <= 20 else None

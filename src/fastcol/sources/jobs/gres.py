@@ -135,15 +135,13 @@ class GpuList:
         minors: list[int] = []
         for item in hostlist.items(text):
             match = _FILE.fullmatch(item)
+            numbers = (match[1] or match[2]) if match else ""
+            room = GPUS_MAX - len(self._files) - len(minors)
             try:
-                room = GPUS_MAX - len(self._files) - len(minors)
-                minors += map(
-                    int, hostlist.expand_numbers(match[1] or match[2] if match else "", room)
-                )
+                minors += map(int, hostlist.expand_numbers(numbers, room))
             except ValueError:
-                raise ValueError(
-                    f"{self._path} has {item[:80]}, which is not /dev/nvidiaN"
-                ) from None
+                problem = f"{self._path} has {item[:80]}, which is not /dev/nvidiaN"
+                raise ValueError(problem) from None
         return minors
 
 

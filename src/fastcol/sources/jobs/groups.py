@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterator, Sequence, Set
 
+from fastcol.sources.boot import boot_time
 from fastcol.sources.jobs import files, schedulers
-from fastcol.sources.jobs.clock import boot_time
 from fastcol.sources.jobs.processes import Process, Processes
 from fastcol.sources.jobs.schedulers import KUBERNETES, SLURM, Place
 from fastcol.sources.jobs.usage import Usage, subtree
@@ -71,7 +71,7 @@ class Groups:
         """The job that a process's control group belongs to."""
         place = schedulers.recognise(path)
         if place and place.id in self._trusted:
-            return schedulers.recognise_in_pod(path, place) or place
+            return schedulers.recognise(path, place) or place
         return place
 
     def runs_slurm(self, pod: Group) -> bool:
@@ -99,26 +99,19 @@ class Groups:
                 self._follow_steps(group, uptime)
         self.by_id = found
 
-    def _walk(self, top: str, above: str) -> Iterator[tuple[Place, int]]:
+    def _walk(self, top: str, above: str, pod: Place | None = None) -> Iterator[tuple[Place, int]]:
+        """The jobs' groups below `above`, with their inodes. Within a `pod`, only Slurm's count."""
         for name, inode in self._watcher.listing(top + above).items():
             path = f"{above}/{name}"
-            if place := schedulers.recognise(path):
+            depth = path.removeprefix(pod.path if pod else "").count("/")
+            if place := schedulers.recognise(path, pod):
                 yield place, inode
-                if place.id in self._trusted:
-                    yield from self._walk_pod(top, path, place)
-            elif path.count("/") < DEPTH_MAX and schedulers.ON_THE_WAY.fullmatch(path):
-                yield from self._walk(top, path)
-
-    def _walk_pod(self, top: str, above: str, pod: Place) -> Iterator[tuple[Place, int]]:
-        for name, inode in self._watcher.listing(top + above).items():
-            path = f"{above}/{name}"
-            depth = path.removeprefix(pod.path).count("/")
-            if place := schedulers.recognise_in_pod(path, pod):
-                yield place, inode
-            elif depth <= CONTAINER_DEPTH or (
+                if not pod and place.id in self._trusted:
+                    yield from self._walk(top, path, place)
+            elif (pod and depth <= CONTAINER_DEPTH) or (
                 depth < DEPTH_MAX and schedulers.ON_THE_WAY.fullmatch(path)
             ):
-                yield from self._walk_pod(top, path, pod)
+                yield from self._walk(top, path, pod)
 
     def _follow_steps(self, group: Group, uptime: float) -> None:
         if group.place.scheduler == KUBERNETES:

@@ -85,9 +85,9 @@ class Kubelet:
                 command = [sys.executable, "-m", f"{__package__}.pod_resources", self.socket]
                 pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
                 self._child = subprocess.Popen(command, bufsize=0, process_group=0, **pipes)
-            questions, answers = self._child.stdin, self._child.stdout
-            assert questions and answers
-            questions.write(b"?")
+            requests, answers = self._child.stdin, self._child.stdout
+            assert requests and answers
+            requests.write(b"?")
             unpacker = msgpack.Unpacker(max_buffer_size=ANSWER_BYTES, read_size=4096)
             poller = select.poll()
             poller.register(answers)

@@ -65,7 +65,7 @@ def ask(socket: str) -> object:
     options = [("grpc.max_receive_message_length", RESPONSE_BYTES)]
     options += [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
     try:
-        # A channel for each question, since a kubelet that restarts makes a new socket.
+        # A channel for each request, since a kubelet that restarts makes a new socket.
         with grpc.insecure_channel(f"unix:{socket}", options) as channel:
             return parse(channel.unary_unary(METHOD)(b"", timeout=TIMEOUT_S))
     except grpc.RpcError as error:

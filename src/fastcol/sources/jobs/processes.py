@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from fastcol.sources.boot import boot_time
 from fastcol.sources.jobs import files
-from fastcol.sources.jobs.clock import boot_time
 
 ENVIRONMENT_BYTES = 512 << 10
 TICKS_PER_S = os.sysconf("SC_CLK_TCK")
@@ -92,15 +92,12 @@ class Processes:
         lines = (self._read(pid, "cgroup") or b"").decode(errors="replace").splitlines()
         return [line.split(":", 2)[-1] for line in lines]
 
-    def user(self, uid: int) -> str:
-        return _user(self._root, uid)
-
     def _read(self, pid: int, name: str) -> bytes | None:
         return files.read(f"{self._root}/proc/{pid}/{name}", 8192)
 
 
 @functools.lru_cache(256)
-def _user(root: str, uid: int) -> str:
+def user_name(root: str, uid: int) -> str:
     """Remembered, since asking may mean asking a directory server."""
     if root:
         accounts = files.read(f"{root}/etc/passwd", 1 << 20) or b""

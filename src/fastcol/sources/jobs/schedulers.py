@@ -57,8 +57,13 @@ class Place(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def recognise(path: str) -> Place | None:
-    """The job that a control group belongs to."""
+def recognise(path: str, pod: Place | None = None) -> Place | None:
+    """The job that a control group belongs to, or with `pod`, the Slurm job within that pod."""
+    if pod:  # a pod can forge such a group, so the caller must trust it
+        place = recognise(path.removeprefix(pod.path))
+        if place is None or place.scheduler != SLURM:
+            return None
+        return place._replace(path=pod.path + place.path, pod=pod.id)
     if "/user@" in path:  # users may name their own groups as they please
         return None
     matches = [(match, name) for name, pattern in _PATHS if (match := pattern.search(path))]
@@ -71,14 +76,6 @@ def recognise(path: str) -> Place | None:
     if (part := int(found.get("part", 1))) > 1:
         job += f"[{part - 1}]"
     return Place(scheduler, job, path[: match.end()], files.number(found.get("uid")))
-
-
-def recognise_in_pod(path: str, pod: Place) -> Place | None:
-    """The Slurm job within a pod's control group. A pod can forge one, so trust the pod first."""
-    place = recognise(path.removeprefix(pod.path))
-    if place is None or place.scheduler != SLURM:
-        return None
-    return place._replace(path=pod.path + place.path, pod=pod.id)
 
 
 def describes(scheduler: str, job: str, environment: Mapping[str, str]) -> bool:

@@ -3,9 +3,9 @@
 import os
 import re
 
+from fastcol.metrics import MIB
 from fastcol.sources.jobs import files
 
-MIB = 2**20
 NO_LIMIT = 2**62  # v1's way to say so
 SUBGROUPS_MAX = 64
 

@@ -12,8 +12,8 @@ NVML, KERNEL, FABRIC_MANAGER = "nvml", "kernel", "fabric manager"
 BUS_CHECK = "bus check"  # the kernel's words for a GPU off the bus, which may come with no XID
 OFF_BUS_XID, RECOVERY_XID = 79, 154
 GRADED_XIDS = range(144, 151)  # NVLink errors whose text says whether they are fatal
-TWIN_S = 10  # how far apart two reports of one error may be
-TWINS_KEPT = 1024
+DUPLICATE_S = 10  # how far apart two reports of one error may be
+RECENT_KEPT = 1024
 MESSAGE_CHARS = 256
 
 # Patterns are compiled when a line first needs them, which on most hosts is never.
@@ -76,7 +76,7 @@ def parse(line: str) -> Fault | None:
     if match := re.search(_START + _XID, line):
         address, instance, code, rest = match.groups()
         details = _message(rest or "") | ({"instance": int(instance)} if instance else {})
-        details |= _told_by_text(int(code), details)
+        details |= _severity(int(code), details)
         return Fault(KERNEL, "xid", int(code), pci_address(address), details)
     if match := re.search(_START + _OFF_BUS, line):
         address = pci_address(match[1] or match[2])
@@ -95,10 +95,10 @@ def parse(line: str) -> Fault | None:
 
 def grade(fields: Mapping[str, Any]) -> dict[str, Any]:
     """An XID event's fields, with what its message says of its severity."""
-    return {**_told_by_text(fields.get("xid"), fields), **fields}
+    return {**_severity(fields.get("xid"), fields), **fields}
 
 
-def _told_by_text(code: object, details: Mapping[str, object]) -> dict[str, Scalar]:
+def _severity(code: object, details: Mapping[str, object]) -> dict[str, Scalar]:
     text = str(details.get("message"))
     if code in GRADED_XIDS and (match := re.search(r"(?i)\b(non-?)?fatal\b", text)):
         return {"fatal": not match[1]}
@@ -131,7 +131,7 @@ def is_news(report: Report, held: Sequence[Report], most: int) -> bool:
     return len(held) < most and all(kind(one) != own for one in held)
 
 
-class _Told(NamedTuple):
+class _Recorded(NamedTuple):
     first: Report
     origins: set[str]
     event: Event
@@ -141,7 +141,7 @@ class Merger:
     """An error that two origins report is one event; one that an origin reports twice is two."""
 
     def __init__(self) -> None:
-        self._recent: list[_Told] = []
+        self._recent: list[_Recorded] = []
         self._counts: Counter[tuple[int, Subject, str]] = Counter()
 
     def events(self, reports: Iterable[Report]) -> list[Event]:
@@ -149,17 +149,17 @@ class Merger:
         events = {}
         for report in sorted(reports, key=lambda one: (one.time, one.fault.origin != KERNEL)):
             self._recent = [
-                one for one in self._recent if abs(one.first.time - report.time) <= TWIN_S
+                one for one in self._recent if abs(one.first.time - report.time) <= DUPLICATE_S
             ]
-            del self._recent[:-TWINS_KEPT]
-            if twin := next((one for one in self._recent if _is_twin(one, report)), None):
-                twin.origins.add(report.fault.origin)
+            del self._recent[:-RECENT_KEPT]
+            if same := next((one for one in self._recent if _is_duplicate(one, report)), None):
+                same.origins.add(report.fault.origin)
                 if report.fault.origin != KERNEL:
                     continue
-                event = twin.event._replace(fields={**twin.event.fields, **report.fault.details})
+                event = same.event._replace(fields={**same.event.fields, **report.fault.details})
             else:
                 event = self._event(report)
-                self._recent.append(_Told(report, {report.fault.origin}, event))
+                self._recent.append(_Recorded(report, {report.fault.origin}, event))
             events[event[:5]] = event
         return list(events.values())
 
@@ -170,17 +170,17 @@ class Merger:
         stem = str(fault.code)
         if subject.kind == "host" and fault.address:
             fields["bus_id"], stem = fault.address, f"{stem}@{fault.address}"
-        if len(self._counts) > TWINS_KEPT:
+        if len(self._counts) > RECENT_KEPT:
             self._counts = Counter({key: n for key, n in self._counts.items() if key[0] == time})
         self._counts[time, subject, stem] += 1
         key = f"{stem}.{self._counts[time, subject, stem]}"
         return Event(*subject, time, fault.name, key, fields)
 
 
-def _is_twin(told: _Told, second: Report) -> bool:
-    first, origin = told.first, second.fault.origin
+def _is_duplicate(known: _Recorded, second: Report) -> bool:
+    first, origin = known.first, second.fault.origin
     # The driver probes a dead GPU several times a second.
-    if (origin in told.origins and origin != BUS_CHECK) or first.fault[1:3] != second.fault[1:3]:
+    if (origin in known.origins and origin != BUS_CHECK) or first.fault[1:3] != second.fault[1:3]:
         return False
     if first.fault.address and second.fault.address:
         return first.fault.address == second.fault.address

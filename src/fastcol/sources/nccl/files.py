@@ -23,12 +23,8 @@ Identity = tuple[int, int]
 def _debug_file(root: str, pid: int) -> re.Pattern[str] | None:
     told = Processes(root).environment(pid, ["NCCL_DEBUG_FILE"]) or {}
     name = os.path.basename(told.get("NCCL_DEBUG_FILE", ""))
-    start, *others = re.split(r"%[hp]", name)
-    return (
-        re.compile(f"/{re.escape(start)}{'[^/]*' + re.escape(others[-1]) if others else ''}$")
-        if name
-        else None
-    )
+    start, *others = map(re.escape, re.split(r"%[hp]", name))
+    return re.compile(f"/{'[^/]*'.join([start, *others[-1:]])}$") if name else None
 
 
 def inner_pid(root: str, pid: int) -> int:

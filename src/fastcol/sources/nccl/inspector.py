@@ -1,7 +1,6 @@
 """The NCCL inspector's JSON, as each GPU's time in collectives, bandwidth and count."""
 
 from array import array
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fastcol import limits
@@ -13,8 +12,8 @@ INTERVAL_S = 5
 QUIET_MAX_S = 300  # for this long, no record between two others means that no collective ended
 SEQUENCES_MAX = 1024
 ROWS_IN_RECORD = 720
-_METRICS = [BY_NAME[name] for name in ("nccl_time", "nccl_busbw", "nccl_ops")]
-_TIME, _BANDWIDTH, _ = _METRICS
+_TIME, _BANDWIDTH = BY_NAME["nccl_time"], BY_NAME["nccl_busbw"]
+_IDS = [_TIME.id, _BANDWIDTH.id, BY_NAME["nccl_ops"].id]
 
 
 class Dump(NamedTuple):
@@ -45,9 +44,9 @@ def _number(value: Any, low: float, high: float) -> Any:
 
 
 def _name(value: Any) -> str:
-    if type(value) is not str or not 0 < len(value) <= limits.NAME_CHARS // 2:
-        raise ValueError(value)
-    if not value.isprintable():
+    if not (
+        type(value) is str and 0 < len(value) <= limits.NAME_CHARS // 2 and value.isprintable()
+    ):
         raise ValueError(value)
     return value
 
@@ -137,39 +136,31 @@ class Timings:
 
     def samples(self, before: float = float("inf")) -> list[Samples]:
         """Of the intervals that ended before then. What comes later for them joins the next."""
-        runs: list[tuple[int, list[tuple[int, int, int]]]] = []
-        for start, *row in self._rows(before):
-            rows = runs[-1][1] if runs else []
-            if rows and start == runs[-1][0] + (len(rows) - 1) * self._interval:
-                rows.pop()  # the reading that closed the interval before
-            elif not rows or start != runs[-1][0] + len(rows) * self._interval:
-                runs.append((start, rows := []))
-            rows.append((row[0], row[1], row[2]))
-        return [
-            self._record(start + at * self._interval, rows[at : at + ROWS_IN_RECORD])
-            for start, rows in runs
-            for at in range(0, len(rows), ROWS_IN_RECORD)
-        ]
+        rows, step = self._rows(before), self._interval
+        records, run = [], []
+        for start, row in rows.items():
+            run.append(row)
+            if start + step not in rows or len(run) == ROWS_IN_RECORD:
+                columns = array("q", [v for column in zip(*run, strict=True) for v in column])
+                first, values = start - (len(run) - 1) * step, pack(columns, len(run))
+                records.append(Samples("gpu", self._gpu, first, step, len(run), _IDS, values))
+                run = []
+        return records
 
-    def _rows(self, before: float) -> Iterator[tuple[int, int, int, int]]:
-        step = self._interval
+    def _rows(self, before: float) -> dict[int, tuple[int, int, int]]:
+        """By time. The count after each interval has a row too, unless the next replaces it."""
+        rows, step = {}, self._interval
         for start in sorted(start for start in self._buckets if start + step <= before):
             bucket = self._buckets.pop(start)
             if not self._has_gap and start - self._sent_to <= QUIET_MAX_S:
                 for quiet in range(self._sent_to + step, start, step):
-                    yield quiet, MISSING, MISSING, self._ops
+                    rows[quiet] = MISSING, MISSING, self._ops
             time_us = busbw = MISSING
             if bucket.records:
                 time_us = round(bucket.time_us / bucket.records)
                 busbw = round(bucket.busbw_us / bucket.time_us * _BANDWIDTH.scale)
-            yield start, time_us, busbw, self._ops
+            rows[start] = time_us, busbw, self._ops
             self._ops = (self._ops + bucket.ops) % COUNTER_MAX
             self._sent_to, self._has_gap = start + step, False
-            yield self._sent_to, MISSING, MISSING, self._ops
-
-    def _record(self, start: int, rows: list[tuple[int, int, int]]) -> Samples:
-        columns = array("q", [value for column in zip(*rows, strict=True) for value in column])
-        ids = [metric.id for metric in _METRICS]
-        return Samples(
-            "gpu", self._gpu, start, self._interval, len(rows), ids, pack(columns, len(rows))
-        )
+            rows[self._sent_to] = MISSING, MISSING, self._ops
+        return rows

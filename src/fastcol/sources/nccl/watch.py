@@ -7,12 +7,12 @@ import time
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 
-from fastcol.sources.jobs.clock import boot_time
+from fastcol.sources.boot import boot_time
 from fastcol.sources.jobs.devices import Device
 from fastcol.sources.jobs.processes import Processes
 from fastcol.sources.logs.follow import Tail
 from fastcol.sources.nccl import debug, files, inspector
-from fastcol.sources.sink import RecordSink, Subject
+from fastcol.sources.sink import Sink, Subject
 from fastcol.wire.records import Event, Member
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class NcclWatch:
     def __init__(
         self,
         root: str,
-        sink: RecordSink,
+        sink: Sink,
         devices: Callable[[], Sequence[Device]],
         addresses: Callable[[], Mapping[str, Subject]],
         interval: int = inspector.INTERVAL_S,

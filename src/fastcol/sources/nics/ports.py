@@ -11,17 +11,6 @@ PORTS_MAX = 32
 ETHERNET = "Ethernet"
 
 
-def text(path: str) -> str:
-    return files.text((files.read(path, 1024) or b"").strip())
-
-
-def names(folder: str) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []
-
-
 class Port(NamedTuple):
     root: str
     device: str
@@ -41,23 +30,27 @@ class Port(NamedTuple):
 
     def labels(self) -> dict[str, str]:
         """These reads ask the card, so they may hang."""
-        guid = text(f"{self.folder}/gids/0").replace(":", "").lower()[16:]
+        guid = files.read_text(f"{self.folder}/gids/0").replace(":", "").lower()[16:]
         found = {
             "nic": self.name,
-            "link_layer": text(f"{self.folder}/link_layer"),
+            "link_layer": files.read_text(f"{self.folder}/link_layer"),
             "guid": guid if re.fullmatch(r"(?!0{16})[0-9a-f]{16}", guid) else "",
-            "netdev": text(f"{self.folder}/gid_attrs/ndevs/0") or self._own_netdev(),
+            "netdev": files.read_text(f"{self.folder}/gid_attrs/ndevs/0") or self._own_netdev(),
         }
         return {name: value for name, value in found.items() if value}
 
     def wires(self, netdev: str) -> list[str]:
         """The interfaces that have a cable: a bond's members, or else the one itself."""
-        return text(f"{self.root}/sys/class/net/{netdev}/bonding/slaves").split() or [netdev]
+        return files.read_text(f"{self.root}/sys/class/net/{netdev}/bonding/slaves").split() or [
+            netdev
+        ]
 
     def _own_netdev(self) -> str:
         # A partition's interface, such as ib0.8001, sorts after its parent.
-        for name in names(f"{self.pci}/net"):
-            if int(self.number) == 1 + (files.number(text(f"{self.pci}/net/{name}/dev_port")) or 0):
+        for name in files.names(f"{self.pci}/net"):
+            if int(self.number) == 1 + (
+                files.number(files.read_text(f"{self.pci}/net/{name}/dev_port")) or 0
+            ):
                 return files.text(os.fsencode(name))
         return ""
 
@@ -66,9 +59,9 @@ def find(root: str) -> list[Port]:
     """Asks no card. Virtual functions are left out: there may be hundreds, on the same wires."""
     ports = (
         Port(root, device, number)
-        for device in names(root + CLASS)
+        for device in files.names(root + CLASS)
         if device.isprintable() and not os.path.lexists(f"{root}{CLASS}/{device}/device/physfn")
-        for number in names(f"{root}{CLASS}/{device}/ports")
+        for number in files.names(f"{root}{CLASS}/{device}/ports")
         if files.number(number) is not None
     )
     return list(ports)[:PORTS_MAX]

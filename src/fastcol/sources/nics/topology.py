@@ -3,8 +3,9 @@
 import os
 from collections.abc import Sequence
 
+from fastcol.sources.jobs import files
 from fastcol.sources.logs.faults import pci_address
-from fastcol.sources.nics.ports import Port, text
+from fastcol.sources.nics.ports import Port
 
 
 def _place(link: str) -> tuple[list[str], str] | None:
@@ -15,7 +16,7 @@ def _place(link: str) -> tuple[list[str], str] | None:
     roots = [at for at, step in enumerate(steps) if step.startswith("pci")]
     if not (found and roots and os.path.isdir(path)):
         return None
-    return steps[roots[-1] : -1], text(f"{path}/numa_node")
+    return steps[roots[-1] : -1], files.read_text(f"{path}/numa_node")
 
 
 def _shared(first: list[str], second: list[str]) -> int:

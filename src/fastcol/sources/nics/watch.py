@@ -4,15 +4,17 @@ import logging
 import threading
 import time
 from array import array
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Container, Mapping
 
+from fastcol import threads
+from fastcol.backoff import Backoff
 from fastcol.errors import Unavailable
 from fastcol.metrics import MISSING
 from fastcol.sources._sampler import Channel
 from fastcol.sources.nics import ethtool, ports, topology
 from fastcol.sources.nics._port import SLOW_INTERVAL_S, PortSampler
 from fastcol.sources.nics.ports import ETHERNET, Port
-from fastcol.sources.sink import RecordSink, Subject
+from fastcol.sources.sink import Sink, Subject
 from fastcol.wire.records import Links
 
 log = logging.getLogger(__name__)
@@ -25,12 +27,8 @@ LLDP_EARLY_S = 30  # neighbours take this long to speak after a boot
 RESEND_S = 3600
 
 
-def _start(work: Callable[[], None]) -> None:
-    threading.Thread(target=work, daemon=True).start()
-
-
 class PortWatch:
-    def __init__(self, port: Port, sink: RecordSink, with_ethtool: bool) -> None:
+    def __init__(self, port: Port, sink: Sink, with_ethtool: bool) -> None:
         self.port, self._sink, self._with_ethtool = port, sink, with_ethtool
         self.subject = Subject("nic", f"{sink.host.id}/{port.name}")
         self.sampler = PortSampler(port.folder)
@@ -52,7 +50,7 @@ class PortWatch:
             self.describe()
             if self.wires and not has_helper:
                 has_helper = True
-                _start(self._run_ethtool)
+                threads.start(self._run_ethtool)
             self.sampler.run(DESCRIBE_S)
 
     def stop(self) -> None:
@@ -133,7 +131,7 @@ class PortWatch:
 class Nics:
     """The host's ports and their links. `skipped` may name ethtool and lldp."""
 
-    def __init__(self, root: str, sink: RecordSink, skipped: Container[str]) -> None:
+    def __init__(self, root: str, sink: Sink, skipped: Container[str]) -> None:
         self._root, self._sink, self._skipped = root, sink, skipped
         self.watches: dict[Port, PortWatch] = {}
         self._links: dict[Subject, Links] = {}
@@ -150,7 +148,7 @@ class Nics:
         for port in found:
             if port not in self.watches:
                 self.watches[port] = PortWatch(port, self._sink, "ethtool" not in self._skipped)
-                _start(self.watches[port].run)
+                threads.start(self.watches[port].run)
             self.watches[port].check()
         # A NIC that vanishes keeps its links, since that is when they are needed.
         if not self._placed.issuperset([*found, *gpus.items()]):
@@ -161,7 +159,7 @@ class Nics:
         has_wires = any(watch.wires for watch in self.watches.values())
         if has_wires and not self._has_lldp_thread and "lldp" not in self._skipped:
             self._has_lldp_thread = True
-            _start(self._run_lldp)
+            threads.start(self._run_lldp)
         if time.monotonic() > self._resend_at:  # for a server that has lost them
             self._resend_at += RESEND_S
             self._sink.add(list(self._links.values()))
@@ -176,15 +174,14 @@ class Nics:
             self._link(watch.subject, "lldp", [Subject("port", name) for name in seen])
 
     def _run_lldp(self) -> None:
-        problem, wait_s = "", LLDP_EARLY_S
+        problem, pauses = "", Backoff(LLDP_EARLY_S, LLDP_S)
         while True:
             try:
                 self.read_lldp()
             except Unavailable as error:
                 if str(error) != problem:
                     log.info("no switch ports from LLDP: %s", problem := str(error))
-            time.sleep(wait_s)
-            wait_s = min(2 * wait_s, LLDP_S)
+            time.sleep(next(pauses))
 
     def _link(self, subject: Subject, via: str, peers: list[Subject]) -> None:
         peers = sorted(set(peers))[: ports.PORTS_MAX]

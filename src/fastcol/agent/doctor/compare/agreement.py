@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, pstdev
 
-from fastcol.agent.compare.readings import OURS, SMI, Inventory, Reading
+from fastcol.agent.doctor.compare.readings import OURS, SMI, Inventory, Reading
 from fastcol.metrics import BY_NAME, Kind, Metric
 from fastcol.sources._nvml import SLOW_METRICS
 

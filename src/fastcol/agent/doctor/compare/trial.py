@@ -6,38 +6,37 @@ import select
 import socket
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from fastcol.agent.compare.readings import OURS, Inventory, Reading
+from fastcol import threads
+from fastcol.agent.doctor.compare.readings import OURS, Inventory, Reading
 from fastcol.errors import Unavailable
 from fastcol.metrics import BY_ID, MISSING
 from fastcol.wire._packed import unpack
 from fastcol.wire.frames import FrameType
 from fastcol.wire.receiving import Receiver
-from fastcol.wire.records import RECORD_TYPES, Labels, Samples
+from fastcol.wire.records import Labels, Samples, decode_trusted
 
 ANSWER_S = 45
 STOP_S = 10
 
 
-class Totals(NamedTuple):
-    steady_s: float
-    cpu_s: float
-    driver_s: float
-    resident_bytes: float
+class Cost(NamedTuple):
+    cpu_percent: float  # of one core
+    memory_mib: float
+    driver_ms_per_s: float
 
 
 class Trial:
     """`options` are the agent's, by their names in its parser. `folder` is the trial's own."""
 
     def __init__(self, options: Mapping[str, Any], folder: str) -> None:
-        self._records: list[list[Any]] = []
+        self._records: list[Any] = []  # labels and samples of GPUs and MIG instances
         self._log = f"{folder}/log"
         self._listener = socket.create_server(f"{folder}/socket", family=socket.AF_UNIX)
-        threading.Thread(target=self._receive, daemon=True).start()
+        threads.start(self._receive)
         own = {"server": [f"{folder}/socket"], "state": f"{folder}/state", "host": "trial"}
         words = [sys.executable, "-P", "-m", f"{__package__}.trial_agent"]
         with open(self._log, "w") as log:
@@ -49,16 +48,21 @@ class Trial:
                 bufsize=0,
             )
 
-    def totals(self) -> Totals:
-        """The first answer comes once the agent is sampling."""
-        assert self._agent.stdin and self._agent.stdout
+    def cost(self) -> Cost:
+        """Since the agent began to sample."""
+        assert self._agent.stdin
         with contextlib.suppress(BrokenPipeError):
             self._agent.stdin.write(b"\n")
+        return Cost(*map(float, self.read_line().split()))
+
+    def read_line(self) -> bytes:
+        """The first comes once the agent is sampling."""
+        assert self._agent.stdout
         is_ready = select.select([self._agent.stdout], [], [], ANSWER_S)[0]
         if not (line := is_ready and self._agent.stdout.readline()):
             with open(self._log, errors="replace") as log:
                 raise Unavailable(f"the trial's agent does not answer: {log.read()[-500:].strip()}")
-        return Totals(time.monotonic(), *map(float, line.split()))
+        return bytes(line)
 
     def close(self) -> None:
         try:
@@ -68,26 +72,15 @@ class Trial:
         self._listener.close()
 
     def inventory(self) -> Inventory:
-        labels = (Labels(*fields) for fields in self._of_devices(Labels))
-        return {_device(record): dict(record.labels) for record in labels}
+        return {_device(one): dict(one.labels) for one in self._records if isinstance(one, Labels)}
 
     def readings(self) -> Iterator[Reading]:
-        for record in (Samples(*fields) for fields in self._of_devices(Samples)):
-            assert isinstance(record.values, bytes) and isinstance(record.rows, int)
-            values = unpack(record.values, len(record.metrics), record.rows)
-            for at, value in enumerate(values):
+        for record in (one for one in self._records if not isinstance(one, Labels)):
+            for at, value in enumerate(unpack(record.values, len(record.metrics), record.rows)):
                 column, row = divmod(at, record.rows)
-                metric, when = (
-                    BY_ID[int(record.metrics[column])],
-                    record.start + row * record.interval,
-                )
+                metric, when = BY_ID[record.metrics[column]], record.start + row * record.interval
                 if value != MISSING:
                     yield Reading(OURS, _device(record), metric.name, when, value / metric.scale)
-
-    def _of_devices(self, kind: type[Labels | Samples]) -> Iterator[list[Any]]:
-        for number, *fields in self._records:
-            if number == RECORD_TYPES[kind] and fields[0] in ("gpu", "mig"):
-                yield fields
 
     def _receive(self) -> None:
         with contextlib.suppress(OSError):
@@ -97,8 +90,12 @@ class Trial:
                 with connection, contextlib.suppress(OSError):
                     while data := connection.recv(65536):
                         for frame in receiver.receive(data):
-                            self._records += frame.body.decode()[2]
+                            self._records += filter(_is_of_device, decode_trusted(frame.body)[1])
                             receiver.answer(frame.sequence, FrameType.STORED)
+
+
+def _is_of_device(record: object) -> bool:
+    return isinstance(record, Labels | Samples) and record.kind in ("gpu", "mig")
 
 
 def _device(record: Labels | Samples) -> str:

@@ -5,8 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from fastcol.agent.job_tracker import JobTracker
-from fastcol.agent.job_watcher import STATE_FILE, restore
+from fastcol.agent.job_tracker import STATE_FILE, JobTracker
 from fastcol.agent.state import StateFolder
 from fastcol.sources.jobs.claims import Claim, holders, share_of
 from fastcol.sources.jobs.devices import Device, Devices
@@ -40,18 +39,18 @@ class Attribution:
     devices: list[DeviceJobs] = field(default_factory=list)
 
 
-def explain(
+def attribute(
     host: str, options: Options, folder: StateFolder, found: Iterable[Device]
 ) -> Attribution:
-    ledger, devices, survey = JobTracker(None), Devices(found), JobDiscovery(host, options)
-    restore(ledger, folder.path(STATE_FILE))
+    tracker, devices, discovery = JobTracker(None), Devices(found), JobDiscovery(host, options)
+    tracker.restore(folder.path(STATE_FILE))
     try:
-        claims = survey.take(time.time(), devices, ledger.used)
+        claims = discovery.take(time.time(), devices, tracker.used)
     finally:
-        survey.close()
-    problems = sorted(survey.problems)
-    problems += [f"{path} is not a list of jobs" for path in survey.mappings.unreadable]
-    return Attribution(dict(_sources(survey)), problems, [_jobs(d, claims) for d in devices.all])
+        discovery.close()
+    problems = sorted(discovery.problems)
+    problems += [f"{path} is not a list of jobs" for path in discovery.mappings.unreadable]
+    return Attribution(dict(_sources(discovery)), problems, [_jobs(d, claims) for d in devices.all])
 
 
 def _jobs(device: Device, claims: list[Claim]) -> DeviceJobs:
@@ -73,15 +72,15 @@ def _jobs(device: Device, claims: list[Claim]) -> DeviceJobs:
     return DeviceJobs(subject.id, device.gpu, device.minor, device.pids is not None, jobs)
 
 
-def _sources(survey: JobDiscovery) -> Iterator[tuple[str, str]]:
-    groups, hooks, kubelet = survey.groups, survey.hooks, survey.kubelet
+def _sources(discovery: JobDiscovery) -> Iterator[tuple[str, str]]:
+    groups, hooks, kubelet = discovery.groups, discovery.hooks, discovery.kubelet
     version = "v2" if groups.is_unified else "v1"
     yield "cgroups", f"{version}, {_count(len(groups.by_id), [groups.mount])}"
     yield "prolog", _count(len(hooks.running), [hooks.folder])
-    yield "mapping", _count(len(survey.mappings.jobs), survey.mappings.folders)
+    yield "mapping", _count(len(discovery.mappings.jobs), discovery.mappings.folders)
     pods = f"{len(kubelet.pods)} pods with GPUs" if kubelet.is_present else "no socket"
     yield "kubelet", f"{'no answer' if kubelet.problem else pods} at {kubelet.socket}"
-    yield "numbers", survey.numbers
+    yield "numbers", discovery.numbers
 
 
 def _count(jobs: int, folders: Iterable[str]) -> str:

@@ -2,12 +2,13 @@
 
 import contextlib
 import os
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from fastcol.agent.explain import Attribution, explain
+from fastcol import threads
+from fastcol.agent.collector import Collector
+from fastcol.agent.doctor.attribution import Attribution, attribute
 from fastcol.agent.state import SYSTEM_FOLDER, StateFolder
 from fastcol.errors import Unavailable
 from fastcol.metrics import MISSING, WINDOW_S
@@ -18,9 +19,7 @@ from fastcol.sources._sampler import Channel
 from fastcol.sources.gpu import Gpu
 from fastcol.sources.jobs.devices import Device
 from fastcol.sources.jobs.discovery import Options
-from fastcol.sources.sink import Subject
 from fastcol.sources.xids import XidWatcher
-from fastcol.wire.records import Scalar
 
 PAUSE_S = 0.15  # GPM needs over 100 ms between two samples
 FIRST_TICK_S = 0.5  # past the second, so that no call meets that of an agent which is running
@@ -32,6 +31,7 @@ NO_GPM = (
 )
 NO_MIG_UTIL = "NVML gives no utilisation in MIG mode; use the instances' sm_active"
 HUNG = "its driver calls do not return: look for XIDs in the kernel log, then reset the GPU"
+_NO_SINK = Collector("", {}, False, time.time)  # never collected: the channels are read here
 
 
 @dataclass
@@ -70,16 +70,6 @@ class Findings:
         return any(gpu.problem is None for gpu in self.gpus)
 
 
-class _NoSink:
-    host = Subject("host", "")
-
-    def track(
-        self, subject: Subject, labels: Mapping[str, str], channels: Sequence[Channel]
-    ) -> None: ...
-    def untrack(self, subject: Subject) -> None: ...
-    def event(self, subject: Subject, name: str, **fields: Scalar) -> None: ...
-
-
 def examine(
     library: str, folder: StateFolder, timeout_s: float, host: str, jobs: Options | None
 ) -> tuple[Findings, bool]:
@@ -89,29 +79,23 @@ def examine(
         report = folder.read_report()
         findings.agent = report.state if report else "starting"
     devices: list[Device] = []
-    thread = _start(_examine_driver, library, folder, findings, devices)
+    thread = threads.start(_examine_driver, library, folder, findings, devices)
     sampler = HostSampler()
     for now in TICKS[1:]:
         sampler.sample(now)
         time.sleep(PAUSE_S)
     findings.host_metrics = _sampled(sampler.channel)
     thread.join(timeout_s)
-    threads = [thread]
+    started = [thread]
 
-    def attribute(options: Options) -> None:
+    def find_jobs(options: Options) -> None:
         listed = sorted(devices, key=lambda device: device.gpu)
-        findings.attribution = explain(host, options, folder, listed)
+        findings.attribution = attribute(host, options, folder, listed)
 
     if jobs and devices:
-        threads.append(_start(attribute, jobs))
-        threads[-1].join(timeout_s)
-    return findings, any(thread.is_alive() for thread in threads)
-
-
-def _start(work: Callable[..., None], *arguments: object) -> threading.Thread:
-    thread = threading.Thread(target=work, args=arguments, daemon=True)
-    thread.start()
-    return thread
+        started.append(threads.start(find_jobs, jobs))
+        started[-1].join(timeout_s)
+    return findings, not threads.join(started, 0)
 
 
 class Detached(Unavailable):
@@ -119,7 +103,7 @@ class Detached(Unavailable):
 
 
 @contextlib.contextmanager
-def borrowed_devices(folder: StateFolder) -> Iterator[None]:
+def locked_devices(folder: StateFolder) -> Iterator[None]:
     """Makes a detach wait for as long as this process may have a GPU open."""
     folders = [folder]
     if not os.access(SYSTEM_FOLDER, os.W_OK):  # a user's doctor obeys the service's detach too
@@ -127,7 +111,7 @@ def borrowed_devices(folder: StateFolder) -> Iterator[None]:
     with contextlib.ExitStack() as locks:
         for each in folders:
             with contextlib.suppress(OSError):  # no agent has run there, so no detach waits
-                if (lock := each.borrow_devices()) is not None:
+                if (lock := each.lock_devices()) is not None:
                     locks.callback(os.close, lock)
         if any(each.is_detached for each in folders):
             raise Detached("the GPUs are detached, so none was opened: run 'fastcol attach'")
@@ -138,18 +122,19 @@ def _examine_driver(
     path: str, folder: StateFolder, findings: Findings, devices: list[Device]
 ) -> None:
     try:
-        with borrowed_devices(folder):
+        with locked_devices(folder):
             _examine_gpus(nvml.Library(path), findings, devices)
     except Unavailable as error:
         findings.detached, findings.problem = isinstance(error, Detached), str(error)
 
 
 def _examine_gpus(library: nvml.Library, findings: Findings, devices: list[Device]) -> None:
-    xids = XidWatcher(_NoSink())
+    xids = XidWatcher(_NO_SINK)
     findings.driver, findings.problem = library.driver, None
     findings.gpus = [GpuFindings(index) for index in range(library.gpu_count)]
-    threads = [_start(_examine_gpu, library, xids, found, devices) for found in findings.gpus]
-    for thread in threads:
+    for thread in [
+        threads.start(_examine_gpu, library, xids, gpu, devices) for gpu in findings.gpus
+    ]:
         thread.join()
     with contextlib.suppress(nvml.NvmlError):
         xids.close()
@@ -160,7 +145,7 @@ def _examine_gpu(
     library: nvml.Library, xids: XidWatcher, found: GpuFindings, devices: list[Device]
 ) -> None:
     try:
-        gpu = Gpu(library, found.index, _NoSink())
+        gpu = Gpu(library, found.index, _NO_SINK)
         found.uuid, found.labels = gpu.subject.id, gpu.labels
         gpu.follow_mig()
     except nvml.NvmlError as error:

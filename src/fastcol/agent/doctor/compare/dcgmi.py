@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from fastcol.agent.compare.readings import DCGMI, Reading, number
+from fastcol.agent.doctor.compare.readings import DCGMI, Reading, number
 from fastcol.metrics import BY_NAME, ZERO_IS_MISSING
 from fastcol.sources._nvml import GPM_IDS
 

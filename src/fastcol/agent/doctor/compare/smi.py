@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from xml.etree import ElementTree
 
-from fastcol.agent.compare.readings import SMI, Inventory, Reading, number
+from fastcol.agent.doctor.compare.readings import SMI, Inventory, Reading, number
 from fastcol.errors import Unavailable
 from fastcol.metrics import METRICS
 from fastcol.sources._nvml import GPM_IDS

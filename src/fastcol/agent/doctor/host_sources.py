@@ -2,32 +2,34 @@
 
 import errno
 import os
-import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
-from fastcol.agent.examine import Findings, Signal
+from fastcol import threads
+from fastcol.agent.doctor.gpus import NO_GPM, Findings, Signal
 from fastcol.agent.signals import Options
-from fastcol.errors import Unavailable
-from fastcol.metrics import MISSING
+from fastcol.errors import BadInput, Unavailable
+from fastcol.metrics import BY_ID, MISSING
+from fastcol.sources.exporters import NSIGHT
+from fastcol.sources.jobs.files import read_text
 from fastcol.sources.logs.follow import Follower
 from fastcol.sources.nccl import files
 from fastcol.sources.nics import ethtool, lldp, ports, topology
 from fastcol.sources.nics._port import SLOW_INTERVAL_S, PortSampler
 from fastcol.sources.nics.ports import ETHERNET, Port
+from fastcol.sources.sink import Subject
 
 NO_RDMA = (
     "no RDMA device is in {}: if the host has one, load its driver (modprobe mlx5_ib), and give a "
     "container the host's /sys"
 )
-KERNEL_MEND = (
+KERNEL_ADVICE = (
     "so XIDs come from NVML alone and NVSwitch errors may be missed: run the agent as root or with "
     "CAP_SYSLOG, pass /dev/kmsg into its container, or name a file with --kernel-log"
 )
-MANAGER_MEND = "only hosts with NVSwitches have one; --fabric-manager-log names another file"
-NCCL_MEND = (
+MANAGER_ADVICE = "only hosts with NVSwitches have one; --fabric-manager-log names another file"
+NCCL_ADVICE = (
     "jobs need NCCL_DEBUG=INFO and NCCL_DEBUG_FILE for ranks and NICs, and NCCL's inspector for "
     "timings"
 )
@@ -45,28 +47,51 @@ def add(findings: Findings, options: Options, timeout_s: float) -> bool:
     kernel, manager = options.logs
     checks: list[tuple[str, str, Check]] = [
         ("pressure", "", partial(_pressure, "/proc/pressure/io")),
-        ("kernel", "logs", partial(_log, "kernel", kernel, KERNEL_MEND)),
-        ("NVSwitch", "logs", partial(_log, "NVSwitch", manager, MANAGER_MEND)),
+        ("kernel", "logs", partial(_log, "kernel", kernel, KERNEL_ADVICE)),
+        ("NVSwitch", "logs", partial(_log, "NVSwitch", manager, MANAGER_ADVICE)),
         *((f"NIC {port.name}", "nics", partial(_port, port, options)) for port in found),
         ("NICs", "nics", partial(_places, options.root, gpus, found)),
         ("NCCL", "", partial(_nccl, options, pids)),
     ]
     results: dict[str, list[Signal]] = {}
-    threads = []
+    started = []
+
+    def run(source: str, check: Check) -> None:
+        results[source] = list(check())
+
     for source, option, check in checks:
         is_off = option in options.skipped
         why = f"--skip {option} turns it off" if is_off else "a read hangs: see the kernel log"
         results[source] = [Signal(source, False, why)]
         if not is_off:
-            threads.append(
-                threading.Thread(target=_keep, args=(results, source, check), daemon=True)
-            )
-            threads[-1].start()
-    deadline = time.monotonic() + timeout_s
-    for thread in threads:
-        thread.join(deadline - time.monotonic())
+            started.append(threads.start(run, source, check))
+    is_hanging = not threads.join(started, timeout_s)
     findings.signals = [one for some in results.values() for one in some]
-    return any(thread.is_alive() for thread in threads)
+    return is_hanging
+
+
+def describe_dcgm(address: str | None, findings: Findings) -> str | None:
+    if not address:
+        if not any(gpu.lacks.get("sm_active") == NO_GPM for gpu in findings.gpus):
+            return None
+        return (
+            "for SM activity on these GPUs, run dcgm-exporter with DCGM_FI_PROF_SM_ACTIVE in its "
+            f"counters file, and the agent with --dcgm. But {NSIGHT}"
+        )
+    from fastcol.sources.exporters.local import LocalExporter
+
+    try:
+        exporter = LocalExporter(address)
+    except BadInput as error:
+        return str(error)
+    subjects = {Subject("gpu", gpu.uuid) for gpu in findings.gpus if gpu.uuid}
+    subjects |= {Subject("mig", instance) for gpu in findings.gpus for instance in gpu.instances}
+    found = exporter.read(subjects)
+    if exporter.problem:
+        return f"{exporter.url} gives nothing: {exporter.problem}"
+    names = sorted({BY_ID[metric].name for values in found.values() for metric in values})
+    advice = "" if "sm_active" in names else "; add DCGM_FI_PROF_SM_ACTIVE to its counters file"
+    return f"{exporter.url} gives {', '.join(names)}{advice}. But {NSIGHT}"
 
 
 def rows(signals: Iterable[Signal]) -> Iterable[tuple[str, str]]:
@@ -80,26 +105,19 @@ def rows(signals: Iterable[Signal]) -> Iterable[tuple[str, str]]:
         yield f"  {heading}", f"{', '.join(names)}: {detail}" if names else detail
 
 
-def _keep(results: dict[str, list[Signal]], source: str, check: Check) -> None:
-    results[source] = list(check())
-
-
 def _pressure(path: str) -> Iterable[Signal]:
-    works = ports.text(path).startswith("some")
+    works = read_text(path).startswith("some")
     why = "io_pressure needs Linux 4.20 or later, and on some systems the boot option psi=1"
     yield Signal("pressure", works, f"reads {path}" if works else why)
 
 
-def _log(source: str, path: str, mend: str) -> Iterable[Signal]:
+def _log(source: str, path: str, advice: str) -> Iterable[Signal]:
     follower = Follower(path)
     follower.close()
     if problem := follower.problem:
-        cause = (
-            "is not there"
-            if problem.errno == errno.ENOENT
-            else f"cannot be read ({problem.strerror})"
-        )
-        yield Signal(source, False, f"{path} {cause}; {mend}")
+        is_absent = problem.errno == errno.ENOENT
+        cause = "is not there" if is_absent else f"cannot be read ({problem.strerror})"
+        yield Signal(source, False, f"{path} {cause}; {advice}")
     else:
         yield Signal(source, True, f"follows {path}")
 
@@ -118,7 +136,7 @@ def _port(port: Port, options: Options) -> Iterable[Signal]:
         f"{labels.get('link_layer', 'of an unknown kind')}, reads {', '.join(values) or 'nothing'}"
     ]
     if not values.get("link_up"):
-        parts.append(f"its state is {ports.text(f'{port.folder}/state') or 'unknown'}")
+        parts.append(f"its state is {read_text(f'{port.folder}/state') or 'unknown'}")
     if sampler.stuck:
         names = ", ".join(sampler.stuck)
         parts.append(
@@ -148,8 +166,8 @@ def _pause(root: str, wires: list[str]) -> tuple[bool, str]:
     try:
         found = ethtool.combined([ethtool.Statistics(wire).read() for wire in wires])
     except OSError as error:
-        mend = ": use the host's network namespace" if error.errno == errno.ENODEV else ""
-        return False, f"ethtool's counters cannot be read ({error.strerror}){mend}"
+        advice = ": use the host's network namespace" if error.errno == errno.ENODEV else ""
+        return False, f"ethtool's counters cannot be read ({error.strerror}){advice}"
     paused = sorted(str(n) for n, values in found.items() if n is not None and "pause_rx" in values)
     if not paused:
         return False, "no priority has pause counters: they need PFC (mlnx_qos --pfc), on mlx5"
@@ -172,16 +190,16 @@ def _places(root: str, gpus: Mapping[int, str], found: list[Port]) -> Iterable[S
         yield Signal("NICs", False, NO_RDMA.format(root + ports.CLASS))
         return
     near = {index: topology.nearest(root, bus_id, found) for index, bus_id in gpus.items()}
-    told = [f"GPU {i}: {' and '.join(port.name for port in near[i])}" for i in near if near[i]]
+    parts = [f"GPU {i}: {' and '.join(port.name for port in near[i])}" for i in near if near[i]]
     if unplaced := ", ".join(str(index) for index in near if not near[index]):
-        told.append(f"{root}/sys/bus/pci shows no path from GPU {unplaced} to a NIC")
+        parts.append(f"{root}/sys/bus/pci shows no path from GPU {unplaced} to a NIC")
     if gpus:
-        yield Signal("nearest", not unplaced, "; ".join(told))
+        yield Signal("nearest", not unplaced, "; ".join(parts))
 
 
 def _nccl(options: Options, pids: Sequence[int]) -> Iterable[Signal]:
     if not options.nccl:
-        yield Signal("NCCL", False, f"--nccl makes the agent follow jobs' logs; {NCCL_MEND}")
+        yield Signal("NCCL", False, f"--nccl makes the agent follow jobs' logs; {NCCL_ADVICE}")
         return
     logs = set()
     for pid in pids:
@@ -195,4 +213,4 @@ def _nccl(options: Options, pids: Sequence[int]) -> Iterable[Signal]:
     if logs:
         yield Signal("NCCL", True, f"looks in {len(logs)} files that the GPUs' processes write")
     else:
-        yield Signal("NCCL", False, f"no process on a GPU writes a log now; {NCCL_MEND}")
+        yield Signal("NCCL", False, f"no process on a GPU writes a log now; {NCCL_ADVICE}")

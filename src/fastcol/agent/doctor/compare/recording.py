@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TextIO
 
-from fastcol.agent.compare.readings import Inventory, Reading
+from fastcol.agent.doctor.compare.readings import Inventory, Reading
 from fastcol.metrics import METRICS
 
 _KEPT_LABELS = ("model", "driver", "instance", "profile")

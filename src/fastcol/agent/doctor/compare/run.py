@@ -9,21 +9,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fastcol.agent.compare import dcgmi, smi
-from fastcol.agent.compare.readings import DCGMI, Inventory, Reading, output_of
-from fastcol.agent.compare.trial import Trial
+from fastcol import threads
+from fastcol.agent.doctor.compare import dcgmi, smi
+from fastcol.agent.doctor.compare.readings import DCGMI, Inventory, Reading, output_of
+from fastcol.agent.doctor.compare.trial import Cost, Trial
 from fastcol.errors import Unavailable
-from fastcol.metrics import MIB
 from fastcol.sources._nvml import GPM_IDS
 
 MARGIN_S = 2  # a window's readings may come late
-
-
-@dataclass
-class Cost:
-    cpu_percent: float  # of one core
-    memory_mib: float
-    driver_ms_per_s: float
 
 
 @dataclass
@@ -50,10 +43,7 @@ class _Tools:
         work.append(lambda: self._monitor(has_gpm))
         if shutil.which(DCGMI):
             work.append(lambda: self._ask_dcgm(dcgmi.fields(has_gpm)))
-        threads = [threading.Thread(target=self._keep, args=[w], daemon=True) for w in work]
-        for thread in threads:
-            thread.start()
-        return threads
+        return [threads.start(self._keep, one) for one in work]
 
     def finish(self) -> None:
         self._keep(self._report)
@@ -109,14 +99,13 @@ def run(options: Mapping[str, Any], seconds: int, timeout_s: float, has_gpm: boo
     # Not under $TMPDIR, which may be too long for a socket's name.
     with tempfile.TemporaryDirectory(prefix="fastcol-", dir="/tmp") as folder:
         with contextlib.closing(Trial(options, folder)) as trial:
-            before = trial.totals()
-            threads, start = tools.start(has_gpm), time.time()
+            trial.read_line()
+            started, start = tools.start(has_gpm), time.time()
             deadline = time.monotonic() + seconds + MARGIN_S
             time.sleep(seconds + MARGIN_S)
-            after, end = trial.totals(), time.time()
+            cost, end = trial.cost(), time.time()
         tools.finish()
-        for thread in threads:
-            thread.join(max(0, deadline + timeout_s + 1 - time.monotonic()))
+        threads.join(started, deadline + timeout_s + 1 - time.monotonic())
     if not tools.has_polled:
         raise Unavailable("; ".join(tools.notes) or "nvidia-smi has stopped answering")
     inventory = trial.inventory()
@@ -124,10 +113,4 @@ def run(options: Mapping[str, Any], seconds: int, timeout_s: float, has_gpm: boo
     # The agent reads activity for each instance, and DCGM also adds it up for the whole GPU.
     in_mig_mode = {labels.get("parent") for labels in inventory.values()}
     theirs = [r for r in tools.readings if r.device not in in_mig_mode or r.metric not in GPM_IDS]
-    elapsed_s = after.steady_s - before.steady_s
-    cost = Cost(
-        100 * (after.cpu_s - before.cpu_s) / elapsed_s,
-        after.resident_bytes / MIB,
-        1000 * (after.driver_s - before.driver_s) / elapsed_s,
-    )
     return Outcome(ours + theirs, inventory, tools.inventory, list(tools.notes), cost)

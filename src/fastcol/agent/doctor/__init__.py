@@ -1,0 +1,1 @@
+"""`fastcol doctor`: what this host offers the agent, and how to get what it lacks."""

@@ -22,7 +22,7 @@ from fastcol.wire._items import check_items
 from fastcol.wire.frames import Body
 from fastcol_server.core.ingest._counts import count_json
 from fastcol_server.core.ingest.decoding import count_messages
-from fastcol_server.features.fabric.switches.notifications import read_response
+from fastcol_server.features.fabric.switches.gnmi import read_response
 from fastcol_server.features.jobs.api import parse_jobs
 from fastcol_server.features.prometheus.inputs import otlp, remote_write
 from fastcol_server.features.runs.artefacts.requests import parse_pieces

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from fastcol_server.core.cli.known_gpus import in_catalog
 from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.known_gpus import in_catalog
 from tests.agent.conftest import site, standin  # noqa: F401
 from tests.importer.logs import NOW, formats_of, import_path
 from tests.rig import Rig

@@ -7,6 +7,7 @@ import random
 from contextlib import suppress
 from datetime import UTC, datetime
 
+import cramjam
 import pytest
 
 from fastcol.errors import BadInput
@@ -35,6 +36,7 @@ SAME = {
     "gzip-in-parts": gzip.compress(table()[:99].encode()) + gzip.compress(table()[99:].encode()),
     "bzip2": bz2.compress(table().encode()),
     "xz": lzma.compress(table().encode()),
+    "zstd": bytes(cramjam.zstd.compress(table().encode())),
     "bom": table().encode("utf-8-sig"),
     "utf-16": table("\t").encode("utf-16"),
     "utf-16-unmarked": table().encode("utf-16-be"),
@@ -77,6 +79,18 @@ def test_gives_the_same_values(read, form):
         assert result.series("mem_used", gpu)[time] == (memory, 1)
     assert (result.summary.rows, result.skipped) == (len(READINGS), {})
     assert result.labels[1] == {"gpu": "1", "model": "NVIDIA L4"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le"])
+def test_a_name_far_down_a_long_file_keeps_its_accents(read, encoding):
+    rows = [f"{T0 + n},{'n1' if n < 5000 else 'césar'},0,40" for n in range(5002)]
+    result = read("\r\n".join(["timestamp,host,gpu,temp", *rows, ""]).encode(encoding), host=None)
+    assert (result.summary.rows, result.summary.details["hosts"]) == (5002, ["césar", "n1"])
+
+
+def test_a_damaged_byte_does_not_change_how_the_names_before_it_are_read(read):
+    text = f"timestamp,host,gpu,temp,note\n{T0},césar,0,40,\n{T0 + 1},césar,0,40,".encode()
+    assert read(text + b"\xc3+\n", host=None).summary.details["hosts"] == ["césar"]
 
 
 REFUSED = {

@@ -12,4 +12,6 @@ def _read(source: Input) -> None:
 
 
 if not hasattr(backfill, "READERS"):
-    backfill.READERS = [Reader("", lambda one: one.is_url, _read, Evidence.URL, backfill.configure)]
+    backfill.READERS = [
+        Reader("Prometheus's API", lambda one: one.is_url, _read, Evidence.URL, backfill.configure)
+    ]

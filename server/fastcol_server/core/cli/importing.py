@@ -16,12 +16,12 @@ from fastcol.cli.options import add_format_option
 from fastcol.cli.values import RESERVED_LABELS, label, seconds_between
 from fastcol.errors import BadInput
 from fastcol.wire.records import EARLIEST
+from fastcol_server.core.cli.known_gpus import known_gpus
 from fastcol_server.core.cli.target import add_target_options, open_sink
 from fastcol_server.core.importer.files import units
 from fastcol_server.core.importer.files.columns import meaning_of
 from fastcol_server.core.importer.files.options import Options
 from fastcol_server.core.importer.formats import all_readers, read_input
-from fastcol_server.core.importer.known_gpus import known_gpus
 from fastcol_server.core.importer.reader import Input, Reader
 from fastcol_server.core.util.feature import Features
 from fastcol_server.core.util.times import parse_time, parse_zone

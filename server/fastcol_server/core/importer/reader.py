@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from copy import copy
 from enum import IntEnum
 from functools import cached_property
-from itertools import islice
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from tqdm import tqdm
 
 from fastcol.sources.jobs import files
 from fastcol.wire.records import EARLIEST, Batch, Record, Source
+from fastcol_server.core.importer.batching import in_batches
 from fastcol_server.core.importer.files.options import Options
 from fastcol_server.core.importer.files.text import TextFile, open_text
 from fastcol_server.core.importer.summary import ImportSummary
@@ -59,9 +59,8 @@ class Input(ExitStack):
         return preview
 
     def store(self, host: str, records: Iterable[Record]) -> None:
-        rest = iter(records)
-        while some := list(islice(rest, RECORDS_IN_BATCH)):
-            self.send(Batch(host, Source.FILE, some))
+        for batch in in_batches(host, Source.FILE, records, RECORDS_IN_BATCH):
+            self.send(batch)
 
     def default_host(self) -> str:
         """For records that name no host."""

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 ERROR_BYTES = 500
 LINE_BYTES = 4096
-REMARKS_MAX = 32
+WARNINGS_MAX = 32
 # When its database fails, sacct may say so and still end with status 0. It also prints errors
 # that do no harm, such as about a setting that is out of date, at every run.
 _SACCT_ERROR = b"sacct: error:"
@@ -32,8 +32,8 @@ class TooMuch(Unavailable):
     """The command ran into a bound; asking it for less may work."""
 
 
-class _Complaints:
-    """Judges all of a command's stderr, and keeps little of it."""
+class _Stderr:
+    """Searches all of a command's stderr for errors, and keeps only its end."""
 
     logged: ClassVar[set[bytes]] = set()
 
@@ -43,17 +43,17 @@ class _Complaints:
         self._open_line = b""
 
     def take(self, data: bytes) -> None:
-        """Empty at the end."""
+        """`data` is empty once the command has ended."""
         self.tail = (self.tail + data)[-ERROR_BYTES:]
         *lines, rest = (self._open_line + (data or b"\n")).split(b"\n")
         self._open_line = rest[:LINE_BYTES]
         for line in (line for line in lines if _SACCT_ERROR in line):
-            remark = line[:ERROR_BYTES]
+            warning = line[:ERROR_BYTES]
             if _DATABASE.search(line):
-                self.failure = remark
-            elif remark not in self.logged and len(self.logged) < REMARKS_MAX:
-                self.logged.add(remark)
-                log.warning("%s", _text(remark))
+                self.failure = warning
+            elif warning not in self.logged and len(self.logged) < WARNINGS_MAX:
+                self.logged.add(warning)
+                log.warning("%s", _text(warning))
 
     def __str__(self) -> str:
         is_cut_off = self.failure not in self.tail
@@ -86,23 +86,23 @@ class Command(NamedTuple):
                 raise Unavailable(f"cannot run {self.words[0]}: {error.strerror}") from None
             with process:
                 try:
-                    complaint = self._collect(process, output)
+                    errors = self._collect(process, output)
                 except BaseException:
                     with suppress(ProcessLookupError):
                         os.killpg(process.pid, signal.SIGKILL)  # a wrapper's children too
                     raise
-            if process.returncode or complaint.failure:
+            if process.returncode or errors.failure:
                 raise Unavailable(
-                    f"{self.words[0]} ended with status {process.returncode}: {complaint}"
+                    f"{self.words[0]} ended with status {process.returncode}: {errors}"
                 )
             output.seek(0)
             yield output
 
-    def _collect(self, process: "subprocess.Popen[bytes]", output: BinaryIO) -> _Complaints:
+    def _collect(self, process: "subprocess.Popen[bytes]", output: BinaryIO) -> _Stderr:
         assert process.stdout and process.stderr
         deadline = time.monotonic() + self.timeout_s
         too_slow = TooMuch(f"{self.words[0]} took over {self.timeout_s:g} s, and was stopped")
-        complaint = _Complaints()
+        errors = _Stderr()
         with selectors.DefaultSelector() as pipes:
             for pipe in (process.stdout, process.stderr):
                 pipes.register(pipe, selectors.EVENT_READ)
@@ -113,7 +113,7 @@ class Command(NamedTuple):
                     if not (data := os.read(ready.fd, 1 << 16)):
                         pipes.unregister(ready.fileobj)
                     elif ready.fileobj is process.stderr:
-                        complaint.take(data)
+                        errors.take(data)
                     elif output.write(data) and output.tell() > self.output_bytes:
                         raise TooMuch(
                             f"{self.words[0]} printed over {self.output_bytes:,} bytes, and was"
@@ -123,5 +123,5 @@ class Command(NamedTuple):
             process.wait(max(deadline - time.monotonic(), 0))
         except subprocess.TimeoutExpired:
             raise too_slow from None
-        complaint.take(b"")
-        return complaint
+        errors.take(b"")
+        return errors

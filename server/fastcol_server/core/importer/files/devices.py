@@ -30,6 +30,7 @@ class Key(NamedTuple):
 
 
 class Device(NamedTuple):
+    code: int  # by which its readings are staged
     host: str
     kind: str
     entity: Entity
@@ -106,7 +107,7 @@ class Devices:
     def have_uuids(self) -> bool:
         return all(isinstance(key.gpu, str) and key.gpu for key in self._keys)
 
-    def resolve(self, default_host: str, source: Input) -> dict[int, Device]:
+    def resolve(self, default_host: str, source: Input) -> list[Device]:
         """The devices that have readings, as the store knows them."""
         options, summary = source.options, source.summary
         keys = {code: key for key, code in self._codes.items() if code in self._seen}
@@ -118,7 +119,7 @@ class Devices:
         elif any(not key.host for key in keys.values()):
             summary.note(f"the host is named {default_host} after the file; --host names it")
         slots = _number_slots(list(keys.values()), summary)
-        devices = {}
+        devices = []
         for code, key in keys.items():
             host = key.host if key.host in named else options.host or default_host
             gpu = slots[key.host, key.slot] if key.slot else key.gpu
@@ -135,7 +136,7 @@ class Devices:
                 index = str(gpu) if isinstance(gpu, int) else index
                 own = {"gpu": index, **common} if index else common
                 labels.append(Labels(kind, entity, int(first), {**own, **options.labels}))
-            devices[code] = Device(host, kind, entity, labels)
+            devices.append(Device(code, host, kind, entity, labels))
         return devices
 
 

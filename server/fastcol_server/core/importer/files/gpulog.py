@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import PurePath
 
 import numpy as np
@@ -11,7 +12,8 @@ from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.metrics import MISSING, Kind, Metric
 from fastcol.wire._packed import pack
-from fastcol.wire.records import Batch, Record, Samples, Source
+from fastcol.wire.records import Record, Samples, Source
+from fastcol_server.core.importer.batching import in_batches
 from fastcol_server.core.importer.files.cadence import Cadence, Run
 from fastcol_server.core.importer.files.columns import meaning_of
 from fastcol_server.core.importer.files.devices import Device
@@ -45,38 +47,32 @@ def _read(source: Input) -> None:
     if not done.devices.have_uuids:
         # Every node's log may be called gpu.csv, and an index alone would make them one GPU.
         host += f"-{(done.fingerprint or 0) & 0xFFFFFF:06x}"
-    devices = done.devices.resolve(host, source)
-    intervals = _send(_records(done, devices), source)
-    _describe(done, list(devices.values()), sorted(intervals))
+    devices = sorted(done.devices.resolve(host, source), key=lambda device: device.host)
+    intervals: set[int] = set()
+    for host, own in groupby(devices, lambda device: device.host):
+        records = (record for one in own for record in _records(done, one, intervals))
+        for batch in in_batches(host, Source.FILE, records, BATCH_RECORDS, _share_of_batch):
+            source.send(batch)
+    _describe(done, devices, sorted(intervals))
 
 
-def _send(found: Iterator[tuple[str, Record, int]], source: Input) -> set[int]:
-    """Takes each record with its host and its number of values. Returns the intervals met."""
-    host, records, size, intervals = "", list[Record](), 0, set[int]()
-    for own_host, record, values in found:
-        full = size + values > BATCH_VALUES or len(records) == BATCH_RECORDS
-        if records and (full or own_host != host):
-            source.send(Batch(host, Source.FILE, records))
-            records, size = [], 0
-        host, size = own_host, size + values
-        records.append(record)
-        if isinstance(record, Samples):
-            intervals.add(record.interval)
-    if records:
-        source.send(Batch(host, Source.FILE, records))
-    return intervals
+def _share_of_batch(record: Record) -> float:
+    if not isinstance(record, Samples):
+        return 0
+    rows = record.rows if isinstance(record.rows, int) else len(record.rows)
+    return rows * len(record.metrics) / BATCH_VALUES
 
 
-def _records(done: Pass, devices: dict[int, Device]) -> Iterator[tuple[str, Record, int]]:
+def _records(done: Pass, device: Device, intervals: set[int]) -> Iterator[Record]:
+    """Adds the intervals that it meets to `intervals`."""
     cadence = Cadence(done.options.interval_s, done.whole_seconds, done.damaged)
-    # Host by host, so that batches are few.
-    for code, device in sorted(devices.items(), key=lambda pair: pair[1].host):
-        yield from ((device.host, labels, 0) for labels in device.labels)
-        for metrics, chunks in done.staging.read(code, done.source.progress):
-            for run in cadence.runs(_without_rebounds(one, metrics, done) for one in chunks):
-                if record := _samples(device, metrics, run):
-                    done.summary.cover(run.start, run.start + int(run.seconds.sum()))
-                    yield device.host, record, run.values.size
+    yield from device.labels
+    for metrics, chunks in done.staging.read(device.code, done.source.progress):
+        for run in cadence.runs(_without_rebounds(one, metrics, done) for one in chunks):
+            if record := _samples(device, metrics, run):
+                done.summary.cover(run.start, run.start + int(run.seconds.sum()))
+                intervals.add(run.interval)
+                yield record
 
 
 def _without_rebounds(chunk: Seconds, metrics: Sequence[Metric], done: Pass) -> Seconds:
@@ -105,7 +101,7 @@ def _samples(device: Device, metrics: Sequence[Metric], run: Run) -> Samples | N
         run.start,
         run.interval,
         rows if (run.seconds == run.interval).all() else run.seconds.tolist(),
-        [metrics[at].id for at in kept],
+        [metrics[at].id for at in kept.tolist()],
         pack(np.ascontiguousarray(columns.T[kept]).ravel().data, rows),
     )
 

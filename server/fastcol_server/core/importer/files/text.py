@@ -25,8 +25,8 @@ READ_BYTES = 1024  # the read that meets the end of a cut gzip stream gives noth
 Line = tuple[int, str]
 Progress = Callable[[str, int, int], None]  # what is being done, bytes done, bytes in all
 
-_WIDE = ("utf_16", "utf_16_le", "utf_16_be", "utf_32")
-_ENCODINGS = ["ascii", "utf_8", "cp1252", "latin_1", *_WIDE]
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_NARROW = ["ascii", "utf_8", "cp1252", "latin_1"]
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a zip archive: save the sheet as CSV, or unpack the archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook: save the sheet as CSV",
@@ -92,7 +92,8 @@ class TextFile:
         number, rest = 0, ""
         for piece in self.pieces():
             *whole, rest = (rest[-most_chars:] + piece).split("\n")
-            for number, line in enumerate(whole, number + 1):  # noqa: B020
+            for line in whole:
+                number += 1
                 yield number, (line if line.isprintable() else _NOISE.sub("", line))[-most_chars:]
         if rest and not self.ends_early:
             self.unended_line = number + 1
@@ -105,7 +106,8 @@ class TextFile:
         for block in self._blocks():
             # A file may be ASCII for a long while before it shows its encoding.
             if not decoder or not (is_settled or block.isascii()):
-                encoding = self._encoding or _encoding(block)
+                choices = _NARROW if decoder else _NARROW + _WIDE
+                encoding = self._encoding or _encoding(block, choices)
                 decoder = codecs.getincrementaldecoder(encoding)("replace")
                 is_settled = encoding in _WIDE or not block.isascii()
             yield newlines.decode(decoder.decode(block)).replace("\ufeff", "")
@@ -138,12 +140,12 @@ class TextFile:
             self._progress("reading", cursor.offset, self.size)
 
 
-def _encoding(block: bytes) -> str:
+def _encoding(block: bytes, choices: list[str]) -> str:
     """The sample ends with the first line that is not ASCII, so later damage does not sway it."""
     sample = next(re.finditer(rb"[\0-\x7f]*[^\n]*\n?", block))[0]
     if b"\0" in sample:  # a wide line end has been cut after its first byte
         sample += bytes(-len(sample) % 4)
-    found = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS).best()
+    found = charset_normalizer.from_bytes(sample, cp_isolation=choices).best()
     return found.encoding if found else "utf_8"
 
 

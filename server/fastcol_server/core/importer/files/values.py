@@ -21,6 +21,8 @@ _REJECTED = {
 
 
 class Values:
+    """Counts hints of whether activities and utilisation are ratios or percentages."""
+
     def __init__(self, source: Input) -> None:
         self._summary, units = source.summary, source.options.units
         self.metrics: dict[str, str] = {}  # each with the column that gave it

@@ -12,13 +12,14 @@ import orjson
 from google.protobuf.message import DecodeError
 from pygnmi.spec.v080 import gnmi_pb2 as pb
 
+from fastcol import limits
 from fastcol.backoff import Backoff
 from fastcol.errors import BadInput
-from fastcol_server.core.ingest.decoding import TooLarge
+from fastcol_server.core.ingest._counts import count_json
+from fastcol_server.core.ingest.decoding import TooLarge, count_messages, require_within
 from fastcol_server.features.fabric.switches.cadence import Reading
 from fastcol_server.features.fabric.switches.drops import Drop
 from fastcol_server.features.fabric.switches.leaves import LEAVES, bare, elements, found_in
-from fastcol_server.features.fabric.switches.notifications import read_response
 from fastcol_server.features.fabric.switches.switch import Switch
 from fastcol_server.features.fabric.switches.targets import PATHS, Access, Subscription, Target
 
@@ -44,6 +45,21 @@ _LACKS_PATH = (_CODE.NOT_FOUND, _CODE.INVALID_ARGUMENT, _CODE.UNIMPLEMENTED)
 _DENIED = (_CODE.UNAUTHENTICATED, _CODE.PERMISSION_DENIED)
 _JSON = ("json_val", "json_ietf_val")
 _SCALARS = ("uint_val", "int_val", "string_val", "ascii_val", "double_val", "float_val")
+
+
+def read_response(data: bytes) -> Any:
+    """Refuses a message that holds more items than is allowed."""
+    if len(data) <= limits.ITEMS_IN_PUSH:  # an item takes a byte at least
+        return pb.SubscribeResponse.FromString(data)
+    items = count_messages(pb.SubscribeResponse.DESCRIPTOR, data).total()
+    require_within(items, limits.ITEMS_IN_PUSH, "items in a message")
+    response = pb.SubscribeResponse.FromString(data)
+    for update in response.update.update:
+        value = update.val  # a list of drops is JSON within a string
+        if text := value.json_val or value.json_ietf_val or value.string_val.encode():
+            items += count_json(text)[0]
+    require_within(items, limits.ITEMS_IN_PUSH, "items in a message")
+    return response
 
 
 def found_in_notification(notification: Any) -> Iterator[Reading | Drop]:
@@ -142,7 +158,7 @@ class Subscriber:
         return grpc.aio.secure_channel(address, credentials, [*_OPTIONS, *named])
 
     async def _keep(self, channel: Any, login: Any, encoding: int, one: Subscription) -> None:
-        """Raises what ails the whole connection, and tries again after what ails this path."""
+        """Retries after an error of this path. One of the whole connection is raised."""
         backoff = Backoff(FIRST_PAUSE_S, LONGEST_PAUSE_S)
         while True:
             try:

@@ -35,8 +35,8 @@ _COUNTERS = {
 }
 
 
-class _Dump(NamedTuple):
-    """One round over the ports."""
+class _Round(NamedTuple):
+    """One reading of all the ports."""
 
     time: int | None
     readings: list[Reading]
@@ -47,14 +47,15 @@ def _recognises(source: Input) -> bool:
 
 
 def _read(source: Input) -> None:
-    times = [dump.time for dump in _dumps(source.for_preview())]
+    times = [one.time for one in _rounds(source.for_preview()) if one.readings]
     if not times:
         raise BadInput("it has perfquery's headings, but no counter of a single port")
     switch = source.default_host()
     dated, interval = _dated(times, source)
     cadence, ports = Cadence(switch), set[str]()
-    for time, dump in zip(dated, _dumps(source), strict=True):
-        for reading in dump.readings:
+    rounds = (one for one in _rounds(source) if one.readings)
+    for time, current in zip(dated, rounds, strict=True):
+        for reading in current.readings:
             cadence.add(reading, time, interval)
             ports.add(reading.name)
         source.summary.cover(time, time + interval)
@@ -87,8 +88,8 @@ def _dated(times: list[int | None], source: Input) -> tuple[list[int], int]:
     return [source.options.start + place * interval for place in range(len(times))], interval
 
 
-def _dumps(source: Input) -> Iterator[_Dump]:
-    dump, seen = _Dump(None, []), set[tuple[str, bool]]()
+def _rounds(source: Input) -> Iterator[_Round]:
+    current, seen = _Round(None, []), set[tuple[str, bool]]()
     first_address = ""
     port, extended = None, False
     for number, line in source.file.lines():
@@ -99,8 +100,8 @@ def _dumps(source: Input) -> Iterator[_Dump]:
                 raise BadInput(f"line {number}: it has {named}; keep one switch in each file")
             port, extended = str(int(heading[3])), bool(heading[1])
             if (port, extended) in seen:
-                yield from [dump] if dump.readings else []
-                dump, seen = _Dump(None, []), set()
+                yield current
+                current, seen = _Round(None, []), set()
             seen.add((port, extended))
             if int(port) in (0, ALL_PORTS):
                 source.summary.skipped.add(
@@ -114,8 +115,8 @@ def _dumps(source: Input) -> Iterator[_Dump]:
             time = parse_time(line, source.options.zone, source.options.now)
             if not source.options.is_storable(time):
                 raise BadInput(f"line {number}: {line} is in the future or before 2000; see --tz")
-            yield from [dump] if dump.readings else []
-            dump, seen, port = _Dump(time, []), set(), None
+            yield current
+            current, seen, port = _Round(time, []), set(), None
         elif port and (match := _COUNTER.fullmatch(line)) and match[1] in _COUNTERS:
             metric, unit, bits = _COUNTERS[match[1]]
             if not re.fullmatch(r"[0-9]{1,20}", match[2]) or number == source.file.unended_line:
@@ -127,8 +128,8 @@ def _dumps(source: Input) -> Iterator[_Dump]:
                     "counters that are stuck at their maximum; give -x", [number]
                 )
             else:
-                dump.readings.append(Reading("port", port, metric, int(match[2]) // unit))
-    yield from [dump] if dump.readings else []
+                current.readings.append(Reading("port", port, metric, int(match[2]) // unit))
+    yield current
 
 
 READER = Reader("perfquery's counters", _recognises, _read)

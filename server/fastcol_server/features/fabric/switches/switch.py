@@ -1,10 +1,10 @@
 """One switch's readings, events and state, from its streams to batches."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 
 from fastcol import limits
 from fastcol.wire.records import Batch, Event, Record, Scalar, Source, Status
+from fastcol_server.core.importer.batching import in_batches
 from fastcol_server.features.fabric.switches.cadence import Cadence, Reading
 from fastcol_server.features.fabric.switches.drops import Drop
 from fastcol_server.features.fabric.switches.leaves import is_fit
@@ -48,10 +48,9 @@ class Switch:
         if abs(now - self._swept) >= self.interval:
             self._cadence.give_up(now)
             self._swept = now
-        records: Iterator[Record] = iter([*self._cadence.samples(), *self._events])
+        records: list[Record] = [*self._cadence.samples(), *self._events]
         self._events = []
-        while some := list(islice(records, RECORDS_IN_BATCH)):
-            yield Batch(self.name, Source.SCRAPE, some)
+        yield from in_batches(self.name, Source.SCRAPE, records, RECORDS_IN_BATCH)
         # Apart, so that the state still shows when the data is refused.
         yield Batch(self.name, Source.SCRAPE, [Status(int(now), self.status())])
 

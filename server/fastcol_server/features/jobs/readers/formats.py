@@ -7,7 +7,7 @@ from fastcol.wire.records import Source
 from fastcol_server.core.importer.reader import ENDS_EARLY, Evidence, Input, Reader
 from fastcol_server.features.jobs.readers import inventory
 from fastcol_server.features.jobs.readers.columns import Columns
-from fastcol_server.features.jobs.readers.reading import JobFile, find_jobs, in_batches
+from fastcol_server.features.jobs.readers.reading import JobFile, find_jobs, job_batches
 
 
 def _read_jobs(source: Input) -> None:
@@ -20,7 +20,7 @@ def _read_jobs(source: Input) -> None:
             summary.note(ENDS_EARLY)
         if not read.count:
             raise BadInput("; ".join(["the file lists no jobs", *summary.notes]))
-        for batch in in_batches("import", Source.FILE, read.jobs(source.progress)):
+        for batch in job_batches("import", Source.FILE, read.jobs(source.progress)):
             source.send(batch)
 
 

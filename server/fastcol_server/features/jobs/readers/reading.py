@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from fastcol.errors import BadInput
-from fastcol.wire.records import Batch, Job, Record, Source
+from fastcol.wire.records import Batch, Job, Source
+from fastcol_server.core.importer.batching import in_batches
 from fastcol_server.core.importer.files.options import Options
 from fastcol_server.core.importer.files.text import Progress, TextFile
 from fastcol_server.core.importer.summary import ImportSummary, listed, plural
@@ -163,15 +164,10 @@ def _queued(job: Job) -> tuple[Any, ...]:
     return job.fields.get("cluster"), job.id, job.fields.get("submit"), job.fields.get("attempt")
 
 
-def in_batches(sender: str, source: Source, jobs: Iterable[Job]) -> Iterator[Batch]:
-    records: list[Record] = []
-    size = 0
-    for job in jobs:
-        records.append(job)
-        size += sum(len(text) for text in job.fields.values() if isinstance(text, str))
-        size += sum(len(host) + 3 * len(indexes or ()) for host, indexes in job.hosts.items())
-        if len(records) == BATCH_JOBS or size > BATCH_CHARS:
-            yield Batch(sender, source, records)
-            records, size = [], 0
-    if records:
-        yield Batch(sender, source, records)
+def job_batches(sender: str, source: Source, jobs: Iterable[Job]) -> Iterator[Batch]:
+    def share(job: Job) -> float:
+        texts = sum(len(text) for text in job.fields.values() if isinstance(text, str))
+        hosts = sum(len(host) + 3 * len(indexes or ()) for host, indexes in job.hosts.items())
+        return (texts + hosts) / BATCH_CHARS
+
+    return in_batches(sender, source, jobs, BATCH_JOBS, share)

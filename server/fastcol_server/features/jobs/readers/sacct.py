@@ -16,7 +16,7 @@ from fastcol_server.core.importer.files.text import TextFile
 from fastcol_server.core.util.command import Command, TooMuch
 from fastcol_server.core.util.text import quote
 from fastcol_server.features.jobs.readers.columns import SACCT_FIELDS
-from fastcol_server.features.jobs.readers.reading import JobFile, find_jobs, in_batches
+from fastcol_server.features.jobs.readers.reading import JobFile, find_jobs, job_batches
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class SacctPoller:
             self._deep_at = now if deep else self._deep_at
         end = min(start + self._width_s, now)
         try:
-            for batch in in_batches("sacct", Source.SCRAPE, self._fetch(start, end, now)):
+            for batch in job_batches("sacct", Source.SCRAPE, self._fetch(start, end, now)):
                 send(batch)
         except TooMuch:
             self._width_s = max((end - start) // 4, NARROWEST_S)

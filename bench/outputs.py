@@ -8,8 +8,8 @@ from bench import workload as w
 from fastcol.metrics import WINDOW_S
 from fastcol_server.core.query.request import Parameters
 from fastcol_server.features.prometheus.outputs import scrape
-from fastcol_server.features.prometheus.outputs.forwarded import Choices
-from fastcol_server.features.prometheus.outputs.forwarding import Forwarder, Progress
+from fastcol_server.features.prometheus.outputs.forwarding import Forwarder
+from fastcol_server.features.prometheus.outputs.progress import Choices, Progress
 from tests.processes import FASTCOL
 from tests.rig import T0, Rig
 

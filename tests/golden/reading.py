@@ -28,7 +28,7 @@ from fastcol_server.features.alerts.tables.incidents import Incidents
 from fastcol_server.features.jobs import polling
 from fastcol_server.features.notifications.delivery import Webhook
 from fastcol_server.features.notifications.posting import Address
-from fastcol_server.features.prometheus.outputs.forwarding import Progress
+from fastcol_server.features.prometheus.outputs.progress import Progress
 from fastcol_server.features.runs.artefacts.chunk_store import ChunkStore
 from fastcol_server.features.runs.artefacts.tables import Artefacts, Filter
 from fastcol_server.features.runs.tables.runs import Runs

@@ -1,7 +1,5 @@
 """Scrapes and remote write into the server's layers, in this process and on a made-up clock."""
 
-from contextlib import nullcontext
-
 import orjson
 
 from fastcol.wire.records import Source
@@ -11,7 +9,6 @@ from fastcol_server.core.query.all_endpoints import all_endpoints
 from fastcol_server.features.prometheus.inputs import remote_write
 from fastcol_server.features.prometheus.inputs.appender import SeriesAppender
 from fastcol_server.features.prometheus.inputs.cardinality import CardinalityLimiter
-from fastcol_server.features.prometheus.inputs.delivery import deliver
 from fastcol_server.features.prometheus.inputs.scrapes import Scrapes
 from fastcol_server.features.prometheus.inputs.targets import Target
 from tests.prometheus.inputs.exporter import write_request
@@ -23,11 +20,11 @@ class Site(Rig):
 
     def open(self):
         super().open()
-        allowance = CardinalityLimiter(self.catalog.metrics.first_senders)
+        limiter = CardinalityLimiter(self.catalog.metrics.first_senders)
         self.submit = self.pipeline.submit
-        self.intake = SeriesAppender(Source.PUSH, "unknown", allowance, clock=lambda: self.now)
+        self.appender = SeriesAppender(Source.PUSH, "unknown", limiter, clock=lambda: self.now)
         self.scrapes = Scrapes(
-            Target("http://t1:9400/metrics"), "t1", 30, allowance, self.submit, lambda: self.now
+            Target("http://t1:9400/metrics"), "t1", 30, limiter, self.submit, lambda: self.now
         )
 
     def scrape(self, page, time=0):
@@ -35,10 +32,10 @@ class Site(Rig):
 
     def write(self, *series):
         moved = [(*head, [(T0 + t, value) for t, value in pairs]) for *head, pairs in series]
-        harvest = self.intake.begin()
-        remote_write.gather(remote_write.decode(write_request(*moved)), self.intake, harvest)
-        outcome = self.intake.finish(harvest)
-        deliver(self.intake, outcome, self.submit, nullcontext())
+        buffer = self.appender.begin()
+        remote_write.gather(remote_write.decode(write_request(*moved)), self.appender, buffer)
+        outcome = self.appender.finish(buffer)
+        self.appender.deliver(outcome, self.submit)
         return outcome
 
     def ask(self, name, /, **parameters):

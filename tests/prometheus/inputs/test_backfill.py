@@ -105,10 +105,10 @@ def test_a_window_that_meets_dense_data_is_shortened(site, monkeypatch):
             }
 
     monkeypatch.setattr(history_module, "SAMPLES_IN_WINDOW", 100)
-    for _, outcome in history_module.windows(Dense(), "", T0, T0 + 2 * DAY, site.intake):
+    for _, outcome in history_module.windows(Dense(), "", T0, T0 + 2 * DAY, site.appender):
         assert outcome.samples <= 200
-        for parcel in outcome.parcels:
-            site.pipeline.send(parcel.batch)
+        for pending in outcome.batches:
+            site.pipeline.send(pending.batch)
     assert site.figures("gpu_util", T0, T0 + 2 * DAY)["seconds"] == [DAY]
     assert site.ask("job", id="7")["allocated_gpu_hours"] == 24
 
@@ -140,7 +140,7 @@ def test_selectors_and_addresses():
     assert matchers('{__name__=~"x.+"}') == '__name__=~"x.+"'
     with pytest.raises(BadInput, match="selector"):
         matchers("rate(up[5m])")
-    assert Api("http://vm/select/0/prometheus/")._base == "http://vm/select/0/prometheus/api/v1"
+    assert Api("http://vm/select/0/prometheus/", {})._base == "http://vm/select/0/prometheus/api/v1"
 
 
 @pytest.fixture

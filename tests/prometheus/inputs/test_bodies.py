@@ -26,7 +26,7 @@ from fastcol_server.core.http import bodies
 from fastcol_server.core.http.routes import BATCH_TYPE, make_app
 from fastcol_server.core.query.endpoints import Endpoint
 from fastcol_server.features.prometheus import api as push
-from fastcol_server.features.prometheus.inputs import turns
+from fastcol_server.features.prometheus.inputs import fair_lock
 from fastcol_server.features.runs.tables.runs import ADMIN, Runs
 from tests.prometheus.inputs.test_otlp import GZIP, JSON, gauge, point, request
 from tests.prometheus.inputs.test_remote_write import total
@@ -37,8 +37,8 @@ from tests.rig import T0, store_all
 def post(site):
     """To the application in this process, as an admin. Gives the status and the text."""
     secret = site.catalog[Tokens].create(Token(role="admin"), int(time.time()))[1]
-    vitals, policy = Endpoint((), dict), Policy(auth=True)
-    app = make_app(site.planner, store_all, None, {}, vitals, policy)
+    stats, policy = Endpoint((), dict), Policy(auth=True)
+    app = make_app(site.planner, store_all, None, {}, stats, policy)
 
     async def start():
         client = TestClient(TestServer(app), headers={"Authorization": f"Bearer {secret}"})
@@ -146,8 +146,8 @@ def test_a_batch_of_the_size_that_otlp_recommends_is_stored(receiver):
 
 
 def test_long_work_gives_way_to_one_who_waits(monkeypatch):
-    monkeypatch.setattr(turns, "TURN_S", 0)
-    lock, done = turns.Turns(), threading.Event()
+    monkeypatch.setattr(fair_lock, "SLICE_S", 0)
+    lock, done = fair_lock.FairLock(), threading.Event()
 
     def short():
         with lock:

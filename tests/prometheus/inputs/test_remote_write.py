@@ -2,7 +2,6 @@ import asyncio
 import itertools
 import json
 import random
-import sys
 import time
 
 import cramjam
@@ -35,6 +34,7 @@ def total(server, metric, host, **more):
     return {k: v[0] for k, v in found[0].items() if isinstance(v, list) and v} if found else {}
 
 
+@pytest.mark.slow
 def test_a_real_prometheus_and_vmagent_write_what_they_scrape(receiver, tmp_path):
     def page(host):
         joules = itertools.count(0, 300)
@@ -150,15 +150,15 @@ def test_damaged_requests_are_refused_or_stored_and_never_break_a_batch(site):
             message = remote_write.decode(snappy(damaged))
         except BadInput:
             continue
-        harvest = site.intake.begin()
-        remote_write.gather(message, site.intake, harvest)
-        for parcel in site.intake.finish(harvest).parcels:
-            site.pipeline.send(parcel.batch)
+        buffer = site.appender.begin()
+        remote_write.gather(message, site.appender, buffer)
+        for pending in site.appender.finish(buffer).batches:
+            site.pipeline.send(pending.batch)
         read += 1
     assert read > 100
 
 
-def test_senders_are_told_to_wait_for_ingest_or_an_extra(site, monkeypatch):
+def test_senders_are_told_to_wait_for_ingest(site):
     async def answers():
         app = make_app(site.planner, full_disk, None, {}, Endpoint((), dict), Policy())
         async with TestClient(TestServer(app)) as client:
@@ -174,6 +174,3 @@ def test_senders_are_told_to_wait_for_ingest_or_an_extra(site, monkeypatch):
     metrics = json.dumps({"resourceMetrics": [{"scopeMetrics": [scope]}]})
     as_json = {"Content-Type": "application/json"}
     assert [(s, "disk is full" in text) for s, text in asyncio.run(answers())] == [(503, True)] * 2
-    for name in "cramjam", "google.protobuf.json_format":
-        monkeypatch.setitem(sys.modules, name, None)
-    assert [(s, "pip install" in text) for s, text in asyncio.run(answers())] == [(503, True)] * 2

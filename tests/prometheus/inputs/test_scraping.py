@@ -14,6 +14,7 @@ from tests.prometheus.inputs.test_remote_write import total
 TEMP = "DCGM_FI_DEV_GPU_TEMP"
 
 
+@pytest.mark.slow
 def test_the_server_follows_its_targets_and_shows_those_that_fail(tmp_path):
     listed, dead = tmp_path / "gpus.json", f"127.0.0.1:{free_port()}"
     pages = {"metrics": line(TEMP, gpu("n1"), 61), "other": line(TEMP, gpu("pod-x7"), 62)}
@@ -56,12 +57,12 @@ def test_targets_in_yaml_and_their_names(tmp_path):
     [
         ("", "not JSON"),
         ('{"targets": []}', "must be a list"),
-        ('[{"target": ["n1"]}]', "must have 'targets'"),
-        ('[{"targets": "n1"}]', "list of addresses"),
+        ('[{"target": ["n1"]}]', "unknown field target"),
+        ('[{"targets": "n1"}]', "targets: expected array"),
         ('[{"targets": ["n1:port"]}]', "not an exporter's address"),
         ('[{"targets": ["file:///x"]}]', "not an exporter's address"),
         ('[{"targets": ["u:p@n1"]}]', "password"),
-        ('[{"targets": ["n1"], "labels": {"rack": 7}}]', "label 'rack'"),
+        ('[{"targets": ["n1"], "labels": {"rack": 7}}]', "labels.rack: expected str"),
     ],
 )
 def test_a_wrong_file_is_named_with_its_fault(tmp_path, text, cause):

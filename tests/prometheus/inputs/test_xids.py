@@ -15,13 +15,13 @@ LAST, COUNT = "DCGM_FI_DEV_XID_ERRORS", "DCGM_EXP_XID_ERRORS_COUNT"
 
 def spread(site, readings, turns, one_lags=False):
     """Each 30 s a last code and its count, written to the server whose turn it is."""
-    allowance = CardinalityLimiter(site.catalog.metrics.first_senders)
+    limiter = CardinalityLimiter(site.catalog.metrics.first_senders)
     servers = [
-        SeriesAppender(Source.PUSH, "unknown", allowance, clock=lambda: site.now) for _ in "ab"
+        SeriesAppender(Source.PUSH, "unknown", limiter, clock=lambda: site.now) for _ in "ab"
     ]
     writes = list(zip(turns, itertools.count(0, 30), readings, strict=False))
     for turn, time, (code, count) in sorted(writes, key=lambda one: one_lags and one[0]):
-        site.intake = servers[turn]
+        site.appender = servers[turn]
         counted = [] if count is None else [(COUNT, gpu("n1", xid="79"), [(time, count)])]
         site.write((LAST, gpu("n1"), [(time, code)]), *counted)
 

@@ -15,10 +15,10 @@ from fastcol.cli.main import main
 from fastcol.wire.records import Rollups
 from fastcol_server.app.features import FEATURES
 from fastcol_server.core.folder.folder import Folder
-from fastcol_server.features.prometheus.inputs.remote_write import classes
-from fastcol_server.features.prometheus.outputs import forwarding
-from fastcol_server.features.prometheus.outputs.forwarded import Choices
-from fastcol_server.features.prometheus.outputs.forwarding import Forwarder, Progress
+from fastcol_server.features.prometheus.messages import Label, Request
+from fastcol_server.features.prometheus.outputs import forwarding, progress
+from fastcol_server.features.prometheus.outputs.forwarding import Forwarder
+from fastcol_server.features.prometheus.outputs.progress import Choices, Progress
 from fastcol_server.features.prometheus.outputs.remote_write import Target, Writer
 from tests.components import free_port
 from tests.processes import Server, wait_for
@@ -51,8 +51,8 @@ class Receiver:
             raise SystemExit
         self.requests_left = left - 1
         data = bytes(cramjam.snappy.decompress_raw(body))
-        for series in classes()["Request"].FromString(data).series:
-            own = map(classes()["Label"].FromString, series.labels)
+        for series in Request.FromString(data).series:
+            own = map(Label.FromString, series.labels)
             pairs = tuple((label.name, label.value) for label in own)
             assert list(pairs) == sorted(dict(pairs).items()) and all(dict(pairs).values())
             stored = self.series.setdefault(pairs, [])
@@ -157,7 +157,7 @@ def test_empty_years_are_skipped_and_a_wrong_clock_does_not_stop_it(site):
 
 @pytest.mark.parametrize("text", ["", "[]", '{"at": "x"}', '{"at": 31}', '{"at": 0, "silent": 1}'])
 def test_a_damaged_place_is_not_used(site, text):
-    site.catalog.notes.set(forwarding.NOTE, text)
+    site.catalog.notes.set(progress.NOTE, text)
     assert Progress.load(site.catalog.notes) is None
 
 
@@ -198,8 +198,8 @@ def test_tls_with_a_client_certificate_and_a_token(tmp_path):
     (tmp_path / "auth_file").write_text("abc")
     failures = []
     with mock(tls=tls) as (url, seen):
-        mend = lambda _: authority.cert_pem.write_to_path(files["ca_file"])  # noqa: E731
-        assert Writer(Target(url, **files), failures.append, mend).write(b"a") is None
+        trust = lambda _: authority.cert_pem.write_to_path(files["ca_file"])  # noqa: E731
+        assert Writer(Target(url, **files), failures.append, trust).write(b"a") is None
     assert "CERTIFICATE_VERIFY_FAILED" in failures[0]
     assert [headers["Authorization"] for headers, _ in seen] == ["Bearer abc"]
 
@@ -279,7 +279,7 @@ def test_victoria_gets_every_window_across_an_outage_and_a_restart(tmp_path):
     assert dict(stored) == pytest.approx(dict(expected))
     assert own.items() >= {"UUID": "GPU-a", "Hostname": "n1", "gpu": "0", "job": "fastcol"}.items()
     with Server(data), closing(Folder(data, FEATURES).open_catalog()) as catalog:
-        assert Progress.load(catalog.notes).at >= now and not forwarding.status(catalog.notes)
+        assert Progress.load(catalog.notes).at >= now and not progress.status(catalog.notes)
 
 
 @pytest.mark.parametrize(("window", "first"), [("0s", 7650), ("90m", 6000), ("4h", 0)])
@@ -306,7 +306,7 @@ def test_a_start_without_forwarding_keeps_the_place_for_a_week(site):
     notes = site.catalog.notes
     Progress(T0, sent=5).save(notes)
     Progress.pause(notes)
-    assert forwarding.status(notes) is None
+    assert progress.status(notes) is None
     assert Progress.resume(notes, T0 + HOUR) == Progress(T0, sent=5)
     for first in T0 - HOUR, T0 + 8 * 86_400:  # more history is asked for; too long ago
         assert Progress.resume(notes, first) == Progress(first)

@@ -264,6 +264,7 @@ def exchange(address, request):
             return b""
 
 
+@pytest.mark.slow
 def test_prometheus_scrapes_the_server_and_an_agent(secured, standin, tmp_path):
     host, address = standin("mig", 2), ("127.0.0.1", free_port())
     host.pin(1, gpu_util=73, sm_active=55.5, power=612.5)

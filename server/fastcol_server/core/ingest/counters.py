@@ -1,4 +1,4 @@
-"""Mends two habits of counters that other programs keep: a reading that dips for a moment, and
+"""Corrects two habits of counters that other programs keep: a reading that dips for a moment, and
 one that is refreshed less often than it is read."""
 
 import math
@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 DIP_S = 300
 REFRESH_MAX_S = 65
-LEARNING_S = 3 * REFRESH_MAX_S  # the first readings are kept so long, to be given again mended
+LEARNING_S = 3 * REFRESH_MAX_S  # the first readings are kept so long, to be given again corrected
 RELEARN_S = 600
 RISE_MIN = 4  # a smaller one may stand still only because it is rounded
 

@@ -8,24 +8,21 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
-import orjson
 from aiohttp import web
 
 from fastcol import limits
 from fastcol.errors import BadInput, FastcolError, Unavailable
-from fastcol.extras import MissingExtra
 from fastcol.wire.records import Source
 from fastcol_server.core.http.api import Api, Send
 from fastcol_server.core.http.auth import Handler, Permission, hosts_of
 from fastcol_server.core.http.bodies import read_body, too_large
 from fastcol_server.core.ingest.decoding import TooLarge
 from fastcol_server.features.prometheus.inputs import otlp, remote_write
-from fastcol_server.features.prometheus.inputs._tracks import Harvest
+from fastcol_server.features.prometheus.inputs._tracks import SampleBuffer
 from fastcol_server.features.prometheus.inputs.appender import SeriesAppender
 from fastcol_server.features.prometheus.inputs.batches import Outcome
 from fastcol_server.features.prometheus.inputs.cardinality import CardinalityLimiter
-from fastcol_server.features.prometheus.inputs.delivery import deliver
-from fastcol_server.features.prometheus.inputs.turns import Turns
+from fastcol_server.features.prometheus.inputs.fair_lock import FairLock
 
 OTLP_PATH = "/v1/metrics"
 THREADS = 32  # most of them wait for a commit
@@ -34,12 +31,12 @@ LARGE_BYTES = 1 << 20
 
 
 class Receiver:
-    """A token that is bound to hosts has an intake of its own, and so changes nobody else's."""
+    """A token that is bound to hosts has an appender of its own, and so changes nobody else's."""
 
-    def __init__(self, submit_all: Send, allowance: CardinalityLimiter) -> None:
-        self._submit_all, self._allowance = submit_all, allowance
-        self._intakes: dict[tuple[str, ...] | None, SeriesAppender] = {}
-        self.turns = Turns()
+    def __init__(self, submit_all: Send, limiter: CardinalityLimiter) -> None:
+        self._submit_all, self._limiter = submit_all, limiter
+        self._appenders: dict[tuple[str, ...] | None, SeriesAppender] = {}
+        self.lock = FairLock()
         self._large = ThreadPoolExecutor(1)  # decoded, a request takes many times its size
         self._threads = ThreadPoolExecutor(THREADS)  # so that queries need not wait behind these
         self._room = self._bytes = 0
@@ -71,21 +68,21 @@ class Receiver:
         request: web.Request,
         size: int,
         decode: Callable[[], Any],
-        gather: Callable[[Any, SeriesAppender, Harvest], None],
+        gather: Callable[[Any, SeriesAppender, SampleBuffer], None],
     ) -> Outcome:
         """`size` is that of the unpacked body."""
         hosts = hosts_of(request)
 
         def read() -> tuple[SeriesAppender, Outcome]:
             message = decode()
-            with self.turns:
-                intake = self._intake(None if hosts is None else tuple(hosts))
-                harvest = intake.begin()
-                gather(message, intake, harvest)
-                return intake, intake.finish(harvest)
+            with self.lock:
+                appender = self._appender(None if hosts is None else tuple(hosts))
+                buffer = appender.begin()
+                gather(message, appender, buffer)
+                return appender, appender.finish(buffer)
 
-        def store(intake: SeriesAppender, outcome: Outcome) -> Outcome:
-            deliver(intake, outcome, lambda bodies: self._submit_all(bodies, hosts), self.turns)
+        def store(appender: SeriesAppender, outcome: Outcome) -> Outcome:
+            appender.deliver(outcome, lambda bodies: self._submit_all(bodies, hosts), self.lock)
             return outcome
 
         run = asyncio.get_running_loop().run_in_executor
@@ -93,22 +90,22 @@ class Receiver:
             return await run(self._threads, store, *await run(self._large, read))
         return await run(self._threads, lambda: store(*read()))
 
-    def _intake(self, hosts: tuple[str, ...] | None) -> SeriesAppender:
-        if hosts not in self._intakes:
+    def _appender(self, hosts: tuple[str, ...] | None) -> SeriesAppender:
+        if hosts not in self._appenders:
             sender = hosts[0] if hosts else "unknown"
-            self._intakes[hosts] = SeriesAppender(
-                Source.PUSH, sender, self._allowance, has_room=self._take
+            self._appenders[hosts] = SeriesAppender(
+                Source.PUSH, sender, self._limiter, has_room=self._has_room
             )
-        return self._intakes[hosts]
+        return self._appenders[hosts]
 
-    def _take(self) -> bool:
+    def _has_room(self) -> bool:
         """Whether one more series may be remembered."""
-        self.turns.give_way()  # new series are slow to read
+        self.lock.give_way()  # new series are slow to read
         if self._room <= 0:
-            for intake in self._intakes.values():
-                intake.sweep()
+            for appender in self._appenders.values():
+                appender.sweep()
             self._room = limits.SERIES_REMEMBERED - sum(
-                len(intake.tracks) for intake in self._intakes.values()
+                len(appender.tracks) for appender in self._appenders.values()
             )
         self._room -= 1
         return self._room >= 0
@@ -146,7 +143,7 @@ async def _take_otlp(receiver: Receiver, request: web.Request) -> web.Response:
         raise web.HTTPUnsupportedMediaType(
             text=f"the content type must be {otlp.PROTOBUF} or {otlp.JSON}"
         )
-    gather = partial(otlp.gather, peer=request.remote, give_way=receiver.turns.give_way)
+    gather = partial(otlp.gather, peer=request.remote, give_way=receiver.lock.give_way)
     async with receiver.body(request, limits.OTLP_BYTES, "identity") as body:
         otlp.check_size(body, media)  # in milliseconds, and with no wait for a turn
         outcome = await receiver.take(request, len(body), partial(otlp.decode, body, media), gather)
@@ -169,8 +166,5 @@ async def _errors_as_status(request: web.Request, handler: Handler) -> web.Strea
     except web.HTTPError as error:
         status, message = error.status, error.text or error.reason
     media = otlp.PROTOBUF if request.content_type == otlp.PROTOBUF else otlp.JSON
-    try:
-        body = otlp.failure(status, message, media)
-    except MissingExtra:
-        body, media = orjson.dumps({"message": message}), otlp.JSON
+    body = otlp.failure(status, message, media)
     return web.Response(status=status, body=body, content_type=media)

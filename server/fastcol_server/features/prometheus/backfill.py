@@ -1,7 +1,6 @@
 """`fastcol import URL`: the history that a Prometheus or VictoriaMetrics has of the GPUs."""
 
 import argparse
-import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC
@@ -12,21 +11,21 @@ from tqdm import tqdm
 from fastcol.cli.values import label
 from fastcol.errors import BadInput, FastcolError
 from fastcol.wire.records import EARLIEST, Batch, Job, Samples, Source
-from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.importer.reader import ImportSummary
+from fastcol_server.core.importer.reader import Evidence, Input, Reader
+from fastcol_server.core.importer.summary import ImportSummary
+from fastcol_server.core.util.http_client import auth_from_file, checked_headers
 from fastcol_server.core.util.times import format_time, parse_time
 from fastcol_server.features.prometheus.inputs.appender import SeriesAppender
 from fastcol_server.features.prometheus.inputs.batches import EncodedBatch, Outcome
 from fastcol_server.features.prometheus.inputs.cardinality import CardinalityLimiter
 from fastcol_server.features.prometheus.inputs.history import Api, matchers, windows
-from fastcol_server.features.prometheus.outputs.remote_write import checked_headers
 
 BATCHES_AT_ONCE = 6  # each waits for a commit, and the server needs threads for queries too
 
 Send = Callable[[Batch], Any]
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def _configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("for the URL of a Prometheus or VictoriaMetrics").add_argument
     add("--from", dest="since", metavar="TIME", default="-92d", help="default: %(default)s")
     add("--to", dest="until", metavar="TIME", default="now", help="default: %(default)s")
@@ -38,34 +37,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--source-header", metavar="NAME=VALUE", type=label, action="append", default=[], help=text)
 
 
-def is_url(text: str) -> bool:
-    return text.startswith(("http://", "https://"))
-
-
-def shown(text: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@", "", text)
-
-
-def run(url: str, args: argparse.Namespace, options: Options, send: Send) -> ImportSummary:
+def _read(source: Input) -> None:
+    args, options, summary, send = source.args, source.options, source.summary, source.send
     start, end = (parse_time(t, options.zone, int(options.now)) for t in (args.since, args.until))
     start, end = max(start, EARLIEST), min(end, int(options.now) + 1)
     if start >= end:
         raise BadInput(f"--from {args.since} must be before --to {args.until}, and in the past")
-    api = Api(url, _secret(args.source_auth_file), checked_headers("source", args.source_header))
-    intake = SeriesAppender(Source.FILE, "import", CardinalityLimiter(), options.labels)
-    account, total, done = ImportSummary(format="Prometheus's API"), Outcome(), start
+    headers = checked_headers("source", args.source_header) | auth_from_file(args.source_auth_file)
+    api = Api(source.path, headers)
+    appender = SeriesAppender(Source.FILE, "import", CardinalityLimiter(), options.labels)
+    total, done = Outcome(), start
     cards, jobs = set[tuple[str, str, object]](), set[str]()
     whole_until = start  # since an answer with a warning may lack a store's part
+    hours = (end - start) / 3600
+    bar = tqdm(desc="fetching", total=hours, unit="h", leave=False, disable=None, unit_scale=True)
     try:
-        with tqdm(desc="fetching", total=(end - start) / 3600, unit="h", leave=False, disable=None,
-                  unit_scale=True) as bar:  # fmt: skip
-            for until, outcome in windows(api, matchers(args.match), start, end, intake):
-                for parcel, refusal in _sent(outcome, send, 1 if args.data else BATCHES_AT_ONCE):
+        with bar:
+            for until, outcome in windows(api, matchers(args.match), start, end, appender):
+                for pending, refusal in _sent(outcome, send, 1 if args.data else BATCHES_AT_ONCE):
                     if refusal:
-                        intake.note_refusal(parcel, refusal, outcome)
+                        appender.note_refusal(pending, refusal, outcome)
                     else:
-                        _note(parcel, account, jobs)
-                cards.update(intake.cards)
+                        _note(pending, summary, jobs)
+                cards.update(appender.cards)
                 total.add(outcome)
                 bar.update((until - done) / 3600)
                 done, whole_until = until, whole_until if api.doubts else until
@@ -76,7 +70,7 @@ def run(url: str, args: argparse.Namespace, options: Options, send: Send) -> Imp
     if api.doubts:
         raise BadInput(
             f"its answers from {format_time(whole_until, UTC)} on may be partial, as it warns: "
-            f"{min(api.doubts)[:500]}; what it gave is stored, so mend that and repeat with "
+            f"{min(api.doubts)[:500]}; what it gave is stored, so put that right and repeat with "
             f"--from {whole_until}"
         )
     if not total.samples:
@@ -92,9 +86,8 @@ def run(url: str, args: argparse.Namespace, options: Options, send: Send) -> Imp
         "samples refused": total.refused.total(),
         "samples rejected": total.rejected,
     }
-    account.found.update({noun: count for noun, count in counts.items() if count})
-    account.notes += [*total.causes(), *(f"it warns: {text}" for text in sorted(api.warnings))]
-    return account
+    summary.found.update({noun: count for noun, count in counts.items() if count})
+    summary.notes += [*total.causes(), *(f"it warns: {text}" for text in sorted(api.warnings))]
 
 
 def _identity(host: str, kind: str, entity: object) -> object:
@@ -102,42 +95,34 @@ def _identity(host: str, kind: str, entity: object) -> object:
 
 
 def _sent(outcome: Outcome, send: Send, at_once: int) -> Iterator[tuple[EncodedBatch, str | None]]:
-    """Each parcel, and why it was refused. Only one of custom metrics may be."""
+    """Each batch, and why it was refused. Only one of custom metrics may be."""
 
-    def attempt(parcel: EncodedBatch) -> tuple[EncodedBatch, str | None]:
+    def attempt(pending: EncodedBatch) -> tuple[EncodedBatch, str | None]:
         try:
-            send(parcel.batch)
+            send(pending.batch)
         except BadInput as error:
-            if not parcel.is_custom:
+            if not pending.is_custom:
                 raise
-            return parcel, str(error)
-        return parcel, None
+            return pending, str(error)
+        return pending, None
 
     if at_once == 1:
-        yield from map(attempt, outcome.parcels)
+        yield from map(attempt, outcome.batches)
     else:
         with ThreadPoolExecutor(at_once) as threads:
-            yield from threads.map(attempt, outcome.parcels)
+            yield from threads.map(attempt, outcome.batches)
 
 
-def _note(parcel: EncodedBatch, account: ImportSummary, jobs: set[str]) -> None:
-    for record in parcel.batch.records:
+def _note(pending: EncodedBatch, summary: ImportSummary, jobs: set[str]) -> None:
+    for record in pending.batch.records:
         if isinstance(record, Samples):
             rows = record.rows
             length = rows * record.interval if isinstance(rows, int) else sum(rows)
-            account.cover(record.start, record.start + length)
+            summary.cover(record.start, record.start + length)
         elif isinstance(record, Job):
             jobs.add(record.id)
 
 
-def _secret(path: str | None) -> str | None:
-    if not path:
-        return None
-    try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            secret = file.read(16_384).strip()
-    except OSError as error:
-        raise BadInput(f"cannot read --source-auth-file {path}: {error.strerror}") from None
-    if not (secret.isprintable() and (secret.isascii() or ":" in secret) and secret):
-        raise BadInput(f"{path} must hold one line: a token, or USER:PASSWORD")
-    return secret
+READERS = [
+    Reader("Prometheus's API", lambda source: source.is_url, _read, Evidence.URL, _configure)
+]

@@ -14,10 +14,10 @@ from fastcol.metrics import WINDOW_S
 from fastcol_server.core.folder.folder import Folder
 from fastcol_server.core.folder.service import Server, Service, Status
 from fastcol_server.core.util.children import Child, worker
+from fastcol_server.core.util.http_client import checked_headers, is_http_url
 from fastcol_server.core.util.times import parse_duration
-from fastcol_server.features.prometheus.outputs.forwarded import Choices
-from fastcol_server.features.prometheus.outputs.forwarding import Forwarder, Progress, status
-from fastcol_server.features.prometheus.outputs.remote_write import Target, Writer, checked_headers
+from fastcol_server.features.prometheus.outputs.progress import Choices, Progress, status
+from fastcol_server.features.prometheus.outputs.remote_write import Target, Writer
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class Forwarding(Service):
 
 def _settings(args: argparse.Namespace) -> tuple[Target, Choices, int, int]:
     target = _target(args)
-    target.check()
+    target.client()  # so that a missing file stops the start
     for name, value in args.forward_label:
         if not re.fullmatch(r"(?!__)\w+", name) or not value or not value.isprintable():
             raise BadInput(
@@ -84,15 +84,10 @@ def _settings(args: argparse.Namespace) -> tuple[Target, Choices, int, int]:
 
 def _target(args: argparse.Namespace) -> Target:
     """No secret may be among these, as every user of the machine can read the server's options."""
-    try:
-        parts = urllib.parse.urlsplit(args.forward)
-        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_sound = False
-    if is_sound and "@" in parts.netloc:
-        raise BadInput("--forward takes no password: give --forward-auth-file")
-    if not is_sound or not re.fullmatch(r"[!-~]+", args.forward):
+    if not is_http_url(args.forward):
         raise BadInput("--forward takes an address such as http://victoria:8428/api/v1/write")
+    if "@" in (parts := urllib.parse.urlsplit(args.forward)).netloc:
+        raise BadInput("--forward takes no password: give --forward-auth-file")
     if args.forward_client_key and not args.forward_client_cert:
         raise BadInput("--forward-client-key needs --forward-client-cert")
     if (args.forward_ca_file or args.forward_client_cert) and parts.scheme != "https":
@@ -102,6 +97,9 @@ def _target(args: argparse.Namespace) -> Target:
 
 
 def _main(folder: Folder, target: Target, choices: Choices, delay_s: int, history_s: int) -> None:
+    # With protobuf it takes 4 MiB, for which the server's own process has no use.
+    from fastcol_server.features.prometheus.outputs.forwarding import Forwarder
+
     def failed(problem: str) -> None:
         progress.failures, progress.error = progress.failures + 1, problem
         progress.save(notes)

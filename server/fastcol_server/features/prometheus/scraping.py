@@ -73,7 +73,6 @@ def _settings(args: argparse.Namespace) -> Settings | None:
         raise BadInput(f"--scrape-every must be from 1s to 5m, not {args.scrape_every}")
     if not (args.scrape or args.scrape_file):
         return None
-    exposition.parser()
     urls = [exposition.exporter_url(one) for text in args.scrape for one in text.split(",")]
     for path in find_files(args.scrape_file):
         read_targets(path)  # so that a wrong one stops the start
@@ -111,14 +110,14 @@ def senders(targets: Iterable[Target]) -> dict[Target, str]:
     return {target: name[: limits.NAME_CHARS] for target, name in names.items()}
 
 
-async def _run(settings: Settings, allowance: CardinalityLimiter, send: Send) -> None:
+async def _run(settings: Settings, limiter: CardinalityLimiter, send: Send) -> None:
     import aiohttp  # the server's own process has no use for it
 
     from fastcol_server.features.prometheus.inputs.scrapes import Scrapes
 
     async def follow(target: Target, sender: str) -> None:
         every_s = settings.every_s
-        scrapes = Scrapes(target, sender, every_s, allowance, send)
+        scrapes = Scrapes(target, sender, every_s, limiter, send)
         phase_s = (0.05 + 0.8 * zlib.crc32(target.url.encode()) / 2**32) * every_s
         while True:
             start, before = int(time.time()) // every_s * every_s, scrapes.error

@@ -1,1 +1,1 @@
-"""Turns labelled series, as Prometheus and OpenTelemetry have them, into batches."""
+"""FairLock labelled series, as Prometheus and OpenTelemetry have them, into batches."""

@@ -6,8 +6,8 @@ ctypedef struct Row:
 
 
 cdef class Device:
-    cdef public object about
-    cdef readonly int64_t start, latest, end  # of the samples in the last harvest
+    cdef public object info
+    cdef readonly int64_t start, latest, end  # of the samples in the last buffer
     cdef readonly int64_t interval  # that one of its series last had, or 0
     cdef object kind, entity
     cdef list pieces
@@ -30,12 +30,12 @@ cdef class Column:
 
 
 cdef class Claim:
-    cdef readonly object about
+    cdef readonly object info
     cdef int64_t start, end  # the range that was last passed on
 
 
 cdef class Track:
-    cdef public object about
+    cdef public object info
     cdef public bint is_fresh
     cdef Column column
     cdef Claim claim
@@ -60,7 +60,7 @@ cdef class _Piece:
     cdef int64_t start, interval, latest, end
 
 
-cdef class Harvest:
+cdef class SampleBuffer:
     cdef readonly dict refused, untimely, crowded  # each track's count of samples
     cdef readonly Py_ssize_t samples, impossible
     cdef Row* rows

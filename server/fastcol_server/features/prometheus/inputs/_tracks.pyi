@@ -4,12 +4,12 @@ from fastcol.metrics import Metric
 from fastcol.wire.records import Entity, Samples
 
 class Device:
-    about: Any
+    info: Any
     start: int
     latest: int
     end: int
     interval: int
-    def __init__(self, kind: str, entity: Entity, about: object) -> None: ...
+    def __init__(self, kind: str, entity: Entity, info: object) -> None: ...
 
 class Column:
     def __init__(self, device: Device, name: str, metric: Metric | None) -> None: ...
@@ -17,17 +17,17 @@ class Column:
 class Claim:
     """A job on a device. Its series share one, so that each range is passed on once."""
 
-    about: Any
-    def __init__(self, about: object) -> None: ...
+    info: Any
+    def __init__(self, info: object) -> None: ...
 
 class Track:
     """One series. With neither a column nor a role, its samples are only counted."""
 
-    about: Any
+    info: Any
     is_fresh: bool
     def __init__(
         self,
-        about: object,
+        info: object,
         column: Column | None = None,
         factor: float = 1,
         rank: int = 0,
@@ -43,7 +43,7 @@ class Track:
     ) -> None:
         """Marks it as memory used or reserved, or with `size` as free. That gets their sum."""
 
-class Harvest:
+class SampleBuffer:
     """One request's samples. With no `interval` given, each series' is learnt."""
 
     refused: dict[Track, int]
@@ -63,5 +63,5 @@ class Harvest:
         list[tuple[Any, list[tuple[int, int, int]]]],
     ]:
         """Each device's records of table and of custom metrics, with their weight in a batch;
-        claims' `about` with a range; and for each track with a role, its `about` and each sample's
+        claims' `info` with a range; and for each track with a role, its `info` and each sample's
         start, end and value. With `tells_changes`, those that go on as before are left out."""

@@ -9,9 +9,8 @@ from fastcol.wire._packed cimport pack_columns
 
 from fastcol import limits
 from fastcol.metrics import BY_NAME, RECOVERIES_WITHOUT_RESET, ZERO_IS_MISSING, Kind, highest_reading
-from fastcol.wire.records import Samples
+from fastcol.wire.records import EARLIEST, Samples
 from fastcol_server.core.ingest.counters import Dips, Refresh, Spread
-from fastcol_server.core.ingest.fields import EARLIEST
 
 cdef enum:
     ROWS_IN_PIECE = 1024
@@ -26,8 +25,8 @@ cdef object _new = tuple.__new__
 
 
 cdef class Device:
-    def __init__(self, kind, entity, about):
-        self.kind, self.entity, self.about, self.ids = kind, entity, about, []
+    def __init__(self, kind, entity, info):
+        self.kind, self.entity, self.info, self.ids = kind, entity, info, []
 
 
 cdef class Column:
@@ -42,17 +41,17 @@ cdef class Column:
 
 
 cdef class Claim:
-    def __init__(self, about):
-        self.about = about
+    def __init__(self, info):
+        self.info = info
 
 
 @cython.no_gc
 cdef class Track:
     def __init__(
-        self, about, Column column=None, factor=1, rank=0, origin="", has_blanks=False,
+        self, info, Column column=None, factor=1, rank=0, origin="", has_blanks=False,
         has_role=False, tells_changes=False, Claim claim=None, is_recovery=False,
     ):
-        self.about, self.column, self.rank, self.origin = about, column, rank, origin
+        self.info, self.column, self.rank, self.origin = info, column, rank, origin
         self.has_blanks, self.has_role, self.claim = has_blanks, has_role, claim
         self.is_recovery = is_recovery
         self.factor = factor * column.scale if column is not None and column.id else 1
@@ -111,8 +110,7 @@ cdef class _Piece:
     """Rows of one series with no gap between them."""
 
 
-
-cdef class Harvest:
+cdef class SampleBuffer:
     def __init__(self, int64_t now, int64_t interval=0):
         self.stated, self.latest_ms = interval, 1000 * (now + limits.FUTURE_S)
         self.pieces, self.refused, self.untimely, self.crowded = [], {}, {}, {}
@@ -164,14 +162,14 @@ cdef class Harvest:
             if not (value == last > 0 and track.column.always_rises):
                 return self.line_up(track, ms, value)
             track.spread = Spread(Refresh(ms / 1000.0), True)
-        for at, mended in track.spread.add(ms / 1000.0, value, gap, ms):
-            self.line_up(track, at, mended)
+        for at, corrected in track.spread.add(ms / 1000.0, value, gap, ms):
+            self.line_up(track, at, corrected)
         return 0
 
     cdef int finish_spread(self, Track track) except -1:
         if track.spread is not None:
-            for at, mended in track.spread.finish():
-                self.line_up(track, at, mended)
+            for at, corrected in track.spread.finish():
+                self.line_up(track, at, corrected)
         return 0
 
     cdef int line_up(self, Track track, int64_t ms, double value) except -1:
@@ -267,9 +265,9 @@ cdef class Harvest:
                 claim = track.claim
                 if claim is not None and not claim.start <= piece.start <= piece.end <= claim.end:
                     claim.start, claim.end = piece.start, piece.end
-                    held.append((claim.about, piece.start, piece.end))
+                    held.append((claim.info, piece.start, piece.end))
                 if track.has_role and self.has_news(piece):
-                    told.append((track.about, self.readings(piece)))
+                    told.append((track.info, self.readings(piece)))
                 if column is not None and self.wins(piece, column):
                     device = column.device
                     if device.pieces is None:

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
 from fastcol.wire._varint cimport Cursor, get_varint
-from fastcol_server.features.prometheus.inputs._tracks cimport Harvest, Track
+from fastcol_server.features.prometheus.inputs._tracks cimport SampleBuffer, Track
 
 from xxhash import xxh3_128_digest
 
@@ -88,7 +88,7 @@ def count(bytes request not None):
     return items + entries, entries, most_labels
 
 
-def gather(bytes request not None, dict tracks not None, new_track, Harvest harvest not None):
+def gather(bytes request not None, dict tracks not None, new_track, SampleBuffer buffer not None):
     cdef const uint8_t* begin = request
     cdef Cursor cursor = Cursor(begin, begin + len(request), False), series, field
     cdef int64_t tag, ms
@@ -104,6 +104,6 @@ def gather(bytes request not None, dict tracks not None, new_track, Harvest harv
                 if track is None:
                     track = <Track?>(tracks.get(key) or new_track(key, labels, False))
                 _sample(field, &ms, &value)
-                harvest.take(track, ms, value)
+                buffer.take(track, ms, value)
             elif tag == HISTOGRAM:
-                harvest.take(<Track?>(tracks.get((key,)) or new_track((key,), labels, True)), 0, 0)
+                buffer.take(<Track?>(tracks.get((key,)) or new_track((key,), labels, True)), 0, 0)

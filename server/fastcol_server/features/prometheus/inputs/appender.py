@@ -2,17 +2,26 @@
 
 import time
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NamedTuple
 
 from fastcol import limits
-from fastcol.errors import BadInput
+from fastcol.errors import BadInput, Unavailable
 from fastcol.metrics import BY_NAME
 from fastcol.sources.exporters import naming
 from fastcol.sources.exporters.naming import Meaning, Owner, Role, Tags, host_of, meaning_of
+from fastcol.wire.frames import FrameType
 from fastcol.wire.records import Batch, Event, Labels, Record, Samples, Scalar, Source, Status
+from fastcol_server.core.ingest.client import Send
+from fastcol_server.core.ingest.pipeline import Answer
 from fastcol_server.core.inventory.exporter_xids import XIDS_AT_ONCE, exporter_key
-from fastcol_server.features.prometheus.inputs._tracks import Claim, Column, Device, Harvest, Track
+from fastcol_server.features.prometheus.inputs._tracks import (
+    Claim,
+    Column,
+    Device,
+    SampleBuffer,
+    Track,
+)
 from fastcol_server.features.prometheus.inputs.batches import (
     VALUES_IN_BATCH,
     EncodedBatch,
@@ -26,14 +35,15 @@ from fastcol_server.features.prometheus.inputs.job_labels import JobLabelTracker
 FORGET_AFTER_S = 2 * limits.INTERVAL_S
 RELABEL_AFTER_S = 600  # a card that was silent so long may have been in another host
 REFUSAL_SHOWN_S = 3600
-NOTES_OWED = 4096
+OTHER_RECORDS_MAX = 4096
 CLAIMS_SHARED = 16
 UNTIMELY = f"its time is before 2000, or over {limits.FUTURE_S} s ahead of the server's clock"
 CROWDED = "another sender has a series of that name for the host"
+_UNSHARED = nullcontext()
 
 
-class Note(NamedTuple):
-    """What a track is, for counting what it loses."""
+class TrackInfo(NamedTuple):
+    """What a track stands for: whose it is, and why its samples are refused, if they are."""
 
     host: str
     name: str
@@ -45,12 +55,12 @@ class Note(NamedTuple):
 
 class _Host:
     def __init__(self, name: str) -> None:
-        self.name, self.sightings = name, JobLabelTracker()
+        self.name, self.jobs = name, JobLabelTracker()
         self.cards: dict[tuple[str, object], _Card] = {}
         self.latest = self.interval = self.weight = 0
         self.known: list[Samples] = []
         self.custom: list[Samples] = []
-        self.notes: list[Record] = []  # those of a batch that had to wait come back here
+        self.others: list[Record] = []  # labels, events and jobs that have yet to be stored
         self.refused, self.refusal, self.refused_at = 0, "", 0.0
         self.reported: object = None
 
@@ -80,13 +90,13 @@ class SeriesAppender:
         self,
         source: Source,
         sender: str,
-        allowance: CardinalityLimiter,
+        limiter: CardinalityLimiter,
         labels: Tags | None = None,
         clock: Callable[[], float] = time.time,
         has_room: Callable[[], bool] | None = None,
     ) -> None:
         self.tracks: dict[Hashable, Track] = {}
-        self._source, self._sender, self._allowance = source, sender, allowance
+        self._source, self._sender, self._limiter = source, sender, limiter
         self._labels, self._clock = labels or {}, clock
         self._has_room = has_room or (lambda: len(self.tracks) < limits.SERIES_REMEMBERED)
         self._hosts: dict[str, _Host] = {}
@@ -98,9 +108,9 @@ class SeriesAppender:
         for host in self._hosts.values():
             yield from ((host.name, *key) for key, card in host.cards.items() if card.first)
 
-    def begin(self, interval: int = 0) -> Harvest:
+    def begin(self, interval: int = 0) -> SampleBuffer:
         self.sweep()
-        return Harvest(int(self._clock()), interval)
+        return SampleBuffer(int(self._clock()), interval)
 
     def sweep(self) -> None:
         """Forgets the series that have stopped, as those with a job's labels do."""
@@ -112,7 +122,7 @@ class SeriesAppender:
         self.tracks = {key: track for key, track in self.tracks.items() if track.is_fresh}
         for track in self.tracks.values():
             track.is_fresh = False
-        names = {track.about.host for track in self.tracks.values()}
+        names = {track.info.host for track in self.tracks.values()}
         self._hosts = {name: host for name, host in self._hosts.items() if name in names}
 
     def track(
@@ -128,7 +138,7 @@ class SeriesAppender:
         """Makes the track for a series that `tracks` lacks."""
         if not self._has_room():
             cause = f"it is over the limit of {limits.SERIES_REMEMBERED} series at a time"
-            return Track(Note(self._sender, name[:80], cause))
+            return Track(TrackInfo(self._sender, name[:80], cause))
         try:
             if refusal and isinstance(refusal, str):
                 raise BadInput(refusal)
@@ -137,10 +147,10 @@ class SeriesAppender:
                 raise BadInput(cause)
             track = self._track(meaning, labels.get("xid", ""))
         except naming.Echo as error:  # and no sign that its host is alive
-            track = Track(Note(self._sender, name[:80], str(error)))
+            track = Track(TrackInfo(self._sender, name[:80], str(error)))
         except BadInput as error:
             host = host_of(name, {**(context or {}), **labels}, default_host) or self._sender
-            track = Track(Note(host, name[:80], str(error)))
+            track = Track(TrackInfo(host, name[:80], str(error)))
         self.tracks[key] = track
         return track
 
@@ -152,21 +162,21 @@ class SeriesAppender:
         # An XID is an event, also where there is no room for its series as a custom metric.
         with suppress(naming.Refusal) if role else nullcontext():
             if not (spelling or tells_job):
-                self._allowance.take(name, host.name)
+                self._limiter.take(name, host.name)
             column = None if tells_job else card.column(name)
         holder = self._card(host, meaning.holder)
         if meaning.job and isinstance(holder.entity, str):
             job, fields = meaning.job
             fields = {**fields, **{k: text for k, text in self._labels.items() if k == "cluster"}}
             claim = holder.claims.get(job)
-            if not claim or claim.about[2] != fields:
+            if not claim or claim.info[2] != fields:
                 if len(holder.claims) >= CLAIMS_SHARED:
                     holder.claims.clear()
-                claim = Claim((host.sightings, job, fields, (holder.kind, holder.entity)))
+                claim = Claim((host.jobs, job, fields, (holder.kind, holder.entity)))
                 holder.claims[job] = claim
-        note = Note(host.name, meaning.name[:80], "", role, holder if tells_job else card, xid)
+        info = TrackInfo(host.name, meaning.name[:80], "", role, holder if tells_job else card, xid)
         track = Track(
-            note,
+            info,
             column,
             factor=spelling.factor if spelling else 1,
             rank=spelling.rank if spelling else 0,
@@ -180,7 +190,7 @@ class SeriesAppender:
         if name == "mem_used":
             track.tell_memory(1)
         elif name in naming.FREE_MEMORY and card.kind != "host":
-            size = Track(note, card.column("mem_total"), rank=len(naming.SPELLINGS))
+            size = Track(info, card.column("mem_total"), rank=len(naming.SPELLINGS))
             track.tell_memory(naming.FREE_MEMORY[name], size)
         elif name in naming.RESERVED_MEMORY:
             track.tell_memory(naming.RESERVED_MEMORY[name], is_reserved=True)
@@ -195,13 +205,13 @@ class SeriesAppender:
             card.labels, card.labelled = labels, 0
         return card
 
-    def finish(self, harvest: Harvest, final: bool = False) -> Outcome:
+    def finish(self, buffer: SampleBuffer, final: bool = False) -> Outcome:
         """With `final`, jobs are reported up to the last sample."""
-        outcome, now = Outcome(harvest.samples, rejected=harvest.impossible), self._clock()
-        records, claims, told = harvest.finish()
+        outcome, now = Outcome(buffer.samples, rejected=buffer.impossible), self._clock()
+        records, claims, told = buffer.finish()
         touched = dict.fromkeys(self._hosts.values() if final else ())
         for device, known, custom, weight in records:
-            card: _Card = device.about
+            card: _Card = device.info
             host = card.host
             touched[host] = None
             host.known += known
@@ -213,47 +223,47 @@ class SeriesAppender:
                 card.end = device.end
             if device.latest > host.latest and card.kind != "host":
                 host.latest, host.interval = device.latest, device.interval
-        for (sightings, job, fields, subject), start, end in claims:
-            sightings.see(job, fields, subject, start, end)
-        for note, readings in sorted(told, key=lambda one: one[0].role == Role.JOB_UID):
-            touched[note.card.host] = None
-            self._interpret(note, readings)
+        for (jobs, job, fields, subject), start, end in claims:
+            jobs.see(job, fields, subject, start, end)
+        for info, readings in sorted(told, key=lambda one: one[0].role == Role.JOB_UID):
+            touched[info.card.host] = None
+            self._interpret(info, readings)
         for counts, cause in (
-            (harvest.refused, ""),
-            (harvest.untimely, UNTIMELY),
-            (harvest.crowded, CROWDED),
+            (buffer.refused, ""),
+            (buffer.untimely, UNTIMELY),
+            (buffer.crowded, CROWDED),
         ):
             for track, count in counts.items():
-                host, why = self._host(track.about.host), cause or track.about.refusal
+                host, why = self._host(track.info.host), cause or track.info.refusal
                 touched[host] = None
                 outcome.refused[why] += count
-                outcome.examples.setdefault(why, track.about.name)
+                outcome.examples.setdefault(why, track.info.name)
                 host.refused += count
-                host.refusal, host.refused_at = f"{track.about.name}: {why}", now
+                host.refusal, host.refused_at = f"{track.info.name}: {why}", now
         for host in touched:
-            outcome.parcels += self._parcels(host, now, final)
+            outcome.batches += self._batches(host, now, final)
         return outcome
 
     def _label(self, card: _Card, start: int) -> None:
-        card.host.notes.append(Labels(card.kind, card.entity, start, card.labels))
+        card.host.others.append(Labels(card.kind, card.entity, start, card.labels))
         card.labelled, card.first = start, card.first or start
 
-    def _interpret(self, note: Note, readings: list[tuple[int, int, int]]) -> None:
-        card = note.card
+    def _interpret(self, info: TrackInfo, readings: list[tuple[int, int, int]]) -> None:
+        card = info.card
         assert card
-        if note.role in (Role.LAST_XID, Role.XID_COUNT):
-            self._find_xids(card, note.xid if note.role == Role.XID_COUNT else "", readings)
+        if info.role in (Role.LAST_XID, Role.XID_COUNT):
+            self._find_xids(card, info.xid if info.role == Role.XID_COUNT else "", readings)
         elif isinstance(card.entity, str):
             host, subject = card.host, (card.kind, card.entity)
             fields = {name: text for name, text in card.labels.items() if name == "cluster"}
             for start, end, value in readings:
                 host.latest = max(host.latest, start)
-                if value and note.role == Role.JOB_ID:
-                    host.sightings.see(str(value), fields, subject, start, end)
+                if value and info.role == Role.JOB_ID:
+                    host.jobs.see(str(value), fields, subject, start, end)
                     if not card.labelled:
                         self._label(card, start)
                 elif value:
-                    host.sightings.name_user(subject, start, value)
+                    host.jobs.name_user(subject, start, value)
 
     def _find_xids(self, card: _Card, counted: str, readings: list[tuple[int, int, int]]) -> None:
         """The readings are the last code, or else the recent count of the code `counted`."""
@@ -272,7 +282,7 @@ class SeriesAppender:
             for number in range(count):
                 key = exporter_key(self._source, code, number, at or card.first)
                 event = Event(card.kind, card.entity, start, "xid", key, {"xid": code})
-                card.host.notes.append(event)
+                card.host.others.append(event)
 
     def status_of(self, name: str) -> dict[str, Scalar]:
         host = self._hosts.get(name)
@@ -281,44 +291,60 @@ class SeriesAppender:
         is_recent = self._clock() - host.refused_at < REFUSAL_SHOWN_S
         return {"refused_samples": host.refused, "error": host.refusal if is_recent else None}
 
-    def _parcels(self, host: _Host, now: float, final: bool) -> Iterator[EncodedBatch]:
-        notes, known, custom = host.notes, host.known, host.custom
-        host.notes, host.known, host.custom = [], [], []
-        notes += host.sightings.reports(host.latest, host.interval, int(now), final)
+    def _batches(self, host: _Host, now: float, final: bool) -> Iterator[EncodedBatch]:
+        others, known, custom = host.others, host.known, host.custom
+        host.others, host.known, host.custom = [], [], []
+        others += host.jobs.reports(host.latest, host.interval, int(now), final)
         if self._source == Source.PUSH and (status := self.status_of(host.name)) != host.reported:
             host.reported = status
-            notes.append(Status(int(now), status))
+            others.append(Status(int(now), status))
         # Apart, so that a refusal of custom metrics takes nothing else with it.
         name, source, is_light = host.name, self._source, host.weight <= VALUES_IN_BATCH
         host.weight = 0
-        if is_light and len(notes) <= NOTES_OWED:
-            if notes or known:
-                yield EncodedBatch(Batch(name, source, [*notes, *known]))
+        if is_light and len(others) <= OTHER_RECORDS_MAX:
+            if others or known:
+                yield EncodedBatch(Batch(name, source, [*others, *known]))
             if custom:
                 yield EncodedBatch(Batch(name, source, custom), True)
             return
-        for at in range(0, len(notes), NOTES_OWED):
-            yield EncodedBatch(Batch(name, source, notes[at : at + NOTES_OWED]))
+        for at in range(0, len(others), OTHER_RECORDS_MAX):
+            yield EncodedBatch(Batch(name, source, others[at : at + OTHER_RECORDS_MAX]))
         for records in known, custom:
             for part in in_parts(records):
                 yield EncodedBatch(Batch(name, source, part), records is custom)
 
-    def keep(self, parcel: EncodedBatch) -> None:
-        """For one that was not stored: its samples will be sent again, but its notes would not."""
-        notes = self._host(parcel.batch.host).notes
-        notes += (record for record in parcel.batch.records if type(record) is not Samples)
-        del notes[:-NOTES_OWED]
+    def deliver(
+        self, outcome: Outcome, send: Send, lock: AbstractContextManager[object] = _UNSHARED
+    ) -> None:
+        """Sends the outcome's batches to ingest, and adds its refusals. Raises Unavailable if all
+        must be sent again. `lock` guards this appender, and is not held while ingest is awaited."""
+        batches, cause = outcome.batches, None
+        try:
+            answers = send([pending.encode() for pending in batches]) if batches else []
+        except Unavailable as error:
+            answers = [Answer(FrameType.RETRY, {"reason": str(error)})] * len(batches)
+        with lock:
+            for pending, (kind, details) in zip(batches, answers, strict=True):
+                if kind == FrameType.REFUSED and details:
+                    self.note_refusal(pending, str(details["reason"]), outcome)
+                elif kind != FrameType.STORED and details:
+                    # The sender repeats its samples, but their other records arise only once.
+                    cause, others = details["reason"], self._host(pending.batch.host).others
+                    others += (one for one in pending.batch.records if type(one) is not Samples)
+                    del others[:-OTHER_RECORDS_MAX]
+        if cause:
+            raise Unavailable(cause)
 
-    def note_refusal(self, parcel: EncodedBatch, reason: str, outcome: Outcome) -> None:
-        lost = sum(values_in(one) for one in parcel.batch.records if isinstance(one, Samples))
+    def note_refusal(self, pending: EncodedBatch, reason: str, outcome: Outcome) -> None:
+        lost = sum(values_in(one) for one in pending.batch.records if isinstance(one, Samples))
         outcome.refused[reason] += lost
-        host = self._host(parcel.batch.host)
+        host = self._host(pending.batch.host)
         host.refused += lost
         host.refusal, host.refused_at = reason, self._clock()
-        if parcel.is_custom:
-            self._allowance.forget()  # the room that it took is still free
-        if parcel.is_custom and "custom metrics" in reason:  # another process has used up room
-            self.tracks = {k: one for k, one in self.tracks.items() if one.about.host != host.name}
-        for record in parcel.batch.records:
+        if pending.is_custom:
+            self._limiter.forget()  # the room that it took is still free
+        if pending.is_custom and "custom metrics" in reason:  # another process has used up room
+            self.tracks = {k: one for k, one in self.tracks.items() if one.info.host != host.name}
+        for record in pending.batch.records:
             if isinstance(record, Labels) and (card := host.cards.get(record[:2])):
                 card.labelled = 0

@@ -7,20 +7,28 @@ from typing import NamedTuple
 
 from fastcol.metrics import MISSING
 from fastcol.wire._packed import unpack
-from fastcol.wire.records import Batch, Samples
+from fastcol.wire.frames import Body
+from fastcol.wire.records import RECORD_TYPES, Batch, Samples, Source
 
 VALUES_IN_BATCH = 500_000  # as floats, they still fit a frame
+_SOURCES = {source: source.name.lower() for source in Source}
 
 
 class EncodedBatch(NamedTuple):
     batch: Batch
     is_custom: bool = False
 
+    def encode(self) -> Body:
+        """As `Batch.encode`, but for shortening UUIDs, which does not pay within one machine."""
+        host, source, records = self.batch
+        arrays = [[RECORD_TYPES[type(record)], *record] for record in records]
+        return Body.of((host, _SOURCES[source], arrays))
+
 
 @dataclass
 class Outcome:
     samples: int = 0  # that were offered
-    parcels: list[EncodedBatch] = field(default_factory=list)
+    batches: list[EncodedBatch] = field(default_factory=list)
     refused: Counter[str] = field(default_factory=Counter)  # samples, by cause
     examples: dict[str, str] = field(default_factory=dict)  # a series' name for each cause
     rejected: int = 0  # values that are out of their metric's range

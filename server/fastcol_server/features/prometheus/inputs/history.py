@@ -3,15 +3,9 @@
 A range query would repeat the last value into gaps, so each request asks for a range vector.
 """
 
-import base64
-import gzip
-import http.client
 import re
 import time
-import urllib.error
 import urllib.parse
-import urllib.request
-import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,7 +13,8 @@ import orjson
 
 from fastcol.errors import BadInput, Unavailable
 from fastcol_server.core.ingest._counts import count_json
-from fastcol_server.features.prometheus.inputs._tracks import Harvest
+from fastcol_server.core.util.http_client import HttpClient, NoAnswer
+from fastcol_server.features.prometheus.inputs._tracks import SampleBuffer
 from fastcol_server.features.prometheus.inputs.appender import SeriesAppender
 from fastcol_server.features.prometheus.inputs.batches import Outcome
 
@@ -45,9 +40,7 @@ class _Overfull(Exception):
 
 
 class Api:
-    def __init__(
-        self, url: str, secret: str | None = None, headers: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, url: str, headers: Mapping[str, str]) -> None:
         try:
             parts = urllib.parse.urlsplit(url)
         except ValueError as error:
@@ -58,16 +51,7 @@ class Api:
             )
         path = re.sub(r"(/(api/v1.*|graph|query|vmui.*))?/*$", "", parts.path, count=1)
         self._base = f"{parts.scheme}://{parts.netloc}{path}/api/v1"
-        self._headers = dict(headers or {})
-        if secret:
-            basic = base64.b64encode(secret.encode()).decode()
-            self._headers["Authorization"] = (
-                f"Basic {basic}" if ":" in secret else f"Bearer {secret}"
-            )
-        # Sites set a proxy for the outside world, which cannot reach this machine's loopback.
-        is_local = parts.hostname in ("127.0.0.1", "localhost", "::1")
-        proxy = urllib.request.ProxyHandler({} if is_local else None)
-        self._opener = urllib.request.build_opener(proxy)
+        self._client = HttpClient(headers)
         self._has_answered = False
         self.warnings: set[str] = set()
 
@@ -86,27 +70,17 @@ class Api:
 
     def _get(self, path: str, parameters: dict[str, object]) -> Any:
         address = f"{self._base}/{path}?{urllib.parse.urlencode(parameters | _WHOLE_ANSWERS)}"
-        request = urllib.request.Request(address, headers={"Accept-Encoding": "gzip"})
-        for name, value in self._headers.items():
-            request.add_unredirected_header(name, value)
         try:
-            try:
-                reply = self._opener.open(request, timeout=TIMEOUT_S)
-            except urllib.error.HTTPError as error:
-                reply = error
-            with reply:
-                is_packed = reply.headers.get("Content-Encoding") == "gzip"
-                body = (gzip.GzipFile(fileobj=reply) if is_packed else reply).read(ANSWER_BYTES + 1)
-        except (OSError, EOFError, ValueError, zlib.error, http.client.HTTPException) as error:
-            cause = error.reason if isinstance(error, urllib.error.URLError) else repr(error)[:80]
-            raise Unavailable(f"it does not answer: {cause}") from None
+            status, _, body = self._client.get(address, TIMEOUT_S, ANSWER_BYTES + 1)
+        except NoAnswer as error:
+            raise Unavailable(f"it does not answer: {error}") from None
         if len(body) > ANSWER_BYTES:
             raise TooMuch(f"an answer is over {ANSWER_BYTES} bytes: choose fewer series by --match")
         if count_json(body)[0] > ANSWER_ITEMS:
             raise TooMuch(
                 f"an answer has over {ANSWER_ITEMS} items: choose fewer series by --match"
             )
-        return self._data(reply.status, body)
+        return self._data(status, body)
 
     def _data(self, status: int, body: bytes) -> Any:
         try:
@@ -139,7 +113,7 @@ def matchers(selector: str | None) -> str:
 
 
 def windows(
-    api: Api, chosen: str, start: int, end: int, intake: SeriesAppender
+    api: Api, chosen: str, start: int, end: int, appender: SeriesAppender
 ) -> Iterator[tuple[int, Outcome]]:
     """Oldest first, each with its end."""
     found = api.get(
@@ -149,22 +123,22 @@ def windows(
         raise BadInput(f"it has no series like {{{chosen}}} in that time")
     length = FIRST_WINDOW_S
     while start < end:
-        until, harvest = min(start + length, end), intake.begin()
+        until, buffer = min(start + length, end), appender.begin()
         try:
             for name in found:
                 selector = f"{{__name__={orjson.dumps(name).decode()},{chosen}}}"
                 for part, answer in _answers(api, selector, start, until):
-                    _gather(answer, *part, intake, harvest)
-                    if harvest.samples > 2 * SAMPLES_IN_WINDOW and until - start > SHORTEST_S:
+                    _gather(answer, *part, appender, buffer)
+                    if buffer.samples > 2 * SAMPLES_IN_WINDOW and until - start > SHORTEST_S:
                         raise _Overfull
         except _Overfull:
             length = max(SHORTEST_S, (until - start) // 8)
             continue
         except (KeyError, TypeError, ValueError, AttributeError):
             raise BadInput("it answered, but not as Prometheus's API does") from None
-        yield until, intake.finish(harvest, final=until == end)
-        intake.forget_idle()
-        fitting = length * SAMPLES_IN_WINDOW // max(harvest.samples, 1)
+        yield until, appender.finish(buffer, final=until == end)
+        appender.forget_idle()
+        fitting = length * SAMPLES_IN_WINDOW // max(buffer.samples, 1)
         start, length = until, max(SHORTEST_S, min(fitting, 2 * length, LONGEST_S))
 
 
@@ -182,13 +156,15 @@ def _answers(api: Api, selector: str, start: int, end: int) -> Iterator[tuple[Ra
     yield from _answers(api, selector, (start + end) // 2, end)
 
 
-def _gather(data: Any, start: int, end: int, intake: SeriesAppender, harvest: Harvest) -> None:
+def _gather(
+    data: Any, start: int, end: int, appender: SeriesAppender, buffer: SampleBuffer
+) -> None:
     for series in data["result"]:
         labels = series["metric"]
         key = orjson.dumps(labels, option=orjson.OPT_SORT_KEYS)
         refusal = "" if "values" in series else "histograms are not kept"
-        track = intake.tracks.get(key) or intake.track(
+        track = appender.tracks.get(key) or appender.track(
             key, labels.pop("__name__", ""), labels, refusal=refusal
         )
         pairs = [(one[0], 0) for one in series["histograms"]] if refusal else series["values"]
-        harvest.add_pairs(track, pairs, start, end)
+        buffer.add_pairs(track, pairs, start, end)

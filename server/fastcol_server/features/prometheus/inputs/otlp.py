@@ -2,31 +2,28 @@
 
 import math
 from collections.abc import Callable, Iterable
-from types import ModuleType
 from typing import Any
 
 import orjson
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as service
 from xxhash import xxh3_128_digest
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.extras import require
 from fastcol.sources.exporters.naming import Meaning, scraped_host
 from fastcol_server.core.ingest._counts import count_json
 from fastcol_server.core.ingest.decoding import count_messages, require_within
-from fastcol_server.features.prometheus.inputs._tracks import Harvest
+from fastcol_server.features.prometheus.inputs._tracks import SampleBuffer
 from fastcol_server.features.prometheus.inputs.appender import SeriesAppender
+from fastcol_server.features.prometheus.messages import Status
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
-_SERVICE = "opentelemetry.proto.collector.metrics.v1.metrics_service_pb2"
 _DELTA = _NO_VALUE = 1
 _ENTRIES = ("ResourceMetrics", "ScopeMetrics", "Metric", "DataPoint")
 # google.rpc.Code by HTTP status. Any other is an invalid argument.
 _CODES = {401: 16, 403: 7, 413: 8, 500: 13, 503: 14}
-
-
-def _module(name: str) -> ModuleType:
-    return require(name, "otlp", "taking OpenTelemetry's metrics")
 
 
 def check_size(body: bytes, media: str) -> None:
@@ -34,7 +31,7 @@ def check_size(body: bytes, media: str) -> None:
         items, entries = count_json(body)
         require_within(entries, limits.ENTRIES_IN_PUSH, "objects in arrays")
     else:
-        counts = count_messages(_module(_SERVICE).ExportMetricsServiceRequest.DESCRIPTOR, body)
+        counts = count_messages(service.ExportMetricsServiceRequest.DESCRIPTOR, body)
         items = counts.total()
         entries = sum(counts[name] for name in counts if name.endswith(_ENTRIES))
         require_within(entries, limits.ENTRIES_IN_PUSH, "data points, metrics and resources")
@@ -43,9 +40,7 @@ def check_size(body: bytes, media: str) -> None:
 
 def decode(body: bytes, media: str) -> Any:
     """For a body that has passed `check_size`."""
-    request = _module(_SERVICE).ExportMetricsServiceRequest()
-    json_format = _module("google.protobuf.json_format")
-    errors = _module("google.protobuf.message").DecodeError, json_format.ParseError
+    request = service.ExportMetricsServiceRequest()
     try:
         if media == PROTOBUF:
             request.ParseFromString(body)
@@ -53,7 +48,7 @@ def decode(body: bytes, media: str) -> Any:
             if type(message := orjson.loads(body)) is not dict:
                 raise ValueError("it is not an object")
             json_format.ParseDict(message, request, ignore_unknown_fields=True)
-    except (*errors, ValueError, TypeError) as error:
+    except (DecodeError, json_format.ParseError, ValueError, TypeError) as error:
         cause = str(error)[:300]
         raise BadInput(f"the body is not an ExportMetricsServiceRequest: {cause}") from None
     most = max((len(group.resource.attributes) for group in request.resource_metrics), default=0)
@@ -63,8 +58,8 @@ def decode(body: bytes, media: str) -> Any:
 
 def gather(
     request: Any,
-    intake: SeriesAppender,
-    harvest: Harvest,
+    appender: SeriesAppender,
+    buffer: SampleBuffer,
     peer: str | None,
     give_way: Callable[[], None],
 ) -> None:
@@ -90,11 +85,11 @@ def gather(
                 give_way()
                 labels = _texts(point.attributes)
                 key = xxh3_128_digest(shared + orjson.dumps(labels, option=orjson.OPT_SORT_KEYS))
-                track = intake.tracks.get(key) or intake.track(
+                track = appender.tracks.get(key) or appender.track(
                     *(key, name, labels, host, context, unit),
                     _of_delta if is_delta else "" if is_number else refusal,
                 )
-                harvest.add(track, point.time_unix_nano // 10**6, _value(point) if is_number else 0)
+                buffer.add(track, point.time_unix_nano // 10**6, _value(point) if is_number else 0)
 
 
 def _of_delta(meaning: Meaning) -> str:
@@ -120,7 +115,7 @@ def _texts(attributes: Iterable[Any]) -> dict[str, str]:
 
 
 def answer(lost: int, message: str, media: str) -> bytes:
-    response = _module(_SERVICE).ExportMetricsServiceResponse()
+    response = service.ExportMetricsServiceResponse()
     if lost:
         response.partial_success.rejected_data_points = lost
         response.partial_success.error_message = message
@@ -128,11 +123,10 @@ def answer(lost: int, message: str, media: str) -> bytes:
 
 
 def failure(status: int, message: str, media: str) -> bytes:
-    fields = {"code": _CODES.get(status, 3), "message": message}
-    return _encoded(_module("google.rpc.status_pb2").Status(**fields), media)
+    return _encoded(Status(code=_CODES.get(status, 3), message=message), media)
 
 
 def _encoded(message: Any, media: str) -> bytes:
     if media == PROTOBUF:
         return bytes(message.SerializeToString())
-    return orjson.dumps(_module("google.protobuf.json_format").MessageToDict(message))
+    return orjson.dumps(json_format.MessageToDict(message))

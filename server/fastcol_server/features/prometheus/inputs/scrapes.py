@@ -4,7 +4,6 @@ import asyncio
 import os
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 
 import aiohttp
 
@@ -17,7 +16,6 @@ from fastcol_server.features.prometheus.inputs._tracks import Track
 from fastcol_server.features.prometheus.inputs.appender import SeriesAppender
 from fastcol_server.features.prometheus.inputs.batches import EncodedBatch, Outcome
 from fastcol_server.features.prometheus.inputs.cardinality import CardinalityLimiter
-from fastcol_server.features.prometheus.inputs.delivery import deliver
 from fastcol_server.features.prometheus.inputs.targets import Target
 
 TIMEOUT_S = 10
@@ -32,15 +30,15 @@ class Scrapes:
         target: Target,
         sender: str,
         every_s: int,
-        allowance: CardinalityLimiter,
+        limiter: CardinalityLimiter,
         send: Send,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.error: str | None = None
         self._target, self._sender, self._every_s = target, sender, every_s
         self._send, self._clock = send, clock
-        self._intake = SeriesAppender(
-            *(Source.SCRAPE, sender, allowance, dict(target.labels), clock),
+        self._appender = SeriesAppender(
+            *(Source.SCRAPE, sender, limiter, dict(target.labels), clock),
             has_room=self._has_room,
         )
         self._failures = self._refused = 0
@@ -87,9 +85,9 @@ class Scrapes:
         self._refused += (before := outcome.refused.total())
         self._refusal = outcome.causes()[0] if before else None
         heartbeat = Status(int(self._clock()), self._status())
-        outcome.parcels.append(EncodedBatch(Batch(self._sender, Source.SCRAPE, [heartbeat])))
+        outcome.batches.append(EncodedBatch(Batch(self._sender, Source.SCRAPE, [heartbeat])))
         try:
-            deliver(self._intake, outcome, self._send, nullcontext())
+            self._appender.deliver(outcome, self._send)
         except Unavailable:
             self._refused += outcome.samples - before  # an exporter keeps nothing to send again
             raise
@@ -99,28 +97,28 @@ class Scrapes:
         readings = list(exposition.readings(page))
         if not any(value is not None for _, value, _ in readings):
             raise BadInput("its answer has no series in Prometheus's text format")
-        intake = self._intake
-        harvest = intake.begin(self._every_s)
+        appender = self._appender
+        buffer = appender.begin(self._every_s)
         for series, value, ms in readings:
             if value is None:
                 series, value = "", 0
-            track = intake.tracks.get(series) or self._track(series)
-            harvest.add(track, 1000 * start if ms is None else ms, value)
-        return intake.finish(harvest)
+            track = appender.tracks.get(series) or self._track(series)
+            buffer.add(track, 1000 * start if ms is None else ms, value)
+        return appender.finish(buffer)
 
     def _has_room(self) -> bool:
-        return len(self._intake.tracks) < limits.SERIES_OF_TARGET
+        return len(self._appender.tracks) < limits.SERIES_OF_TARGET
 
     def _track(self, series: str) -> Track:
         if not self._has_room():  # it is refused whatever its labels, and reading them is slow
-            return self._intake.track(series, series.partition("{")[0], {})
+            return self._appender.track(series, series.partition("{")[0], {})
         try:
             name, labels = exposition.name_and_labels(series)
         except BadInput:
-            return self._intake.track("", "a line", {}, self._sender, refusal=_GARBLED)
+            return self._appender.track("", "a line", {}, self._sender, refusal=_GARBLED)
         if self._target.host:
             labels |= dict.fromkeys(("host", "Hostname"), self._target.host)
-        return self._intake.track(series, name, labels, self._sender)
+        return self._appender.track(series, name, labels, self._sender)
 
     def _status(self) -> dict[str, Scalar]:
         error = self.error or self._refusal

@@ -27,20 +27,20 @@ _GONE = ("gpu_lost", "gpu_hung")
 
 def page(planner: Planner, parameters: Parameters) -> Iterator[str]:
     """One family after another."""
-    now, directory = int(planner.clock()), planner.catalog.entities.directory()
+    now, index = int(planner.clock()), planner.catalog.entities.directory()
     with_jobs = _is_true(parameters.one("jobs") or "false")
     kinds = [kind] if (kind := parameters.kind()) else ENTITY_KINDS
-    rows = np.concatenate([directory.select(EVERYTHING, k, parameters.where()) for k in kinds])
+    rows = np.concatenate([index.select(EVERYTHING, k, parameters.where()) for k in kinds])
     # A GPU whose labels have just changed shows once, with the new ones.
-    rows = directory.overlapping(rows, now, now + 1)
-    rows = rows[directory.data_end[rows] > now - exposition.XID_SHOWN_S]
-    devices = windows.devices_of(directory, rows.tolist(), planner.catalog.simulated)
-    values = _newest(planner, directory, devices, now)
+    rows = index.overlapping(rows, now, now + 1)
+    rows = rows[index.data_end[rows] > now - exposition.XID_SHOWN_S]
+    devices = windows.devices_of(index, rows.tolist(), planner.catalog.simulated)
+    values = _newest(planner, index, devices, now)
     xids, gone = _trouble(planner, now)
     values[[device.labels.get("UUID") in gone for device in devices]] = np.nan
     is_live = np.count_nonzero(~np.isnan(values), axis=1).tolist()
 
-    held = windows.holds_by_row(planner, directory, now - JOB_NEWS_S, now + 1) if with_jobs else {}
+    held = windows.holds_by_row(planner, index, now - JOB_NEWS_S, now + 1) if with_jobs else {}
     holders = [_holders(held.get(device.rows[-1], ()), now) for device in devices]
     labels = [d.labels | exposition.job_labels(h) for d, h in zip(devices, holders, strict=True)]
     texts = list(map(label_text, labels))
@@ -66,13 +66,13 @@ def _is_true(text: str) -> bool:
     return text == "true"
 
 
-def _newest(planner: Planner, directory: LabelIndex, devices: Sequence[Device], now: int) -> Floats:
+def _newest(planner: Planner, index: LabelIndex, devices: Sequence[Device], now: int) -> Floats:
     """By device and family."""
     start, end = (now - SILENT_S) // WINDOW_S * WINDOW_S, now - now % WINDOW_S + WINDOW_S
     starts, parts = np.arange(start, end, WINDOW_S), [np.empty((0, len(FAMILIES)))]
     for some in windows.in_slices(devices, READ_AT_ONCE):
         deadline.check()
-        cells = windows.read_windows(planner, directory, some, start, end)
+        cells = windows.read_windows(planner, index, some, start, end)
         stored = windows.typical(cells).round()
         # A counter that stands alone covers no seconds, but is a reading all the same.
         covered = np.where(cells["seconds"] > 0, cells["seconds"], WINDOW_S)
@@ -121,8 +121,8 @@ _FORWARDING = (
 )
 
 
-def own_figures(vitals: Mapping[str, Any]) -> Iterator[str]:
-    for figures, table in (vitals, _OWN), (vitals.get("forwarding") or {}, _FORWARDING):
+def own_figures(stats: Mapping[str, Any]) -> Iterator[str]:
+    for figures, table in (stats, _OWN), (stats.get("forwarding") or {}, _FORWARDING):
         for key, name, text in table:
             if figures.get(key) is not None:
                 kind = "counter" if name.endswith("_total") else "gauge"

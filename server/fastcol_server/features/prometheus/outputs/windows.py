@@ -1,7 +1,8 @@
 """Reads 30 s rollups as Prometheus's series: what scrapes and forwarding have in common."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ class Device(NamedTuple):
 
     kind: str
     labels: dict[str, str]
-    rows: list[int]  # in the directory, oldest first
+    rows: list[int]  # in the label index, oldest first
 
 
 class Held(NamedTuple):
@@ -37,13 +38,13 @@ class Held(NamedTuple):
     is_over: bool  # else `end` is only the last news of it
 
 
-def devices_of(directory: LabelIndex, rows: Iterable[int], simulated: bool) -> list[Device]:
+def devices_of(index: LabelIndex, rows: Iterable[int], simulated: bool) -> list[Device]:
     """In order of host."""
     found: dict[object, Device] = {}
-    for row in sorted(rows, key=lambda row: directory.spans[row].start):
-        span = directory.spans[row]
-        labels = _exposed_labels(directory)[row]
-        labels = {**labels, "simulated": "true"} if simulated else labels
+    labels_of = index.remember("exposed labels", lambda: _exposed_labels(index))
+    for row in sorted(rows, key=lambda row: index.spans[row].start):
+        span = index.spans[row]
+        labels = {**labels_of(row), "simulated": "true"} if simulated else labels_of(row)
         key = span.kind, frozenset(labels.items())
         found.setdefault(key, Device(span.kind, labels, [])).rows.append(row)
     return sorted(found.values(), key=host_of)
@@ -53,27 +54,24 @@ def host_of(device: Device) -> str:
     return device.labels["Hostname"]
 
 
-def _exposed_labels(directory: LabelIndex) -> "_Exposed":
-    return directory.remember("exposed labels", lambda: _Exposed(directory))
+def _exposed_labels(index: LabelIndex) -> Callable[[int], dict[str, str]]:
+    """Gives the function that works out a row's labels, once for each."""
+    spans, gpus = index.spans, defaultdict(list)
+    for span in spans:
+        if span.kind == "gpu":
+            gpus[span.labels.get("uuid")].append(span)
 
-
-class _Exposed(dict[int, dict[str, str]]):
-    def __init__(self, directory: LabelIndex) -> None:
-        self._spans = directory.spans
-        self._gpus = defaultdict(list)
-        for span in directory.spans:
-            if span.kind == "gpu":
-                self._gpus[span.labels.get("uuid")].append(span)
-
-    def __missing__(self, row: int) -> dict[str, str]:
-        span = self._spans[row]
+    @cache
+    def labels_of(row: int) -> dict[str, str]:
+        span = spans[row]
         labels = span.labels
         if span.kind == "mig":  # an instance has its GPU's bus id and driver
-            for gpu in self._gpus.get(parent_of(labels["uuid"]), ()):
+            for gpu in gpus.get(parent_of(labels["uuid"]), ()):
                 if gpu.start <= span.start < gpu.end:
                     labels = {**gpu.labels, **labels}
-        self[row] = device_labels(span.kind, labels)
-        return self[row]
+        return device_labels(span.kind, labels)
+
+    return labels_of
 
 
 def in_slices(devices: Sequence[Device], size: int) -> Iterator[list[Device]]:
@@ -89,12 +87,12 @@ def in_slices(devices: Sequence[Device], size: int) -> Iterator[list[Device]]:
 
 
 def read_windows(
-    planner: Planner, directory: LabelIndex, devices: Sequence[Device], start: int, end: int
+    planner: Planner, index: LabelIndex, devices: Sequence[Device], start: int, end: int
 ) -> Aggregates:
     """By device, metric in the table's order, and window."""
     rows = np.array([row for device in devices for row in device.rows], np.int64)
     groups = np.repeat(np.arange(len(devices)), [len(device.rows) for device in devices])
-    spans = label_spans(directory, rows, groups)
+    spans = label_spans(index, rows, groups)
     edges = np.arange(start, end + 1, WINDOW_S, dtype=np.int64)
     cells = planner.store.read(spans, len(devices), [metric.id for metric in METRICS], edges)
     cells[cells["prorated"] > WINDOW_S] = 0  # an hour's rollup says nothing of its windows
@@ -120,7 +118,7 @@ def typical(cells: Aggregates) -> Floats:
 def by_family(
     devices: Sequence[Device], stored: Floats, families: Sequence[Family] = FAMILIES
 ) -> Floats:
-    """Turns the second axis from metrics to families, and values into their units."""
+    """FairLock the second axis from metrics to families, and values into their units."""
     values = np.zeros((len(devices), len(families), *stored.shape[2:]))
     for column, family in enumerate(families):
         for name, weight in family.terms.items():
@@ -142,11 +140,11 @@ def by_family(
 
 
 def holds_by_row(
-    planner: Planner, directory: LabelIndex, start: int, end: int
+    planner: Planner, index: LabelIndex, start: int, end: int
 ) -> dict[int, list[Held]]:
     jobs = planner.catalog[Jobs]
     running = jobs.running(EVERYTHING, start, end, {})
-    pieces = within_capacity(place(jobs, directory, running, start, end).pieces)
+    pieces = within_capacity(place(jobs, index, running, start, end).pieces)
     listed = jobs.listed(sorted({piece.job.number for piece in pieces}))
     attempts = {job.number: job.attempt for job in listed}
     found: dict[int, list[Held]] = {}

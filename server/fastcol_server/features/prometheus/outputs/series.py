@@ -1,8 +1,10 @@
-"""Makes remote write's series of devices' windows."""
+"""Makes remote write's series of devices' windows, and requests of those."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
+import cramjam
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,10 +12,14 @@ from fastcol.exposition import FAMILIES, job_labels
 from fastcol.metrics import BY_NAME, WINDOW_S
 from fastcol_server.core.query.result import Floats
 from fastcol_server.core.storage.interface import Aggregates
+from fastcol_server.features.prometheus.messages import Label, Request, Series
 from fastcol_server.features.prometheus.outputs import windows
-from fastcol_server.features.prometheus.outputs.remote_write import STALE, SeriesSet
+from fastcol_server.features.prometheus.outputs.progress import Choices
 from fastcol_server.features.prometheus.outputs.windows import Device, Held
 
+STALE = float(np.uint64(0x7FF0000000000002).view(np.float64))  # says that a series has ended
+SERIES_IN_REQUEST = 2000
+SAMPLES_IN_REQUEST = 10_000
 # The least of a sum is not the sum of the least.
 _WITH_EXTREMES = [
     family
@@ -22,10 +28,11 @@ _WITH_EXTREMES = [
 ]
 
 
-class Choices(NamedTuple):
-    labels: Mapping[str, str] = {}  # for series that lack them
-    jobs: bool = False
-    extremes: bool = False
+class SeriesSet(NamedTuple):
+    """Series that differ only in name: each with its times in milliseconds, and its values."""
+
+    labels: Mapping[str, str]
+    series: Iterable[tuple[str, Sequence[int], Sequence[float]]]
 
 
 def series_of(
@@ -82,3 +89,35 @@ def _series(
         if count:
             yield name, times[at : at + count], values[at : at + count]
             at += count
+
+
+def _label_bytes(pairs: Iterable[tuple[str, str]]) -> bytes:
+    labels = [Label(name=n, value=v).SerializeToString() for n, v in pairs]
+    data: bytes = Series(labels=labels).SerializeToString()
+    return data
+
+
+@cache
+def _name_bytes(name: str) -> bytes:
+    return _label_bytes([("__name__", name)])
+
+
+def requests(sets: Iterable[SeriesSet]) -> Iterator[tuple[bytes, int]]:
+    """Each request's body, and how many samples it holds."""
+    request, count = Request(), 0
+    for labels, series in sets:
+        # Labels go in order, so the name lies between those in capitals and the others.
+        pairs = sorted(labels.items())
+        before = _label_bytes(pair for pair in pairs if pair[0] < "__name__")
+        after = _label_bytes(pair for pair in pairs if pair[0] > "__name__")
+        for name, times, values in series:
+            added = request.series.add()
+            added.MergeFromString(before + _name_bytes(name) + after)
+            for moment, value in zip(times, values, strict=True):
+                added.samples.add(value=value, timestamp=moment)
+            count += len(times)
+        if len(request.series) >= SERIES_IN_REQUEST or count >= SAMPLES_IN_REQUEST:
+            yield bytes(cramjam.snappy.compress_raw(request.SerializeToString())), count
+            request, count = Request(), 0
+    if count:
+        yield bytes(cramjam.snappy.compress_raw(request.SerializeToString())), count

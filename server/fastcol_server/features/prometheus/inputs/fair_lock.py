@@ -3,10 +3,10 @@
 import threading
 import time
 
-TURN_S = 0.05
+SLICE_S = 0.05
 
 
-class Turns:
+class FairLock:
     def __init__(self) -> None:
         self._lock, self._next = threading.Lock(), threading.Lock()
         self._since = 0.0
@@ -22,6 +22,6 @@ class Turns:
 
     def give_way(self) -> None:
         """For the holder, where the state that the lock guards is whole."""
-        if self._next.locked() and time.monotonic() - self._since > TURN_S:
+        if self._next.locked() and time.monotonic() - self._since > SLICE_S:
             self.__exit__()
             self.__enter__()

@@ -47,6 +47,7 @@ def test_samples_labels_xids_and_a_clean_stop(site):
     assert not list((site.state / "spool").iterdir())
 
 
+@pytest.mark.slow
 def test_lost_hung_and_suspect_gpus_leave_the_others_alone(site):
     site = site(gpus=4)
     agent = site.start_agent()
@@ -73,6 +74,7 @@ def test_lost_hung_and_suspect_gpus_leave_the_others_alone(site):
     assert agent.wait(10) == 0
 
 
+@pytest.mark.slow
 def test_gpus_that_hang_or_are_forbidden_from_the_start(site):
     site = site(gpus=3)
     site.host.fail(0, HANG)
@@ -110,6 +112,7 @@ def test_an_outage_across_a_restart_loses_nothing(site):
     wait_for(lambda: not list((site.state / "spool").iterdir()))
     uuid = site.host.uuids[0]
     assert sum(at + 1 < stopped_at for at in site.receiver.series(uuid)) >= 3
+    assert "(Connection refused)" in site.log.read_text()
     assert any(record.labels.get("rack") == "old" for record in site.receiver.labels(uuid))
 
 

@@ -74,6 +74,7 @@ def test_a_waiting_agent_gets_past_a_library_that_stays_loaded(site):
     assert drivers(site) == {NEWER}
 
 
+@pytest.mark.slow
 def test_detach_frees_a_hung_gpu_for_its_reset(site):
     site = site()
     agent = site.start_agent()
@@ -84,6 +85,7 @@ def test_detach_frees_a_hung_gpu_for_its_reset(site):
     assert site.host.open_devices(agent.pid) == [] and agent.poll() is None
 
 
+@pytest.mark.slow
 def test_a_detach_that_is_given_up_leaves_the_sound_gpus_sampled(site):
     site = site()
     site.start_agent()

@@ -1,8 +1,7 @@
 """Prometheus's text format. The library reads a series' labels, which is needed only once."""
 
 import io
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from fastcol import limits
@@ -31,14 +30,10 @@ def readings(
             yield line, None, None
 
 
-def parser() -> Callable[[str], Any]:
-    from prometheus_client.parser import text_string_to_metric_families
-
-    return text_string_to_metric_families
-
-
 def name_and_labels(series: str) -> tuple[str, dict[str, str]]:
-    parse = parser()
+    # Imported late, since it is large and the agent needs it only with --dcgm.
+    from prometheus_client.parser import text_string_to_metric_families as parse
+
     try:
         [family] = parse(f"{series} 0" if len(series) <= SERIES_CHARS else "")
         [sample] = family.samples

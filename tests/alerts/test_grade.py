@@ -1,8 +1,8 @@
 """`fastcol doctor --site` goes by what the installation has."""
 
 from fastcol.wire.records import Links, Samples, Source, Status
-from fastcol_server.features.notifications.delivery import Alertmanager, Origin
-from fastcol_server.features.notifications.posting import Address
+from fastcol_server.features.alerts.notices import Notices
+from fastcol_server.features.notifications.destinations import Address, Alertmanager, Origin
 from tests.notifications.receivers import Receiver
 
 LOOP = "[closed-loop]\ncommand = ['drain', '{node}']\nfleet-share = 100\n"
@@ -50,7 +50,7 @@ def test_each_step_that_it_names_leads_on(watch):
     assert site.ask("site")["level"] == 1
 
     with Receiver(503) as receiver:
-        sender = Alertmanager(Address(receiver.url), site.catalog, Origin("s", "", 600))
+        sender = Alertmanager(Address(receiver.url), Notices(site.catalog), Origin("s", "", 600))
         site.destinations = [sender]
         site.start()
         sender.after_round(True)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from fastcol.errors import Unavailable
 from fastcol.wire.local import connect_local
 from fastcol.wire.records import Batch, Status
-from fastcol_server.core.ingest.client import relay_all
+from fastcol_server.core.ingest.client import IngestClient
 from fastcol_server.demo.cluster.feed import Feed
 from fastcol_server.demo.cluster.presets import running
 
@@ -24,11 +24,12 @@ def keep_sending(server: str, play: Callable[[int, int], Iterator[Batch]], start
         connection.setblocking(True)
         return connection
 
+    send = IngestClient(connect)
     with suppress(Unavailable):
         while True:
             if (end := min(int(time.time()) // TICK_S * TICK_S, start + CATCH_UP_S)) > start:
                 bodies = [_with_heartbeat(batch).encode() for batch in play(start, end)]
-                for answer in relay_all(connect, bodies):
+                for answer in send(bodies):
                     answer.raise_unless_stored()
                 start = end
             time.sleep(min(max(0, start + TICK_S - time.time()), TICK_S))

@@ -4,9 +4,9 @@ import tomllib
 from typing import Any
 
 from fastcol.sources.logs.faults import GRADED_XIDS, OFF_BUS_XID, RECOVERY_XID
-from fastcol_server.features.jobs import xids
+from fastcol_server.core.query import xids
 
-_HANDLED = [*xids.MENDED_XIDS, xids.CONTAINED_XID]
+_HANDLED = [*xids.CORRECTED_XIDS, xids.CONTAINED_XID]
 _CLASSED = {*xids.CRITICAL_XIDS, *GRADED_XIDS, *_HANDLED}
 _CLASSED |= {*xids.APPLICATION_XIDS, *xids.FOLLOWING_XIDS}
 

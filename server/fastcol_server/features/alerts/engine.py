@@ -32,7 +32,7 @@ from fastcol_server.features.alerts.tables.actions import Actions
 from fastcol_server.features.alerts.tables.incidents import Alert, Incident, Incidents, Json
 from fastcol_server.features.alerts.tracking import Tracker, close_repaired, is_unmuting
 from fastcol_server.features.alerts.verdicts import explain
-from fastcol_server.features.notifications.delivery import Destination
+from fastcol_server.features.notifications.destinations import Destination
 
 log = logging.getLogger(__name__)
 

@@ -1,9 +1,12 @@
 """When an incident is worth a notice, and what the notice says."""
 
 import html
+from collections.abc import Iterator
 
+from fastcol_server.core.inventory.catalog import Catalog
+from fastcol_server.core.inventory.scope import EVERYTHING
 from fastcol_server.features.alerts.tables.actions import ASKING
-from fastcol_server.features.alerts.tables.incidents import Incident, Json
+from fastcol_server.features.alerts.tables.incidents import Incident, Incidents, Json
 
 FIRING, RESOLVED, MUTED = "firing", "resolved", "muted"
 UPDATE_AFTER_S = 300
@@ -88,3 +91,33 @@ def chat_text(notice: Json, link: str) -> str:
     detail = words["description"] if notice["status"] == FIRING else incident["muted"]
     lines = f"[{state}] Incident {incident['incident']}: {words['summary']}", detail, link
     return html.escape("\n".join(filter(None, lines)), quote=False)
+
+
+class Notices:
+    """The `NoticeQueue` that destinations read."""
+
+    annotations, chat_text = staticmethod(annotations), staticmethod(chat_text)
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self._incidents = catalog, catalog[Incidents]
+
+    def after(self, number: int, most: int) -> list[Json]:
+        return self._incidents.notices(number, most)
+
+    def last_number(self) -> int:
+        return self._incidents.last_notice()
+
+    def firing(self) -> Iterator[tuple[Json, Json]]:
+        for incident in self._incidents.open(EVERYTHING):
+            if labels := (incident.told or {}).get("labels"):
+                yield labels, incident.described()
+
+    def is_simulated(self) -> bool:
+        return self._catalog.simulated
+
+    def state(self, destination: str) -> Json:
+        return self._incidents.state(destination)
+
+    def save_state(self, destination: str, state: Json) -> None:
+        with self._catalog.transaction():
+            self._incidents.set_state(destination, state)

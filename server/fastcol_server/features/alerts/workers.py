@@ -24,14 +24,15 @@ from fastcol_server.features.alerts.command import parse_loop
 from fastcol_server.features.alerts.context import Timing
 from fastcol_server.features.alerts.engine import Engine
 from fastcol_server.features.alerts.loop import ClosedLoop
+from fastcol_server.features.alerts.notices import Notices
 from fastcol_server.features.alerts.rules import parse_rules
-from fastcol_server.features.notifications.delivery import (
+from fastcol_server.features.notifications.destinations import (
+    Address,
     Alertmanager,
     Destination,
     Origin,
     Webhook,
 )
-from fastcol_server.features.notifications.posting import Address
 
 ALERTS_PATH = "/api/v2/alerts"
 NAME_NOTE = "name"
@@ -154,7 +155,7 @@ def _main(folder: Folder, settings: Settings) -> None:
     with folder.reading(need_server=True) as planner:
         server = settings.server or _site_name(planner.catalog)
         origin = Origin(server, settings.url or "", lease_s, settings.arms)
-        given = planner.catalog, origin
+        given = Notices(planner.catalog), origin
         destinations: list[Destination] = [
             *(Alertmanager(Address(url, ALERTS_PATH), *given) for url in settings.alertmanagers),
             *(Webhook(Address(url), *given) for url in settings.webhooks),

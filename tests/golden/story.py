@@ -14,8 +14,7 @@ from fastcol_server.app.http_process import warm
 from fastcol_server.core.auth.tokens import Token, Tokens
 from fastcol_server.core.inventory.timeline import HostRow
 from fastcol_server.core.query.planner import CACHE_FROM_SPANS
-from fastcol_server.core.storage.embedded.cold.manifest import ManifestFile
-from fastcol_server.core.storage.embedded.cold.settings import settle
+from fastcol_server.core.storage.embedded.cold.manifest import ManifestFile, settle
 from fastcol_server.core.storage.interface import Retention
 from fastcol_server.features.jobs.usage.cache import keep_hours
 from fastcol_server.features.notifications.delivery import Webhook

@@ -13,9 +13,8 @@ from fastcol.metrics import BY_NAME, FIRST_CUSTOM_ID, MISSING
 from fastcol.wire._packed import pack
 from fastcol_server.core.storage.clickhouse import database, pushdown, reading, writing
 from fastcol_server.core.storage.clickhouse import store as clickhouse
-from fastcol_server.core.storage.embedded.changelog import ALL_TIME
 from fastcol_server.core.storage.embedded.store import EmbeddedStore
-from fastcol_server.core.storage.interface import AGGREGATE, SPAN, Retention, Series
+from fastcol_server.core.storage.interface import AGGREGATE, ALL_TIME, SPAN, Retention, Series
 from tests.clickhouse import Chdb, shared
 from tests.rig import DAY, T0
 

@@ -3,15 +3,15 @@
 import signal
 import socket
 import subprocess
-import sys
 import threading
+import tomllib
 import traceback
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
-from fastcol.errors import BadInput, FastcolError, Unavailable
+from fastcol.errors import BadInput, Unavailable
 from fastcol_server.core.storage.clickhouse import client, database, writing
 from fastcol_server.core.storage.clickhouse.store import ClickHouseStore, open_reader
 from fastcol_server.core.storage.clickhouse.watermarks import Watermarks
@@ -45,10 +45,9 @@ def test_a_wrong_url_is_explained_without_its_password(url, cause):
     assert "s3cret" not in "".join(traceback.format_exception(raised.value))
 
 
-def test_a_missing_extra_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "urllib3", None)
-    with pytest.raises(FastcolError, match=r"pip install 'fastcol\[scale-out\]'"):
-        open_reader("http://127.0.0.1/db")
+def test_it_needs_no_extra():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert any(one.startswith("urllib3") for one in project["dependencies"])
 
 
 def test_hosts_that_are_down_or_silent_are_named_with_their_causes(monkeypatch):

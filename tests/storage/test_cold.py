@@ -12,9 +12,9 @@ import pytest
 from fastcol.errors import BadInput, FastcolError, Unavailable
 from fastcol_server.app.features import FEATURES
 from fastcol_server.core.folder.folder import Folder
-from fastcol_server.core.storage.embedded.cold import files, moving, tiering, timeouts
-from fastcol_server.core.storage.embedded.cold.manifest import ManifestFile
-from fastcol_server.core.storage.embedded.cold.settings import settle
+from fastcol_server.core.storage.embedded import background
+from fastcol_server.core.storage.embedded.cold import files, moving, tiering
+from fastcol_server.core.storage.embedded.cold.manifest import ManifestFile, settle
 from fastcol_server.core.storage.embedded.partitions import Environments
 from fastcol_server.core.storage.embedded.verify import take_census
 from fastcol_server.core.storage.interface import Retention
@@ -155,7 +155,7 @@ def test_while_it_is_unmounted_days_wait_and_answers_say_what_they_lack(moved):
 
 
 def test_a_hung_folder_holds_up_one_query_for_a_while_and_no_write(moved, monkeypatch):
-    monkeypatch.setattr(timeouts, "ANSWER_WITHIN_S", 0.2)
+    monkeypatch.setattr(background, "ANSWER_WITHIN_S", 0.2)
     [file] = moved.cold_files
     file.rename(file.with_suffix(".kept"))
     os.mkfifo(file)
@@ -201,7 +201,7 @@ def test_data_that_comes_during_a_move_is_not_left_behind(site):
     site.store.expire(KEPT)
     while not site.cold_files:
         site.store.maintain()
-    site.store.cold._job[0].result()
+    site.store.cold._runner.call.result()
     site.fill([9], T0 + 1500)
     site.work()
     assert not site.told and not site.cold_files
@@ -333,7 +333,7 @@ def test_a_backup_is_whole_and_a_restore_has_files_of_its_own(moved, tmp_path):
     assert saved.stat().st_nlink == 2 and not (tmp_path / "slim/cold").exists()
 
     def restored(backup, name, place=None):
-        archive.restore(tmp_path / backup, tmp_path / name, place)
+        archive.restore(tmp_path / backup, tmp_path / name, place, features=FEATURES)
         with closing(Site(tmp_path / name, place)) as site:
             return site.seconds(count=1501)
 
@@ -351,7 +351,7 @@ def test_a_backup_is_whole_and_a_restore_has_files_of_its_own(moved, tmp_path):
     with pytest.raises(BadInput, match="is damaged"):
         restored("tuesday", "d", tmp_path / "second")
     assert len(list(tmp_path.glob("second/*"))) == 1 and not list(tmp_path.glob("d/*"))
-    assert archive.check(tmp_path / "tuesday") == [
+    assert archive.check(tmp_path / "tuesday", features=FEATURES) == [
         f"cold/{saved.name} is damaged: its checksum is wrong"
     ]
 

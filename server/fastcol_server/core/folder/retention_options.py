@@ -16,20 +16,18 @@ from fastcol_server.core.db.key_values import KeyValueStore
 from fastcol_server.core.ingest.pipeline import Pipeline
 from fastcol_server.core.inventory.catalog import Catalog
 from fastcol_server.core.storage.codec._layout import DAY_S, HOUR_S
-from fastcol_server.core.storage.embedded.cold.manifest import ManifestFile
-from fastcol_server.core.storage.embedded.cold.settings import settle
+from fastcol_server.core.storage.embedded.cold.manifest import ManifestFile, settle
 from fastcol_server.core.storage.embedded.inventory import COLD
-from fastcol_server.core.storage.embedded.partitions import TIER_NAMES
 from fastcol_server.core.storage.embedded.store import EmbeddedStore
 from fastcol_server.core.storage.interface import Retention
+from fastcol_server.core.storage.tiers import TIER_NAMES
 from fastcol_server.core.util.times import format_duration, parse_duration
-from fastcol_server.features.runs.artefacts.tables import Artefacts
 
 log = logging.getLogger(__name__)
 
 NOTE = "retention"
 COLD_S = 365 * DAY_S
-UNTIL_TOLD_S = 36_500 * DAY_S
+FOREVER_S = 36_500 * DAY_S
 SHORT_STOP_S = 7 * DAY_S
 _DEFAULT = Retention()
 _DEFAULTS_S = _DEFAULT.samples_s, _DEFAULT.windows_s, _DEFAULT.hours_s
@@ -86,12 +84,12 @@ def apply(
     before, held = (stored, []) if stored else _inherited(args, given, folder, pipeline)
     tiers_s = _tiers(given, before.tiers_s)
     bytes_max = before.bytes_max if args.max_size is None else args.max_size
-    ledger = None
+    manifest = None
     if isinstance(store, EmbeddedStore):
         place = args.cold and args.cold.expanduser().absolute()
-        ledger = settle(folder, place, _cold_kept_s(args, folder, tiers_s), COLD_S)
-        store.cold.takes_days = bool(ledger and (place or before.cold_s) and not args.no_cold)
-        cold_s = ledger.kept_s if ledger and store.cold.takes_days else 0
+        manifest = settle(folder, place, _cold_kept_s(args, folder, tiers_s), COLD_S)
+        store.cold.takes_days = bool(manifest and (place or before.cold_s) and not args.no_cold)
+        cold_s = manifest.kept_s if manifest and store.cold.takes_days else 0
     else:
         if args.cold or args.keep_cold or args.max_size:
             flag = "--max-size" if args.max_size else "--cold" if args.cold else "--keep-cold"
@@ -115,7 +113,7 @@ def apply(
         free_bytes_min = min(_DEFAULT.free_bytes_min, disk_usage(folder).total // 10)
     is_shared = not isinstance(store, EmbeddedStore)
     retention = replace(settled.retention(is_shared), free_bytes_min=free_bytes_min)
-    return retention, by_tier(retention) | ({COLD: ledger.kept_s} if ledger else {})
+    return retention, by_tier(retention) | ({COLD: manifest.kept_s} if manifest else {})
 
 
 def _tiers(given: list[int | None], before_s: list[int]) -> list[int]:
@@ -136,11 +134,11 @@ def _tiers(given: list[int | None], before_s: list[int]) -> list[int]:
 
 
 def _cold_kept_s(args: argparse.Namespace, folder: Path, tiers_s: list[int]) -> int:
-    ledger = ManifestFile(folder).read()
+    manifest = ManifestFile(folder).read()
     samples_s, _, hours_s = tiers_s
     if not args.keep_cold:  # a cold day is 1 s data, and stays for at least as long
-        return max(ledger.kept_s if ledger else min(COLD_S, hours_s), samples_s)
-    if not (ledger or args.cold):
+        return max(manifest.kept_s if manifest else min(COLD_S, hours_s), samples_s)
+    if not (manifest or args.cold):
         raise BadInput("--keep-cold needs --cold DIR")
     if not samples_s < (kept_s := parse_duration(args.keep_cold)) <= hours_s:
         raise BadInput(
@@ -159,10 +157,10 @@ def _inherited(
     Release 0.1.0 noted only its last start's options, for the artefacts. That start may have
     lacked a flag, so they count only where nothing would expire by them at once.
     """
-    last_s = pipeline.catalog[Artefacts].copies.settings().retention[:3]
+    last_s = _noted_by_first_release(pipeline.catalog)
     tiers_s = list(map(max, _DEFAULTS_S, last_s or _DEFAULTS_S))
-    ledger = ManifestFile(folder).read()
-    cold_s = ledger.kept_s if ledger else 0
+    manifest = ManifestFile(folder).read()
+    cold_s = manifest.kept_s if manifest else 0
     now = _time(pipeline.catalog, args.trust_clock or not last_s)
     tiers_s = _tiers(given, tiers_s)
     held: list[str] = []
@@ -171,9 +169,17 @@ def _inherited(
             continue
         since = pipeline.store.kept_since(tier)
         if held or (since is not None and since <= now - max(tiers_s[place], cold_s)):
-            tiers_s[place] = min(filter(None, given[place:]), default=UNTIL_TOLD_S)
+            tiers_s[place] = min(filter(None, given[place:]), default=FOREVER_S)
             held.append(_FLAGS[place])
     return Remembered(tiers_s, cold_s), held
+
+
+def _noted_by_first_release(catalog: Catalog) -> list[int]:
+    """Each tier's seconds, or nothing. The table is the `runs` feature's, which may be left out."""
+    if "artefact_settings" not in catalog.database.tables():
+        return []
+    text = catalog.database.value("SELECT settings FROM artefact_settings")
+    return list(json.loads(text or "{}").get("retention", ())[:3])
 
 
 def _time(catalog: Catalog, by_clock: bool) -> float:

@@ -1,5 +1,6 @@
 """What the layers above need from a store. Ranges are half-open, in epoch seconds."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -27,6 +28,7 @@ AGGREGATE = np.dtype(
 Spans = NDArray[np.void]
 Aggregates = NDArray[np.void]
 Range = tuple[int, int]
+ALL_TIME = (0, 2**62)
 
 
 class Series(NamedTuple):
@@ -97,6 +99,23 @@ class Finding(NamedTuple):
     @property
     def place(self) -> tuple[int, int, int]:
         return self.tier, self.start, self.entity
+
+
+class Findings:
+    """The damage that any thread has found, until it is taken."""
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[int, int, int], Finding] = {}
+        self._lock = threading.Lock()
+
+    def add(self, *findings: Finding) -> None:
+        with self._lock:
+            self._found.update((one.place, one) for one in findings)
+
+    def take(self) -> list[Finding]:
+        with self._lock:
+            found, self._found = self._found, {}
+        return list(found.values())
 
 
 class TierUse(NamedTuple):

@@ -1,13 +1,15 @@
 """The tables, and the ways in which servers and clusters differ."""
 
 import time
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from fastcol.errors import BadInput, FastcolError
+from fastcol.backoff import Backoff
+from fastcol.errors import BadInput
 from fastcol_server.core.storage.clickhouse.client import (
     NO_KEEPER,
     QUERY_S,
@@ -15,10 +17,10 @@ from fastcol_server.core.storage.clickhouse.client import (
     Refused,
     Settings,
 )
+from fastcol_server.core.storage.tiers import PARTITION_S, unknown_format
 
 FORMAT = 1
 TIER_TABLES = {1: "samples", 30: "windows", 3600: "hours"}
-PARTITION_S = {1: 86_400, 30: 8 * 86_400, 3600: 64 * 86_400}
 CREATE_TRIES = 5
 REPLICA_DELAY_S = 1
 NOT_CURRENT = (*NO_KEEPER, 289, 999)  # also: it lacks the last quorum's write; Keeper has failed
@@ -106,7 +108,7 @@ _TABLE_SETTINGS: Settings = {
 }
 
 
-class Abilities(NamedTuple):
+class Capabilities(NamedTuple):
     settings: Settings
     table_settings: Settings
     has_ttl: bool  # and codecs
@@ -124,7 +126,7 @@ class Database:
         self._is_checked = False
 
     @cached_property
-    def abilities(self) -> Abilities:
+    def capabilities(self) -> Capabilities:
         cluster, replicas = self._address.cluster, 1
         wanted = dict(_SETTINGS)
         if cluster:
@@ -144,7 +146,7 @@ class Database:
         if "fsync_after_insert" not in for_tables:  # then the old parts are what a crash leaves
             for_tables = {}
         has_ttl = "materialize_ttl_after_modify" in names
-        return Abilities(settings, for_tables, has_ttl, "zookeeper" in system, replicas)
+        return Capabilities(settings, for_tables, has_ttl, "zookeeper" in system, replicas)
 
     @property
     def is_cluster(self) -> bool:
@@ -152,41 +154,48 @@ class Database:
 
     def execute(self, sql: str) -> None:
         """On one host."""
-        self._client.run(sql, self.abilities.settings)
+        self._client.run(sql, self.capabilities.settings)
 
     def parts(self, name: str, partition: int) -> list[str]:
-        where = f"database = '{self._address.database}' AND table = '{self._local(name)}'"
-        return self._words(
-            f"SELECT name FROM system.parts WHERE active AND {where} AND partition = '{partition}'"
-        )
+        where = f"active AND {self._is_table(name)} AND partition = '{partition}'"
+        return self._words(f"SELECT name FROM system.parts WHERE {where}")
 
     def table(self, name: str) -> str:
         return f"`{self._address.database}`.`{name}`"
 
     def select(self, sql: str) -> bytes:
         self._check_format()
-        sql, settings = f"{sql} FORMAT RowBinary", self.abilities.settings
-        if self._first_replica_is_cut_off():
-            # It may say that it is not behind. Made to ask Keeper, it fails, and another is tried.
-            current = {**settings, "select_sequential_consistency": 1, "load_balancing": "random"}
-            for _ in range(REPLICA_TRIES):
-                try:
-                    return self._client.run(sql, current)
-                except Refused as error:
-                    if error.code not in NOT_CURRENT:
-                        raise
-            # None has Keeper, so none has taken a write that the first lacks.
-        return self._client.run(sql, settings)
+        sql, settings = f"{sql} FORMAT RowBinary", self.capabilities.settings
+        if not self._first_replica_is_cut_off():
+            return self._client.run(sql, settings)
+        # It may say that it is not behind. Made to ask Keeper, it fails, and another is tried. If
+        # none has Keeper, none has taken a write that the first lacks.
+        current = {**settings, "select_sequential_consistency": 1, "load_balancing": "random"}
+        return self._try_replicas(sql, [*[current] * REPLICA_TRIES, settings], NOT_CURRENT)
+
+    def _try_replicas(
+        self, sql: str, tries: Sequence[Settings], codes: Collection[int], rows: bytes | None = None
+    ) -> bytes:
+        """Run a statement with each of these settings in turn, while it fails with those codes."""
+        for settings in tries[:-1]:
+            try:
+                return self._client.run(sql, settings, rows)
+            except Refused as error:
+                if error.code not in codes:
+                    raise
+            if rows:  # these go to another replica, so the next reads must not trust the first
+                self._cut_off = time.monotonic() + REPLICA_DELAY_S, True
+        return self._client.run(sql, tries[-1], rows)
 
     def _first_replica_is_cut_off(self) -> bool:
         """Whether a shard's first replica that is up has lost Keeper, as of a moment ago."""
-        if self.abilities.replicas == 1:
+        if self.capabilities.replicas == 1:
             return False
         if time.monotonic() >= self._cut_off[0]:
             replicas = f"cluster('{self._address.cluster}', system, replicas)"
             where = f"database = '{self._address.database}' AND is_readonly"
             sql = f"SELECT count() FROM {replicas} WHERE {where} FORMAT TSV"
-            count = int(self._client.run(sql, self.abilities.settings))
+            count = int(self._client.run(sql, self.capabilities.settings))
             self._cut_off = time.monotonic() + REPLICA_DELAY_S, count > 0
         return self._cut_off[1]
 
@@ -198,22 +207,24 @@ class Database:
         columns = ", ".join(f"toInt64({expression})" for expression in expressions)
         return self.records(f"SELECT {columns} {rest}", "<i8").reshape(-1, len(expressions))
 
+    def column(self, expression: str, name: str, rest: str = "") -> NDArray[np.int64]:
+        return self.numbers([expression], f"FROM {self.table(name)} {rest}")[:, 0]
+
+    def now(self) -> int:
+        return int(self.numbers(["now()"], "")[0, 0])
+
     def insert(self, name: str, rows: bytes) -> None:
         if not rows:
             return
-        sql, settings = f"INSERT INTO {self.table(name)} FORMAT RowBinary", self.abilities.settings
+        sql, settings = (
+            f"INSERT INTO {self.table(name)} FORMAT RowBinary",
+            self.capabilities.settings,
+        )
         # Before 24.3, a replica that has lost Keeper is not passed over, so others are tried.
         skips = "distributed_insert_skip_read_only_replicas" in settings
-        tries = 1 if skips or self.abilities.replicas == 1 else REPLICA_TRIES
-        for tries_left in reversed(range(tries)):
-            try:
-                self._client.run(sql, settings, rows)
-                return
-            except Refused as error:
-                if not tries_left or error.code not in NO_KEEPER:
-                    raise
-            self._cut_off = time.monotonic() + REPLICA_DELAY_S, True
-            settings = {**settings, "load_balancing": "random"}
+        retries = 0 if skips or self.capabilities.replicas == 1 else REPLICA_TRIES - 1
+        any_replica = {**settings, "load_balancing": "random"}
+        self._try_replicas(sql, [settings, *[any_replica] * retries], NO_KEEPER, rows)
 
     def alter(self, name: str, change: str, wait_s: int | None = None) -> None:
         """Through Keeper it waits for every host, also a lost one, unless `wait_s` is 0. Whether or
@@ -230,27 +241,27 @@ class Database:
 
     def definition(self, name: str) -> str:
         """Of the table that holds the rows."""
-        where = f"database = '{self._address.database}' AND name = '{self._local(name)}'"
+        where = self._is_table(name, "name")
         sql = f"SELECT engine_full FROM system.tables WHERE {where} FORMAT TSVRaw"
         # Changes reach the hosts in order, so the last has one only if all have.
-        host = self._address.hosts[-1] if self._goes_by_host else None
+        host = self._address.hosts[-1] if self._alters_each_host else None
         return self._client.run(sql, {}, host=host).decode()
 
     def disk_bytes(self, name: str) -> int:
         """Of one replica of each shard."""
         cluster = self._address.cluster
         parts = f"cluster('{cluster}', system, parts)" if cluster else "system.parts"
-        where = f"database = '{self._address.database}' AND table = '{self._local(name)}'"
-        rest = f"FROM {parts} WHERE active AND {where}"
+        rest = f"FROM {parts} WHERE active AND {self._is_table(name)}"
         return int(self.numbers(["sum(bytes_on_disk)"], rest).sum())
 
-    def outwait_replicas(self) -> None:
+    def wait_for_replicas(self) -> None:
         """Afterwards, any replica that may be read has all that was written before."""
-        if self.abilities.replicas > 1:
+        if self.capabilities.replicas > 1:
             time.sleep(REPLICA_DELAY_S + 1)
 
     def create(self) -> None:
         if self._stored_format() is None:
+            pauses_s = Backoff(0.3, 0.6, jitter=(1, 1.5))
             for tries_left in reversed(range(CREATE_TRIES)):
                 try:
                     self._create_tables()
@@ -258,15 +269,15 @@ class Database:
                 except Refused:  # perhaps since another server is at the same statement
                     if not tries_left:
                         raise
-                    time.sleep(0.3)
+                    time.sleep(next(pauses_s))
         self._check_format()
 
     def close(self) -> None:
         self._client.close()
 
     @property
-    def _goes_by_host(self) -> bool:
-        return bool(self._address.cluster) and not self.abilities.has_keeper
+    def _alters_each_host(self) -> bool:
+        return bool(self._address.cluster) and not self.capabilities.has_keeper
 
     def _words(self, sql: str) -> list[str]:
         return self._client.run(f"{sql} FORMAT TSV", {}).decode().split()
@@ -274,9 +285,12 @@ class Database:
     def _local(self, name: str) -> str:
         return f"{name}_local" if self._address.cluster else name
 
+    def _is_table(self, name: str, column: str = "table") -> str:
+        return f"database = '{self._address.database}' AND {column} = '{self._local(name)}'"
+
     def _everywhere(self, head: str, rest: str = "", wait_s: int | None = None) -> None:
-        settings = self.abilities.settings
-        if self._goes_by_host:
+        settings = self.capabilities.settings
+        if self._alters_each_host:
             for host in self._address.hosts:
                 self._client.run(f"{head} {rest}", settings, host=host)
         else:
@@ -290,7 +304,9 @@ class Database:
         if not self._words(f"SELECT name FROM system.tables WHERE {where}"):
             return None
         sql = f"SELECT version FROM {self.table('format')} FORMAT TSV"
-        return max(map(int, self._client.run(sql, self.abilities.settings).split()), default=None)
+        return max(
+            map(int, self._client.run(sql, self.capabilities.settings).split()), default=None
+        )
 
     def _check_format(self) -> None:
         if not self._is_checked:
@@ -298,29 +314,24 @@ class Database:
             if stored is None:
                 raise Refused(f"the ClickHouse database {name} has no store yet: start a server")
             if stored != FORMAT:
-                raise FastcolError(
-                    f"the ClickHouse database {name} has format {stored}, and this release reads "
-                    f"format {FORMAT}: upgrade fastcol"
-                )
+                raise unknown_format(f"the ClickHouse database {name}", stored, FORMAT)
             self._is_checked = True
 
     def _create_tables(self) -> None:
         database, cluster = self._address.database, self._address.cluster
-        if cluster and self._goes_by_host:
-            nodes = len(
-                self._words(f"SELECT port FROM system.clusters WHERE cluster = '{cluster}'")
-            )
-            if self.abilities.replicas > 1:
+        if cluster and self._alters_each_host:
+            nodes = self._words(f"SELECT port FROM system.clusters WHERE cluster = '{cluster}'")
+            if self.capabilities.replicas > 1:
                 raise BadInput(f"the cluster '{cluster}' has replicas, which need Keeper")
-            if len(set(self._address.hosts)) < nodes:
+            if len(set(self._address.hosts)) < len(nodes):
                 raise BadInput(
                     f"the cluster '{cluster}' has no Keeper to pass statements on, so the "
-                    f"ClickHouse URL must name all of its {nodes} hosts"
+                    f"ClickHouse URL must name all of its {len(nodes)} hosts"
                 )
         self._everywhere(f"CREATE DATABASE IF NOT EXISTS `{database}`")
         create = "CREATE TABLE IF NOT EXISTS"
         for name, table in TABLES.items():
-            columns = self._columns(table, self.abilities.has_ttl)
+            columns = self._columns(table, self.capabilities.has_ttl)
             local = self._local(name)
             self._everywhere(f"{create} {self.table(local)}", f"{columns} {self._engine(name)}")
             if cluster:
@@ -338,10 +349,10 @@ class Database:
     def _engine(self, name: str) -> str:
         table = TABLES[name]
         kind, arguments = ("Replacing", [table.version]) if table.version else ("", [])
-        if self.abilities.replicas > 1:
+        if self.capabilities.replicas > 1:
             path = f"/clickhouse/tables/{{shard}}/{self._address.database}/{name}"
             kind, arguments = f"Replicated{kind}", [f"'{path}'", "'{replica}'", *arguments]
-        settings = {"index_granularity": table.granule, **self.abilities.table_settings}
+        settings = {"index_granularity": table.granule, **self.capabilities.table_settings}
         assigned = ", ".join(f"{name} = {value}" for name, value in settings.items())
         return (
             f"ENGINE = {kind}MergeTree({', '.join(arguments)}) PARTITION BY {table.partition} "

@@ -1,4 +1,4 @@
-"""Brings rows out of ClickHouse in the form that the embedded store's kernel merges."""
+"""Turns ClickHouse's rows into the chunks that the codec merges, and chunks into rows."""
 
 import logging
 import struct
@@ -8,18 +8,31 @@ import numpy as np
 
 from fastcol.errors import FastcolError
 from fastcol.metrics import WINDOW_S
-from fastcol_server.core.storage.clickhouse._rows import get_grids
-from fastcol_server.core.storage.clickhouse.database import TIER_TABLES, Database
-from fastcol_server.core.storage.clickhouse.sql import Integers, among, listed, rows_with_string
+from fastcol_server.core.storage.clickhouse._rows import get_grids, put_grid
+from fastcol_server.core.storage.clickhouse.database import TIER_TABLES
+from fastcol_server.core.storage.clickhouse.sql import (
+    Integers,
+    among,
+    listed,
+    put_samples,
+    rows_with_string,
+)
 from fastcol_server.core.storage.clickhouse.watermarks import Watermarks
+from fastcol_server.core.storage.codec._grid import Grid
 from fastcol_server.core.storage.codec._layout import BLOCK_S, DAY_S, HOUR_S
 from fastcol_server.core.storage.interface import Range
+from fastcol_server.core.storage.tiers import CHUNK_S, Unsealed
 
 log = logging.getLogger(__name__)
 
-Pending = dict[tuple[int, int], list[tuple[int, int, bytes]]]  # as `Scan.add_day` takes it
 _ARRIVAL = struct.Struct("<IBI")
 _SAMPLES = struct.Struct("<IIQ")
+
+
+def put_chunk(tier: int, start: int, entity: int, chunk: bytes, stamp: bytes) -> bytes:
+    if tier == 1:
+        return put_samples(start, entity, chunk, stamp) if chunk else b""
+    return put_grid(Grid(start, tier, chunk), entity, stamp)
 
 
 def blocks_of_hours(times: Integers, entities: Integers) -> tuple[Integers, Integers]:
@@ -42,22 +55,20 @@ class Fetched:
     """Fetch what waits first, and then from coarse to fine, the reverse of how they are written.
     What is sealed meanwhile is then seen twice, which merging makes harmless, and never missed."""
 
-    def __init__(
-        self, database: Database, ledger: Watermarks, metrics: Sequence[int] | None = None
-    ) -> None:
-        self._database, self._ledger, self._metrics = database, ledger, metrics
+    def __init__(self, marks: Watermarks, metrics: Sequence[int] | None = None) -> None:
+        self._database, self._marks, self._metrics = marks.database, marks, metrics
         self._chunks: dict[int, dict[tuple[int, int], bytes]] = {tier: {} for tier in TIER_TABLES}
         self.damage: list[str] = []
 
     def arrivals(
         self, periods: Integers, entities: Integers, within: Range | None = None
-    ) -> dict[tuple[int, int], bytes]:
-        """What waits, by period and entity."""
-        waits = np.isin(periods, self._ledger.periods)
+    ) -> list[Unsealed]:
+        """What waits to be sealed."""
+        waits = np.isin(periods, self._marks.periods)
         if not waits.any():
-            return {}
+            return []
         periods, entities = periods[waits], entities[waits]
-        where = f"{_places(periods & ~1, entities, BLOCK_S)} AND {self._ledger.waiting(periods)}"
+        where = f"{_places(periods & ~1, entities, BLOCK_S)} AND {self._marks.waiting(periods)}"
         if within:
             where += f" AND until > {within[0]} AND since < {within[1]}"
         rows = self._database.select(
@@ -66,15 +77,18 @@ class Fetched:
             "GROUP BY start, hourly, entity"
         )
         found = rows_with_string(rows, _ARRIVAL)
-        return {(start + hourly, entity): data for (start, hourly, entity), data in found}
+        return [
+            (DAY_S if hourly else BLOCK_S, start, entity, data)
+            for (start, hourly, entity), data in found
+        ]
 
     def load(self, tier: int, times: Integers, entities: Integers) -> None:
         """The chunks that hold these times."""
         if not len(times):
             return
-        length, table = DAY_S if tier == HOUR_S else BLOCK_S, TIER_TABLES[tier]
+        length, table = CHUNK_S[tier], TIER_TABLES[tier]
         where = _places(times - times % length, entities, length)
-        where += f" AND kept_from > {self._ledger.horizon(tier)}"
+        where += f" AND {self._marks.unexpired(tier)}"
         if tier == 1:
             columns = "start, entity, version, chunk"
             rows = self._database.select(
@@ -111,11 +125,3 @@ class Fetched:
     def report_damage(self, tier: int, start: int, entity: int, cause: str) -> None:
         self.damage.append(f"{TIER_TABLES[tier]}: the chunk of entity {entity} at {start}: {cause}")
         log.error("damaged data in the ClickHouse table %s", self.damage[-1])
-
-
-def by_day(arrivals: dict[tuple[int, int], bytes]) -> Pending:
-    days: Pending = {}
-    for (period, entity), data in arrivals.items():
-        chunk = DAY_S if period & 1 else BLOCK_S, period & ~1, data
-        days.setdefault((period - period % DAY_S, entity), []).append(chunk)
-    return days

@@ -21,28 +21,28 @@ from fastcol_server.core.storage.clickhouse.watermarks import (
     put_marks,
     ranges_of,
 )
-from fastcol_server.core.storage.embedded.changelog import ALL_TIME
-from fastcol_server.core.storage.interface import Changes, Range
+from fastcol_server.core.storage.interface import ALL_TIME, Changes, Range
 
-_LOT_BITS = 16  # random, to part two that claim at once
+_RANDOM_BITS = 16  # so that two who claim at once get different terms
 _STEP_BITS = 24
 _CHANGE = np.dtype("<u8, <u4, <u4")
 
 
-class Lead:
+class Leader:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.term = -1
         self._steps = 0
 
-    def claim(self, ledger: Watermarks) -> Watermarks | None:
-        """A ledger that was read within this leader's term; None if another has just claimed."""
-        if ledger.term != self.term or self._steps >> _STEP_BITS - 1:
-            self.term = (ledger.term >> _LOT_BITS) + 1 << _LOT_BITS | secrets.randbits(_LOT_BITS)
+    def claim(self, marks: Watermarks) -> Watermarks | None:
+        """Watermarks that were read within this leader's term; None if another has just claimed."""
+        if marks.term != self.term or self._steps >> _STEP_BITS - 1:
+            number = (marks.term >> _RANDOM_BITS) + 1
+            self.term = number << _RANDOM_BITS | secrets.randbits(_RANDOM_BITS)
             self._steps = 0
             put_marks(self._database, [(LEADER, 0, TERM, Stage.WRITTEN, self.term, 0)])
-            ledger = Watermarks(self._database)
-        return ledger if ledger.term == self.term else None
+            marks = Watermarks(self._database)
+        return marks if marks.term == self.term else None
 
     def next_version(self) -> int:
         self._steps += 1
@@ -53,7 +53,7 @@ class Lead:
         version = self.next_version()
         entry = np.array([(version, *part) for part in changed], _CHANGE)
         self._database.insert("changes", entry.tobytes())
-        if Watermarks(self._database, within=(0, 0)).term != self.term:
+        if Watermarks.of_leader(self._database).term != self.term:
             return False
         put_marks(self._database, marks)
         return True
@@ -75,5 +75,5 @@ def changes_since(database: Database, since: int) -> Changes:
         if (rows[:, 0] == since).any():
             changed = {(start, end) for version, start, end in rows.tolist() if version > since}
             return Changes(int(rows[:, 0].max()), sorted(changed), still_open)
-    version = int(database.numbers(["max(version)"], source).sum())
+    version = int(database.column("max(version)", "changes").sum())
     return Changes(version, [] if version == since else [ALL_TIME], still_open)

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastcol.metrics import FIRST_CUSTOM_ID, METRICS, Kind
-from fastcol_server.core.storage.clickhouse.database import TIER_TABLES, Database
+from fastcol_server.core.storage.clickhouse.database import TIER_TABLES
 from fastcol_server.core.storage.clickhouse.sql import Integers, among, listed, lookup
 from fastcol_server.core.storage.clickhouse.watermarks import Watermarks
-from fastcol_server.core.storage.codec._layout import BLOCK_S, DAY_S, HOUR_S
 from fastcol_server.core.storage.codec._scan import combine
 from fastcol_server.core.storage.interface import AGGREGATE, Aggregates, Spans
+from fastcol_server.core.storage.tiers import CHUNK_S
 from fastcol_server.core.util import deadline
 
 TIMES_AT_ONCE = 20_000
-SPANS_AT_ONCE = 512  # beyond which those that share an entity are parted by time
+SPANS_AT_ONCE = 512  # beyond which those that share an entity are split by time
 _KINDS = {metric.id: metric.kind for metric in METRICS}
 _LOW_BITS = 2**63 - 1
 
@@ -29,14 +29,9 @@ def _floats(keys: Integers) -> Aggregates:
 
 class Pushdown:
     def __init__(
-        self,
-        database: Database,
-        ledger: Watermarks,
-        metrics: Sequence[int],
-        edges: Integers,
-        result: Aggregates,
+        self, marks: Watermarks, metrics: Sequence[int], edges: Integers, result: Aggregates
     ) -> None:
-        self._database, self._ledger = database, ledger
+        self._database, self._marks = marks.database, marks
         self._metrics, self._edges, self._result = list(metrics), edges, result
         self._kinds = set(map(_kind, metrics))
 
@@ -100,14 +95,13 @@ class Pushdown:
         unique = sorted(set(self._metrics))
         metric = lookup("metric", unique, list(map(self._metrics.index, unique)), 0)
         _, metrics, width = self._result.shape
-        length = DAY_S if tier == HOUR_S else BLOCK_S
         arrays = "cell, seconds, low, high, total" + ", last" * (Kind.COUNTER in self._kinds)
         return (
             f"toInt64(({group} * {metrics} + {metric}) * {width} + ({bucket} AS bucket) - 1)",
             f"FROM {self._database.table(TIER_TABLES[tier])} FINAL ARRAY JOIN {arrays} "
-            f"WHERE {among('start', times - times % length, length)} "
+            f"WHERE {among('start', times - times % CHUNK_S[tier], CHUNK_S[tier])} "
             f"AND metric IN ({listed(unique)}) AND {among('entity', entities)} "
-            f"AND kept_from > {self._ledger.horizon(tier)} "
+            f"AND {self._marks.unexpired(tier)} "
             f"AND (toUInt32(start + cell * {tier}) AS time) >= {since} "
             f"AND time + {tier} <= {until} AND bucket > 0",
         )

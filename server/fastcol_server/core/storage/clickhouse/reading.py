@@ -1,26 +1,22 @@
-"""Parts a read by tier. ClickHouse adds up whole rollups; the kernel takes what is cut finer than
+"""Splits a read by tier. ClickHouse adds up whole rollups; the kernel takes what is cut finer than
 a window, what is not sealed yet, and cut hours that are not simply the sum of their windows."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from fastcol.metrics import BY_ID, WINDOW_S, highest_increase
 from fastcol_server.core.storage.clickhouse.database import Database
-from fastcol_server.core.storage.clickhouse.fetching import (
-    Fetched,
-    Pending,
-    blocks_of_hours,
-    by_day,
-)
+from fastcol_server.core.storage.clickhouse.fetching import Fetched, blocks_of_hours
 from fastcol_server.core.storage.clickhouse.pushdown import Pushdown
 from fastcol_server.core.storage.clickhouse.sql import Integers, among
 from fastcol_server.core.storage.clickhouse.watermarks import TIME_MAX, Watermarks
 from fastcol_server.core.storage.codec._day import ChunkSource
 from fastcol_server.core.storage.codec._layout import BLOCK_S, DAY_S, HOUR_S, Wanted
 from fastcol_server.core.storage.codec._scan import Scan
-from fastcol_server.core.storage.embedded.reading import _joined, _union
 from fastcol_server.core.storage.interface import Aggregates, Spans
+from fastcol_server.core.storage.spans import clip, coalesce, union
+from fastcol_server.core.storage.tiers import Unsealed, by_day
 from fastcol_server.core.util import deadline
 
 CHUNKS_AT_ONCE = 4096
@@ -32,21 +28,21 @@ _NO_HOURS = np.empty(0, np.int64)
 def read(
     database: Database, spans: Spans, groups: int, metrics: Sequence[int], edges: Integers
 ) -> Aggregates:
-    spans = _within(_joined(spans), edges[0], edges[-1])
+    spans = clip(coalesce(spans), edges[0], edges[-1])
     scan = Scan(spans, metrics, edges, groups)
-    spans = _within(spans, 0, TIME_MAX)
+    spans = clip(spans, 0, TIME_MAX)
     if len(spans) and len(metrics):
         start, end = int(spans["start"].min()), int(spans["end"].max())
-        ledger = Watermarks(database, within=(start, end))
+        marks = Watermarks(database, within=(start, end))
         if end - start > LONG_RANGE_S:
-            days = database.numbers(["start"], f"FROM {database.table('hours')} GROUP BY start")
-            known = np.concatenate([days[:, 0], ledger.periods // DAY_S * DAY_S])
-            spans = _within(spans, known.min(initial=end), known.max(initial=0) + DAY_S)
+            days = database.column("start", "hours", "GROUP BY start")
+            known = np.concatenate([days, marks.periods // DAY_S * DAY_S])
+            spans = clip(spans, known.min(initial=end), known.max(initial=0) + DAY_S)
         if len(spans):
-            _Read(database, ledger, metrics, edges, scan).add(spans)
+            TieredRead(marks, metrics, edges, scan).add(spans)
             if len(unsound := _unsound_hours(database, spans, metrics, scan.result)):
                 scan = Scan(spans, metrics, edges, groups)
-                _Read(database, ledger, metrics, edges, scan, unsound).add(spans)
+                TieredRead(marks, metrics, edges, scan, unsound).add(spans)
     return scan.result
 
 
@@ -62,17 +58,14 @@ def _unsound_hours(
     ]
     if not tests:
         return _NO_HOURS
-    return database.numbers(
-        [f"start + cell * {HOUR_S} AS time"],
-        f"FROM {database.table('hours')} ARRAY JOIN cell, high "
-        f"WHERE start > {spans['start'].min() - DAY_S} AND start < {spans['end'].max()} "
-        f"AND {among('entity', spans['entity'])} AND ({' OR '.join(tests)}) GROUP BY time",
-    )[:, 0]
+    during = f"start > {spans['start'].min() - DAY_S} AND start < {spans['end'].max()}"
+    return _hours_where(database, spans, "high", f"{during} AND ({' OR '.join(tests)})")
 
 
-def _within(spans: Spans, start: int, end: int) -> Spans:
-    spans["start"], spans["end"] = spans["start"].clip(min=start), spans["end"].clip(max=end)
-    return spans[spans["start"] < spans["end"]]
+def _hours_where(database: Database, spans: Spans, array: str, where: str) -> Integers:
+    """Those in which a rollup of the spans' entities meets a condition on one of its arrays."""
+    rest = f"ARRAY JOIN cell, {array} WHERE {among('entity', spans['entity'])} AND {where}"
+    return database.column(f"start + cell * {HOUR_S} AS time", "hours", f"{rest} GROUP BY time")
 
 
 def _cut(times: Integers, width: int) -> Integers:
@@ -107,27 +100,28 @@ def _runs(windows: Integers) -> tuple[Integers, Integers]:
     return windows[np.append(0, apart + 1)], windows[np.append(apart, -1)] + WINDOW_S
 
 
-class _Read:
+class TieredRead:
     def __init__(
         self,
-        database: Database,
-        ledger: Watermarks,
+        marks: Watermarks,
         metrics: Sequence[int],
         edges: Integers,
         scan: Scan,
         unsound: Integers = _NO_HOURS,
     ) -> None:
-        self._database, self._ledger, self._metrics = database, ledger, metrics
-        self._edges, self._scan, self._unsound = edges, scan, unsound
-        self._pushdown = Pushdown(database, ledger, metrics, edges, scan.result)
+        self._marks, self._metrics, self._edges = marks, metrics, edges
+        self._scan, self._unsound = scan, unsound
+        self._pushdown = Pushdown(marks, metrics, edges, scan.result)
 
-    def add(self, spans: Spans) -> None:
-        waiting = self._ledger.cells["cell"]
-        hours = np.concatenate([np.arange(*run, HOUR_S) for run in _union(spans, HOUR_S)])
-        is_open = np.isin(hours, _cut(self._edges, HOUR_S)) | np.isin(
-            hours, waiting - waiting % HOUR_S
-        )
-        is_open |= np.isin(hours, self._unsound)
+    def add(self, spans: Spans, damaged: Collection[int] = ()) -> None:
+        """The `damaged` tiers are read from the finer ones."""
+        waiting = self._marks.cells["cell"]
+        hours = np.concatenate([np.arange(*run, HOUR_S) for run in union(spans, HOUR_S)])
+        if HOUR_S in damaged:
+            self._merge(np.concatenate(self._add_windows(spans, hours, damaged)), False)
+            return
+        not_whole = _cut(self._edges, HOUR_S), waiting - waiting % HOUR_S, self._unsound
+        is_open = np.isin(hours, np.concatenate(not_whole))
         self._pushdown.add(HOUR_S, spans, hours[~is_open])
         ends = _ends(spans, hours[~is_open], HOUR_S)
         end_hours, opened = ends["start"] // HOUR_S * HOUR_S, hours[is_open]
@@ -135,38 +129,37 @@ class _Read:
         is_odd, ends_odd = np.isin(opened, odd), np.isin(end_hours, odd)
         whole = _parts(spans, opened[is_odd], opened[is_odd] + HOUR_S)
         self._merge(np.concatenate([whole, ends[ends_odd]]), True)
-        cut = self._add_windows(spans, opened[~is_odd])
-        cut += self._add_windows(ends[~ends_odd], np.unique(end_hours[~ends_odd]))
+        cut = self._add_windows(spans, opened[~is_odd], damaged)
+        cut += self._add_windows(ends[~ends_odd], np.unique(end_hours[~ends_odd]), damaged)
         if cut:
             self._merge(np.concatenate(cut), False)
 
     def _odd_hours(self, spans: Spans, hours: Integers) -> Integers:
         """Those in which some rollup was sent whole, or may have outlived its windows."""
-        cells, database = self._ledger.cells, self._database
-        is_odd = hours < self._ledger.horizon(WINDOW_S)
+        cells = self._marks.cells
+        is_odd = hours < self._marks.horizon(WINDOW_S)
         is_odd |= np.isin(hours, cells["cell"][cells["hourly"] == 1])
         if is_odd.all():
             return hours
-        found = database.numbers(
-            [f"start + cell * {HOUR_S} AS time"],
-            f"FROM {database.table('hours')} ARRAY JOIN cell, origin "
-            f"WHERE {among('start', hours[~is_odd] // DAY_S * DAY_S, DAY_S)} "
-            f"AND {among('metric', self._metrics)} AND {among('entity', spans['entity'])} "
-            f"AND origin % 4 != {_DERIVED} GROUP BY time",
-        )
+        days = among("start", hours[~is_odd] // DAY_S * DAY_S, DAY_S)
+        where = f"{days} AND {among('metric', self._metrics)} AND origin % 4 != {_DERIVED}"
+        found = _hours_where(self._marks.database, spans, "origin", where)
         return hours[is_odd | np.isin(hours, found)]
 
-    def _add_windows(self, spans: Spans, hours: Integers) -> list[Spans]:
+    def _add_windows(self, spans: Spans, hours: Integers, damaged: Collection[int]) -> list[Spans]:
         """The spans' time in these hours. Gives the parts that are left for the kernel."""
         if not len(hours):
             return []
+        if WINDOW_S in damaged:
+            blocks = (hours[:, None] + np.arange(0, HOUR_S, BLOCK_S)).ravel()
+            return [_parts(spans, blocks, blocks + BLOCK_S)]  # the kernel makes their windows
         windows = (hours[:, None] + np.arange(0, HOUR_S, WINDOW_S)).ravel()
-        starts, ends = np.array(_union(spans, WINDOW_S)).T
+        starts, ends = np.array(union(spans, WINDOW_S)).T
         windows = windows[
             starts.searchsorted(windows, "right") > ends.searchsorted(windows, "right")
         ]
         is_open = np.isin(windows, _cut(self._edges, WINDOW_S))
-        is_open |= np.isin(windows, self._ledger.cells["cell"])
+        is_open |= np.isin(windows, self._marks.cells["cell"])
         self._pushdown.add(WINDOW_S, spans, windows[~is_open])
         left = [_ends(spans, windows[~is_open], WINDOW_S)]
         return [*left, _parts(spans, *_runs(windows[is_open]))] if is_open.any() else left
@@ -180,27 +173,27 @@ class _Read:
             deadline.check()
             some = parts[first : first + most]
             some = some[np.argsort(some["entity"], kind="stable")]
-            fetched = Fetched(self._database, self._ledger, self._metrics)
-            pending = (self._fetch_hours if by_hour else self._fetch_blocks)(fetched, some)
+            fetched = Fetched(self._marks, self._metrics)
+            pending = by_day((self._fetch_hours if by_hour else self._fetch_blocks)(fetched, some))
             days = some["start"] // DAY_S * DAY_S
             for day in np.unique(days).tolist():
                 self._scan.take(some[days == day])
                 done = self._scan.add_day(ChunkSource(fetched), day, wanted, pending, -by_hour)
                 assert done, "the kernel had all that it needs"
 
-    def _fetch_hours(self, fetched: Fetched, parts: Spans) -> Pending:
+    def _fetch_hours(self, fetched: Fetched, parts: Spans) -> list[Unsealed]:
         times, entities = parts["start"], parts["entity"]
         blocks, owners = blocks_of_hours(times, entities)
         days = times - times % DAY_S
         arrivals = fetched.arrivals(np.append(blocks, days + 1), np.append(owners, entities))
         fetched.load_hours(times, entities)
         cuts = _cut(np.concatenate([self._edges, times, parts["end"]]), WINDOW_S)
-        needed = np.isin(blocks, np.append(cuts - cuts % BLOCK_S, self._ledger.periods))
+        needed = np.isin(blocks, np.append(cuts - cuts % BLOCK_S, self._marks.periods))
         needed |= np.isin(blocks - blocks % HOUR_S, self._unsound)
         fetched.load(1, blocks[needed], owners[needed])
-        return by_day(arrivals)
+        return arrivals
 
-    def _fetch_blocks(self, fetched: Fetched, parts: Spans) -> Pending:
+    def _fetch_blocks(self, fetched: Fetched, parts: Spans) -> list[Unsealed]:
         blocks, entities = parts["start"] // BLOCK_S * BLOCK_S, parts["entity"]
         # Whether a window is cut or whole, all that bears on it decides which source wins it.
         start, end = int(parts["start"].min()), int(parts["end"].max())
@@ -209,5 +202,8 @@ class _Read:
         fetched.load(WINDOW_S, blocks, entities)
         fetched.load(1, blocks, entities)
         # A block that waits, even with nothing, has the kernel read its hour by the windows.
-        places = zip(blocks.tolist(), entities.tolist(), strict=True)
-        return by_day({place: arrivals.get(place, b"") for place in places})
+        waiting = {one[:3]: one[3] for one in arrivals}
+        places = {
+            (BLOCK_S, *place) for place in zip(blocks.tolist(), entities.tolist(), strict=True)
+        }
+        return [(*place, waiting.get(place, b"")) for place in places]

@@ -16,7 +16,8 @@ from fastcol.metrics import WINDOW_S
 from fastcol_server.core.storage.clickhouse.database import Database
 from fastcol_server.core.storage.clickhouse.sql import Integers, lookup
 from fastcol_server.core.storage.codec._layout import BLOCK_S, DAY_S, HOUR_S
-from fastcol_server.core.storage.interface import Range
+from fastcol_server.core.storage.interface import SPAN, Range
+from fastcol_server.core.storage.spans import union
 
 TIME_MAX = 2**32 - 2 * DAY_S
 LEADER = 0  # in place of a writer. Its cell is a tier, for that one's horizon, or TERM
@@ -39,30 +40,20 @@ def put_marks(database: Database, marks: Iterable[Mark]) -> None:
     database.insert("marks", np.array(list(marks), _MARK).tobytes())
 
 
-def periods_of(cells: Cells) -> Integers:
-    """A period is known by its start, plus 1 if it is a day of hourly rollups."""
-    time = cells["cell"]
-    periods: Integers = np.where(cells["hourly"], time - time % DAY_S + 1, time - time % BLOCK_S)
-    return periods
-
-
 def ranges_of(cells: Cells) -> list[Range]:
-    ends = cells["cell"] + np.where(cells["hourly"], HOUR_S, WINDOW_S)
-    ranges: list[Range] = []
-    for start, end in sorted(zip(cells["cell"].tolist(), ends.tolist(), strict=True)):
-        if ranges and start <= ranges[-1][1]:
-            ranges[-1] = ranges[-1][0], max(end, ranges[-1][1])
-        else:
-            ranges.append((start, end))
-    return ranges
+    spans = np.zeros(len(cells), SPAN)
+    spans["start"] = cells["cell"]
+    spans["end"] = cells["cell"] + np.where(cells["hourly"], HOUR_S, WINDOW_S)
+    return union(spans, 1) if len(spans) else []
 
 
 class Watermarks:
-    """One moment's view. `cells` are those in a range that have yet to reach a stage."""
+    """A database at one moment. `cells` are those in a range that have yet to reach a stage."""
 
     def __init__(
         self, database: Database, stage: Stage = Stage.SEALED, within: Range = (0, TIME_MAX)
     ) -> None:
+        self.database = database
         reached = [f"maxIf(serial, stage = {one})" for one in Stage]
         start, end = within[0] - within[0] % HOUR_S, within[1] + -within[1] % HOUR_S
         rows = database.numbers(
@@ -76,6 +67,11 @@ class Watermarks:
         self.cells: Cells = found[found["writer"] != LEADER]
         self._leaders = {int(row["cell"]): row for row in found[found["writer"] == LEADER]}
 
+    @classmethod
+    def of_leader(cls, database: Database) -> "Watermarks":
+        """Only its term and the horizons."""
+        return cls(database, within=(0, 0))
+
     @property
     def term(self) -> int:
         return self.horizon(TERM)
@@ -84,18 +80,23 @@ class Watermarks:
         """A tier's rows have expired if they are kept from this time or an earlier one."""
         return int(self._leaders[tier][stage.name.lower()]) if tier in self._leaders else 0
 
+    def unexpired(self, tier: int) -> str:
+        return f"kept_from > {self.horizon(tier)}"
+
     @cached_property
     def periods(self) -> Integers:
-        """Of each cell."""
-        return periods_of(self.cells)
+        """Of each cell. A period is known by its start, plus 1 if it is a day of hourly rollups."""
+        time = self.cells["cell"]
+        return np.where(self.cells["hourly"], time - time % DAY_S + 1, time - time % BLOCK_S)
 
     def waiting(self, periods: Integers) -> str:
         """The condition for those rows of `arrivals` that are committed and not sealed."""
         inside = np.isin(self.periods, periods)
-        cells, conditions = self.cells[inside], []
-        for writer in np.unique(cells["writer"]):
-            own = cells[cells["writer"] == writer]
-            keys, places = np.unique(periods_of(own), return_index=True)
+        conditions = []
+        for writer in np.unique(self.cells["writer"][inside]):
+            is_own = inside & (self.cells["writer"] == writer)
+            own = self.cells[is_own]
+            keys, places = np.unique(self.periods[is_own], return_index=True)
             last = int(own["written"].max())
             sealed = lookup("start + hourly", keys, own["sealed"][places], last)
             conditions.append(f"writer = {writer} AND serial <= {last} AND serial > {sealed}")

@@ -1,20 +1,14 @@
 from collections.abc import Callable
-from typing import Protocol
 
 from fastcol_server.core.storage.codec._grid import Grid
 from fastcol_server.core.storage.codec._layout import Wanted
 from fastcol_server.core.storage.codec._samples import SampleTable
-
-class _Chunks(Protocol):
-    def has_any(self, tier: int, start: int) -> bool: ...
-    def has(self, tier: int, start: int, entity: int) -> bool: ...
-    def get(self, tier: int, start: int, entity: int) -> bytes | None: ...
-    def report_damage(self, tier: int, start: int, entity: int, cause: str) -> None: ...
+from fastcol_server.core.storage.tiers import Pending, StoredChunks
 
 class ChunkSource:
     """Remembers where no entity has a chunk, which spares a fleet's query most look-ups."""
 
-    def __init__(self, chunks: _Chunks) -> None: ...
+    def __init__(self, chunks: StoredChunks) -> None: ...
 
 class Day:
     entity: int
@@ -27,7 +21,7 @@ class Day:
     def samples(self, block: int) -> SampleTable: ...
     def merge(
         self,
-        pending: list[tuple[int, int, bytes]],
+        pending: Pending,
         on_freeze: Callable[[Grid], None] | None = None,
         whole_hours: int = -1,
     ) -> bool:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import msgpack
 
 from fastcol_server.core.storage.embedded.partitions import Environments, remapping
-from fastcol_server.core.storage.interface import Range
+from fastcol_server.core.storage.interface import ALL_TIME, Range
 
 FILE = "changes.mdb"
 ENTRIES_KEPT = 50_000
-ALL_TIME = (0, 2**62)
 
 
 @remapping

@@ -3,7 +3,7 @@
 import heapq
 import logging
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -11,18 +11,12 @@ from typing import Any, NamedTuple
 import lmdb
 from xxhash import xxh3_64_intdigest
 
-from fastcol.errors import FastcolError
-from fastcol_server.core.storage.codec._layout import BLOCK_S, DAY_S
+from fastcol_server.core.storage.codec._layout import BLOCK_S
 from fastcol_server.core.storage.embedded.cold.files import ColdAway, DayFile
 from fastcol_server.core.storage.embedded.paging import KEY, LAST, MORE, PartWriter, keys_like
-from fastcol_server.core.storage.embedded.partitions import (
-    PARTITION_S,
-    TIER_NAMES,
-    Environments,
-    Partition,
-    remapping,
-)
+from fastcol_server.core.storage.embedded.partitions import Environments, Partition, remapping
 from fastcol_server.core.storage.embedded.probe import DAMAGE_ERRORS
+from fastcol_server.core.storage.tiers import PARTITION_S, TIER_NAMES, unknown_format
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +25,8 @@ HEADER = struct.Struct(">IB")  # checksum of all that follows, version
 ARRIVAL_KEY = b"\0"  # when the partition last got new data
 READ_ERRORS = (*DAMAGE_ERRORS, lmdb.BadTxnError)
 WHOLE_FILE = 0  # in place of an entity
+
+Chunks = dict[tuple[int, int], bytes]  # of one tier, by start and entity
 
 
 class Damage(NamedTuple):
@@ -61,16 +57,16 @@ class ChunkReader:
     unless a subclass has something `in_place_of` it.
 
     A day may be both local and cold, and its local chunks then win. A cold one that cannot be
-    reached raises `ColdAway`, unless `do_without` is set.
+    reached raises `ColdAway`, unless `cold_is_optional` is set.
     """
 
     def __init__(
-        self, environments: Environments, cold: bool = True, do_without: bool = False
+        self, environments: Environments, cold: bool = True, cold_is_optional: bool = False
     ) -> None:
         self.damage: list[Damage] = []
         self._reported: set[Damage] = set()
         self._lacking: dict[int, Damage] = {}  # by tier, where its snapshot may lack chunks
-        self._reads_cold, self._do_without = cold, do_without
+        self._reads_cold, self._cold_is_optional = cold, cold_is_optional
         self._cold: DayFile | None = None  # goes with the snapshot of the 1 s tier
         self._environments = environments
         self._snapshots: dict[int, tuple[int, lmdb.Transaction | None, ExitStack]] = {}
@@ -89,14 +85,10 @@ class ChunkReader:
             if held:
                 self._snapshots.pop(tier)[2].close()
             partition, stack = Partition.holding(tier, time), ExitStack()
-            held = (
-                partition.start,
-                stack.enter_context(self._environments.reading(partition)),
-                stack,
-            )
-            self._snapshots[tier] = held
+            transaction = stack.enter_context(self._environments.reading(partition))
+            held = self._snapshots[tier] = partition.start, transaction, stack
             self._lacking.pop(tier, None)
-            if cause := self._environments.lack_in(partition, held[1]):
+            if cause := self._environments.lack_in(partition, transaction):
                 self._lacking[tier] = Damage(*partition, WHOLE_FILE, cause)
             if tier == 1 and self._reads_cold:  # last: a day is listed as cold before it leaves
                 self._cold = self._environments.cold_file(partition.start)
@@ -141,6 +133,8 @@ class ChunkReader:
             if parts:
                 value = b"".join([*parts, value])
             checksum, version = HEADER.unpack_from(value)
+            if checksum != checksum_of(value[4:], block << 32 | entity):
+                raise ValueError("its checksum is wrong")
         except (*READ_ERRORS, struct.error, ValueError) as error:
             damage = Damage(tier, start, entity, str(error))
             if isinstance(error, lmdb.Error):  # the snapshot answers no more after one
@@ -148,15 +142,8 @@ class ChunkReader:
                 damage = Damage(*Partition.holding(tier, start), WHOLE_FILE, str(error))
             self.report_damage(*damage)
             return self.in_place_of(damage, start, entity)
-        if checksum != checksum_of(value[4:], block << 32 | entity):
-            damage = Damage(tier, start, entity, "its checksum is wrong")
-            self.report_damage(*damage)
-            return self.in_place_of(damage, start, entity)
         if version != VERSION:
-            raise FastcolError(
-                f"the {TIER_NAMES[tier]} tier has a chunk of format {version}, and this release "
-                f"reads format {VERSION}: upgrade fastcol"
-            )
+            raise unknown_format(f"a chunk of the {TIER_NAMES[tier]} tier", version, VERSION)
         return bytes(value[HEADER.size : -1])
 
     def in_place_of(self, damage: Damage, start: int, entity: int) -> bytes | None:
@@ -207,7 +194,7 @@ class ChunkReader:
         try:
             value = self._cold.get(start, entity) if tier == 1 and self._cold else None
         except ColdAway:
-            if not self._do_without:
+            if not self._cold_is_optional:
                 raise
             self._cold = value = None
         return value and value + LAST
@@ -215,7 +202,7 @@ class ChunkReader:
     def _cold_listing(self, partition: Partition) -> Iterator[tuple[int, int]]:
         if file := self._environments.cold_file(partition.start):
             with closing(file):
-                for start in range(partition.start, partition.start + DAY_S, BLOCK_S):
+                for start in file.blocks:
                     try:
                         yield from ((start, entity) for entity in file.entities(start))
                     except ValueError as error:
@@ -241,28 +228,22 @@ class ChunkReader:
             self.damage.append(damage)
             log.error("damaged data in %s", damage)
 
+    def set_damage_aside(self) -> None:
+        for damage in self.damage:
+            if data := self.raw(*damage[:3]):
+                name = f"{TIER_NAMES[damage.tier]}-{damage.start}-{damage.entity}.chunk"
+                self._environments.set_aside(name, data, str(damage))
+
 
 @remapping
-def write_chunks(
-    environments: Environments, tier: int, chunks: Mapping[tuple[int, int], bytes], now: int
-) -> None:
-    """Store chunks by (start, entity), durably."""
-    by_partition: dict[Partition, list[tuple[int, int]]] = {}
-    for place in sorted(chunks):
-        by_partition.setdefault(Partition.holding(tier, place[0]), []).append(place)
-    for partition, places in by_partition.items():
+def write_chunks(environments: Environments, tier: int, chunks: Chunks, now: int) -> None:
+    """Durable on return."""
+    for partition, places in groupby(sorted(chunks), lambda at: Partition.holding(tier, at[0])):
         with environments.writing(partition) as transaction:
             writer = PartWriter(transaction)
             changed = [writer.put(*place, sealed_value(*place, chunks[place])) for place in places]
             if any(changed):
                 transaction.put(ARRIVAL_KEY, now.to_bytes(8))
-
-
-@remapping
-def delete_keys(environments: Environments, partition: Partition, keys: Sequence[bytes]) -> None:
-    with environments.writing(partition) as transaction:
-        for key in keys:
-            transaction.delete(key)
 
 
 @remapping

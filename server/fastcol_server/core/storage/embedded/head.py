@@ -8,15 +8,14 @@ from typing import Protocol
 from fastcol_server.core.storage.codec._layout import BLOCK_S, Wanted
 from fastcol_server.core.storage.codec._periods import Period, Router
 from fastcol_server.core.storage.interface import Range, Series
+from fastcol_server.core.storage.tiers import Unsealed
 
 # A block's last 30 s reading needs the next one, and that must have time to arrive.
 GRACE_S = 75
 QUIET_S = 10
-PATIENCE_S = 300  # for a past block that never falls quiet
+WAIT_MAX_S = 300  # for a past block that never falls quiet
 AGE_MAX_S = 1800  # for a block that a clock step has put in the future
 EXPORTED_AT_ONCE = 2048  # entities, between which the writer may have the lock
-
-Unsealed = tuple[int, int, int, bytes]  # length, start, entity, export
 
 
 class HeadReader(Protocol):
@@ -111,4 +110,4 @@ def _is_due(period: Period, now: float) -> bool:
     age = abs(now - period.first_write)
     if period.length == BLOCK_S and now < period.start + BLOCK_S + GRACE_S:
         return age >= AGE_MAX_S
-    return now - period.last_write >= QUIET_S or age >= PATIENCE_S
+    return now - period.last_write >= QUIET_S or age >= WAIT_MAX_S

@@ -9,8 +9,9 @@ from typing import Any
 import msgpack
 
 from fastcol.errors import Unavailable
-from fastcol_server.core.storage.embedded.head import Head, Unsealed
+from fastcol_server.core.storage.embedded.head import Head
 from fastcol_server.core.storage.interface import Range
+from fastcol_server.core.storage.tiers import Unsealed
 
 
 def _sized(message: object) -> bytes:
@@ -39,14 +40,14 @@ class RemoteHead:
     def unsealed(
         self, entities: Sequence[int], metrics: Sequence[int] | None, ranges: Sequence[Range]
     ) -> Sequence[Unsealed]:
-        found: Sequence[Unsealed] = self._ask([entities, metrics, ranges])
+        found: Sequence[Unsealed] = self._request([entities, metrics, ranges])
         return found
 
     def changing_ranges(self) -> Sequence[Range]:
-        found: Sequence[Range] = self._ask(None)
+        found: Sequence[Range] = self._request(None)
         return found
 
-    def _ask(self, request: object) -> Any:
+    def _request(self, request: object) -> Any:
         try:
             with self._connect() as connection, connection.makefile("rb") as replies:
                 connection.sendall(_sized(request))

@@ -10,10 +10,11 @@ from pathlib import Path
 import msgpack
 
 from fastcol.disk import sync_path
-from fastcol.errors import FastcolError, Unavailable
+from fastcol.errors import Unavailable
 from fastcol_server.core.storage.codec._entries import pack_series
 from fastcol_server.core.storage.embedded.chunks import checksum_of
 from fastcol_server.core.storage.interface import Series
+from fastcol_server.core.storage.tiers import unknown_format
 
 VERSION = 1
 MAGIC = b"\xfcJNL"
@@ -54,10 +55,7 @@ def replay(path: Path, on_damage: Callable[[Path, int], None]) -> Iterator[list[
         body = data[at + HEADER.size : at + HEADER.size + size]
         if magic == MAGIC and body and checksum_of(body) == checksum:
             if body[0] != VERSION:
-                raise FastcolError(
-                    f"{path} has journal format {body[0]}, and this release reads format "
-                    f"{VERSION}: upgrade fastcol"
-                )
+                raise unknown_format(f"the journal's {path}", body[0], VERSION)
             yield list(map(Series._make, msgpack.unpackb(body[1:], use_list=False)))
             at += HEADER.size + size
             continue

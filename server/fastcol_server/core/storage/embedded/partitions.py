@@ -4,10 +4,10 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import wraps
 from pathlib import Path
 from typing import NamedTuple, ParamSpec, TypeVar
@@ -16,18 +16,16 @@ import lmdb
 
 from fastcol.disk import sync_path
 from fastcol.errors import Unavailable
-from fastcol_server.core.storage.codec._layout import DAY_S
 from fastcol_server.core.storage.embedded import probe
+from fastcol_server.core.storage.embedded.background import TimeoutRunner
 from fastcol_server.core.storage.embedded.cold.files import DayFile
 from fastcol_server.core.storage.embedded.cold.manifest import ManifestFile
-from fastcol_server.core.storage.embedded.cold.timeouts import TimeoutRunner
 from fastcol_server.core.storage.embedded.probe import DAMAGE_ERRORS
+from fastcol_server.core.storage.interface import Findings, Notice
+from fastcol_server.core.storage.tiers import PARTITION_S, TIER_NAMES, date_of
 
 log = logging.getLogger(__name__)
 
-# A tier is known by its resolution in seconds. Finer partitions lie within coarser ones.
-TIER_NAMES = {1: "1s", 30: "30s", 3600: "1h"}
-PARTITION_S = {1: DAY_S, 30: 8 * DAY_S, 3600: 64 * DAY_S}
 IDLE_OPEN_MAX = 32
 REMAP_WITHIN_S = 2
 SALVAGED_KEY = b"\0\0"  # in a tier's file for as long as it lacks chunks that can be made anew
@@ -67,10 +65,10 @@ class Partition(NamedTuple):
 
     @property
     def date(self) -> str:
-        return f"{datetime.fromtimestamp(self.start, UTC):%Y-%m-%d}"
+        return date_of(self.start)
 
     def __str__(self) -> str:
-        return f"{TIER_NAMES[self.tier]}/{self.date}.mdb"
+        return f"{TIER_NAMES[self.tier]}/{date_of(self.start)}.mdb"
 
 
 @dataclass
@@ -89,29 +87,34 @@ def _inode(path: Path) -> int | None:
 
 
 class Environments:
-    """The open LMDB files under a folder. A process may open each only once."""
+    """The open LMDB files under a folder, and what has been found wrong with them. A process may
+    open each only once."""
 
     def __init__(self, folder: Path, writable: bool) -> None:
         self.folder = folder
         self.writable = writable
         self.unreadable: dict[str, str] = {}  # the files that did not open, each with the cause
-        self.salvaged: list[str] = []  # for the writer to take and report
+        self.findings = Findings()
+        self.notices: list[Notice] = []  # only the writer adds and takes them
         self.removed: list[Partition] = []  # as `find_removed` last saw them
-        self.ledger = ManifestFile(folder)
-        self._patience = TimeoutRunner()
+        self.manifest = self.ledger = ManifestFile(folder)
+        self._timeouts = TimeoutRunner()
         self._refused: dict[str, int | None] = {}  # their inodes, so as not to try them again
         self._open: dict[str, _Handle] = {}
         self._lock = threading.Condition(threading.Lock())
 
+    def starts_in(self, subfolder: str) -> list[int]:
+        """Of the files that are named by a date, in order."""
+        dates = (path.stem for path in self.folder.glob(f"{subfolder}/????-??-??.mdb"))
+        return sorted(int(datetime.fromisoformat(f"{date}T00Z").timestamp()) for date in dates)
+
     def partitions(self, tier: int) -> list[Partition]:
-        days = (path.stem for path in self.folder.glob(f"{TIER_NAMES[tier]}/????-??-??.mdb"))
-        starts = (datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp() for day in days)
-        return sorted(Partition(tier, int(start)) for start in starts)
+        return [Partition(tier, start) for start in self.starts_in(TIER_NAMES[tier])]
 
     def with_cold(self, tier: int) -> list[Partition]:
         """The partitions that are local, cold or both."""
         local = self.partitions(tier)  # first, since a day is listed as cold before it leaves
-        return sorted({*local, *(Partition(1, day) for day in self.ledger.days() if tier == 1)})
+        return sorted({*local, *(Partition(1, day) for day in self.manifest.days() if tier == 1)})
 
     def find_removed(self) -> list[Partition]:
         """The rollups' files that someone else has removed: each is made before the finer ones
@@ -129,10 +132,10 @@ class Environments:
         return self.removed
 
     def cold_file(self, start: int) -> DayFile | None:
-        ledger = self.ledger.read()
-        if ledger is None or (day := ledger.days.get(start)) is None:
+        manifest = self.manifest.read()
+        if manifest is None or (day := manifest.days.get(start)) is None:
             return None
-        return DayFile(self.folder / ledger.place / day.name, start, day.size, self._patience)
+        return DayFile(self.folder / manifest.place / day.name, start, day.size, self._timeouts)
 
     @contextmanager
     def reading(self, name: Partition | str) -> Iterator[lmdb.Transaction | None]:
@@ -208,10 +211,9 @@ class Environments:
         ):
             for direction in ("forward", "backward"):
                 for key, value in probe.readable_entries(path, direction):
-                    if 0 < len(key) <= fresh.max_key_size() and not new.put(
-                        key, value, overwrite=False
-                    ):
-                        break
+                    is_valid = 0 < len(key) <= fresh.max_key_size()
+                    if is_valid and not new.put(key, value, overwrite=False):
+                        break  # the two walks have met
             if isinstance(name, Partition):
                 new.put(SALVAGED_KEY, b"1")
         kept = Path("damaged", f"{int(time.time())}-{str(name).replace('/', '-')}")
@@ -222,7 +224,22 @@ class Environments:
         draft.rename(path)
         self.close_removed()
         self.unreadable.pop(str(name), None)
-        self.salvaged.append(f"{name} was damaged, and has been rewritten; a copy is in {kept}")
+        text = f"{name} was damaged, and has been rewritten; a copy is in {kept}"
+        self.notices.append(Notice("damaged", text))
+
+    def set_aside(self, name: str, data: bytes, cause: str) -> None:
+        """Keep a copy of damaged data, and tell the operator."""
+        (self.folder / "damaged").mkdir(exist_ok=True)
+        (self.folder / "damaged" / name).write_bytes(data)
+        self.notices.append(Notice("damaged", f"{cause}; a copy is in damaged/{name}"))
+
+    @remapping
+    def delete(self, name: Partition | str, keys: Sequence[bytes]) -> int:
+        """Gives the number of entries that are left."""
+        with self.writing(name) as transaction:
+            for key in keys:
+                transaction.delete(key)
+            return int(transaction.stat()["entries"])
 
     def provide(self, partition: Partition) -> None:
         """An empty file. In place of a removed one, it is marked as lacking its chunks."""

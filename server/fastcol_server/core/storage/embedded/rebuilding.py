@@ -1,13 +1,10 @@
-"""Makes a damaged rollup chunk anew from the next finer tier, and says what that cannot give."""
+"""Reads past a damaged rollup chunk by the next finer tier, and says what that cannot give."""
 
-import threading
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 import lmdb
 
 from fastcol.metrics import WINDOW_S
-from fastcol_server.core.storage.codec._day import ChunkSource, Day
 from fastcol_server.core.storage.codec._layout import BLOCK_S, DAY_S, HOUR_S
 from fastcol_server.core.storage.embedded.chunks import (
     WHOLE_FILE,
@@ -19,58 +16,12 @@ from fastcol_server.core.storage.embedded.keys import fits, unfit_beside
 from fastcol_server.core.storage.embedded.paging import KEY
 from fastcol_server.core.storage.embedded.partitions import REMOVED, Environments, Partition
 from fastcol_server.core.storage.interface import ANY_ENTITY, Finding, Loss, Stage
-
-if TYPE_CHECKING:
-    from fastcol_server.core.storage.codec._day import _Chunks
-
-FINER = {HOUR_S: WINDOW_S, WINDOW_S: 1}
+from fastcol_server.core.storage.tiers import FINER, derive
 
 
-class Findings:
-    """What any thread has found, until it is taken."""
-
-    def __init__(self) -> None:
-        self._found: dict[tuple[int, int, int], Finding] = {}
-        self._lock = threading.Lock()
-
-    def add(self, findings: Iterable[Finding]) -> None:
-        with self._lock:
-            self._found.update((one.place, one) for one in findings)
-
-    def take(self) -> list[Finding]:
-        with self._lock:
-            found, self._found = self._found, {}
-        return list(found.values())
-
-
-class Tiers:
-    """Some tiers of a reader, as if the others were empty."""
-
-    def __init__(self, chunks: "_Chunks", *tiers: int) -> None:
-        self._chunks, self._tiers = chunks, tiers
-        self.report_damage = chunks.report_damage
-
-    def has_any(self, tier: int, start: int) -> bool:
-        return tier in self._tiers and self._chunks.has_any(tier, start)
-
-    def has(self, tier: int, start: int, entity: int) -> bool:
-        return tier in self._tiers and self._chunks.has(tier, start, entity)
-
-    def get(self, tier: int, start: int, entity: int) -> bytes | None:
-        return self._chunks.get(tier, start, entity)
-
-
-def derive(chunks: "_Chunks", tier: int, start: int, entity: int) -> bytes:
-    """Empty where the finer tier has nothing."""
-    day = Day(ChunkSource(Tiers(chunks, FINER[tier])), entity, start - start % DAY_S)
-    if tier == WINDOW_S:
-        day.merge([(BLOCK_S, start, b"")])
-        return day.windows(start).encode()
-    day.merge([(BLOCK_S, hour, b"") for hour in range(start, start + DAY_S, HOUR_S)])
-    return day.hours.encode()
-
-
-def file_losses(environments: Environments, partition: Partition, now: int) -> tuple[Loss, ...]:
+def file_losses(
+    environments: Environments, partition: Partition, now: int = 2**62
+) -> tuple[Loss, ...]:
     """Which chunks a damaged file had is not known, so these are its days with no finer data."""
     if partition.tier == 1:
         return ()
@@ -84,40 +35,37 @@ def file_losses(environments: Environments, partition: Partition, now: int) -> t
     )
 
 
-def replace_removed(environments: Environments, findings: Findings) -> None:
+def replace_removed(environments: Environments) -> None:
     """Readers go from coarse to fine, so a file that is gone would hide the finer ones too."""
     for partition in environments.find_removed():
         environments.provide(partition)
-        losses = file_losses(environments, partition, partition.end)
-        findings.add([Finding(*partition, WHOLE_FILE, f"{partition}: {REMOVED}", losses)])
+        losses = file_losses(environments, partition)
+        environments.findings.add(
+            Finding(*partition, WHOLE_FILE, f"{partition}: {REMOVED}", losses)
+        )
     environments.removed = []
 
 
 class RebuildingReader(ChunkReader):
-    """Gives a damaged rollup chunk as the finer tier has it, and tells `findings` at its exit."""
+    """Gives a damaged rollup chunk as the finer tier has it, and reports `found` at its exit."""
 
     def __init__(
-        self,
-        environments: Environments,
-        findings: Findings,
-        cold: bool = True,
-        do_without: bool = False,
+        self, environments: Environments, cold: bool = True, cold_is_optional: bool = False
     ) -> None:
-        super().__init__(environments, cold, do_without)
-        self._findings = findings
+        super().__init__(environments, cold, cold_is_optional)
         self._sound: dict[int, tuple[lmdb.Transaction, set[bytes]]] = {}  # by tier
-        self._found: dict[tuple[int, int, int], Finding] = {}
+        self.found: dict[tuple[int, int, int], Finding] = {}
 
     def __exit__(self, *_: object) -> None:
         super().__exit__()
-        if self._found:
-            self._findings.add(self._found.values())
+        if self.found:
+            self._environments.findings.add(*self.found.values())
 
     def in_place_of(self, damage: Damage, start: int, entity: int) -> bytes | None:
         tier = damage.tier
         chunk = derive(self, tier, start, entity) if tier > 1 else b""
-        if damage[:3] not in self._found:
-            self._found[damage[:3]] = self._finding(damage, chunk)
+        if damage[:3] not in self.found:
+            self.found[damage[:3]] = self._finding(damage, chunk)
         return chunk or None
 
     def may_hide(self, tier: int, transaction: lmdb.Transaction, key: bytes) -> bool:
@@ -145,7 +93,7 @@ class RebuildingReader(ChunkReader):
         tier, start, entity, cause = damage
         if entity == WHOLE_FILE:
             partition = Partition(tier, start)
-            losses = file_losses(self._environments, partition, partition.end)
+            losses = file_losses(self._environments, partition)
             return Finding(tier, start, entity, str(damage), losses)
         if tier == 1 and self._cold and not self.has(1, start, entity):
             text = f"{self._cold.path}: {cause}; its rollups answer in its place"

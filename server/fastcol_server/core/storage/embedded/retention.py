@@ -18,7 +18,7 @@ def expire(
     if retention.bytes_max and not moves_make_room:
         yield from _make_room(environments, retention.bytes_max, now)
     cold.expire(now)
-    finer = [Partition(1, day) for day in (*environments.ledger.days(), *late.days(environments))]
+    finer = [Partition(1, day) for day in (*environments.manifest.days(), *late.days(environments))]
     tiers = {1: retention.samples_s, 30: retention.windows_s, 3600: retention.hours_s}
     for tier, kept_s in tiers.items():
         # Readers go from coarse to fine, so a partition outlives the finer ones within it.
@@ -43,7 +43,7 @@ def _make_room(environments: Environments, bytes_max: int, now: int) -> Iterator
     for partition in environments.partitions(1):
         if short <= 0 or partition.end > now:
             return
-        if partition.start in environments.ledger.days():  # its late data is in no cold file yet
+        if partition.start in environments.manifest.days():  # its late data is in no cold file yet
             continue
         short -= (environments.folder / str(partition)).stat().st_size
         environments.remove(partition)

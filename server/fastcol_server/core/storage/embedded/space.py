@@ -11,13 +11,9 @@ from typing import NamedTuple
 from fastcol_server.core.storage.codec._layout import DAY_S, HOUR_S
 from fastcol_server.core.storage.embedded.chunks import ChunkReader, kept_since
 from fastcol_server.core.storage.embedded.inventory import file_bytes
-from fastcol_server.core.storage.embedded.partitions import (
-    PARTITION_S,
-    TIER_NAMES,
-    Environments,
-    Partition,
-)
+from fastcol_server.core.storage.embedded.partitions import Environments, Partition
 from fastcol_server.core.storage.interface import Retention
+from fastcol_server.core.storage.tiers import PARTITION_S, TIER_NAMES
 
 NOTE = "disk"
 WARNING_DAYS = 30

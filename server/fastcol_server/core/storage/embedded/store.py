@@ -13,19 +13,19 @@ from fastcol_server.core.storage.codec._layout import BLOCK_S, DAY_S
 from fastcol_server.core.storage.codec.self_check import require_sound_codec
 from fastcol_server.core.storage.embedded import journal
 from fastcol_server.core.storage.embedded.changelog import record_changes
-from fastcol_server.core.storage.embedded.chunk_repair import ChunkRepairer
 from fastcol_server.core.storage.embedded.chunks import kept_since
 from fastcol_server.core.storage.embedded.cold import late
 from fastcol_server.core.storage.embedded.cold.tiering import TieringManager
-from fastcol_server.core.storage.embedded.head import Head, HeadReader, Unsealed
+from fastcol_server.core.storage.embedded.head import Head, HeadReader
 from fastcol_server.core.storage.embedded.partitions import Environments
 from fastcol_server.core.storage.embedded.reading import Reader
 from fastcol_server.core.storage.embedded.rebuilding import replace_removed
-from fastcol_server.core.storage.embedded.repair import repair
+from fastcol_server.core.storage.embedded.repair import ChunkRepairer
 from fastcol_server.core.storage.embedded.retention import expire
 from fastcol_server.core.storage.embedded.sealing import seal
 from fastcol_server.core.storage.embedded.space import Forecast, Outlook
 from fastcol_server.core.storage.interface import Finding, Loss, Notice, Retention, Series
+from fastcol_server.core.storage.tiers import Unsealed
 
 log = logging.getLogger(__name__)
 
@@ -54,13 +54,10 @@ class EmbeddedStore(Reader):
         self._clock = clock
         self._head_bytes_max = _memory_bytes() // 3
         self._sliced_at: float | None = None
-        self._notices: list[Notice] = []
-        self.cold = TieringManager(
-            self._environments, clock, self._notices.append, self._set_aside, self._findings
-        )
-        self.mender = ChunkRepairer(self._environments, self._findings, clock, self._set_aside)
+        self.cold = TieringManager(self._environments, clock)
+        self._repairer = ChunkRepairer(self._environments, clock)
         self._forecast = Forecast(self._environments)
-        self._environments.ledger.read()  # a damaged one must stop the start, and not each seal
+        self._environments.manifest.read()  # a damaged one must stop the start, and not each seal
         self._replace_removed()
         self._journal = journal.Journal(folder / "journal")
         for path in journal.segments(folder / "journal"):
@@ -76,13 +73,13 @@ class EmbeddedStore(Reader):
 
     def maintain(self) -> bool:
         self.head.settle(self._clock(), partial(record_changes, self._environments))
-        # Commits and slices take turns, so under long commits a slice must grow to keep up.
+        # Commits and slices alternate, so under long commits a slice must grow to keep up.
         now = time.monotonic()
         waited_s = now - (self._sliced_at or now)
         owed = int(SEALING_PACE * self.head.entities * waited_s / BLOCK_S)
         has_more = self._seal(self._clock(), min(max(SLICE_CHUNKS, owed), BULK_CHUNKS))
         self._sliced_at = now if has_more else None
-        return any([self.cold.step(), self.mender.step(), has_more])
+        return any([self.cold.step(), self._repairer.step(), has_more])
 
     def seal_all(self, seconds_max: float = float("inf")) -> None:
         """What the time does not suffice for stays in the journal."""
@@ -91,12 +88,11 @@ class EmbeddedStore(Reader):
             pass
 
     def mend(self, findings: Sequence[Finding]) -> None:
-        self.mender.request(findings)
+        self._repairer.request(findings)
 
     def repair(self, known: Sequence[Loss] = ()) -> None:
         """Check everything. `known` has what earlier repairs could not bring back."""
-        now = int(self._clock())
-        self._findings.add(repair(self._environments, now, self._set_aside, self.cold, known))
+        self._repairer.repair_all(self.cold, known)
 
     def outlook(self, retention: Retention) -> Outlook | None:
         return self._forecast.outlook(retention, int(self._clock()), not self.cold.is_stuck)
@@ -105,17 +101,14 @@ class EmbeddedStore(Reader):
         now = int(self._clock()) if now is None else now
         self._replace_removed()
         for notice in expire(self._environments, retention, now, self.cold):
-            self._notices.append(notice)
+            self._environments.notices.append(notice)
 
     def kept_since(self, tier: int) -> int | None:
         partitions = self._environments.partitions(tier)
         return min((kept_since(self._environments, one) for one in partitions), default=None)
 
     def take_notices(self) -> list[Notice]:
-        notices = self._notices.copy()
-        self._notices.clear()
-        while self._environments.salvaged:
-            notices.append(Notice("damaged", self._environments.salvaged.pop(0)))
+        notices, self._environments.notices = self._environments.notices, []
         return notices
 
     def close(self) -> None:
@@ -124,32 +117,27 @@ class EmbeddedStore(Reader):
 
     def _replace_removed(self) -> None:
         with suppress(Unavailable, OSError):  # a full disk must not stop a start, or expiry
-            replace_removed(self._environments, self._findings)
+            replace_removed(self._environments)
 
     def _seal(self, due_at: float | None, most: int) -> bool:
         unsealed, changed = self.head.due(due_at, most)
         if unsealed:
-            cold = self._environments.ledger.days()
-            local: list[Unsealed] = []
-            waiting: list[Unsealed] = []
-            for one in unsealed:
-                is_cold = one[0] == BLOCK_S and one[1] - one[1] % DAY_S in cold
-                (waiting if is_cold else local).append(one)
-            late.park(self._environments, waiting)
-            now = int(self._clock())
-            seal(self._environments, local, changed, now, self._set_aside, self._findings)
+            cold = self._environments.manifest.days()
+
+            def is_cold(one: Unsealed) -> bool:
+                return one[0] == BLOCK_S and one[1] - one[1] % DAY_S in cold
+
+            late.park(self._environments, list(filter(is_cold, unsealed)))
+            local = [one for one in unsealed if not is_cold(one)]
+            seal(self._environments, local, changed, int(self._clock()))
             self.head.drop(unsealed)
         self._journal.trim(self.head.oldest_segment())
         return len(unsealed) == most
 
     def _set_segment_aside(self, path: Path, offset: int) -> None:
         cause = f"journal/{path.name}: the entry at byte {offset} fails its checksum"
-        self._set_aside(f"journal-{int(self._clock())}-{path.name}", path.read_bytes(), cause)
-
-    def _set_aside(self, name: str, data: bytes, cause: str) -> None:
-        (self.folder / "damaged").mkdir(exist_ok=True)
-        (self.folder / "damaged" / name).write_bytes(data)
-        self._notices.append(Notice("damaged", f"{cause}; a copy is in damaged/{name}"))
+        name = f"journal-{int(self._clock())}-{path.name}"
+        self._environments.set_aside(name, path.read_bytes(), cause)
 
 
 def open_reader(folder: Path, head: HeadReader | None = None) -> Reader:

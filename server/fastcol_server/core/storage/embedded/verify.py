@@ -1,6 +1,7 @@
 """Checks every chunk and journal entry, and counts what each tier holds."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,17 +9,17 @@ from fastcol_server.core.storage.codec._grid import Grid
 from fastcol_server.core.storage.codec._samples import SampleTable
 from fastcol_server.core.storage.codec.self_check import require_sound_codec
 from fastcol_server.core.storage.embedded import journal
-from fastcol_server.core.storage.embedded.chunks import HEADER, WHOLE_FILE, ChunkReader
-from fastcol_server.core.storage.embedded.cold import late
-from fastcol_server.core.storage.embedded.cold.files import ColdAway
-from fastcol_server.core.storage.embedded.cold.repair import checked_chunks
-from fastcol_server.core.storage.embedded.inventory import COLD, file_bytes
-from fastcol_server.core.storage.embedded.partitions import (
-    REMOVED,
-    TIER_NAMES,
-    Environments,
-    Partition,
+from fastcol_server.core.storage.embedded.chunks import (
+    HEADER,
+    WHOLE_FILE,
+    ChunkReader,
+    sealed_value,
 )
+from fastcol_server.core.storage.embedded.cold import late
+from fastcol_server.core.storage.embedded.cold.files import ColdAway, DayFile
+from fastcol_server.core.storage.embedded.inventory import COLD, file_bytes
+from fastcol_server.core.storage.embedded.partitions import REMOVED, Environments, Partition
+from fastcol_server.core.storage.tiers import TIER_NAMES, decode
 
 
 @dataclass
@@ -41,36 +42,33 @@ class VerifyReport:
 
 def take_census(folder: Path, with_cold: bool = True) -> VerifyReport:
     require_sound_codec()
-    census = VerifyReport({}, 0, [])
+    report = VerifyReport({}, 0, [])
 
     def on_damage(path: Path, offset: int) -> None:
-        census.problems.append(f"journal/{path.name}: the entry at byte {offset} is damaged")
+        report.problems.append(f"journal/{path.name}: the entry at byte {offset} is damaged")
 
     for path in journal.segments(folder / "journal"):
-        census.journal_bytes += file_bytes(path)
+        report.journal_bytes += file_bytes(path)
         for _ in journal.replay(path, on_damage):
             pass
-    environments = Environments(folder, writable=False)
-    try:
-        with ChunkReader(environments, cold=False) as chunks:
-            for tier, name in TIER_NAMES.items():
-                counted = census.tiers[name] = TierReport()
-                for partition in environments.partitions(tier):
-                    counted.file_bytes += file_bytes(folder / str(partition))
-                    for start, entity in (
-                        chunks.listing(partition) if environments.is_sound(partition) else ()
-                    ):
-                        if found := read_chunk(chunks, tier, start, entity):
-                            _count(counted, *found)
-            census.problems += map(str, chunks.damage)
-            census.problems += (f"{one}: {REMOVED}" for one in environments.find_removed())
-            census.problems += _late_problems(environments)
-            if with_cold and environments.ledger.read():
-                census.tiers[COLD] = _count_cold(environments, census.problems)
-            census.problems += map(": ".join, environments.unreadable.items())
-    finally:
-        environments.close()
-    return census
+    with (
+        closing(Environments(folder, writable=False)) as environments,
+        ChunkReader(environments, cold=False) as chunks,
+    ):
+        for tier, name in TIER_NAMES.items():
+            counted = report.tiers[name] = TierReport()
+            for partition in environments.partitions(tier):
+                counted.file_bytes += file_bytes(folder / str(partition))
+                for place in chunks.listing(partition) if environments.is_sound(partition) else ():
+                    if found := read_chunk(chunks, tier, *place):
+                        _count(counted, *found)
+        report.problems += map(str, chunks.damage)
+        report.problems += (f"{one}: {REMOVED}" for one in environments.find_removed())
+        report.problems += _late_problems(environments)
+        if with_cold and environments.manifest.read():
+            report.tiers[COLD] = _count_cold(environments, report.problems)
+        report.problems += map(": ".join, environments.unreadable.items())
+    return report
 
 
 def _late_problems(environments: Environments) -> Iterator[str]:
@@ -82,15 +80,32 @@ def _late_problems(environments: Environments) -> Iterator[str]:
 
 def _count_cold(environments: Environments, problems: list[str]) -> TierReport:
     counted = TierReport()
-    for start, day in sorted(environments.ledger.days().items()):
+    for start, day in sorted(environments.manifest.days().items()):
         counted.file_bytes += day.size
         file = environments.cold_file(start)
         try:
-            for block, _, chunk in checked_chunks(file, problems) if file else ():
+            for (block, _), chunk in checked_chunks(file, problems) if file else ():
                 _count(counted, SampleTable(block, chunk), len(chunk))
         except ColdAway as error:
             problems.append(str(error))
     return counted
+
+
+def checked_chunks(file: DayFile, problems: list[str]) -> Iterator[tuple[tuple[int, int], bytes]]:
+    """A cold day's sound chunks, each with its start and entity. It closes the file."""
+    with closing(file):
+        for start in file.blocks:
+            try:
+                for entity in file.entities(start):
+                    value = file.get(start, entity) or b""
+                    if value == sealed_value(start, entity, value[HEADER.size :]):
+                        yield (start, entity), value[HEADER.size :]
+                    else:
+                        place = f"the chunk of entity {entity} at {start}"
+                        problems.append(f"{file.path}: {place}: its checksum is wrong")
+            except ValueError as error:
+                if (problem := f"{file.path}: {error}") not in problems:
+                    problems.append(problem)
 
 
 def read_chunk(
@@ -104,7 +119,7 @@ def read_chunk(
             chunks.report_damage(tier, start, entity, "its first part is missing")
         return None
     try:
-        return SampleTable(start, chunk) if tier == 1 else Grid(start, tier, chunk), len(chunk)
+        return decode(tier, start, chunk), len(chunk)
     except ValueError as error:
         chunks.report_damage(tier, start, entity, str(error))
         return None

@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest, xxh3_128
 
-from fastcol.errors import FastcolError, Unavailable
+from fastcol.errors import Unavailable
 from fastcol_server.core.storage.codec._layout import BLOCK_S, DAY_S
-from fastcol_server.core.storage.embedded.cold.timeouts import TimeoutRunner
+from fastcol_server.core.storage.embedded.background import TimeoutRunner
+from fastcol_server.core.storage.tiers import unknown_format
 
 T = TypeVar("T")
 
@@ -74,11 +75,12 @@ class DayFile:
     """For one thread. It is opened at the first read. Damage raises ValueError."""
 
     def __init__(
-        self, path: Path, start: int, size: int | None, patience: TimeoutRunner | None = None
+        self, path: Path, start: int, size: int | None, timeouts: TimeoutRunner | None = None
     ) -> None:
-        """With no `size`, what a cut file lacks counts as damage. With no `patience`, calls wait
+        """With no `size`, what a cut file lacks counts as damage. With no `timeouts`, calls wait
         for as long as it takes."""
-        self.path, self.start, self._size, self._patience = path, start, size, patience
+        self.path, self.start, self._size, self._timeouts = path, start, size, timeouts
+        self.blocks = range(start, start + DAY_S, BLOCK_S)
         self._descriptor: int | None = None
         self._head = b""
         self._indexes: dict[int, tuple[NDArray[np.int64], NDArray[np.void]]] = {}
@@ -105,10 +107,7 @@ class DayFile:
         if block not in self._indexes:
             self._head = self._head or self._read(0, HEAD_BYTES)
             if self._head[:4] == MAGIC[:4] and self._head[4] > MAGIC[4]:
-                raise FastcolError(
-                    f"{self.path} has format {self._head[4]}, and this release reads format "
-                    f"{MAGIC[4]}: upgrade fastcol"
-                )
+                raise unknown_format(self.path, self._head[4], MAGIC[4])
             place = len(MAGIC) + (block - self.start) // BLOCK_S * BLOCK.size
             offset, size, checksum = BLOCK.unpack_from(self._head, place)
             data = self._read(offset, size) if size and max(offset >> 24, size) < 1 << 26 else b""
@@ -137,7 +136,7 @@ class DayFile:
 
     def _call(self, call: Callable[[], T]) -> T:
         try:
-            return self._patience.call(call) if self._patience else call()
+            return self._timeouts.call(call) if self._timeouts else call()
         except OSError as error:
             raise ColdAway(
                 f"the 1 s data of {self.path.name[:10]} is in the cold folder, and {self.path} "

@@ -4,16 +4,15 @@ merged with have been fetched. So neither the journal nor sealing waits for the 
 import logging
 import struct
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from itertools import groupby
 
 import lmdb
 from xxhash import xxh3_64_intdigest
 
-from fastcol.errors import FastcolError
 from fastcol_server.core.storage.codec._layout import BLOCK_S, DAY_S
-from fastcol_server.core.storage.embedded.head import Unsealed
-from fastcol_server.core.storage.embedded.partitions import Environments, Partition, remapping
+from fastcol_server.core.storage.embedded.partitions import Environments, remapping
 from fastcol_server.core.storage.interface import Range
+from fastcol_server.core.storage.tiers import Unsealed, date_of, unknown_format
 
 log = logging.getLogger(__name__)
 
@@ -23,20 +22,16 @@ KEY = struct.Struct(">IIQ")  # start in blocks, entity, checksum: so a repeat is
 
 
 def name_of(day: int) -> str:
-    return f"{FOLDER}/{Partition(1, day).date}.mdb"
+    return f"{FOLDER}/{date_of(day)}.mdb"
 
 
 def days(environments: Environments) -> list[int]:
-    names = (path.stem for path in environments.folder.glob(f"{FOLDER}/????-??-??.mdb"))
-    return sorted(int(datetime.fromisoformat(n).replace(tzinfo=UTC).timestamp()) for n in names)
+    return environments.starts_in(FOLDER)
 
 
 @remapping
 def park(environments: Environments, unsealed: Sequence[Unsealed]) -> None:
-    by_day: dict[int, list[Unsealed]] = {}
-    for one in unsealed:
-        by_day.setdefault(one[1] - one[1] % DAY_S, []).append(one)
-    for day, own in by_day.items():
+    for day, own in groupby(unsealed, lambda one: one[1] - one[1] % DAY_S):
         with environments.writing(name_of(day)) as transaction:
             for _, start, entity, data in own:
                 value = bytes([VERSION]) + data
@@ -55,8 +50,7 @@ def waiting(
             for block in range(max(day, start - start % BLOCK_S), min(day + DAY_S, end), BLOCK_S)
         }
         with environments.reading(name_of(day)) as transaction:
-            for block in sorted(blocks) if transaction and entities else ():
-                assert transaction
+            for block in sorted(blocks) if entities else ():
                 wanted, first = set(entities), KEY.pack(block // BLOCK_S, min(entities), 0)
                 last = KEY.pack(block // BLOCK_S, max(entities), 2**64 - 1)
                 for key, value in _entries(transaction, first, last):
@@ -67,7 +61,7 @@ def waiting(
 
 def entries(environments: Environments, day: int) -> Iterator[tuple[bytes, bytes]]:
     with environments.reading(name_of(day)) as transaction:
-        yield from _entries(transaction, b"\0", b"\xff") if transaction else ()
+        yield from _entries(transaction, b"\0", b"\xff")
 
 
 def place_of(key: bytes) -> tuple[int, int]:
@@ -81,20 +75,12 @@ def decode(key: bytes, value: bytes) -> Unsealed | None:
         log.error("damaged data in %s, of entity %d at %d", FOLDER, entity, start)
         return None
     if value[0] != VERSION:
-        raise FastcolError(
-            f"{FOLDER}/ has format {value[0]}, and this release reads format {VERSION}: "
-            "upgrade fastcol"
-        )
+        raise unknown_format(f"{FOLDER}/", value[0], VERSION)
     return BLOCK_S, start, entity, value[1:]
 
 
-@remapping
 def drop(environments: Environments, day: int, keys: Sequence[bytes]) -> None:
-    with environments.writing(name_of(day)) as transaction:
-        for key in keys:
-            transaction.delete(key)
-        is_empty = not transaction.stat()["entries"]
-    if is_empty:
+    if not environments.delete(name_of(day), keys):
         environments.remove(name_of(day))
 
 
@@ -104,10 +90,10 @@ def _key(start: int, entity: int, value: bytes) -> bytes:
 
 
 def _entries(
-    transaction: lmdb.Transaction, first: bytes, last: bytes
+    transaction: lmdb.Transaction | None, first: bytes, last: bytes
 ) -> Iterator[tuple[bytes, bytes]]:
-    cursor = transaction.cursor()
-    for key, value in cursor if cursor.set_range(first) else ():
+    cursor = transaction.cursor() if transaction else None
+    for key, value in cursor if cursor and cursor.set_range(first) else ():
         if bytes(key) > last:
             return
         yield bytes(key), bytes(value)

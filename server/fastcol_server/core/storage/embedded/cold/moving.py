@@ -5,16 +5,15 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
 
 from xxhash import xxh3_128
 
 from fastcol.disk import sync_path
 from fastcol.errors import FastcolError
-from fastcol_server.core.storage.codec._layout import BLOCK_S, DAY_S
 from fastcol_server.core.storage.embedded.chunks import (
     WHOLE_FILE,
     ChunkReader,
+    Chunks,
     last_arrival,
     sealed_value,
 )
@@ -30,11 +29,6 @@ class Unsound(FastcolError):
     """The day is damaged, which says nothing against the cold folder."""
 
 
-class Copied(NamedTuple):
-    day: ColdDay
-    stamp: Stamp  # of the local file, before it was read
-
-
 def stamp_of(environments: Environments, partition: Partition) -> Stamp:
     """It changes with any write."""
     with environments.reading(partition) as transaction:
@@ -43,29 +37,30 @@ def stamp_of(environments: Environments, partition: Partition) -> Stamp:
         return (environments.folder / str(partition)).stat().st_ino, transaction.id()
 
 
-def enter(place: Path, ledger: Manifest) -> None:
+def enter(place: Path, manifest: Manifest) -> None:
     """Make this data folder's own folder, but never in a mount point that stands empty."""
-    own = place / ledger.tag
-    known = {(place / day.name).parent for day in ledger.days.values()}
+    own = place / manifest.tag
+    known = {(place / day.name).parent for day in manifest.days.values()}
     if not own.is_dir():
-        if ledger.has_folder or (known and not any(map(Path.is_dir, known))):
-            lacking = own if ledger.has_folder else min(known)
+        if manifest.has_folder or (known and not any(map(Path.is_dir, known))):
+            lacking = own if manifest.has_folder else min(known)
             raise OSError(f"{lacking} is not there; is it mounted?")
         own.mkdir(0o700)
         sync_path(place)
     os.statvfs(own)  # which no cache answers
 
 
-def sweep(place: Path, ledger: Manifest, names: Sequence[str]) -> None:
-    enter(place, ledger)
+def sweep(place: Path, manifest: Manifest, names: Sequence[str]) -> None:
+    enter(place, manifest)
     for name in names:
         (place / name).unlink(missing_ok=True)
 
 
 def copy_day(
     environments: Environments, partition: Partition, place: Path, name: str, progress: Progress
-) -> Copied:
-    """Write the day, with what the cold folder has of it already, and read it all back."""
+) -> tuple[ColdDay, Stamp]:
+    """Write the day, with what the cold folder has of it already, and read it all back.
+    The stamp is the local file's, from before it was read."""
     if not environments.is_sound(partition):
         raise Unsound(f"{partition} is damaged")
     stamp, arrival = stamp_of(environments, partition), last_arrival(environments, partition)
@@ -86,7 +81,7 @@ def copy_day(
     sync_path((place / name).parent)
     with closing(files.DayFile(place / name, partition.start, None)) as copy:
         try:
-            for start in range(partition.start, partition.start + DAY_S, BLOCK_S):
+            for start in copy.blocks:
                 for entity in copy.entities(start):
                     found.update(copy.get(start, entity) or b"")
                     progress()
@@ -95,12 +90,12 @@ def copy_day(
     if found.digest() != written.digest():
         raise OSError(f"{place / name} does not read back as it was written")
     size, checksum = files.digest(place / name, progress)
-    return Copied(ColdDay(name, size, checksum, min(starts, default=None), arrival), stamp)
+    return ColdDay(name, size, checksum, min(starts, default=None), arrival), stamp
 
 
 def fetch(
     environments: Environments, places: Sequence[tuple[int, int]], progress: Progress
-) -> dict[tuple[int, int], bytes]:
+) -> Chunks:
     """The cold chunks, by start and entity, of which there is no local one."""
     found = {}
     with ChunkReader(environments) as chunks, ChunkReader(environments, cold=False) as local:

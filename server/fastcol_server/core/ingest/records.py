@@ -1,57 +1,36 @@
 """The records that the core itself takes, beside samples: labels, events and heartbeats."""
 
 from collections import Counter
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta
 
 from fastcol import limits
-from fastcol.wire.records import Entity, Event, Labels, Source, Status
-from fastcol_server.core.ingest.validation import CheckedBatch, RecordHandler, WireStruct
-from fastcol_server.core.util.fields import (
-    Key,
-    Name,
-    Scalars,
-    Text,
-    check_entity,
-    check_time,
-    convert,
+from fastcol.wire.records import Event, Labels, Links, Source, Status
+from fastcol_server.core.ingest.validation import CheckedBatch, RecordHandler, wire_parser
+from fastcol_server.core.util import fields
+from fastcol_server.core.util.fields import Key, Name, Scalars, Text
+
+_parse_labels = wire_parser(
+    Labels, labels=Annotated[dict[Name, Text], Meta(max_length=limits.LABELS_ON_ENTITY)]
 )
+_parse_event = wire_parser(Event, name=Name, key=Key, fields=Scalars)
+_parse_status = wire_parser(Status, time=Annotated[int, Meta(ge=0, le=2**53)], fields=Scalars)
+
+OnEntity = TypeVar("OnEntity", Labels, Event, Links)
 
 
-class EntityRecord(WireStruct):
-    """The first fields of a record on one entity at one time."""
-
-    kind: str
-    entity: Entity
-    time: Any
-
-    def checked_start(self, batch: CheckedBatch) -> tuple[str, Entity, int]:
-        check_entity(self.kind, self.entity)
-        return self.kind, self.entity, check_time(self.time, batch.now)
-
-
-class _Labels(EntityRecord):
-    labels: Annotated[dict[Name, Text], Meta(max_length=limits.LABELS_ON_ENTITY)]
-
-
-class _Event(EntityRecord):
-    name: Name
-    key: Key
-    fields: Scalars
-
-
-class _Status(WireStruct):
-    time: Annotated[int, Meta(ge=0, le=2**53)]
-    fields: Scalars
+def check_entity_and_time(record: OnEntity, now: int) -> OnEntity:
+    fields.check_entity(record.kind, record.entity)
+    fields.check_time(record.time, now)
+    return record
 
 
 class LabelRecords(RecordHandler[Labels]):
     record = Labels
 
     def parse(self, values: list[Any], batch: CheckedBatch) -> Labels:
-        one = convert(values, _Labels)
-        return Labels(*one.checked_start(batch), one.labels)
+        return check_entity_and_time(_parse_labels(values), batch.now)
 
     def validate(self, records: list[Labels], batch: CheckedBatch) -> None:
         if binding := batch.binding:
@@ -73,8 +52,7 @@ class EventRecords(RecordHandler[Event]):
     record = Event
 
     def parse(self, values: list[Any], batch: CheckedBatch) -> Event:
-        one = convert(values, _Event)
-        return Event(*one.checked_start(batch), one.name, one.key, one.fields)
+        return check_entity_and_time(_parse_event(values), batch.now)
 
     def validate(self, records: list[Event], batch: CheckedBatch) -> None:
         batch.named += (one[:2] for one in records)
@@ -93,8 +71,7 @@ class StatusRecords(RecordHandler[Status]):
     record = Status
 
     def parse(self, values: list[Any], batch: CheckedBatch) -> Status:
-        one = convert(values, _Status)
-        batch.status = Status(one.time, one.fields)
+        batch.status = _parse_status(values)
         return batch.status
 
     def validate(self, records: list[Status], batch: CheckedBatch) -> None:

@@ -1,33 +1,33 @@
 """Checks a decoded batch whole, before any of it is stored."""
 
-from collections.abc import Iterable
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar, cast
 
-from msgspec import Struct
+from msgspec import defstruct
+from msgspec.structs import astuple
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.wire.records import (
-    FIRST_OPTIONAL_TYPE,
-    RECORD_TYPES,
-    Entity,
-    Record,
-    Source,
-    Status,
-)
+from fastcol.wire.records import FIRST_OPTIONAL_TYPE, RECORD_TYPES, Entity, Record, Source, Status
 from fastcol_server.core.ingest._tables import Tables
 from fastcol_server.core.ingest.binding import Binding
 from fastcol_server.core.inventory.catalog import Catalog
-from fastcol_server.core.util.fields import check_choice, check_identifier
+from fastcol_server.core.util.fields import check_choice, check_identifier, convert
 
+T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 
 _SOURCES = {source.name.lower(): source for source in Source}
-_FIELD_NAMES = {number: kind._fields for kind, number in RECORD_TYPES.items()}  # type: ignore[attr-defined]
+_FIELD_NAMES = {number: cast(Any, kind)._fields for kind, number in RECORD_TYPES.items()}
 
 
-class WireStruct(Struct, array_like=True):
-    """Fields in wire order. Those that a later release adds at the end are ignored."""
+def wire_parser(kind: type[T], what: str = "", /, **types: object) -> Callable[[Any], T]:
+    """Gives the function that makes the wire tuple `kind` of an array, holding the fields that are
+    named to these types. Fields that a later release adds at the end are ignored."""
+    fields = [(name, types.pop(name, Any)) for name in cast(Any, kind)._fields]
+    assert not types
+    struct = defstruct(kind.__name__, fields, array_like=True)
+    return lambda values: kind(*astuple(convert(values, struct, what)))
 
 
 class RecordHandler(Generic[R]):

@@ -1,62 +1,49 @@
 """Takes the wire's link and member records."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
-from msgspec import Meta
+from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
 from fastcol import limits
 from fastcol.errors import BadInput
-from fastcol.wire.records import LINK_ORIGINS, Entity, Links, Member
-from fastcol_server.core.ingest.records import EntityRecord
-from fastcol_server.core.ingest.validation import CheckedBatch, RecordHandler, WireStruct
-from fastcol_server.core.util.fields import (
-    check_choice,
-    check_entity,
-    check_identifier,
-    check_integer,
-    check_time,
-    convert,
-)
+from fastcol.wire.records import LINK_ORIGINS, Links, Member
+from fastcol_server.core.ingest.records import check_entity_and_time
+from fastcol_server.core.ingest.validation import CheckedBatch, RecordHandler, wire_parser
+from fastcol_server.core.util import fields
 from fastcol_server.features.fabric.tables import LinkTables
 
 _JOINED_TO = {"gpu": ("nic",), "nic": ("gpu", "port"), "port": ("nic", "port")}
 
 
-class _Peer(WireStruct):
+class _Peer(Struct, array_like=True):
     kind: str
-    entity: Entity
+    entity: str | int
 
 
-class _Links(EntityRecord):
-    via: str
-    peers: Annotated[list[_Peer], Meta(max_length=limits.PEERS_IN_RECORD)]
-
-
-class _Member(WireStruct):
-    gpu: Entity
-    time: Any
-    communicator: str
-    rank: int
-    ranks: Annotated[int, Meta(ge=1, le=2**31)]
-    nics: Annotated[list[str], Meta(max_length=limits.PEERS_IN_RECORD)]
-    job: str | None
+_FEW = Meta(max_length=limits.PEERS_IN_RECORD)
+_parse_links = wire_parser(Links, peers=Annotated[list[_Peer], _FEW])
+_parse_member = wire_parser(
+    Member, ranks=Annotated[int, Meta(ge=1, le=2**31)], nics=Annotated[list[str], _FEW]
+)
 
 
 class LinkRecords(RecordHandler[Links]):
     record = Links
 
     def parse(self, values: list[Any], batch: CheckedBatch) -> Links:
-        one = convert(values, _Links)
-        start = one.checked_start(batch)
+        one = check_entity_and_time(_parse_links(values), batch.now)
         if not (allowed := _JOINED_TO.get(one.kind)):
             raise BadInput(f"only a gpu, a nic or a port has links, and not a {one.kind}")
-        check_choice(one.via, LINK_ORIGINS, "'via'")
-        for peer in one.peers:
-            check_entity(peer.kind, peer.entity)
-            if peer.kind not in allowed:
-                kinds = " or a ".join(allowed)
-                raise BadInput(f"a {one.kind} is joined to a {kinds}, not a {peer.kind}")
-        return Links(*start, one.via, [(peer.kind, peer.entity) for peer in one.peers])
+        fields.check_choice(one.via, LINK_ORIGINS, "'via'")
+        peers = [astuple(peer) for peer in cast(list[_Peer], one.peers)]
+        for kind, name in peers:
+            fields.check_entity(kind, name)
+            if kind not in allowed:
+                raise BadInput(
+                    f"a {one.kind} is joined to a {' or a '.join(allowed)}, not a {kind}"
+                )
+        return one._replace(peers=peers)
 
     def validate(self, records: list[Links], batch: CheckedBatch) -> None:
         if binding := batch.binding:
@@ -76,18 +63,15 @@ class MemberRecords(RecordHandler[Member]):
     record = Member
 
     def parse(self, values: list[Any], batch: CheckedBatch) -> Member:
-        one = convert(values, _Member)
-        check_entity("gpu", one.gpu)
-        nics = (check_identifier(nic, "a NIC") for nic in one.nics)
-        return Member(
-            one.gpu,
-            check_time(one.time, batch.now),
-            check_identifier(one.communicator, "the communicator"),
-            check_integer(one.rank, "the rank", 0, one.ranks - 1),
-            one.ranks,
-            [nic if nic.count("/") > 1 else f"{batch.host}/{nic}" for nic in nics],
-            None if one.job is None else check_identifier(one.job, "the job's id"),
-        )
+        one = _parse_member(values)
+        fields.check_entity("gpu", one.gpu)
+        fields.check_time(one.time, batch.now)
+        fields.check_identifier(one.communicator, "the communicator")
+        fields.check_integer(one.rank, "the rank", 0, one.ranks - 1)
+        if one.job is not None:
+            fields.check_identifier(one.job, "the job's id")
+        nics = (fields.check_identifier(nic, "a NIC") for nic in one.nics)
+        return one._replace(nics=[n if n.count("/") > 1 else f"{batch.host}/{n}" for n in nics])
 
     def validate(self, records: list[Member], batch: CheckedBatch) -> None:
         if binding := batch.binding:

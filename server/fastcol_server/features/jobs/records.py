@@ -3,13 +3,13 @@
 import math
 from typing import Annotated, Any, TypedDict
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.wire.records import JOB_FIELDS, Hold, Inventory, Job, Outage, Source
 from fastcol_server.core.ingest.binding import Hosts as TokenHosts
-from fastcol_server.core.ingest.validation import CheckedBatch, RecordHandler, WireStruct
+from fastcol_server.core.ingest.validation import CheckedBatch, RecordHandler, wire_parser
 from fastcol_server.core.util.fields import (
     GpuIndex,
     Identifier,
@@ -40,52 +40,36 @@ _GpuIndexes = Annotated[list[GpuIndex], Meta(max_length=256)]
 Hosts = Annotated[dict[Identifier, _GpuIndexes | None], Meta(max_length=limits.HOSTS_IN_JOB)]
 _GpuCount = Annotated[int, Meta(ge=0, le=limits.ENTITIES_ON_HOST)]
 
+_parse_job = wire_parser(
+    Job,
+    fields=Scalars,
+    hosts=Hosts,
+    holds=Annotated[list[Any], Meta(max_length=limits.HOLDS_IN_JOB)],
+)
+_parse_hold = wire_parser(Hold, "hold", share=Annotated[float, Meta(gt=0, le=1)])
+_parse_outage = wire_parser(Outage, state=Text, reason=Text)
+_parse_inventory = wire_parser(
+    Inventory,
+    cluster=Text | None,
+    start=Time | None,  # it may lie ahead, as that of a lease does
+    end=Time | None,
+    gpus=Annotated[dict[Key, _GpuCount], Meta(max_length=limits.LABELS_ON_ENTITY)],
+)
 
-class _Job(WireStruct):
-    id: str
-    time: Any
-    fields: Scalars
-    hosts: Hosts
-    holds: Annotated[list[Any], Meta(max_length=limits.HOLDS_IN_JOB)]
 
-
-class _Known(WireStruct):
+class _Known(Struct):
     """msgspec caches what it learns of a struct, but not of a bare TypedDict."""
 
     fields: _KnownFields
-
-
-class _Hold(WireStruct):
-    kind: str
-    entity: str
-    start: Any
-    end: Any
-    share: Annotated[float, Meta(gt=0, le=1)]
-
-
-class _Outage(WireStruct):
-    host: str
-    start: Any
-    end: Any
-    state: Text
-    reason: Text
-
-
-class _Inventory(WireStruct):
-    host: str
-    cluster: Text | None
-    start: Time | None  # it may lie ahead, as that of a lease does
-    end: Time | None
-    gpus: Annotated[dict[Key, _GpuCount], Meta(max_length=limits.LABELS_ON_ENTITY)]
 
 
 def check_job(record: Job, from_agent: bool, now: int) -> Job:
     """Fields that this release does not know are left out."""
     check_identifier(record.id, "a job's id")
     try:
-        job = convert(list(record), _Job)
+        job = _parse_job(list(record))
         given = {name: value for name, value in job.fields.items() if value not in (None, "")}
-        known: Any = convert([given], _Known).fields
+        known: Any = convert({"fields": given}, _Known).fields
         for name in _TIMES:
             if name in known:
                 check_time(known[name], now)
@@ -104,16 +88,16 @@ def check_job(record: Job, from_agent: bool, now: int) -> Job:
 
 
 def _check_hold(values: Any, now: int) -> Hold:
-    hold = convert(values, _Hold, "hold")
+    hold = _parse_hold(values)
     check_choice(hold.kind, ("gpu", "mig"), "a hold's kind")
     check_identifier(hold.entity, "a hold's entity")
-    return Hold(hold.kind, hold.entity, *_check_range(hold.start, hold.end, now), hold.share)
+    _check_range(hold.start, hold.end, now)
+    return hold
 
 
-def _check_range(start: Any, end: Any, now: int) -> tuple[int, int]:
+def _check_range(start: Any, end: Any, now: int) -> None:
     if check_time(start, now) > check_time(end, now):
         raise BadInput(f"the range from {start} to {end} ends before it starts")
-    return start, end
 
 
 class JobRecords(RecordHandler[Job]):
@@ -156,9 +140,10 @@ class OutageRecords(RecordHandler[Outage]):
     record = Outage
 
     def parse(self, values: list[Any], batch: CheckedBatch) -> Outage:
-        one = convert(values, _Outage)
-        host = check_identifier(one.host, "the host")
-        return Outage(host, *_check_range(one.start, one.end, batch.now), one.state, one.reason)
+        one = _parse_outage(values)
+        check_identifier(one.host, "the host")
+        _check_range(one.start, one.end, batch.now)
+        return one
 
     def validate(self, records: list[Outage], batch: CheckedBatch) -> None:
         if batch.binding:
@@ -173,11 +158,11 @@ class InventoryRecords(RecordHandler[Inventory]):
     record = Inventory
 
     def parse(self, values: list[Any], batch: CheckedBatch) -> Inventory:
-        one = convert(values, _Inventory)
+        one = _parse_inventory(values)
         if (one.end or math.inf) <= (one.start or 0):
             raise BadInput(f"the range from {one.start} to {one.end} is empty")
-        host = check_identifier(one.host, "the host")
-        return Inventory(host, one.cluster, one.start, one.end, one.gpus)
+        check_identifier(one.host, "the host")
+        return one
 
     def validate(self, records: list[Inventory], batch: CheckedBatch) -> None:
         if batch.binding:

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NamedTuple
 
 from fastcol import limits
+from fastcol.batching import batched
 from fastcol.errors import BadInput, Unavailable
 from fastcol.metrics import BY_NAME
 from fastcol.sources.exporters import naming
@@ -26,8 +27,8 @@ from fastcol_server.features.prometheus.inputs.batches import (
     VALUES_IN_BATCH,
     EncodedBatch,
     Outcome,
-    in_parts,
     values_in,
+    weight_of,
 )
 from fastcol_server.features.prometheus.inputs.cardinality import CardinalityLimiter
 from fastcol_server.features.prometheus.inputs.job_labels import JobLabelTracker
@@ -310,7 +311,7 @@ class SeriesAppender:
         for at in range(0, len(others), OTHER_RECORDS_MAX):
             yield EncodedBatch(Batch(name, source, others[at : at + OTHER_RECORDS_MAX]))
         for records in known, custom:
-            for part in in_parts(records):
+            for part in batched(records, weight_of, VALUES_IN_BATCH):
                 yield EncodedBatch(Batch(name, source, part), records is custom)
 
     def deliver(

@@ -1,7 +1,6 @@
 """What a request's series become: batches that fit a frame, and a count of what was lost."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -65,16 +64,6 @@ def values_in(record: Samples) -> int:
     return sum(value is not None for column in record.values for value in column)
 
 
-def in_parts(records: Sequence[Samples]) -> Iterator[list[Samples]]:
-    part: list[Samples] = []
-    weight = 0
-    for record in records:
-        # Ingest counts a long sample several times.
-        own = len(record.metrics) * _rows(record) * (1 + record.interval // 300) + 64
-        if part and weight + own > VALUES_IN_BATCH:
-            yield part
-            part, weight = [], 0
-        part.append(record)
-        weight += own
-    if part:
-        yield part
+def weight_of(record: Samples) -> int:
+    """Towards `VALUES_IN_BATCH`. Ingest counts a long sample several times."""
+    return len(record.metrics) * _rows(record) * (1 + record.interval // 300) + 64

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from fastcol import exposition, limits
-from fastcol.errors import BadInput
 from fastcol.exposition import FAMILIES, Family, Holder, label_text
 from fastcol.metrics import ENTITY_KINDS, WINDOW_S
 from fastcol_server.core.inventory.label_index import LabelIndex
@@ -15,6 +14,7 @@ from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Parameters
 from fastcol_server.core.query.result import Floats
 from fastcol_server.core.util import deadline
+from fastcol_server.core.util.fields import check_choice
 from fastcol_server.features.prometheus.outputs import windows
 from fastcol_server.features.prometheus.outputs.windows import Device, Held
 
@@ -28,7 +28,7 @@ _GONE = ("gpu_lost", "gpu_hung")
 def page(planner: Planner, parameters: Parameters) -> Iterator[str]:
     """One family after another."""
     now, index = int(planner.clock()), planner.catalog.entities.directory()
-    with_jobs = _is_true(parameters.one("jobs") or "false")
+    jobs = check_choice(parameters.one("jobs") or "false", ("true", "false"), "'jobs'")
     kinds = [kind] if (kind := parameters.kind()) else ENTITY_KINDS
     rows = np.concatenate([index.select(EVERYTHING, k, parameters.where()) for k in kinds])
     # A GPU whose labels have just changed shows once, with the new ones.
@@ -40,7 +40,7 @@ def page(planner: Planner, parameters: Parameters) -> Iterator[str]:
     values[[device.labels.get("UUID") in gone for device in devices]] = np.nan
     is_live = np.count_nonzero(~np.isnan(values), axis=1).tolist()
 
-    held = windows.holds_by_row(planner, index, now - JOB_NEWS_S, now + 1) if with_jobs else {}
+    held = windows.holds_by_row(planner, index, now - JOB_NEWS_S, now + 1) if jobs == "true" else {}
     holders = [_holders(held.get(device.rows[-1], ()), now) for device in devices]
     labels = [d.labels | exposition.job_labels(h) for d, h in zip(devices, holders, strict=True)]
     texts = list(map(label_text, labels))
@@ -58,12 +58,6 @@ def page(planner: Planner, parameters: Parameters) -> Iterator[str]:
         if live
         for sample in exposition.share_samples(device.labels, some)
     )
-
-
-def _is_true(text: str) -> bool:
-    if text not in ("true", "false"):
-        raise BadInput(f"'jobs' must be true or false, not '{text}'")
-    return text == "true"
 
 
 def _newest(planner: Planner, index: LabelIndex, devices: Sequence[Device], now: int) -> Floats:

@@ -24,10 +24,10 @@ from fastcol_server.core.inventory.scope import EVERYTHING
 from fastcol_server.core.query.all_endpoints import all_endpoints
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.preaggregates import Preaggregates
+from fastcol_server.features.alerts.notices import Notices
 from fastcol_server.features.alerts.tables.incidents import Incidents
 from fastcol_server.features.jobs import polling
-from fastcol_server.features.notifications.delivery import Webhook
-from fastcol_server.features.notifications.posting import Address
+from fastcol_server.features.notifications.destinations import Address, Webhook
 from fastcol_server.features.prometheus.outputs.progress import Progress
 from fastcol_server.features.runs.artefacts.chunk_store import ChunkStore
 from fastcol_server.features.runs.artefacts.tables import Artefacts, Filter
@@ -79,7 +79,7 @@ def unlisted(planner, secrets):
             "accounts": sorted(catalog[Tokens].accounts_of("user")),
             "deleted run": catalog[Runs].deleted_at("deleted"),
             "notices": catalog[Incidents].notices(0, 100),
-            "delivered": Webhook(WEBHOOK, catalog, None)._saved,
+            "delivered": Webhook(WEBHOOK, Notices(catalog), None)._saved,
             "forwarding": Progress.load(catalog.notes),
             "polling": [_place_of(name, catalog.notes) for name in ("sacct", "sinfo")],
             "contents": {one.id: _sha256(vault, one) for one in saved},

@@ -6,10 +6,15 @@ from types import SimpleNamespace
 import pytest
 
 from fastcol.errors import BadInput
+from fastcol_server.features.alerts.notices import Notices
 from fastcol_server.features.alerts.workers import ALERTS_PATH
-from fastcol_server.features.notifications import delivery
-from fastcol_server.features.notifications.delivery import Alertmanager, Origin, Webhook
-from fastcol_server.features.notifications.posting import Address
+from fastcol_server.features.notifications import destinations
+from fastcol_server.features.notifications.destinations import (
+    Address,
+    Alertmanager,
+    Origin,
+    Webhook,
+)
 from tests.notifications.receivers import RealAlertmanager, Receiver
 from tests.processes import wait_for
 
@@ -21,7 +26,7 @@ def test_a_webhook_gets_each_notice_in_order_through_failures_and_a_restart(watc
     site.add_host("<!channel>")
     with Receiver(503, 302, 401) as receiver:
         address = Address(receiver.url.replace("//", "//ops:p%40ss@") + "/hook/SECRET?key=1")
-        hook = Webhook(address, site.catalog, ORIGIN)
+        hook = Webhook(address, Notices(site.catalog), ORIGIN)
         assert hook.step()
         site.event("xid", "<!channel>", xid=48)
         site.wait()
@@ -32,7 +37,7 @@ def test_a_webhook_gets_each_notice_in_order_through_failures_and_a_restart(watc
         assert (described["problem"], described["address"]) == ("it answered 401", receiver.url)
         site.restart()
         for _ in range(2):
-            assert Webhook(address, site.catalog, ORIGIN).step()
+            assert Webhook(address, Notices(site.catalog), ORIGIN).step()
     first, second = receiver.taken
     assert [(one["notice"], one["status"]) for one in receiver.taken] == [
         (1, "firing"),
@@ -51,7 +56,9 @@ def test_a_notice_that_is_refused_for_good_blocks_no_other(watch):
     site.wait()
     site.catalog.mark_simulated()
     with Receiver(400) as receiver:
-        hook = Webhook(Address(receiver.url), site.catalog, ORIGIN)  # too late for the first
+        hook = Webhook(
+            Address(receiver.url), Notices(site.catalog), ORIGIN
+        )  # too late for the first
         site.event("xid", "n1", xid=48)
         site.event("xid", "n2", xid=48)
         site.wait()
@@ -70,7 +77,7 @@ def test_alertmanager_pages_once_for_an_incident_and_resolves_it(watch, tmp_path
     site = watch()
     with Receiver() as pager, RealAlertmanager(tmp_path, pager) as real:
         address = Address(real.url, ALERTS_PATH)
-        sender = Alertmanager(address, site.catalog, ORIGIN)
+        sender = Alertmanager(address, Notices(site.catalog), ORIGIN)
         sender.after_round(True)
         site.gpu("n1", 0)["remap_pending"] = 1
         site.wait()
@@ -105,12 +112,12 @@ def test_what_has_ended_ends_in_alertmanager_whatever_our_clock(
     watch, tmp_path, monkeypatch, ahead_s
 ):
     clock = SimpleNamespace(time=lambda: time.time() + ahead_s, monotonic=time.monotonic)
-    monkeypatch.setattr(delivery, "time", clock)
+    monkeypatch.setattr(destinations, "time", clock)
     site = watch(hosts=0)
     with Receiver() as pager, RealAlertmanager(tmp_path, pager) as real:
         real.start()
         origin = ORIGIN._replace(lease_s=120, arms=True)
-        sender = Alertmanager(Address(real.url, ALERTS_PATH), site.catalog, origin)
+        sender = Alertmanager(Address(real.url, ALERTS_PATH), Notices(site.catalog), origin)
 
         def firing():
             site.now = int(clock.time())
@@ -130,10 +137,10 @@ def test_what_has_ended_ends_in_alertmanager_whatever_our_clock(
         assert pager.pages() == [("xid_memory", "firing"), ("xid_memory", "resolved")]
 
 
-def test_alertmanager_pages_when_the_rounds_stop(watch, tmp_path):
+def test_alertmanager_pages_when_evaluations_stop(watch, tmp_path):
     def start():
         address = Address(real.url, ALERTS_PATH)
-        return Alertmanager(address, site.catalog, ORIGIN._replace(lease_s=2, arms=True))
+        return Alertmanager(address, Notices(site.catalog), ORIGIN._replace(lease_s=2, arms=True))
 
     def beat(sender, is_sound=True):
         sender.after_round(is_sound)

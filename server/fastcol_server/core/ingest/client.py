@@ -10,6 +10,7 @@ from fastcol.wire.frames import Body, Frame, FrameReader, FrameType
 from fastcol_server.core.ingest.pipeline import Answer
 
 CONNECTIONS = 8
+IDLE_CONNECTIONS = 64
 
 Send = Callable[[Sequence[Body]], Sequence[Answer]]
 
@@ -18,8 +19,8 @@ class IngestClient:
     """Any thread may call it. One connection has only so many batches in a commit, so several
     share the work, and those of senders that are not bound to hosts are kept open."""
 
-    def __init__(self, connect: Callable[[], socket.socket], kept: int = 64) -> None:
-        self._connect, self._kept = connect, kept
+    def __init__(self, connect: Callable[[], socket.socket]) -> None:
+        self._connect = connect
         self._idle: list[socket.socket] = []
 
     def __call__(self, bodies: Sequence[Body], hosts: Sequence[str] | None = None) -> list[Answer]:
@@ -48,8 +49,8 @@ class IngestClient:
                 connection.sendall(b"".join(frames))
                 counts[connection] = own.stop
             for connection, count in counts.items():
-                _hear(connection, answers, count)
-            if hosts is None and len(self._idle) < self._kept:
+                _read_answers(connection, answers, count)
+            if hosts is None and len(self._idle) < IDLE_CONNECTIONS:
                 closing.pop_all()
                 self._idle.extend(counts)
 
@@ -63,11 +64,7 @@ class IngestClient:
         return connection
 
 
-def relay_all(connect: Callable[[], socket.socket], bodies: Sequence[Body]) -> list[Answer]:
-    return IngestClient(connect, kept=0)(bodies)
-
-
-def _hear(connection: socket.socket, answers: dict[int, Answer], count: int) -> None:
+def _read_answers(connection: socket.socket, answers: dict[int, Answer], count: int) -> None:
     reader = FrameReader()
     while len(answers) < count:
         if not (data := connection.recv(65_536)):

@@ -10,9 +10,10 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from fastcol_server.core.auth.policy import Policy
 from fastcol_server.core.auth.tokens import Token, Tokens
-from fastcol_server.core.http.auth import NEEDS, PROXY_HEADER
+from fastcol_server.core.http.auth import PERMISSIONS, PROXY_HEADER
 from fastcol_server.core.http.routes import make_app
 from fastcol_server.core.query.endpoints import Endpoint
+from fastcol_server.core.query.specs import SERVER
 from fastcol_server.features.alerts.api import CHANGES
 from tests.rig import SCOPED, store_all
 from tests.site import record
@@ -23,8 +24,8 @@ PROXIED = Policy(True, True, "X-User", "X-Groups", ["root", "@ops"], "/gpu")
 class Client:
     def __init__(self, site, policy, runner):
         self.site, self._run = site, runner.run
-        vitals = Endpoint((), lambda *_: {})
-        self.app = make_app(site.planner, store_all, lambda: None, {}, vitals, policy)
+        server_stats = Endpoint(SERVER, lambda *_: {})
+        self.app = make_app(site.planner, store_all, lambda: None, {}, server_stats, policy)
         self.app.router.add_get("/forgotten", self._forgotten)
         self._client = self._run(self._start())
 
@@ -102,7 +103,7 @@ def test_every_route_lets_in_only_those_it_should(serve):
                 "admin",
                 *(["user"] if name in (*SCOPED, "tokens", "export") else []),
             }
-        assert (route in client.app[NEEDS]) == bool(expected), path
+        assert (route in client.app[PERMISSIONS]) == bool(expected), path
         tried = ["nobody"] if "." in name else callers
         body = {"json": {}} if method == "POST" else {}
         statuses = {who: client(path, callers[who], method, **body).status for who in tried}

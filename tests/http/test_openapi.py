@@ -20,9 +20,9 @@ from fastcol.wire.records import Batch, Event, Hold, Job, Samples, Source, Statu
 from fastcol_server.app.features import FEATURES
 from fastcol_server.core.auth.policy import Policy
 from fastcol_server.core.auth.tokens import Token, Tokens
-from fastcol_server.core.http.openapi import all_specs
 from fastcol_server.core.query import endpoints
 from fastcol_server.core.query.all_endpoints import all_endpoints
+from fastcol_server.core.query.specs import usual
 from fastcol_server.core.util.schema import EndpointSpec, Parameter
 from fastcol_server.demo.cluster.feed import Feed
 from fastcol_server.demo.cluster.trials import draw_trial
@@ -88,15 +88,15 @@ def test_it_is_valid_openapi_and_says_what_each_route_and_parameter_is(api):
     for route, operation in api.operations.items():
         assert operation["summary"], f"{route} needs an EndpointSpec"
         assert all(one["description"] for one in operation["parameters"]), route
-    assert all_specs(FEATURES).keys() <= {" ".join(route) for route in api.operations}
-    for name, question in all_endpoints(FEATURES).items():
+    assert {("GET", f"/api/v1/{name}") for name in all_endpoints(FEATURES)} <= {*api.operations}
+    for name, endpoint in all_endpoints(FEATURES).items():
         described = api.operations["GET", f"/api/v1/{name}"]["parameters"]
-        assert [one["name"] for one in described] == list(question.parameters), name
+        assert [one["name"] for one in described] == list(endpoint[0]), name
 
 
 def test_it_has_the_routers_routes_and_no_others(serve, monkeypatch):  # noqa: F811
-    about = EndpointSpec("A test", {"n": int}, {"x": Parameter("A number", int)})
-    monkeypatch.setitem(endpoints.ENDPOINTS, "new", endpoints.Endpoint(("x", "tz"), None, about))
+    spec = EndpointSpec("A test", {"n": int}, usual("tz", x=Parameter("A number", int)))
+    monkeypatch.setitem(endpoints.ENDPOINTS, "new", endpoints.Endpoint(spec, None))
     client = serve(Policy(prefix="/gpu"))
     document = json.loads(client("/gpu/api/v1/openapi.json").content_text)
     routed = {

@@ -54,14 +54,14 @@ def test_a_request_is_stored_whole_or_not_at_all(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"id": None}, "no 'id'"),
+        ({"id": None}, "id: expected int . str, not None"),
         ({"start": None}, "'submit' or 'start'"),
-        ({"gpu": 1}, "'gpu' is not a field"),
+        ({"gpu": 1}, "unknown field gpu"),
         ({"start": iso(T0)}, "with a zone"),
         ({"start": T0 * 1000}, "send seconds"),
         ({"start": 1e300}, "ahead"),
         ({"end": T0 - 1}, "before its start"),
-        ({"hosts": "g[1-2]"}, "array of names"),
+        ({"hosts": "g[1-2]"}, "hosts: expected object . array"),
         ({"hosts": {"g1": [-1]}}, r"hosts.g1\[0\]: expected int >= 0"),
         ({"user": ["u1"]}, "user: expected .*str"),
     ],

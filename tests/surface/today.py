@@ -226,7 +226,7 @@ def protocol():
         "a run's message": [
             f"magic={messages.MAGIC.decode()}",
             f"version={messages.VERSION}",
-            f"header={messages.HEADER.format}",
+            f"header=<{len(messages.MAGIC)}s{messages.FORMAT._header.format[1:]}",
             _needs(messages.Message._fields),
             *(f"state={state}" for state in messages.STATES),
         ],

@@ -15,6 +15,7 @@ from fastcol.errors import FastcolError
 from fastcol.logs import start_logging
 from fastcol.terminal import without_controls
 
+_FEATURES = "fastcol_server.features"
 # Only the chosen module is imported: the agent must not pay for the server's libraries.
 COMMANDS = {
     "up": ("fastcol_server.app.up", "run the server and this host's agent"),
@@ -25,58 +26,37 @@ COMMANDS = {
     "attach": ("fastcol.cli.attach", "make the agent load the driver's library anew"),
     "doctor": ("fastcol.cli.doctor", "say what this host supports and how to mend what it lacks"),
     "import": (
-        "fastcol_server.app.importing",
+        "fastcol_server.core.cli.importing",
         "read GPU logs, sacct's output and CSVs of jobs",
     ),
     "query": ("fastcol_server.core.cli.query", "print stored metrics"),
     "export": ("fastcol_server.core.cli.export", "write stored metrics as CSV or Parquet"),
-    "jobs": ("fastcol_server.features.jobs.cli.jobs", "list, filter and sort jobs"),
-    "job": ("fastcol_server.features.jobs.cli.job", "report how one job used its GPUs"),
-    "map": (
-        "fastcol_server.features.fabric.cli",
-        "list each GPU's NICs and switch ports, and the gaps",
-    ),
-    "why": (
-        "fastcol_server.features.diagnosis.cli.why",
-        "say why a job is slow, and which part to suspect",
-    ),
-    "report": (
-        "fastcol_server.features.jobs.cli.report",
-        "report usage and waste by team, user or model",
-    ),
-    "plan": (
-        "fastcol_server.features.jobs.cli.plan",
-        "say how many GPUs of what kind each team needs",
-    ),
-    "runs": ("fastcol_server.features.runs.cli", "list, show, compare and delete training runs"),
+    "jobs": (f"{_FEATURES}.jobs.cli.jobs", "list, filter and sort jobs"),
+    "job": (f"{_FEATURES}.jobs.cli.job", "report how one job used its GPUs"),
+    "map": (f"{_FEATURES}.fabric.cli", "list each GPU's NICs and switch ports, and the gaps"),
+    "why": (f"{_FEATURES}.diagnosis.cli.why", "say why a job is slow, and which part to suspect"),
+    "report": (f"{_FEATURES}.jobs.cli.report", "report usage and waste by team, user or model"),
+    "plan": (f"{_FEATURES}.jobs.cli.plan", "say how many GPUs of what kind each team needs"),
+    "runs": (f"{_FEATURES}.runs.cli", "list, show, compare and delete training runs"),
     "sync": ("fastcol.cli.sync", "send the runs that were logged without a server"),
     "probes": (
-        "fastcol_server.features.diagnosis.cli.probes",
+        f"{_FEATURES}.diagnosis.cli.probes",
         "compare nccl-tests results with their baselines",
     ),
-    "top": ("fastcol_server.features.jobs.cli.top", "watch the fleet or a job in a terminal"),
-    "artefacts": (
-        "fastcol_server.features.runs.artefacts.cli",
-        "list, put, get and delete runs' files",
-    ),
+    "top": (f"{_FEATURES}.jobs.cli.top", "watch the fleet or a job in a terminal"),
+    "artefacts": (f"{_FEATURES}.runs.artefacts.cli", "list, put, get and delete runs' files"),
     "alerts": (
-        "fastcol_server.features.alerts.cli.alerts",
+        f"{_FEATURES}.alerts.cli.alerts",
         "list incidents, set maintenance, approve actions",
     ),
-    "backup": (
-        "fastcol_server.features.admin.cli.backup",
-        "copy a data folder, also while its server runs",
-    ),
-    "restore": ("fastcol_server.features.admin.cli.restore", "make a data folder of a backup"),
+    "backup": (f"{_FEATURES}.admin.cli.backup", "copy a data folder, also while its server runs"),
+    "restore": (f"{_FEATURES}.admin.cli.restore", "make a data folder of a backup"),
     "migrate": (
-        "fastcol_server.features.admin.cli.migrate",
+        f"{_FEATURES}.admin.cli.migrate",
         "move a data folder to ClickHouse and PostgreSQL",
     ),
     "token": ("fastcol_server.core.cli.token", "create, list and revoke tokens"),
-    "verify": (
-        "fastcol_server.features.admin.cli.verify",
-        "check every stored chunk and list the tiers",
-    ),
+    "verify": (f"{_FEATURES}.admin.cli.verify", "check every stored chunk and list the tiers"),
     "completion": ("fastcol.cli.completion", "print a script that completes these commands"),
 }
 
@@ -130,7 +110,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if command.__name__.startswith("fastcol_server"):
             parser.set_defaults(features=server_features())
         command.configure(parser)
-        status: int = command.run(parse_options(parser, name, words[1:], os.environ))
+        status: int | None = command.run(parse_options(parser, name, words[1:], os.environ))
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader (`head`, say) has had enough; keep the flush at exit quiet too.
@@ -141,4 +121,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    return status
+    return status or 0

@@ -4,13 +4,10 @@ import argparse
 import os
 import stat
 import sys
-import urllib.parse
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from datetime import tzinfo
+from functools import partial
 from typing import Any
-
-import orjson
 
 from fastcol.cli.options import add_format_option
 from fastcol.cli.values import duration
@@ -19,25 +16,22 @@ from fastcol.wire import credentials
 from fastcol_server.core.auth.restored_catalog import RestoreWatch
 from fastcol_server.core.auth.tokens import ROLES, Tokens
 from fastcol_server.core.cli import options
-from fastcol_server.core.cli.output import print_csv, print_json, print_table
-from fastcol_server.core.cli.target import remote_of
+from fastcol_server.core.cli.output import print_json, print_records
+from fastcol_server.core.cli.target import remote_of, send
 from fastcol_server.core.folder import databases
 from fastcol_server.core.folder.folder import DATABASES, Folder, default_path
 from fastcol_server.core.http.auth import Caller
-from fastcol_server.core.http.token_routes import (
-    change_token,
-    create_token,
-    list_tokens,
-    revoke_token,
-)
+from fastcol_server.core.http.token_routes import manage_tokens
 from fastcol_server.core.inventory.scope import EVERYTHING
-from fastcol_server.core.util.times import format_time, parse_duration, parse_zone
-from fastcol_server.features.jobs.readers.hostlist import expand_hosts
+from fastcol_server.core.util.hostnames import expand_hosts
+from fastcol_server.core.util.times import parse_duration, parse_zone
 
 HOSTS_SHOWN = 3
 _OWNER = Caller("admin", EVERYTHING)  # whoever can open the data folder
+_METHODS = {"create": "POST", "list": "GET", "revoke": "DELETE"}
+_COLUMNS = ("id", "role", "name", "for", "created", "expires", "state")
 
-_Actions = dict[str, Callable[[Any], Any]]
+Request = Callable[[str, str, Any], Any]  # to /api/v1/tokens: the method, an id and the body
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -63,7 +57,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     databases.configure(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     changes = args.action in ("confirm", "suspend")
     if changes and bool(args.id) == args.all:
         raise BadInput(f"`{args.action}` takes a token's id, or --all")
@@ -71,9 +65,11 @@ def run(args: argparse.Namespace) -> int:
         takes = "one token's id" if args.action == "revoke" else "neither an id nor --all"
         raise BadInput(f"`{args.action}` takes {takes}")
     zone = parse_zone(args.tz)
-    argument = _wanted(args) if args.action == "create" else args.id
-    with _manager(args) as actions:
-        answer = _change(actions, args) if changes else actions[args.action](argument)
+    body = _new_token(args) if args.action == "create" else None
+    with _connect(args) as request:
+        answer = (
+            _change(request, args) if changes else request(_METHODS[args.action], args.id, body)
+        )
     if args.action == "create":
         _keep_output_private()
     if args.format == "json":
@@ -82,24 +78,21 @@ def run(args: argparse.Namespace) -> int:
         print(answer["token"])
         print(f"This is token {answer['id']}. It cannot be shown again.", file=sys.stderr)
     elif args.action == "list":
-        header = ("id", "role", "name", "for", "created", "expires", "state")
-        show = print_csv if args.format == "csv" else print_table
-        show(header, (_row(token, zone) for token in answer["tokens"]))
+        print_records(args.format, _COLUMNS, map(_row, answer["tokens"]), zone)
     elif changes:
         done = "Suspended" if args.action == "suspend" else "Confirmed"
         print(f"{done}: {', '.join(one['id'] for one in answer['tokens']) or 'none'}")
-    return 0
 
 
-def _change(actions: _Actions, args: argparse.Namespace) -> dict[str, Any]:
+def _change(request: Request, args: argparse.Namespace) -> dict[str, Any]:
     suspended, ids = args.action == "suspend", [args.id]
     if args.all:
-        tokens = actions["list"](None)["tokens"]
+        tokens = request("GET", "", None)["tokens"]
         due = (one for one in tokens if one["suspended"] != suspended)
         ids = [one["id"] for one in due if args.role in (None, one["role"])]
         own = (args.url and credentials.Credentials.of(args).token()) or ""
         ids.sort(key=lambda id: id in own)  # once the caller's is suspended, nothing more can be
-    return {"tokens": [actions["change"]((id, {"suspended": suspended})) for id in ids]}
+    return {"tokens": [request("PATCH", id, {"suspended": suspended}) for id in ids]}
 
 
 def _keep_output_private() -> None:
@@ -113,32 +106,22 @@ def _keep_output_private() -> None:
                 print("Every user can read the file that this goes to: chmod it.", file=sys.stderr)
 
 
-def _wanted(args: argparse.Namespace) -> dict[str, Any]:
+def _new_token(args: argparse.Namespace) -> dict[str, Any]:
     if not args.role:
         raise BadInput(f"give the token's --role: {', '.join(ROLES)}")
     try:
         hosts = None if args.for_hosts is None else list(expand_hosts(args.for_hosts))
     except ValueError:
         raise BadInput(f"'{args.for_hosts}' is not a list of hosts, as node[001-064] is") from None
-    named = {name: getattr(args, name) for name in ("role", "name", "user", "all_jobs")}
+    named = options.given(args, "role", "name", "user", "all_jobs")
     return {**named, "hosts": hosts, "lifetime_s": args.expires and parse_duration(args.expires)}
 
 
 @contextmanager
-def _manager(args: argparse.Namespace) -> Iterator[_Actions]:
+def _connect(args: argparse.Namespace) -> Iterator[Request]:
     if args.url:
-        request = remote_of(args).request
-        yield {
-            "create": lambda asked: request("tokens", orjson.dumps(asked), "application/json"),
-            "list": lambda _: request("tokens"),
-            "revoke": lambda id: request(f"tokens?id={urllib.parse.quote(id)}", method="DELETE"),
-            "change": lambda one: request(
-                f"tokens?id={urllib.parse.quote(one[0])}",
-                orjson.dumps(one[1]),
-                "application/json",
-                "PATCH",
-            ),
-        }
+        remote = remote_of(args)
+        yield lambda method, id, body: send(remote, method, "tokens", id, body)
         return
     folder = Folder(args.data or default_path(), args.features, databases.from_args(args))
     if args.action == "create" and not folder.has_data:
@@ -148,26 +131,12 @@ def _manager(args: argparse.Namespace) -> Iterator[_Actions]:
         if folder.databases:  # else the next start would undo a `confirm`
             is_servers = (folder.path / DATABASES).exists()
             RestoreWatch(catalog, folder.path if is_servers else None).check()
-        yield {
-            "create": lambda asked: create_token(catalog[Tokens], _OWNER, asked),
-            "list": lambda _: list_tokens(catalog[Tokens], _OWNER),
-            "revoke": lambda id: revoke_token(catalog[Tokens], _OWNER, id),
-            "change": lambda one: change_token(catalog[Tokens], _OWNER, *one),
-        }
+        yield partial(manage_tokens, catalog[Tokens], _OWNER)
 
 
-def _row(token: dict[str, Any], zone: tzinfo) -> list[str | None]:
+def _row(token: dict[str, Any]) -> dict[str, Any]:
     hosts = token["hosts"] or []
     more = f" and {len(hosts) - HOSTS_SHOWN} more" if len(hosts) > HOSTS_SHOWN else ""
     bound = "all jobs" if token["all_jobs"] else ", ".join(hosts[:HOSTS_SHOWN]) + more
-    times = (token["created"], token["expires"])
-    dates = [when and format_time(when, zone) for when in times]
     state = "suspended" if token["suspended"] else "active"
-    return [
-        token["id"],
-        token["role"],
-        token["name"],
-        token["user"] or bound or None,
-        *dates,
-        state,
-    ]
+    return token | {"for": token["user"] or bound or None, "state": state}

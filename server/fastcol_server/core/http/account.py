@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from functools import partial
 from html import escape
 from pathlib import Path
 
@@ -34,6 +33,7 @@ _OWN_ACCOUNT = (
     "<p>Without a token, this server admits only the account that runs it, and root, on its own "
     "machine or through <code>ssh -L</code>.</p>"
 )
+_LINK = '<a href="account">Account</a>'
 _ADVICE = "<p>An admin makes you a token with <code>fastcol token create --role viewer</code>.</p>"
 _SIGN_IN = _ADVICE + _form(
     "sign-in",
@@ -47,23 +47,26 @@ def _page(content: str, status: int = 200) -> web.Response:
     return web.Response(text=_PAGE.format(content), content_type="text/html", status=status)
 
 
-class _Account:
-    def __init__(self, guard: AuthMiddleware) -> None:
-        self._guard, self._tokens = guard, guard.tokens
+def _refusal(reason: str) -> web.Response:
+    return _page(f'<p role="alert">{reason}</p>{_SIGN_IN}', 401)
+
+
+class AccountPage:
+    def __init__(self, auth: AuthMiddleware) -> None:
+        self._auth, self._tokens = auth, auth.tokens
 
     async def handle(self, request: web.Request) -> web.Response:
-        if not self._guard.policy.auth:
+        if not self._auth.policy.auth:
             return _page("<p>This server needs no sign-in.</p>")
         form = await read_form(request)
         action = form.get("action")
         if action == "sign-in":
             return await asyncio.to_thread(self._sign_in, request, form.get("token", "").strip())
         try:
-            caller = await self._guard.identify(request)
+            caller = await self._auth.identify(request, Permission.SIGN_IN)
         except web.HTTPUnauthorized:
-            return _page(
-                _OWN_ACCOUNT * bool(self._guard.policy.uids) + _SIGN_IN, 401 if action else 200
-            )
+            content = _OWN_ACCOUNT * bool(self._auth.policy.uids) + _SIGN_IN
+            return _page(content, 401 if action else 200)
         return await asyncio.to_thread(self._answer, request, caller, form)
 
     async def front_page(
@@ -71,53 +74,48 @@ class _Account:
     ) -> web.StreamResponse:
         """The dashboard with a link to here, or the way here for one who has not signed in."""
         try:
-            caller = await self._guard.identify(request)
+            caller = await self._auth.identify(request, Permission.SIGN_IN)
         except web.HTTPUnauthorized:
             return web.Response(status=303, headers={"Location": "account"})
         if caller.uid is not None:
             return await plain(request)
-        page = index.read_text("utf-8").replace(
-            "</header>", '<a href="account">Account</a></header>'
-        )
+        page = index.read_text("utf-8").replace("</header>", f"{_LINK}</header>")
         return web.Response(text=page, content_type="text/html")
 
     def _answer(self, request: web.Request, caller: Caller, form: dict[str, str]) -> web.Response:
-        action, news = form.get("action"), ""
+        action, notice = form.get("action"), ""
         if action == "sign-out" and caller.token and caller.token.parent:
             self._tokens.revoke(caller.token.id)
             return _redirect(request, "account", "", 0)
         if action == "revoke":
             revoke_token(self._tokens, caller, form.get("id", ""))
         elif action == "create":
-            news = (
+            notice = (
                 "<p>Here is your token, this once. Keep it in a file that only you can read, and "
                 "give that to <code>--token-file</code>.</p>"
                 f'<p><code id="token">{create_own_token(self._tokens, caller)}</code></p>'
             )
-        return _page(news + self._overview(caller))
+        return _page(notice + self._overview(caller))
 
     def _sign_in(self, request: web.Request, secret: str) -> web.Response:
         now = int(time.time())
         token = self._tokens.check(secret, now, with_suspended=True)
         if token and token.suspended:
-            return _page(
-                f'<p role="alert">Not signed in: {token.why_suspended}.</p>{_SIGN_IN}', 401
-            )
+            return _refusal(f"Not signed in: {token.why_suspended}.")
         if token is None or token.parent or token.role not in ("viewer", "admin"):
-            problem = '<p role="alert">That is not a current token of a viewer or an admin.</p>'
-            return _page(problem + _SIGN_IN, 401)
+            return _refusal("That is not a current token of a viewer or an admin.")
         return _redirect(request, "./", self._tokens.open_session(token, now), SESSION_S)
 
     def _overview(self, caller: Caller) -> str:
         if caller.uid is not None:
             return f"<p>You are admitted as the {escape(caller.name)}, and need no sign-in.</p>"
         who = caller.user or (caller.token and caller.token.name) or "a token"
-        sight = "everything" if caller.scope else "nothing, since the token names no user"
+        visible = "everything" if caller.scope else "nothing, since the token names no user"
         if caller.scope and caller.scope.is_private:
             accounts = ", ".join(sorted(caller.scope.accounts))
-            sight = "your own jobs" + (f" and those of {accounts}" if accounts else "")
+            visible = "your own jobs" + (f" and those of {accounts}" if accounts else "")
         parts = [
-            f"<p>Signed in as <b>{escape(who)}</b> ({caller.role}): you see {escape(sight)}.</p>"
+            f"<p>Signed in as <b>{escape(who)}</b> ({caller.role}): you see {escape(visible)}.</p>"
         ]
         if caller.token:
             return parts[0] + _form("sign-out", "Sign out")
@@ -134,11 +132,3 @@ def _redirect(request: web.Request, to: str, session: str, seconds: int) -> web.
     if request.secure or request.headers.get("Origin", "").startswith("https:"):
         cookie += "; Secure"
     return web.Response(status=303, headers={"Location": to, "Set-Cookie": cookie})
-
-
-def add_account_page(guard: AuthMiddleware, index: Path, plain: Handler) -> None:
-    """`plain` serves the dashboard as it is."""
-    if guard.policy.auth:
-        guard.add("GET", "/", Permission.NOTHING, partial(_Account(guard).front_page, index, plain))
-    for method in ("GET", "POST"):
-        guard.add(method, "/account", Permission.NOTHING, _Account(guard).handle)

@@ -1,4 +1,4 @@
-"""Says who is calling, and lets a request through only to a route that has stated its need."""
+"""Finds out who is calling, and lets a request through only to a route that says who may use it."""
 
 import asyncio
 import ipaddress
@@ -11,12 +11,10 @@ from weakref import WeakKeyDictionary
 
 from aiohttp import web
 
-from fastcol.wire.frames import Body
 from fastcol_server.core.auth.policy import Policy, is_loopback
 from fastcol_server.core.auth.tokens import Token, Tokens
 from fastcol_server.core.ingest.peers import account_name, peer_uid
 from fastcol_server.core.inventory.scope import EVERYTHING, Scope
-from fastcol_server.core.util.schema import EndpointSpec
 
 COOKIE = "fastcol_session"
 PROXY_HEADER = "X-Fastcol-Proxy"
@@ -24,7 +22,6 @@ PROXY_HEADER = "X-Fastcol-Proxy"
 FORWARDING_HEADERS = ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP")
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
-Submit = Callable[[Body, Sequence[str] | None], object]  # a batch, and its sender's hosts
 
 
 class Permission(Enum):
@@ -57,7 +54,7 @@ class Caller(NamedTuple):
 
 
 CALLER = web.RequestKey("caller", Caller)
-NEEDS = web.AppKey("needs", dict[object, Permission])
+PERMISSIONS = web.AppKey("permissions", dict[object, Permission])  # by route
 
 
 def caller_of(request: web.Request) -> Caller:
@@ -76,14 +73,11 @@ def hosts_of(request: web.Request) -> Sequence[str] | None:
 
 
 class AuthMiddleware:
+    add: Callable[..., None]  # until all routes use Api.add
+
     def __init__(self, app: web.Application, policy: Policy, tokens: Tokens) -> None:
         self.policy, self.tokens = policy, tokens
-        self.needs: dict[object, Permission] = {}  # by route
-        self.routes: list[
-            tuple[str, str, Permission, EndpointSpec | None]
-        ] = []  # as they were added
-        app[NEEDS] = self.needs
-        self._router = app.router
+        app[PERMISSIONS] = {}
         self._peers = WeakKeyDictionary[object, int | None]()  # by each connection's task
 
         @web.middleware
@@ -93,56 +87,42 @@ class AuthMiddleware:
 
         app.middlewares.append(check)
 
-    def add(
-        self,
-        method: str,
-        path: str,
-        need: Permission,
-        handler: Handler,
-        root: bool = False,
-        about: EndpointSpec | None = None,
-    ) -> None:
-        """`root` serves it outside the prefix as well. `about` is for the OpenAPI description."""
-        self.routes.append((method, path, need, about))
-        for full in {self.policy.prefix + path, *([path] if root else [])}:
-            for one in ("GET", "HEAD") if method == "GET" else (method,):
-                self.needs[self._router.add_route(one, full, handler)] = need
-
     async def _check(self, request: web.Request) -> None:
         _check_origin(request)
         if PROXY_HEADER not in request.headers or not self.policy.user_header:
             self._check_host(request)
         if request.match_info.http_exception:
             return
-        need = self.needs.get(request.match_info.route)
-        if need is None:
+        permission = request.app[PERMISSIONS].get(request.match_info.route)
+        if permission is None:
             raise web.HTTPForbidden(text="this route does not say who may use it")
         if not self.policy.auth:
             request[CALLER] = Caller("admin", EVERYTHING)
-        elif need != Permission.NOTHING:
-            caller = request[CALLER] = await self.identify(request, need)
-            _authorise(caller, need)
+        elif permission != Permission.NOTHING:
+            caller = request[CALLER] = await self.identify(request, permission)
+            _authorise(caller, permission)
 
     def _check_host(self, request: web.Request) -> None:
         """Another site can point its own name at loopback, and then read as the same origin."""
         names, header = self.policy.host_names, request.headers.get("Host")
         if names is not None and header is not None:
-            host = _parts(f"//{header}")[1]
+            host = _split_host(f"//{header}")[1]
             if not is_loopback(host) and host not in names:
                 raise web.HTTPForbidden(
                     text=f"this server is on loopback, and does not answer to the name '{host}' "
                     "unless it is started with --allow-host"
                 )
 
-    async def identify(self, request: web.Request, need: Permission = Permission.SIGN_IN) -> Caller:
-        return self._by_account(request) or await asyncio.to_thread(self._by_token, request, need)
+    async def identify(self, request: web.Request, permission: Permission) -> Caller:
+        caller = self._by_account(request)
+        return caller or await asyncio.to_thread(self._by_token, request, permission)
 
     def _by_account(self, request: web.Request) -> Caller | None:
         policy, headers = self.policy, request.headers
         if not policy.uids or any(name in headers for name in FORWARDING_HEADERS):
             return None
         # The owner's browser also runs other sites' pages, which may point their name here.
-        host = _parts(f"//{headers.get('Host', 'localhost')}")[1]
+        host = _split_host(f"//{headers.get('Host', 'localhost')}")[1]
         if not (is_loopback(host) or host in policy.own_names or _is_address(host)):
             return None
         if request.task not in self._peers:
@@ -150,16 +130,15 @@ class AuthMiddleware:
         uid = self._peers[request.task]
         return Caller("admin", EVERYTHING, uid=uid) if uid in policy.uids else None
 
-    def _by_token(self, request: web.Request, need: Permission) -> Caller:
+    def _by_token(self, request: web.Request, permission: Permission) -> Caller:
         scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
         # A single sign-on may send a bearer token of its own along.
         is_ours = scheme.lower() == "bearer" and secret.strip().startswith("fastcol_")
         if not is_ours and (caller := self._through_proxy(request)):
             return caller
         if not (secret := secret.strip() if is_ours else request.cookies.get(COOKIE, "")):
-            role = {Permission.WRITE: "ingest", Permission.ADMIN: "admin"}.get(
-                need, "viewer --user NAME"
-            )
+            roles = {Permission.WRITE: "ingest", Permission.ADMIN: "admin"}
+            role = roles.get(permission, "viewer --user NAME")
             whom = " from all but its own account and root" if self.policy.uids else ""
             raise web.HTTPUnauthorized(
                 text=f"this server needs a token{whom}: its admin makes one with `fastcol token "
@@ -170,7 +149,7 @@ class AuthMiddleware:
             raise web.HTTPUnauthorized(text="the token is unknown, revoked or expired")
         if token.suspended:
             # Prometheus and OpenTelemetry's senders drop what gets a 401, and keep what gets a 503.
-            waits = need == Permission.WRITE and token.role == "ingest"
+            waits = permission == Permission.WRITE and token.role == "ingest"
             refusal = web.HTTPServiceUnavailable if waits else web.HTTPUnauthorized
             raise refusal(text=token.why_suspended)
         return self._caller(token.role, token.user, token.groups or (), token)
@@ -211,18 +190,18 @@ class AuthMiddleware:
         return Caller(role, scope, user, groups, token)
 
 
-def _authorise(caller: Caller, need: Permission) -> None:
-    if need == Permission.WRITE:
+def _authorise(caller: Caller, permission: Permission) -> None:
+    if permission == Permission.WRITE:
         if caller.role not in ("ingest", "admin"):
             raise web.HTTPForbidden(text=f"sending needs the role ingest, not {caller.role}")
-    elif need == Permission.WRITE_OWN:
+    elif permission == Permission.WRITE_OWN:
         is_bound = caller.token is not None and caller.token.hosts is not None
         if is_bound or not (caller.user or caller.role in ("ingest", "admin")):
             raise web.HTTPForbidden(
                 text="writing to a run needs a user's own token, an admin's, or an ingest token "
                 "that is not bound to hosts"
             )
-    elif need == Permission.ADMIN and caller.role != "admin":
+    elif permission == Permission.ADMIN and caller.role != "admin":
         raise web.HTTPForbidden(text=f"this needs the role admin, not {caller.role}")
     elif caller.role not in ("viewer", "admin"):
         raise web.HTTPForbidden(text=f"this needs the role viewer or admin, not {caller.role}")
@@ -230,7 +209,7 @@ def _authorise(caller: Caller, need: Permission) -> None:
         raise web.HTTPForbidden(
             text="this server is private, so a viewer token must be made with --user or --all-jobs"
         )
-    elif need == Permission.READ_ALL and caller.scope.is_private:
+    elif permission == Permission.READ_ALL and caller.scope.is_private:
         raise web.HTTPForbidden(
             text="this server is private: you see only your own jobs and their GPUs"
         )
@@ -243,7 +222,7 @@ def _is_address(host: str) -> bool:
         return False
 
 
-def _parts(url: str) -> tuple[str, str]:
+def _split_host(url: str) -> tuple[str, str]:
     """The host with its port, and without."""
     try:
         parts = urlsplit(url)
@@ -259,7 +238,7 @@ def _check_origin(request: web.Request) -> None:
         return
     own = {headers[name].lower() for name in ("Host", "X-Forwarded-Host") if headers.get(name)}
     writes = request.method not in ("GET", "HEAD")
-    if (origin is not None and _parts(origin)[0] not in own) or (
+    if (origin is not None and _split_host(origin)[0] not in own) or (
         writes and site not in (None, "none")
     ):
         raise web.HTTPForbidden(text="the request comes from a page of another site")

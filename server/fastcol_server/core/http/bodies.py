@@ -106,6 +106,12 @@ async def read_body(
     raise too_large(f"it is over the limit of {most} bytes")
 
 
+def require_type(request: web.Request, media: str) -> None:
+    """A page on another site cannot send such a type without the server's consent."""
+    if request.content_type != media:
+        raise web.HTTPUnsupportedMediaType(text=f"the content type must be {media}")
+
+
 async def read_json(request: web.Request) -> Any:
     try:
         return load_json(await read_body(request))

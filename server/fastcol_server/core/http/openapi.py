@@ -1,33 +1,25 @@
 """Makes `/api/v1/openapi.json` of the routes that the server has."""
 
 import re
-from collections.abc import Mapping
 from functools import cache
-from typing import Any
 
 import orjson
 from aiohttp import web
 
 from fastcol import __version__
-from fastcol_server.core.http import specs
-from fastcol_server.core.http.auth import COOKIE, AuthMiddleware, Permission
-from fastcol_server.core.http.common_specs import USUAL
-from fastcol_server.core.query.endpoints import Endpoint
-from fastcol_server.core.util.feature import Features
+from fastcol_server.core.http.api import Api
+from fastcol_server.core.http.auth import COOKIE, Permission
 from fastcol_server.core.util.schema import (
     JSON,
     EndpointSpec,
     Media,
-    Parameter,
     Schema,
     Shape,
     named,
     schema_of,
 )
 
-PATH = "/api/v1/openapi.json"
-
-_PAGES = re.compile(r"|/|/account|/[\w/-]+\.(js|css|svg)")
+_SPEC = EndpointSpec("This description", object)
 _ERROR = named("Error", {"error": str})
 _STATUSES = {
     "400": "The request is wrong, and sending it again will not help",
@@ -48,45 +40,26 @@ _WHO = {
 }
 
 
-def all_specs(features: Features) -> dict[str, EndpointSpec]:
-    parts = specs.ROUTES, *features.load("specs")
-    return {route: spec for part in parts for route, spec in part.items()}
-
-
-def add_description(
-    guard: AuthMiddleware, questions: Mapping[str, Endpoint], features: Features
-) -> None:
-    @cache  # made at the first request, when all routes are there
-    def body() -> bytes:
-        return orjson.dumps(describe(guard, questions, features))
+def add_description(api: Api) -> None:
+    body = cache(lambda: orjson.dumps(_describe(api)))  # at the first request, with all routes
 
     async def send(request: web.Request) -> web.Response:
         return web.Response(body=body(), content_type=JSON)
 
-    guard.add(
-        "GET", PATH, Permission.READ_OWN, send, about=EndpointSpec("This description", object)
-    )
+    api.add("GET", "/api/v1/openapi.json", Permission.READ_OWN, send, _SPEC)
 
 
-def describe(
-    guard: AuthMiddleware, questions: Mapping[str, Endpoint], features: Features
-) -> dict[str, Any]:
-    paths: dict[str, dict[str, Any]] = {}
+def _describe(api: Api) -> Schema:
+    paths: dict[str, Schema] = {}
     schemas: dict[str, Schema] = {}
-    described = all_specs(features)
-    for method, path, need, about in guard.routes:
-        if not _PAGES.fullmatch(path):
-            question = questions.get(path.removeprefix("/api/v1/")) if method == "GET" else None
-            about = about or (question and question.about) or described.get(f"{method} {path}")
-            name = path.removeprefix("/api/v1") if path.startswith("/api/v1/") else f"/root{path}"
-            operation = {
-                "operationId": re.sub(r"\W", "_", method.lower() + name),
-                "description": _WHO[need],
-                **_operation(about or EndpointSpec("", object), question, schemas),
-                **({"security": []} if need == Permission.NOTHING else {}),
-            }
-            paths.setdefault(path, {})[method.lower()] = operation
-    errors = _errors(_ERROR, schemas)
+    for method, path, permission, spec in api.described:
+        name = path.removeprefix("/api/v1") if path.startswith("/api/v1/") else f"/root{path}"
+        paths.setdefault(path, {})[method.lower()] = {
+            "operationId": re.sub(r"\W", "_", method.lower() + name),
+            "description": _WHO[permission],
+            **_operation(spec, schemas),
+            **({"security": []} if permission == Permission.NOTHING else {}),
+        }
     return {
         "openapi": "3.1.0",
         "info": {
@@ -96,11 +69,11 @@ def describe(
             "`to`, and null is unknown. Later versions may add fields.",
         },
         "servers": [{"url": "../.."}],  # from this file, so it holds behind any proxy
-        "security": [{"token": []}, {"session": []}] if guard.policy.auth else [],
+        "security": [{"token": []}, {"session": []}] if api.auth.policy.auth else [],
         "paths": paths,
         "components": {
             "schemas": schemas,
-            "responses": errors,
+            "responses": _errors(_ERROR, schemas),
             "securitySchemes": {
                 "token": {"type": "http", "scheme": "bearer"},
                 "session": {"type": "apiKey", "in": "cookie", "name": COOKIE},
@@ -109,21 +82,15 @@ def describe(
     }
 
 
-def _operation(
-    about: EndpointSpec, question: Endpoint | None, schemas: dict[str, Schema]
-) -> Schema:
-    answer, parameters = about.answer, about.parameters
-    if question:
-        usual = {name: USUAL.get(name, Parameter("")) for name in question.parameters}
-        parameters = {**usual, **parameters}
-        answer = {**answer, "simulated": bool} if isinstance(answer, dict) else answer
+def _operation(spec: EndpointSpec, schemas: dict[str, Schema]) -> Schema:
     responses: Schema = {"204": {"description": "Done"}}
-    if answer is not None:
-        responses = {"200": {"description": about.summary, "content": _content(answer, schemas)}}
+    if spec.answer is not None:
+        content = _content(spec.answer, schemas)
+        responses = {"200": {"description": spec.summary, "content": content}}
     usual_errors = {status: {"$ref": f"#/components/responses/{status}"} for status in _STATUSES}
-    responses |= _errors(about.errors, schemas) if about.errors else usual_errors
+    responses |= _errors(spec.errors, schemas) if spec.errors else usual_errors
     operation: Schema = {
-        "summary": about.summary,
+        "summary": spec.summary,
         "parameters": [
             {
                 "name": name,
@@ -132,12 +99,12 @@ def _operation(
                 "required": one.required,
                 "schema": schema_of(one.shape, schemas),
             }
-            for name, one in parameters.items()
+            for name, one in spec.parameters.items()
         ],
         "responses": responses,
     }
-    if about.body is not None:
-        operation["requestBody"] = {"required": True, "content": _content(about.body, schemas)}
+    if spec.body is not None:
+        operation["requestBody"] = {"required": True, "content": _content(spec.body, schemas)}
     return operation
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import xxhash
 from aiohttp import web
 
-from fastcol_server.core.http.account import add_account_page
-from fastcol_server.core.http.auth import AuthMiddleware, Permission
+from fastcol_server.core.http.account import AccountPage
+from fastcol_server.core.http.api import Api
+from fastcol_server.core.http.auth import Handler, Permission
 
 _TYPES = {
     ".html": "text/html",
@@ -19,15 +20,20 @@ _TYPES = {
 }
 
 
-def add_pages(guard: AuthMiddleware) -> None:
-    if guard.policy.prefix:  # the pages' links are relative, and need the slash
-        guard.add("GET", "", Permission.NOTHING, _add_slash)
-    pages = Path(str(files("fastcol_web")))
-    add_account_page(guard, pages / "index.html", partial(_page, pages / "index.html"))
-    for path in pages.rglob("*"):
-        if path.suffix in _TYPES and not (guard.policy.auth and path.name == "index.html"):
-            name = path.relative_to(pages).as_posix().removesuffix("index.html")
-            guard.add("GET", f"/{name}", Permission.NOTHING, partial(_page, path))
+def add_pages(api: Api) -> None:
+    folder, account = Path(str(files("fastcol_web"))), AccountPage(api.auth)
+    pages: dict[str, Handler] = {"/account": account.handle}
+    for path in folder.rglob("*"):
+        if path.suffix in _TYPES:
+            name = path.relative_to(folder).as_posix().removesuffix("index.html")
+            pages[f"/{name}"] = partial(_page, path)
+    if api.auth.policy.auth:
+        pages["/"] = partial(account.front_page, folder / "index.html", pages["/"])
+    if api.auth.policy.prefix:  # the pages' links are relative, and need the slash
+        pages[""] = _add_slash
+    for name, handler in pages.items():
+        api.add("GET", name, Permission.NOTHING, handler, None)
+    api.add("POST", "/account", Permission.NOTHING, account.handle, None)
 
 
 async def _add_slash(request: web.Request) -> web.Response:

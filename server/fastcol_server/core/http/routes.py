@@ -1,40 +1,46 @@
-"""`/api/v1` and readiness."""
+"""Makes the web application of the core's routes and the features'."""
 
 import asyncio
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from aiohttp import web
+from aiohttp.typedefs import Middleware
 
 from fastcol import limits
 from fastcol.errors import BadInput, FastcolError
 from fastcol.wire.frames import HEADER, FrameReader, FrameType
 from fastcol_server.core.auth.policy import Policy
 from fastcol_server.core.auth.tokens import Tokens
-from fastcol_server.core.http.api import HEADERS, Api, Send
-from fastcol_server.core.http.auth import (
-    AuthMiddleware,
-    Handler,
-    Permission,
-    Submit,
-    hosts_of,
-    scope_of,
-)
-from fastcol_server.core.http.bodies import HANDLER_ARGS, read_body
-from fastcol_server.core.http.export_routes import add_export_route
-from fastcol_server.core.http.load import limit_load
+from fastcol_server.core.http.api import HEADERS, Api, InFlight, Send
+from fastcol_server.core.http.auth import AuthMiddleware, Handler, Permission, hosts_of, scope_of
+from fastcol_server.core.http.bodies import HANDLER_ARGS, read_body, require_type
 from fastcol_server.core.http.openapi import add_description
 from fastcol_server.core.http.pages import add_pages
+from fastcol_server.core.http.streaming import stream
 from fastcol_server.core.http.token_routes import add_token_routes
+from fastcol_server.core.query import specs
 from fastcol_server.core.query.all_endpoints import all_endpoints
 from fastcol_server.core.query.endpoints import Endpoint
+from fastcol_server.core.query.export import Export
+from fastcol_server.core.query.export_formats import format_named
 from fastcol_server.core.query.planner import Planner
+from fastcol_server.core.query.request import Parameters
+from fastcol_server.core.util import deadline
+from fastcol_server.core.util.schema import JSON, EndpointSpec, Media
 
 log = logging.getLogger(__name__)
 
 LIST_WAITS_S = 0.1
 BATCH_TYPE = "application/x-fastcol"
+_HEALTH = EndpointSpec("Whether the server is ready", Media({"text/plain": str}))
+_BATCH = EndpointSpec(
+    "Store one BATCH frame of the wire protocol",
+    {"rejected skipped": int},
+    body=Media({BATCH_TYPE: bytes}),
+)
 
 Defaults = Mapping[str, Sequence[str]]  # the site's values for parameters that a request lacks
 
@@ -44,30 +50,68 @@ def make_app(
     send: Send,
     check_ready: Callable[[], object],
     defaults: Defaults,
-    vitals: Endpoint,
+    server_stats: Endpoint,
     policy: Policy,
 ) -> web.Application:
     """`check_ready` raises if the server cannot answer."""
     app = web.Application(
-        middlewares=[_errors_as_json, limit_load()],
+        middlewares=[_errors_as_json, _limit_load()],
         client_max_size=limits.FRAME_BYTES + HEADER.size,
         handler_args=HANDLER_ARGS,
     )
-    guard = AuthMiddleware(app, policy, planner.catalog[Tokens])
-    guard.add("GET", "/healthz", Permission.NOTHING, partial(_health, check_ready), root=True)
-    api, features = Api(app, guard, planner, send, vitals), planner.catalog.features
-    questions = {**all_endpoints(features), "server": vitals}
-    for name, question in questions.items():
-        need = Permission.READ_OWN if question.is_scoped else Permission.READ_ALL
-        guard.add("GET", f"/api/v1/{name}", need, partial(_ask, planner, question, defaults))
-    guard.add("POST", "/api/v1/batches", Permission.WRITE, partial(_take_batch, api.store))
-    add_export_route(guard, planner)
-    add_token_routes(guard)
-    for add_routes in features.load("routes"):
+    auth = AuthMiddleware(app, policy, planner.catalog[Tokens])
+    api, features = Api(app, auth, planner, send, server_stats), planner.catalog.features
+    auth.add = lambda m, p, n, h, about=None: api.add(m, p, n, h, about or _unmoved(api, m, p))
+    health = partial(_health, check_ready)
+    api.add("GET", "/healthz", Permission.NOTHING, health, _HEALTH, root=True)
+    for name, endpoint in {**all_endpoints(features), "server": server_stats}.items():
+        permission = Permission.READ_OWN if endpoint.is_scoped else Permission.READ_ALL
+        spec = _spec_of(api, name, endpoint)
+        spec = replace(spec, answer=spec.answer | {"simulated": bool})
+        handler = partial(_answer, planner, endpoint, spec, defaults)
+        api.add("GET", f"/api/v1/{name}", permission, handler, spec)
+    api.add("POST", "/api/v1/batches", Permission.WRITE, partial(_take_batch, api), _BATCH)
+    export = partial(_export, planner, InFlight("exports"))
+    api.add("GET", "/api/v1/export", Permission.READ_OWN, export, specs.EXPORT)
+    for add_routes in add_token_routes, *features.load("routes"), add_description, add_pages:
         add_routes(api)
-    add_description(guard, questions, features)
-    add_pages(guard)
     return app
+
+
+def _unmoved(api: Api, method: str, path: str) -> EndpointSpec:
+    """Goes once every route names its spec."""
+    from importlib import import_module
+    from importlib.util import find_spec
+
+    names = [f"{one.package}.specs" for one in api.planner.catalog.features]
+    modules = [specs, *(import_module(name) for name in names if find_spec(name))]
+    name = path.rpartition("/")[2].upper()
+    if path.endswith("/metrics") and not path.startswith("/api"):
+        modules, name = modules[1:], "OTLP" if method == "POST" else name
+    found = [getattr(one, "ROUTES", {}).get(f"{method} {path}") for one in modules]
+    found += [getattr(one, name, None) for one in modules]
+    return next((one for one in found if isinstance(one, EndpointSpec)), EndpointSpec("", {}))
+
+
+def _spec_of(api: Api, name: str, endpoint: Endpoint) -> EndpointSpec:
+    """Goes with `_unmoved`."""
+    if isinstance(first := endpoint[0], EndpointSpec):
+        return first
+    spec = getattr(endpoint, "about", None) or _unmoved(api, "GET", f"/api/v1/{name}")
+    known = specs._USUAL | dict(spec.parameters)
+    return replace(spec, parameters={one: known[one] for one in first})
+
+
+def _limit_load() -> Middleware:
+    """Bounds how many requests are served at once, and how long each may take."""
+    requests = InFlight("requests")
+
+    @web.middleware
+    async def limited(request: web.Request, handler: Handler) -> web.StreamResponse:
+        with requests.admit(limits.QUERIES_AT_ONCE), deadline.within(limits.QUERY_S):
+            return await handler(request)
+
+    return limited
 
 
 @web.middleware
@@ -97,22 +141,37 @@ async def _health(check_ready: Callable[[], object], request: web.Request) -> we
     return web.Response(text="ok\n")
 
 
-async def _ask(
-    planner: Planner, question: Endpoint, defaults: Defaults, request: web.Request
+async def _answer(
+    planner: Planner,
+    endpoint: Endpoint,
+    spec: EndpointSpec,
+    defaults: Defaults,
+    request: web.Request,
 ) -> web.Response:
-    lacking = (name for name in question.parameters if name not in request.query)
+    lacking = (name for name in spec.parameters if name not in request.query)
     pairs = [*request.query.items(), *((n, v) for n in lacking for v in defaults.get(n, ()))]
-    body = await asyncio.to_thread(question.ask, planner, scope_of(request), pairs, LIST_WAITS_S)
-    return web.Response(body=body, content_type="application/json")
+    body = await asyncio.to_thread(endpoint.ask, planner, scope_of(request), pairs, LIST_WAITS_S)
+    return web.Response(body=body, content_type=JSON)
 
 
-async def _take_batch(submit: Submit, request: web.Request) -> web.Response:
-    # A page on another site cannot send this type without the server's consent.
-    if request.content_type != BATCH_TYPE:
-        return _error(415, f"the content type must be {BATCH_TYPE}")
+async def _export(planner: Planner, exports: InFlight, request: web.Request) -> web.StreamResponse:
+    parameters = Parameters(request.query.items(), [*specs.EXPORT.parameters], planner.clock())
+    form = format_named(parameters.one("format"))
+    with exports.admit(limits.EXPORTS_AT_ONCE):
+        export = await asyncio.to_thread(Export, planner, scope_of(request), parameters)
+        name = f"fastcol{'-simulated' * export.simulated}.{form.suffix}"
+        headers = {
+            "Content-Type": form.media_type,
+            "Content-Disposition": f'attachment; filename="{name}"',
+        }
+        return await stream(request, form.write(export), headers, packs=form.suffix == "csv")
+
+
+async def _take_batch(api: Api, request: web.Request) -> web.Response:
+    require_type(request, BATCH_TYPE)
     reader = FrameReader()
     reader.feed(await read_body(request))
     frame = next(iter(reader), None)
     if frame is None or frame.type != FrameType.BATCH or reader.buffered:
         raise BadInput("the request's body must be exactly one BATCH frame")
-    return web.json_response(await asyncio.to_thread(submit, frame.body, hosts_of(request)))
+    return web.json_response(await asyncio.to_thread(api.store, frame.body, hosts_of(request)))

@@ -2,24 +2,57 @@
 
 import asyncio
 import time
-from typing import Any
+from typing import Annotated, Any
 
 from aiohttp import web
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from fastcol.errors import BadInput
-from fastcol_server.core.auth.tokens import Token, Tokens
-from fastcol_server.core.http.auth import AuthMiddleware, Caller, Permission, caller_of
+from fastcol_server.core.auth.tokens import ROLES, Token, Tokens
+from fastcol_server.core.http.api import Api
+from fastcol_server.core.http.auth import Caller, Permission, caller_of
 from fastcol_server.core.http.bodies import read_json
 from fastcol_server.core.query.endpoints import Json
+from fastcol_server.core.util.fields import convert
+from fastcol_server.core.util.schema import EndpointSpec, Parameter, fields_of
 
 OWN_TOKEN_S = 30 * 86_400
 OWN_TOKENS = 20
 LIFETIME_MAX_S = 100 * 366 * 86_400
-_KEYS = ("role", "name", "user", "all_jobs", "hosts", "lifetime_s")
+
+
+class NewToken(Struct, forbid_unknown_fields=True):
+    # `Tokens.create` checks the role, and lists the choices.
+    role: Annotated[str, Meta(extra_json_schema={"enum": list(ROLES)})] = "viewer"
+    name: str | None = None
+    user: str | None = None
+    all_jobs: bool = False
+    hosts: list[str] | None = None
+    lifetime_s: int | None = None
+
+
+class TokenChange(Struct, forbid_unknown_fields=True):
+    suspended: bool
+
+
+_TOKEN = fields_of(Token, "groups", "parent")
+_ID = {"id": Parameter("The token's id", required=True)}
+_SPECS = {
+    "GET": EndpointSpec("All tokens, or a user's own", {"tokens": [_TOKEN]}),
+    "POST": EndpointSpec("Make a token; for admins only", {**_TOKEN, "token": str}, body=NewToken),
+    "PATCH": EndpointSpec(
+        "Confirm a token after a restore, or suspend one; for admins only",
+        {"id": str, "suspended": bool},
+        _ID,
+        TokenChange,
+    ),
+    "DELETE": EndpointSpec("Revoke a token", {"revoked": str}, _ID),
+}
 
 
 def _described(token: Token) -> Json:
-    return {k: v for k, v in token._asdict().items() if k not in ("groups", "parent")}
+    return {name: getattr(token, name) for name in _TOKEN}
 
 
 def _visible(tokens: Tokens, caller: Caller) -> list[Token]:
@@ -32,15 +65,14 @@ def list_tokens(tokens: Tokens, caller: Caller) -> Json:
     return {"tokens": list(map(_described, _visible(tokens, caller)))}
 
 
-def create_token(tokens: Tokens, caller: Caller, asked: Any) -> Json:
+def _create_token(tokens: Tokens, caller: Caller, body: Any) -> Json:
     if caller.role != "admin":
         raise web.HTTPForbidden(text="only an admin makes tokens here; see the account page")
-    if type(asked) is not dict or not asked.keys() <= {*_KEYS}:
-        raise BadInput(f"the body must be an object with some of {', '.join(_KEYS)}")
-    now, lifetime_s = int(time.time()), asked.pop("lifetime_s", None)
-    if lifetime_s is not None and not (type(lifetime_s) is int and 0 < lifetime_s < LIFETIME_MAX_S):
+    fields = asdict(convert(body, NewToken))
+    now, lifetime_s = int(time.time()), fields.pop("lifetime_s")
+    if lifetime_s is not None and not 0 < lifetime_s < LIFETIME_MAX_S:
         raise BadInput("a token's lifetime is from one second to a hundred years")
-    token, secret = tokens.create(Token(**asked, expires=lifetime_s and now + lifetime_s), now)
+    token, secret = tokens.create(Token(**fields, expires=lifetime_s and now + lifetime_s), now)
     return {**_described(token), "token": secret}
 
 
@@ -66,31 +98,32 @@ def revoke_token(tokens: Tokens, caller: Caller, id: str) -> Json:
     return {"revoked": id}
 
 
-def change_token(tokens: Tokens, caller: Caller, id: str, asked: Any) -> Json:
+def _change_token(tokens: Tokens, caller: Caller, id: str, body: Any) -> Json:
     if caller.role != "admin":
         raise web.HTTPForbidden(text="only an admin suspends or confirms a token")
-    if type(asked) is not dict or [*asked] != ["suspended"] or type(asked["suspended"]) is not bool:
-        raise BadInput("the body must be an object with 'suspended', true or false")
+    suspended = convert(body, TokenChange).suspended
     _require_known(tokens, caller, id)
-    (tokens.suspend if asked["suspended"] else tokens.confirm)(id)
-    return {"id": id, **asked}
+    (tokens.suspend if suspended else tokens.confirm)(id)
+    return {"id": id, "suspended": suspended}
 
 
-def add_token_routes(guard: AuthMiddleware) -> None:
+def manage_tokens(tokens: Tokens, caller: Caller, method: str, id: str, body: Any) -> Json:
+    """Answers a request to the route. `fastcol token --data` calls it too."""
+    if method == "POST":
+        return _create_token(tokens, caller, body)
+    if method == "PATCH":
+        return _change_token(tokens, caller, id, body)
+    return revoke_token(tokens, caller, id) if method == "DELETE" else list_tokens(tokens, caller)
+
+
+def add_token_routes(api: Api) -> None:
     async def handle(request: web.Request) -> web.Response:
-        # Otherwise anyone could lay a token by for the day that the server is closed.
-        if not guard.policy.auth:
+        # Otherwise anyone could make a token now, and use it once the server asks for one.
+        if not api.auth.policy.auth:
             raise web.HTTPForbidden(text="this port asks for no token; use --data")
-        given, id = (guard.tokens, caller_of(request)), request.query.get("id", "")
-        if request.method == "DELETE":
-            answer = await asyncio.to_thread(revoke_token, *given, id)
-        elif request.method == "POST":
-            answer = await asyncio.to_thread(create_token, *given, await read_json(request))
-        elif request.method == "PATCH":
-            answer = await asyncio.to_thread(change_token, *given, id, await read_json(request))
-        else:
-            answer = await asyncio.to_thread(list_tokens, *given)
-        return web.json_response(answer)
+        body = await read_json(request) if request.method in ("POST", "PATCH") else None
+        given = api.auth.tokens, caller_of(request), request.method, request.query.get("id", "")
+        return web.json_response(await asyncio.to_thread(manage_tokens, *given, body))
 
-    for method in ("GET", "POST", "PATCH", "DELETE"):
-        guard.add(method, "/api/v1/tokens", Permission.SIGN_IN, handle)
+    for method, spec in _SPECS.items():
+        api.add(method, "/api/v1/tokens", Permission.SIGN_IN, handle, spec)

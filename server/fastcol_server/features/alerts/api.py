@@ -1,50 +1,67 @@
 """What an admin changes about alerts: windows, resolved incidents, and decisions on actions."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 from aiohttp import web
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from fastcol import limits
-from fastcol.cli.values import is_name
 from fastcol.errors import BadInput
 from fastcol_server.core.http.api import Api
 from fastcol_server.core.http.auth import Permission, caller_of
-from fastcol_server.core.http.bodies import read_json
-from fastcol_server.core.ingest.fields import identifier, shown
-from fastcol_server.core.inventory.repairs import Repair
+from fastcol_server.core.http.bodies import read_json, require_type
 from fastcol_server.core.inventory.scope import EVERYTHING
 from fastcol_server.core.query.endpoints import Json
 from fastcol_server.core.query.planner import Planner
+from fastcol_server.core.util.fields import Identifier, Name, check_identifier, convert
+from fastcol_server.core.util.hostnames import short_name
+from fastcol_server.core.util.schema import JSON, EndpointSpec, Parameter
 from fastcol_server.core.util.times import format_duration, parse_time, parse_zone
 from fastcol_server.features.alerts.endpoints import NUMBER_MAX, described_window
+from fastcol_server.features.alerts.specs import ACTION, WINDOW
 from fastcol_server.features.alerts.tables.actions import Actions
 from fastcol_server.features.alerts.tables.audit import Audit
 from fastcol_server.features.alerts.tables.incidents import Incidents
 from fastcol_server.features.alerts.tables.maintenance import NAMED, Maintenance, Window
-from fastcol_server.features.jobs.tables.merge import short_name
-
-Change = Callable[[Planner, str, Any], Json]  # with who asks, and what
+from fastcol_server.features.alerts.tables.repairs import Repair
 
 
-def set_window(planner: Planner, who: str, asked: Any) -> Json:
-    _require_keys(asked, "hosts", "where", "site", "from", "to", "tz", "reason", "allow_unknown")
+class NewWindow(Struct, forbid_unknown_fields=True):
+    to: str | int
+    reason: Identifier
+    start: str | int = field(name="from", default="now")
+    tz: Identifier = "UTC"
+    hosts: Annotated[list[Identifier], Meta(max_length=limits.HOSTS_IN_JOB)] = field(
+        default_factory=list
+    )
+    where: dict[Name, Identifier] = field(default_factory=dict)
+    site: bool = False
+    allow_unknown: bool = False
+
+
+class Numbered(Struct, forbid_unknown_fields=True):
+    id: Annotated[int, Meta(ge=0, le=NUMBER_MAX)]
+
+
+class Resolution(Numbered):
+    reason: Identifier | UnsetType = UNSET
+
+
+class Decision(Numbered):
+    approve: bool
+
+
+def _set_window(planner: Planner, who: str, body: NewWindow) -> Json:
     catalog, now = planner.catalog, int(planner.clock())
-    hosts, where = asked.get("hosts", []), asked.get("where", {})
-    if type(hosts) is not list or len(hosts) > limits.HOSTS_IN_JOB:
-        raise BadInput(f"'hosts' must be an array of up to {limits.HOSTS_IN_JOB} names")
-    if type(where) is not dict or not all(map(is_name, where)):
-        raise BadInput("'where' must be an object of labels and their values")
-    for name in (*hosts, *where.values()):
-        identifier(name, "a host's name or a label's value")
-    if bool(hosts or where) == (asked.get("site") is True):
+    for name in (*body.hosts, *body.where.values()):
+        check_identifier(name, "a host's name or a label's value")
+    if bool(body.hosts or body.where) == body.site:
         raise BadInput("a window covers either some hosts, by name or label, or the whole site")
-    if "to" not in asked:
-        raise BadInput("a window needs an end")
-    zone = parse_zone(identifier(asked.get("tz", "UTC"), "'tz'"))
-    start, end = (parse_time(str(asked.get(name, now)), zone, now) for name in ("from", "to"))
+    start, end = (parse_time(str(one), parse_zone(body.tz), now) for one in (body.start, body.to))
     start = max(start, now)  # the past has already paged
     if not 0 < end - start <= limits.MAINTENANCE_S:
         longest = format_duration(limits.MAINTENANCE_S)
@@ -53,8 +70,9 @@ def set_window(planner: Planner, who: str, asked: Any) -> Json:
         )
     if len(catalog[Maintenance].find(EVERYTHING, now)) >= limits.MAINTENANCE_WINDOWS:
         raise BadInput(f"there are already {limits.MAINTENANCE_WINDOWS} windows; end some first")
-    window = Window(0, start, end, hosts, where, identifier(asked.get("reason"), "the reason"), who)
-    if (unknown := _unknown(planner, window)) and asked.get("allow_unknown") is not True:
+    reason = check_identifier(body.reason, "the reason")
+    window = Window(0, start, end, body.hosts, body.where, reason, who)
+    if (unknown := _unknown(planner, window)) and not body.allow_unknown:
         raise BadInput(_no_match(unknown))
     with catalog.transaction():
         window = catalog[Maintenance].add(window, now)
@@ -75,9 +93,8 @@ def _unknown(planner: Planner, window: Window) -> list[str]:
 
 
 def _no_match(unknown: list[str]) -> str:
-    names = ", ".join(unknown[:NAMED]) + f" and {len(unknown) - NAMED} more" * (
-        len(unknown) > NAMED
-    )
+    more = f" and {len(unknown) - NAMED} more" if len(unknown) > NAMED else ""
+    names = ", ".join(unknown[:NAMED]) + more
     if len(unknown) == 1 and names.isdecimal():
         return (
             f"no host is called {names}. Name the hosts to mute; to end incident {names}, use "
@@ -89,11 +106,10 @@ def _no_match(unknown: list[str]) -> str:
     )
 
 
-def resolve(planner: Planner, who: str, asked: Any) -> Json:
-    """The next round ends the alerts, since it alone writes them."""
-    _require_keys(asked, "id", "reason")
-    catalog, now, number = planner.catalog, int(planner.clock()), _number(asked)
-    reason = identifier(asked["reason"], "the reason") if "reason" in asked else ""
+def _resolve(planner: Planner, who: str, body: Resolution) -> Json:
+    """The next evaluation ends the alerts, since it alone writes them."""
+    catalog, now, number = planner.catalog, int(planner.clock()), body.id
+    reason = "" if body.reason is UNSET else check_identifier(body.reason, "the reason")
     if not (incident := catalog[Incidents].one(EVERYTHING, number)):
         raise BadInput(f"there is no incident {number}")
     if incident.resolved:
@@ -109,55 +125,61 @@ def resolve(planner: Planner, who: str, asked: Any) -> Json:
     return {"incident": number, "alerts": len(alerts)}
 
 
-def end_window(planner: Planner, who: str, asked: Any) -> Json:
-    _require_keys(asked, "id")
+def _end_window(planner: Planner, who: str, body: Numbered) -> Json:
     with planner.catalog.transaction():
-        window = planner.catalog[Maintenance].end(_number(asked), who, int(planner.clock()))
+        window = planner.catalog[Maintenance].end(body.id, who, int(planner.clock()))
     return described_window(window)
 
 
-def decide(planner: Planner, who: str, asked: Any) -> Json:
-    _require_keys(asked, "id", "approve")
-    if type(approve := asked.get("approve")) is not bool:
-        raise BadInput("'approve' must be true or false")
+def _decide(planner: Planner, who: str, body: Decision) -> Json:
     with planner.catalog.transaction():
-        action = planner.catalog[Actions].decide(_number(asked), approve, who, int(planner.clock()))
+        action = planner.catalog[Actions].decide(body.id, body.approve, who, int(planner.clock()))
     return action.described()
 
 
-CHANGES: dict[tuple[str, str], Change] = {
-    ("POST", "maintenance"): set_window,
-    ("DELETE", "maintenance"): end_window,
-    ("POST", "actions"): decide,
-    ("POST", "resolve"): resolve,
+class Change(NamedTuple):
+    """A route for admins. `fastcol alerts --data` calls it too."""
+
+    apply: Callable[[Planner, str, Any], Json]
+    spec: EndpointSpec
+
+    def __call__(self, planner: Planner, who: str, body: Any) -> Json:
+        if type(body) is dict:
+            # A URL and a command line give the id as text, and a clock gives fractions.
+            if re.fullmatch("[0-9]{1,12}", str(body.get("id"))):
+                body = body | {"id": int(body["id"])}
+            body = body | {k: str(body[k]) for k in ("from", "to") if type(body.get(k)) is float}
+        return self.apply(planner, who, convert(body, self.spec.body or Numbered))
+
+
+_SET_WINDOW = EndpointSpec(
+    "Set a window for some hosts, or for the site", {**WINDOW, "unknown": [str]}, body=NewWindow
+)
+_END_WINDOW = EndpointSpec(
+    "End a window", WINDOW, {"id": Parameter("The window's number", int, required=True)}
+)
+_DECIDE = EndpointSpec("Approve or reject an action", ACTION, body=Decision)
+_RESOLVE = EndpointSpec(
+    "End an incident's alerts, at the next evaluation", {"incident alerts": int}, body=Resolution
+)
+CHANGES = {
+    ("POST", "maintenance"): Change(_set_window, _SET_WINDOW),
+    ("DELETE", "maintenance"): Change(_end_window, _END_WINDOW),
+    ("POST", "actions"): Change(_decide, _DECIDE),
+    ("POST", "resolve"): Change(_resolve, _RESOLVE),
 }
 
 
-def _require_keys(asked: Any, *keys: str) -> None:
-    if type(asked) is not dict or not asked.keys() <= {*keys}:
-        raise BadInput(f"the request must be an object with some of {', '.join(keys)}")
-
-
-def _number(asked: Json) -> int:
-    text = str(asked.get("id"))
-    if not (text.isascii() and text.isdigit() and len(text) <= len(str(NUMBER_MAX))):
-        raise BadInput(f"'id' must be a whole number, not {shown(asked.get('id'))}")
-    return int(text)
-
-
 async def _handle(planner: Planner, change: Change, request: web.Request) -> web.Response:
-    asked: Any = dict(request.query)
-    if request.method == "POST":
-        # A page on another site cannot send this type without the server's consent.
-        if request.content_type != "application/json":
-            raise web.HTTPUnsupportedMediaType(text="the content type must be application/json")
-        asked = await read_json(request)
+    body: Any = dict(request.query)
+    if change.spec.body:
+        require_type(request, JSON)
+        body = await read_json(request)
     who = caller_of(request).name
-    return web.json_response(await asyncio.to_thread(change, planner, who, asked))
+    return web.json_response(await asyncio.to_thread(change, planner, who, body))
 
 
 def add_routes(api: Api) -> None:
     for (method, name), change in CHANGES.items():
-        api.auth.add(
-            method, f"/api/v1/{name}", Permission.ADMIN, partial(_handle, api.planner, change)
-        )
+        handler = partial(_handle, api.planner, change)
+        api.add(method, f"/api/v1/{name}", Permission.ADMIN, handler, change.spec)

@@ -8,36 +8,50 @@ from functools import partial
 from typing import Any
 
 from aiohttp import web
+from msgspec import defstruct
 
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.wire.records import JOB_FIELDS, Batch, Job, Source
 from fastcol_server.core.http.api import Api
-from fastcol_server.core.http.auth import Permission, Submit, hosts_of
-from fastcol_server.core.http.bodies import read_body
+from fastcol_server.core.http.auth import Permission, hosts_of
+from fastcol_server.core.http.bodies import read_body, require_type
 from fastcol_server.core.ingest._counts import count_json
 from fastcol_server.core.ingest.decoding import load_json
-from fastcol_server.core.ingest.fields import shown
-from fastcol_server.features.jobs.records import check_job
+from fastcol_server.core.util.fields import convert, shown
+from fastcol_server.core.util.schema import JSON, EndpointSpec
+from fastcol_server.features.jobs.records import Hosts, check_job
 
 SENDER = "api"
 _TIMES = ("time", "submit", "eligible", "start", "end")
-_KEYS = ("id", "time", "hosts", *JOB_FIELDS)
+_OPTIONAL: dict[str, Any] = {
+    **JOB_FIELDS,
+    **dict.fromkeys(_TIMES, str | float),
+    **dict.fromkeys(("alias", "exit_code"), str | int),
+    "hosts": list[str] | Hosts,
+}
+# Only the types: `check_job` has the limits, for every way in.
+_RECORD = defstruct(
+    "JobRecord",
+    [("id", str | int), *((name, kind | None, None) for name, kind in _OPTIONAL.items())],
+    forbid_unknown_fields=True,
+)
+_SPEC = EndpointSpec(
+    "Store any scheduler's job records, all or none", {"stored": int}, body={"jobs": [_RECORD]}
+)
 
 
 def add_routes(api: Api) -> None:
-    api.auth.add("POST", "/api/v1/jobs", Permission.WRITE, partial(_take_jobs, api.store))
+    api.add("POST", "/api/v1/jobs", Permission.WRITE, partial(_take_jobs, api), _SPEC)
 
 
-async def _take_jobs(submit: Submit, request: web.Request) -> web.Response:
-    # A page on another site cannot send this type without the server's consent.
-    if request.content_type != "application/json":
-        raise web.HTTPUnsupportedMediaType(text="the content type must be application/json")
+async def _take_jobs(api: Api, request: web.Request) -> web.Response:
+    require_type(request, JSON)
     data = await read_body(request)
 
     def store() -> int:
         jobs = parse_jobs(data, int(time.time()))
-        submit(Batch(SENDER, Source.PUSH, jobs).encode(), hosts_of(request))  # all or none
+        api.store(Batch(SENDER, Source.PUSH, jobs).encode(), hosts_of(request))  # all or none
         return len(jobs)
 
     return web.json_response({"stored": await asyncio.to_thread(store)})
@@ -63,39 +77,33 @@ def parse_jobs(data: bytes, now: int) -> list[Job]:
 
 
 def _job(entry: Any, now: int) -> Job:
-    if type(entry) is not dict:
-        raise BadInput(f"a job must be an object, not {shown(entry)}")
-    if unknown := [key for key in entry if key not in _KEYS]:
-        raise BadInput(f"{shown(unknown[0])} is not a field; the fields are {', '.join(_KEYS)}")
-    fields = {key: value for key, value in entry.items() if value not in (None, "")}
-    if "id" not in fields:
-        raise BadInput("it has no 'id'")
+    if type(entry) is dict:  # an empty text is no value
+        entry = {key: None if value == "" else value for key, value in entry.items()}
+    convert(entry, _RECORD)
+    fields = {key: value for key, value in entry.items() if value is not None}
     if not fields.keys() & {"submit", "start"}:
         raise BadInput("it needs 'submit' or 'start', which tell one attempt from another")
     for key, value in fields.items():
         if key in _TIMES:
             fields[key] = _moment(key, value)
-        elif key in ("id", "alias", "exit_code") and type(value) is int:
+        elif key in ("id", "alias", "exit_code"):
             fields[key] = str(value)
-    if type(state := fields.get("state")) is str:
+    if state := fields.get("state"):
         fields["state"] = re.sub(r"\W+", "_", state.upper().partition(" BY ")[0].strip())
-    elif state is None and "end" not in fields:
+    elif "end" not in fields:
         fields["state"] = "RUNNING" if "start" in fields else "PENDING"
     hosts = fields.pop("hosts", {})
-    if type(hosts) is list and all(type(host) is str for host in hosts):
-        hosts = dict.fromkeys(hosts)
-    elif type(hosts) is not dict:
-        raise BadInput("'hosts' must be an array of names, or an object of each one's GPU indexes")
+    hosts = dict.fromkeys(hosts) if type(hosts) is list else hosts
     id, known_at = fields.pop("id"), fields.pop("time", now)
     return check_job(Job(id, known_at, fields, hosts, []), False, now)
 
 
-def _moment(key: str, value: Any) -> int:
-    if type(value) in (int, float):
+def _moment(key: str, value: str | float) -> int:
+    if not isinstance(value, str):
         return int(value)
     try:
         moment = datetime.fromisoformat(value)
-    except (TypeError, ValueError):
+    except ValueError:
         moment = None
     if not moment or not moment.tzinfo:
         raise BadInput(

@@ -1,20 +1,27 @@
-"""Jobs, usage and the capacity plan."""
+"""The parameters and answers of the endpoints for jobs, usage and the capacity plan."""
 
-from fastcol.wire.records import JOB_FIELDS
-from fastcol_server.core.http.common_specs import KIND, LABELS, NUMBER, TEXT, WHOLE
+from fastcol_server.core.query.specs import KIND, LABELS, usual
 from fastcol_server.core.util.schema import (
+    NUMBER,
+    TEXT,
+    WHOLE,
     EndpointSpec,
     Parameter,
     by_name,
-    either,
     named,
     nullable,
     one_of,
 )
-from fastcol_server.features.jobs.plan.endpoint import GROUPINGS
-from fastcol_server.features.jobs.usage.endpoint import AS_GPUS, BASES, PARTS, SHARES
 
-JOB_ID = Parameter("The job's id or alias", required=True)
+GROUPINGS = ("account", "workflow", "user", "partition")
+PARTS = ("active", "idle", "unallocated", "unavailable", "unobserved")
+AS_GPUS = ("available", "allocated", "active")
+SHARES = (
+    *(("available", "installed"), ("allocated", "installed")),
+    *(("allocated", "available"), ("active", "allocated")),
+)
+_BASES = ("sm_active", "gpu_util")
+_BASIS = one_of((*_BASES, "both")) | None
 
 _JOB = {
     "job": str,
@@ -23,7 +30,7 @@ _JOB = {
     "seen": int,
     "gpus cpus allocated_gpu_hours active_gpu_hours idle_gpu_hours coverage activity": NUMBER,
     "mem_peak_mib mem_total_mib energy_kwh reclaimable_gpu_hours": NUMBER,
-    "basis": one_of((*BASES, "both", None)),
+    "basis": _BASIS,
 }
 _IN_RANGE = {
     f"{line}_gpu_hours_in_range?": NUMBER for line in ("allocated", "active", "idle", "reclaimable")
@@ -67,29 +74,21 @@ _REPORT = {
     "remark": TEXT,
     "approximate": bool,
 }
-_TIMES = ("time", "submit", "eligible", "start", "end")
-_RECORD = {
-    **{f"{name}?": kind | None for name, kind in JOB_FIELDS.items()},
-    **{f"{name}?": str | float | None for name in _TIMES},
-    **{f"{name}?": str | int | None for name in ("alias", "exit_code")},
-    "id": str | int,
-    "hosts?": nullable(either([str], by_name(nullable([int])))),
-}
 
 _LINES = (
     *("installed", "unavailable", "available", "unallocated", "allocated", "active", "idle"),
     *("unobserved", "unobserved_allocated", "unobserved_unallocated", "busy_unallocated"),
-    *(f"{line}_by_{basis}" for basis in BASES for line in ("active", "idle")),
+    *(f"{line}_by_{basis}" for basis in _BASES for line in ("active", "idle")),
 )
 _USAGE = {
     **{f"{line}_gpu_hours": NUMBER for line in _LINES},
     "coverage energy_kwh cost idle_cost": NUMBER,
-    "basis": one_of((*BASES, "both", None)),
+    "basis": _BASIS,
     "uncounted_gpu_hours": NUMBER,
     "approximate": bool,
     **{f"{line}_gpus": NUMBER for line in AS_GPUS},
     **{f"{part}_of_{whole}": NUMBER for part, whole in SHARES},
-    **{f"activity_by_{basis}": NUMBER for basis in BASES},
+    **{f"activity_by_{basis}": NUMBER for basis in _BASES},
 }
 _USAGE_BY_STEP = {**_USAGE, "steps?": {names: [shape] for names, shape in _USAGE.items()}}
 
@@ -128,64 +127,67 @@ _PLAN = {
     ],
 }
 
-ROUTES = {
-    "GET /api/v1/jobs": EndpointSpec(
-        "A page of job attempts", {"jobs": [_LISTED], "more current": bool}
+JOBS = EndpointSpec(
+    "A page of job attempts",
+    {"jobs": [_LISTED], "more current": bool},
+    usual("from to tz where sort limit page"),
+)
+JOB = EndpointSpec(
+    "How one job used its GPUs",
+    _REPORT,
+    usual("cluster attempt at tz", id=Parameter("The job's id or alias", required=True)),
+)
+HOLDS = EndpointSpec(
+    "Which jobs held a host's GPUs, and when",
+    {
+        "holds": [
+            {
+                "kind": KIND,
+                "gpu uuid parent cluster": TEXT,
+                "job": str,
+                "start from to": int,
+                "share": float,
+            }
+        ],
+        "jobs": [_LISTED],
+        "truncated": bool,
+    },
+    usual("from to tz", host=Parameter("The host's name", required=True)),
+)
+USAGE = EndpointSpec(
+    "Where the GPU-hours went",
+    {
+        "from to": int,
+        "times": [int],
+        "by": [str],
+        "total": {**_USAGE_BY_STEP, "shares": dict.fromkeys(PARTS, NUMBER)},
+        "rows": [{"labels": LABELS, "no_job": bool, **_USAGE_BY_STEP}],
+        "waste": by_name([{"labels": LABELS, "idle_gpu_hours activity": float}]),
+    },
+    usual(
+        "from to tz by where",
+        step=Parameter("Whole hours, for each figure over time"),
+        rate=Parameter("`PRICE` or `MODEL=PRICE` of a GPU-hour", [str]),
     ),
-    "POST /api/v1/jobs": EndpointSpec(
-        "Store any scheduler's job records, all or none", {"stored": int}, body={"jobs": [_RECORD]}
+)
+PLAN = EndpointSpec(
+    "How many GPUs of what kind each group needs",
+    {
+        "from to step": WHOLE,
+        "times": [int],
+        "by": str,
+        "wait_s node_gpus omitted unsized_jobs": int,
+        "groups pools": [named("Plan", _PLAN)],
+        "rules": by_name(str),
+        "assumptions": [str],
+        "current": bool,
+    },
+    usual(
+        "from to tz where limit",
+        by=Parameter("What to plan for. Default: account", one_of(GROUPINGS)),
+        wait=Parameter("The longest wait of 95% of jobs. Default: 1h"),
+        node_gpus=Parameter("GPUs in a node. Default: 8", int),
+        ahead=Parameter("The most months ahead to size candidates for. Default: 12", int),
+        candidate=Parameter("A GPU that might be bought, as a JSON object", [str]),
     ),
-    "GET /api/v1/job": EndpointSpec("How one job used its GPUs", _REPORT, {"id": JOB_ID}),
-    "GET /api/v1/holds": EndpointSpec(
-        "Which jobs held a host's GPUs, and when",
-        {
-            "holds": [
-                {
-                    "kind": KIND,
-                    "gpu uuid parent cluster": TEXT,
-                    "job": str,
-                    "start from to": int,
-                    "share": float,
-                }
-            ],
-            "jobs": [_LISTED],
-            "truncated": bool,
-        },
-        {"host": Parameter("The host's name", required=True)},
-    ),
-    "GET /api/v1/usage": EndpointSpec(
-        "Where the GPU-hours went",
-        {
-            "from to": int,
-            "times": [int],
-            "by": [str],
-            "total": {**_USAGE_BY_STEP, "shares": dict.fromkeys(PARTS, NUMBER)},
-            "rows": [{"labels": LABELS, "no_job": bool, **_USAGE_BY_STEP}],
-            "waste": by_name([{"labels": LABELS, "idle_gpu_hours activity": float}]),
-        },
-        {
-            "step": Parameter("Whole hours, for each figure over time"),
-            "rate": Parameter("`PRICE` or `MODEL=PRICE` of a GPU-hour", [str]),
-        },
-    ),
-    "GET /api/v1/plan": EndpointSpec(
-        "How many GPUs of what kind each group needs",
-        {
-            "from to step": WHOLE,
-            "times": [int],
-            "by": str,
-            "wait_s node_gpus omitted unsized_jobs": int,
-            "groups pools": [named("Plan", _PLAN)],
-            "rules": by_name(str),
-            "assumptions": [str],
-            "current": bool,
-        },
-        {
-            "by": Parameter("What to plan for. Default: account", one_of(GROUPINGS)),
-            "wait": Parameter("The longest wait of 95% of jobs. Default: 1h"),
-            "node_gpus": Parameter("GPUs in a node. Default: 8", int),
-            "ahead": Parameter("The most months ahead to size candidates for. Default: 12", int),
-            "candidate": Parameter("A GPU that might be bought, as a JSON object", [str]),
-        },
-    ),
-}
+)

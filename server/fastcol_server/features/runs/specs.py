@@ -1,9 +1,12 @@
-"""Training runs and their artefacts."""
+"""What the routes for training runs and their artefacts take and give."""
 
 from fastcol.client.artefacts import CHUNKS_TYPE
 from fastcol.runs.messages import MEDIA_TYPE
-from fastcol_server.core.http.common_specs import NUMBER, TEXT, WHOLE
+from fastcol_server.core.query.specs import usual
 from fastcol_server.core.util.schema import (
+    NUMBER,
+    TEXT,
+    WHOLE,
     EndpointSpec,
     Media,
     Parameter,
@@ -12,7 +15,13 @@ from fastcol_server.core.util.schema import (
     nullable,
     one_of,
 )
-from fastcol_server.features.runs.endpoints import AXES
+from fastcol_server.features.runs.artefacts.requests import (
+    BeginRequest,
+    FinishRequest,
+    OfferRequest,
+)
+
+AXES = ("step", "elapsed", "time")
 
 _VALUE = float | str  # NaN, Infinity and -Infinity are text
 _CODE = {"commit branch": TEXT, "dirty": bool | None}
@@ -54,119 +63,120 @@ _RANK = {"rank": Parameter("One worker's own values. Default: all workers' toget
 _UPLOAD = {"id": Parameter("The upload's id", required=True)}
 _ONE_ARTEFACT = {"id": Parameter("The artefact's id", required=True)}
 
-ROUTES = {
-    "GET /api/v1/runs": EndpointSpec(
-        "A page of training runs",
-        {"runs": [named("Run", _RUN)], "more current": bool},
-        {
-            "id": Parameter("Only these runs", [str]),
-            "where": Parameter("A condition on a field, the config or a metric", [str]),
-            "metric": Parameter("The metrics whose last values to give", [str]),
-        },
+RUNS = EndpointSpec(
+    "A page of training runs",
+    {"runs": [named("Run", _RUN)], "more current": bool},
+    usual(
+        "from to tz sort limit page",
+        id=Parameter("Only these runs", [str]),
+        where=Parameter("A condition on a field, the config or a metric", [str]),
+        metric=Parameter("The metrics whose last values to give", [str]),
     ),
-    "POST /api/v1/runs": EndpointSpec(
-        "Store what a run's workers have logged",
-        {"deleted": bool},
-        {"clock": Parameter("The sender's time in epoch seconds", float)},
-        Media({MEDIA_TYPE: bytes}),
-    ),
-    "DELETE /api/v1/runs": EndpointSpec(
-        "Delete a run and its artefacts", {"deleted": str}, _ONE_RUN
-    ),
-    "GET /api/v1/run": EndpointSpec(
-        "One run, with its attempts and its code",
-        {
-            **_RUN,
-            "diff python": TEXT,
-            "command": nullable([str]),
-            "flops_per_step peak_flops": NUMBER,
-            "packages": nullable(by_name(str)),
-            "per_worker": [str],
-            "attempts": [_ATTEMPT],
-            "ranks": [{"rank": int, "host": TEXT, "gpus": [str]}],
-            "xids": [{"time": int, "host uuid": TEXT, "xid": WHOLE}],
-            "withheld damaged current": bool,
-        },
-        _ONE_RUN,
-    ),
-    "GET /api/v1/run_diff": EndpointSpec(
-        "Where runs differ",
-        {
-            "ids": [str],
-            "config code packages": by_name([object]),
-            "diffs": [TEXT],
-            "withheld": bool,
-        },
-        _RUNS,
-    ),
-    "GET /api/v1/run_curves": EndpointSpec(
-        "Runs' metrics in buckets, for a chart",
-        {"axis": one_of(AXES), "from to width": int, "curves": [_CURVE], "current": bool},
-        {
-            **_RUNS,
-            **_RANK,
-            "metric": Parameter("The metrics' names", [str], required=True),
-            "axis": Parameter("Default: step", one_of(AXES)),
-            "from": Parameter("The start of the range on that axis"),
-        },
-    ),
-    "GET /api/v1/run_steps": EndpointSpec(
-        "A run's metric, step by step",
-        {
-            "step count": [int],
-            "time": [float],
-            "mean min max": [_VALUE],
-            "outlier": [WHOLE],
-            "next": WHOLE,
-            "damaged current": bool,
-        },
-        {
-            **_ONE_RUN,
-            **_RANK,
-            "metric": Parameter("The metric's name", required=True),
-            "from": Parameter("The first step", int),
-            "to": Parameter("The step after the last", int),
-        },
-    ),
-    "GET /api/v1/artefacts": EndpointSpec(
-        "Runs' saved files and folders",
-        {
-            "artefacts": [_ARTEFACT],
-            "more": bool,
-            "usage": nullable({"stored_bytes": int, "quota_bytes cold_bytes": WHOLE}),
-        },
-        {
-            **{name: Parameter(f"Only with this {name}", [str]) for name in ("id", "run", "name")},
-            "step": Parameter("Only of this step", [int]),
-        },
-    ),
-    "DELETE /api/v1/artefacts": EndpointSpec("Delete an artefact", {"deleted": str}, _ONE_ARTEFACT),
-    "GET /api/v1/artefacts/content": EndpointSpec(
-        "An artefact's bytes; a folder is a tar file",
-        Media({"application/octet-stream": bytes}),
-        {**_ONE_ARTEFACT, "offset": Parameter("The first byte to send", int)},
-    ),
-    "POST /api/v1/artefacts/uploads": EndpointSpec(
-        "Begin an upload. One that is finished under its key gives the artefact",
-        {"id": str},
-        body={"run name": str, "step?": WHOLE, "key?": str, "saved?": float},
-    ),
-    "DELETE /api/v1/artefacts/uploads": EndpointSpec(
-        "Give up an upload", {"deleted": str}, _UPLOAD
-    ),
-    "POST /api/v1/artefacts/offers": EndpointSpec(
-        "Offer chunks as [offset, sha256, bytes], and learn the offsets of those to send",
-        {"missing": [int]},
-        _UPLOAD,
-        {"chunks": [[int | str]]},
-    ),
-    "POST /api/v1/artefacts/chunks": EndpointSpec(
-        "Send chunks: a line of JSON as for an offer, then their bytes",
-        {"stored": int},
-        _UPLOAD,
-        Media({CHUNKS_TYPE: bytes}),
-    ),
-    "POST /api/v1/artefacts/finish": EndpointSpec(
-        "Finish an upload", _ARTEFACT, _UPLOAD, {"bytes": int, "sha256": str, "files?": WHOLE}
-    ),
+)
+RUN = EndpointSpec(
+    "One run, with its attempts and its code",
+    {
+        **_RUN,
+        "diff python": TEXT,
+        "command": nullable([str]),
+        "flops_per_step peak_flops": NUMBER,
+        "packages": nullable(by_name(str)),
+        "per_worker": [str],
+        "attempts": [_ATTEMPT],
+        "ranks": [{"rank": int, "host": TEXT, "gpus": [str]}],
+        "xids": [{"time": int, "host uuid": TEXT, "xid": WHOLE}],
+        "withheld damaged current": bool,
+    },
+    _ONE_RUN,
+)
+RUN_DIFF = EndpointSpec(
+    "Where runs differ",
+    {
+        "ids": [str],
+        "config code packages": by_name([object]),
+        "diffs": [TEXT],
+        "withheld": bool,
+    },
+    _RUNS,
+)
+RUN_CURVES = EndpointSpec(
+    "Runs' metrics in buckets, for a chart",
+    {"axis": one_of(AXES), "from to width": int, "curves": [_CURVE], "current": bool},
+    {
+        **_RUNS,
+        "metric": Parameter("The metrics' names", [str], required=True),
+        **_RANK,
+        "axis": Parameter("Default: step", one_of(AXES)),
+        "from": Parameter("The start of the range on that axis"),
+        **usual("to tz points"),
+    },
+)
+RUN_STEPS = EndpointSpec(
+    "A run's metric, step by step",
+    {
+        "step count": [int],
+        "time": [float],
+        "mean min max": [_VALUE],
+        "outlier": [WHOLE],
+        "next": WHOLE,
+        "damaged current": bool,
+    },
+    {
+        **_ONE_RUN,
+        "metric": Parameter("The metric's name", required=True),
+        **_RANK,
+        "from": Parameter("The first step", int),
+        "to": Parameter("The step after the last", int),
+        **usual("limit"),
+    },
+)
+ARTEFACTS = EndpointSpec(
+    "Runs' saved files and folders",
+    {
+        "artefacts": [_ARTEFACT],
+        "more": bool,
+        "usage": nullable({"stored_bytes": int, "quota_bytes cold_bytes": WHOLE}),
+    },
+    {name: Parameter(f"Only with this {name}", [str]) for name in ("id", "run", "name")}
+    | usual("search from to tz limit page", step=Parameter("Only of this step", [int])),
+)
+
+STORE_RUNS = EndpointSpec(
+    "Store what a run's workers have logged",
+    {"deleted": bool},
+    {"clock": Parameter("The sender's time in epoch seconds", float)},
+    Media({MEDIA_TYPE: bytes}),
+)
+DELETE_RUN = EndpointSpec("Delete a run and its artefacts", {"deleted": str}, _ONE_RUN)
+DELETE_ARTEFACT = EndpointSpec("Delete an artefact", {"deleted": str}, _ONE_ARTEFACT)
+CONTENT = EndpointSpec(
+    "An artefact's bytes; a folder is a tar file",
+    Media({"application/octet-stream": bytes}),
+    {**_ONE_ARTEFACT, "offset": Parameter("The first byte to send", int)},
+)
+BEGIN = EndpointSpec(
+    "Begin an upload. One that is finished under its key gives the artefact",
+    {"id": str},
+    body=BeginRequest,
+)
+ABORT = EndpointSpec("Give up an upload", {"deleted": str}, _UPLOAD)
+OFFERS = EndpointSpec(
+    "Offer chunks as [offset, sha256, bytes], and learn the offsets of those to send",
+    {"missing": [int]},
+    _UPLOAD,
+    OfferRequest,
+)
+CHUNKS = EndpointSpec(
+    "Send chunks: a line of JSON as for an offer, then their bytes",
+    {"stored": int},
+    _UPLOAD,
+    Media({CHUNKS_TYPE: bytes}),
+)
+FINISH = EndpointSpec("Finish an upload", _ARTEFACT, _UPLOAD, FinishRequest)
+ROUTES = {  # until the routes name their specs
+    "POST /api/v1/runs": STORE_RUNS,
+    "DELETE /api/v1/runs": DELETE_RUN,
+    "DELETE /api/v1/artefacts": DELETE_ARTEFACT,
+    "POST /api/v1/artefacts/uploads": BEGIN,
+    "DELETE /api/v1/artefacts/uploads": ABORT,
 }

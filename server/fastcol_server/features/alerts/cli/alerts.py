@@ -4,70 +4,65 @@ import argparse
 import os
 import pwd
 import shlex
-import sys
 import time
-import urllib.parse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import tzinfo
 from typing import Any
 
-import orjson
-
-from fastcol.cli.options import add_format_option
 from fastcol.cli.values import duration, label
 from fastcol.errors import BadInput
 from fastcol_server.core.cli import options
-from fastcol_server.core.cli.output import Cell, print_csv, print_json, print_table, printable
-from fastcol_server.core.cli.target import add_target_options, open_source, remote_of
-from fastcol_server.core.folder.folder import Folder
-from fastcol_server.core.util.times import (
-    format_duration,
-    format_time,
-    parse_duration,
-    parse_time,
-    parse_zone,
+from fastcol_server.core.cli.output import (
+    SIMULATED,
+    print_json,
+    print_notes,
+    print_records,
+    printable,
 )
+from fastcol_server.core.cli.target import as_pairs, open_source, remote_of, send
+from fastcol_server.core.folder.folder import Folder
+from fastcol_server.core.util import times
+from fastcol_server.core.util.hostnames import expand_hosts
 from fastcol_server.features.alerts.api import CHANGES
 from fastcol_server.features.jobs.cli.job import why_command
-from fastcol_server.features.jobs.readers.hostlist import expand_hosts
 
 Json = dict[str, Any]
-Columns = dict[str, Callable[[Json], Cell] | None]  # with None, the field of that name
 
 ALERTS_SHOWN = 12  # a storm's hundreds would push the verdict off the screen
-_TIMES = ("time", "from", "to", "opened", "resolved", "since", "until", "ran")
-_INCIDENTS: Columns = {
-    "incident": None,
-    "state": lambda one: _state(one),
-    **dict.fromkeys(("opened", "resolved", "place", "title", "alerts")),
-    "layer": lambda one: (one["verdict"] or {}).get("layer"),
-    "jobs": lambda one: " ".join(job["job"] for job in one["jobs"]) or None,
+# By the name of an answer's list.
+_COLUMNS = {
+    "incidents": (
+        *("incident", "state", "opened", "resolved", "place", "title", "alerts", "layer", "jobs"),
+    ),
+    "members": ("since", "until", "rule", "severity", "place", "summary", "note"),
+    "events": ("time", "place", "what"),
+    "actions": ("action", "incident", "host", "state", "mode", "command", "note", "evidence"),
+    "entries": ("time", "who", "what", "host", "incident", "action", "detail"),
+    "rules": ("rule", "type", "severity", "over", "firing", "title", "problem"),
+    "windows": ("window", "from", "to", "covers", "reason", "who"),
 }
-_ALERTS: Columns = {
-    **dict.fromkeys(("since", "until", "rule", "severity", "place", "summary")),
-    "note": lambda one: one["ended"] or one["muted"],
+# The cells that are not just a field.
+_DERIVED: dict[str, Callable[[Json], Json]] = {
+    "incidents": lambda one: {
+        "state": _state(one),
+        "layer": (one["verdict"] or {}).get("layer"),
+        "jobs": " ".join(job["job"] for job in one["jobs"]) or None,
+    },
+    "members": lambda one: {"note": one["ended"] or one["muted"]},
+    "actions": lambda one: {
+        "mode": "dry run" if one["dry_run"] else "real",
+        "command": shlex.join(one["command"]),
+    },
+    "rules": lambda one: {"over": times.format_duration(one["over_s"])},
 }
-_ACTIONS: Columns = {
-    **dict.fromkeys(("action", "incident", "host", "state")),
-    "mode": lambda one: "dry run" if one["dry_run"] else "real",
-    "command": lambda one: shlex.join(one["command"]),
-    **dict.fromkeys(("note", "evidence")),
-}
-_AUDIT: Columns = dict.fromkeys(("time", "who", "what", "host", "incident", "action", "detail"))
-_RULES: Columns = {
-    **dict.fromkeys(("rule", "type", "severity")),
-    "over": lambda one: format_duration(one["over_s"]),
-    **dict.fromkeys(("firing", "title", "problem")),
-}
-_WINDOWS: Columns = dict.fromkeys(("window", "from", "to", "covers", "reason", "who"))
-# The question, its answer's list, and that list's columns.
+# A verb's endpoint, and the list in its answer.
 _LISTS = {
-    "list": ("incidents", "incidents", _INCIDENTS),
-    "rules": ("alerting", "rules", _RULES),
-    "windows": ("maintenance", "windows", _WINDOWS),
-    "actions": ("actions", "actions", _ACTIONS),
-    "audit": ("audit", "entries", _AUDIT),
+    "list": ("incidents", "incidents"),
+    "rules": ("alerting", "rules"),
+    "windows": ("maintenance", "windows"),
+    "actions": ("actions", "actions"),
+    "audit": ("audit", "entries"),
 }
 _NUMBERED = {
     "show": "an incident",
@@ -89,20 +84,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("verb", nargs="?", choices=(*verbs, "reject", "audit"), default="list", help=text)
     text = "the number of an incident, window or action; for mute, hosts as in node[001-064]"
     add("subject", nargs="?", metavar="WHICH", help=text)
-    add_target_options(parser)
+    options.add_common_options(parser)
     text = "ISO 8601, epoch seconds or -7d; a list then has what has ended too"
-    add("--from", dest="start", metavar="TIME", help=text)
-    add("--to", dest="end", metavar="TIME", help="not included")
-    options.add_zone_option(parser)
-    add_format_option(parser)
+    options.add_period_options(parser, text, "not included")
     add = parser.add_argument_group("for mute").add_argument
-    add(
-        "--for",
-        dest="duration",
-        metavar="DURATION",
-        type=duration,
-        help="such as 4h, in place of --to",
-    )
+    text = "such as 4h, in place of --to"
+    add("--for", dest="duration", metavar="DURATION", type=duration, help=text)
     add("--reason", help="what the maintenance is for; for resolve, what was done")
     text = "the hosts that have this label, or the parts, as with uuid=GPU-..."
     add("--where", metavar="NAME=VALUE", type=label, action="append", default=[], help=text)
@@ -110,8 +97,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--allow-unknown", action="store_true", help="take hosts that have yet to report")
 
 
-def run(args: argparse.Namespace) -> int:
-    verb, zone = args.verb, parse_zone(args.tz)
+def run(args: argparse.Namespace) -> None:
+    verb, zone = args.verb, times.parse_zone(args.tz)
     if verb in _NUMBERED and not args.subject:
         raise BadInput(f"`{verb}` takes the number of {_NUMBERED[verb]}")
     if verb in _LISTS and args.subject:
@@ -122,86 +109,75 @@ def run(args: argparse.Namespace) -> int:
         raise BadInput("--reason is for `mute` and `resolve`")
     if verb in _LISTS or verb == "show":
         _read(args, zone)
-        return 0
+        return
     if verb == "mute":
         answer = _change(args, "POST", "maintenance", _window(args, zone))
-        until = format_time(answer["to"], zone)
-        told = f"Window {answer['window']} mutes {answer['covers']} until {until}."
+        until = times.format_time(answer["to"], zone)
+        message = f"Window {answer['window']} mutes {answer['covers']} until {until}."
         if unknown := answer["unknown"]:
-            print(f"No data is known of {printable(', '.join(unknown[:8]))}.", file=sys.stderr)
+            print_notes(f"No data is known of {', '.join(unknown[:8])}.")
     elif verb == "resolve":
-        asked = {"id": args.subject} | ({"reason": args.reason} if args.reason else {})
-        answer = _change(args, "POST", "resolve", asked)
-        told = f"Incident {answer['incident']} ends at the next check of the rules."
-        told += " A fault that is still there opens a new one."
+        body = {"id": args.subject} | ({"reason": args.reason} if args.reason else {})
+        answer = _change(args, "POST", "resolve", body)
+        message = f"Incident {answer['incident']} ends at the next check of the rules."
+        message += " A fault that is still there opens a new one."
     elif verb == "unmute":
         answer = _change(args, "DELETE", "maintenance", {"id": args.subject})
-        told = f"Window {answer['window']} has ended."
+        message = f"Window {answer['window']} has ended."
     else:
-        answer = _change(
-            args, "POST", "actions", {"id": args.subject, "approve": verb == "approve"}
-        )
+        body = {"id": args.subject, "approve": verb == "approve"}
+        answer = _change(args, "POST", "actions", body)
         outcome = "approved as a dry run" if answer["dry_run"] else "approved"
         outcome = outcome if verb == "approve" else "rejected"
-        told = f"Action {answer['action']} is {outcome}: {shlex.join(answer['command'])}"
+        message = f"Action {answer['action']} is {outcome}: {shlex.join(answer['command'])}"
     if args.format == "json":
         print_json(answer)
     else:
-        print(printable(told))
-    return 0
+        print(printable(message))
 
 
 def _read(args: argparse.Namespace, zone: tzinfo) -> None:
-    question, rows, columns = _LISTS.get(args.verb, ("incident", "members", _ALERTS))
-    pairs = [(name, str(moment)) for name, moment in options.period(args, zone).items()]
+    endpoint, rows = _LISTS.get(args.verb, ("incident", "members"))
+    pairs = as_pairs(options.period(args, zone))
     with open_source(args) as ask:
-        answer = ask(question, [("id", args.subject)] if args.subject else pairs)
+        answer = ask(endpoint, [("id", args.subject)] if args.subject else pairs)
         status = ask("alerting", [])
     if args.format == "json":
         print_json(answer)
     elif args.format == "table" and args.verb == "show":
         _show(answer, zone)
     else:
-        _print(print_csv if args.format == "csv" else print_table, columns, answer[rows], zone)
-    notes = options.Notes()
-    notes.add_if(answer["simulated"], options.SIMULATED)
-    notes.add_if(answer.get("truncated"), "There are more; narrow it with --from and --to.")
-    notes.add_if(not status["running"], "No server is checking the rules now.")
-    for one in status["destinations"]:
-        notes.add_if(one["problem"], f"The {one['kind']} at {one['address']}: {one['problem']}.")
-    for incident in answer.get("incidents", ()):
-        waits = any(action["state"] == "asking" for action in incident["actions"])
-        notes.add_if(waits, "An action waits for approval: see `fastcol alerts actions`.")
-    notes.print()
-
-
-def _print(
-    write: Callable[..., None], columns: Columns, rows: Sequence[Json], zone: tzinfo
-) -> None:
-    def cell(row: Json, name: str) -> Cell:
-        value = way(row) if (way := columns[name]) else row[name]
-        return format_time(int(value), zone) if name in _TIMES and value else value
-
-    write(list(columns), [[cell(row, name) for name in columns] for row in rows])
-
-
-def _state(incident: Json) -> str:
-    return (
-        "resolved"
-        if incident["resolved"]
-        else "muted"
-        if incident["muted"]
-        else incident["severity"]
+        _print(args.format, rows, answer[rows], zone)
+    failing = (one for one in status["destinations"] if one["problem"])
+    states = {action["state"] for one in answer.get("incidents", ()) for action in one["actions"]}
+    print_notes(
+        answer["simulated"] and SIMULATED,
+        answer.get("truncated") and "There are more; narrow it with --from and --to.",
+        not status["running"] and "No server is checking the rules now.",
+        *(f"The {one['kind']} at {one['address']}: {one['problem']}." for one in failing),
+        "asking" in states and "An action waits for approval: see `fastcol alerts actions`.",
     )
+
+
+def _print(form: str, name: str, records: list[Json], zone: tzinfo) -> None:
+    if derive := _DERIVED.get(name):
+        records = [one | derive(one) for one in records]
+    print_records(form, _COLUMNS[name], records, zone)
+
+
+def _state(incident: Json) -> Any:
+    if incident["resolved"]:
+        return "resolved"
+    return "muted" if incident["muted"] else incident["severity"]
 
 
 def _show(incident: Json, zone: tzinfo) -> None:
     verdict = incident["verdict"]
-    times = (format_time(incident[name], zone) for name in ("opened", "resolved") if incident[name])
+    ends = (incident[name] for name in ("opened", "resolved") if incident[name])
     lines = [
         f"Incident {incident['incident']}: {incident['title']}: {incident['place']}",
         f"State:   {_state(incident)}" + f" ({incident['muted']})" * bool(incident["muted"]),
-        f"Time:    {' to '.join(times)}",
+        f"Time:    {' to '.join(times.format_time(end, zone) for end in ends)}",
         f"Verdict: {_verdict(verdict) if verdict else 'none yet'}",
     ]
     lines += [f"To try:  {verdict['advice']}"] if verdict and verdict["advice"] else []
@@ -214,16 +190,16 @@ def _show(incident: Json, zone: tzinfo) -> None:
             lines.append(f"         {job['verdict']['summary']}")
     events = [{**event, **one} for one in incident["members"] for event in one["events"]]
     print(*map(printable, lines), sep="\n")
-    for columns, rows in (
-        (_ALERTS, incident["members"][:ALERTS_SHOWN]),
-        (dict.fromkeys(("time", "place", "what")), sorted(events, key=lambda one: one["time"])),
-        (_ACTIONS, incident["actions"]),
-        (_AUDIT, incident["audit"][::-1]),
+    for name, rows in (
+        ("members", incident["members"][:ALERTS_SHOWN]),
+        ("events", sorted(events, key=lambda one: one["time"])),
+        ("actions", incident["actions"]),
+        ("entries", incident["audit"][::-1]),
     ):
         if rows:
             print()
-            _print(print_table, columns, rows, zone)
-        if columns is _ALERTS and (left := incident["alerts"] - len(rows)) > 0:
+            _print("table", name, rows, zone)
+        if name == "members" and (left := incident["alerts"] - len(rows)) > 0:
             print(f"and {left:,} more; --format csv lists them")
 
 
@@ -245,20 +221,20 @@ def _window(args: argparse.Namespace, zone: tzinfo) -> Json:
     except ValueError:
         raise BadInput(f"'{args.subject}' is not a list of hosts, as node[001-064] is") from None
     now = time.time()
-    start = parse_time(args.start or "now", zone, now)
-    end = parse_time(args.end, zone, now) if args.end else start + parse_duration(args.duration)
+    start = times.parse_time(args.start or "now", zone, now)
+    length = args.duration and times.parse_duration(args.duration)
+    end = times.parse_time(args.end, zone, now) if args.end else start + length
     covers = {"hosts": hosts, "where": dict(args.where), "site": args.whole_site}
     covers |= {"allow_unknown": True} if args.allow_unknown else {}
     return {**covers, "from": start if args.start else "now", "to": end, "reason": args.reason}
 
 
-def _change(args: argparse.Namespace, method: str, name: str, asked: Json) -> Any:
+def _change(args: argparse.Namespace, method: str, name: str, body: Json) -> Any:
     if args.data:
         who = str(os.getuid())
         with suppress(KeyError):
             who = pwd.getpwuid(os.getuid()).pw_name
         with Folder(args.data, args.features).reading() as planner:
-            return CHANGES[method, name](planner, f"{who} on the server", asked)
-    if method == "POST":
-        return remote_of(args).request(name, orjson.dumps(asked), "application/json")
-    return remote_of(args).request(f"{name}?{urllib.parse.urlencode(asked)}", method=method)
+            return CHANGES[method, name](planner, f"{who} on the server", body)
+    id, sent = (body["id"], None) if method == "DELETE" else (None, body)
+    return send(remote_of(args), method, name, id, sent)

@@ -8,8 +8,8 @@ from datetime import tzinfo
 from typing import Any
 
 from fastcol_server.core.cli import options
-from fastcol_server.core.cli.output import print_json, printable
-from fastcol_server.core.cli.target import open_source
+from fastcol_server.core.cli.output import SIMULATED, print_json, print_notes, printable
+from fastcol_server.core.cli.target import as_pairs, ask_once
 from fastcol_server.core.util.times import format_time, parse_zone
 from fastcol_server.features.jobs.cli import job
 
@@ -17,33 +17,25 @@ from fastcol_server.features.jobs.cli import job
 def configure(parser: argparse.ArgumentParser) -> None:
     job.configure(parser)
     text = "look for a slowdown from then on: ISO 8601, epoch seconds or -1h (default: its start)"
-    parser.add_argument("--from", dest="start", metavar="TIME", help=text)
-    parser.add_argument("--to", dest="end", metavar="TIME", help="not included (default: its end)")
+    options.add_period_options(parser, text, "not included (default: its end)")
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     gc.set_threshold(100_000)  # a large fleet's catalog is many objects with no cycles
-    zone, notes = parse_zone(args.tz), options.Notes()
-    pairs = [("id", args.id), ("cluster", args.cluster or ""), ("attempt", args.attempt or "")]
-    pairs += ((name, str(time)) for name, time in options.period(args, zone).items())
-    with open_source(args) as ask:
-        answer = ask("why", pairs)
+    zone = parse_zone(args.tz)
+    wanted = options.given(args, "id", "cluster", "attempt") | options.period(args, zone)
+    answer = ask_once(args, "why", as_pairs(wanted))
     if args.format == "json":
         print_json(answer)
-        return 0
+        return
     cluster = f" on {answer['cluster']}" if answer["cluster"] else ""
-    print(
-        textwrap.fill(printable(f"Job {answer['job']}{cluster}. {answer['summary']}"), 100),
-        "\n",
-        sep="",
-    )
+    summary = printable(f"Job {answer['job']}{cluster}. {answer['summary']}")
+    print(textwrap.fill(summary, 100), end="\n\n")
     last = None
     for name, text in _facts(answer, zone):
         print(f"  {name if name != last else '':<10} {printable(text)}")
         last = name
-    notes.add_if(answer["simulated"], options.SIMULATED)
-    notes.print()
-    return 0
+    print_notes(answer["simulated"] and SIMULATED)
 
 
 def _facts(answer: Any, zone: tzinfo) -> Iterator[tuple[str, str]]:
@@ -57,10 +49,8 @@ def _facts(answer: Any, zone: tzinfo) -> Iterator[tuple[str, str]]:
     if answer["coverage"] is not None:
         yield "coverage", f"{answer['coverage']:.0%}"
     for one in answer["evidence"]:
-        yield (
-            "evidence",
-            one["text"] + (f" at {format_time(one['time'], zone)}" if "time" in one else ""),
-        )
+        when = f" at {format_time(one['time'], zone)}" if "time" in one else ""
+        yield "evidence", one["text"] + when
     yield from (("missing", text) for text in answer["missing"])
     if answer["advice"]:
         yield "to try", answer["advice"]

@@ -7,48 +7,52 @@ from collections.abc import Iterator
 from datetime import tzinfo
 from typing import Any
 
-from fastcol.cli.options import add_format_option
 from fastcol_server.core.cli import options
-from fastcol_server.core.cli.output import print_json, print_table, printable
-from fastcol_server.core.cli.target import Ask, add_target_options, open_source
+from fastcol_server.core.cli.output import (
+    SIMULATED,
+    print_json,
+    print_notes,
+    print_records,
+    printable,
+)
+from fastcol_server.core.cli.target import Ask, as_pairs, open_source
 from fastcol_server.core.util.times import format_time, parse_zone
 from fastcol_server.features.jobs.report.findings import spoken
 
 DEVICES_SHOWN = 32
 _IDENTITY = ("name", "user", "account", "partition", "workflow", "cluster", "model")
+_HOST_USE = ("cpus", "cpus_used", "mem_peak_mib", "mem_limit_mib", "oom_kills", "io_stall_s")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_target_options(parser)
+    options.add_common_options(parser, has_rows=False)
     add = parser.add_argument
     add("id", metavar="ID", help="as the scheduler shows it, such as 4711 or 123_4")
     add("--attempt", metavar="N", help="of a requeued job, from 1 (default: the latest)")
     add("--cluster", help="where two clusters have used the id")
-    options.add_zone_option(parser)
-    add_format_option(parser, has_rows=False)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     zone = parse_zone(args.tz)
-    notes = options.Notes()
     with open_source(args) as ask:
-        job = _find(ask, args, notes)
+        job, notes = _find(ask, args)
     if args.format == "json":
         print_json(job)
-        notes.print()
-        return 0
+        print_notes(*notes)
+        return
     print(printable(f"Job {job['job']}: {job['state'] or 'state unknown'}"))
     for name, text in _facts(job, zone):
         print(f"  {name:<10} {printable(text)}")
     _print_findings(job)
-    _print_devices(job)
-    notes.add_if(job["devices"], f"`{why_command(job)}` looks for a slowdown and its cause.")
-    notes.add_if(job["approximate"], "Its start or end cuts a rollup, which was prorated.")
+    _print_devices(job, zone)
     inferred = any(device["inferred"] for device in job["devices"])
-    notes.add_if(inferred, "No agent saw it: its GPUs are known from the scheduler's record.")
-    notes.add_if(job["simulated"], options.SIMULATED)
-    notes.print()
-    return 0
+    print_notes(
+        *notes,
+        job["devices"] and f"`{why_command(job)}` looks for a slowdown and its cause.",
+        job["approximate"] and "Its start or end cuts a rollup, which was prorated.",
+        inferred and "No agent saw it: its GPUs are known from the scheduler's record.",
+        job["simulated"] and SIMULATED,
+    )
 
 
 def why_command(job: Any) -> str:
@@ -60,20 +64,21 @@ def why_command(job: Any) -> str:
     return printable(shlex.join([*words, *["--"] * job["job"].startswith("-"), job["job"]]))
 
 
-def _find(ask: Ask, args: argparse.Namespace, notes: options.Notes) -> Any:
-    """Another cluster's job of the same id is no attempt of this one."""
-    cluster = args.cluster or ""
-    job = ask("job", [("id", args.id), ("cluster", cluster)])
+def _find(ask: Ask, args: argparse.Namespace) -> tuple[Any, list[str]]:
+    """The job, and notes on its id. Another cluster's job of that id is no attempt of this one."""
+    wanted, notes = options.given(args, "id", "cluster"), []
+    job = ask("job", as_pairs(wanted))
     others = {attempt["cluster"] for attempt in job["attempts"]} - {job["cluster"], None}
     if others and job["cluster"]:
-        cluster, names = job["cluster"], printable(", ".join(sorted(others)))
-        notes.append(f"The id is also used on {names}; --cluster chooses.")
+        wanted["cluster"] = job["cluster"]
+        notes.append(f"The id is also used on {', '.join(sorted(others))}; --cluster chooses.")
     if args.attempt or others:
-        job = ask("job", [("id", args.id), ("cluster", cluster), ("attempt", args.attempt or "")])
-    is_part = job["job"].startswith((f"{args.id}_", f"{args.id}+"))
-    hint = f"This is one part of it; `fastcol jobs --where job={args.id}` lists them all."
-    notes.add_if(is_part and args.id.isdigit(), hint)
-    return job
+        job = ask("job", as_pairs(wanted | {"attempt": args.attempt}))
+    if args.id.isdigit() and job["job"].startswith((f"{args.id}_", f"{args.id}+")):
+        notes.append(
+            f"This is one part of it; `fastcol jobs --where job={args.id}` lists them all."
+        )
+    return job, notes
 
 
 def _facts(job: Any, zone: tzinfo) -> Iterator[tuple[str, str]]:
@@ -94,10 +99,9 @@ def _facts(job: Any, zone: tzinfo) -> Iterator[tuple[str, str]]:
     if job["basis"]:
         used = f"{job['active_gpu_hours']:.2f} GPU-hours by {job['basis']}"
         used = used.replace("both", "sm_active and gpu_util")
-        covered = (
-            "" if job["coverage"] is None else f"; data covers {job['coverage']:.0%} of the job"
-        )
-        yield "used", used + covered
+        if job["coverage"] is not None:
+            used += f"; data covers {job['coverage']:.0%} of the job"
+        yield "used", used
     if job["idle_gpu_hours"] is not None:
         spare = f"{job['reclaimable_gpu_hours']:.2f} are reclaimable"
         yield "idle", f"{job['idle_gpu_hours']:.2f} GPU-hours, of which {spare}"
@@ -130,25 +134,16 @@ def _print_findings(job: Any) -> None:
         print(printable(job["remark"]))
 
 
-def _print_devices(job: Any) -> None:
+def _print_devices(job: Any, zone: tzinfo) -> None:
     if devices := job["devices"]:
         print()
         basis = "activity" if job["basis"] in (None, "both") else job["basis"]
-        names = ["host", "gpu", "gpu_hours", "activity", "mem_peak_mib", "energy_kwh"]
-        header = ["host", "gpu", "GPU-h", f"{basis} %", "peak MiB", "kWh"]
-        print_table(header, ([device[n] for n in names] for device in devices[:DEVICES_SHOWN]))
+        titles = {"host": "host", "gpu": "gpu", "gpu_hours": "GPU-h", "activity": f"{basis} %"}
+        titles |= {"mem_peak_mib": "peak MiB", "energy_kwh": "kWh"}
+        print_records("table", titles, devices[:DEVICES_SHOWN], zone)
         if len(devices) > DEVICES_SHOWN:
             print(f"and {len(devices) - DEVICES_SHOWN} more; --format json has them all")
-    names = [
-        "host",
-        "cpus",
-        "cpus_used",
-        "mem_peak_mib",
-        "mem_limit_mib",
-        "oom_kills",
-        "io_stall_s",
-    ]
-    hosts = [[host[name] for name in names] for host in job["host_use"][:DEVICES_SHOWN]]
-    if any(value is not None for host in hosts for value in host[1:]):
+    hosts = job["host_use"][:DEVICES_SHOWN]
+    if any(host[name] is not None for host in hosts for name in _HOST_USE):
         print()
-        print_table(names, hosts)
+        print_records("table", ("host", *_HOST_USE), hosts, zone)

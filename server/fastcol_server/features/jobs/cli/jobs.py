@@ -2,20 +2,18 @@
 
 import argparse
 from collections.abc import Iterator
-from datetime import tzinfo
-from itertools import count, islice
+from itertools import islice
 from typing import Any
 
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol_server.core.cli import options
-from fastcol_server.core.cli.output import Cell, print_csv, print_json, print_table
-from fastcol_server.core.cli.target import Ask, Pairs, open_source
-from fastcol_server.core.util.times import format_time, parse_zone
+from fastcol_server.core.cli.output import SIMULATED, print_json, print_notes, print_records
+from fastcol_server.core.cli.target import Ask, Pairs, open_source, pages
+from fastcol_server.core.util.times import parse_zone
 from fastcol_server.features.jobs.tables.jobs import FILTERS, SORTS
 
 TABLE_ROWS = 50
-_TIMES = ("submit", "start", "end")
 _CSV = (
     *("job", "user", "account", "state", "start", "end", "gpus", "cluster", "partition", "name"),
     *("workflow", "model", "nodes", "submit", "wait_s", "duration_s", "allocated_gpu_hours"),
@@ -42,44 +40,34 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--limit", type=int, metavar="N", help=f"default: {TABLE_ROWS} in a table, else all")
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     most = TABLE_ROWS if args.limit is None and args.format == "table" else args.limit
     if most is not None and most < 1:
         raise BadInput(f"--limit must be at least 1, not {most}")
-    zone, notes = parse_zone(args.tz), options.Notes()
+    zone, notes = parse_zone(args.tz), list[object]()
     pairs = [
         *options.parameters(args, zone),
         ("sort", args.sort if args.reverse else f"-{args.sort}"),
         ("limit", str(min(most or limits.JOBS_LISTED, limits.JOBS_LISTED))),
     ]
     with open_source(args) as ask:
-        jobs = islice(_pages(ask, pairs, most, notes), most)
+        jobs = islice(_jobs(ask, pairs, most, notes), most)
         if args.format == "json":
-            print_json({"jobs": list(jobs), "simulated": options.SIMULATED in notes})
-        elif args.format == "csv":
-            print_csv(_CSV, ([_cell(job, name, zone) for name in _CSV] for job in jobs))
+            print_json({"jobs": list(jobs), "simulated": SIMULATED in notes})
         else:
-            rows = ([_cell(job, name, zone) for name in _TABLE] for job in jobs)
-            print_table(list(_TABLE.values()), rows)
-            has_range = any(name in ("from", "to") for name, _ in pairs)
-            notes.add_if(has_range, "The hours are those inside the range.")
-    notes.print()
-    return 0
+            rows = (job | {"findings": " ".join(job["findings"]) or None} for job in jobs)
+            print_records(args.format, _CSV if args.format == "csv" else _TABLE, rows, zone)
+    is_clipped = args.format == "table" and (args.start or args.end)
+    print_notes(*notes, is_clipped and "The hours are those inside the range.")
 
 
-def _pages(ask: Ask, pairs: Pairs, most: int | None, notes: options.Notes) -> Iterator[Any]:
-    for page in count(1):
-        answer = ask("jobs", [*pairs, ("page", str(page))])
-        notes.add_if(answer["simulated"], options.SIMULATED)
-        notes.add_if(not answer["current"], "Some jobs' figures are still being worked out.")
-        notes.add_if(page == 1 and not answer["jobs"], "No job matches.")
+def _jobs(ask: Ask, pairs: Pairs, most: int | None, notes: list[object]) -> Iterator[Any]:
+    for page, answer in enumerate(pages(ask, "jobs", pairs), 1):
         is_cut = answer["more"] and most and page * len(answer["jobs"]) >= most
-        notes.add_if(is_cut, f"These are the first {most}; --limit shows more.")
+        notes += [
+            answer["simulated"] and SIMULATED,
+            not answer["current"] and "Some jobs' figures are still being worked out.",
+            page == 1 and not answer["jobs"] and "No job matches.",
+            is_cut and f"These are the first {most}; --limit shows more.",
+        ]
         yield from answer["jobs"]
-        if not answer["more"]:
-            return
-
-
-def _cell(job: Any, name: str, zone: tzinfo) -> Cell:
-    value: Cell = " ".join(job[name]) or None if name == "findings" else job[name]
-    return format_time(job[name], zone) if name in _TIMES and value else value

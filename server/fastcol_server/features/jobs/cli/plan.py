@@ -9,11 +9,20 @@ from typing import Any
 
 from fastcol.cli.values import duration
 from fastcol_server.core.cli import options
-from fastcol_server.core.cli.output import Cell, print_csv, print_json, print_table, printable
-from fastcol_server.core.cli.target import open_source
+from fastcol_server.core.cli.output import (
+    SIMULATED,
+    Cell,
+    print_csv,
+    print_json,
+    print_notes,
+    print_table,
+    printable,
+)
+from fastcol_server.core.cli.target import ask_once
 from fastcol_server.core.util.times import format_duration, format_time, parse_zone
 from fastcol_server.features.jobs.plan import endpoint
 from fastcol_server.features.jobs.plan.candidates_file import candidate_parameters
+from fastcol_server.features.jobs.specs import GROUPINGS
 
 SHARED = "(all, in one pool)"
 Row = list[Cell]
@@ -23,42 +32,30 @@ Named = Sequence[tuple[Row, Any]]  # each plan, after the cells that name it
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     options.add_options(parser, f"keep only these jobs: {', '.join(endpoint.FILTERS)}")
-    add("--by", choices=endpoint.GROUPINGS, help="a plan for each (default: account)")
-    add(
-        "--wait",
-        metavar="DURATION",
-        type=duration,
-        help=f"95%% of jobs must start within this time (default: {endpoint.DEFAULT_WAIT})",
-    )
+    add("--by", choices=GROUPINGS, help="a plan for each (default: account)")
+    text = f"95%% of jobs must start within this time (default: {endpoint.DEFAULT_WAIT})"
+    add("--wait", metavar="DURATION", type=duration, help=text)
     add("--node-gpus", metavar="N", help=f"GPUs in a node (default: {endpoint.DEFAULT_NODE_GPUS})")
     add("--limit", metavar="N", help=f"the most groups to plan (default: {endpoint.DEFAULT_LIMIT})")
-    add(
-        "--candidates",
-        type=Path,
-        metavar="FILE",
-        help="a CSV of GPUs to compare: name,memory_gib,price,power_w,speedup,baseline",
-    )
+    text = "a CSV of GPUs to compare: name,memory_gib,price,power_w,speedup,baseline"
+    add("--candidates", type=Path, metavar="FILE", help=text)
     text = "size the candidates for no further than so many months (default: as far as is forecast)"
     add("--ahead", metavar="N", help=text)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     zone = parse_zone(args.tz)
-    given = {name: getattr(args, name) for name in ("by", "wait", "node_gpus", "limit", "ahead")}
-    pairs = [(name, value) for name, value in given.items() if value is not None]
-    pairs += options.parameters(args, zone)
-    pairs += candidate_parameters(args.candidates) if args.candidates else []
-    with open_source(args) as ask:
-        answer = ask("plan", pairs)
+    pairs = options.parameters(args, zone, "by", "wait", "node_gpus", "limit", "ahead")
+    candidates = candidate_parameters(args.candidates) if args.candidates else []
+    answer = ask_once(args, "plan", [*pairs, *candidates])
     if args.format == "json":
         print_json(answer)
-        return 0
+        return
     if args.format == "csv":
         _print_csv(answer)
     elif answer["pools"]:
         _print_tables(answer, zone)
-    options.Notes(_notes(answer)).print()
-    return 0
+    print_notes(*_notes(answer))
 
 
 def _notes(answer: Any) -> Iterator[str]:
@@ -75,7 +72,7 @@ def _notes(answer: Any) -> Iterator[str]:
     if not answer["current"]:
         yield "Some jobs' telemetry is still being summed up, and counts as unknown."
     if answer["simulated"]:
-        yield options.SIMULATED
+        yield SIMULATED
 
 
 def _count(answer: Any, name: str) -> int:
@@ -106,12 +103,12 @@ def _print_csv(answer: Any) -> None:
             forecast = plan["forecast"] | next(iter(plan["forecast"]["months"]), {})
             for candidate in plan["candidates"] or [None]:
                 whole = plan | {"forecast": forecast, "candidate": candidate}
-                rows.append([pool, plan["group"], *(_follow(whole, path) for path in paths)])
+                rows.append([pool, plan["group"], *(_at_path(whole, path) for path in paths)])
     names = (path.removesuffix(".bound").replace(".", "_") for path in paths)
     print_csv(["pool", answer["by"], *names], rows)
 
 
-def _follow(value: Any, path: str) -> Any:
+def _at_path(value: Any, path: str) -> Any:
     for name in path.split("."):
         if isinstance(value, list):
             value = value[name == "high"]
@@ -133,23 +130,23 @@ def _print_tables(answer: Any, zone: tzinfo) -> None:
     print(f"From {start} to {end}\n")
     print(f"GPUs needed, in nodes of {answer['node_gpus']}, for 95% of jobs to start within {wait}")
     names = [answer["by"], "model"]
-    _needs(names, plans)
+    _print_needs(names, plans)
     for pool in (pool for pool in answer["pools"] if pool["installed"]):
         print(printable(f"The fleet has {pool['installed']:,} of {pool['model']}."))
-    for section in (_candidates, _forecasts, _bounds):
+    for section in (_print_candidates, _print_forecasts, _print_bounds):
         section(names, plans)
     print("\nAssumptions")
     for sentence in answer["assumptions"]:
         print(textwrap.fill(printable(sentence), 100, initial_indent="- ", subsequent_indent="  "))
 
 
-def _needs(names: list[str], plans: Named) -> None:
+def _print_needs(names: list[str], plans: Named) -> None:
     header = ["needed", "if reclaimed", "jobs", "GPU-hours", "reclaimable"]
     header += ["demand: median", "p95", "peak", "real p95 wait"]
     rows = [
         [
             *name,
-            _follow(plan, "needed.gpus"),
+            _at_path(plan, "needed.gpus"),
             plan["reclaim"]["gpus"],
             plan["jobs"]["total"],
             _round(plan["gpu_hours"]),
@@ -162,7 +159,7 @@ def _needs(names: list[str], plans: Named) -> None:
     print_table([*names, *header], rows)
 
 
-def _candidates(names: list[str], plans: Named) -> None:
+def _print_candidates(names: list[str], plans: Named) -> None:
     rows = [
         [
             *name,
@@ -181,7 +178,7 @@ def _candidates(names: list[str], plans: Named) -> None:
         print_table([*names, *header], rows)
 
 
-def _forecasts(names: list[str], plans: Named) -> None:
+def _print_forecasts(names: list[str], plans: Named) -> None:
     rows = [
         [
             *name,
@@ -204,7 +201,7 @@ def _forecasts(names: list[str], plans: Named) -> None:
             print(printable(f"None for {group} on {model}: {reason}."))
 
 
-def _bounds(names: list[str], plans: Named) -> None:
+def _print_bounds(names: list[str], plans: Named) -> None:
     rows = [
         [
             *name,
@@ -239,8 +236,6 @@ def _span(ends: Sequence[float] | None) -> str | None:
 def _wait(seconds: float | None) -> str | None:
     if seconds is None:
         return None
-    return (
-        f"{seconds / 3600:.1f}h"
-        if seconds >= 3600
-        else f"{seconds // 60:.0f}m{seconds % 60:02.0f}s"
-    )
+    if seconds >= 3600:
+        return f"{seconds / 3600:.1f}h"
+    return f"{seconds // 60:.0f}m{seconds % 60:02.0f}s"

@@ -5,8 +5,15 @@ from datetime import tzinfo
 from typing import Any
 
 from fastcol_server.core.cli import options
-from fastcol_server.core.cli.output import Cell, print_csv, print_json, print_table
-from fastcol_server.core.cli.target import open_source
+from fastcol_server.core.cli.output import (
+    SIMULATED,
+    Cell,
+    print_csv,
+    print_json,
+    print_notes,
+    print_table,
+)
+from fastcol_server.core.cli.target import ask_once
 from fastcol_server.core.util.times import format_time, parse_zone
 from fastcol_server.features.jobs.usage.endpoint import GROUPS
 
@@ -55,11 +62,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_rate_option(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     zone = parse_zone(args.tz)
-    pairs = [(name, value) for name in ("by", "rate") for value in vars(args)[name]]
-    with open_source(args) as ask:
-        report = ask("usage", [*options.parameters(args, zone), *pairs])
+    report = ask_once(args, "usage", options.parameters(args, zone, "by", "rate"))
     if args.format == "json":
         print_json(report)
     elif args.format == "csv":
@@ -70,14 +75,13 @@ def run(args: argparse.Namespace) -> int:
         print_csv([*report["by"], *figures], rows)
     else:
         _print_tables(report, zone)
-    notes = options.Notes()
-    notes.add_if(not report["rows"], "No GPU time matches.")
     total = report["total"]
-    notes.add_if(_is_unsized(total), UNSIZED.format(total["uncounted_gpu_hours"] or 0))
-    notes.add_if(total["approximate"], APPROXIMATE)
-    notes.add_if(report["simulated"], options.SIMULATED)
-    notes.print()
-    return 0
+    print_notes(
+        not report["rows"] and "No GPU time matches.",
+        _is_unsized(total) and UNSIZED.format(total["uncounted_gpu_hours"]),
+        total["approximate"] and APPROXIMATE,
+        report["simulated"] and SIMULATED,
+    )
 
 
 def _is_unsized(total: Any) -> bool:
@@ -109,22 +113,15 @@ def _print_tables(report: Any, zone: tzinfo) -> None:
         print(f"GPUs that no job is tied to were busy for {busy:,.2f} GPU-hours, by gpu_util.")
     print()
     shown = [name for name in _ROW if any(row[name] is not None for row in report["rows"])]
-    marks = total["approximate"]
-    print_table(
-        [*report["by"], *(_ROW[name] for name in shown), *[""] * marks],
-        (
-            [
-                *_labels(row),
-                *(row[name] for name in shown),
-                *["approximate" * row["approximate"]] * marks,
-            ]
-            for row in report["rows"]
-        ),
-    )
+    header = [*report["by"], *(_ROW[name] for name in shown)]
+    rows = [[*_labels(row), *(row[name] for name in shown)] for row in report["rows"]]
+    if total["approximate"]:
+        header.append("")
+        for cells, row in zip(rows, report["rows"], strict=True):
+            cells.append("approximate" if row["approximate"] else "")
+    print_table(header, rows)
     for basis, ranked in report["waste"].items():
         if ranked:
             print(f"\nMost idle GPU-hours, by {basis}")
-            print_table(
-                [*report["by"], "idle", "activity %"],
-                ([*_labels(row), row["idle_gpu_hours"], row["activity"]] for row in ranked),
-            )
+            rows = [[*_labels(row), row["idle_gpu_hours"], row["activity"]] for row in ranked]
+            print_table([*report["by"], "idle", "activity %"], rows)

@@ -14,12 +14,11 @@ from contextlib import contextmanager, redirect_stdout
 from datetime import tzinfo
 from typing import Any
 
-from fastcol.cli.options import add_format_option
 from fastcol.cli.values import seconds_between
 from fastcol.errors import FastcolError
 from fastcol_server.core.cli import options
 from fastcol_server.core.cli.output import Cell, print_json, print_table, printable
-from fastcol_server.core.cli.target import Ask, add_target_options, open_source
+from fastcol_server.core.cli.target import as_pairs, open_source
 from fastcol_server.core.util.times import format_time, parse_zone
 
 FRESH_S = 75  # a host that sends only rollups is up to this far behind
@@ -32,23 +31,19 @@ Gpu = dict[str, Any]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_target_options(parser)
+    options.add_common_options(parser, has_rows=False)
+    options.add_where_option(parser, "keep only these")
     add = parser.add_argument
     add("job", nargs="?", metavar="JOB", help="show this job's GPUs, and not the fleet's hosts")
-    add("--where", metavar="NAME=VALUE", action="append", default=[], help="keep only these")
     add("--by", choices=("host", "gpu"), default="host", help="a row for each (default: host)")
     add("--sort", choices=_SORTS, default="host", help="greatest first; the key s changes it")
     text, every = "between updates (default: %(default)s)", seconds_between("200ms", "1h")
     add("--every", type=every, default="2s", metavar="DURATION", help=text)
     add("--once", action="store_true", help="print once, as when the output is no terminal")
-    options.add_zone_option(parser)
-    add_format_option(parser, has_rows=False)
 
 
-def run(args: argparse.Namespace) -> int:
-    zone = parse_zone(args.tz)
-    with open_source(args) as ask:
-        view = _read(ask, args)
+def run(args: argparse.Namespace) -> None:
+    zone, view = parse_zone(args.tz), _read(args)
     if args.format == "json":
         print_json(view)
     elif args.once or not (sys.stdout.isatty() and sys.stdin.isatty()):
@@ -56,28 +51,27 @@ def run(args: argparse.Namespace) -> int:
     else:
         with _screen():
             _follow(view, args, zone)
-    return 0
 
 
-def _read(ask: Ask, args: argparse.Namespace) -> dict[str, Any]:
-    where = [("where", condition) for condition in args.where]
-    job = ask("job", [("id", args.job)]) if args.job else None
+def _read(args: argparse.Namespace) -> dict[str, Any]:
+    with open_source(args) as ask:
+        job = ask("job", [("id", args.job)]) if args.job else None
+        where = [*args.where, *(f"host={host}" for host in (job["hosts"][:100] if job else ()))]
+        now = ask("status", [])["time"]
+
+        def recent(**more: object) -> Any:
+            return ask("query", as_pairs({"from": now - FRESH_S, "to": now + 1, **more}))
+
+        answer = recent(metric=",".join(_METRICS), step=STEP_S, by="host,gpu", where=where)
+        whose = {"metric": "mem_used", "step": "total", "by": "host,gpu,job,user", "where": where}
+        owners = [one for kind in ("gpu", "mig") for one in recent(**whose, kind=kind)["series"]]
     held = job and {(device["host"], device["gpu"]) for device in job["devices"]}
-    where += [("where", f"host={host}") for host in (job["hosts"][:100] if job else ())]
-    now = ask("status", [])["time"]
-    recent = [("from", str(now - FRESH_S)), ("to", str(now + 1)), *where]
-    metrics = [("metric", ",".join(_METRICS)), ("step", str(STEP_S)), ("by", "host,gpu")]
     gpus: dict[tuple[str, str], Gpu] = {}
-    answer = ask("query", [*recent, *metrics])
     for series in answer["series"]:
         place = series["labels"]["host"], series["labels"]["gpu"]
         if job is None or place in (held or ()):
             latest = next((mean for mean in reversed(series["mean"]) if mean is not None), None)
             gpus.setdefault(place, {**series["labels"], "jobs": []})[series["metric"]] = latest
-    whose = [*recent, ("metric", "mem_used"), ("step", "total"), ("by", "host,gpu,job,user")]
-    owners = (
-        s for kind in ("gpu", "mig") for s in ask("query", [*whose, ("kind", kind)])["series"]
-    )
     for labels in (series["labels"] for series in owners):
         if labels["job"] and (gpu := gpus.get((labels["host"], labels["gpu"]))):
             gpu["jobs"].append({"job": labels["job"], "user": labels["user"]})
@@ -119,8 +113,8 @@ def _print(view: dict[str, Any], args: argparse.Namespace, zone: tzinfo) -> None
     gpus, job = view["gpus"], view["job"]
     print(f"fastcol top  {format_time(view['time'], zone)}{'  SIMULATED' * view['simulated']}")
     if job:
-        about = [job[name] for name in ("name", "user", "account", "state") if job[name]]
-        print(printable(f"Job {job['job']}: {', '.join(about)}"))
+        facts = [job[name] for name in ("name", "user", "account", "state") if job[name]]
+        print(printable(f"Job {job['job']}: {', '.join(facts)}"))
         for finding in job["findings"]:
             print(printable(f"  {finding['summary']}"))
         if job["end"]:
@@ -153,14 +147,14 @@ def _screen() -> Iterator[None]:
 
 
 def _follow(view: dict[str, Any], args: argparse.Namespace, zone: tzinfo) -> None:
-    trouble, due = "", time.monotonic() + args.every
+    problem, due = "", time.monotonic() + args.every
     while True:
         with redirect_stdout(io.StringIO()) as page:
             _print(view, args, zone)
         width, height = shutil.get_terminal_size()
         lines = page.getvalue().splitlines()
         hidden = f"; {len(lines) - height + 1} more rows" if len(lines) >= height else ""
-        footer = trouble or f"q quits, g shows GPUs or hosts, s sorts (by {args.sort}){hidden}"
+        footer = problem or f"q quits, g shows GPUs or hosts, s sorts (by {args.sort}){hidden}"
         shown = [line[: width - 1] for line in (*lines[: height - 1], footer)]
         print("\x1b[H" + "\x1b[K\n".join(shown) + "\x1b[J", end="", flush=True)
         if select.select([sys.stdin], [], [], max(0, due - time.monotonic()))[0]:
@@ -173,8 +167,7 @@ def _follow(view: dict[str, Any], args: argparse.Namespace, zone: tzinfo) -> Non
                 args.sort = [*_SORTS, "host"][[*_SORTS].index(args.sort) + 1]
             continue
         try:
-            with open_source(args) as ask:
-                view, trouble = _read(ask, args), ""
+            view, problem = _read(args), ""
         except FastcolError as error:
-            trouble = printable(f"Not current: {error}")
+            problem = printable(f"Not current: {error}")
         due = time.monotonic() + args.every

@@ -9,7 +9,7 @@ from bench.servers import Fastcol, cpu_seconds, file_bytes
 from fastcol_server.core.storage.clickhouse.database import TIER_TABLES
 from fastcol_server.core.storage.clickhouse.store import open_reader
 from fastcol_server.core.storage.clickhouse.watermarks import Watermarks
-from fastcol_server.core.storage.embedded.partitions import TIER_NAMES
+from fastcol_server.core.storage.tiers import TIER_NAMES
 from tests.clickhouse import Chdb
 from tests.postgres import Postgres
 from tests.processes import wait_for

@@ -10,7 +10,7 @@ from fastcol_server.app.housekeeping import Housekeeping
 from fastcol_server.core.storage.interface import Retention
 from tests.clickhouse import Chdb, Cluster
 from tests.rig import DAY, T0, Rig, samples
-from tests.storage.test_rebuilding import FOR_GOOD, HOUR, answer, told
+from tests.storage.test_rebuilding import FOR_GOOD, HOUR, answer, damage_events
 
 pytestmark = pytest.mark.slow
 
@@ -46,9 +46,9 @@ def flip(engine, site, table):
 
 
 def repair(site):
-    upkeep = Housekeeping(site.pipeline, FOR_GOOD, None)
+    housekeeping = Housekeeping(site.pipeline, FOR_GOOD, None)
     for _ in range(2):
-        upkeep._repair()
+        housekeeping._repair()
     assert not site.planner.damage.waiting()
 
 
@@ -59,7 +59,7 @@ def test_the_finer_tier_answers_and_repairs(engine, site, table):
         assert answer(site, T0 + 70 * DAY) == ([30], [])
         assert answer(site, T0 + 900, 300) == ([10] * 3, [])
         repair(site)
-    assert f"table {table} fails" in told(site) and "made anew" in told(site)
+    assert f"table {table} fails" in damage_events(site) and "made anew" in damage_events(site)
     name = f"{urlsplit(site.url).path[1:]}.{table}"
     sums = "sum(arraySum(total)), sum(arraySum(seconds))"
     assert engine.sql(f"SELECT {sums} FROM {name} FINAL").split() == [str(60 * HOUR), "7200"]
@@ -71,7 +71,7 @@ def test_damaged_seconds_are_answered_by_their_rollups(engine, site):
         [series] = site.query("temp", T0, T0 + 5, 1).as_json()["series"]
         assert series["approximate"] and series["mean"] == pytest.approx([10] * 5)
         repair(site)
-    assert "table samples fails" in told(site)
+    assert "table samples fails" in damage_events(site)
 
 
 def test_with_nothing_finer_left_the_answer_says_what_is_missing(engine, site):

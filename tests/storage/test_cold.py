@@ -55,7 +55,7 @@ class Site(Rig):
         cells = result.aggregates[0, 0]
         return [cell["total"] if cell["seconds"] else None for cell in cells]
 
-    def census(self):
+    def verify(self):
         self.restart()  # a process may open each file only once
         return take_census(self.folder)
 
@@ -105,8 +105,8 @@ def test_a_day_moves_at_its_retention_keeps_its_rollups_and_expires_at_last(site
     assert site.seconds() == VALUES
     use = site.store.tier_use()
     assert (use["1s"], use["cold"]) == ((None, 0), (T0, file.stat().st_size))
-    census = site.census()
-    assert (census.tiers["cold"].samples, census.problems) == (3000, [])
+    report = site.verify()
+    assert (report.tiers["cold"].samples, report.problems) == (3000, [])
 
     site.now += 50 * DAY
     site.work()
@@ -151,7 +151,7 @@ def test_while_it_is_unmounted_days_wait_and_answers_say_what_they_lack(moved):
     assert site.told == ["cold_trouble", "cold_back", "moved"]
     assert site.seconds() == site.seconds(T0 + DAY) == VALUES
     unmount(site)
-    assert "cannot be read" in site.census().problems[0]
+    assert "cannot be read" in site.verify().problems[0]
 
 
 def test_a_hung_folder_holds_up_one_query_for_a_while_and_no_write(moved, monkeypatch):
@@ -308,10 +308,10 @@ def test_verify_finds_damage_and_repair_keeps_the_rest(moved, fault):
         file.unlink()
     else:
         flip(file, files.HEAD_BYTES + 20 if fault == "chunk" else -3)
-    [problem] = moved.census().problems
+    [problem] = moved.verify().problems
     assert file.name in problem
     moved.store.repair()
-    assert moved.census().problems == []
+    assert moved.verify().problems == []
     moved.work()
     assert fault == "missing" or moved.seconds(T0 + 600, 600) == VALUES[600:1200]
     assert moved.figures("temp", T0, T0 + 1500)["seconds"] == [3000]

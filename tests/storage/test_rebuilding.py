@@ -44,10 +44,10 @@ def flip(rig, tier, start=T0, entity=1, at=-1):
 
 def repair(rig):
     """As a running server does."""
-    upkeep = Housekeeping(rig.pipeline, FOR_GOOD, None)
+    housekeeping = Housekeeping(rig.pipeline, FOR_GOOD, None)
     rig.planner.damage.save()
     while rig.planner.damage.waiting():
-        upkeep._repair()
+        housekeeping._repair()
         rig.store.maintain()
         time.sleep(0.001)
 
@@ -59,7 +59,7 @@ def answer(rig, end=T0 + 3 * DAY, step="total", start=T0):
     return list(series["mean"]), [(part["from"], part["to"]) for part in found["missing"]]
 
 
-def told(rig):
+def damage_events(rig):
     events = rig.catalog.events.find(EVERYTHING, 0, 2**40, {"name": ["damaged"]}, 99)
     return " ".join(event["fields"]["message"] for event in events)
 
@@ -94,7 +94,11 @@ def test_the_finer_tier_answers_and_repairs(days, tiers, at):
         assert days.figures("temp", T0, T0 + 900, 300)["seconds"] == [600] * 3
         assert list(days.store.export(1, T0, T0 + 1))
         repair(days)
-    assert "made anew" in told(days) and "lost" not in told(days) and not problems(days)
+    assert (
+        "made anew" in damage_events(days)
+        and "lost" not in damage_events(days)
+        and not problems(days)
+    )
     assert len(list(days.folder.glob("damaged/*.chunk"))) == len(tiers)
 
 
@@ -120,7 +124,7 @@ def test_with_nothing_finer_left_every_answer_says_what_is_missing(days, capsys)
     assert by_gpu["missing"] == [{"labels": {"uuid": "GPU-a"}, "from": T0, "to": T0 + HOUR}]
     by_day = days.query("temp", T0, T0 + 2 * DAY, DAY)
     assert by_day.is_approximate().ravel().tolist() == [True, False]
-    assert "is lost" in told(days) and not problems(days)
+    assert "is lost" in damage_events(days) and not problems(days)
     assert (
         main(["query", f"--data={days.folder}", "--metric=temp", "--step=total", "--tz=UTC"]) == 0
     )
@@ -202,7 +206,7 @@ def test_a_file_that_was_removed_hides_nothing_and_is_made_anew(days, tiers, not
         assert days.figures("temp", T0, T0 + 2 * DAY)["seconds"] == [8 * HOUR]
         assert answer(days, T0 + 900, 300) == ([10] * 3, [])
         repair(days)
-    assert "removed" in told(days) and not problems(days)
+    assert "removed" in damage_events(days) and not problems(days)
 
 
 @pytest.mark.parametrize("bit", [0, 22, 31, 32, 61, 62, 63, 77])
@@ -220,7 +224,7 @@ def test_a_flipped_bit_in_a_key_hides_nothing(days, tier, entity, bit):
         assert days.figures("temp", T0, T0 + 2 * DAY)["seconds"] == [8 * HOUR]
         assert days.figures("temp", T0, T0 + 900, 300)["seconds"] == [600] * 3
         repair(days)
-    assert told(days) and not problems(days)
+    assert damage_events(days) and not problems(days)
 
 
 def test_a_flipped_bit_in_the_cache_changes_no_answer(rig):
@@ -261,7 +265,7 @@ def test_a_damaged_cold_chunk_is_answered_by_its_rollups_and_told_of_once(cold):
         cold.now += 1
         assert cold.query("temp", T0, T0 + 60, 1).as_json()["series"][0]["approximate"]
         repair(cold)
-    assert told(cold).count(".day") == 1
+    assert damage_events(cold).count(".day") == 1
 
 
 def test_it_raises_an_incident(tmp_path):

@@ -65,11 +65,11 @@ def test_at_the_limit_series_wait_events_pass_nothing_goes_and_it_pages(tmp_path
     with closing(Watch(tmp_path, hosts=1, gpus=1)) as site:
         site.send(samples([1] * 60, entity="GPU-n1-0"))
         site.store.seal_all()
-        upkeep = Housekeeping(site.pipeline, Retention(*[9999 * DAY] * 3), None)
+        housekeeping = Housekeeping(site.pipeline, Retention(*[9999 * DAY] * 3), None)
 
         def alerts():
-            upkeep._due.clear()
-            upkeep.step()
+            housekeeping._due.clear()
+            housekeeping.step()
             site.now += 15
             site.engine.round(everything=True)
             return {one.rule: one for one in site.catalog[Incidents].firing(EVERYTHING)}
@@ -92,11 +92,11 @@ def test_at_the_limit_series_wait_events_pass_nothing_goes_and_it_pages(tmp_path
 @pytest.mark.parametrize("has_jobs", [False, True])
 def test_senders_that_must_wait_are_not_blamed(tmp_path, room, has_jobs):
     with closing(Watch(tmp_path, hosts=1, gpus=1)) as site:
-        upkeep = Housekeeping(site.pipeline, Retention(*[9999 * DAY] * 3), None)
+        housekeeping = Housekeeping(site.pipeline, Retention(*[9999 * DAY] * 3), None)
 
         def silence(seconds):
-            upkeep._due.clear()
-            upkeep.step()
+            housekeeping._due.clear()
+            housekeeping.step()
             for _ in range(seconds // 30):
                 site.now += 30
                 if has_jobs:

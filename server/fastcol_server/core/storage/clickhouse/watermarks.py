@@ -86,8 +86,9 @@ class Watermarks:
     @cached_property
     def periods(self) -> Integers:
         """Of each cell. A period is known by its start, plus 1 if it is a day of hourly rollups."""
-        time = self.cells["cell"]
-        return np.where(self.cells["hourly"], time - time % DAY_S + 1, time - time % BLOCK_S)
+        time, hourly = self.cells["cell"], self.cells["hourly"]
+        periods: Integers = time - time % np.where(hourly, DAY_S, BLOCK_S) + hourly
+        return periods
 
     def waiting(self, periods: Integers) -> str:
         """The condition for those rows of `arrivals` that are committed and not sealed."""

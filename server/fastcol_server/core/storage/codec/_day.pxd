@@ -17,7 +17,7 @@ cdef class Day:
     cdef readonly int64_t start
     cdef readonly Grid hours
     cdef int64_t open_hours  # a bit for each hour whose cells are behind its windows
-    cdef ChunkSource shelf
+    cdef ChunkSource source
     cdef Wanted wanted
     cdef dict grids
     cdef dict tables

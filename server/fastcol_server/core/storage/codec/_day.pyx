@@ -29,23 +29,23 @@ cdef class ChunkSource:
 
 
 cdef class Day:
-    def __init__(self, ChunkSource shelf not None, entity, int64_t start, Wanted wanted=None):
-        self.shelf, self.entity, self.start, self.wanted = shelf, entity, start, wanted
+    def __init__(self, ChunkSource source not None, entity, int64_t start, Wanted wanted=None):
+        self.source, self.entity, self.start, self.wanted = source, entity, start, wanted
         self.grids, self.tables = {}, {}
-        shelf.days += 1
-        if shelf.days % 64 == 1:
+        source.days += 1
+        if source.days % 64 == 1:
             deadline.check()
         self.hours = self.load(HOUR, start)
 
     cdef object load(self, int64_t tier, int64_t start):
-        chunk = self.shelf.get(tier, start, self.entity)
+        chunk = self.source.get(tier, start, self.entity)
         while True:
             try:
                 if tier == 1:
                     return SampleTable(start, chunk, self.wanted)
                 return Grid(start, tier, chunk, self.wanted)
             except ValueError as error:
-                self.shelf.chunks.report_damage(tier, start, self.entity, str(error))
+                self.source.chunks.report_damage(tier, start, self.entity, str(error))
                 chunk = None
 
     cpdef Grid windows(self, int64_t block):
@@ -73,7 +73,7 @@ cdef class Day:
             elif self.hours.rows[i].cells[hour].origin != ABSENT:
                 return False
         for i in range(BLOCKS_IN_HOUR if derived else 0):
-            if self.shelf.chunks.has(WINDOW, self.start + hour * HOUR + i * BLOCK, self.entity):
+            if self.source.chunks.has(WINDOW, self.start + hour * HOUR + i * BLOCK, self.entity):
                 return True
         return not derived
 

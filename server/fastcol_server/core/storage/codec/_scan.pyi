@@ -18,7 +18,7 @@ class Scan:
 
     def add_day(
         self,
-        shelf: ChunkSource,
+        source: ChunkSource,
         midnight: int,
         wanted: Wanted,
         unsealed: dict[tuple[int, int], list[tuple[int, int, bytes]]],

@@ -72,7 +72,7 @@ cdef class Scan:
     def take(self, spans):
         self.spans = spans
 
-    def add_day(self, ChunkSource shelf, int64_t midnight, Wanted wanted, dict unsealed, whole_hours):
+    def add_day(self, ChunkSource source, int64_t midnight, Wanted wanted, dict unsealed, whole_hours):
         cdef Py_ssize_t i
         cdef int64_t entity = -1
         for i in range(self.spans.shape[0]):
@@ -82,7 +82,7 @@ cdef class Scan:
                 continue
             if self.spans[i].entity != entity:
                 entity = self.spans[i].entity
-                self.day = Day(shelf, entity, midnight, wanted)
+                self.day = Day(source, entity, midnight, wanted)
                 pending = unsealed.get((midnight, entity)) if unsealed else None
                 if pending and not self.day.merge(pending, None, whole_hours):
                     return False

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import lmdb
 from xxhash import xxh3_64_intdigest
@@ -71,7 +71,7 @@ class ChunkReader:
         self._environments = environments
         self._snapshots: dict[int, tuple[int, lmdb.Transaction | None, ExitStack]] = {}
 
-    def __enter__(self) -> "ChunkReader":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

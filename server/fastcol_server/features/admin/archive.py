@@ -22,7 +22,8 @@ from fastcol_server.core.storage.embedded.cold import late
 from fastcol_server.core.storage.embedded.cold import manifest as cold_manifest
 from fastcol_server.core.storage.embedded.cold.files import digest
 from fastcol_server.core.storage.embedded.cold.manifest import ColdDay, Manifest, ManifestFile
-from fastcol_server.core.storage.embedded.partitions import TIER_NAMES, Environments
+from fastcol_server.core.storage.embedded.partitions import Environments
+from fastcol_server.core.storage.tiers import TIER_NAMES
 from fastcol_server.core.util.feature import Features
 from fastcol_server.features.admin.filling import Staging, filling
 

@@ -17,7 +17,7 @@ from fastcol_server.core.folder.retention_options import remembered
 from fastcol_server.core.inventory.catalog import Catalog
 from fastcol_server.core.storage.clickhouse.store import ClickHouseStore
 from fastcol_server.core.storage.embedded.cold.manifest import ManifestFile
-from fastcol_server.core.storage.embedded.partitions import TIER_NAMES, Partition
+from fastcol_server.core.storage.tiers import TIER_NAMES, date_of
 from fastcol_server.core.util.times import format_duration, format_time
 from fastcol_server.features.admin.cli import print_problems
 from fastcol_server.features.admin.migration.compare import Difference
@@ -174,7 +174,7 @@ class _ProgressPrinter:
         self._check_lock()
         if (now := time.monotonic()) - self._shown >= PROGRESS_EVERY_S:
             self._shown = now
-            line = f"At {Partition(1, progress.day).date}: {progress.share:.0%}"
+            line = f"At {date_of(progress.day)}: {progress.share:.0%}"
             if progress.chunk_bytes:
                 line += f", {progress.chunk_bytes / 2**20:,.0f} MiB copied"
             if progress.share > 0.02:

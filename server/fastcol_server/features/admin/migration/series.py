@@ -15,7 +15,8 @@ from fastcol_server.core.db.key_values import KeyValueStore
 from fastcol_server.core.storage.clickhouse._rows import put_grid
 from fastcol_server.core.storage.clickhouse.sql import put_samples, put_stamp
 from fastcol_server.core.storage.codec._layout import DAY_S, HOUR_S
-from fastcol_server.core.storage.embedded.partitions import TIER_NAMES, Partition
+from fastcol_server.core.storage.embedded.partitions import Partition
+from fastcol_server.core.storage.tiers import TIER_NAMES
 from fastcol_server.features.admin.migration.compare import Difference, Digest, compare
 from fastcol_server.features.admin.migration.source import Source, SourceDay, parts_of
 from fastcol_server.features.admin.migration.target import Target

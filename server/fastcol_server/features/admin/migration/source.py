@@ -13,15 +13,17 @@ from fastcol_server.core.storage.codec._layout import BLOCK_S, DAY_S, HOUR_S
 from fastcol_server.core.storage.embedded import journal
 from fastcol_server.core.storage.embedded.chunks import ChunkReader, last_arrival
 from fastcol_server.core.storage.embedded.cold import late
-from fastcol_server.core.storage.embedded.head import Head, Unsealed
+from fastcol_server.core.storage.embedded.head import Head
 from fastcol_server.core.storage.embedded.inventory import file_bytes
-from fastcol_server.core.storage.embedded.partitions import (
+from fastcol_server.core.storage.embedded.partitions import Environments, Partition
+from fastcol_server.core.storage.tiers import (
     PARTITION_S,
     TIER_NAMES,
-    Environments,
-    Partition,
+    Unsealed,
+    by_day,
+    merge_day,
+    roll_up,
 )
-from fastcol_server.core.storage.embedded.sealing import by_day
 
 Chunk = tuple[int, int, bytes]  # start, entity, content
 
@@ -48,12 +50,9 @@ class SourceDay:
         for tier in sorted(TIER_NAMES, reverse=True):  # the reverse of how a server writes them
             chunks.snapshot(tier, start)
         for (_, entity), pending in by_day(unsealed).items():
-            day = Day(ChunkSource(chunks), entity, start)
-            day.merge(pending)
-            self._merged.setdefault((HOUR_S, start), {})[entity] = day.hours.encode()
-            for block in {block for length, block, _ in pending if length == BLOCK_S}:
-                self._merged.setdefault((1, block), {})[entity] = day.samples(block).encode()
-                self._merged.setdefault((WINDOW_S, block), {})[entity] = day.windows(block).encode()
+            merged = merge_day(Day(ChunkSource(chunks), entity, start), pending)[1]
+            for (tier, chunk_start, _), chunk in merged.items():
+                self._merged.setdefault((tier, chunk_start), {})[entity] = chunk
 
     def chunks(self, tier: int, part: int) -> Iterator[Chunk]:
         for start in starts_in(tier, part):
@@ -74,15 +73,11 @@ class SourceDay:
         except ValueError as error:
             raise _damaged(f"entity {entity} at {start}: {error}") from None
         bare = [
-            (BLOCK_S, hour, b"")
+            hour
             for hour in (parts_of(WINDOW_S, start) if tier == HOUR_S else ())
             if not any(self.has(WINDOW_S, block, entity) for block in starts_in(WINDOW_S, hour))
         ]
-        if not bare:
-            return grid
-        day = Day(ChunkSource(_OnlyHours(content)), entity, start)
-        day.merge(bare)
-        return day.hours
+        return roll_up(self, [HOUR_S], entity, start, bare).hours if bare else grid
 
     def has_any(self, tier: int, start: int) -> bool:
         return (tier, start) in self._merged or self._chunks.has_any(tier, start)
@@ -98,23 +93,6 @@ class SourceDay:
     def report_damage(self, tier: int, start: int, entity: int, cause: str) -> None:
         self._chunks.report_damage(tier, start, entity, cause)
         raise _damaged(self._chunks.damage[0])
-
-
-class _OnlyHours:
-    def __init__(self, chunk: bytes) -> None:
-        self._chunk = chunk
-
-    def has_any(self, tier: int, start: int) -> bool:
-        return tier == HOUR_S
-
-    def has(self, tier: int, start: int, entity: int) -> bool:
-        return tier == HOUR_S
-
-    def get(self, tier: int, start: int, entity: int) -> bytes | None:
-        return self._chunk if tier == HOUR_S else None
-
-    def report_damage(self, tier: int, start: int, entity: int, cause: str) -> None:
-        raise _damaged(cause)
 
 
 class Source:
@@ -154,13 +132,13 @@ class Source:
         with self._environments.reading(partition) as transaction, suppress(FileNotFoundError):
             status = os.stat(self._environments.folder / str(partition))
             marks += [status.st_ino, status.st_mtime_ns, transaction and transaction.id()]
-        if tier == 1 and (cold := self._environments.ledger.days().get(day)):
+        if tier == 1 and (cold := self._environments.manifest.days().get(day)):
             marks.append(cold.checksum)
         return " ".join(map(str, marks))
 
     def size_bytes(self, day: int) -> int:
         """Roughly, to tell progress by."""
-        cold, size = self._environments.ledger.days().get(day), 0
+        cold, size = self._environments.manifest.days().get(day), 0
         for tier, length in PARTITION_S.items():
             path = self._environments.folder / str(Partition.holding(tier, day))
             size += file_bytes(path) * DAY_S // length
@@ -170,7 +148,7 @@ class Source:
         """When the tier's day last got new data, as far as expiry is concerned."""
         if day in self._open_days:
             return now
-        cold = self._environments.ledger.days().get(day)
+        cold = self._environments.manifest.days().get(day)
         partitions = (Partition.holding(finer, day) for finer in TIER_NAMES if finer <= tier)
         return max(
             cold.arrival if cold else 0, *(last_arrival(self._environments, p) for p in partitions)

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from fastcol.batching import batched
-from fastcol_server.core.storage.clickhouse.database import PARTITION_S, TIER_TABLES
+from fastcol_server.core.storage.clickhouse.database import TIER_TABLES
 from fastcol_server.core.storage.clickhouse.sql import among
 from fastcol_server.core.storage.clickhouse.store import ClickHouseStore
 from fastcol_server.core.storage.codec._layout import BLOCK_S, DAY_S, HOUR_S
+from fastcol_server.core.storage.tiers import PARTITION_S
 from fastcol_server.features.admin.migration.source import starts_in
 
 INSERT_BYTES = 16 << 20

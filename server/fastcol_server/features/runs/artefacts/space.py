@@ -5,8 +5,8 @@ from pathlib import Path
 
 from fastcol.errors import BadInput
 from fastcol_server.core.storage.embedded.inventory import file_bytes
-from fastcol_server.core.storage.embedded.partitions import PARTITION_S, TIER_NAMES
 from fastcol_server.core.storage.interface import Retention
+from fastcol_server.core.storage.tiers import PARTITION_S, TIER_NAMES
 from fastcol_server.features.runs.artefacts.copies import Copies
 
 

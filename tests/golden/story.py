@@ -16,9 +16,10 @@ from fastcol_server.core.inventory.timeline import HostRow
 from fastcol_server.core.query.planner import CACHE_FROM_SPANS
 from fastcol_server.core.storage.embedded.cold.manifest import ManifestFile, settle
 from fastcol_server.core.storage.interface import Retention
+from fastcol_server.features.alerts.notices import Notices
 from fastcol_server.features.jobs.usage.cache import keep_hours
-from fastcol_server.features.notifications.delivery import Webhook
-from fastcol_server.features.prometheus.outputs.forwarding import Progress
+from fastcol_server.features.notifications.destinations import Webhook
+from fastcol_server.features.prometheus.outputs.progress import Progress
 from fastcol_server.features.runs import messages
 from fastcol_server.features.runs.cost import keep_costs
 from fastcol_server.features.runs.tables.runs import ADMIN, Runs
@@ -133,7 +134,7 @@ def _alerts():
         site.lose("n1")
         site.wait(90)
         site.change("maintenance", hosts=["n2"], to=site.now + 2 * HOUR, reason="a new fan")
-        assert Webhook(WEBHOOK, site.catalog, None).step(deliver=False)
+        assert Webhook(WEBHOOK, Notices(site.catalog), None).step(deliver=False)
         site.store.seal_all()
 
 

@@ -45,7 +45,7 @@ def test_a_request_is_stored_whole_or_not_at_all(tmp_path):
             return status, json.loads(answer)
 
         status, answer = post(good | {"id": 8}, good | {"gpus": "two"})
-        assert (status, answer["error"][:27]) == (400, "jobs[1]: job 7: fields.gpus")
+        assert (status, answer["error"][:29]) == (400, "jobs[1]: gpus: expected float")
         assert post(good | {"id": 9}, headers={"Content-Type": "text/plain"})[0] == 415
         assert post(good | {"hosts": {"g1": [0]}}) == (200, {"stored": 1})
         assert listed("--url", server.url) == [("7", "FAILED", 0.5)]

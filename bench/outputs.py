@@ -7,6 +7,7 @@ import time
 from bench import workload as w
 from fastcol.metrics import WINDOW_S
 from fastcol_server.core.query.request import Parameters
+from fastcol_server.features.prometheus import specs
 from fastcol_server.features.prometheus.outputs import scrape
 from fastcol_server.features.prometheus.outputs.forwarding import Forwarder
 from fastcol_server.features.prometheus.outputs.progress import Choices, Progress
@@ -24,7 +25,7 @@ def run(args, folder, report):
         sent = (agents.batches(host, at) for at in range(T0, end, w.SEND_EVERY_S))
         rig.pipeline.submit([w.label_batch(host, T0), *(one for some in sent for one in some)])
 
-    asked = Parameters([], scrape.PARAMETERS, end)
+    asked = Parameters([], [*specs.METRICS.parameters], end)
     for _ in range(2):  # the first one also works out the labels
         page, seconds = _timed(lambda: "".join(scrape.page(rig.planner, asked)))
     report.figure("A scrape: series", page.count("}"))

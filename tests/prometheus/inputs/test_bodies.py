@@ -25,6 +25,7 @@ from fastcol_server.core.auth.tokens import Token, Tokens
 from fastcol_server.core.http import bodies
 from fastcol_server.core.http.routes import BATCH_TYPE, make_app
 from fastcol_server.core.query.endpoints import Endpoint
+from fastcol_server.core.query.specs import SERVER
 from fastcol_server.features.prometheus import api as push
 from fastcol_server.features.prometheus.inputs import fair_lock
 from fastcol_server.features.runs.tables.runs import ADMIN, Runs
@@ -37,7 +38,7 @@ from tests.rig import T0, store_all
 def post(site):
     """To the application in this process, as an admin. Gives the status and the text."""
     secret = site.catalog[Tokens].create(Token(role="admin"), int(time.time()))[1]
-    stats, policy = Endpoint((), dict), Policy(auth=True)
+    stats, policy = Endpoint(SERVER, dict), Policy(auth=True)
     app = make_app(site.planner, store_all, None, {}, stats, policy)
 
     async def start():

@@ -16,6 +16,7 @@ from fastcol_server.core.auth.policy import Policy
 from fastcol_server.core.http.routes import make_app
 from fastcol_server.core.ingest.pipeline import Answer
 from fastcol_server.core.query.endpoints import Endpoint
+from fastcol_server.core.query.specs import SERVER
 from fastcol_server.features.prometheus.inputs import remote_write
 from tests.processes import Server, wait_for
 from tests.prometheus.inputs import programs
@@ -160,7 +161,7 @@ def test_damaged_requests_are_refused_or_stored_and_never_break_a_batch(site):
 
 def test_senders_are_told_to_wait_for_ingest(site):
     async def answers():
-        app = make_app(site.planner, full_disk, None, {}, Endpoint((), dict), Policy())
+        app = make_app(site.planner, full_disk, None, {}, Endpoint(SERVER, dict), Policy())
         async with TestClient(TestServer(app)) as client:
             posts = [("/api/v1/write", GOOD, WRITE), ("/v1/metrics", metrics, as_json)]
             replies = [await client.post(path, data=body, headers=h) for path, body, h in posts]

@@ -16,6 +16,7 @@ from fastcol.exposition import FAMILIES
 from fastcol.metrics import BY_NAME, METRICS, Kind
 from fastcol.wire.records import Event, Hold, Labels, Samples
 from fastcol_server.core.query.request import Parameters
+from fastcol_server.features.prometheus import specs
 from fastcol_server.features.prometheus.outputs import scrape
 from tests.agent.conftest import START, rig  # noqa: F401
 from tests.components import free_port
@@ -62,7 +63,7 @@ def site(site):
 
 def page(site, at, **parameters):
     site.now = T0 + at
-    asked = Parameters(parameters.items(), scrape.PARAMETERS, site.now)
+    asked = Parameters(parameters.items(), [*specs.METRICS.parameters], site.now)
     return "".join(scrape.page(site.planner, asked))
 
 

@@ -32,10 +32,10 @@ _BOUNDED = {
     int: Annotated[int, Meta(ge=0, le=2**31)],
     float: Annotated[int, Meta(ge=0, le=2**53)] | Annotated[float, Meta(ge=0, le=2**53)],
 }
-JOB_FIELD_TYPES: dict[str, Any] = {
+_FIELD_TYPES: dict[str, Any] = {
     name: int if name in _TIMES else _BOUNDED[kind] for name, kind in JOB_FIELDS.items()
 }
-_KnownFields = TypedDict("_KnownFields", JOB_FIELD_TYPES, total=False)  # type: ignore[misc]
+_KnownFields = TypedDict("_KnownFields", _FIELD_TYPES, total=False)  # type: ignore[misc]
 _GpuIndexes = Annotated[list[GpuIndex], Meta(max_length=256)]
 Hosts = Annotated[dict[Identifier, _GpuIndexes | None], Meta(max_length=limits.HOSTS_IN_JOB)]
 _GpuCount = Annotated[int, Meta(ge=0, le=limits.ENTITIES_ON_HOST)]

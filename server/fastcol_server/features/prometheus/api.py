@@ -17,6 +17,7 @@ from fastcol_server.core.http.api import Api, Send
 from fastcol_server.core.http.auth import Handler, Permission, hosts_of
 from fastcol_server.core.http.bodies import read_body, too_large
 from fastcol_server.core.ingest.decoding import TooLarge
+from fastcol_server.features.prometheus import specs
 from fastcol_server.features.prometheus.inputs import otlp, remote_write
 from fastcol_server.features.prometheus.inputs._tracks import SampleBuffer
 from fastcol_server.features.prometheus.inputs.appender import SeriesAppender
@@ -113,8 +114,8 @@ class Receiver:
 
 def add_routes(api: Api) -> None:
     receiver = Receiver(api.send, CardinalityLimiter(api.planner.catalog.metrics.first_senders))
-    api.auth.add("POST", "/api/v1/write", Permission.WRITE, partial(_take_write, receiver))
-    api.auth.add("POST", OTLP_PATH, Permission.WRITE, partial(_take_otlp, receiver))
+    api.add("POST", "/api/v1/write", Permission.WRITE, partial(_take_write, receiver), specs.WRITE)
+    api.add("POST", OTLP_PATH, Permission.WRITE, partial(_take_otlp, receiver), specs.OTLP)
     api.app.middlewares.insert(1, _errors_as_status)  # around those that may turn a request away
 
 

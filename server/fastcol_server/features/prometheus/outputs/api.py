@@ -9,12 +9,14 @@ from fastcol_server.core.http.api import Api
 from fastcol_server.core.http.auth import Permission, scope_of
 from fastcol_server.core.http.streaming import stream
 from fastcol_server.core.query.request import Parameters
+from fastcol_server.features.prometheus import specs
 from fastcol_server.features.prometheus.outputs import scrape
 
 
 def add_routes(api: Api) -> None:
     async def metrics(request: web.Request) -> web.StreamResponse:
-        parameters = Parameters(request.query.items(), scrape.PARAMETERS, api.planner.clock())
+        known = [*specs.METRICS.parameters]
+        parameters = Parameters(request.query.items(), known, api.planner.clock())
 
         def pieces() -> Iterator[bytes]:
             yield from map(str.encode, scrape.page(api.planner, parameters))
@@ -23,4 +25,4 @@ def add_routes(api: Api) -> None:
 
         return await stream(request, pieces(), {"Content-Type": exposition.MEDIA_TYPE}, packs=True)
 
-    api.auth.add("GET", "/metrics", Permission.READ_ALL, metrics)
+    api.add("GET", "/metrics", Permission.READ_ALL, metrics, specs.METRICS)

@@ -18,7 +18,6 @@ from fastcol_server.core.util.fields import check_choice
 from fastcol_server.features.prometheus.outputs import windows
 from fastcol_server.features.prometheus.outputs.windows import Device, Held
 
-PARAMETERS = ("where", "kind", "jobs")
 SILENT_S = 75  # a sender of rollups alone is up to 50 s behind
 JOB_NEWS_S = 180  # a job that has not ended is taken to run for this long after the last news
 READ_AT_ONCE = 1024

@@ -94,6 +94,7 @@ class Connection(psycopg.Connection[Any]):
     """A frozen server's kernel still answers keepalives, so each round trip has a deadline."""
 
     socket: socket.socket  # a duplicate, since libpq may close its own at any time
+    raw: psycopg.RawCursor[Any]  # kept, to spare each statement the making of one
     was_cut = False
 
     def run(self, sql: str, values: Any = None, within_s: float = ANSWER_S) -> list[Any]:
@@ -101,8 +102,8 @@ class Connection(psycopg.Connection[Any]):
             # Without values it may be several statements, or one whose columns vary.
             is_query = sql.startswith("SELECT") or bool(values)
             is_binary = is_query or sql.startswith("FETCH")
-            found = self.execute(sql, values or None, prepare=is_query and None, binary=is_binary)
-            return found.fetchall() if found.rownumber is not None else []
+            self.raw.execute(sql, values or None, prepare=is_query and None, binary=is_binary)
+            return self.raw.fetchall() if self.raw.rownumber is not None else []
 
     @contextmanager
     def deadline(self, within_s: float = ANSWER_S) -> Iterator[None]:
@@ -165,12 +166,13 @@ def connect(address: Address, timeouts_s: Mapping[str, float]) -> Connection:
 
 
 def _open(address: Address) -> Connection:
-    new = Connection.connect(autocommit=True, cursor_factory=psycopg.RawCursor, **address.options)
+    new = Connection.connect(autocommit=True, **address.options)
     new.socket = socket.socket(fileno=os.dup(new.fileno()))
     # Lists go as text, and would else keep the width that the first one needed.
     new.adapters.register_dumper(int, Int8Dumper)
     new.adapters.register_dumper(int, Int8BinaryDumper)
     new.adapters.register_loader("text", _Text)
+    new.raw = psycopg.RawCursor(new)
     return new
 
 

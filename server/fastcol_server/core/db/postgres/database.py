@@ -108,9 +108,9 @@ class Postgres(Database):
         with self.transaction(), self._errors():
             for at in range(0, len(rows), WRITES_AT_ONCE):
                 some = list(map(stored, rows[at : at + WRITES_AT_ONCE]))
-                with (connection := self.connection()).deadline(), connection.cursor() as cursor:
-                    cursor.executemany(numbered(sql), some)
-                    changed += cursor.rowcount
+                with (connection := self.connection()).deadline():
+                    connection.raw.executemany(numbered(sql), some)
+                changed += connection.raw.rowcount
         return changed
 
     def insert(self, table: str, columns: str, *values: object, key: str = "number") -> int:
@@ -207,9 +207,9 @@ class Postgres(Database):
         if len(unsent) == 1:
             connection.run(*unsent[0])
         elif unsent:
-            with connection.deadline(), connection.pipeline(), connection.cursor() as cursor:
+            with connection.deadline(), connection.pipeline():
                 for sql, writes in groupby(unsent, lambda write: write[0]):
-                    cursor.executemany(sql, [values for _, values in writes])
+                    connection.raw.executemany(sql, [values for _, values in writes])
         unsent.clear()
         return connection
 

@@ -46,12 +46,12 @@ def fill(
 
 def _copy(target: Postgres, source: Database, table: str) -> None:
     connection = target.connection()
-    with connection.deadline(TABLE_S), connection.cursor() as cursor:
-        cursor.execute(f"DELETE FROM {rows_of(table)}")
-        with cursor.copy(f"COPY {table} FROM STDIN") as copy:
+    with connection.deadline(TABLE_S):
+        connection.execute(f"DELETE FROM {rows_of(table)}")
+        with connection.raw.copy(f"COPY {table} FROM STDIN") as copy:
             for row in source.stream(f"SELECT * FROM {rows_of(table)}"):
                 copy.write_row(stored(row))
-        cursor.execute(f"ANALYZE {table}")
+        connection.execute(f"ANALYZE {table}")
 
 
 def _set_sequences(target: Postgres, sources: Mapping[str, Database]) -> None:

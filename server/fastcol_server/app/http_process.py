@@ -22,6 +22,7 @@ from fastcol_server.core.inventory.scope import EVERYTHING
 from fastcol_server.core.query.endpoints import Endpoint
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Query
+from fastcol_server.core.query.specs import SERVER
 from fastcol_server.core.storage.embedded.head_socket import RemoteHead
 
 log = logging.getLogger(__name__)
@@ -90,7 +91,7 @@ def serve(
     loop = uvloop.new_event_loop()
     with folder.reading(need_server=True) as planner, ThreadPoolExecutor(THREADS) as threads:
         loop.set_default_executor(threads)
-        stats = Endpoint((), ServerStats(folder.path, facts).answer)
+        stats = Endpoint(SERVER, ServerStats(folder.path, facts).answer)
         app = make_app(planner, folder.ingest_client(), check_ready, defaults, stats, policy)
         app.cleanup_ctx.append(warming)
         web.run_app(

@@ -61,5 +61,5 @@ def add_routes(api: Api) -> None:
             raise BadInput(f"there is no scenario '{name}'; there are {', '.join(SCENARIOS)}")
         return web.json_response(await asyncio.to_thread(play, name))
 
-    api.auth.add("GET", "/api/v1/scenarios", Permission.READ_OWN, offer, about=_OFFER)
-    api.auth.add("POST", "/api/v1/scenarios", Permission.WRITE, pick, about=_PICK)
+    api.add("GET", "/api/v1/scenarios", Permission.READ_OWN, offer, _OFFER)
+    api.add("POST", "/api/v1/scenarios", Permission.WRITE, pick, _PICK)

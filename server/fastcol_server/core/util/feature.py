@@ -11,7 +11,6 @@ Part = Literal[
     "labels",
     "endpoints",
     "routes",
-    "specs",
     "readers",
     "services",
     "tasks",
@@ -32,7 +31,6 @@ class Feature:
     labels: Sequence[str] = ()  # subclasses of `LabelJoin`, which add labels to queries
     endpoints: Sequence[str] = ()  # dicts of `Endpoint` by name, for the API and `--data` commands
     routes: Sequence[str] = ()  # functions that add other routes to an `Api`
-    specs: Sequence[str] = ()
     readers: Sequence[str] = ()  # lists of `Reader`, for `fastcol import`
     services: Sequence[str] = ()  # subclasses of `Service`: the server's options and processes
     tasks: Sequence[str] = ()  # subclasses of `Task`, which run on spare CPU time

@@ -1,4 +1,4 @@
-"""The questions about incidents, maintenance windows and the closed loop."""
+"""The endpoints for incidents, maintenance windows and the closed loop."""
 
 from fastcol import limits
 from fastcol.errors import BadInput
@@ -8,6 +8,7 @@ from fastcol_server.core.query.endpoints import Endpoint, Json
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Parameters
 from fastcol_server.core.util.times import LAST_SECOND
+from fastcol_server.features.alerts import specs
 from fastcol_server.features.alerts.tables.actions import FAILED, WAITING, Actions
 from fastcol_server.features.alerts.tables.audit import Audit
 from fastcol_server.features.alerts.tables.incidents import Alert, Incidents
@@ -89,17 +90,16 @@ def _actions(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 
 
 def _audit(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
-    start, end = parameters.range()
     most = parameters.count("limit", 1000, limits.EVENTS_LISTED)
-    found = planner.catalog[Audit].find(scope, start or 0, end or LAST_SECOND, most + 1)
+    found = planner.catalog[Audit].find(scope, *parameters.period(), most + 1)
     return {"entries": found[:most], "truncated": len(found) > most}
 
 
 ENDPOINTS = {
-    "alerting": Endpoint((), _alerting),
-    "incidents": Endpoint(("from", "to", "tz", "limit"), _incidents),
-    "incident": Endpoint(("id",), _incident),
-    "maintenance": Endpoint(("from", "to", "tz"), _maintenance),
-    "actions": Endpoint(("from", "tz"), _actions),
-    "audit": Endpoint(("from", "to", "tz", "limit"), _audit),
+    "alerting": Endpoint(specs.ALERTING, _alerting),
+    "incidents": Endpoint(specs.INCIDENTS, _incidents),
+    "incident": Endpoint(specs.INCIDENT, _incident),
+    "maintenance": Endpoint(specs.MAINTENANCE, _maintenance),
+    "actions": Endpoint(specs.ACTIONS, _actions),
+    "audit": Endpoint(specs.AUDIT, _audit),
 }

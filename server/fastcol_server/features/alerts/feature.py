@@ -13,6 +13,5 @@ ALERTS = Feature(
     ),
     endpoints=("endpoints:ENDPOINTS", "site:ENDPOINTS"),
     routes=("api:add_routes",),
-    specs=("specs:ROUTES",),
     services=("workers:Alerting",),
 )

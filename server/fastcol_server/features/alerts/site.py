@@ -1,4 +1,4 @@
-"""The question `site`: a grade for the installation, from the signals and joins that it has."""
+"""`/api/v1/site`: a grade for the installation, from the signals and joins that it has."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,13 +12,13 @@ from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Parameters
 from fastcol_server.core.util.hostnames import short_name
 from fastcol_server.features.alerts.endpoints import alerting_status
+from fastcol_server.features.alerts.specs import LEVELS, SITE
 from fastcol_server.features.alerts.tables.actions import DONE, FAILED, Actions
 from fastcol_server.features.fabric.fabric_map import Part, fabric_map
 from fastcol_server.features.fabric.gaps import gpu_name, stray_clocks
 from fastcol_server.features.jobs.placement import place
 from fastcol_server.features.jobs.tables.jobs import Jobs
 
-LEVELS = ("blind", "monitored", "correlated", "proactive", "closed loop")
 ENOUGH = 0.9
 RECENT_S = 300
 JOBS_WITHIN_S = 86_400
@@ -183,4 +183,4 @@ def _site(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     }
 
 
-ENDPOINTS = {"site": Endpoint((), _site)}
+ENDPOINTS = {"site": Endpoint(SITE, _site)}

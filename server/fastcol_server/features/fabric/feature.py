@@ -8,7 +8,6 @@ FABRIC = Feature(
     records=("records:LinkRecords", "records:MemberRecords"),
     labels=("labels:FabricJoin",),
     endpoints=("listing:ENDPOINTS", "ports:ENDPOINTS"),
-    specs=("specs:ROUTES",),
     readers=("switches.readers:READERS", "readers.formats:READERS"),
     services=("workers:SwitchStreaming",),
 )

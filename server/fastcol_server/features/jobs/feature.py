@@ -14,7 +14,6 @@ JOBS = Feature(
     labels=("labels:JobJoin",),
     endpoints=("report.endpoints:ENDPOINTS", "usage.endpoint:ENDPOINTS", "plan.endpoint:ENDPOINTS"),
     routes=("api:add_routes",),
-    specs=("specs:ROUTES",),
     readers=("readers.formats:READERS",),
     services=("prices:Prices", "polling:SlurmPolling"),
     tasks=("tasks:Summaries",),

@@ -7,7 +7,6 @@ RUNS = Feature(
     tables=("tables.runs:Runs", "artefacts.tables:Artefacts"),
     endpoints=("endpoints:ENDPOINTS", "artefacts.endpoint:ENDPOINTS"),
     routes=("api:add_routes", "artefacts.api:add_routes"),
-    specs=("specs:ROUTES",),
     services=("artefacts.options:ArtefactOptions",),
     tasks=("cost:Costs",),
     backup=("backup:RunsBackup",),

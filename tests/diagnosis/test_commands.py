@@ -6,6 +6,7 @@ import time
 import pytest
 
 from tests.processes import Server, fastcol, wait_for
+from tests.query.commands import output_of
 
 TP_PP = "traces/h100x8_dcgm100ms_train_tp_pp_node0.csv"
 RATES = "fabric/h100x8_ib_rates_100ms_tp_pp_node0.csv"
@@ -19,12 +20,16 @@ RATES = "fabric/h100x8_ib_rates_100ms_tp_pp_node0.csv"
         (("traces/h100x8_smi100ms_train_noindex.csv",), 1753576485, 697, "power"),
     ],
 )
-def test_real_healthy_training_gets_no_blame(samples, tmp_path, files, start, seconds, basis):
+def test_real_healthy_training_gets_no_blame(
+    samples, tmp_path, files, start, seconds, basis, capsys
+):
     jobs, data = tmp_path / "jobs.csv", ["--data", tmp_path / "data"]
     jobs.write_text(f"id,start,end,gpus,hosts\n1,{start},{start + seconds},8,n0\n")
-    fastcol("import", *(samples / name for name in files), "--host", "n0", "--tz", "UTC", *data)
-    fastcol("import", jobs, *data)
-    answer = json.loads(fastcol("why", "1", *data, "--format", "json").stdout)
+    output_of(
+        capsys, "import", *(samples / name for name in files), "--host", "n0", "--tz", "UTC", *data
+    )
+    output_of(capsys, "import", jobs, *data)
+    answer = json.loads(output_of(capsys, "why", "1", *data, "--format", "json"))
     assert (answer["layer"], answer["component"], answer["basis"]) == ("none", None, basis)
     assert answer["coverage"] > 0.95
 

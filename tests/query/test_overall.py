@@ -52,7 +52,7 @@ def test_overall_of_nothing_and_a_wrong_value(rig):
     assert (
         ask(rig, 0, 60, metric="temp", by="host", overall="true")["overall"]["temp"]["max"] is None
     )
-    with pytest.raises(BadInput, match="true or false"):
+    with pytest.raises(BadInput, match="one of true, false"):
         ask(rig, 0, 60, metric="temp", overall="yes")
 
 

@@ -34,7 +34,7 @@ def job(name, start, end, user, time=None):
 
 
 @pytest.fixture
-def turns(site):
+def shared(site):
     site.send(Labels("gpu", "GPU-a", T0, {"gpu": "0", "model": "H100"}))
     for hour in range(0, HOURS * HOUR, HOUR):
         readings(site, hour, hour + TURN, gpu_util=100, power=700)
@@ -62,39 +62,39 @@ def age(site, retention):
 
 
 @on_two_stores
-def test_two_users_who_take_turns_keep_their_own_figures(turns):
-    assert by_user(turns) == EXACT
+def test_two_users_who_take_turns_keep_their_own_figures(shared):
+    assert by_user(shared) == EXACT
     for retention in (NO_SECONDS, ONLY_HOURS, ONLY_HOURS):
-        assert keep_hours(turns.planner)
-        age(turns, retention)
-        assert by_user(turns) == EXACT
-        assert by_user(turns, Scope("bob")) == {"bob": EXACT["bob"]}
-    assert turns.store.tier_use()["30s"].start is None
+        assert keep_hours(shared.planner)
+        age(shared, retention)
+        assert by_user(shared) == EXACT
+        assert by_user(shared, Scope("bob")) == {"bob": EXACT["bob"]}
+    assert shared.store.tier_use()["30s"].start is None
 
 
-def test_what_could_not_be_exact_is_marked(turns):
-    age(turns, NO_SECONDS)
-    rough = by_user(turns)
+def test_what_could_not_be_exact_is_marked(shared):
+    age(shared, NO_SECONDS)
+    rough = by_user(shared)
     assert rough["bob"][2] and rough["bob"][0] == approx(EXACT["bob"].expected[0], rel=0.01)
-    keep_hours(turns.planner)
-    age(turns, ONLY_HOURS)
-    assert by_user(turns) == {user: approx(figures) for user, figures in rough.items()}
-    turns.close()
-    printed = fastcol("report", "--data", turns.folder, "--by", "user")
+    keep_hours(shared.planner)
+    age(shared, ONLY_HOURS)
+    assert by_user(shared) == {user: approx(figures) for user, figures in rough.items()}
+    shared.close()
+    printed = fastcol("report", "--data", shared.folder, "--by", "user")
     assert "Some figures are approximate" in printed.stdout + printed.stderr
 
 
-def test_records_that_are_corrected_after_expiry(turns):
-    keep_hours(turns.planner)
-    age(turns, ONLY_HOURS)
-    turns.deliver(job("b0", TURN, HOUR, "zoe", time=DAY))
-    assert by_user(turns)["zoe"] == approx((1 - TURN / HOUR, (HOUR - TURN) / 36_000, False))
-    turns.deliver(job("b0", TURN, 3000, "zoe", time=DAY + 1))
-    keep_hours(turns.planner)
-    found = by_user(turns)
+def test_records_that_are_corrected_after_expiry(shared):
+    keep_hours(shared.planner)
+    age(shared, ONLY_HOURS)
+    shared.deliver(job("b0", TURN, HOUR, "zoe", time=DAY))
+    assert by_user(shared)["zoe"] == approx((1 - TURN / HOUR, (HOUR - TURN) / 36_000, False))
+    shared.deliver(job("b0", TURN, 3000, "zoe", time=DAY + 1))
+    keep_hours(shared.planner)
+    found = by_user(shared)
     assert found["zoe"] == approx(((3000 - TURN) / HOUR, (3000 - TURN) / 36_000, True))
     assert found["alice"] == EXACT["alice"]
-    assert by_user(turns, start=0, end=600)["alice"] == approx((0, 600 * 700 / 3.6e6, True))
+    assert by_user(shared, start=0, end=600)["alice"] == approx((0, 600 * 700 / 3.6e6, True))
 
 
 @pytest.mark.parametrize("has_expired", [False, True])
@@ -115,49 +115,49 @@ def test_late_data_counts(site, has_expired):
 
 
 @on_two_stores
-def test_expiry_waits_for_the_hours_but_not_for_ever(turns, monkeypatch):
+def test_expiry_waits_for_the_hours_but_not_for_ever(shared, monkeypatch):
     def has_windows():
-        gate.run(ONLY_HOURS, turns.now)
-        return turns.store.tier_use()["30s"].start is not None
+        gate.run(ONLY_HOURS, shared.now)
+        return shared.store.tier_use()["30s"].start is not None
 
-    gate = expiry.Expiry(turns.pipeline)
-    turns.now += 120 * DAY
+    gate = expiry.Expiry(shared.pipeline)
+    shared.now += 120 * DAY
     assert has_windows()
-    catch_up(turns.planner, 60)
+    catch_up(shared.planner, 60)
     assert has_windows()
-    keep_hours(turns.planner)
-    assert not has_windows() and by_user(turns) == EXACT
+    keep_hours(shared.planner)
+    assert not has_windows() and by_user(shared) == EXACT
 
-    readings(turns, 5 * HOUR, 6 * HOUR, gpu_util=1)
-    turns.store.seal_all()
-    turns.now += 120 * DAY
+    readings(shared, 5 * HOUR, 6 * HOUR, gpu_util=1)
+    shared.store.seal_all()
+    shared.now += 120 * DAY
     assert has_windows()
-    monkeypatch.setattr(expiry, "PATIENCE_S", 0)
+    monkeypatch.setattr(expiry, "WAIT_S", 0)
     assert not has_windows()
 
 
 @pytest.mark.slow
-def test_a_server_that_was_off_for_months_keeps_the_hours_first(turns):
-    turns.close()
-    assert any(turns.folder.glob("30s/*.mdb"))
+def test_a_server_that_was_off_for_months_keeps_the_hours_first(shared):
+    shared.close()
+    assert any(shared.folder.glob("30s/*.mdb"))
     with Server(
-        turns.folder, "--trust-clock", "--keep-1s=1d", "--keep-30s=1d", "--keep-1h=99y"
+        shared.folder, "--trust-clock", "--keep-1s=1d", "--keep-30s=1d", "--keep-1h=99y"
     ) as server:
-        wait_for(lambda: not any(turns.folder.glob("30s/*.mdb")))
+        wait_for(lambda: not any(shared.folder.glob("30s/*.mdb")))
         rows = server.get("usage", by="user", start=T0, end=T0 + DAY)["rows"]
     assert [(r["idle_gpu_hours"], r["energy_kwh"], r["approximate"]) for r in rows[:2]] == [
         *EXACT.values()
     ]
 
 
-def test_damage_is_found_and_leaves_a_marked_estimate(turns):
-    keep_hours(turns.planner)
-    assert turns.catalog.problems() == []
-    with turns.catalog.transaction():
-        turns.catalog.database.execute("UPDATE hour_parts SET parts = ? WHERE hour = ?", b"x", T0)
-    assert "2025-01-08T00:00:00Z is damaged" in turns.catalog.problems()[0]
-    age(turns, ONLY_HOURS)
-    assert by_user(turns)["bob"][2]
+def test_damage_is_found_and_leaves_a_marked_estimate(shared):
+    keep_hours(shared.planner)
+    assert shared.catalog.problems() == []
+    with shared.catalog.transaction():
+        shared.catalog.database.execute("UPDATE hour_parts SET parts = ? WHERE hour = ?", b"x", T0)
+    assert "2025-01-08T00:00:00Z is damaged" in shared.catalog.problems()[0]
+    age(shared, ONLY_HOURS)
+    assert by_user(shared)["bob"][2]
 
 
 def test_a_mig_job_gets_its_slices_part_of_the_energy(site):

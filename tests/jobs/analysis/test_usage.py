@@ -14,7 +14,8 @@ from fastcol.wire.records import Outage, Source
 from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.core.inventory.timeline import HostRow
 from fastcol_server.features.jobs.usage import cache
-from tests.processes import Server, fastcol
+from tests.processes import Server
+from tests.query.commands import output_of
 from tests.rig import DAY, T0
 from tests.site import HOUR, record, sighting
 
@@ -98,7 +99,7 @@ def test_cached_hours_follow_jobs_data_outages_and_labels(worked, monkeypatch):
 
     assert totals() == approx([14, 3.5, 2])
     with monkeypatch.context() as patch:
-        patch.delattr(cache, "account")
+        patch.delattr(cache, "Accounting")
         assert totals() == approx([14, 3.5, 2])
     worked.deliver(record("1", {"n1": None}, start=0, end=3 * HOUR, gpus=2))
     assert totals() == approx([12, 3, 2])
@@ -163,7 +164,7 @@ def test_a_wrong_report_names_its_cause(site, options, message):
         site.ask("usage", **options)
 
 
-def test_the_commands_print_the_same_from_a_folder_and_a_server(worked):
+def test_the_commands_print_the_same_from_a_folder_and_a_server(worked, capsys):
     worked.deliver(record("3", start=0, end=HOUR, gpus=0, name="=cmd()\x1b[2J", state="FAILED"))
     worked.close()
     commands = [
@@ -174,7 +175,7 @@ def test_the_commands_print_the_same_from_a_folder_and_a_server(worked):
     ]
 
     def outputs(*target):
-        return [fastcol(*words, *target, "--tz", "UTC").stdout for words in commands]
+        return [output_of(capsys, *words, *target, "--tz", "UTC") for words in commands]
 
     jobs, job, report, table = printed = outputs("--data", worked.folder)
     rows = {row["job"]: row for row in csv.DictReader(io.StringIO(jobs))}
@@ -183,11 +184,11 @@ def test_the_commands_print_the_same_from_a_folder_and_a_server(worked):
     assert "8.00 GPU-hours on 2 GPUs" in job and "Most idle GPU-hours, by gpu_util" in table
     cells = (r[f"{part}_gpu_hours"] for r in csv.DictReader(io.StringIO(report)) for part in PARTS)
     assert sum(float(cell or 0) for cell in cells) == approx(30)
-    assert "\x1b" not in fastcol("job", "3", "--data", worked.folder).stdout
+    assert "\x1b" not in output_of(capsys, "job", "3", "--data", worked.folder)
     with Server(worked.folder, "--keep-1h", "99y") as server:
         assert outputs("--url", server.url) == printed
     with Server(worked.folder, "--rate", "3") as server:
-        priced = fastcol("report", "--url", server.url, "--format", "json").stdout
+        priced = output_of(capsys, "report", "--url", server.url, "--format", "json")
         assert json.loads(priced)["total"]["cost"] == approx(42)
 
 

@@ -7,7 +7,8 @@ from fastcol.cli.main import main
 from fastcol.wire.records import Job, Source
 from fastcol_server.core.inventory.scope import Scope
 from tests.jobs.plan.jobs import HOUR
-from tests.processes import Server, fastcol
+from tests.processes import Server
+from tests.query.commands import output_of
 from tests.rig import T0, Rig
 from tests.site import Site, sighting
 
@@ -90,10 +91,10 @@ def test_a_server_answers_the_same_and_has_its_own_candidates(run, folder):
         assert status == 400 and b"JSON object" in body
 
 
-def test_alibabas_trace(samples, tmp_path):
+def test_alibabas_trace(samples, tmp_path, capsys):
     path = samples / "jobs" / "alibaba_2023_pods.csv"
-    fastcol("import", path, "--start", "2023-01-01T00:00Z", "--data", tmp_path)
-    [pool] = json.loads(fastcol("plan", "--data", tmp_path, "--format", "json").stdout)["pools"]
+    output_of(capsys, "import", path, "--start", "2023-01-01T00:00Z", "--data", tmp_path)
+    [pool] = json.loads(output_of(capsys, "plan", "--data", tmp_path, "--format", "json"))["pools"]
     steps, seconds = {}, 0
     for pod in csv.DictReader(path.read_text().splitlines()):
         gpus, end = int(pod["num_gpu"]) * int(pod["gpu_milli"]), int(pod["deletion_time"])

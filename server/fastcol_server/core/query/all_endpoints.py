@@ -1,10 +1,9 @@
 """Every endpoint that a server with these features has, by name."""
 
-from fastcol_server.core.query.custom import CUSTOM_METRICS
 from fastcol_server.core.query.endpoints import ENDPOINTS, Endpoint
 from fastcol_server.core.util.feature import Features
 
 
 def all_endpoints(features: Features) -> dict[str, Endpoint]:
-    parts = ENDPOINTS, {"custom_metrics": CUSTOM_METRICS}, *features.load("endpoints")
+    parts = ENDPOINTS, *features.load("endpoints")
     return {name: endpoint for part in parts for name, endpoint in part.items()}

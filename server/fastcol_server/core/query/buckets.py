@@ -1,6 +1,7 @@
 """Cuts a range of time into buckets."""
 
 from datetime import date, datetime, tzinfo
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -41,8 +42,8 @@ def make_spans(entities: Integers, starts: ArrayLike, ends: ArrayLike, groups: A
 
 
 def seconds_within(
-    starts: Integers,
-    ends: Integers,
+    starts: NDArray[Any],
+    ends: NDArray[Any],
     groups: Integers,
     group_count: int,
     edges: Integers,

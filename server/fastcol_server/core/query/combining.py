@@ -25,7 +25,7 @@ def combine(
     losses: Sequence[Loss],
     now: int,
 ) -> Result:
-    index, edges, (groups, rows, spans, shares) = plan.index, plan.edges, plan.selection
+    index, edges, (groups, rows, spans, shares) = plan.label_index, plan.edges, plan.selection
     since = np.maximum(index.start[rows], spans["start"])
     until = np.minimum(index.expected_end[rows], spans["end"]).clip(max=now)
     expected = seconds_within(since, until, spans["group"], len(groups), edges, shares)

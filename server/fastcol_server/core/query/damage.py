@@ -27,6 +27,7 @@ from fastcol_server.core.storage.interface import (
     Stage,
     StoreReader,
 )
+from fastcol_server.core.util.grouping import grouped
 
 log = logging.getLogger(__name__)
 
@@ -100,13 +101,13 @@ class DamageLog:
         is_left = finding.stage == Stage.LEFT != before.get("stage")
         if not before or is_left or not losses <= {*map(Loss._make, before["losses"])}:
             note = {"place": finding.place, "text": finding.text, "stage": finding.stage}
-            self._notes.set(name, json.dumps({**note, "time": now, "losses": _fewer(losses)}))
+            self._notes.set(name, json.dumps({**note, "time": now, "losses": _merged(losses)}))
 
     def _add_lost(self, losses: Sequence[Loss]) -> None:
         for day in {loss.start - loss.start % DAY_S for loss in losses}:
             known = json.loads(self._notes.get(f"{_LOST}{day}") or "{}").get("losses", ())
             own = (loss for loss in losses if day <= loss.start < day + DAY_S)
-            merged = _fewer([*map(Loss._make, known), *own])
+            merged = _merged([*map(Loss._make, known), *own])
             self._notes.set(f"{_LOST}{day}", json.dumps({"losses": merged}))
 
     def _announce(self, now: int, text: str) -> None:
@@ -114,10 +115,8 @@ class DamageLog:
             self._catalog.events.add(SERVER, None, now, "damaged", text[-500:], {"message": text})
 
 
-def _fewer(losses: Iterable[Loss]) -> list[Loss]:
-    by_entity: dict[int, list[Range]] = {}
-    for entity, start, end in losses:
-        by_entity.setdefault(entity, []).append((start, end))
+def _merged(losses: Iterable[Loss]) -> list[Loss]:
+    by_entity = grouped((loss.entity, loss[1:]) for loss in losses)
     merged = [Loss(entity, *part) for entity, own in by_entity.items() for part in united(own)]
     if len(merged) > LOSSES_IN_DAY:
         return [Loss(ANY_ENTITY, *part) for part in united(loss[1:] for loss in merged)]
@@ -133,16 +132,14 @@ def missing(
     if not near:
         return {}
     short_before = np.pad(is_short.cumsum(axis=1), ((0, 0), (1, 0)))
-    found: dict[int, list[Range]] = {}
-    for entity, start, end in _fewer(near):
+    found: list[list[int]] = []
+    for entity, start, end in _merged(near):
         own = spans if entity == ANY_ENTITY else spans[spans["entity"] == entity]
         since = own["start"].clip(min=max(start, edges[0]))
         until = own["end"].clip(max=min(end, edges[-1]))
         parts = np.unique(np.stack([own["group"], since, until], 1)[since < until], axis=0)
         groups, since, until = parts.T
         first, last = edges.searchsorted(since, "right") - 1, edges.searchsorted(until)
-        for group, *part in parts[
-            short_before[groups, last] > short_before[groups, first]
-        ].tolist():
-            found.setdefault(group, []).append((part[0], part[1]))
-    return {group: united(parts) for group, parts in sorted(found.items())}
+        found += parts[short_before[groups, last] > short_before[groups, first]].tolist()
+    by_group = grouped((group, (start, end)) for group, start, end in found)
+    return {group: united(parts) for group, parts in sorted(by_group.items())}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,18 +10,18 @@ import orjson
 
 from fastcol import __version__, limits
 from fastcol.errors import BadInput
-from fastcol.metrics import ENTITY_KINDS
+from fastcol.metrics import ENTITY_KINDS, Kind
 from fastcol_server.core.inventory.label_index import natural_key
 from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.core.query.combining import without_arriving
 from fastcol_server.core.query.planner import Planner
-from fastcol_server.core.query.request import QUERY_PARAMETERS, Parameters, parse_query
+from fastcol_server.core.query.request import QUERY_PARAMETERS, Parameters, Query, parse_query
 from fastcol_server.core.query.result import FIGURES, Result, describe_metric
 from fastcol_server.core.util.schema import EndpointSpec
-from fastcol_server.core.util.times import LAST_SECOND
 
 Json = dict[str, Any]
 
+_CUSTOM_FIGURES = ("mean", "min", "max", "seconds", "coverage")
 _DROPPED = ("samples", "rollups", "events", "rows", "misdated")
 
 
@@ -52,8 +53,7 @@ def _query(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     if len(ends) > 1:
         raise BadInput("give 'lowest' or 'highest', not both")
     most = parameters.count(ends[0], 0, limits.QUERY_POINTS) if ends else None
-    if (overall := parameters.one("overall") or "false") not in ("true", "false"):
-        raise BadInput(f"'overall' is true or false, not '{overall}'")
+    overall = parameters.choice("overall", ("true", "false"))
     query = parse_query(parameters)
     result = planner.run(query, scope)
     shown = result.ranked(most, ends == ["highest"]) if most else result
@@ -79,18 +79,34 @@ def _metrics(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     return {"metrics": [describe_metric(metric) for metric in planner.catalog.metrics.all(scope)]}
 
 
+def _custom_metrics(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
+    """Those that some entities have. A URL has no room for the names of all a site's."""
+    names = [one.name for one in planner.catalog.metrics.all(scope) if one.kind == Kind.FLOAT]
+    kind, where = parameters.kind() or "gpu", parameters.where()
+    query = Query(names, *parameters.range(), step="total", where=where, kind=kind)
+    if not names:
+        return {"metrics": []}
+    result = planner.run(query, scope)
+    places = np.flatnonzero(result.aggregates["seconds"].any(axis=(0, 2)))
+    metrics = [result.metrics[place] for place in places.tolist()]
+    result = replace(result, metrics=metrics, aggregates=result.aggregates[:, places])
+    return {
+        "metrics": [
+            {"name": one["metric"], "approximate": one["approximate"]}
+            | {figure: one[figure][0] for figure in _CUSTOM_FIGURES}
+            for one in result.as_json(_CUSTOM_FIGURES)["series"]
+        ]
+    }
+
+
 def _entities(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
-    start, end = parameters.range()
-    directory, now = planner.view(scope, start, end).directory, int(planner.clock())
-    rows = directory.select(scope, parameters.kind() or "gpu", parameters.where())
-    rows = directory.overlapping(rows, start or 0, end or LAST_SECOND)
-    found = [directory.spans[row] for row in rows.tolist()]
+    index, now = planner.view(scope, *parameters.range()).directory, int(planner.clock())
+    rows = index.select(scope, parameters.kind() or "gpu", parameters.where())
+    rows = index.overlapping(rows, *parameters.period())
+    found = [index.spans[row] for row in rows.tolist()]
     if text := (parameters.one("search") or "").casefold():
         found = [s for s in found if any(text in value.casefold() for value in s.labels.values())]
-    spans = sorted(
-        found,
-        key=lambda span: (*map(natural_key, span.place), span.start),
-    )
+    spans = sorted(found, key=lambda span: (*map(natural_key, span.place), span.start))
     return {
         "entities": [
             {
@@ -110,8 +126,7 @@ def _events(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     most = parameters.count("limit", 1000, limits.EVENTS_LISTED)
     spans = planner.view(scope, start, end).directory.spans if scope.is_private else ()
     held = [(span.entity, span.start, span.end) for span in spans]
-    period = start or 0, end or LAST_SECOND
-    events = planner.catalog.events.find(scope, *period, equal, most + 1, held)
+    events = planner.catalog.events.find(scope, *parameters.period(), equal, most + 1, held)
     return {"events": events[:most], "truncated": len(events) > most}
 
 
@@ -126,19 +141,19 @@ def _senders(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 
 
 def _status(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
-    directory, now = planner.view(scope).directory, int(planner.clock())
-    by_kind = {kind: directory.select(scope, kind, {}) for kind in ENTITY_KINDS}
+    index, now = planner.view(scope).directory, int(planner.clock())
+    by_kind = {kind: index.select(scope, kind, {}) for kind in ENTITY_KINDS}
     rows = np.concatenate(list(by_kind.values()))
-    fleet = rows[np.isin(directory.entity[rows], directory.fleet)]
+    fleet = rows[np.isin(index.entity[rows], index.fleet)]
     return {
         **{name: value for one in planner.joins for name, value in one.status(scope).items()},
         "private": scope.is_private,
         "version": __version__,
         "time": now,
-        "from": int(directory.start[rows].min()) if len(rows) else None,
-        "to": min(now, int(directory.data_end[rows].max())) if len(rows) else None,
-        "entities": {kind: len(np.unique(directory.entity[by_kind[kind]])) for kind in by_kind},
-        "labels": sorted({name for row in fleet.tolist() for name in directory.spans[row].labels}),
+        "from": int(index.start[rows].min()) if len(rows) else None,
+        "to": min(now, int(index.data_end[rows].max())) if len(rows) else None,
+        "entities": {kind: len(np.unique(index.entity[by_kind[kind]])) for kind in by_kind},
+        "labels": sorted({name for row in fleet.tolist() for name in index.spans[row].labels}),
     }
 
 
@@ -155,4 +170,12 @@ ENDPOINTS = {
     ),
     "senders": Endpoint((), _senders, is_scoped=True),
     "status": Endpoint((), _status, is_scoped=True),
+    "custom_metrics": Endpoint(
+        ("kind", "where", "from", "to", "tz"),
+        _custom_metrics,
+        EndpointSpec(
+            "The custom metrics for which the chosen entities have data, with their figures",
+            {"metrics": [{"name": str, "approximate": bool, " ".join(_CUSTOM_FIGURES): float}]},
+        ),
+    ),
 }

@@ -45,7 +45,7 @@ def _csv_rows(export: Export, rows: Rows) -> bytes:
     )
 
 
-class _Tap(io.BytesIO):
+class _Buffer(io.BytesIO):
     def take(self) -> bytes:
         data = self.getvalue()
         self.seek(0)
@@ -64,18 +64,18 @@ def _parquet(export: Export) -> Iterator[bytes]:
     ]
     notes = {"fastcol.simulated": "true"} if export.simulated else None
     schema = arrow.schema(zip(export.columns, types, strict=True), notes)
-    tap, waiting = _Tap(), []
-    with parquet.ParquetWriter(tap, schema, compression="zstd") as writer:
+    buffer, waiting = _Buffer(), []
+    with parquet.ParquetWriter(buffer, schema, compression="zstd") as writer:
         for rows in export:
             if rows:
                 waiting.append(arrow.table(_arrays(arrow, rows), schema=schema))
             if sum(map(len, waiting)) >= ROW_GROUP_ROWS:
                 writer.write_table(arrow.concat_tables(waiting))
                 waiting = []
-            yield tap.take()
+            yield buffer.take()
         if waiting:
             writer.write_table(arrow.concat_tables(waiting))
-    yield tap.take()
+    yield buffer.take()
 
 
 def _arrays(arrow: Any, rows: Rows) -> list[Any]:

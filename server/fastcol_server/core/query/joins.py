@@ -20,7 +20,7 @@ class QueryTarget(NamedTuple):
 
 
 class JoinRequest(NamedTuple):
-    index: LabelIndex
+    label_index: LabelIndex
     target: QueryTarget
     rows: Integers  # the entities that the query's conditions on their own labels have left
     by: Sequence[str]  # their own labels and the joined ones

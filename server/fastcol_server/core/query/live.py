@@ -1,18 +1,18 @@
 """The entities that live senders report, and their latest readings."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastcol import limits
-from fastcol.metrics import BY_NAME, WINDOW_S
-from fastcol_server.core.inventory.label_index import LabelIndex
+from fastcol.metrics import WINDOW_S
+from fastcol_server.core.inventory.label_index import Integers, LabelIndex
 from fastcol_server.core.inventory.timeline import LabelSpan
-from fastcol_server.core.storage.interface import AGGREGATE, SPAN, Aggregates, StoreReader
-
-Integers = NDArray[np.int64]
+from fastcol_server.core.query.buckets import make_spans
+from fastcol_server.core.query.readings import metric_ids
+from fastcol_server.core.storage.interface import AGGREGATE, Aggregates, StoreReader
+from fastcol_server.core.util.grouping import grouped
 
 READ_AT_ONCE = 512  # entities; the ingest process copies their unsealed data in one go
 FRESH_S = 120
@@ -24,39 +24,34 @@ _SIGNS_OF_LIFE = (("temp",), ("gpu_util", "power", "mem_used", "sm_active"))
 class Live:
     """An entity that only files have told of is not here, unless it is a switch's."""
 
-    def __init__(self, directory: LabelIndex, now: int) -> None:
-        self.by_entity: dict[int, LabelSpan] = {}
-        self.of_kind: defaultdict[str, list[LabelSpan]] = defaultdict(list)
-        self.gpus_of_host: dict[str, list[LabelSpan]] = {}
+    def __init__(self, index: LabelIndex, now: int) -> None:
         self.host_labels: dict[str, Mapping[str, str]] = {}
-        rows = np.argsort(directory.start, kind="stable")
-        is_live = directory.end > np.maximum(directory.data_end, now)
+        rows = np.argsort(index.start, kind="stable")
+        is_live = index.end > np.maximum(index.data_end, now)
         # Importing perfquery's output on a schedule is the only way to follow an InfiniBand switch.
-        for row in np.flatnonzero(~is_live & (directory.end > now - IMPORTED_S)).tolist():
-            span = directory.spans[row]
+        for row in np.flatnonzero(~is_live & (index.end > now - IMPORTED_S)).tolist():
+            span = index.spans[row]
             is_live[row] = span.kind in ("port", "queue") and "port" in span.labels
-        for row in rows[(is_live & (directory.start <= now + limits.FUTURE_S))[rows]].tolist():
-            self.by_entity[directory.spans[row].entity] = directory.spans[row]
-        for span in self.by_entity.values():
-            self.of_kind[span.kind].append(span)
-        for span in self.of_kind["gpu"]:
-            self.gpus_of_host.setdefault(span.labels["host"], []).append(span)
+        live = rows[(is_live & (index.start <= now + limits.FUTURE_S))[rows]].tolist()
+        self.by_entity = {index.spans[row].entity: index.spans[row] for row in live}
+        self.of_kind = grouped((span.kind, span) for span in self.by_entity.values())
+        self.gpus_of_host = dict(grouped((gpu.labels["host"], gpu) for gpu in self.of_kind["gpu"]))
         for kind in "queue", "port", "nic", "host", "gpu":  # a GPU has its host's labels, and more
             self.host_labels.update({s.labels["host"]: s.labels for s in self.of_kind[kind]})
 
-        seats: dict[tuple[int, str], str] = {}
-        for span in (directory.spans[row] for row in rows.tolist()):
-            if span.kind == "gpu" and (seat := span.labels.get("gpu")):
+        slots: dict[tuple[int, str], str] = {}
+        for span in (index.spans[row] for row in rows.tolist()):
+            if span.kind == "gpu" and (slot := span.labels.get("gpu")):
                 # The first index: when a card drops out, the next ones move up at the next boot.
-                seats.setdefault((span.entity, span.labels["host"]), seat)
-        self.vacated = {host for _, host in seats} - self.gpus_of_host.keys()
-        seated: defaultdict[tuple[str, str], list[LabelSpan]] = defaultdict(list)
+                slots.setdefault((span.entity, span.labels["host"]), slot)
+        self.vacated = {host for _, host in slots} - self.gpus_of_host.keys()
+        in_slot: dict[tuple[str, str], list[LabelSpan]] = {}
         for host, gpus in self.gpus_of_host.items():
             by_bus = all("bus_id" in gpu.labels for gpu in gpus)
             for gpu in gpus:
-                if seat := gpu.labels["bus_id"] if by_bus else seats.get((gpu.entity, host)):
-                    seated[host, seat].append(gpu)
-        self._rivals = [cards for cards in seated.values() if len(cards) > 1]
+                if slot := gpu.labels["bus_id"] if by_bus else slots.get((gpu.entity, host)):
+                    in_slot.setdefault((host, slot), []).append(gpu)
+        self._rivals = [cards for cards in in_slot.values() if len(cards) > 1]
 
     def replaced(self, store: StoreReader, now: int) -> set[int]:
         """The cards whose place in their host another has taken."""
@@ -69,8 +64,8 @@ class Live:
         return {card.entity for card in cards} - present
 
 
-def live_at(directory: LabelIndex, now: int) -> Live:
-    return directory.remember(("live", now // 300), lambda: Live(directory, now))
+def live_at(index: LabelIndex, now: int) -> Live:
+    return index.remember(("live", now // 300), lambda: Live(index, now))
 
 
 def edges_back(now: int, *seconds: int) -> Integers:
@@ -87,10 +82,9 @@ def read_each(
     starts: Integers | None = None,
 ) -> Aggregates:
     """By entity, metric and bucket. `starts` has the time before which each is not read."""
-    asked = np.zeros(len(spans), SPAN)
-    asked["entity"], asked["end"] = [span.entity for span in spans], edges[-1]
-    asked["start"] = edges[0] if starts is None else starts + -starts % WINDOW_S
-    asked["group"] = np.arange(len(spans)) % READ_AT_ONCE
+    entities = np.array([span.entity for span in spans], np.int64)
+    since = edges[0] if starts is None else starts + -starts % WINDOW_S
+    asked = make_spans(entities, since, edges[-1], np.arange(len(spans)) % READ_AT_ONCE)
     parts = [asked[at : at + READ_AT_ONCE] for at in range(0, len(asked), READ_AT_ONCE)]
     nothing = np.zeros((0, len(metrics), len(edges) - 1), AGGREGATE)
     return np.concatenate([nothing, *(store.read(one, len(one), metrics, edges) for one in parts)])
@@ -100,7 +94,7 @@ def has_any(
     store: StoreReader, spans: Sequence[LabelSpan], names: Sequence[str], edges: Integers
 ) -> NDArray[np.bool_]:
     """By entity and bucket, whether any of the metrics has data."""
-    read = read_each(store, spans, [BY_NAME[name].id for name in names], edges)
+    read = read_each(store, spans, metric_ids(names), edges)
     return np.asarray((read["seconds"] > 0).any(axis=1))
 
 

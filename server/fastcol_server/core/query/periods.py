@@ -9,7 +9,7 @@ from fastcol_server.core.inventory.timeline import subtract
 from fastcol_server.core.query.buckets import Integers
 from fastcol_server.core.storage.interface import Range
 
-HOUR_S, BLOCK_S, WINDOW_S = 3600, 600, 30
+BLOCK_S = 600
 
 
 class Level(NamedTuple):

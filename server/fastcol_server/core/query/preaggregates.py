@@ -13,19 +13,12 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from fastcol.errors import FastcolError
+from fastcol.metrics import WINDOW_S
 from fastcol_server.core.db.database import Database
+from fastcol_server.core.inventory.timeline import HOUR_S
 from fastcol_server.core.query.buckets import DAY_S, Integers
 from fastcol_server.core.query.fingerprints import Fingerprints
-from fastcol_server.core.query.periods import (
-    BLOCK_S,
-    HOUR_S,
-    WINDOW_S,
-    Level,
-    Runs,
-    cover,
-    joined,
-    starts_of,
-)
+from fastcol_server.core.query.periods import BLOCK_S, Level, Runs, cover, joined, starts_of
 from fastcol_server.core.query.totals import Totals
 from fastcol_server.core.storage.codec._scan import combine
 from fastcol_server.core.storage.interface import AGGREGATE, Aggregates, Range, Spans, StoreReader
@@ -40,7 +33,7 @@ LEVELS = (
 )
 POINTS_BUILT_AT_ONCE = 200_000
 
-_CELL = np.dtype([("cohort", "i8"), ("time", "i8"), ("aggregate", AGGREGATE)])
+_CELL = np.dtype([("group", "i8"), ("time", "i8"), ("aggregate", AGGREGATE)])
 # `cut` marks an entry with parts of an hourly rollup, which a change anywhere in its hour may undo.
 _MIGRATIONS = [
     """
@@ -59,7 +52,7 @@ class LabelGroups(NamedTuple):
     """All entities of a kind, grouped by some labels."""
 
     name: str  # of the kind and the labels
-    rows: Integers  # in the directory
+    rows: Integers  # in the label index
     spans: Spans
     keys: Integers  # for each group, a hash of its labels that is the same in every process
     fingerprints: Fingerprints
@@ -100,18 +93,18 @@ class Preaggregates:
         self,
         result: Aggregates,
         plan: Plan,
-        cohorts: LabelGroups,
-        group_of_cohort: Integers,
+        cached: LabelGroups,
+        query_groups: Integers,
         metrics: Sequence[int],
         edges: Integers,
     ) -> None:
-        """A cohort whose group is negative is left out."""
-        order = np.argsort(cohorts.keys)
-        keys, groups = cohorts.keys[order], group_of_cohort[order]
-        found = [self._entries(cohorts, metrics, *part, plan.version) for part in plan.runs.items()]
+        """`query_groups` has the query's group for each cached one, or -1 to leave it out."""
+        order = np.argsort(cached.keys)
+        keys, groups = cached.keys[order], query_groups[order]
+        found = [self._entries(cached, metrics, *part, plan.version) for part in plan.runs.items()]
         for place, metric in enumerate(metrics):
             cells = np.frombuffer(b"".join(b for blobs in found for b in blobs[place]), _CELL)
-            group = groups[keys.searchsorted(cells["cohort"])]
+            group = groups[keys.searchsorted(cells["group"])]
             bucket = edges.searchsorted(cells["time"], "right") - 1
             places = (group * len(metrics) + place) * result.shape[2] + bucket
             combine(result.reshape(-1), places, cells["aggregate"], metric)
@@ -145,7 +138,7 @@ class Preaggregates:
 
     def _entries(
         self,
-        cohorts: LabelGroups,
+        cached: LabelGroups,
         metrics: Sequence[int],
         level: Level,
         runs: list[Range],
@@ -153,7 +146,7 @@ class Preaggregates:
     ) -> list[list[bytes]]:
         """For each metric, the cells of each period, built where they are missing."""
         starts = starts_of(runs, level.length)
-        marks = cohorts.fingerprints.of(starts, level.length)
+        marks = cached.fingerprints.of(starts, level.length)
         prints = dict(zip(starts.tolist(), marks, strict=True))
         found: list[dict[int, bytes]] = []
         for metric in metrics:
@@ -161,20 +154,18 @@ class Preaggregates:
                 "SELECT start, fingerprint, cells FROM entries WHERE cohorts = ? AND metric = ? "
                 "AND length = ? AND cell = ? AND start >= ? AND start < ?"
             )
-            held = (self.database.execute(select, cohorts.name, metric, *level, *r) for r in runs)
+            held = (self.database.execute(select, cached.name, metric, *level, *r) for r in runs)
             found.append(
                 {t: c for rows in held for t, mark, c in rows if _mark(prints[t], c) == mark}
             )
         lacking = [place for place, held in enumerate(found) if len(held) < len(prints)]
         missing = sorted({start for place in lacking for start in prints.keys() - found[place]})
         rows = []
-        for start, cut, blobs in self._build(
-            cohorts, [metrics[p] for p in lacking], level, missing
-        ):
+        for start, cut, blobs in self._build(cached, [metrics[p] for p in lacking], level, missing):
             for place, blob in zip(lacking, blobs, strict=True):
                 found[place][start] = blob
                 mark = _mark(prints[start], blob)
-                rows.append((cohorts.name, metrics[place], *level, start, mark, cut, blob))
+                rows.append((cached.name, metrics[place], *level, start, mark, cut, blob))
         if rows:
             with self.database.transaction():
                 # Only if nobody has caught up since: they could not drop what was not yet saved.
@@ -189,15 +180,15 @@ class Preaggregates:
         return not any(a < end and b > start for a, b in self._store.changes(version).changed)
 
     def _build(
-        self, cohorts: LabelGroups, metrics: Sequence[int], level: Level, starts: Sequence[int]
+        self, cached: LabelGroups, metrics: Sequence[int], level: Level, starts: Sequence[int]
     ) -> Iterator[tuple[int, bool, list[bytes]]]:
-        count, each = len(cohorts.keys), level.length // level.cell
+        count, each = len(cached.keys), level.length // level.cell
         most = POINTS_BUILT_AT_ONCE // max(1, count * len(metrics) * each)
         for start, end in joined(starts, level.length, most):
             edges = np.arange(start, end + 1, level.cell)
-            read = self._store.read(cohorts.spans, count, metrics, edges)
+            read = self._store.read(cached.spans, count, metrics, edges)
             cells = np.empty((len(metrics), len(edges) - 1, count), _CELL)
-            cells["cohort"], cells["time"] = cohorts.keys, edges[:-1, None]
+            cells["group"], cells["time"] = cached.keys, edges[:-1, None]
             cells["aggregate"] = read.transpose(1, 2, 0)
             used = (cells["aggregate"]["seconds"] > 0) | (cells["aggregate"]["last_time"] > 0)
             cut = bool(read["prorated"].max() == HOUR_S)

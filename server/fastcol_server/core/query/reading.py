@@ -66,7 +66,7 @@ def _read_cached(
 ) -> Aggregates:
     """From cached groups if some fit the query's, else from cached totals if it is wide."""
     (groups, rows, spans, _), edges = plan.selection, plan.read_edges
-    index, kind, own = plan.index, plan.target.kind, tuple(sorted(plan.labels))
+    index, kind, own = plan.label_index, plan.target.kind, tuple(sorted(plan.labels))
     is_wide = kind not in FABRIC_KINDS and len(rows) * WIDE_FROM_ONE_IN >= len(index.fleet)
     choices: list[tuple[str, ...]] = []
     if plan.labels.issubset(FLEET_LABELS):

@@ -9,6 +9,7 @@ from fastcol.metrics import BY_NAME
 from fastcol_server.core.storage.interface import AGGREGATE, Aggregates
 
 COVERAGE_MIN = 0.75  # below this, nothing is held against a job or a team
+SIGNS_OF_WORK = ("gpu_util", "sm_active", "power")
 
 Floats = NDArray[np.float64]
 
@@ -28,7 +29,17 @@ class Readings:
         return total / BY_NAME[name].scale
 
     def mean(self, name: str) -> Floats:
-        return self.total(name) / np.where(self.seconds(name) > 0, self.seconds(name), np.nan)
+        return ratio(self.total(name), self.seconds(name))
+
+    def known(self, name: str, field: str) -> Floats:
+        """A field of the aggregates, such as `high`, and NaN where there is no data."""
+        values = self.cells[name][field] / BY_NAME[name].scale
+        return np.where(self.seconds(name) > 0, values, np.nan)
+
+    def covered(self, names: Sequence[str] = SIGNS_OF_WORK) -> Floats:
+        """The seconds of whichever of these metrics has most."""
+        seconds: Floats = np.max([self.seconds(name) for name in names], axis=0)
+        return seconds
 
     def prorated(self) -> Floats:
         """The widest rollup that was cut, of any metric."""
@@ -54,6 +65,11 @@ class Readings:
             for name in ("seconds", "total"):
                 sums[name][:, column] = np.bincount(groups, cells[name] * weights)
         return Readings(list(self.cells), sums)
+
+
+def ratio(parts: Floats, wholes: Floats) -> Floats:
+    """NaN where the whole is not above zero."""
+    return parts / np.where(wholes > 0, wholes, np.nan)
 
 
 def metric_ids(names: Sequence[str]) -> list[int]:

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 from typing import Literal
@@ -70,6 +70,11 @@ class Parameters:
             raise BadInput(f"'{name}' must be a whole number from 1 to {most}, not '{text}'")
         return int(text)
 
+    def choice(self, name: str, choices: Collection[str]) -> str | None:
+        if (value := self.one(name)) not in (None, *choices):
+            raise BadInput(f"'{name}' must be one of {', '.join(choices)}, not '{value}'")
+        return value
+
     def zone(self) -> tzinfo:
         return parse_zone(self.one("tz") or "UTC")
 
@@ -97,9 +102,7 @@ class Parameters:
         return where
 
     def kind(self) -> str | None:
-        if (kind := self.one("kind")) not in (None, *ENTITY_KINDS):
-            raise BadInput(f"'kind' must be one of {', '.join(ENTITY_KINDS)}, not '{kind}'")
-        return kind
+        return self.choice("kind", ENTITY_KINDS)
 
 
 QUERY_PARAMETERS = ("metric", "from", "to", "step", "points", "by", "where", "kind", "tz")

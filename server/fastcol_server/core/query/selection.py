@@ -30,7 +30,7 @@ class Selection(NamedTuple):
 
 
 class QueryPlan(NamedTuple):
-    index: LabelIndex
+    label_index: LabelIndex
     target: QueryTarget
     labels: set[str]  # those that it groups by, and the entities' own that it filters by
     selection: Selection

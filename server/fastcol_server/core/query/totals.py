@@ -9,26 +9,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastcol_server.core.query.buckets import DAY_S, Integers
-from fastcol_server.core.query.periods import (
-    BLOCK_S,
-    HOUR_S,
-    WINDOW_S,
-    Level,
-    Runs,
-    cover,
-    joined,
-    starts_of,
-)
+from fastcol.metrics import WINDOW_S
+from fastcol_server.core.inventory.timeline import HOUR_S
+from fastcol_server.core.query.buckets import DAY_S, Integers, make_spans
+from fastcol_server.core.query.periods import BLOCK_S, Level, Runs, cover, joined, starts_of
 from fastcol_server.core.storage.codec._scan import add_totals
-from fastcol_server.core.storage.interface import (
-    AGGREGATE,
-    SPAN,
-    Aggregates,
-    Range,
-    Spans,
-    StoreReader,
-)
+from fastcol_server.core.storage.interface import AGGREGATE, Aggregates, Range, Spans, StoreReader
 
 LEVELS = tuple(Level(length, length) for length in (DAY_S, 6 * HOUR_S, HOUR_S, BLOCK_S, WINDOW_S))
 BYTES_MAX = 256 << 20
@@ -95,9 +81,7 @@ class Totals:
         lacking = sorted({metric for _, _, metric in missing})
         most = POINTS_BUILT_AT_ONCE // max(1, entities * len(lacking))
         for start, end in joined(sorted({key[0] for key in missing}), length, most):
-            spans = np.empty(entities, SPAN)
-            spans["entity"], spans["group"] = ids, np.arange(entities)
-            spans["start"], spans["end"] = start, end
+            spans = make_spans(ids, start, end, np.arange(entities))
             read = self._store.read(spans, entities, lacking, np.arange(start, end + 1, length))
             for period, time in enumerate(range(start, end, length)):
                 for place, metric in enumerate(lacking):

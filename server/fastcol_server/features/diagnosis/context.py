@@ -1,6 +1,5 @@
 """The hardware that a job ran on, and the means to read it."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,11 +7,13 @@ import numpy as np
 
 from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.core.query.planner import Planner
-from fastcol_server.core.query.readings import Floats, Readings, metric_ids
+from fastcol_server.core.query.readings import Readings, metric_ids
 from fastcol_server.core.storage.interface import SPAN, Range
 from fastcol_server.core.util import deadline
+from fastcol_server.core.util.grouping import grouped
 from fastcol_server.features.fabric.fabric_map import Part, Path, fabric_map
-from fastcol_server.features.jobs.placement import gpu_fraction, place_with_rivals
+from fastcol_server.features.fabric.gaps import agents_on
+from fastcol_server.features.jobs.placement import place_with_rivals, weight
 from fastcol_server.features.jobs.tables.jobs import Jobs, Listed
 
 UNSEEN = -1  # in place of an entity that has no series
@@ -42,39 +43,34 @@ class Gpu(NamedTuple):
 class JobContext:
     def __init__(self, planner: Planner, scope: Scope, job: Listed, start: int, end: int) -> None:
         self.scope, self.job, self._catalog = scope, job, planner.catalog
-        self.directory, self.store = planner.view(scope, start, end)
+        self.index, self.store = planner.view(scope, start, end)
         jobs = planner.catalog[Jobs]
         running = jobs.running_by_number([job.number])
-        self._pieces = place_with_rivals(jobs, self.directory, running, start, end).pieces
+        self._pieces = place_with_rivals(jobs, self.index, running, start, end).pieces
         self.is_shared = any(piece.share < 1 for piece in self._pieces)
-        self.fabric = fabric_map(planner.catalog, self.directory)
+        self.fabric = fabric_map(planner.catalog, self.index)
         found: dict[int, Gpu] = {}
-        for piece, span, rank, _, paths in self.fabric.routes(self.directory, self._pieces):
-            host, index = span.place
-            name = f"{host} GPU {index}" if index and span.kind == "gpu" else span.labels["uuid"]
-            gpu = Gpu(
-                span.entity, Component(span.kind, name, host), span.labels, rank, piece[2:4], paths
-            )
+        for piece, span, rank, paths in self.fabric.routes(self.index, self._pieces):
+            host, slot = span.place
+            name = f"{host} GPU {slot}" if slot and span.kind == "gpu" else span.labels["uuid"]
+            component = Component(span.kind, name, host)
+            gpu = Gpu(span.entity, component, span.labels, rank, piece[2:4], paths)
             if known := found.get(span.entity):
                 held = min(known.held[0], piece.start), max(known.held[1], piece.end)
                 gpu = known._replace(held=held, paths=[*known.paths, *paths])
             found[span.entity] = gpu
         self.gpus = sorted(found.values(), key=lambda gpu: gpu.component.name)
         self._held = {gpu.entity: gpu.held for gpu in self.gpus}
-        self.gpus_of_host: defaultdict[str, list[int]] = defaultdict(list)
-        for number, gpu in enumerate(self.gpus):
-            self.gpus_of_host[gpu.component.host].append(number)
-        self.host_entities = {
-            span.labels["host"]: span.entity for span in self.spans_on_hosts("host")
-        }
+        self.entities = [gpu.entity for gpu in self.gpus]
+        self.gpus_of_host = grouped((gpu.component.host, n) for n, gpu in enumerate(self.gpus))
 
     @property
     def has_several_hosts(self) -> bool:
         return max(len(self.gpus_of_host), self.job.attempt.nodes or 0) > 1
 
     def spans_on_hosts(self, kind: str) -> list[Any]:
-        rows = self.directory.select(self.scope, kind, {"host": list(self.gpus_of_host)})
-        return [self.directory.spans[row] for row in rows.tolist()]
+        rows = self.index.select(self.scope, kind, {"host": list(self.gpus_of_host)})
+        return [self.index.spans[row] for row in rows.tolist()]
 
     def compare(
         self, entities: Sequence[int], metrics: Sequence[str], ranges: Sequence[Range]
@@ -106,14 +102,12 @@ class JobContext:
 
     def coverage(self, metrics: Sequence[str], start: int, end: int) -> float:
         """The share of the job's GPU time that has the best covered of these metrics."""
-        spans, held, seen = self.directory.spans, 0.0, 0.0
-        readings = self.compare([gpu.entity for gpu in self.gpus], metrics, [(start, end)])
-        seconds: Floats = np.max([readings.seconds(name)[:, 0] for name in metrics], axis=0)
-        weights = {}
+        seconds = self.compare(self.entities, metrics, [(start, end)]).covered(metrics)[:, 0]
+        weights, held = {}, 0.0
         for piece in self._pieces:
-            weight = weights[spans[piece.row].entity] = piece.share * gpu_fraction(spans[piece.row])
-            held += weight * max(0, min(piece.end, end) - max(piece.start, start))
-        seen = float(seconds @ [weights[gpu.entity] for gpu in self.gpus])
+            own = weights[self.index.spans[piece.row].entity] = weight(self.index, piece)
+            held += own * max(0, min(piece.end, end) - max(piece.start, start))
+        seen = float(seconds @ [weights[entity] for entity in self.entities])
         attempt = self.job.attempt
         # Hosts that send nothing at all are known only from the scheduler's count.
         given = (self.job.allocated_s or 0) * (end - start) / (attempt.seen - (attempt.start or 0))
@@ -130,11 +124,5 @@ class JobContext:
 
     def skews(self, end: int) -> dict[str, int]:
         """By how many seconds each host's clock was ahead of the server's."""
-        return {
-            sender["host"]: sender["skew"]
-            for sender in self._catalog.senders.find(self.scope)
-            if sender["source"] == "agent"
-            and sender["skew"] is not None
-            and sender["host"] in self.gpus_of_host
-            and abs(sender["last_seen"] - end) <= SKEW_HOLDS_S
-        }
+        agents = agents_on(self._catalog, self.scope, self.gpus_of_host)
+        return {a["host"]: a["skew"] for a in agents if abs(a["last_seen"] - end) <= SKEW_HOLDS_S}

@@ -1,4 +1,4 @@
-"""The question `why`."""
+"""`GET /api/v1/why`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -20,10 +20,10 @@ from fastcol_server.features.jobs.report.endpoints import JOB, named_job, remark
 from fastcol_server.features.jobs.report.ranking import Hours, read_hours
 from fastcol_server.features.jobs.tables.jobs import Jobs, Listed
 
-AROUND_S = 6 * 3600  # at least so much on each side of a range tells the job's usual pace
+AROUND_S = 6 * 3600  # at least so much on each side of a range tells the job's usual throughput
 POINTS = 240
-# The findings that slow a job from its start, so that its pace shows nothing; the surest first.
-HABITS = (
+# The findings that slow a job from its start, so that no slowdown shows; the surest first.
+STANDING_FINDINGS = (
     *("cpu_starved", "io_starved", "unused_gpus", "imbalance", "busy_not_working"),
     *("idle_stretch", "mostly_idle", "idle"),
 )
@@ -36,26 +36,27 @@ def _why(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     start, end = max(first, since or first), min(last, until or last)
     answer: Json = {"job": attempt.id, "cluster": attempt.cluster, "start": attempt.start}
     if first >= last:
-        return answer | _told(Verdict("unknown", "It has not run."), None)
+        return answer | _verdict_fields(Verdict("unknown", "It has not run."), None)
     if start >= end:
-        if not attempt.end and start >= last:  # reports of a running job lag a little
-            start = max(first, last - 60)
-        else:
+        if attempt.end or start < last:
             raise BadInput(f"job {attempt.id} did not run between 'from' and 'to'")
+        start = max(first, last - 60)  # reports of a running job lag a little
     reach = max(AROUND_S, 2 * (end - start))
     around = max(first, start - reach), min(last, end + reach)
-    scene = JobContext(planner, scope, job, *around)
+    context = JobContext(planner, scope, job, *around)
     # The job's own report has the same figure, and keeps it when the readings have gone.
     if attempt.end and (start, end) == (first, last):
         coverage = Hours.of(summed_up(planner, job)[0]).coverage
     else:
         coverage = read_hours(planner, [job], (start, end))[job.number].coverage
-    if not scene.gpus:
-        return answer | _told(_without_gpus(planner, job)._replace(coverage=coverage), None)
-    verdict = judge(scene, (start, end), around, coverage or 0)
-    answer |= _told(verdict, scene) | _shown(verdict, scene, (start, end))
+    if not context.gpus:
+        return answer | _verdict_fields(
+            _without_gpus(planner, job)._replace(coverage=coverage), None
+        )
+    verdict = judge(context, (start, end), around, coverage or 0)
+    answer |= _verdict_fields(verdict, context) | _evidence_fields(verdict, context, (start, end))
     is_steady = verdict.case and not (verdict.suspect or verdict.slowdown or verdict.evidence)
-    return answer | (_habit(planner, job) if is_steady else {})
+    return answer | (_standing_finding(planner, job) if is_steady else {})
 
 
 def _without_gpus(planner: Planner, job: Listed) -> Verdict:
@@ -68,21 +69,21 @@ def _without_gpus(planner: Planner, job: Listed) -> Verdict:
     return Verdict("unknown", summary, missing=["No GPU readings."])
 
 
-def _habit(planner: Planner, job: Listed) -> Json:
+def _standing_finding(planner: Planner, job: Listed) -> Json:
     found = {one["kind"]: one for one in summed_up(planner, job)[1].get("findings", ())}
-    for one in (found[kind] for kind in HABITS if kind in found):
+    for one in (found[kind] for kind in STANDING_FINDINGS if kind in found):
         what, sign = (text[0].lower() + text[1:] for text in (one["summary"], one["evidence"]))
         summary = f"No slowdown shows, but over the whole job {what.removesuffix('.')}: {sign}"
         return {"summary": summary, "advice": one["advice"]}
     return {}
 
 
-def _told(verdict: Verdict, scene: JobContext | None) -> Json:
+def _verdict_fields(verdict: Verdict, context: JobContext | None) -> Json:
     suspect, slowdown = verdict.suspect, verdict.slowdown
     component = suspect and suspect.component
     straggler = None
-    if scene and verdict.straggler is not None:
-        gpu = scene.gpus[verdict.straggler]
+    if context and verdict.straggler is not None:
+        gpu = context.gpus[verdict.straggler]
         straggler = {"rank": gpu.rank, **{n: gpu.labels.get(n) for n in ("host", "gpu", "uuid")}}
     return {
         "layer": verdict.layer,
@@ -92,7 +93,7 @@ def _told(verdict: Verdict, scene: JobContext | None) -> Json:
         "host": component and component.host,
         "summary": verdict.summary,
         "advice": suspect and CAUSES[suspect.cause][1],
-        "basis": verdict.pace and verdict.pace.basis,
+        "basis": verdict.throughput and verdict.throughput.basis,
         "slowdown": slowdown
         and {"from": slowdown.start, "to": slowdown.end, "loss": slowdown.loss},
         "straggler": straggler,
@@ -106,7 +107,7 @@ def _told(verdict: Verdict, scene: JobContext | None) -> Json:
     }
 
 
-def _shown(verdict: Verdict, scene: JobContext, asked: Range) -> Json:
+def _evidence_fields(verdict: Verdict, context: JobContext, asked: Range) -> Json:
     """The evidence, all on one time axis."""
     case = verdict.case
     times = [*asked, *(case.during if case else ()), *((case and case.usual) or ())]
@@ -116,13 +117,13 @@ def _shown(verdict: Verdict, scene: JobContext, asked: Range) -> Json:
         "to": int(edges[-1]),
         "step": int(edges[1] - edges[0]),
         "times": edges[:-1].tolist(),
-        "evidence": list(_evidence(verdict, scene, edges)),
+        "evidence": list(_evidence(verdict, context, edges)),
     }
 
 
-def _evidence(verdict: Verdict, scene: JobContext, edges: Any) -> Iterator[Json]:
-    if verdict.pace and verdict.case:
-        yield _series(verdict.case, "its GPUs", verdict.pace.basis, [sampled(scene)], edges)
+def _evidence(verdict: Verdict, context: JobContext, edges: Any) -> Iterator[Json]:
+    if verdict.throughput and verdict.case:
+        yield _series(verdict.case, "its GPUs", verdict.throughput.basis, [sampled(context)], edges)
     for one in verdict.evidence:
         if isinstance(one, Remark):
             yield {"text": one.text, "component": one.component.name, "time": one.time}
@@ -138,7 +139,7 @@ def _place(trace: Trace) -> str:
 
 
 def _series(case: Case, where: str, name: str, groups: Any, edges: Any) -> Json:
-    metric, scene = BY_NAME[name], case.scene
+    metric, context = BY_NAME[name], case.context
     unit, factor = metric.unit, 1.0
     if metric.kind == Kind.MASK or unit == "µs":
         unit, factor = "%", 100 if metric.kind == Kind.MASK else 1e-4  # of the time
@@ -146,22 +147,21 @@ def _series(case: Case, where: str, name: str, groups: Any, edges: Any) -> Json:
         unit += "/s"
 
     def means(over: Any) -> Any:
-        return np.ascontiguousarray(
-            factor * scene.follow(groups, [name], np.array(over)).mean(name)
-        )
+        readings = context.follow(groups, [name], np.array(over))
+        return np.ascontiguousarray(factor * readings.mean(name))
 
-    def said(value: float) -> str:
+    def formatted(value: float) -> str:
         number = f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 3):.3g}"
         return f"{number}{' ' * (unit[:1] not in ('%', '/', ''))}{unit}"
 
     lines, during = means(edges), means(case.during)[:, 0]
     title = "Time throttled" if metric.kind == Kind.MASK else metric.title
-    text = f"{title} on {where}: " + (said(during[0]) if np.isfinite(during[0]) else "no data")
+    text = f"{title} on {where}: " + (formatted(during[0]) if np.isfinite(during[0]) else "no data")
     if case.usual and np.isfinite(usual := means(case.usual)[0, 0]):
-        text += f", usually {said(usual)}"
+        text += f", usually {formatted(usual)}"
     has_peers = len(groups) > 1 and np.isfinite(during[1])
     return {
-        "text": text + (f"; its peers {said(during[1])}" if has_peers else ""),
+        "text": text + (f"; its peers {formatted(during[1])}" if has_peers else ""),
         "component": where,
         "metric": name,
         "title": title,

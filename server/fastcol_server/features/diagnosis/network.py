@@ -1,11 +1,11 @@
 """Looks for the cause in the NICs, links and switches that a job's traffic crosses."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
+from fastcol_server.core.util.grouping import grouped
 from fastcol_server.features.diagnosis.context import Component
 from fastcol_server.features.diagnosis.ports import (
     NIC_METRICS,
@@ -16,11 +16,12 @@ from fastcol_server.features.diagnosis.ports import (
 )
 from fastcol_server.features.diagnosis.suspects import (
     Case,
+    Evidence,
     Remark,
     Suspect,
     Trace,
     and_more,
-    middle,
+    median,
     worst,
 )
 from fastcol_server.features.fabric.fabric_map import Part
@@ -34,17 +35,18 @@ HOPS = 4  # that pauses are followed for
 
 class Network:
     def __init__(self, case: Case) -> None:
-        self._case, self._fabric = case, case.scene.fabric
-        self._gpus = nics_of(case)
+        self._case, self._fabric = case, case.context.fabric
+        self._gpus, self._least_pause = nics_of(case), max(PAUSED, 0.25 * case.loss)
         self.nics = Ports(case, self._gpus, NIC_METRICS)
         traffic = [
             of(name) for of in (self.nics.usual, self.nics.during) for name in ("net_tx", "net_rx")
         ]
         self._used = ~(np.fmax.reduce(traffic) < IN_USE_MIB)
-        used = [nic for nic, is_used in zip(self.nics.parts, self._used, strict=True) if is_used]
-        self.facing = {port: nic for nic in used for port in self._peers(nic)}
+        self.facing = {
+            port: nic for nic in self.nics.where(self._used) for port in self._peers(nic)
+        }
         self._leaves = {port.host for port in self.facing}
-        self._is_private = case.scene.scope.is_private
+        self._is_private = case.context.scope.is_private
         trunks = self._trunks(self._leaves) if len(self._leaves) > 1 and case.usual else []
         self._crossed = [*self.facing, *(end for link in trunks for end in link)]
         self.ports = Ports(case, self._crossed, PORT_METRICS)
@@ -70,29 +72,24 @@ class Network:
             yield from self._deadlocks()
             yield from self._hot_ports()
             yield from self._seen_from_nics()
-        elif self._case.scene.has_several_hosts:
+        elif self._case.context.has_several_hosts:
             yield from self._slow_links()
             yield from self._storms()
 
-    def _blame(self, cause: str, part: Part, deed: str, evidence: list[Trace | Remark]) -> Suspect:
+    def _blame(self, cause: str, part: Part, symptom: str, evidence: Evidence) -> Suspect:
         gpu = self._gpus.get(self.facing.get(part, part))
-        return Suspect(cause, Component.of(part), f"{part.name} {deed}", evidence, gpu)
+        return Suspect(cause, Component.of(part), f"{part.name} {symptom}", evidence, gpu)
 
-    def _link(self, cause: str, ends: Ports, place: int, deed: str, metric: str) -> Suspect:
+    def _link(self, cause: str, ends: Ports, place: int, symptom: str, metric: str) -> Suspect:
         """Either end may tell of it. A host's link is known by its NIC."""
         part = ends.parts[place]
         nic = self.facing.get(part, part)
-        evidence: list[Trace | Remark] = [*ends.traces(part, metric, "net_tx")]
-        evidence += self._risen_on(nic, *RESENDS)
-        found = self._blame(cause if nic.kind == "nic" else "trunk", nic, deed, evidence)
+        resends = [name for name in RESENDS if self.nics.has_risen(nic, name, 0.1)]
+        evidence = ends.traces(part, metric, "net_tx") + self.nics.traces(nic, *resends[:1])
+        found = self._blame(cause if nic.kind == "nic" else "trunk", nic, symptom, evidence)
         peer = self._peer(nic) if part == nic else part
         way = f"the link of {nic.name}" + (f" to {peer.name}" if peer else "")
-        return found._replace(clause=f"{way} {deed}")
-
-    def _risen_on(self, nic: Part, *metrics: str) -> list[Trace]:
-        place = self.nics.places.get(nic)
-        risen = [m for m in metrics if place is not None and self.nics.risen(m, 0.1)[place]]
-        return self.nics.traces(nic, *risen[:1])
+        return found._replace(clause=f"{way} {symptom}")
 
     def _bad_links(self) -> Iterator[Suspect]:
         # A switch that only this job's NICs on one leaf use has no part in its traffic.
@@ -108,33 +105,34 @@ class Network:
             usual, rate = ends.usual("link_rate"), ends.during("link_rate")
             if (place := worst(usual - rate, used & (rate < 0.85 * usual))) is not None:
                 lowest = ends.of_parts(ends.contrast.readings.cells["link_rate"]["low"][:, 0] / 10)
-                deed = f"fell from {usual[place]:.0f} to {lowest[place]:.0f} Gb/s"
-                yield self._link("link_rate", ends, place, deed, "link_rate")
+                symptom = f"fell from {usual[place]:.0f} to {lowest[place]:.0f} Gb/s"
+                yield self._link("link_rate", ends, place, symptom, "link_rate")
             for metric, least in (
                 ("rx_errors", ERRORS),
                 ("symbol_errors", ERRORS),
                 ("link_recoveries", 0.01),
             ):
                 if (place := worst(ends.risen(metric, least), used)) is not None:
-                    deed = f"had {ends.during(metric)[place]:,.3g} errors a second"
-                    yield self._link("link_errors", ends, place, deed.replace("e+0", "e"), metric)
+                    symptom = f"had {ends.during(metric)[place]:,.3g} errors a second"
+                    yield self._link(
+                        "link_errors", ends, place, symptom.replace("e+0", "e"), metric
+                    )
 
     def _slow_links(self) -> Iterator[Suspect]:
         """A host's NICs may differ, so each is compared with those of its name on other hosts."""
-        rates, alike = self.nics.during("link_rate"), defaultdict(list)
-        for number, nic in enumerate(self.nics.parts):
-            alike[nic.name.partition("/")[2]].append(number)
+        rates = self.nics.during("link_rate")
+        alike = grouped((nic.name.partition("/")[2], n) for nic, n in self.nics.places.items())
         usual = np.full(len(rates), np.nan)
         for places in alike.values():
-            usual[places] = middle(np.append(rates[places], np.fmax.reduce(rates[places])))
+            usual[places] = median(np.append(rates[places], np.fmax.reduce(rates[places])))
         if (place := worst(usual - rates, self._used & (rates < 0.85 * usual))) is not None:
-            deed = f"runs at {rates[place]:.0f} Gb/s, and its peers at {usual[place]:.0f}"
-            yield self._link("link_rate", self.nics, place, deed, "link_rate")
+            symptom = f"runs at {rates[place]:.0f} Gb/s, and its peers at {usual[place]:.0f}"
+            yield self._link("link_rate", self.nics, place, symptom, "link_rate")
 
     def _storms(self) -> Iterator[Suspect]:
         """Pauses spread to victims, but only a NIC can begin them without having been paused."""
         standing = not self._case.usual
-        least = STANDING_STORM if standing else max(PAUSED, 0.25 * self._case.loss)
+        least = STANDING_STORM if standing else self._least_pause
         ways = [(self.nics, "tx", self._used), (self.ports, "rx", self.ports.among(self.facing))]
         if not standing and self._feels_pauses:
             beyond = self._beyond
@@ -150,13 +148,16 @@ class Network:
             part = ends.parts[place]
             peer = self._peer(part)
             nic, port = (part, peer) if side == "tx" else (peer or part, part)
-            deed = "flooded " + (port.name if port else "its switch") + " with pause frames"
+            symptom = "flooded " + (port.name if port else "its switch") + " with pause frames"
             cause = "pfc_storm"
             if nic not in self._gpus:
-                cause, deed = "pfc_storm_nearby", f"(not one of its own) {deed}, which spread to it"
+                cause, symptom = (
+                    "pfc_storm_nearby",
+                    f"(not one of its own) {symptom}, which spread to it",
+                )
             evidence = [*ends.pause_trace(part, side), *self._victims()]
             evidence += self._stalls(ends if side == "rx" else self.ports, port)
-            yield self._blame(cause, nic, deed, [*evidence])
+            yield self._blame(cause, nic, symptom, evidence)
 
     @cached_property
     def _feels_pauses(self) -> bool:
@@ -170,35 +171,23 @@ class Network:
     @staticmethod
     def _stalls(ends: Ports, port: Part | None) -> list[Trace]:
         names = ("watchdog_storms", "watchdog_stormed")
-        place = ends.places.get(port) if port else None
-        return ends.traces(
-            port, *(n for n in names if place is not None and ends.risen(n, 1e-9)[place])
-        )
+        return ends.traces(port, *(name for name in names if ends.has_risen(port, name, 1e-9)))
 
     @cached_property
     def _beyond(self) -> Ports:
         """Every port of the switches that pauses lead to, from those that pause the job's NICs."""
         names = ("pause_rx", "pause_rx_time", "watchdog_storms", "watchdog_stormed", "net_tx")
-        paused = [
-            n for n, s in zip(self.nics.parts, self.nics.pausing("rx"), strict=True) if s >= PAUSED
-        ]
-        sending = [
-            p
-            for p, s in zip(self.ports.parts, self.ports.pausing("tx"), strict=True)
-            if s >= PAUSED
-        ]
+        paused = self.nics.where(self.nics.pausing("rx") >= PAUSED)
+        sending = self.ports.where(self.ports.pausing("tx") >= PAUSED)
         fresh = {port.host for port, nic in self.facing.items() if nic in paused or port in sending}
-        of_switch = defaultdict(list)
-        for port in (
-            [] if self._is_private else sorted(self._fabric.parts("port"), key=lambda p: p.name)
-        ):
-            of_switch[port.host].append(port)
+        every = [] if self._is_private else self._fabric.parts("port")
+        of_switch = grouped((port.host, port) for port in sorted(every, key=lambda p: p.name))
         seen: set[str] = set()
         kept: list[Part] = []
         for _ in range(HOPS):
             seen |= fresh
             ends = Ports(self._case, (p for name in sorted(fresh) for p in of_switch[name]), names)
-            held = [p for p, s in zip(ends.parts, ends.pausing("rx"), strict=True) if s >= PAUSED]
+            held = ends.where(ends.pausing("rx") >= PAUSED)
             kept += held
             peers = filter(None, map(self._peer, held))
             if not (fresh := {peer.host for peer in peers if peer.kind == "port"} - seen):
@@ -228,16 +217,16 @@ class Network:
         in_ring = np.isin(np.arange(len(shares)), list(ring))
         if len(sources) > 2 and (place := worst(shares + (stalls > 0), in_ring)) is not None:
             port = ends.parts[place]
-            deed = "was held in a ring of switches that paused each other"
+            symptom = "was held in a ring of switches that paused each other"
             evidence = [*ends.pause_trace(port, "rx"), *self._stalls(ends, port)]
             evidence += *ends.traces(port, "net_tx"), *self._victims()
-            yield self._blame("pfc_deadlock", port, deed, [*evidence])
+            yield self._blame("pfc_deadlock", port, symptom, evidence)
 
     def _hot_ports(self) -> Iterator[Suspect]:
         ports, facing = self.ports, self.ports.among(self.facing)
         # A paused queue fills, marks and drops because of what lies beyond it.
         roots = ports.pausing("rx") < PAUSED
-        for cause, metric, least, deed, echoes, echo_least in (
+        for cause, metric, least, symptom, echoes, echo_least in (
             ("buffer_drops", "tx_discards", DROPS, "dropped {} packets a second", RESENDS, 0.1),
             ("congestion", "ecn_marked", MARKS, "was congested, and marked {} packets a second",
              ("ecn_marked", "cnp_handled"), MARKS / 20),
@@ -250,9 +239,9 @@ class Network:
             rises = ports.risen(metric, least)
             if (place := worst(rises, roots & (facing | felt))) is not None:
                 port = ports.parts[place]
-                evidence: list[Trace | Remark] = [*ports.traces(port, metric, "net_tx"), *echo]
-                evidence += self._drop_reasons(port)
-                yield self._blame(cause, port, deed.format(f"{rises[place]:,.0f}"), evidence)
+                traces = ports.traces(port, metric, "net_tx")
+                evidence: Evidence = [*traces, *echo, *self._drop_reasons(port)]
+                yield self._blame(cause, port, symptom.format(f"{rises[place]:,.0f}"), evidence)
 
     def _echo(self, metrics: tuple[str, ...], least: float) -> list[Trace]:
         for metric in metrics:
@@ -261,7 +250,7 @@ class Network:
         return []
 
     def _drop_reasons(self, port: Part) -> list[Remark]:
-        events = self._case.scene.events(["wjh_drop"], *self._case.during, [port.host])
+        events = self._case.context.events(["wjh_drop"], *self._case.during, [port.host])
         firsts = {
             event["fields"].get("reason"): event["time"]
             for event in reversed(events)
@@ -277,9 +266,7 @@ class Network:
         nics, blind = self.nics, np.isnan(self.ports.during("ecn_marked"))
         is_blind = 2 * blind.sum() >= len(blind)
         paused = nics.pausing("rx")
-        if (
-            place := worst(paused, self._used & (paused >= max(PAUSED, 0.25 * self._case.loss)))
-        ) is not None:
+        if (place := worst(paused, self._used & (paused >= self._least_pause))) is not None:
             count = and_more(paused >= PAUSED, "NIC")
             clause = f"the fabric kept pausing {nics.parts[place].name}{count}"
             clause += ", for a switch's fault or another NIC's storm"
@@ -302,9 +289,8 @@ class Network:
             # With no sign of a full queue, a bad cable would look the same; so would a storm,
             # where pauses are not counted or, on InfiniBand, spread as a lack of credits.
             is_full = metric != "out_of_sequence" or nics.risen("ecn_marked", MARKS / 20, 2)[place]
-            may_be_storm = metric == "xmit_wait" or not nics.contrast.has(
-                "pause_rx", "pause_rx_time"
-            )
+            counts_pauses = nics.contrast.has("pause_rx", "pause_rx_time")
+            may_be_storm = metric == "xmit_wait" or not counts_pauses
             if may_be_storm:
                 found = found._replace(clause=f"{clause}, as it would in another NIC's storm too")
             # No port is named: a link between switches may carry the traffic of just one NIC too.

@@ -1,6 +1,7 @@
 """The NICs and switch ports on a job's way, with what each has counted."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +34,7 @@ class Ports:
         for place, part in enumerate(self.parts):
             if part.entity is not None:
                 self._series.append((place, part.entity, None))
-            queues = case.scene.fabric.queues(part)
+            queues = case.context.fabric.queues(part)
             self._series += ((place, entity, name) for name, entity in queues.items())
         self._owners = np.array([one[0] for one in self._series], np.int64)
         self.contrast = Contrast(case, [one[1] for one in self._series], metrics)
@@ -62,25 +63,28 @@ class Ports:
         has_time = np.isfinite(self.during(timed))
         return np.where(has_time, by_time / 1e6, by_frames / PAUSE_FRAMES_IN_S)
 
+    def where(self, flags: NDArray[np.bool_]) -> list[Part]:
+        return list(compress(self.parts, flags))
+
+    def has_risen(self, part: Part | None, metric: str, least: float) -> bool:
+        return bool(self.risen(metric, least)[self.among([part])].any())
+
     def among(self, parts: Iterable[Part | None]) -> NDArray[np.bool_]:
         chosen = set(parts)
         return np.array([part in chosen for part in self.parts], bool)
 
     def traces(self, part: Part | None, *metrics: str) -> list[Trace]:
         """For those of the metrics that it has, each from the queue where it changed most."""
+        if part is None or part not in self.places:
+            return []
         found = []
-        for metric in metrics if part in self.places else ():
-            assert part is not None
+        for metric in metrics:
             during, usual = self.contrast.during[metric], self.contrast.usual[metric]
             known, own = np.isfinite(during), self._owners == self.places[part]
             if (known & own).any():
                 change = np.where(known & own, np.abs(during - np.nan_to_num(usual)), -1)
                 _, entity, name = self._series[int(change.argmax())]
-                alike = [
-                    s[1]
-                    for s, ok in zip(self._series, known & ~own, strict=True)
-                    if ok and s[2] == name
-                ]
+                alike = [one[1] for one in compress(self._series, known & ~own) if one[2] == name]
                 peers = alike[:: len(alike) // PEERS_SHOWN + 1]
                 found.append(Trace(Component.of(part), entity, metric, peers, name))
         return found
@@ -91,14 +95,14 @@ class Ports:
 
 def nics_of(case: Case) -> dict[Part, int | None]:
     """Each with a GPU behind it. Where a host's map is not known, any of its NICs may be used."""
-    scene, (start, end) = case.scene, case.during
+    context, (start, end) = case.context, case.during
     found: dict[Part, int | None] = {}
-    for number, gpu in enumerate(scene.gpus):
+    for number, gpu in enumerate(context.gpus):
         for path in gpu.paths:
             if path.start < end and path.end > start:
                 found.setdefault(path.nic, number)
-    mapped = {scene.gpus[gpu].component.host for gpu in found.values() if gpu is not None}
-    for span in scene.spans_on_hosts("nic"):
+    mapped = {context.gpus[gpu].component.host for gpu in found.values() if gpu is not None}
+    for span in context.spans_on_hosts("nic"):
         if span.labels["host"] not in mapped:
-            found[scene.fabric.part(*name_of("nic", span.labels))] = None
+            found[context.fabric.part(*name_of("nic", span.labels))] = None
     return found

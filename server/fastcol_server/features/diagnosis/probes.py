@@ -8,7 +8,7 @@ from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.core.query.endpoints import Endpoint, Json
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Parameters
-from fastcol_server.core.util.times import LAST_SECOND
+from fastcol_server.core.util.grouping import grouped
 
 RESULTS_MAX = 200_000
 BASELINE_RUNS = 20
@@ -26,9 +26,7 @@ def _busbw(event: Json) -> float | None:
 
 def compare(events: list[Json]) -> list[Json]:
     """`events` are newest first. Only runs of one test, spread and message size are compared."""
-    histories: dict[tuple[Any, ...], list[Json]] = defaultdict(list)
-    for event in events:
-        histories[event["host"], *map(event["fields"].get, _SHAPE)].append(event)
+    histories = grouped(((one["host"], *map(one["fields"].get, _SHAPE)), one) for one in events)
     # Hosts that ran together share one figure, and cannot be each other's peers.
     latest: dict[tuple[Any, ...], set[tuple[int, float]]] = defaultdict(set)
     for (_, *shape), (event, *_) in histories.items():
@@ -56,9 +54,8 @@ def compare(events: list[Json]) -> list[Json]:
 
 
 def _probes(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
-    start, end = parameters.range()
     named, hosts = {"name": ["nccl_test"]}, parameters.all("host")
-    events = planner.catalog.events.find(scope, start or 0, end or LAST_SECOND, named, RESULTS_MAX)
+    events = planner.catalog.events.find(scope, *parameters.period(), named, RESULTS_MAX)
     rows = [row for row in compare(events) if not hosts or row["host"] in hosts]
     return {"probes": rows, "truncated": len(events) == RESULTS_MAX}
 

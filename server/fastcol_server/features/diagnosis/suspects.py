@@ -61,16 +61,19 @@ class Remark(NamedTuple):
     text: str
 
 
+Evidence = Sequence[Trace | Remark]
+
+
 class Suspect(NamedTuple):
     cause: str
     component: Component | None
     clause: str  # what happened, as a part of a sentence
-    evidence: Sequence[Trace | Remark]  # the first must have begun with the slowdown
-    gpu: int | None = None  # of the scene's: the one that it holds back
+    evidence: Evidence  # the first must have begun with the slowdown
+    gpu: int | None = None  # its place among the job's GPUs: the one that it holds back
 
 
 class Case(NamedTuple):
-    scene: JobContext
+    context: JobContext
     during: Range
     usual: Range | None  # None: there is no better time, so parts are compared with their peers
     onset: int
@@ -82,13 +85,11 @@ class Contrast:
 
     def __init__(self, case: Case, entities: Sequence[int], metrics: Sequence[str]) -> None:
         ranges = [case.during, *([case.usual] if case.usual else [])]
-        self.readings = case.scene.compare(entities, metrics, ranges)
+        self.readings = case.context.compare(entities, metrics, ranges)
         means = {name: self.readings.mean(name) for name in metrics}
+        unknown = np.full(len(entities), np.nan)
         self.during = {name: values[:, 0] for name, values in means.items()}
-        self.usual = {
-            name: values[:, 1] if case.usual else np.full(len(entities), np.nan)
-            for name, values in means.items()
-        }
+        self.usual = {name: one[:, 1] if case.usual else unknown for name, one in means.items()}
 
     def has(self, *metrics: str) -> bool:
         return any(np.isfinite(self.during[name]).any() for name in metrics)
@@ -105,7 +106,7 @@ def worst(scores: Floats, among: NDArray[np.bool_] | bool = True) -> int | None:
     return int(scores.argmax()) if scores.any() else None
 
 
-def middle(values: Floats) -> float:
+def median(values: Floats) -> float:
     known = values[np.isfinite(values)]
     return float(np.median(known)) if len(known) else np.nan
 

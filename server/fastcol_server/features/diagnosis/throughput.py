@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
 from fastcol.metrics import WINDOW_S
 from fastcol_server.core.inventory.timeline import HOUR_S
+from fastcol_server.core.query.buckets import Integers
 from fastcol_server.core.query.readings import COVERAGE_MIN, Floats, Readings, is_stuck
 from fastcol_server.core.storage.interface import Range
 from fastcol_server.features.diagnosis.context import JobContext
@@ -17,7 +17,7 @@ BASES = ("nccl_ops", "sm_active", "power", "gpu_util")  # the nearest to progres
 GPUS_SAMPLED = 32  # all ranks of a synchronous job slow together
 BUCKETS_MAX = 2880
 LOSS_MIN = 0.07
-ERRATIC_STEPS = 6  # are taken as one, where the pace jumps from each to the next
+ERRATIC_STEPS = 6  # are taken as one, where the throughput jumps from each to the next
 BURSTY = 0.3  # the most that a loss by the median may exceed the one by the mean
 SLOW_FOR_S = 150  # what is shorter is taken for a checkpoint
 STRETCH_S = 1800  # how much of a slow stretch, and of the time beside it, is compared
@@ -29,40 +29,40 @@ IDLE_PERCENT = 5
 class Slowdown(NamedTuple):
     start: int
     end: int
-    loss: float  # the share of its usual pace
+    loss: float  # the share of its usual throughput
     usual: Range | None  # a good stretch beside it
     excuse: str | None  # where healthy jobs do the same
 
 
-class Pace(NamedTuple):
+class Throughput(NamedTuple):
     basis: str
     step: int
     working: Range | None  # without the idle time at its start; None if it was idle throughout
     slowdowns: list[Slowdown]
 
 
-def edges_over(start: int, end: int, buckets: int, grain: int = WINDOW_S) -> NDArray[np.int64]:
+def edges_over(start: int, end: int, buckets: int, grain: int = WINDOW_S) -> Integers:
     """Whole rollups, which are the cheapest to read."""
     step = -((start - end) // (buckets * grain)) * grain
     step += -step % HOUR_S if step > HOUR_S / 2 else 0
     return np.arange(start - start % step, end + step, step)
 
 
-def sampled(scene: JobContext) -> list[int]:
-    places = np.linspace(0, len(scene.gpus) - 1, min(GPUS_SAMPLED, len(scene.gpus)))
-    return [scene.gpus[round(place)].entity for place in places]
+def sampled(context: JobContext) -> list[int]:
+    places = np.linspace(0, len(context.gpus) - 1, min(GPUS_SAMPLED, len(context.gpus)))
+    return [context.entities[round(place)] for place in places]
 
 
-def find_pace(scene: JobContext, start: int, end: int) -> Pace | None:
+def find_throughput(context: JobContext, start: int, end: int) -> Throughput | None:
     """None where no metric covers enough."""
-    groups = [[entity] for entity in sampled(scene)]
+    groups = [[entity] for entity in sampled(context)]
     edges = edges_over(start, end, BUCKETS_MAX)
-    readings = scene.follow(groups, BASES, edges)
-    if any((cells["prorated"] == HOUR_S).any() for cells in readings.cells.values()):
+    readings = context.follow(groups, BASES, edges)
+    if (readings.prorated() == HOUR_S).any():
         edges = edges_over(start, end, BUCKETS_MAX, HOUR_S)
-        readings = scene.follow(groups, BASES, edges)
+        readings = context.follow(groups, BASES, edges)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return _pace(scene, readings, edges.clip(start, end), int(edges[1] - edges[0]))
+        return _throughput(context, readings, edges.clip(start, end), int(edges[1] - edges[0]))
 
 
 def quantile(values: Floats, share: float) -> Any:
@@ -75,9 +75,9 @@ def quantile(values: Floats, share: float) -> Any:
     return np.take_along_axis(ordered, places, -1)[..., 0]
 
 
-def _pace(
-    scene: JobContext, readings: Readings, edges: NDArray[np.int64], step: int
-) -> Pace | None:
+def _throughput(
+    context: JobContext, readings: Readings, edges: Integers, step: int
+) -> Throughput | None:
     means = {name: readings.mean(name) for name in BASES}
     means["sm_active"][is_stuck(means["sm_active"], means["gpu_util"])] = np.nan
     if not (basis := _basis(means, step)):
@@ -86,20 +86,26 @@ def _pace(
     used = ~(np.fmax.reduce(activity, 1) < IDLE_PERCENT)
     values, is_idle = means[basis][used], np.fmax.reduce(activity, 0) < IDLE_PERCENT
     if not len(working := np.flatnonzero(~is_idle & np.isfinite(values).any(0))):
-        return Pace(basis, step, None, [])
+        return Throughput(basis, step, None, [])
     values, edges = values[:, working[0] :], edges[working[0] :]
     relative = values / (np.nansum(values, 1) / np.isfinite(values).sum(1))[:, None]
-    pace = np.where(np.isfinite(relative).mean(0) >= 0.5, quantile(relative.T, 0.5), np.nan)
-    if step * ERRATIC_STEPS < HOUR_S and len(pace) >= 15 * ERRATIC_STEPS and _is_erratic(pace):
-        firsts, step = np.arange(0, len(pace), ERRATIC_STEPS), step * ERRATIC_STEPS
-        pace = np.array([_mean(part) for part in np.split(pace, firsts[1:])])
+    throughput = np.where(np.isfinite(relative).mean(0) >= 0.5, quantile(relative.T, 0.5), np.nan)
+    if (
+        step * ERRATIC_STEPS < HOUR_S
+        and len(throughput) >= 15 * ERRATIC_STEPS
+        and _is_erratic(throughput)
+    ):
+        firsts, step = np.arange(0, len(throughput), ERRATIC_STEPS), step * ERRATIC_STEPS
+        throughput = np.array([_mean(part) for part in np.split(throughput, firsts[1:])])
         edges = np.append(edges[firsts], edges[-1])
-    return Pace(basis, step, (int(edges[0]), int(edges[-1])), _slowdowns(scene, pace, edges, step))
+    return Throughput(
+        basis, step, (int(edges[0]), int(edges[-1])), _slowdowns(context, throughput, edges, step)
+    )
 
 
-def _is_erratic(pace: Floats) -> bool:
-    """`pace` has a mean of about 1."""
-    return bool(quantile(np.abs(np.diff(pace)), 0.5) > 0.15)
+def _is_erratic(throughput: Floats) -> bool:
+    """`throughput` has a mean of about 1."""
+    return bool(quantile(np.abs(np.diff(throughput)), 0.5) > 0.15)
 
 
 def _basis(means: Mapping[str, Floats], step: int) -> str | None:
@@ -118,24 +124,26 @@ def _basis(means: Mapping[str, Floats], step: int) -> str | None:
 
 
 def _slowdowns(
-    scene: JobContext, pace: Floats, edges: NDArray[np.int64], step: int
+    context: JobContext, throughput: Floats, edges: Integers, step: int
 ) -> list[Slowdown]:
     # A checkpoint must not fill most of the steps, however long they are; an hour hides it.
     steps = SLOW_FOR_S // WINDOW_S if step < HOUR_S else 1
-    reach = min(steps - 1, len(pace) - 1)
+    reach = min(steps - 1, len(throughput) - 1)
     # Of two middles the higher is taken, so that a gap in the data makes no pause longer.
-    smooth = -quantile(sliding_window_view(np.pad(-pace, reach, "reflect"), 2 * reach + 1), 0.5)
+    smooth = -quantile(
+        sliding_window_view(np.pad(-throughput, reach, "reflect"), 2 * reach + 1), 0.5
+    )
     # A job that has been slow for nearly all its time may still have begun well.
     best = np.fmax(-quantile(-smooth, 0.1), quantile(smooth[: 600 // step + 1], 0.25))
     usual = quantile(smooth[smooth >= best * (1 - LOSS_MIN)], 0.5)
-    jitter = np.nan_to_num(quantile(np.abs(np.diff(pace)), 0.5) / usual)
+    jitter = np.nan_to_num(quantile(np.abs(np.diff(throughput)), 0.5) / usual)
     slow = smooth < usual * (1 - max(LOSS_MIN, 2 * jitter))
-    turns = np.flatnonzero(np.diff(slow, prepend=False, append=False)).reshape(-1, 2).tolist()
-    runs, known, overall = [], np.isfinite(pace), _mean(pace[~slow])
-    for a, b in (_trimmed(pace / usual, a, b, reach) for a, b in turns):
-        loss, seen_s = 1 - quantile(pace[a:b], 0.5) / usual, np.diff(edges)[a:b] @ known[a:b]
+    stretches = np.flatnonzero(np.diff(slow, prepend=False, append=False)).reshape(-1, 2).tolist()
+    runs, known, overall = [], np.isfinite(throughput), _mean(throughput[~slow])
+    for a, b in (_trimmed(throughput / usual, a, b, reach) for a, b in stretches):
+        loss, seen_s = 1 - quantile(throughput[a:b], 0.5) / usual, np.diff(edges)[a:b] @ known[a:b]
         # Work that comes in bursts has a low median where its mean is as ever.
-        is_bursty = loss - (1 - _mean(pace[a:b]) / overall) > BURSTY
+        is_bursty = loss - (1 - _mean(throughput[a:b]) / overall) > BURSTY
         if seen_s >= steps * step and loss >= LOSS_MIN and not is_bursty:
             runs.append((int(edges[a]), int(edges[b]), float(loss)))
     pauses = [run for run in runs if run[2] >= 0.5 and run[1] - run[0] <= PAUSE_MAX_S]
@@ -143,18 +151,14 @@ def _slowdowns(
     if len(apart) < 2 or np.median(np.abs(apart / np.median(apart) - 1)) > 0.15:
         pauses = []
     bounds = [int(edges[0]), *(time for run in runs for time in run[:2]), int(edges[-1])]
-    attempt, found = scene.job.attempt, []
+    attempt, found = context.job.attempt, []
     for number, (start, end, loss) in enumerate(runs):
-        excuse = None
+        excuse, is_brief = None, end - start <= max(PAUSE_MAX_S, step)
         if (start, end, loss) in pauses:
             excuse = f"it paused {len(pauses)} times at even intervals, as for checkpoints"
-        elif start == edges[0] and end - start <= max(PAUSE_MAX_S, step):
+        elif start == edges[0] and is_brief:
             excuse = "it was slower while it started"
-        elif (
-            end == attempt.end
-            and attempt.state == "COMPLETED"
-            and end - start <= max(PAUSE_MAX_S, step)
-        ):
+        elif end == attempt.end and attempt.state == "COMPLETED" and is_brief:
             excuse = "it was slower while it finished"
         beside = _beside(bounds[2 * number], start, end, bounds[2 * number + 3], step)
         found.append(Slowdown(start, end, loss, beside, excuse))
@@ -165,9 +169,9 @@ def _mean(values: Floats) -> Any:
     return np.nansum(values) / np.isfinite(values).sum()
 
 
-def _trimmed(pace: Floats, first: int, last: int, reach: int) -> tuple[int, int]:
+def _trimmed(throughput: Floats, first: int, last: int, reach: int) -> tuple[int, int]:
     """Smoothing joins a checkpoint to a slowdown that is near it."""
-    good = np.flatnonzero(pace[first:last] > (3 + quantile(pace[first:last], 0.5)) / 4)
+    good = np.flatnonzero(throughput[first:last] > (3 + quantile(throughput[first:last], 0.5)) / 4)
     inward = min(2 * reach, (last - first) // 3)
     early, late = good[good < inward], good[good >= last - first - inward]
     return first + int(early.max(initial=-1)) + 1, first + int(late.min(initial=last - first))

@@ -13,15 +13,22 @@ from fastcol_server.features.diagnosis.context import JobContext
 from fastcol_server.features.diagnosis.machines import Machines, reported_faults
 from fastcol_server.features.diagnosis.network import Network
 from fastcol_server.features.diagnosis.ports import RESENDS
-from fastcol_server.features.diagnosis.suspects import CAUSES, Case, Remark, Suspect, Trace
+from fastcol_server.features.diagnosis.suspects import (
+    CAUSES,
+    Case,
+    Evidence,
+    Remark,
+    Suspect,
+    Trace,
+)
 from fastcol_server.features.diagnosis.throughput import (
     BASES,
     MARGIN_S,
     SLOW_FOR_S,
     STRETCH_S,
-    Pace,
     Slowdown,
-    find_pace,
+    Throughput,
+    find_throughput,
 )
 from fastcol_server.features.jobs.report.findings import spoken
 
@@ -41,70 +48,76 @@ class Verdict(NamedTuple):
     coverage: float | None = None
     missing: Sequence[str] = ()
     suspect: Suspect | None = None
-    pace: Pace | None = None
+    throughput: Throughput | None = None
     slowdown: Slowdown | None = None
     case: Case | None = None
     straggler: int | None = None
-    evidence: Sequence[Trace | Remark] = ()
+    evidence: Evidence = ()
 
 
-def judge(scene: JobContext, asked: Range, around: Range, coverage: float) -> Verdict:
-    """The slowdown is sought in `asked`, and the job's usual pace in all of `around`.
+def judge(context: JobContext, asked: Range, around: Range, coverage: float) -> Verdict:
+    """The slowdown is sought in `asked`, and the job's usual throughput in all of `around`.
 
-    `coverage` is that of activity, as in the job's report. Power alone can tell a pace too.
+    `coverage` is that of activity, as in the job's report. Power alone can tell a throughput too.
     """
-    pace = find_pace(scene, *around)
-    if not (doubt := _doubt(scene, pace, coverage, asked)):
-        assert pace is not None
-        verdict = _weigh(scene, pace, asked)._replace(coverage=coverage, pace=pace)
+    throughput = find_throughput(context, *around)
+    if not (doubt := _doubt(context, throughput, coverage, asked)):
+        assert throughput is not None
+        verdict = _weigh(context, throughput, asked)._replace(
+            coverage=coverage, throughput=throughput
+        )
         if coverage >= COVERAGE_MIN:
             return verdict
-        lack = f"Readings of activity cover {coverage:.0%} of it; its pace is from {pace.basis}."
-        return verdict._replace(missing=[lack, *verdict.missing])
-    # A GPU that has failed is a fact, and may be why there is no more data.
-    if found := _fatal(scene, *asked):
-        return _blaming(found, f"Its pace cannot be judged, but {found.clause}.")._replace(
-            coverage=coverage, missing=[f"{doubt[0].upper()}{doubt[1:]}."]
+        lack = (
+            f"Readings of activity cover {coverage:.0%} of it; its pace is from {throughput.basis}."
         )
+        return verdict._replace(missing=[lack, *verdict.missing])
     missing = [f"{doubt[0].upper()}{doubt[1:]}."]
+    # A GPU that has failed is a fact, and may be why there is no more data.
+    if found := _fatal(context, *asked):
+        verdict = _blaming(found, f"Its pace cannot be judged, but {found.clause}.")
+        return verdict._replace(coverage=coverage, missing=missing)
     return Verdict("unknown", f"There is not enough evidence: {doubt}.", coverage, missing)
 
 
-def _doubt(scene: JobContext, pace: Pace | None, coverage: float, asked: Range) -> str | None:
-    if pace is None or scene.coverage(BASES, *asked) < COVERAGE_MIN:
+def _doubt(
+    context: JobContext, throughput: Throughput | None, coverage: float, asked: Range
+) -> str | None:
+    if throughput is None or context.coverage(BASES, *asked) < COVERAGE_MIN:
         if coverage >= COVERAGE_MIN:
             return "the readings behind its figures have expired"
         return f"data covers only {coverage:.0%} of its GPUs' time"
-    skews = dict.fromkeys(scene.gpus_of_host, 0) | scene.skews(asked[1])
+    skews = dict.fromkeys(context.gpus_of_host, 0) | context.skews(asked[1])
     if (apart := max(skews.values()) - min(skews.values())) > SKEW_MAX_S:
         centre = float(np.median([0, *skews.values()]))
         host = max(skews, key=lambda name: abs(skews[name] - centre))
         return f"its hosts' clocks are {spoken(apart)} apart, with that of {host} the furthest off"
-    if pace.working and (worked := pace.working[1] - pace.working[0]) < max(
-        SLOW_FOR_S, 3 * pace.step
-    ):
-        coarse = ", and only hourly data is left" * (pace.step >= HOUR_S)
+    least_s = max(SLOW_FOR_S, 3 * throughput.step)
+    if throughput.working and (worked := throughput.working[1] - throughput.working[0]) < least_s:
+        coarse = ", and only hourly data is left" * (throughput.step >= HOUR_S)
         return f"it has worked for only {spoken(worked)}{coarse}"
-    if not pace.working and asked[1] - (scene.job.attempt.start or 0) < 2 * AFTER_S:
+    if not throughput.working and asked[1] - (context.job.attempt.start or 0) < 2 * AFTER_S:
         return "it has not begun to use its GPUs"
     return None
 
 
-def _fatal(scene: JobContext, start: int, end: int) -> Suspect | None:
-    return next((s for s in reported_faults(scene, start, end) if s.cause == "gpu_fault"), None)
+def _fatal(context: JobContext, start: int, end: int) -> Suspect | None:
+    return next((s for s in reported_faults(context, start, end) if s.cause == "gpu_fault"), None)
 
 
 def _blaming(suspect: Suspect, summary: str) -> Verdict:
-    layer = CAUSES[suspect.cause][0]
-    return Verdict(
-        layer, summary, suspect=suspect, straggler=suspect.gpu, evidence=suspect.evidence
-    )
+    layer, evidence = CAUSES[suspect.cause][0], suspect.evidence
+    return Verdict(layer, summary, suspect=suspect, straggler=suspect.gpu, evidence=evidence)
 
 
-def _weigh(scene: JobContext, pace: Pace, asked: Range) -> Verdict:
-    attempt = scene.job.attempt
-    if not pace.working:
-        idle = _fatal(scene, *asked) or Suspect("idle", None, "it gave them no work", [])
+def _precedence(suspect: Suspect) -> int:
+    return list(CAUSES).index(suspect.cause)
+
+
+def _weigh(context: JobContext, throughput: Throughput, asked: Range) -> Verdict:
+    attempt = context.job.attempt
+    if not throughput.working:
+        idle = _fatal(context, *asked) or Suspect("idle", None, "it gave them no work", [])
         is_whole = asked == (attempt.start, attempt.seen)
         when = "throughout" if is_whole else f"for all {spoken(asked[1] - asked[0])} in question"
         return _blaming(idle, f"Its GPUs were idle {when}: {idle.clause}.")
@@ -112,33 +125,32 @@ def _weigh(scene: JobContext, pace: Pace, asked: Range) -> Verdict:
     def weight(one: Slowdown) -> tuple[bool, bool, float]:
         """Of a running job, one wants to know why it is slow now."""
         is_current = not attempt.end and one.end == attempt.seen
-        return (
-            not one.excuse,
-            is_current,
-            one.loss * (min(one.end, asked[1]) - max(one.start, asked[0])),
-        )
+        overlap_s = min(one.end, asked[1]) - max(one.start, asked[0])
+        return not one.excuse, is_current, one.loss * overlap_s
 
-    near = [one for one in pace.slowdowns if one.start < asked[1] and one.end > asked[0]]
+    near = [one for one in throughput.slowdowns if one.start < asked[1] and one.end > asked[0]]
     slowdown = max(near, key=weight, default=None)
-    if slowdown and slowdown.usual and (verdict := _explain(scene, pace, slowdown, asked)):
+    if slowdown and slowdown.usual and (verdict := _explain(context, throughput, slowdown, asked)):
         return verdict
-    return _without_slowdown(scene, pace, asked, slowdown)
+    return _without_slowdown(context, throughput, asked, slowdown)
 
 
-def _explain(scene: JobContext, pace: Pace, slowdown: Slowdown, asked: Range) -> Verdict | None:
-    length = max(STRETCH_S, 2 * pace.step)
+def _explain(
+    context: JobContext, throughput: Throughput, slowdown: Slowdown, asked: Range
+) -> Verdict | None:
+    length = max(STRETCH_S, 2 * throughput.step)
     start = max(slowdown.start, min(asked[0], slowdown.end - SLOW_FOR_S))
     end = min(slowdown.end, start + length, max(asked[1], start + SLOW_FOR_S))
-    case = Case(scene, (start, end), slowdown.usual, slowdown.start, slowdown.loss)
+    case = Case(context, (start, end), slowdown.usual, slowdown.start, slowdown.loss)
     machines, network = Machines(case), Network(case)
-    suspects = [*reported_faults(scene, case.onset - BEFORE_S - pace.step, end)]
+    suspects = [*reported_faults(context, case.onset - BEFORE_S - throughput.step, end)]
     suspects += *machines.suspects(), *network.suspects()
     if machines.got_less_work:  # a GPU that waits for the network stays busy
         suspects = [one for one in suspects if one.cause not in _CROWDING]
     if slowdown.excuse:
         suspects = [one for one in suspects if one.cause not in _LOADS]
-    suspects.sort(key=lambda one: list(CAUSES).index(one.cause))
-    timely = (one for one in suspects if _began_with(case, pace.step, one.evidence[0]))
+    suspects.sort(key=_precedence)
+    timely = (one for one in suspects if _began_with(case, throughput.step, one.evidence[0]))
     others = (one for one in suspects if one.cause != "application_error")
     suspect = next(chain(timely, others), None)
     if not suspect and slowdown.excuse:
@@ -147,16 +159,16 @@ def _explain(scene: JobContext, pace: Pace, slowdown: Slowdown, asked: Range) ->
     lasted = spoken(slowdown.end - slowdown.start)
     lead = f"It ran {slowdown.loss:.0%} below its usual pace for {lasted}"
     lead = f"It stood still for {lasted}" if slowdown.loss >= 0.98 else lead
-    straggler = machines.straggler()
+    straggler = machines.straggler
     if suspect:
         verdict = _blaming(suspect, f"{lead}: {suspect.clause}.")
     else:
-        verdict = _by_exclusion(scene, machines, network, straggler, lead)
+        verdict = _by_exclusion(context, machines, network, lead)
     if straggler and verdict.straggler is None:
         verdict = verdict._replace(straggler=straggler[0])
     if straggler and verdict.straggler == straggler[0] and straggler[1] not in verdict.evidence:
         verdict = verdict._replace(evidence=[*verdict.evidence, straggler[1]])
-    missing = list(_missing(scene, pace, machines, network))
+    missing = list(_missing(context, throughput, machines, network))
     return verdict._replace(slowdown=slowdown, case=case, missing=missing)
 
 
@@ -167,30 +179,22 @@ def _began_with(case: Case, step: int, sign: Trace | Remark) -> bool:
         return before <= sign.time <= after
     assert case.usual
     ranges = [case.usual, case.during, (before, case.onset - MARGIN_S - step), (case.onset, after)]
-    usual, during, *edge = case.scene.compare([sign.entity], [sign.metric], ranges).mean(
-        sign.metric
-    )[0]
+    readings = case.context.compare([sign.entity], [sign.metric], ranges)
+    usual, during, *edge = readings.mean(sign.metric)[0]
     early, late = (np.array(edge) - usual) / ((during - usual) or np.nan)
     return not (early > 0.5 or late < 0.2)
 
 
-def _by_exclusion(
-    scene: JobContext,
-    machines: Machines,
-    network: Network,
-    straggler: tuple[int, Trace] | None,
-    lead: str,
-) -> Verdict:
+def _by_exclusion(context: JobContext, machines: Machines, network: Network, lead: str) -> Verdict:
     """The application is named only where the layers that could do the same were seen."""
     unseen = None
-    if straggler:
-        gpu = scene.gpus[straggler[0]]
-        seen = f"the other ranks waited for {gpu.component.name}"
-        found = Suspect(
-            "straggler", gpu.component, f"{seen}, which shows no fault", [], straggler[0]
-        )
+    if machines.straggler:
+        gpu = machines.straggler[0]
+        component = context.gpus[gpu].component
+        seen = f"the other ranks waited for {component.name}"
+        found = Suspect("straggler", component, f"{seen}, which shows no fault", [], gpu)
         unseen = None if machines.gpus.has("sm_clock", "throttle") else "its clocks"
-        if machines.gpus.during["gpu_util"][straggler[0]] < STOPPED_PERCENT:
+        if machines.gpus.during["gpu_util"][gpu] < STOPPED_PERCENT:
             clause = f"{seen}, which had stopped working and reported no error"
             found, unseen = found._replace(cause="rank_stopped", clause=clause), None
     elif machines.has_stopped:
@@ -203,13 +207,12 @@ def _by_exclusion(
         unseen = None if machines.sees_hosts else "its hosts"
     else:
         seen = "its GPUs stayed as busy and did less"
-        found = Suspect(
-            "less_work", None, "all ranks did less together, and no part shows a fault", []
-        )
+        clause = "all ranks did less together, and no part shows a fault"
+        found = Suspect("less_work", None, clause, [])
         counters = "ecn_marked", "pause_rx", "pause_rx_time", "xmit_wait", *RESENDS
-        if scene.has_several_hosts and not network.nics.contrast.has(*counters):
+        if context.has_several_hosts and not network.nics.contrast.has(*counters):
             unseen = "the network"
-        elif scene.has_several_hosts and not network.ports.contrast.has(*_OF_SWITCHES):
+        elif context.has_several_hosts and not network.ports.contrast.has(*_OF_SWITCHES):
             unseen = "the switches"
         elif not machines.gpus.has("sm_clock", "throttle"):
             unseen = "their clocks"
@@ -220,67 +223,64 @@ def _by_exclusion(
 
 
 def _without_slowdown(
-    scene: JobContext, pace: Pace, asked: Range, slowdown: Slowdown | None
+    context: JobContext, throughput: Throughput, asked: Range, slowdown: Slowdown | None
 ) -> Verdict:
     """A job that was slow from its start has no better time, so its parts are set side by side."""
-    assert pace.working
-    end = max(asked[1], pace.working[0] + SLOW_FOR_S)
+    assert throughput.working
+    end = max(asked[1], throughput.working[0] + SLOW_FOR_S)
     if slowdown and slowdown.excuse and slowdown.end >= end:
-        end = max(slowdown.start, pace.working[0] + SLOW_FOR_S)
-    start = max(
-        pace.working[0], min(asked[0], end - STRETCH_S // 3), end - max(STRETCH_S, 2 * pace.step)
-    )
-    case = Case(scene, (start, end), None, start, 0)
+        end = max(slowdown.start, throughput.working[0] + SLOW_FOR_S)
+    earliest = max(throughput.working[0], end - max(STRETCH_S, 2 * throughput.step))
+    start = max(earliest, min(asked[0], end - STRETCH_S // 3))
+    case = Case(context, (start, end), None, start, 0)
     machines, network = Machines(case), Network(case)
-    suspects = sorted(
-        [*machines.suspects(), *network.suspects()], key=lambda one: list(CAUSES).index(one.cause)
-    )
-    # A job that went on with that GPU at its usual pace was not hurt by the error.
-    fatal = _fatal(scene, max(asked[0], scene.job.attempt.seen - LAST_S), asked[1])
-    earlier = fatal or _fatal(scene, *asked)
+    suspect = min([*machines.suspects(), *network.suspects()], key=_precedence, default=None)
+    # A job that went on with that GPU at its usual throughput was not hurt by the error.
+    fatal = _fatal(context, max(asked[0], context.job.attempt.seen - LAST_S), asked[1])
+    earlier = fatal or _fatal(context, *asked)
     if earlier and (fatal or (earlier.gpu is not None and machines.is_silent[earlier.gpu])):
         verdict = _blaming(earlier, f"No lasting slowdown shows, but {earlier.clause}.")
-    elif suspects:
-        verdict = _blaming(
-            suspects[0], f"It has no faster stretch to compare, but {suspects[0].clause}."
-        )
+    elif suspect:
+        verdict = _blaming(suspect, f"It has no faster stretch to compare, but {suspect.clause}.")
     elif slowdown and not slowdown.excuse:
-        verdict = Verdict(
-            "unknown", "Its pace varies, with no steady stretch to compare.", slowdown=slowdown
-        )
-    elif pace.basis == "gpu_util" and len(scene.gpus) > 1:
-        verdict = Verdict(
-            "unknown", "Its GPUs stayed as busy as ever, but so do GPUs that wait in a collective."
-        )
+        summary = "Its pace varies, with no steady stretch to compare."
+        verdict = Verdict("unknown", summary, slowdown=slowdown)
+    elif throughput.basis == "gpu_util" and len(context.gpus) > 1:
+        summary = "Its GPUs stayed as busy as ever, but so do GPUs that wait in a collective."
+        verdict = Verdict("unknown", summary)
     else:
         aside = f"; {slowdown.excuse}" if slowdown else ""
         found = f"although {earlier.clause}" if earlier else "and nothing was found to hold it back"
         evidence = earlier.evidence if earlier else ()
         verdict = Verdict("none", f"It kept its pace, {found}{aside}.", evidence=evidence)
-    return verdict._replace(case=case, missing=list(_missing(scene, pace, machines, network)))
+    return verdict._replace(
+        case=case, missing=list(_missing(context, throughput, machines, network))
+    )
 
 
-def _missing(scene: JobContext, pace: Pace, machines: Machines, network: Network) -> Iterator[str]:
-    gpus, several = machines.gpus, len(scene.gpus) > 1
-    if pace.step >= HOUR_S:
+def _missing(
+    context: JobContext, throughput: Throughput, machines: Machines, network: Network
+) -> Iterator[str]:
+    gpus, several = machines.gpus, len(context.gpus) > 1
+    if throughput.step >= HOUR_S:
         yield "Its pace was read by the hour, so a shorter slowdown would not show."
-    if scene.is_shared:
+    if context.is_shared:
         yield "It shared GPUs, whose readings include other jobs' work."
     if not gpus.has("sm_active"):
         yield "No SM activity: a GPU that waits in a collective looks busy."
     if not gpus.has("sm_clock", "throttle"):
         yield "No GPU clocks or throttle reasons."
     if silent := machines.is_silent.sum():
-        yield f"No readings from {silent} of its {len(scene.gpus)} GPUs."
+        yield f"No readings from {silent} of its {len(context.gpus)} GPUs."
     if several and not gpus.has("nccl_time"):
         yield "No NCCL timings."
-    if several and all(gpu.rank is None for gpu in scene.gpus):
+    if several and all(gpu.rank is None for gpu in context.gpus):
         yield "No NCCL log, so ranks are not known."
-    if scene.scope.is_private:
+    if context.scope.is_private:
         yield "Hosts, their clocks and the wider fabric are private; an operator can see more."
     elif not machines.sees_hosts:
         yield "No CPU or I/O readings from its hosts."
-    if not scene.has_several_hosts:
+    if not context.has_several_hosts:
         return
     if not network.nics.contrast.has("net_tx", "link_rate", "rx_errors"):
         yield "No NIC counters."

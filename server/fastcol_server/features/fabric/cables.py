@@ -23,8 +23,8 @@ class Cable(NamedTuple):
 
 
 class _Claim(NamedTuple):
-    standing: int  # the lower wins
-    cable: Cable  # `a` is the end that spoke
+    precedence: int  # the lower wins
+    cable: Cable  # `a` is the end that reported
 
 
 def cables(statements: Sequence[Statement]) -> list[Cable]:
@@ -38,14 +38,14 @@ def cables(statements: Sequence[Statement]) -> list[Cable]:
         if claim.cable.via != "lldp" or other[0][0] != "port":
             taken[other].append(claim)
     held: defaultdict[tuple[Name, Name], list[tuple[int, int, str]]] = defaultdict(list)
-    for standing, (a, b, start, end, via) in claims:
+    for precedence, (a, b, start, end, via) in claims:
         # Several GPUs share a NIC, so only the GPU's own end can be taken.
         ends = [e for e in _ends(a, b) if not e[1] or e[0][0] == "gpu"]
         better = [
             rival.cable[2:4]
             for one in ends
             for rival in taken.get(one, ())
-            if rival.standing < standing
+            if rival.precedence < precedence
         ]
         held[min(a, b), max(a, b)] += ((*part, via) for part in subtract(start, end, better))
     return [Cable(a, b, *run) for (a, b), parts in held.items() for run in _runs(parts)]
@@ -58,24 +58,24 @@ def _ends(a: Name, b: Name) -> tuple[End, End]:
 
 def _claims(statements: Sequence[Statement]) -> Iterator[_Claim]:
     """A report holds until its origin says something new about either end."""
-    spoken: defaultdict[tuple[End, str], list[int]] = defaultdict(list)
+    reported: defaultdict[tuple[End, str], list[int]] = defaultdict(list)
     for subject, via, time, peers in sorted(statements, key=lambda one: one.time):
         inward = subject[0] == "gpu" or via == "pci"
         for side in {inward, *("gpu" in (subject[0], peer[0]) for peer in peers)}:
-            spoken[(subject, side), via].append(time)
+            reported[(subject, side), via].append(time)
         for peer in peers:
             # A port has one cable. So has a NIC, unless it is an Ethernet bond.
             if via == "ibnetdiscover" or (via == "cabling" and peer[0] == "port"):
-                spoken[(peer, False), via].append(time)
+                reported[(peer, False), via].append(time)
     for subject, via, time, peers in statements:
-        standing = LINK_ORIGINS.index(via)
+        precedence = LINK_ORIGINS.index(via)
         for peer in peers:
-            histories = [spoken.get((end, via), ()) for end in _ends(subject, peer)]
+            histories = [reported.get((end, via), ()) for end in _ends(subject, peer)]
             until = min(_after(times, time) for times in histories)
-            yield _Claim(standing, Cable(subject, peer, time, until, via))
+            yield _Claim(precedence, Cable(subject, peer, time, until, via))
             # A survey is mostly taken after the fact, so its first word fills the time before.
             if via == "ibnetdiscover" and all(not times or times[0] >= time for times in histories):
-                yield _Claim(standing + len(LINK_ORIGINS), Cable(subject, peer, 0, time, via))
+                yield _Claim(precedence + len(LINK_ORIGINS), Cable(subject, peer, 0, time, via))
 
 
 def _after(times: Sequence[int], time: int) -> int:

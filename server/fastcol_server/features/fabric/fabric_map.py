@@ -1,10 +1,5 @@
 """The map from a job's GPUs to their ranks, NICs and switch ports, and back.
 
-    fabric = fabric_map(catalog, directory)
-    for route in fabric.routes(directory, place(catalog[Jobs], directory, jobs, start, end).pieces):
-        for path in route.paths:
-            path.nic.entity, path.port and fabric.queues(path.port)
-
 The map itself knows everything. Pieces from a private view lead only to what that view may read;
 `uplinks` and `gpus` do not, so a private answer must not show what they give.
 """
@@ -19,16 +14,18 @@ from fastcol.wire.records import LINK_ORIGINS
 from fastcol_server.core.inventory.catalog import Catalog
 from fastcol_server.core.inventory.entities import key_of
 from fastcol_server.core.inventory.fabric_names import FABRIC_KINDS, name_of
-from fastcol_server.core.inventory.label_index import LabelIndex
+from fastcol_server.core.inventory.label_index import LabelIndex, Where
 from fastcol_server.core.inventory.scoped_index import ScopedIndex, united
-from fastcol_server.core.inventory.timeline import LabelSpan, subtract
+from fastcol_server.core.inventory.timeline import LabelSpan, Range, subtract
 from fastcol_server.core.util import deadline
+from fastcol_server.core.util.grouping import grouped
 from fastcol_server.core.util.hostnames import short_name
 from fastcol_server.features.fabric.cables import cables
 from fastcol_server.features.fabric.tables import LinkTables, Membership, Name, Statement
-from fastcol_server.features.jobs.placement import Piece
+from fastcol_server.features.jobs.placement import Piece, place
+from fastcol_server.features.jobs.tables.jobs import Jobs
 
-_STANDING = {via: place for place, via in enumerate(("nccl", *LINK_ORIGINS))}
+_PRECEDENCE = {via: rank for rank, via in enumerate(("nccl", *LINK_ORIGINS))}
 _GUID = re.compile(r"[0-9a-f]{16}")
 
 
@@ -69,29 +66,32 @@ class Path(NamedTuple):
     nic_via: str  # nccl, where the job was seen to use it
     port_via: str | None
 
+    @property
+    def labels(self) -> dict[str, str | None]:
+        return self.nic.labels | (self.port.labels if self.port else {})
+
 
 class Route(NamedTuple):
     piece: Piece
     gpu: LabelSpan
     rank: int | None  # in the largest of its communicators
-    memberships: Sequence[Membership]  # that one first
     paths: Sequence[Path]
 
 
 class FabricMap:
     """Everything that it returns is cut to the range that was asked for."""
 
-    def __init__(self, tables: LinkTables, directory: LabelIndex) -> None:
+    def __init__(self, tables: LinkTables, index: LabelIndex) -> None:
         self._tables = tables
-        self._directory = directory
+        self._index = index
         self._entities: dict[Name, int] = {}
         self._queues: defaultdict[Name, dict[str, int]] = defaultdict(dict)
         self._rows: defaultdict[Name, list[int]] = defaultdict(list)
         self._gpu_rows: defaultdict[str, list[int]] = defaultdict(list)
         self._spellings: defaultdict[Name, set[Name]] = defaultdict(set)
-        for row, span in enumerate(directory.spans):
+        for row, span in enumerate(index.spans):
             if span.kind in FABRIC_KINDS:
-                self._index(row, span)
+                self._add_series(row, span)
             elif span.kind == "gpu":
                 for key in gpu_keys(span):
                     self._gpu_rows[key].append(row)
@@ -117,7 +117,7 @@ class FabricMap:
         return self._queues.get(part[:2], {})
 
     def rows(self, part: Part) -> Sequence[int]:
-        """In the whole directory: its own, and its queues'."""
+        """In the whole label index: its own, and its queues'."""
         return self._rows.get(part[:2], ())
 
     def links(self, part: Part, start: int, end: int) -> list[Link]:
@@ -137,7 +137,7 @@ class FabricMap:
             if since < end and until > start
         ]
         paths: list[Path] = []
-        for name, since, until, via in sorted(nics, key=lambda one: _STANDING[one[3]]):
+        for name, since, until, via in sorted(nics, key=lambda one: _PRECEDENCE[one[3]]):
             nic = self.part(*name)
             # A GPU may be linked both by its UUID and by its index.
             taken = [one[2:4] for one in paths if one.nic == nic or one.nic_via != via]
@@ -148,14 +148,14 @@ class FabricMap:
                 paths += (Path(nic, None, *gap, via, None) for gap in loose)
         return paths
 
-    def routes(self, directory: LabelIndex, pieces: Sequence[Piece]) -> list[Route]:
-        """One for each piece. `directory` is the one that they were placed in."""
-        spans = directory.spans
-        of_gpu: defaultdict[str, list[Membership]] = defaultdict(list)
+    def routes(self, index: LabelIndex, pieces: Sequence[Piece]) -> list[Route]:
+        """One for each piece. `index` is the one that they were placed in."""
+        spans = index.spans
+        members: list[Membership] = []
         if pieces and self._tables.has_members():
             asked = {(k, p.job.start, p.job.seen) for p in pieces for k in gpu_keys(spans[p.row])}
-            for one in self._tables.members(list(asked), list({p.job.job for p in pieces})):
-                of_gpu[one.gpu].append(one)
+            members = self._tables.members(list(asked), list({p.job.job for p in pieces}))
+        of_gpu = grouped((one.gpu, one) for one in members)
         routes = []
         for piece in pieces:
             deadline.check()
@@ -163,20 +163,20 @@ class FabricMap:
             joined = _joined(piece, [one for key in gpu_keys(gpu) for one in of_gpu.get(key, ())])
             used = sorted({nic for one in joined for nic in one.nics})
             paths = self.paths(gpu, piece.start, piece.end, used)
-            routes.append(Route(piece, gpu, joined[0].rank if joined else None, joined, paths))
+            routes.append(Route(piece, gpu, joined[0].rank if joined else None, paths))
         return routes
 
     def crossed(self, pieces: Sequence[Piece]) -> Iterator[tuple[int, int, int]]:
         """Row, start and end of the NICs, ports and queues on these pieces' paths."""
-        routes = self.routes(self._directory, pieces) if self._rows else ()
+        routes = self.routes(self._index, pieces) if self._rows else ()
         for nic, port, start, end in {path[:4] for route in routes for path in route.paths}:
             for row in [*self.rows(nic), *(self.rows(port) if port else ())]:
-                span = self._directory.spans[row]
+                span = self._index.spans[row]
                 if max(start, span.start) < min(end, span.end):
                     yield row, max(start, span.start), min(end, span.end)
 
     def gpus(self, part: Part, start: int, end: int) -> Iterator[tuple[int, int, int]]:
-        """Row in the whole directory, start and end of the GPUs behind a NIC or a port.
+        """Row in the whole label index, start and end of the GPUs behind a NIC or a port.
 
         That is how they are wired. For what a job really used, take its `routes`.
         """
@@ -186,12 +186,12 @@ class FabricMap:
         for nic, begin, finish in nics:
             keys = {gpu[1] for gpu, *_ in self._inward.get(nic[:2], ())}
             for row in sorted({row for key in keys for row in self._gpu_rows.get(key, ())}):
-                span = self._directory.spans[row]
+                span = self._index.spans[row]
                 paths = self.paths(span, max(begin, span.start), min(finish, span.expected_end))
                 for a, b in united(one[2:4] for one in paths if one.nic[:2] == nic[:2]):
                     yield row, a, b
 
-    def _index(self, row: int, span: LabelSpan) -> None:
+    def _add_series(self, row: int, span: LabelSpan) -> None:
         name = name_of(span.kind, span.labels)
         if name not in self._rows:
             self._spellings[_loosely(name)].add(name)
@@ -235,14 +235,21 @@ class FabricMap:
             self._trunks[part.host].append(link)
 
 
-def fabric_map(catalog: Catalog, directory: LabelIndex) -> FabricMap:
-    whole = directory.whole if isinstance(directory, ScopedIndex) else directory
+def fabric_map(catalog: Catalog, index: LabelIndex) -> FabricMap:
+    whole = index.whole if isinstance(index, ScopedIndex) else index
     return _built(catalog[LinkTables], whole, catalog[LinkTables].revision())
 
 
 @lru_cache(maxsize=1)
-def _built(tables: LinkTables, directory: LabelIndex, revision: int) -> FabricMap:
-    return FabricMap(tables, directory)
+def _built(tables: LinkTables, index: LabelIndex, revision: int) -> FabricMap:
+    return FabricMap(tables, index)
+
+
+def job_routes(catalog: Catalog, index: LabelIndex, where: Where, period: Range) -> list[Route]:
+    """Of the jobs that match, and that the index's scope may see."""
+    running = catalog[Jobs].running(index.scope, *period, where)
+    pieces = place(catalog[Jobs], index, running, *period).pieces
+    return fabric_map(catalog, index).routes(index, pieces)
 
 
 def gpu_keys(span: LabelSpan) -> list[str]:

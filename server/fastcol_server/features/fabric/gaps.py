@@ -3,7 +3,10 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastcol_server.core.inventory.catalog import Catalog
+from fastcol_server.core.inventory.fabric_names import FABRIC_KINDS
 from fastcol_server.core.inventory.label_index import LabelIndex, natural_key
 from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.core.inventory.timeline import LabelSpan, Range
@@ -15,8 +18,13 @@ NAMES_LISTED = 200
 
 
 class Wiring(NamedTuple):
+    """A GPU's ways into the fabric while it was in one job, or as it is wired."""
+
     gpu: LabelSpan
     paths: Sequence[Path]
+    period: Range
+    job: str | None = None
+    rank: int | None = None
 
 
 def gpu_name(gpu: LabelSpan) -> str:
@@ -29,16 +37,12 @@ def listed(names: Iterable[str]) -> dict[str, Any]:
 
 
 def unmapped(
-    fabric: FabricMap, directory: LabelIndex, wirings: Sequence[Wiring], period: Range
+    fabric: FabricMap, index: LabelIndex, wirings: Sequence[Wiring], period: Range
 ) -> dict[str, Any]:
     """Where the way from each GPU ends early, and what on it has no counters in the range."""
     paths = [path for one in wirings for path in one.paths]
-    counted = {
-        entity
-        for kind in ("nic", "port", "queue")
-        for rows in [directory.overlapping(directory.select(directory.scope, kind, {}), *period)]
-        for entity in directory.entity[rows].tolist()
-    }
+    rows = np.concatenate([index.select(index.scope, kind, {}) for kind in FABRIC_KINDS])
+    counted = set(index.entity[index.overlapping(rows, *period)].tolist())
 
     def silent(parts: Collection[Part]) -> Iterable[str]:
         for part in parts:
@@ -60,18 +64,19 @@ def unmapped(
     }
 
 
+def agents_on(catalog: Catalog, scope: Scope, hosts: Collection[str]) -> list[dict[str, Any]]:
+    """Those whose `skew` is known: how far their clock was ahead of the server's."""
+    agents = (one for one in catalog.senders.find(scope) if one["source"] == "agent")
+    return [one for one in agents if one["host"] in hosts and one["skew"] is not None]
+
+
 def stray_clocks(
     catalog: Catalog, scope: Scope, hosts: Collection[str]
 ) -> list[dict[str, Any]] | None:
     """The hosts outside the largest group whose clocks agree, as their agents last reported."""
     if scope.is_private:
         return None
-    senders = catalog.senders.find(scope)
-    skews = {
-        sender["host"]: sender["skew"]
-        for sender in senders
-        if sender["source"] == "agent" and sender["host"] in hosts and sender["skew"] is not None
-    }
+    skews = {agent["host"]: agent["skew"] for agent in agents_on(catalog, scope, hosts)}
 
     def agreeing(low: int) -> list[int]:
         return [skew for skew in skews.values() if low <= skew <= low + CLOCKS_APART_S]

@@ -48,7 +48,7 @@ class FabricJoin(LabelJoin):
         where = request.where
         for row, tags, share in _Tagger(self.catalog, request).tagged_rows():
             deadline.check()
-            span, ranges = request.index.spans[row], defaultdict[Group, list[Range]](list)
+            span, ranges = request.label_index.spans[row], defaultdict[Group, list[Range]](list)
             for joined, start, end in tags:
                 labels = {**joined, **span.labels}
                 start, end = max(start, span.reach[0]), min(end, span.reach[1])
@@ -77,10 +77,7 @@ class _GpuTime(NamedTuple):
 
     def tags(self) -> list[Tag]:
         """One for each path."""
-        return [
-            (self.labels | path.nic.labels | (path.port.labels if path.port else {}), *path[2:4])
-            for path in self.paths
-        ]
+        return [(self.labels | path.labels, path.start, path.end) for path in self.paths]
 
     def all_tags(self) -> list[Tag]:
         return _filled(self.tags(), self.start, self.end, self.labels)
@@ -120,7 +117,7 @@ class _Tagger:
             reaches = zip(rows.tolist(), index.reach[rows].tolist(), strict=True)
             found = [(None, row, max(a, first), min(b, last), 1.0) for row, (a, b) in reaches]
         held = [Piece(one[0], *one[1:], False) for one in found if one[0]]
-        for piece, _, rank, _, paths in self._fabric.routes(index, held):
+        for piece, _, rank, paths in self._fabric.routes(index, held):
             labels: Labels = {name: getattr(piece.job, name) for name in JOB_LABELS}
             labels["rank"] = None if rank is None else str(rank)
             yield _GpuTime(*piece[1:5], labels, paths)

@@ -11,15 +11,15 @@ from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.core.inventory.timeline import HOUR_S, Range
 from fastcol_server.core.query.endpoints import Endpoint, Json
 from fastcol_server.core.query.planner import Planner
-from fastcol_server.core.query.readings import Floats, metric_ids
+from fastcol_server.core.query.readings import Floats, Readings, metric_ids
 from fastcol_server.core.query.request import Parameters
 from fastcol_server.core.query.selection import by_labels
 from fastcol_server.core.storage.interface import StoreReader
-from fastcol_server.features.fabric.fabric_map import FabricMap, Part, fabric_map
+from fastcol_server.core.util.grouping import grouped
+from fastcol_server.features.fabric.fabric_map import FabricMap, Part, Route, fabric_map, job_routes
 from fastcol_server.features.fabric.gaps import stray_clocks, unmapped
 from fastcol_server.features.fabric.listing import wirings
-from fastcol_server.features.jobs.placement import place
-from fastcol_server.features.jobs.tables.jobs import Jobs, Running
+from fastcol_server.features.jobs.tables.jobs import Running
 
 PORTS_MAX = 1000
 JOBS_ON_PORT = 20
@@ -44,60 +44,56 @@ _ALSO_SHOWN = {"queue": ("queue_peak",), "port": ("net_tx", "net_rx")}
 
 
 def _fabric(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
-    directory, store = planner.view(scope)
+    index, store = planner.view(scope)
     where, most = parameters.where(), parameters.count("limit", 10, PORTS_MAX)
-    rows = {kind: directory.select(scope, kind, {**where, "nic": [""]}) for kind in SIGNS}
+    rows = {kind: index.select(scope, kind, {**where, "nic": [""]}) for kind in SIGNS}
     every, now = np.concatenate([*rows.values()]), int(planner.clock())
-    last = min(now, int(directory.data_end[every].max())) if len(every) else now
+    last = min(now, int(index.data_end[every].max())) if len(every) else now
     start, end = parameters.range()
     end = end or max(last, (start or 0) + 1)
     period = end - HOUR_S if start is None else start, end
 
     classes = [
-        one for kind in SIGNS for one in _worst(directory, store, kind, rows[kind], period, most)
+        one for kind in SIGNS for one in _worst(index, store, kind, rows[kind], period, most)
     ]
-    fabric = fabric_map(planner.catalog, directory)
+    fabric = fabric_map(planner.catalog, index)
     shown = [port for one in classes for port in one["worst"]]
     if shown:
-        traffic = _Traffic(planner, fabric, directory, period)
+        traffic = _Traffic(fabric, job_routes(planner.catalog, index, {}, period), period)
         for port in shown:
             port.update(traffic.describe(fabric.part("port", port["port"])))
-    wired = wirings(fabric, directory, period)
+    wired = wirings(fabric, index, period)
     hosts = {one.gpu.labels["host"] for one in wired}
     return {
         "from": period[0],
         "to": period[1],
-        "data": {"from": int(directory.start[every].min()), "to": last} if len(every) else None,
-        "switches": len({directory.spans[row].labels["switch"] for row in every.tolist()}),
+        "data": {"from": int(index.start[every].min()), "to": last} if len(every) else None,
+        "switches": len({index.spans[row].labels["switch"] for row in every.tolist()}),
         "classes": classes,
         "gpus": len({one.gpu.entity for one in wired}),
         "gpus_mapped": len({one.gpu.entity for one in wired if any(p.port for p in one.paths)}),
-        "unmapped": unmapped(fabric, directory, wired, period),
+        "unmapped": unmapped(fabric, index, wired, period),
         "clocks": stray_clocks(planner.catalog, scope, hosts),
     }
 
 
 def _worst(
-    directory: LabelIndex, store: StoreReader, kind: str, rows: Integers, period: Range, most: int
+    index: LabelIndex, store: StoreReader, kind: str, rows: Integers, period: Range, most: int
 ) -> Iterator[Json]:
     signs = SIGNS[kind]
     names = [*(name for metrics in signs.values() for name in metrics), *_ALSO_SHOWN[kind]]
-    groups, _, spans, _ = by_labels(
-        directory, directory.overlapping(rows, *period), ("class", "port")
-    )
+    rows = index.overlapping(rows, *period)
+    groups, _, spans, _ = by_labels(index, rows, ("class", "port"))
     if not groups:
         return
     cells = store.read(spans, len(groups), metric_ids(names), np.array(period, np.int64))[:, :, 0]
-    values: dict[str, Floats] = {}
-    for column, name in enumerate(names):
-        # A flag's total is the seconds for which it was set.
-        is_peak = BY_NAME[name].kind == Kind.GAUGE and name != "watchdog_stormed"
-        figure = cells[:, column]["high" if is_peak else "total"] / BY_NAME[name].scale
-        values[name] = np.where(cells[:, column]["seconds"] > 0, figure, np.nan)
+    # A flag's total is the seconds for which it was set.
+    peaks = {name for name in names if BY_NAME[name].kind == Kind.GAUGE} - {"watchdog_stormed"}
+    readings = Readings(names, cells)
+    values = {name: readings.known(name, "high" if name in peaks else "total") for name in names}
     amounts = np.array([np.nansum([values[n] for n in one], axis=0) for one in signs.values()])
-    members: defaultdict[str | None, list[int]] = defaultdict(list)
-    for group in np.flatnonzero(cells["seconds"].sum(axis=1)).tolist():
-        members[groups[group][0]].append(group)
+    with_data = np.flatnonzero(cells["seconds"].sum(axis=1)).tolist()
+    members = grouped((groups[group][0], group) for group in with_data)
     for label in sorted(members, key=natural_key):
         ports = np.array(members[label])
         worst = [
@@ -107,13 +103,13 @@ def _worst(
                 "values": {name: float(column[ports[one]]) for name, column in values.items()},
                 "approximate": bool(cells[ports[one]]["prorated"].any()),
             }
-            for one, sign in _in_turn(amounts[:, ports], most).items()
+            for one, sign in _round_robin(amounts[:, ports], most).items()
         ]
         showing = int(np.count_nonzero(amounts[:, ports].sum(axis=0)))
         yield {"class": label, "ports": len(ports), "showing": showing, "worst": worst}
 
 
-def _in_turn(amounts: Floats, most: int) -> dict[int, int]:
+def _round_robin(amounts: Floats, most: int) -> dict[int, int]:
     """The worst port by each sign, then the second worst, each with its sign.
 
     Signs have no common scale, and a few stray drops must not hide a storm of pauses.
@@ -129,16 +125,12 @@ def _in_turn(amounts: Floats, most: int) -> dict[int, int]:
 class _Traffic:
     """Which jobs' traffic crosses a port in a range."""
 
-    def __init__(
-        self, planner: Planner, fabric: FabricMap, directory: LabelIndex, period: Range
-    ) -> None:
+    def __init__(self, fabric: FabricMap, routes: Sequence[Route], period: Range) -> None:
         self._fabric, self._period = fabric, period
         self._on_port: defaultdict[str, set[Running]] = defaultdict(set)
         self._hosts: defaultdict[Running, set[str]] = defaultdict(set)
         self._switches: defaultdict[Running, set[str]] = defaultdict(set)
-        jobs = planner.catalog[Jobs]
-        pieces = place(jobs, directory, jobs.running(directory.scope, *period, {}), *period).pieces
-        for piece, gpu, _, _, paths in fabric.routes(directory, pieces):
+        for piece, gpu, _, paths in routes:
             self._hosts[piece.job].add(gpu.labels["host"])
             for port in filter(None, (path.port for path in paths)):
                 self._on_port[port.name].add(piece.job)

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcol_server.core.inventory.timeline import HOUR_S
-from fastcol_server.core.query.buckets import DAY_S, Integers
+from fastcol_server.core.query.buckets import DAY_S, Integers, make_spans
 from fastcol_server.core.query.readings import Floats, Readings, metric_ids
-from fastcol_server.core.storage.interface import AGGREGATE, SPAN, Aggregates, StoreReader
+from fastcol_server.core.storage.interface import AGGREGATE, Aggregates, StoreReader
 from fastcol_server.features.jobs.tables.hour_parts import METRICS, PART, HourParts, Parts
 
 _IDS = metric_ids(METRICS)
@@ -90,9 +90,7 @@ class CellReader:
         if is_whole.any():
             read[is_whole] = self._whole_hours(entities[is_whole], starts[is_whole])
         if len(some := np.flatnonzero(~is_whole)):
-            spans = np.empty(len(some), SPAN)
-            spans["entity"], spans["group"] = entities[some], np.arange(len(some))
-            spans["start"], spans["end"] = starts[some], ends[some]
+            spans = make_spans(entities[some], starts[some], ends[some], np.arange(len(some)))
             first, last = spans["start"].min(), spans["end"].max()
             # Over a day or more, the store prorates what it cannot fetch from the cold tier.
             edges = np.array([first, last if self._keeping else max(last, first + DAY_S)])
@@ -105,9 +103,7 @@ class CellReader:
         unique, groups = np.unique(entities, return_inverse=True)
         edges = np.union1d(hours, hours + HOUR_S)
         _, once = np.unique(_keys(entities, hours), return_index=True)
-        spans = np.empty(len(once), SPAN)
-        spans["entity"], spans["group"] = entities[once], groups[once]
-        spans["start"], spans["end"] = hours[once], hours[once] + HOUR_S
+        spans = make_spans(entities[once], hours[once], hours[once] + HOUR_S, groups[once])
         read = self._store.read(spans, len(unique), _IDS, edges)
         return read[groups, :, edges.searchsorted(hours)]
 
@@ -119,10 +115,8 @@ class CellReader:
         parts = self._kept.of(np.unique(hours).tolist())
         if not len(parts := parts[np.isin(parts["entity"], entities)]):
             return read
-        kept, of_hours = (
-            _within(parts, entities, starts, ends),
-            _within(parts, entities, hours, hours + HOUR_S),
-        )
+        kept = _within(parts, entities, starts, ends)
+        of_hours = _within(parts, entities, hours, hours + HOUR_S)
         stored = self._whole_hours(entities, hours)
         serves: NDArray[np.bool_] = (read["prorated"] > 0) & (kept["prorated"] <= read["prorated"])
         for name in _SUMS:

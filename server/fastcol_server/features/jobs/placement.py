@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import chain, combinations, pairwise
@@ -14,6 +14,7 @@ from fastcol_server.core.inventory.scope import EVERYTHING
 from fastcol_server.core.inventory.scoped_index import ScopedIndex
 from fastcol_server.core.inventory.timeline import LabelSpan, subtract
 from fastcol_server.core.util import deadline
+from fastcol_server.core.util.grouping import grouped
 from fastcol_server.core.util.hostnames import short_name
 from fastcol_server.features.jobs.tables.jobs import Jobs, Running
 
@@ -25,7 +26,7 @@ class Piece(NamedTuple):
     """A job's time on one entity, within one of that entity's label spans."""
 
     job: Running
-    row: int  # in the directory
+    row: int  # in the label index
     start: int
     end: int
     share: float
@@ -38,20 +39,15 @@ class Placement(NamedTuple):
     hosts: dict[int, list[str]]  # by job number
 
 
-class Index:
-    """The directory's rows by entity and by host."""
+class HostIndex:
+    """The label index's rows by entity and by host."""
 
-    def __init__(self, directory: LabelIndex) -> None:
-        self._spans = directory.spans
-        self.of_entity: defaultdict[int, list[int]] = defaultdict(list)
-        self.gpus_of_host: defaultdict[str, list[int]] = defaultdict(list)
-        for row, span in enumerate(directory.spans):
-            self.of_entity[span.entity].append(row)
-            if span.kind == "gpu":
-                self.gpus_of_host[short_name(span.labels["host"])].append(row)
+    def __init__(self, index: LabelIndex) -> None:
+        self._spans = spans = index.spans
+        self.of_entity = grouped((span.entity, row) for row, span in enumerate(spans))
+        self.gpus_of_host = grouped((host_of(s), r) for r, s in enumerate(spans) if s.kind == "gpu")
         self._homes = {
-            host: {_home(directory.spans[row]) for row in rows}
-            for host, rows in self.gpus_of_host.items()
+            host: {_home(spans[row]) for row in rows} for host, rows in self.gpus_of_host.items()
         }
 
     def may_be_several(self, host: str) -> bool:
@@ -69,11 +65,16 @@ class Index:
         return [r for r in rows if spans[r].entity in own or "cluster" not in spans[r].labels]
 
 
+def host_of(span: LabelSpan) -> str:
+    """As schedulers name it."""
+    return short_name(span.labels["host"])
+
+
 def _home(span: LabelSpan) -> tuple[str, str | None]:
     return span.labels["host"], span.labels.get("cluster")
 
 
-index_of = lru_cache(maxsize=1)(Index)
+index_of = lru_cache(maxsize=1)(HostIndex)
 
 
 def gpu_fraction(span: LabelSpan) -> float:
@@ -85,42 +86,46 @@ def gpu_fraction(span: LabelSpan) -> float:
     return min(1, int(slices[1]) / whole) if slices else 1 / whole
 
 
+def weight(index: LabelIndex, piece: Piece) -> float:
+    """In whole GPUs."""
+    return piece.share * gpu_fraction(index.spans[piece.row])
+
+
 def place(
-    catalog: Jobs, directory: LabelIndex, jobs: Sequence[Running], start: int, end: int
+    catalog: Jobs, index: LabelIndex, jobs: Sequence[Running], start: int, end: int
 ) -> Placement:
     """Shares are as each job claims them."""
-    if isinstance(
-        directory, ScopedIndex
-    ):  # which GPUs a job had depends on all that its hosts have
-        return _cut(directory, place(catalog, directory.whole, jobs, start, end))
-    placed, unplaced = _as_told(catalog, directory, jobs, start, end)
+    # Which GPUs a job had depends on all that its hosts have.
+    if isinstance(index, ScopedIndex):
+        return _cut(index, place(catalog, index.whole, jobs, start, end))
+    placed, unplaced = _as_reported(catalog, index, jobs, start, end)
     if unplaced:
         near = _neighbours(catalog, unplaced, placed.hosts, start, end)
-        around, rivals = _as_told(catalog, directory, near, start, end)
+        around, rivals = _as_reported(catalog, index, near, start, end)
         asked = {job.number for job in unplaced}
-        found = _by_elimination(directory, around, rivals, start, end)
+        found = _by_elimination(index, around, rivals, start, end)
         placed.pieces.extend(piece for piece in found if piece.job.number in asked)
     return placed
 
 
 def place_with_rivals(
-    catalog: Jobs, directory: LabelIndex, jobs: Sequence[Running], start: int, end: int
+    catalog: Jobs, index: LabelIndex, jobs: Sequence[Running], start: int, end: int
 ) -> Placement:
     """Shares are within each device's capacity, whichever jobs are asked for."""
-    if isinstance(directory, ScopedIndex):
-        return _cut(directory, place_with_rivals(catalog, directory.whole, jobs, start, end))
-    pieces, hosts = place(catalog, directory, jobs, start, end)
+    if isinstance(index, ScopedIndex):
+        return _cut(index, place_with_rivals(catalog, index.whole, jobs, start, end))
+    pieces, hosts = place(catalog, index, jobs, start, end)
     asked, rows = {job.number for job in jobs}, {piece.row for piece in pieces}
     if pieces:
         holders = list({piece.job.number: piece.job for piece in pieces}.values())
         near = _neighbours(catalog, holders, hosts, start, end)
-        others = place(catalog, directory, [j for j in near if j.number not in asked], start, end)
+        others = place(catalog, index, [j for j in near if j.number not in asked], start, end)
         pieces = within_capacity([*pieces, *(one for one in others.pieces if one.row in rows)])
     return Placement([piece for piece in pieces if piece.job.number in asked], hosts)
 
 
-def _cut(directory: ScopedIndex, whole: Placement) -> Placement:
-    parts = ((piece, part) for piece in whole.pieces for part in directory.parts(*piece[1:4]))
+def _cut(index: ScopedIndex, whole: Placement) -> Placement:
+    parts = ((piece, part) for piece in whole.pieces for part in index.parts(*piece[1:4]))
     return Placement([Piece(one.job, *part, *one[4:]) for one, part in parts], whole.hosts)
 
 
@@ -133,25 +138,25 @@ def _neighbours(
     return catalog.running(EVERYTHING, start, end, {"host": names})
 
 
-def _as_told(
-    catalog: Jobs, directory: LabelIndex, jobs: Sequence[Running], start: int, end: int
+def _as_reported(
+    catalog: Jobs, index: LabelIndex, jobs: Sequence[Running], start: int, end: int
 ) -> tuple[Placement, list[Running]]:
     """By each job's own reports. Also the jobs that had some unnamed GPUs of one known host."""
-    index, by_number = index_of(directory), {job.number: job for job in jobs}
+    of_entity, by_number = index_of(index).of_entity, {job.number: job for job in jobs}
     pieces: list[Piece] = []
 
     def add(job: Running, row: int, begin: int, until: int, share: float, inferred: bool) -> None:
         deadline.check()
-        span = directory.spans[row]
+        span = index.spans[row]
         begin = max(begin, job.start, span.start, start)
         until = min(until, job.seen, span.expected_end if inferred else span.end, end)
         if begin < until:
             pieces.append(Piece(job, row, begin, until, share, inferred))
 
-    sighted = set()
+    observed = set()
     for number, host, entity, begin, until, share in catalog.holds(list(by_number)):
-        sighted.add((number, short_name(host)))
-        for row in index.of_entity.get(entity, ()):
+        observed.add((number, short_name(host)))
+        for row in of_entity.get(entity, ()):
             add(by_number[number], row, begin, until, share, False)
     listed = catalog.hosts(list(by_number))
     hosts: dict[int, list[str]] = {}
@@ -165,20 +170,20 @@ def _as_told(
     @cache
     def fills_hosts(number: int) -> bool:
         job = by_number[number]
-        return job.gpus == sum(slots(present(directory, job, host)) for host in hosts[number])
+        return job.gpus == sum(slots(present(index, job, host)) for host in hosts[number])
 
     unplaced = []
     for number, host, indexes in listed:
         job, count = by_number[number], len(hosts[number])
-        if (number, host) in sighted or job.gpus == 0:
+        if (number, host) in observed or job.gpus == 0:
             continue
-        spans, share = present(directory, job, host), 1.0
+        spans, share = present(index, job, host), 1.0
         # The scheduler tells which GPUs a job had by their indexes, or by giving it all of them.
         if indexes:
             wanted = set(map(str, json.loads(indexes)))
             share = min(1, job.gpus * naming[number] / count / named[number]) if job.gpus else 1
             spans = {row: span for row, span in spans.items() if span.labels.get("gpu") in wanted}
-        if not spans or (index.may_be_several(host) and coexist(list(spans.values()))):
+        if not spans or is_ambiguous(index, host, spans):
             continue
         if indexes or job.gpus == slots(spans) * count or fills_hosts(number):
             for row in spans:
@@ -188,9 +193,9 @@ def _as_told(
     return Placement(pieces, hosts), unplaced
 
 
-def present(directory: LabelIndex, job: Running, host: str) -> dict[int, LabelSpan]:
+def present(index: LabelIndex, job: Running, host: str) -> dict[int, LabelSpan]:
     """By row, the GPUs that a host had while a job ran."""
-    spans = ((row, directory.spans[row]) for row in index_of(directory).gpus_in(job.cluster, host))
+    spans = ((row, index.spans[row]) for row in index_of(index).gpus_in(job.cluster, host))
     return {row: s for row, s in spans if s.start < job.seen and s.expected_end > job.start}
 
 
@@ -199,12 +204,10 @@ def slots(spans: Mapping[int, LabelSpan]) -> int:
 
 
 def _by_elimination(
-    directory: LabelIndex, known: Placement, unplaced: Sequence[Running], start: int, end: int
+    index: LabelIndex, known: Placement, unplaced: Sequence[Running], start: int, end: int
 ) -> Iterator[Piece]:
     """While other jobs are known to hold all the rest of a host, a job has what is left."""
-    on_host: defaultdict[str, list[Piece]] = defaultdict(list)
-    for piece in known.pieces:
-        on_host[short_name(directory.spans[piece.row].labels["host"])].append(piece)
+    on_host = grouped((host_of(index.spans[piece.row]), piece) for piece in known.pieces)
     for job in unplaced:
         [host] = known.hosts[job.number]
         if host in on_host and (begin := max(start, job.start)) < (until := min(end, job.seen)):
@@ -212,32 +215,29 @@ def _by_elimination(
     for host in {known.hosts[job.number][0] for job in unplaced} & on_host.keys():
         for begin, until, held in stretches(on_host[host]):
             deadline.check()
-            if len(seekers := [piece.job for piece in held if piece.row == _UNNAMED]) != 1:
+            if len(unnamed := [piece.job for piece in held if piece.row == _UNNAMED]) != 1:
                 continue
-            taken = {directory.spans[piece.row].place for piece in held if piece.row != _UNNAMED}
-            spans = present(directory, seekers[0], host)
+            taken = {index.spans[piece.row].place for piece in held if piece.row != _UNNAMED}
+            spans = present(index, unnamed[0], host)
             left = {row: span for row, span in spans.items() if span.place not in taken}
-            for row, span in left.items() if slots(left) == seekers[0].gpus else ():
+            for row, span in left.items() if slots(left) == unnamed[0].gpus else ():
                 if (first := max(begin, span.start)) < (last := min(until, span.expected_end)):
-                    yield Piece(seekers[0], row, first, last, 1, True)
+                    yield Piece(unnamed[0], row, first, last, 1, True)
 
 
-def coexist(spans: Sequence[LabelSpan]) -> bool:
-    """Whether these are of two machines, and not of one that was renamed."""
-    return any(
+def is_ambiguous(index: LabelIndex, host: str, spans: Mapping[int, LabelSpan]) -> bool:
+    """Whether these GPUs are of two machines of that name, and not of one that was renamed."""
+    return index_of(index).may_be_several(host) and any(
         _home(a) != _home(b) and a.start < b.expected_end and b.start < a.expected_end
-        for a, b in combinations(spans, 2)
+        for a, b in combinations(spans.values(), 2)
         if a.labels.get("gpu") == b.labels.get("gpu")
     )
 
 
 def within_capacity(pieces: Sequence[Piece]) -> list[Piece]:
     """Where the shares on a device sum to more than all of it, they are scaled down."""
-    by_row: defaultdict[int, list[Piece]] = defaultdict(list)
-    for piece in pieces:
-        by_row[piece.row].append(piece)
     fitted: list[Piece] = []
-    for rivals in by_row.values():
+    for rivals in grouped((piece.row, piece) for piece in pieces).values():
         rivals.sort(key=lambda piece: piece.start)
         run, end = list[Piece](), 0
         for piece in rivals:
@@ -278,11 +278,11 @@ def stretches(pieces: Sequence[Piece]) -> Iterator[tuple[int, int, list[Piece]]]
 
 
 def vacancies(
-    pieces: Sequence[Piece], start: int, end: int, weight: Callable[[Piece], float] = _SHARE
+    pieces: Sequence[Piece], start: int, end: int, share: Callable[[Piece], float] = _SHARE
 ) -> Iterator[tuple[int, int, float]]:
     """Start, end and share of the time that these pieces leave free on their device."""
     busy = list(stretches(pieces))
     for since, until, held in busy:
-        if (left := 1 - sum(map(weight, held))) > 1e-6:
+        if (left := 1 - sum(map(share, held))) > 1e-6:
             yield since, until, left
     yield from ((*gap, 1) for gap in subtract(start, end, (one[:2] for one in busy)))

@@ -8,13 +8,14 @@ import numpy as np
 from fastcol_server.core.folder.service import Task
 from fastcol_server.core.inventory.catalog import Catalog
 from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.core.inventory.timeline import HOUR_S
 from fastcol_server.core.query.buckets import DAY_S
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.storage.interface import StoreReader
 from fastcol_server.features.jobs.report.summaries import catch_up
 from fastcol_server.features.jobs.tables.hour_parts import HourParts
 from fastcol_server.features.jobs.tables.jobs import Jobs
-from fastcol_server.features.jobs.usage.cache import HOUR_S, UsageCache, keep_hours
+from fastcol_server.features.jobs.usage.cache import UsageCache, keep_hours
 
 USAGE_EVERY_S = 300
 OLD_HOURS_EVERY_S = 30
@@ -28,7 +29,7 @@ def keep_books(planner: Planner, seconds_max: float = math.inf) -> bool:
     if planner.catalog[Jobs].extent(EVERYTHING):
         now = int(planner.clock())
         end = now - now % HOUR_S
-        UsageCache(planner, np.array([end - USAGE_DAYS * DAY_S, end])).ledger()
+        UsageCache(planner, np.array([end - USAGE_DAYS * DAY_S, end])).usage()
     return True
 
 

@@ -17,7 +17,7 @@ from fastcol_server.core.query.readings import Floats, Readings, has_activity, i
 from fastcol_server.core.storage.interface import StoreReader
 from fastcol_server.core.util import deadline
 from fastcol_server.features.jobs.cells import CellReader, Cells, cut, summed
-from fastcol_server.features.jobs.placement import Piece, gpu_fraction
+from fastcol_server.features.jobs.placement import Piece, weight
 from fastcol_server.features.jobs.tables.hour_parts import HourParts
 
 CELLS_AT_ONCE = 200_000
@@ -43,22 +43,13 @@ class Work(NamedTuple):
         return self.sm_active + self.util_active
 
 
-class Held(NamedTuple):
-    """Pieces, cut into cells."""
-
-    cells: Cells
-    weights: Floats
-    of_gpus: Readings  # those of the whole GPU, also for a MIG instance
-    work: Work
-
-
-def parent_rows(directory: LabelIndex) -> dict[int, list[int]]:
+def parent_rows(index: LabelIndex) -> dict[int, list[int]]:
     """For each row of a MIG instance, the rows of its GPU, oldest first."""
 
     def find() -> dict[int, list[int]]:
-        spans, by_uuid = directory.spans, dict[str | None, list[int]]()
+        spans, by_uuid = index.spans, dict[str | None, list[int]]()
         instances = [(row, span.labels) for row, span in enumerate(spans) if span.kind == "mig"]
-        for row in np.argsort(directory.start, kind="stable").tolist() if instances else ():
+        for row in np.argsort(index.start, kind="stable").tolist() if instances else ():
             if spans[row].kind == "gpu":
                 by_uuid.setdefault(spans[row].labels.get("uuid"), []).append(row)
         return {
@@ -66,13 +57,13 @@ def parent_rows(directory: LabelIndex) -> dict[int, list[int]]:
             for row, labels in instances
         }
 
-    return directory.remember("parent rows", find)
+    return index.remember("parent rows", find)
 
 
 def read_work(
     catalog: Catalog,
     store: StoreReader,
-    directory: LabelIndex,
+    index: LabelIndex,
     pieces: Sequence[Piece],
     groups: Integers,
     count: int,
@@ -88,36 +79,39 @@ def read_work(
         deadline.check()
         since, until = max(start, first), min(end, first + step)
         fine = np.union1d(np.arange(first, until, HOUR_S), edges).clip(since, until)
-        held = read_held(reader, directory, pieces, np.union1d(fine, [since, until]))
-        places = groups[held.cells.of], edges.searchsorted(held.cells.start, "right") - 1
-        for total, values in zip(sums[:-1], held.work, strict=False):
+        cells, _, _, work = read_cells(reader, index, pieces, np.union1d(fine, [since, until]))
+        places = groups[cells.of], edges.searchsorted(cells.start, "right") - 1
+        for total, values in zip(sums[:-1], work, strict=False):
             total += summed(values, places[0], count, places[1], width)
-        np.maximum.at(sums.prorated, places, held.work.prorated)
+        np.maximum.at(sums.prorated, places, work.prorated)
     return sums
 
 
-def read_held(
-    reader: CellReader, directory: LabelIndex, pieces: Sequence[Piece], edges: Integers
-) -> Held:
-    """No bucket may reach across the start of an hour."""
+def read_cells(
+    reader: CellReader, index: LabelIndex, pieces: Sequence[Piece], edges: Integers
+) -> tuple[Cells, Floats, Readings, Work]:
+    """The pieces as cells, with their weights, their whole GPUs' readings, and their work.
+
+    No bucket may reach across the start of an hour.
+    """
     table = np.array([(piece.job.number, *piece[1:4]) for piece in pieces], np.int64)
     jobs, rows, starts, ends = table.reshape(-1, 4).T
-    parents = parent_rows(directory)
-    shares = np.array([one.share * gpu_fraction(directory.spans[one.row]) for one in pieces], float)
+    parents = parent_rows(index)
+    shares = np.array([weight(index, piece) for piece in pieces], float)
     cells = cut(starts, ends, edges)
-    weights, entities = shares[cells.of], directory.entity[rows][cells.of]
+    weights, entities = shares[cells.of], index.entity[rows][cells.of]
     own = of_gpus = reader.read(entities, cells.start, cells.end)
     if any(piece.row in parents for piece in pieces):
         # An instance has no meter, so it gets its part of its GPU's energy.
         whole = [(parents.get(piece.row) or [piece.row])[0] for piece in pieces]
-        of_gpus = reader.read(directory.entity[whole][cells.of], cells.start, cells.end)
+        of_gpus = reader.read(index.entity[whole][cells.of], cells.start, cells.end)
 
-    _, on_device = np.unique(jobs << 24 | directory.entity[rows], return_inverse=True)
-    _, turn = np.unique(on_device[cells.of] * len(edges) + cells.bucket, return_inverse=True)
-    each, each_gpu = own.summed(turn, weights), of_gpus.summed(turn, weights)
+    _, on_device = np.unique(jobs << 24 | index.entity[rows], return_inverse=True)
+    _, device_hour = np.unique(on_device[cells.of] * len(edges) + cells.bucket, return_inverse=True)
+    each, each_gpu = own.summed(device_hour, weights), of_gpus.summed(device_hour, weights)
     by_sm = has_activity(each.seconds("sm_active"), each.seconds("gpu_util"))
-    by_sm = (by_sm & ~is_stuck(each.mean("sm_active"), each.mean("gpu_util")))[turn]
-    joules, covered = of_gpus.energy(each_gpu.has_counter()[turn])
+    by_sm = (by_sm & ~is_stuck(each.mean("sm_active"), each.mean("gpu_util")))[device_hour]
+    joules, covered = of_gpus.energy(each_gpu.has_counter()[device_hour])
     work = Work(
         own.seconds("sm_active") * by_sm * weights,
         own.total("sm_active") / 100 * by_sm * weights,
@@ -127,4 +121,4 @@ def read_held(
         covered * weights,
         np.maximum(own.prorated(), of_gpus.prorated()),
     )
-    return Held(cells, weights, of_gpus, work)
+    return cells, weights, of_gpus, work

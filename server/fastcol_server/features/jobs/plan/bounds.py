@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastcol_server.features.jobs.plan.workload import Floats, Workload, percentiles
+from fastcol_server.core.query.readings import Floats
+from fastcol_server.features.jobs.plan.workload import Workload, percentiles
 
 MIB_IN_GIB = 1024
 PIPE_PERCENT = 50

@@ -2,53 +2,44 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
 import orjson
+from msgspec import Meta, Struct, json
 
 from fastcol.errors import BadInput
+from fastcol_server.core.query.readings import Floats
+from fastcol_server.core.util.fields import convert
 from fastcol_server.features.jobs.plan.bounds import MIB_IN_GIB
 from fastcol_server.features.jobs.plan.forecast import Growth
 from fastcol_server.features.jobs.plan.sizing import RANGE_PRECISION, Pool, Sizer
-from fastcol_server.features.jobs.plan.workload import Floats, Workload
+from fastcol_server.features.jobs.plan.workload import Workload
 
 CANDIDATES_MAX = 24  # they travel in a URL
-NAME_CHARS = 64
 NODE_GPUS_MAX = 1000
-_RANGES = {
-    "memory_gib": (1, 4096),
-    "speedup": (0.01, 100),
-    "speedup_high": (0.01, 100),
-    "price": (0, 1e12),
-    "power_w": (10, 10_000),
-    "node_gpus": (1, NODE_GPUS_MAX),
-}
+
+_Name = Annotated[str, Meta(pattern=r"[^\W_]", max_length=64)]
+_Speedup = Annotated[float, Meta(ge=0.01, le=100)]
 
 
-class Candidate(NamedTuple):
-    name: str
-    memory_gib: float
-    speedup: float  # of a job on one of these over one of the baseline
-    speedup_high: float | None = None  # makes `speedup` the low end of a range
-    price: float | None = None
-    power_w: float | None = None
-    baseline: str | None = None  # words of a model's name; None stands for every model
-    node_gpus: int | None = None
+class Candidate(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    name: _Name
+    memory_gib: Annotated[float, Meta(ge=1, le=4096)]
+    speedup: _Speedup  # of a job on one of these over one of the baseline
+    speedup_high: _Speedup | None = None  # makes `speedup` the low end of a range
+    price: Annotated[float, Meta(ge=0, le=1e12)] | None = None
+    power_w: Annotated[float, Meta(ge=10, le=10_000)] | None = None
+    baseline: _Name | None = None  # words of a model's name; None stands for every model
+    node_gpus: Annotated[float, Meta(ge=1, le=NODE_GPUS_MAX, multiple_of=1)] | None = None
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "Candidate":
-        fields = {name: value for name, value in fields.items() if value is not None}
-        for name in ("name", "memory_gib", "speedup"):
-            if name not in fields:
-                raise BadInput(f"a candidate needs a {name}")
-        for name, value in fields.items():
-            _check(name, value)
-        if fields.get("speedup_high", fields["speedup"]) < fields["speedup"]:
+        given = {name: value for name, value in fields.items() if value is not None}
+        candidate = convert(given, cls, "candidate")
+        if (candidate.speedup_high or candidate.speedup) < candidate.speedup:
             raise BadInput("a range of speed-ups must go from low to high")
-        if "node_gpus" in fields:
-            fields["node_gpus"] = int(fields["node_gpus"])
-        return cls(**fields)
+        return candidate
 
     @classmethod
     def parse(cls, text: str) -> "Candidate":
@@ -62,7 +53,7 @@ class Candidate(NamedTuple):
         return cls.of(fields)
 
     def text(self) -> str:
-        return orjson.dumps({k: v for k, v in self._asdict().items() if v is not None}).decode()
+        return json.encode(self).decode()
 
     def replaces(self, model: str | None) -> bool:
         return set(_words(self.baseline)) <= set(_words(model))
@@ -70,19 +61,6 @@ class Candidate(NamedTuple):
 
 def _words(name: str | None) -> list[str]:
     return re.findall(r"[^\W_]+", (name or "").casefold())
-
-
-def _check(name: str, value: Any) -> None:
-    if name in ("name", "baseline"):
-        if not (isinstance(value, str) and _words(value) and len(value) <= NAME_CHARS):
-            raise BadInput(f"{name} must be text of up to {NAME_CHARS} characters, not {value!r}")
-    elif name not in _RANGES:
-        raise BadInput(f"a candidate has no '{name}'; it has {', '.join(Candidate._fields)}")
-    else:
-        (low, high), whole = _RANGES[name], name == "node_gpus"
-        if type(value) not in (int, float) or not low <= value <= high or (whole and value % 1):
-            kind = "a whole number" if whole else "a number"
-            raise BadInput(f"{name} must be {kind} from {low:g} to {high:g}, not {value!r}")
 
 
 def check_together(candidates: Sequence[Candidate]) -> None:
@@ -115,7 +93,7 @@ def compare(
     slow, fast = candidate.speedup, candidate.speedup_high or candidate.speedup
     shortest = np.minimum(1 / fast, 1 - busy + busy / fast) * jobs.gpus / wider
     longest = np.maximum(1 / slow, 1 - busy + busy / slow)
-    node_gpus = candidate.node_gpus or 0
+    node_gpus = int(candidate.node_gpus or 0)
     pools = sorted(
         sizer.pool(longer, wider, node_gpus, RANGE_PRECISION) for longer in (shortest, longest)
     )

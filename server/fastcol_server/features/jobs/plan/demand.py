@@ -4,19 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from fastcol_server.features.jobs.plan.workload import Floats, Integers, Workload, percentiles
+from fastcol_server.core.query.buckets import Integers, seconds_within
+from fastcol_server.core.query.readings import Floats
+from fastcol_server.features.jobs.plan.workload import Workload, percentiles
 
 
 def mean_gpus(starts: Floats, stops: Floats, gpus: Floats, edges: Integers) -> Floats:
     """The mean number of GPUs that the spans hold in each bucket."""
-    elapsed = edges - edges[0]
-    held = np.zeros(len(edges))
-    for times, sign in ((starts, 1), (stops, -1)):
-        since = np.clip(times - edges[0], 0, elapsed[-1])
-        places = np.searchsorted(elapsed, since)
-        held += sign * np.bincount(places, gpus, len(edges)).cumsum() * elapsed
-        held -= sign * np.bincount(places, gpus * since, len(edges)).cumsum()
-    return _tidy(np.diff(held) / np.diff(edges))
+    seconds = seconds_within(starts, stops, np.zeros(len(gpus), np.int64), 1, edges, gpus)
+    return _tidy(seconds[0] / np.diff(edges))
 
 
 def demand(jobs: Workload, edges: Integers) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from fastcol.errors import BadInput
 from fastcol_server.core.inventory.label_index import Where
 from fastcol_server.core.inventory.scope import Scope
-from fastcol_server.core.query.buckets import aligned_edges, automatic_step
+from fastcol_server.core.query.buckets import Integers, aligned_edges, automatic_step
 from fastcol_server.core.query.endpoints import Endpoint, Json
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Parameters
@@ -30,7 +30,6 @@ from fastcol_server.features.jobs.plan.sizing import Pool, Sizer, Target, wait_p
 from fastcol_server.features.jobs.plan.workload import (
     COLUMNS,
     Columns,
-    Integers,
     Workload,
     encode,
     load,
@@ -111,16 +110,15 @@ def _installed(planner: Planner, scope: Scope, where: Where, end: int) -> Counte
     """By model, the GPUs that are expected at `end`. A private user knows only those they held."""
     if scope.is_private:
         return Counter()
-    directory = planner.catalog.entities.directory()
-    rows = directory.select(scope, "gpu", {k: v for k, v in where.items() if k == "cluster"})
-    rows = rows[(directory.start[rows] < end) & (directory.expected_end[rows] >= end)]
-    labels = (directory.spans[row].labels for row in rows.tolist())
+    index = planner.catalog.entities.directory()
+    rows = index.select(scope, "gpu", {k: v for k, v in where.items() if k == "cluster"})
+    rows = rows[(index.start[rows] < end) & (index.expected_end[rows] >= end)]
+    labels = (index.spans[row].labels for row in rows.tolist())
     return Counter(one["model"] for one in labels if "model" in one)
 
 
 def _request(parameters: Parameters) -> Request:
-    if (by := parameters.one("by") or GROUPINGS[0]) not in GROUPINGS:
-        raise BadInput(f"'by' must be one of {', '.join(GROUPINGS)}, not '{by}'")
+    by = parameters.choice("by", GROUPINGS) or GROUPINGS[0]
     wait_s = parse_duration(parameters.one("wait") or DEFAULT_WAIT)
     if wait_s > 365 * 86_400:
         raise BadInput(f"'wait' must be a year at most, not '{parameters.one('wait')}'")
@@ -136,10 +134,8 @@ def make_plans(columns: Columns, edges: Integers, request: Request) -> Json:
     loaded = load(columns, int(edges[0]), int(edges[-1]))
     model_codes, models = encode(columns["model"])
     group_codes, groups = encode(columns[request.by])
-    pools, parts = (
-        dict(split(loaded, model_codes)),
-        split(loaded, group_codes * len(models) + model_codes),
-    )
+    pools = dict(split(loaded, model_codes))
+    parts = split(loaded, group_codes * len(models) + model_codes)
     shown = [(*divmod(code, len(models)), rows) for code, rows in islice(parts, request.limit)]
 
     def plan(model: int, rows: Integers) -> Json:
@@ -149,15 +145,10 @@ def make_plans(columns: Columns, edges: Integers, request: Request) -> Json:
 
     with ThreadPoolExecutor(THREADS) as threads:
         shared = {model: threads.submit(plan, model, rows) for model, rows in pools.items()}
-        own = [
-            (
-                group,
-                shared[model]
-                if len(rows) == len(pools[model])
-                else threads.submit(plan, model, rows),
-            )
-            for group, model, rows in shown
-        ]
+        own = []
+        for group, model, rows in shown:
+            is_all = len(rows) == len(pools[model])
+            own.append((group, shared[model] if is_all else threads.submit(plan, model, rows)))
     return {
         "groups": [{"group": groups[group], **made.result()} for group, made in own],
         "pools": [{"group": None, **made.result()} for made in shared.values()],
@@ -208,13 +199,5 @@ def _reclaim(jobs: Workload, sizer: Sizer, needed: Pool | None) -> Json:
     }
 
 
-ENDPOINTS = {
-    "plan": with_summaries(
-        Endpoint(
-            ("by", "from", "to", "tz", "where", "wait", "node_gpus", "limit", "candidate", "ahead"),
-            _answer,
-            is_scoped=True,
-        ),
-        10,
-    )
-}
+_PARAMETERS = "by", "from", "to", "tz", "where", "wait", "node_gpus", "limit", "candidate", "ahead"
+ENDPOINTS = {"plan": with_summaries(Endpoint(_PARAMETERS, _answer, is_scoped=True), waits=10)}

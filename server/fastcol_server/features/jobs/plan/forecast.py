@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcol_server.core.query.buckets import DAY_S
+from fastcol_server.core.query.readings import Floats
 from fastcol_server.features.jobs.plan.demand import mean_gpus
-from fastcol_server.features.jobs.plan.workload import Floats, Workload
+from fastcol_server.features.jobs.plan.workload import Workload
 
-DAY_S = 86_400
 WEEK_S = 7 * DAY_S
 MONTH = 4  # weeks, so that every month has the same weekdays
 MONTHS_AHEAD = (1, 3, 6, 12)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcol.errors import BadInput
+from fastcol_server.core.query.readings import Floats
 from fastcol_server.features.jobs.plan._replay import replay
-from fastcol_server.features.jobs.plan.workload import Floats, Workload
+from fastcol_server.features.jobs.plan.workload import Workload
 
 POOL_GPUS_MAX = 1 << 24
 # A large pool is not worth the replays that finding its last node would take.

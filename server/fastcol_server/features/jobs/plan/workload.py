@@ -1,33 +1,25 @@
 """The jobs of a plan, as columns in order of arrival."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
+from fastcol_server.core.inventory.timeline import HOUR_S
+from fastcol_server.core.query.buckets import Integers
+from fastcol_server.core.query.readings import Floats
+
 Flags = NDArray[np.bool_]
 Columns = Mapping[str, NDArray[Any]]
 
-HOUR_S = 3600
 JOB_GPUS_MAX = 1 << 20  # more is a wrong record
 _TIMES = ("submit", "eligible", "start", "end", "seen")
 FIGURES = (
-    "reclaimable_s",
-    "mem_peak_mib",
-    "mem_total_mib",
-    "gpu_util",
-    "tensor_active",
-    "fp64_active",
-    "dram_active",
-    "pcie",
-    "nvlink",
-    "power",
-    "power_limit",
+    *("reclaimable_s", "mem_peak_mib", "mem_total_mib", "gpu_util", "tensor_active", "fp64_active"),
+    *("dram_active", "pcie", "nvlink", "power", "power_limit"),
 )
 COLUMNS = ("model", "gpus", *_TIMES, "idle_s", *FIGURES)
 
@@ -61,11 +53,9 @@ class Workload:
         return float((self.gpu_hours * chosen).sum() / total if total else chosen.mean())
 
     def take(self, rows: Integers) -> "Workload":
-        columns = self.arrival, self.start, self.stop, self.gpus
-        arrival, start, stop, gpus = (column[rows] for column in columns)
+        names = "arrival", "start", "stop", "gpus", "ran", "waited_s"
         figures = {name: column[rows] for name, column in self.figures.items()}
-        ran, waited_s = self.ran[rows], self.waited_s[rows]
-        return Workload(self.begin, self.end, arrival, start, stop, gpus, ran, waited_s, figures)
+        return replace(self, figures=figures, **{name: getattr(self, name)[rows] for name in names})
 
 
 class Loaded(NamedTuple):

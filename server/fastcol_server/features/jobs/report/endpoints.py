@@ -9,7 +9,6 @@ from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.core.query.endpoints import Endpoint, Json
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Parameters
-from fastcol_server.core.util.times import LAST_SECOND
 from fastcol_server.features.jobs.placement import place
 from fastcol_server.features.jobs.report.findings import JUDGED_AFTER_S, KINDS, WASTE
 from fastcol_server.features.jobs.report.measuring import Gpu
@@ -27,14 +26,14 @@ ATTEMPTS_LISTED = 1000
 HOLDERS_LISTED = 500
 
 
-def with_summaries(question: Endpoint, waits: int = 1) -> Endpoint:
+def with_summaries(endpoint: Endpoint, waits: int = 1) -> Endpoint:
     """First sum up the jobs that are due; `current` says whether the time sufficed."""
 
     def answer(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         current = catch_up(planner, waits * parameters.wait_s)
-        return {**question.answer(planner, scope, parameters), "current": current}
+        return {**endpoint.answer(planner, scope, parameters), "current": current}
 
-    return question._replace(answer=answer)
+    return endpoint._replace(answer=answer)
 
 
 def hours(seconds: float | None) -> float | None:
@@ -69,8 +68,7 @@ def _row(job: Listed) -> Json:
 
 
 def _jobs(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
-    start, end = parameters.range()
-    period = None if start is None and end is None else (start or 0, end or LAST_SECOND)
+    period = None if parameters.range() == (None, None) else parameters.period()
     most = parameters.count("limit", 100, limits.JOBS_LISTED)
     offset = (parameters.count("page", 1, 10**6) - 1) * most
     where, sort = parameters.where(), parameters.one("sort") or "-start"
@@ -96,9 +94,8 @@ def _in_range(own: Hours) -> Json:
 def _holds(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     if not (host := parameters.one("host")):
         raise BadInput("name the host with 'host'")
-    start, end = parameters.range()
-    period = start or 0, end or LAST_SECOND
-    jobs, directory = planner.catalog[Jobs], planner.catalog.entities.directory()
+    period = parameters.period()
+    jobs, index = planner.catalog[Jobs], planner.catalog.entities.directory()
     found = jobs.find(scope, {"host": [host]}, period, "-start", HOLDERS_LISTED + 1)
     listed = found[:HOLDERS_LISTED]
     running = jobs.running_by_number([job.number for job in listed])
@@ -111,19 +108,16 @@ def _holds(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
             "to": piece.end,
             "share": piece.share,
         }
-        for piece in place(jobs, directory, running, *period).pieces
-        if (span := directory.spans[piece.row]).labels["host"] == host
+        for piece in place(jobs, index, running, *period).pieces
+        if (span := index.spans[piece.row]).labels["host"] == host
     ]
     return {"holds": holds, "jobs": [*map(_row, listed)], "truncated": len(found) > len(listed)}
 
 
 def _job(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
-    if not (name := parameters.one("id")):
-        raise BadInput("name the job with 'id'")
     jobs = planner.catalog[Jobs]
-    attempts = _attempts(jobs, scope, name, parameters.one("cluster"))
+    attempts = _attempts(jobs, scope, parameters)
     job, details = summed_up(planner, _chosen(attempts, parameters))
-    figures, step = job.figures._asdict(), details.get("step")
     hosts = sorted((host for _, host, _ in jobs.hosts([job.number])), key=natural_key)
     return {
         **_row(job),
@@ -133,14 +127,14 @@ def _job(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
             for other in attempts
         ],
         "hosts": hosts,
-        "means": {name: figures[name] for name in job.figures._fields[-10:]},
+        "means": {name: getattr(job.figures, name) for name in job.figures._fields[-10:]},
         "activity_bounds": None if scope.is_private else details.get("bounds"),
         "remark": None if details.get("findings") else remark(job, bool(details), bool(hosts)),
         "approximate": bool(details.get("prorated")),
         "devices": [_device(Gpu(*gpu)) for gpu in details.get("gpus", ())],
         "host_use": [host._asdict() for host in host_use(planner, job.number)],
         "idle_stretches": [{"from": a, "to": b} for a, b in details.get("idle_stretches", ())],
-        "idle_step": step,
+        "idle_step": details.get("step"),
         "xids": details.get("xids", []),
         "findings": details.get("findings", []),
     }
@@ -173,13 +167,14 @@ def summed_up(planner: Planner, job: Listed) -> tuple[Listed, Json]:
 
 def named_job(jobs: Jobs, scope: Scope, parameters: Parameters) -> Listed:
     """The attempt that the parameters of `JOB` mean."""
+    return _chosen(_attempts(jobs, scope, parameters), parameters)
+
+
+def _attempts(jobs: Jobs, scope: Scope, parameters: Parameters) -> list[Listed]:
+    """Oldest first."""
     if not (name := parameters.one("id")):
         raise BadInput("name the job with 'id'")
-    return _chosen(_attempts(jobs, scope, name, parameters.one("cluster")), parameters)
-
-
-def _attempts(jobs: Jobs, scope: Scope, name: str, cluster: str | None) -> list[Listed]:
-    """Oldest first."""
+    cluster = parameters.one("cluster")
 
     def find(field: str, most: int) -> list[Listed]:
         where = {field: [name], **({"cluster": [cluster]} if cluster else {})}

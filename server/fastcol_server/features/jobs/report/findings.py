@@ -91,23 +91,25 @@ def find(
             found += _unused(measured, [gpu for gpu in judged if gpu not in working], working)
             found += _stretches(measured, duration)
             found += _imbalance(measured, working)
-            found += _hollow(measured, working)
+            found += _busy_not_working(measured, working)
             found += _starved(measured, hosts)
             found += _mostly_idle(measured, found)
             found += _oversized(measured, working if len(judged) == len(gpus) else [])
             found += _slowed(judged)
-    if shared := [_name(gpu) for gpu in gpus if gpu.shared]:
-        found.append(
-            Finding(
-                "shared",
-                "note",
-                "It shared GPUs with other jobs.",
-                f"{_some(shared)}: hours and energy are split, but activity and memory are the "
-                "whole device's.",
-                "Give it a GPU or MIG instance of its own to measure it alone.",
-            )
-        )
+    found += _shared(gpus)
     return sorted(found, key=lambda one: ("problem", "advice", "note").index(one.severity))
+
+
+def _shared(gpus: Sequence[Gpu]) -> Iterator[Finding]:
+    if shared := [_name(gpu) for gpu in gpus if gpu.shared]:
+        yield Finding(
+            "shared",
+            "note",
+            "It shared GPUs with other jobs.",
+            f"{_some(shared)}: hours and energy are split, but activity and memory are the whole "
+            "device's.",
+            "Give it a GPU or MIG instance of its own to measure it alone.",
+        )
 
 
 def _thin(measured: Measured, coverage: float) -> Finding:
@@ -249,7 +251,7 @@ def _imbalance(measured: Measured, working: Sequence[Gpu]) -> Iterator[Finding]:
             )
 
 
-def _hollow(measured: Measured, working: Sequence[Gpu]) -> Iterator[Finding]:
+def _busy_not_working(measured: Measured, working: Sequence[Gpu]) -> Iterator[Finding]:
     if measured.figures.basis == "sm_active":
         util = sum(gpu.gpu_util or 0 for gpu in working) / max(1, len(working))
         sm = sum(gpu.activity or 0 for gpu in working) / max(1, len(working))

@@ -7,15 +7,29 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcol.metrics import SLOWDOWN_BITS, WINDOW_S
+from fastcol.metrics import SLOWDOWN_BITS
 from fastcol_server.core.inventory.catalog import Catalog
 from fastcol_server.core.inventory.label_index import LabelIndex, natural_key
+from fastcol_server.core.inventory.timeline import LabelSpan
 from fastcol_server.core.query.reading import read_shared
-from fastcol_server.core.query.readings import COVERAGE_MIN, Floats, Readings, basis_of, metric_ids
+from fastcol_server.core.query.readings import (
+    COVERAGE_MIN,
+    Floats,
+    Readings,
+    basis_of,
+    metric_ids,
+    ratio,
+)
 from fastcol_server.core.query.views import View
 from fastcol_server.core.storage.interface import SPAN, Range
-from fastcol_server.features.jobs.placement import Piece, gpu_fraction, stretches
-from fastcol_server.features.jobs.report.windows import IDLE_PERCENT, Windows, read_windows
+from fastcol_server.core.util.grouping import grouped
+from fastcol_server.features.jobs.placement import Piece, gpu_fraction, stretches, weight
+from fastcol_server.features.jobs.report.windows import (
+    IDLE_PERCENT,
+    NO_WINDOWS,
+    Windows,
+    read_windows,
+)
 from fastcol_server.features.jobs.tables.rows import Figures
 from fastcol_server.features.jobs.work import Work, read_work
 
@@ -80,14 +94,13 @@ def known(value: Any) -> float | None:
 def measure(
     catalog: Catalog, view: View, pieces: Sequence[Piece], told_s: float | None
 ) -> Measured:
-    directory, store = view
-    labelled = {directory.spans[piece.row].entity: directory.spans[piece.row] for piece in pieces}
-    order = sorted(labelled.values(), key=lambda span: [*map(natural_key, span.place)])
+    index, store = view
+    labelled = [index.spans[piece.row] for piece in pieces]
+    devices = {span.entity: span for span in labelled}.values()
+    order = sorted(devices, key=lambda span: [*map(natural_key, span.place)])
     numbers = {span.entity: number for number, span in enumerate(order)}
-    entities = [directory.spans[piece.row].entity for piece in pieces]
-    spans = np.array(
-        [(e, *p[2:4], numbers[e]) for e, p in zip(entities, pieces, strict=True)], SPAN
-    )
+    placed = [(span.entity, piece) for span, piece in zip(labelled, pieces, strict=True)]
+    spans = np.array([(entity, *piece[2:4], numbers[entity]) for entity, piece in placed], SPAN)
     shares = np.array([piece.share for piece in pieces])
     fractions = np.array([gpu_fraction(span) for span in order], float)
     edges = np.array([spans["start"].min(), spans["end"].max()])
@@ -95,38 +108,26 @@ def measure(
     read = read_shared(store, spans, shares, len(order), metric_ids(_METRICS), edges)[:, :, 0]
     readings = Readings(_METRICS, read)
     means = {name: _mean(readings, name, fractions) for name in _METRICS}
-    work = read_work(catalog, store, directory, pieces, spans["group"], len(order), edges)
+    work = read_work(catalog, store, index, pieces, spans["group"], len(order), edges)
     work = Work._make(line[:, 0] for line in work)
     lengths = fractions[spans["group"]] * (spans["end"] - spans["start"])
     held, observed = np.bincount(spans["group"], shares * lengths), work.observed
-    activities = 100 * work.active / np.where(observed > 0, observed, np.nan)
-    gpus = [
-        Gpu._make(
-            [
-                *(span.kind, *span.place, span.labels.get("uuid"), span.labels.get("model")),
-                *(min(piece.start for piece in own), max(piece.end for piece in own)),
-                *(
-                    any(piece.share < 1 - 1e-6 for piece in own),
-                    any(piece.inferred for piece in own),
-                ),
-                *(float(held[number]), float(observed[number]), *figures),
-            ]
-        )
-        for number, (span, own, figures) in enumerate(
-            zip(
-                order,
-                _split(pieces, spans["group"]),
-                _each(readings, work, activities),
-                strict=True,
-            )
-        )
-    ]
-    windows = (
-        read_windows(store, spans, activities) if observed.any() else Windows([], WINDOW_S, [])
+    activities, of_entity = ratio(100 * work.active, observed), grouped(placed)
+    columns = (
+        *(held, observed, activities, readings.mean("gpu_util"), readings.mean("tensor_active")),
+        *(readings.known(name, "high") for name in ("mem_used", "mem_total")),
+        np.where(work.energy_observed > 0, work.energy, np.nan),
+        readings.mean("throttle"),
     )
+    bits = (readings.cells["throttle"]["high"].astype(np.int64) & SLOWDOWN_BITS).tolist()
+    gpus = [
+        Gpu._make([*_describe(span, of_entity[span.entity]), *map(known, values), own_bits])
+        for span, own_bits, *values in zip(order, bits, *columns, strict=True)
+    ]
+    windows = read_windows(store, spans, activities) if observed.any() else NO_WINDOWS
     models = Counter(gpu.model for gpu in gpus if gpu.model)
     at_once = max(
-        sum((p.share + p.ceded) * gpu_fraction(directory.spans[p.row]) for p in together)
+        sum((p.share + p.ceded) * gpu_fraction(index.spans[p.row]) for p in together)
         for _, _, together in stretches(pieces)
     )
     model = models.most_common(1)[0][0] if models else None
@@ -140,7 +141,7 @@ def measure(
         figures = figures._replace(basis=basis, active_s=float(work.active.sum()))
     if measured.coverage(told_s) >= COVERAGE_MIN:
         unused = activities < IDLE_PERCENT
-        waited = waited_s(directory, pieces, unused[spans["group"]], windows.idle_stretches)
+        waited = waited_s(index, pieces, unused[spans["group"]], windows.idle_stretches)
         figures = figures._replace(
             idle_s=float(observed.sum() - work.active.sum()),
             reclaimable_s=float(min(observed.sum(), observed[unused].sum() + waited)),
@@ -160,10 +161,10 @@ def measure(
 
 
 def waited_s(
-    directory: LabelIndex, pieces: Sequence[Piece], unused: NDArray[np.bool_], idle: Sequence[Range]
+    index: LabelIndex, pieces: Sequence[Piece], unused: NDArray[np.bool_], idle: Sequence[Range]
 ) -> float:
     """The GPU-seconds in idle stretches, but for the pieces on unused GPUs."""
-    weights = np.array([one.share * gpu_fraction(directory.spans[one.row]) for one in pieces])
+    weights = np.array([weight(index, piece) for piece in pieces])
     starts, ends = np.array([piece[2:4] for piece in pieces]).T
     overlaps = ((np.minimum(ends, b) - np.maximum(starts, a)).clip(0) for a, b in idle)
     return float(sum(overlap @ (weights * ~unused) for overlap in overlaps))
@@ -174,24 +175,11 @@ def _mean(readings: Readings, name: str, fractions: Floats) -> float:
     return float(readings.total(name) @ fractions / seconds) if seconds else np.nan
 
 
-def _split(pieces: Sequence[Piece], groups: Any) -> list[list[Piece]]:
-    parts: list[list[Piece]] = [[] for _ in range(groups.max() + 1)]
-    for piece, group in zip(pieces, groups.tolist(), strict=True):
-        parts[group].append(piece)
-    return parts
-
-
-def _each(readings: Readings, work: Work, activities: Floats) -> list[tuple[Any, ...]]:
-    """Each GPU's fields from `activity` on."""
-    columns = [
-        activities,
-        *map(readings.mean, ("gpu_util", "tensor_active")),
-        *(
-            np.where(readings.seconds(name) > 0, readings.cells[name]["high"], np.nan)
-            for name in ("mem_used", "mem_total")
-        ),
-        np.where(work.energy_observed > 0, work.energy, np.nan),
-        readings.mean("throttle"),
-    ]
-    bits = readings.cells["throttle"]["high"].astype(np.int64) & SLOWDOWN_BITS
-    return [(*map(known, row), int(b)) for *row, b in zip(*columns, bits, strict=True)]
+def _describe(span: LabelSpan, pieces: Sequence[Piece]) -> tuple[object, ...]:
+    """The fields of `Gpu` up to `inferred`."""
+    return (
+        *(span.kind, *span.place, span.labels.get("uuid"), span.labels.get("model")),
+        *(min(piece.start for piece in pieces), max(piece.end for piece in pieces)),
+        any(piece.share < 1 - 1e-6 for piece in pieces),
+        any(piece.inferred for piece in pieces),
+    )

@@ -9,6 +9,7 @@ from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.readings import COVERAGE_MIN
 from fastcol_server.core.storage.interface import Range
+from fastcol_server.core.util.grouping import grouped
 from fastcol_server.features.jobs.placement import gpu_fraction, place_with_rivals
 from fastcol_server.features.jobs.report.measuring import Gpu, waited_s
 from fastcol_server.features.jobs.report.windows import IDLE_PERCENT
@@ -55,19 +56,17 @@ def hours_within(planner: Planner, jobs: Sequence[Listed], period: Range) -> dic
 
 def read_hours(planner: Planner, jobs: Sequence[Listed], period: Range) -> dict[int, Hours]:
     """For jobs that ran in the range."""
-    catalog, directory = planner.catalog, planner.catalog.entities.directory()
+    catalog, index = planner.catalog, planner.catalog.entities.directory()
     running = catalog[Jobs].running_by_number([job.number for job in jobs])
-    pieces = place_with_rivals(catalog[Jobs], directory, running, *period).pieces
+    pieces = place_with_rivals(catalog[Jobs], index, running, *period).pieces
     each = np.arange(len(pieces))
-    work = read_work(catalog, planner.store, directory, pieces, each, len(each), np.array(period))
+    work = read_work(catalog, planner.store, index, pieces, each, len(each), np.array(period))
     observed, active = work.observed[:, 0], work.active[:, 0]
-    places: dict[int, list[int]] = {job.number: [] for job in running}
-    for place, piece in enumerate(pieces):
-        places[piece.job.number].append(place)
+    places = grouped((piece.job.number, place) for place, piece in enumerate(pieces))
     found = {job.number: Hours.of(job) for job in jobs}
     for job in running:
         own = [pieces[place] for place in places[job.number]]
-        spans = [directory.spans[piece.row] for piece in own]
+        spans = [index.spans[piece.row] for piece in own]
         lengths = np.array([gpu_fraction(span) for span in spans]) * [p.end - p.start for p in own]
         allocated = float(lengths @ [piece.share for piece in own]) if own else None
         if job.gpus is not None:
@@ -87,7 +86,7 @@ def read_hours(planner: Planner, jobs: Sequence[Listed], period: Range) -> dict[
             }
             is_unused = np.array([(s.labels.get("uuid") or s.place) in unused for s in spans])
             idle = float(seen.sum()) - (hours.active_s or 0)
-            waited = waited_s(directory, own, is_unused, details.get("idle_stretches", ()))
+            waited = waited_s(index, own, is_unused, details.get("idle_stretches", ()))
             spare = min(float(seen.sum()), float(seen[is_unused].sum()) + waited)
             hours = hours._replace(idle_s=idle, reclaimable_s=spare)
         found[job.number] = hours

@@ -1,18 +1,19 @@
 """Keeps each job's summary current while its data lasts, and keeps it after."""
 
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from fastcol.metrics import WINDOW_S
 from fastcol_server.core.inventory.label_index import LabelIndex, natural_key
 from fastcol_server.core.inventory.scoped_index import touching, united
+from fastcol_server.core.inventory.timeline import HOUR_S
 from fastcol_server.core.query.planner import Planner
-from fastcol_server.core.query.views import View
+from fastcol_server.core.query.views import ALL_TIME, View
 from fastcol_server.core.query.xids import Counts, xids_within
 from fastcol_server.core.storage.interface import Range
-from fastcol_server.features.jobs.placement import Piece, index_of, place_with_rivals
+from fastcol_server.core.util.grouping import grouped
+from fastcol_server.features.jobs.placement import index_of, place_with_rivals
 from fastcol_server.features.jobs.report.findings import HostUse, find, unattributed_findings
 from fastcol_server.features.jobs.report.measuring import Gpu, Measured, measure
 from fastcol_server.features.jobs.report.unattributed import Unattributed, unattributed
@@ -23,7 +24,6 @@ from fastcol_server.features.jobs.tables.writer import JobWriter
 
 JOBS_AT_ONCE = 64
 AGAIN_AFTER_S = 60
-HOUR_S = 3600
 _HOURLY_FROM_S = 3_000_000  # GPU-seconds, from which 0.1.0 sought idle stretches by the hour
 
 
@@ -65,12 +65,10 @@ def summarise(
     planner: Planner, jobs: Sequence[Listed], unsealed: Sequence[Range], deadline: float = 1e99
 ) -> list[Summary]:
     catalog, now = planner.catalog, int(planner.clock())
-    directory = catalog.entities.directory()
+    index = catalog.entities.directory()
     running = {job.number: job for job in catalog[Jobs].running_by_number([j.number for j in jobs])}
-    placement = place_with_rivals(catalog[Jobs], directory, list(running.values()), 0, 2**62)
-    pieces: defaultdict[int, list[Piece]] = defaultdict(list)
-    for piece in placement.pieces:
-        pieces[piece.job.number].append(piece)
+    placement = place_with_rivals(catalog[Jobs], index, list(running.values()), *ALL_TIME)
+    pieces = grouped((piece.job.number, piece) for piece in placement.pieces)
     summaries = []
     for job in jobs:
         due = None
@@ -81,14 +79,14 @@ def summarise(
             if job.attempt.end and job.attempt.end < now - HOUR_S:
                 due = now - 1  # late data is coming in, and a list must not lag an import
         hosts = placement.hosts.get(job.number, ())
-        model = model_of_hosts(directory, job.attempt.cluster, hosts)
+        model = model_of_hosts(index, job.attempt.cluster, hosts)
         summary = Summary(job.number, job.version, due, None, model, None, 0, [], Figures(), None)
         if told := running.get(job.number):
-            own = pieces.get(job.number, [])
+            own = pieces[job.number]
             told_s = told.gpus * (told.seen - told.start) if told.gpus else None
-            unknown = unattributed(planner, directory, told, hosts, own)
+            unknown = unattributed(planner, index, told, hosts, own)
             if own:
-                measured = measure(catalog, View(directory, planner.store), own, told_s)
+                measured = measure(catalog, View(index, planner.store), own, told_s)
                 summary = _filled(planner, job, summary, measured, told_s, unknown)
             elif unknown:
                 summary = _explained(planner, job, summary, unknown)
@@ -101,9 +99,9 @@ def summarise(
     return summaries
 
 
-def model_of_hosts(directory: LabelIndex, cluster: str | None, hosts: Sequence[str]) -> str | None:
-    rows = (row for host in hosts for row in index_of(directory).gpus_in(cluster, host))
-    return next((directory.spans[row].labels.get("model") for row in rows), None)
+def model_of_hosts(index: LabelIndex, cluster: str | None, hosts: Sequence[str]) -> str | None:
+    rows = (row for host in hosts for row in index_of(index).gpus_in(cluster, host))
+    return next((index.spans[row].labels.get("model") for row in rows), None)
 
 
 def _filled(
@@ -120,9 +118,8 @@ def _filled(
         measured = stored
     xids, counts = _xids(planner, measured.gpus)
     hosts = host_use(planner, job.number)
-    findings = [
-        f._asdict() for f in find(measured, measured.coverage(told_s), hosts, counts, unknown)
-    ]
+    coverage = measured.coverage(told_s)
+    findings = [one._asdict() for one in find(measured, coverage, hosts, counts, unknown)]
     if is_same and len(before["xids"]) > len(xids):  # the events have expired
         xids, findings = before["xids"], [one for one in findings if one["kind"] != "xid"]
         findings[:0] = (one for one in before["findings"] if one["kind"] == "xid")

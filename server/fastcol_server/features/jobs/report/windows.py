@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcol.metrics import BY_NAME, WINDOW_S
+from fastcol.metrics import WINDOW_S
 from fastcol_server.core.query.buckets import Integers, seconds_within
 from fastcol_server.core.query.readings import (
     COVERAGE_MIN,
@@ -23,13 +23,16 @@ IDLE_PERCENT = 1.0  # a GPU whose mean activity is under this does nothing
 STRETCH_MIN_S = 300
 WINDOWS_READ_MAX = 100_000  # at a time
 SLICES = ((1, 1), (2, 2), (3, 4))  # compute in sevenths and memory in eighths of the GPU
-_METRICS = ("gpu_util", "sm_active")
+_METRICS = ("sm_active", "gpu_util")
 
 
 class Windows(NamedTuple):
     idle_stretches: list[Range]
     step: int  # to which their ends are known
     slowdowns: list[float]  # for each of SLICES, the most by which its run time would be multiplied
+
+
+NO_WINDOWS = Windows([], WINDOW_S, [])
 
 
 def read_windows(store: StoreReader, spans: Spans, activities: Floats) -> Windows:
@@ -40,7 +43,7 @@ def read_windows(store: StoreReader, spans: Spans, activities: Floats) -> Window
     start, end = int(spans["start"].min()), int(spans["end"].max())
     edges = np.arange(start + -start % WINDOW_S, end + 1, WINDOW_S)
     if len(edges) < 2:
-        return Windows([], WINDOW_S, [])
+        return NO_WINDOWS
     ranked = np.argsort(-np.nan_to_num(activities, nan=-1), kind="stable")
     count = min(len(ranked), max(1, WINDOWS_READ_MAX // len(edges)))
     busiest = spans[np.isin(spans["group"], ranked[:count])]
@@ -53,7 +56,7 @@ def read_windows(store: StoreReader, spans: Spans, activities: Floats) -> Window
     seen, longer = np.zeros(count), np.zeros((len(SLICES), count))
     for part, readings in _read(store, busiest, count, edges, 0, len(held)):
         idle[part] = _is_idle(readings, held[part], count == len(ranked))
-        step = max(step, *(int(cells["prorated"].max()) for cells in readings.cells.values()))
+        step = max(step, int(readings.prorated().max()))
         seconds, extra = _extra_time(readings)
         seen, longer = seen + seconds.sum(1), longer + (seconds * extra).sum(2)
     for first, last in _runs(idle) if count < len(ranked) else ():
@@ -74,14 +77,14 @@ def _read(
 
 
 def _runs(flags: NDArray[np.bool_]) -> list[Range]:
-    turns = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
-    return [(a, b) for a, b in turns if (b - a) * WINDOW_S >= STRETCH_MIN_S]
+    runs = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
+    return [(a, b) for a, b in runs if (b - a) * WINDOW_S >= STRETCH_MIN_S]
 
 
 def _is_idle(readings: Readings, held: Floats, has_all: bool) -> NDArray[np.bool_]:
     """When the GPUs together did under a trifle of one's work. Of only some: when they may have."""
-    util_s, sm_s = (readings.seconds(name).sum(0) for name in _METRICS)
-    util, sm = (readings.total(name).sum(0) / WINDOW_S for name in _METRICS)
+    sm_s, util_s = (readings.seconds(name).sum(0) for name in _METRICS)
+    sm, util = (readings.total(name).sum(0) / WINDOW_S for name in _METRICS)
     by_sm = has_activity(sm_s, util_s)
     is_covered = np.where(by_sm, sm_s, util_s) >= COVERAGE_MIN * held * has_all
     # Idle GPUs read a hair above zero, which must not add up to work in a large job.
@@ -93,30 +96,20 @@ def _is_idle(readings: Readings, held: Floats, has_all: bool) -> NDArray[np.bool
 def _extra_time(readings: Readings) -> tuple[Floats, Floats]:
     """Each window's seconds, and for each slice the share by which they would grow at most."""
     util, sm = readings.mean("gpu_util"), readings.mean("sm_active")
-    overall = (
-        readings.total(n).sum(1) / readings.seconds(n).sum(1).clip(1) for n in _METRICS[::-1]
-    )
+    overall = (readings.total(n).sum(1) / readings.seconds(n).sum(1).clip(1) for n in _METRICS)
     by_sm = np.isfinite(sm) & ~is_stuck(*overall)[:, None]
     seconds = np.where(by_sm, readings.seconds("sm_active"), readings.seconds("gpu_util"))
     # Without SM activity, a kernel is taken to fill the GPU while it runs.
     mean = np.nan_to_num(np.where(by_sm, sm, util))
-    low, high = (
-        np.where(by_sm, readings.cells["sm_active"][name] / BY_NAME["sm_active"].scale, mean)
-        for name in ("low", "high")
-    )
+    low, high = (np.where(by_sm, readings.known("sm_active", end), mean) for end in ("low", "high"))
     in_kernels = np.where(util > mean, 100 * mean / np.fmax(util, 1e-9), 100 * (util > 0))
-    return seconds, np.array(
-        [
-            np.maximum(
-                extra_time(mean, low, high, 100 * compute / 7),
-                extra_time(mean, np.zeros_like(mean), in_kernels, 100 * compute / 7),
-            )
-            for compute, _ in SLICES
-        ]
-    )
+    capacities = np.array([100 * compute / 7 for compute, _ in SLICES])[:, None, None]
+    by_extremes = _worst_case(mean, low, high, capacities)
+    by_kernels = _worst_case(mean, np.zeros_like(mean), in_kernels, capacities)
+    return seconds, np.maximum(by_extremes, by_kernels)
 
 
-def extra_time(mean: Floats, low: Floats, high: Floats, capacity: float) -> Floats:
+def _worst_case(mean: Floats, low: Floats, high: Floats, capacity: Floats) -> Floats:
     """The worst case for a load of that mean: it is always at one of its two extremes."""
     at_high = np.where(high > low, (mean - low) / np.fmax(high - low, 1e-9), 1).clip(0, 1)
     over_low, over_high = ((level / capacity - 1).clip(0) for level in (low, high))

@@ -1,67 +1,58 @@
 """Accounts for every installed GPU-second of a range, from the catalog and the store."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from fastcol_server.core.inventory.scope import EVERYTHING
 from fastcol_server.core.inventory.scoped_index import united
-from fastcol_server.core.inventory.timeline import Range, subtract
 from fastcol_server.core.query.buckets import Integers, seconds_within
 from fastcol_server.core.query.planner import Planner
-from fastcol_server.core.query.readings import Floats, Readings
+from fastcol_server.core.query.readings import Floats
+from fastcol_server.core.util.grouping import grouped
 from fastcol_server.features.jobs.cells import CellReader, Cells, cut, summed
-from fastcol_server.features.jobs.placement import (
-    Piece,
-    gpu_fraction,
-    place,
-    stretches,
-    within_capacity,
-)
+from fastcol_server.features.jobs.placement import Piece, place, vacancies, weight, within_capacity
 from fastcol_server.features.jobs.tables.jobs import Jobs
 from fastcol_server.features.jobs.usage.fleet import Fleet, Place
-from fastcol_server.features.jobs.usage.lines import Owner, Sheet, Usage
-from fastcol_server.features.jobs.usage.unplaced import Room, book_unplaced
-from fastcol_server.features.jobs.work import Work, parent_rows, read_held
+from fastcol_server.features.jobs.usage.lines import Owner, Usage, UsageBuilder, numbered
+from fastcol_server.features.jobs.usage.unplaced import FreeTime, add_unplaced
+from fastcol_server.features.jobs.work import parent_rows, read_cells
 
 
-def account(planner: Planner, fleet: Fleet, reader: CellReader, edges: Integers) -> Usage:
-    """No bucket may reach across the start of an hour."""
-    return _Accountant(planner, fleet, reader, edges).ledger()
+class Accounting:
+    """Figures of the fleet are by GPU, which is a row's number in `Fleet`, and by bucket.
 
-
-class _Accountant:
-    """Figures of the fleet are by GPU, which is a row's number in `Fleet`, and by bucket."""
+    No bucket may reach across the start of an hour.
+    """
 
     def __init__(self, planner: Planner, fleet: Fleet, reader: CellReader, edges: Integers) -> None:
         self._jobs, self._fleet, self._reader = planner.catalog[Jobs], fleet, reader
         self._edges = edges.clip(max=max(int(edges[0]), int(planner.clock())))
         self._period = start, end = int(self._edges[0]), int(self._edges[-1])
-        self._directory, self._sheet = fleet.directory, Sheet(len(edges) - 1)
+        self._index, self._builder = fleet.index, UsageBuilder(len(edges) - 1)
         self._present = np.flatnonzero((fleet.start < end) & (fleet.soft > start))
         self._gpus = {row: gpu for gpu, row in enumerate(fleet.rows[self._present].tolist())}
         self._places = [fleet.places[number] for number in fleet.of_rows[self._present].tolist()]
-        self._outages: defaultdict[str, list[Range]] = defaultdict(list)
-        for host, since, until, _, _ in self._jobs.outages(EVERYTHING, *self._period):
-            self._outages[host].append((since, until))
+        outages = self._jobs.outages(EVERYTHING, *self._period)
+        self._outages = grouped((outage[0], outage[1:3]) for outage in outages)
 
-    def ledger(self) -> Usage:
+    def usage(self) -> Usage:
         running = self._jobs.running(EVERYTHING, *self._period, {})
-        placement = place(self._jobs, self._directory, running, *self._period)
+        placement = place(self._jobs, self._index, running, *self._period)
         on_gpus = list(self._on_gpus(within_capacity(placement.pieces)))
-        outside = self._outside_jobs(self._book_jobs(on_gpus), on_gpus)
-        room = self._room(outside)
-        book_unplaced(self._sheet, room, self._directory, running, placement, self._edges)
-        pools = [Owner(*one[1:]) for one in room.places]
-        self._sheet.add(pools, **room.lines)
-        self._sheet.add([Owner(*one[1:]) for one in self._places], **outside)
-        return self._sheet.ledger()
+        outside = self._outside_jobs(self._add_jobs(on_gpus), on_gpus)
+        spare = self._free_time(outside)
+        add_unplaced(self._builder, spare, self._index, running, placement, self._edges)
+        pools = [Owner(*one[1:]) for one in spare.places]
+        self._builder.add(pools, **spare.lines)
+        self._builder.add([Owner(*one[1:]) for one in self._places], **outside)
+        return self._builder.usage()
 
     def _on_gpus(self, pieces: Sequence[Piece]) -> Iterator[tuple[Piece, int]]:
         """Each piece with its GPU, or -1. A MIG instance's is cut where its GPU's row ends."""
-        parents, start = parent_rows(self._directory), self._directory.start
+        parents, start = parent_rows(self._index), self._index.start
         for piece in pieces:
             rows = parents.get(piece.row) or [piece.row]
             if len(rows) == 1:
@@ -72,26 +63,22 @@ class _Accountant:
                 if since < until:
                     yield piece._replace(start=since, end=until), self._gpus.get(row, -1)
 
-    def _book_jobs(self, on_gpus: Sequence[tuple[Piece, int]]) -> dict[str, Floats]:
+    def _add_jobs(self, on_gpus: Sequence[tuple[Piece, int]]) -> dict[str, Floats]:
         """Gives what the jobs took of each GPU."""
-        pieces, spans = [piece for piece, _ in on_gpus], self._directory.spans
-        cells, weights, readings, work = read_held(
-            self._reader, self._directory, pieces, self._edges
-        )
+        pieces, spans = [piece for piece, _ in on_gpus], self._index.spans
+        cells, weights, readings, work = read_cells(self._reader, self._index, pieces, self._edges)
         gpus = np.array([gpu for _, gpu in on_gpus], np.int64)[cells.of]
         seconds = (cells.end - cells.start) * weights
-        owners = [
-            Owner.of(piece.job, labels.get("cluster"), labels.get("model"))
-            for piece in pieces
-            for labels in [spans[piece.row].labels]
-        ]
-        lines = dict(zip(Work._fields, work, strict=True))
-        self._sheet.add_cells(
-            owners, cells, allocated=seconds, uncounted=seconds * (gpus < 0), **lines
+        owners, numbers = numbered(
+            Owner.of(one.job, *map(spans[one.row].labels.get, ("cluster", "model")))
+            for one in pieces
         )
+        lines = work._asdict() | {"allocated": seconds, "uncounted": seconds * (gpus < 0)}
+        places = numbers[cells.of], len(owners), cells.bucket, len(self._edges) - 1
+        self._builder.add(owners, **{name: summed(line, *places) for name, line in lines.items()})
         taken = {
             "seconds": seconds,
-            "watched": _watched(readings) * weights,
+            "watched": readings.covered() * weights,
             "busy": readings.total("gpu_util") / 100 * weights,
             **{name: lines[name] for name in ("energy", "energy_observed", "prorated")},
         }
@@ -101,11 +88,11 @@ class _Accountant:
         self, taken: dict[str, Floats], on_gpus: Sequence[tuple[Piece, int]]
     ) -> dict[str, Floats]:
         """What is in no job is each GPU's figure less its jobs'."""
-        fleet, directory, rows = self._fleet, self._directory, self._fleet.rows[self._present]
+        fleet, index, rows = self._fleet, self._index, self._fleet.rows[self._present]
         start, firm, soft = (one[self._present] for one in (fleet.start, fleet.firm, fleet.soft))
-        gpus, entities = np.arange(len(rows)), directory.entity[rows]
-        since, until = directory.reach[rows].T
-        until = np.where(soft < directory.data_end[rows], np.minimum(until, soft), until)
+        gpus, entities = np.arange(len(rows)), index.entity[rows]
+        since, until = index.reach[rows].T
+        until = np.where(soft < index.data_end[rows], np.minimum(until, soft), until)
         cells = cut(since, until, self._edges)
         whole = self._reader.read(entities[cells.of], cells.start, cells.end)
 
@@ -126,7 +113,7 @@ class _Accountant:
             _left(seconds_within(start, end, gpus, len(gpus), self._edges), used)
             for end in (firm, soft)
         )
-        watched = _left(of_all(_watched(whole)), taken["watched"] + of_down(_watched(while_down)))
+        watched = _left(of_all(whole.covered()), taken["watched"] + of_down(while_down.covered()))
         joules, covered = whole.energy()
         return {
             "unavailable": unavailable,
@@ -142,40 +129,31 @@ class _Accountant:
 
     def _down(self, on_gpus: Sequence[tuple[Piece, int]]) -> Iterator[tuple[int, int, int, float]]:
         """GPU, start, end and share. A draining host's time in jobs is theirs."""
-        held: defaultdict[int, list[Piece]] = defaultdict(list)
-        for piece, gpu in on_gpus if self._outages else ():
-            held[gpu].append(piece)
-        fleet, spans = self._fleet, self._directory.spans
-        for gpu, (host, _, _) in enumerate(self._places):
-            if host not in self._outages:
-                continue
-            number = self._present[gpu]
-            outages = united(self._outages[host])
-            busy = [
-                (since, until, 1 - sum(one.share * gpu_fraction(spans[one.row]) for one in pieces))
-                for since, until, pieces in stretches(held[gpu])
-            ]
-            free = subtract(fleet.start[number], fleet.soft[number], (one[:2] for one in busy))
-            for since, until, left in [*busy, *((*one, 1) for one in free)]:
-                for start, end in outages if left > 1e-6 else ():
-                    if max(since, start) < min(until, end):
-                        yield gpu, max(since, start), min(until, end), left
+        held = grouped((gpu, piece) for piece, gpu in on_gpus if self._outages)
+        fleet, share = self._fleet, partial(weight, self._index)
+        for gpu, number in enumerate(self._present.tolist()):
+            if outages := united(self._outages.get(self._places[gpu].host, ())):
+                installed = fleet.start[number], fleet.soft[number]
+                for since, until, left in vacancies(held[gpu], *installed, share):
+                    for start, end in outages:
+                        if max(since, start) < min(until, end):
+                            yield gpu, max(since, start), min(until, end), left
 
-    def _room(self, outside: dict[str, Floats]) -> Room:
+    def _free_time(self, outside: dict[str, Floats]) -> FreeTime:
         """Takes the time in no job out of `outside`, and adds what only the inventory has."""
         start, end = self._period
         stock = [one for one in self._fleet.stock if one.start < end and one.end > start]
         listed = [Place(*one[:3]) for one in stock]
-        room = Room([*self._places, *listed], len(self._edges) - 1)
-        known = room.summed(self._places, outside.pop("held"))
-        for name, line in room.lines.items():
-            line += room.summed(self._places, outside.pop(name))
+        spare = FreeTime([*self._places, *listed], len(self._edges) - 1)
+        known = spare.summed(self._places, outside.pop("held"))
+        for name, line in spare.lines.items():
+            line += spare.summed(self._places, outside.pop(name))
             known += line
 
         def seconds(parts: Sequence[tuple[int, int, int]]) -> Floats:
             of, since, until = np.array(parts, np.int64).reshape(-1, 3).T
             gpus = np.array([one.gpus for one in stock], float)[of]
-            return room.summed(
+            return spare.summed(
                 listed, seconds_within(since, until, of, len(stock), self._edges, gpus)
             )
 
@@ -187,21 +165,15 @@ class _Accountant:
                 for since, until in united(self._outages.get(one.host, ()))
             ]
         )
-        silent = room.short_of(told, known)
-        down = np.minimum(silent, _left(down, room.lines["unavailable"]))
-        room.lines["unavailable"] += down
-        room.lines["unwatched"] += silent - down
-        return room
+        silent = spare.short_of(told, known)
+        down = np.minimum(silent, _left(down, spare.lines["unavailable"]))
+        spare.lines["unavailable"] += down
+        spare.lines["unwatched"] += silent - down
+        return spare
 
     def _by_gpu(self, values: Floats, gpus: Integers, cells: Cells) -> Floats:
         count, width = len(self._gpus), len(self._edges) - 1
         return summed(values, gpus + 1, count + 1, cells.bucket, width)[1:]
-
-
-def _watched(readings: Readings) -> Floats:
-    names = "gpu_util", "sm_active", "power"
-    watched: Floats = np.max([readings.seconds(name) for name in names], axis=0)
-    return watched
 
 
 def _left(total: Floats, taken: Floats) -> Floats:

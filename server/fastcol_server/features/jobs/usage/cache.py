@@ -1,4 +1,4 @@
-"""Ledgers of whole hours and days, cached so that a report costs by the day and not by the job."""
+"""Usage of whole hours and days, cached so that a report costs by the day and not by the job."""
 
 import json
 import logging
@@ -13,6 +13,7 @@ from xxhash import xxh64_intdigest
 
 from fastcol.errors import Unavailable
 from fastcol_server.core.db.database import Database
+from fastcol_server.core.inventory.timeline import HOUR_S
 from fastcol_server.core.query.buckets import DAY_S, Integers
 from fastcol_server.core.query.fingerprints import keys_of
 from fastcol_server.core.query.planner import Planner
@@ -22,13 +23,11 @@ from fastcol_server.features.jobs.cells import CellReader
 from fastcol_server.features.jobs.report.summaries import follow_store
 from fastcol_server.features.jobs.tables.hour_parts import HourParts, Stamp
 from fastcol_server.features.jobs.tables.jobs import Jobs
-from fastcol_server.features.jobs.usage.accounting import account
+from fastcol_server.features.jobs.usage.accounting import Accounting
 from fastcol_server.features.jobs.usage.fleet import Fleet
 from fastcol_server.features.jobs.usage.lines import LINES, Owner, Usage
 
 log = logging.getLogger(__name__)
-
-HOUR_S = 3600
 
 _ENTRY = np.dtype([("owner", "i8"), ("lines", "f8", len(LINES))])
 _MIGRATIONS = [
@@ -45,8 +44,8 @@ def keep_hours(planner: Planner, seconds_max: float = math.inf) -> bool:
     follow_store(planner)
     if not (hours := planner.catalog[Jobs].hour_revisions(0, int(planner.clock()))):
         return True
-    books = UsageCache(planner, np.array([min(hours), max(hours) + HOUR_S]))
-    return books.keep(time.monotonic() + seconds_max)
+    cache = UsageCache(planner, np.array([min(hours), max(hours) + HOUR_S]))
+    return cache.keep(time.monotonic() + seconds_max)
 
 
 class UsageCache:
@@ -61,12 +60,12 @@ class UsageCache:
         revisions = self._settled_revisions() if self._cache else {}
         self._fleet = Fleet(planner.catalog)
         self.has_gpus = bool(len(self._fleet.rows) or self._fleet.stock)
-        prints = self._fleet.prints(np.array(list(revisions), np.int64))
+        fingerprints = self._fleet.fingerprints(np.array(list(revisions), np.int64))
         self._stamps: dict[int, Stamp] = {
-            hour: (revisions[hour], one) for hour, one in zip(revisions, prints, strict=True)
+            hour: (revisions[hour], one) for hour, one in zip(revisions, fingerprints, strict=True)
         }
 
-    def ledger(self) -> Usage:
+    def usage(self) -> Usage:
         periods = [(p, b) for b, r in enumerate(pairwise(self._edges.tolist())) for p in _cut(*r)]
         blobs = self._entries([period for period, _ in periods])
         entries = np.frombuffer(b"".join(blobs[period] for period, _ in periods), _ENTRY)
@@ -155,10 +154,10 @@ class UsageCache:
 
     def _build(self, run: Sequence[Range], reader: CellReader) -> dict[Range, bytes]:
         edges = np.array([run[0][0], *(end for _, end in run)])
-        ledger = account(self._planner, self._fleet, reader, edges)
-        keys = keys_of(ledger.owners)
-        self._owners.update(zip(keys.tolist(), ledger.owners, strict=True))
-        built = {period: _blob(keys, ledger.lines[:, i]) for i, period in enumerate(run)}
+        usage = Accounting(self._planner, self._fleet, reader, edges).usage()
+        keys = keys_of(usage.owners)
+        self._owners.update(zip(keys.tolist(), usage.owners, strict=True))
+        built = {period: _blob(keys, usage.lines[:, i]) for i, period in enumerate(run)}
         self._save(built, keys.tolist())
         return built
 

@@ -9,6 +9,7 @@ from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol_server.core.inventory.label_index import natural_key
 from fastcol_server.core.inventory.scope import Scope
+from fastcol_server.core.inventory.timeline import HOUR_S
 from fastcol_server.core.query.buckets import DAY_S, Integers, aligned_edges
 from fastcol_server.core.query.endpoints import Endpoint, Json
 from fastcol_server.core.query.planner import Planner
@@ -17,7 +18,7 @@ from fastcol_server.core.query.request import Parameters
 from fastcol_server.core.util.times import parse_duration
 from fastcol_server.features.jobs.tables.inventory import InventoryTable
 from fastcol_server.features.jobs.tables.jobs import Jobs
-from fastcol_server.features.jobs.usage.cache import HOUR_S, UsageCache
+from fastcol_server.features.jobs.usage.cache import UsageCache
 from fastcol_server.features.jobs.usage.lines import LINES, Owner
 
 OF_FLEET = ("cluster", "model")
@@ -56,19 +57,15 @@ def _rate(rates: Mapping[str, float], model: str | None) -> float:
 
 def _edges(planner: Planner, scope: Scope, parameters: Parameters) -> Integers:
     start, end = parameters.range()
-    now = int(planner.clock())
+    catalog, now = planner.catalog, int(planner.clock())
     if start is None or end is None:
-        directory = planner.view(scope).directory
-        rows = directory.select(scope, "gpu", {})
-        extents = [extent] if (extent := planner.catalog[Jobs].extent(scope)) else []
+        index = planner.view(scope).directory
+        rows = index.select(scope, "gpu", {})
+        extents = [extent] if (extent := catalog[Jobs].extent(scope)) else []
         if len(rows):
-            extents.append((int(directory.start[rows].min()), int(directory.data_end[rows].max())))
-        if (
-            not extents
-            and not scope.is_private
-            and (stock := planner.catalog[InventoryTable].stock())
-        ):
-            extents.append((min(one.start or now - DAY_S for one in stock), now))
+            extents.append((int(index.start[rows].min()), int(index.data_end[rows].max())))
+        if not extents and not scope.is_private:
+            extents = [(one.start or now - DAY_S, now) for one in catalog[InventoryTable].stock()]
         first = min((a for a, _ in extents), default=now)
         last = min(now, max((b for _, b in extents), default=now))
         if start is None:
@@ -84,17 +81,17 @@ def _edges(planner: Planner, scope: Scope, parameters: Parameters) -> Integers:
     return aligned_edges(start, end, step, parameters.zone()).clip(start, end)
 
 
-def _hours(line: Mapping[str, float], of_fleet: bool, is_told: bool) -> dict[str, float | None]:
+def _hours(line: Mapping[str, float], of_fleet: bool, has_fleet: bool) -> dict[str, float | None]:
     """What is not in a job has a meaning only for a part of the fleet.
 
-    `is_told` says whether any GPU has ever been reported or listed, so that none can mean none.
+    `has_fleet` says whether any GPU has ever been reported or listed, so that none can mean none.
     """
     observed = line["sm_observed"] + line["util_observed"]
     active = line["sm_active"] + line["util_active"]
     blind = max(0, line["allocated"] - observed)
     available = line["allocated"] + line["unallocated"] + line["unwatched"]
     installed = available + line["unavailable"]
-    is_sized = of_fleet and is_told and line["uncounted"] <= UNCOUNTED_MAX * installed
+    is_sized = of_fleet and has_fleet and line["uncounted"] <= UNCOUNTED_MAX * installed
     has_gpus = is_sized or (of_fleet and installed - line["uncounted"] > 1e-3)
     is_seen = has_gpus and bool(line["unallocated"] or observed or not line["unwatched"])
     seconds = {
@@ -117,10 +114,10 @@ def _hours(line: Mapping[str, float], of_fleet: bool, is_told: bool) -> dict[str
     return {name: None if s is None else s / HOUR_S for name, s in seconds.items()}
 
 
-def _figures(sums: Floats, length_s: int, of_fleet: bool, is_told: bool) -> Json:
+def _figures(sums: Floats, length_s: int, of_fleet: bool, has_fleet: bool) -> Json:
     """One row, from its lines. `length_s` is that of its period, up to now."""
     line = dict(zip((*LINES, *_MONEY), sums.tolist(), strict=True))
-    hours, observed = _hours(line, of_fleet, is_told), line["sm_observed"] + line["util_observed"]
+    hours, observed = _hours(line, of_fleet, has_fleet), line["sm_observed"] + line["util_observed"]
     is_priced = line["allocated"] > 0 and line["priced"] >= line["allocated"] * (1 - 1e-9)
     return {
         **{f"{name}_gpu_hours": value for name, value in hours.items()},
@@ -160,10 +157,10 @@ def _usage(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
         if name not in GROUPS:
             raise BadInput(f"usage has no '{name}' to group or filter by, only {', '.join(GROUPS)}")
     rates, edges = parse_rates(parameters.all("rate")), _edges(planner, scope, parameters)
-    # Every scope reads the same books, so that a user's figures are those that an admin sees.
-    books = UsageCache(planner, edges)
-    owners, lines = books.ledger()
-    is_told = books.has_gpus
+    # Every scope reads the same sums, so that a user's figures are those that an admin sees.
+    cache = UsageCache(planner, edges)
+    owners, lines = cache.usage()
+    has_fleet = cache.has_gpus
     if not any(rates) and {*by, *where}.isdisjoint(OF_FLEET):
         lines[:, :, LINES.index("guessed")] = 0
     # Which of the GPUs with no such label are a job's cluster's, and so its size, is not known.
@@ -190,9 +187,9 @@ def _usage(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     lengths = np.diff(edges.clip(max=int(planner.clock()))).tolist()
 
     def figures(steps: Floats, of_fleet: bool) -> Json:
-        whole = _figures(steps.sum(0), sum(lengths), of_fleet, is_told)
+        whole = _figures(steps.sum(0), sum(lengths), of_fleet, has_fleet)
         if parameters.one("step"):
-            each = [_figures(*one, of_fleet, is_told) for one in zip(steps, lengths, strict=True)]
+            each = [_figures(*one, of_fleet, has_fleet) for one in zip(steps, lengths, strict=True)]
             whole["steps"] = {name: [step[name] for step in each] for name in whole}
         return whole
 
@@ -222,11 +219,7 @@ def _usage(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 def _ranked(rows: Sequence[Json], basis: str) -> list[Json]:
     """Idle hours by one basis are ranked only against others by the same."""
     ranked: list[Json] = [
-        {
-            "labels": row["labels"],
-            "idle_gpu_hours": idle,
-            "activity": row[f"activity_by_{basis}"],
-        }
+        {"labels": row["labels"], "idle_gpu_hours": idle, "activity": row[f"activity_by_{basis}"]}
         for row in rows
         if (idle := row[f"idle_by_{basis}_gpu_hours"]) and row["coverage"] >= COVERAGE_MIN
     ]

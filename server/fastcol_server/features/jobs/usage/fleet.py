@@ -15,8 +15,7 @@ from fastcol_server.core.query.buckets import Integers
 from fastcol_server.core.query.fingerprints import Fingerprints, keys_of
 from fastcol_server.core.query.selection import by_labels
 from fastcol_server.core.storage.interface import SPAN
-from fastcol_server.core.util.hostnames import short_name
-from fastcol_server.features.jobs.placement import index_of
+from fastcol_server.features.jobs.placement import host_of, index_of
 from fastcol_server.features.jobs.tables.inventory import FOR_EVER, InventoryTable, Stock
 from fastcol_server.features.jobs.tables.writer import JobWriter
 
@@ -30,7 +29,7 @@ class Place(NamedTuple):
 
 
 class _Reported(NamedTuple):
-    """What the directory alone tells, for each of its GPUs' rows."""
+    """What the label index alone tells, for each of its GPUs' rows."""
 
     rows: Integers
     places: list[Place]
@@ -44,10 +43,10 @@ class Fleet:
     """A row is installed until `firm`, and from then until `soft` for as long as it has data."""
 
     def __init__(self, catalog: Catalog) -> None:
-        self.directory = directory = catalog.entities.directory()
-        reported = directory.remember("installed", lambda: _reported(directory))
+        self.index = index = catalog.entities.directory()
+        reported = index.remember("installed", lambda: _reported(index))
         self.rows, self.places, self.of_rows, last, is_live, bound = reported
-        self.start = directory.start[self.rows]
+        self.start = index.start[self.rows]
         until = catalog[JobWriter].listed.until()
         listed = np.array([until.get(place.host, 0) for place in self.places], np.int64)
         sure = np.where(is_live, last - 1 - (last - 1) % HOUR_S, last)
@@ -55,26 +54,26 @@ class Fleet:
         self.soft = np.minimum(last, bound).clip(self.firm)
         self.stock = [self._named(one) for one in catalog[InventoryTable].stock()]
 
-    def prints(self, hours: Integers) -> list[int]:
+    def fingerprints(self, hours: Integers) -> list[int]:
         """For each hour, a hash of what usage takes from the labels and the inventory."""
-        directory = self.directory
-        rows = np.concatenate([self.rows, directory.select(EVERYTHING, "mig", {})])
-        groups, _, spans, _ = by_labels(directory, rows, ("cluster", "model", "host", "gpu"))
-        spans["start"], spans["end"] = directory.start[rows], directory.expected_end[rows]
+        index = self.index
+        rows = np.concatenate([self.rows, index.select(EVERYTHING, "mig", {})])
+        groups, _, spans, _ = by_labels(index, rows, ("cluster", "model", "host", "gpu"))
+        spans["start"], spans["end"] = index.start[rows], index.expected_end[rows]
         firm, soft = spans[: len(self.rows)].copy(), spans[: len(self.rows)].copy()
         firm["end"], soft["start"], soft["end"] = self.firm, self.firm, self.soft
         firm["entity"] += 1 << 32
         soft["entity"] += 2 << 32
         stock = [(0, *one[4:], len(groups) + n) for n, one in enumerate(self.stock)]
         spans = np.concatenate([spans, firm, soft, np.array(stock, SPAN)])
-        keys = directory.remember("keys of places", lambda: keys_of(groups))
+        keys = index.remember("keys of places", lambda: keys_of(groups))
         keys = np.append(keys, keys_of(one[:4] for one in self.stock))
         return Fingerprints(spans[spans["start"] < spans["end"]], keys).of(hours, HOUR_S)
 
     def _named(self, stock: Stock) -> Stock:
         """A host that reports has the last word on the names of its cluster and its model."""
-        rows = index_of(self.directory).gpus_in(stock.cluster, stock.host)
-        labels = (self.directory.spans[row].labels for row in rows)
+        rows = index_of(self.index).gpus_in(stock.cluster, stock.host)
+        labels = (self.index.spans[row].labels for row in rows)
         pools = list(dict.fromkeys((one.get("cluster"), one.get("model")) for one in labels))
         for cluster, model in pools:
             if is_model(stock.model, model):
@@ -98,13 +97,13 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", name.lower())[:16]
 
 
-def _reported(directory: LabelIndex) -> _Reported:
-    rows, spans = directory.select(EVERYTHING, "gpu", {}), directory.spans
+def _reported(index: LabelIndex) -> _Reported:
+    rows, spans = index.select(EVERYTHING, "gpu", {}), index.spans
     heard: defaultdict[str, int] = defaultdict(int)  # of any of the host's entities
     of_gpus: defaultdict[str, int] = defaultdict(int)
     ends: defaultdict[int, int] = defaultdict(int)
     starts = defaultdict(list)
-    for row in np.flatnonzero(np.isin(directory.entity, directory.fleet)).tolist():
+    for row in np.flatnonzero(np.isin(index.entity, index.fleet)).tolist():
         span = spans[row]
         host, ends[span.entity] = span.labels["host"], max(span.end, ends[span.entity])
         if span.start < span.data_end:
@@ -117,7 +116,7 @@ def _reported(directory: LabelIndex) -> _Reported:
     for span in (spans[row] for row in rows.tolist()):
         labels, end = span.labels, ends[span.entity]
         host, bound = labels["host"], span.expected_end
-        place = Place(short_name(host), labels.get("cluster"), labels.get("model"))
+        place = Place(host_of(span), labels.get("cluster"), labels.get("model"))
         if bound == end and span.data_end >= of_gpus[host] - HOUR_S:
             # It fell silent with its host, so it stays while the scheduler lists that.
             others = (t for t, entity in starts[span.place] if entity != span.entity)

@@ -1,14 +1,17 @@
-"""The lines of a ledger, and whose they are."""
+"""The sums that a usage report is made of, called lines, and whose they are."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from fastcol_server.core.query.buckets import Integers
 from fastcol_server.core.query.readings import Floats
-from fastcol_server.features.jobs.cells import Cells, summed
+from fastcol_server.features.jobs.cells import summed
 from fastcol_server.features.jobs.tables.jobs import Running
+
+H = TypeVar("H", bound=Hashable)
 
 # GPU-seconds, but for energy in joules. The first four add up to what is installed.
 LINES = (
@@ -44,39 +47,32 @@ class Usage(NamedTuple):
     lines: Floats  # by owner, bucket and line
 
 
-class Sheet:
-    """A ledger in the making."""
-
+class UsageBuilder:
     def __init__(self, width: int) -> None:
-        self._width = width
-        self._owners: dict[Owner, int] = {}
-        self._entries: list[tuple[str, Floats]] = []
+        self._shape = width, len(LINES)
+        self._lines = defaultdict[Owner, Floats](lambda: np.zeros(self._shape))
 
     def add(self, owners: Sequence[Owner], **lines: Floats) -> None:
         """Each line has a row of buckets for each owner."""
-        numbers = self._numbers(owners)
+        distinct, numbers = numbered(owners)
+        sums = np.zeros((len(distinct), *self._shape))
         for name, rows in lines.items():
-            self._entries.append((name, rows_summed(rows, numbers, len(self._owners))))
+            sums[:, :, LINES.index(name)] = rows_summed(rows, numbers, len(distinct))
+        for owner, own in zip(distinct, sums, strict=True):
+            self._lines[owner] += own
 
-    def add_cells(self, owners: Sequence[Owner], cells: Cells, **lines: Floats) -> None:
-        numbers = self._numbers(owners)[cells.of]
-        for name, values in lines.items():
-            sums = summed(values, numbers, len(self._owners), cells.bucket, self._width)
-            self._entries.append((name, sums))
+    def usage(self) -> Usage:
+        return Usage([*self._lines], np.array([*self._lines.values()]).reshape(-1, *self._shape))
 
-    def ledger(self) -> Usage:
-        lines = np.zeros((len(self._owners), self._width, len(LINES)))
-        for name, sums in self._entries:
-            lines[: len(sums), :, LINES.index(name)] += sums
-        return Usage(list(self._owners), lines)
 
-    def _numbers(self, owners: Sequence[Owner]) -> Integers:
-        known = self._owners
-        return np.array([known.setdefault(owner, len(known)) for owner in owners], np.int64)
+def numbered(values: Iterable[H]) -> tuple[list[H], Integers]:
+    """The distinct values, and the place of each value among them."""
+    numbers: dict[H, int] = {}
+    of_values = np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
+    return list(numbers), of_values
 
 
 def rows_summed(rows: Floats, groups: Integers, count: int) -> Floats:
     width = rows.shape[1]
-    return summed(
-        rows.ravel(), groups.repeat(width), count, np.tile(np.arange(width), len(rows)), width
-    )
+    buckets = np.tile(np.arange(width), len(rows))
+    return summed(rows.ravel(), groups.repeat(width), count, buckets, width)

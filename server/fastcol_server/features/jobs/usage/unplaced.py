@@ -1,34 +1,30 @@
 """Jobs' time on GPUs that their records do not name. It was on some that seem free."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from fastcol_server.core.inventory.label_index import LabelIndex
 from fastcol_server.core.query.buckets import Integers, seconds_within
 from fastcol_server.core.query.readings import Floats
-from fastcol_server.core.util.hostnames import short_name
-from fastcol_server.features.jobs.placement import Piece, Placement, gpu_fraction
+from fastcol_server.core.util.grouping import grouped
+from fastcol_server.features.jobs.placement import Piece, Placement, host_of, weight
 from fastcol_server.features.jobs.tables.jobs import Running
 from fastcol_server.features.jobs.usage.fleet import Place, is_model
-from fastcol_server.features.jobs.usage.lines import Owner, Sheet, rows_summed
+from fastcol_server.features.jobs.usage.lines import Owner, UsageBuilder, numbered, rows_summed
 
-H = TypeVar("H", bound=Hashable)
 Pool = tuple[str | None, str | None]  # a cluster and a model
 
 
-class Room:
+class FreeTime:
     """The time in no job, by place and bucket."""
 
     def __init__(self, places: Iterable[Place], width: int) -> None:
         self.places = list(dict.fromkeys(places))
         self._numbers = {place: number for number, place in enumerate(self.places)}
-        self.pools, self.pool_of = _numbered(place[1:] for place in self.places)
-        self._of_host: defaultdict[str, list[int]] = defaultdict(list)
-        for number, place in enumerate(self.places):
-            self._of_host[place.host].append(number)
+        self.pools, self.pool_of = numbered(place[1:] for place in self.places)
+        self._of_host = grouped((place.host, number) for place, number in self._numbers.items())
         # In the order in which they are given up.
         names = "unwatched", "unallocated", "unavailable"
         self.lines = {name: np.zeros((len(self.places), width)) for name in names}
@@ -39,10 +35,10 @@ class Room:
 
     def short_of(self, told: Floats, known: Floats) -> Floats:
         """What the inventory has beyond the known GPUs, whatever it calls a host's models."""
-        hosts, host_of = _numbered((place.host, place.cluster) for place in self.places)
+        hosts, hosts_of = numbered((place.host, place.cluster) for place in self.places)
         short: Floats = (told - known).clip(0)
-        of_hosts = rows_summed(told - known, host_of, len(hosts)).clip(0)
-        return short * _ratio(of_hosts, rows_summed(short, host_of, len(hosts)))[host_of]
+        of_hosts = rows_summed(told - known, hosts_of, len(hosts)).clip(0)
+        return short * _ratio(of_hosts, rows_summed(short, hosts_of, len(hosts)))[hosts_of]
 
     def place_for(self, job: Running, host: str) -> int | None:
         def misfit(number: int) -> tuple[bool, bool]:
@@ -52,8 +48,7 @@ class Room:
         numbers = self._of_host.get(host, ())
         return numbers[0] if len(numbers) == 1 else min(numbers, key=misfit, default=None)
 
-    def free(self) -> Floats:
-        """By pool."""
+    def by_pool(self) -> Floats:
         free = self.lines["unwatched"] + self.lines["unallocated"]
         return rows_summed(free, self.pool_of, len(self.pools))
 
@@ -69,9 +64,9 @@ class Room:
     ) -> Floats:
         left = whole = rows_summed(needed, groups, len(self.places))
         for name in names:
-            room = rows_summed(self.lines[name], group_of, len(self.places))
-            taken = np.minimum(room, left)
-            self.lines[name] *= 1 - _ratio(taken, room)[group_of]
+            free = rows_summed(self.lines[name], group_of, len(self.places))
+            taken = np.minimum(free, left)
+            self.lines[name] *= 1 - _ratio(taken, free)[group_of]
             left = left - taken
         return needed * _ratio(left, whole)[groups]
 
@@ -85,19 +80,19 @@ class _Claim(NamedTuple):
     pieces: Sequence[Piece]
 
 
-def book_unplaced(
-    sheet: Sheet,
-    room: Room,
-    directory: LabelIndex,
+def add_unplaced(
+    usage: UsageBuilder,
+    spare: FreeTime,
+    index: LabelIndex,
     running: Sequence[Running],
     placement: Placement,
     edges: Integers,
 ) -> None:
-    claims = _claims(directory, running, placement, int(edges[0]), int(edges[-1]))
-    needed = _needed(directory, claims, edges)
-    places = [room.place_for(one.job, one.host) if one.host else None for one in claims]
+    claims = _claims(index, running, placement, int(edges[0]), int(edges[-1]))
+    needed = _needed(index, claims, edges)
+    places = [spare.place_for(one.job, one.host) if one.host else None for one in claims]
     owners = [
-        Owner.of(one.job, *(_pool_of(directory, one) if at is None else room.places[at][1:]))
+        Owner.of(one.job, *(_pool_of(index, one) if at is None else spare.places[at][1:]))
         for one, at in zip(claims, places, strict=True)
     ]
     left = needed.copy()
@@ -108,46 +103,40 @@ def book_unplaced(
             if place is not None and is_wide == (claim.gpus != claim.job.gpus)
         ]
         at = np.array([places[number] for number in some], np.int64)
-        left[some] = room.take_from_places(at, needed[some])
+        left[some] = spare.take_from_places(at, needed[some])
         if is_wide:  # it need not have had as many GPUs on each of its hosts
-            left[some] = room.take_from_pools(room.pool_of[at], left[some])
+            left[some] = spare.take_from_pools(spare.pool_of[at], left[some])
     has_host = np.array([claim.host is not None for claim in claims], bool)
     with_host = [owner for owner, has in zip(owners, has_host, strict=True) if has]
-    sheet.add(with_host, allocated=needed[has_host], uncounted=left[has_host])
-    anywhere, of_claims = _numbered(
-        Owner.of(c.job, None, c.job.model) for c in claims if not c.host
-    )
-    _book_anywhere(sheet, room, anywhere, rows_summed(needed[~has_host], of_claims, len(anywhere)))
+    usage.add(with_host, allocated=needed[has_host], uncounted=left[has_host])
+    anywhere, of_claims = numbered(Owner.of(c.job, None, c.job.model) for c in claims if not c.host)
+    _add_anywhere(usage, spare, anywhere, rows_summed(needed[~has_host], of_claims, len(anywhere)))
 
 
-def _book_anywhere(sheet: Sheet, room: Room, owners: Sequence[Owner], needed: Floats) -> None:
-    """Jobs that name no host take free time of their own model and cluster, the choosiest first."""
-    asking: defaultdict[Pool, list[int]] = defaultdict(list)
-    for number, owner in enumerate(owners):
-        asking[owner.job_cluster, owner.model].append(number)
+def _add_anywhere(
+    usage: UsageBuilder, spare: FreeTime, owners: Sequence[Owner], needed: Floats
+) -> None:
+    """Jobs that name no host take free time of their own model and cluster, the pickiest first."""
+    asking = grouped(((one.job_cluster, one.model), number) for number, one in enumerate(owners))
     fitting = {
         (cluster, model): [
             number
-            for number, pool in enumerate(room.pools)
+            for number, pool in enumerate(spare.pools)
             if (not cluster or pool[0] in (None, cluster)) and is_model(model, pool[1])
         ]
         for cluster, model in asking
     }
     for wanted in sorted(asking, key=lambda one: (len(fitting[one]), str(one))):
-        pools, own, left = (
-            fitting[wanted],
-            [owners[n] for n in asking[wanted]],
-            needed[asking[wanted]],
-        )
-        free = room.free()[pools]
+        pools, own = fitting[wanted], [owners[number] for number in asking[wanted]]
+        left, free = needed[asking[wanted]], spare.by_pool()[pools]
         shares = _ratio(free, np.maximum(free.sum(0), left.sum(0)))
         for pool, share in zip(pools, shares, strict=True):
             seconds, guess = left * share, (free > 0).sum(0) > 1
-            room.take_from_pools(np.full(len(own), pool), seconds)
-            sheet.add(_moved(own, room.pools[pool]), allocated=seconds, guessed=seconds * guess)
+            spare.take_from_pools(np.full(len(own), pool), seconds)
+            usage.add(_moved(own, spare.pools[pool]), allocated=seconds, guessed=seconds * guess)
         left = (left * (1 - shares.sum(0))).round(4)
-        pool_named = room.pools[pools[0]] if len(pools) == 1 else wanted
-        sheet.add(_moved(own, pool_named), allocated=left, uncounted=left)
+        pool_named = spare.pools[pools[0]] if len(pools) == 1 else wanted
+        usage.add(_moved(own, pool_named), allocated=left, uncounted=left)
 
 
 def _moved(owners: Sequence[Owner], pool: Pool) -> list[Owner]:
@@ -158,61 +147,47 @@ def _moved(owners: Sequence[Owner], pool: Pool) -> list[Owner]:
     ]
 
 
-def _pool_of(directory: LabelIndex, claim: _Claim) -> Pool:
+def _pool_of(index: LabelIndex, claim: _Claim) -> Pool:
     if not claim.pieces:
         return claim.job.cluster, claim.job.model
-    labels = directory.spans[claim.pieces[0].row].labels
+    labels = index.spans[claim.pieces[0].row].labels
     return labels.get("cluster"), labels.get("model")
 
 
 def _claims(
-    directory: LabelIndex, running: Sequence[Running], placement: Placement, start: int, end: int
+    index: LabelIndex, running: Sequence[Running], placement: Placement, start: int, end: int
 ) -> list[_Claim]:
-    own: defaultdict[int, list[Piece]] = defaultdict(list)
-    for piece in placement.pieces:
-        own[piece.job.number].append(piece)
+    own = grouped((piece.job.number, piece) for piece in placement.pieces)
     claims = []
     for job in running:
         since, until, pieces = max(start, job.start), min(end, job.seen), own.get(job.number, ())
         if not job.gpus or since >= until:
             continue
         whole = (one for one in pieces if one.start == since and one.end == until)
-        if sum(_weight(directory, one) for one in whole) >= job.gpus - 1e-9:
+        if sum(weight(index, one) for one in whole) >= job.gpus - 1e-9:
             continue
         hosts = placement.hosts.get(job.number, [])
-        on_host: defaultdict[str, list[Piece]] = defaultdict(list)
-        for piece in pieces:
-            host = short_name(directory.spans[piece.row].labels["host"])
-            on_host[host if host in hosts else hosts[0]].append(piece)
+        located = ((host_of(index.spans[piece.row]), piece) for piece in pieces)
+        on_host = grouped((host if host in hosts else hosts[0], piece) for host, piece in located)
         claims += [_Claim(job, host, job.gpus / len(hosts), on_host[host]) for host in hosts]
         claims += [] if hosts else [_Claim(job, None, job.gpus, ())]
     return claims
 
 
-def _needed(directory: LabelIndex, claims: Sequence[_Claim], edges: Integers) -> Floats:
+def _needed(index: LabelIndex, claims: Sequence[_Claim], edges: Integers) -> Floats:
     """By claim and bucket: what the scheduler gave, less what the job is known to have held."""
     parts = [(n, one.job.start, one.job.seen, one.gpus) for n, one in enumerate(claims)]
     parts += (
-        (number, piece.start, piece.end, -_weight(directory, piece))
+        (number, piece.start, piece.end, -weight(index, piece))
         for number, claim in enumerate(claims)
         for piece in claim.pieces
     )
     table = np.array(parts, float).reshape(-1, 4)
     of, start, end = table[:, :3].astype(np.int64).T
     short = seconds_within(start, end, of, len(claims), edges, table[:, 3])
-    jobs, job_of = _numbered(claim.job.number for claim in claims)
+    jobs, job_of = numbered(claim.job.number for claim in claims)
     of_jobs, short = rows_summed(short, job_of, len(jobs)).round(3).clip(0), short.clip(0)
     return short * _ratio(of_jobs, rows_summed(short, job_of, len(jobs)))[job_of]
-
-
-def _weight(directory: LabelIndex, piece: Piece) -> float:
-    return piece.share * gpu_fraction(directory.spans[piece.row])
-
-
-def _numbered(values: Iterable[H]) -> tuple[list[H], Integers]:
-    numbers: dict[H, int] = {}
-    of_values = np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
-    return list(numbers), of_values
 
 
 def _ratio(parts: Floats, wholes: Floats) -> Floats:

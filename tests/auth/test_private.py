@@ -94,8 +94,8 @@ def test_no_answer_or_error_depends_on_what_others_do(site, tmp_path_factory):
     own_work(site)
     site.store.seal_all()
     assert site.ask("usage")["total"]["allocated_gpu_hours"] > 3  # which fills the shared cache
-    for question, answer in answers(site).items():
-        assert answer == expected[question], question
+    for request, answer in answers(site).items():
+        assert answer == expected[request], request
 
 
 def test_a_user_sees_their_own_and_their_accounts_work(site):

@@ -206,8 +206,8 @@ def use_runs(api):
     rows = b"".join(struct.pack("<3d", s, T0 + HOUR + s, v) for s, v in enumerate([1, 1e999]))
     for run in "r1", "r2":
         worker = messages.Worker("w", "l", 0, 1, T0 + HOUR, "n1", "7", None, ["GPU-n1-0"])
-        about = {"config": {"run": run}, "command": ["train"], "packages": {"torch": "2"}}
-        told = T0 + 3 * HOUR, "finished", 0, about, [(["loss"], rows)], []
+        details = {"config": {"run": run}, "command": ["train"], "packages": {"torch": "2"}}
+        told = T0 + 3 * HOUR, "finished", 0, details, [(["loss"], rows)], []
         message = messages.Message(run, run, "u1", "a", worker, "w", 0, *told)
         api("runs", "POST", message.encode(), messages.MEDIA_TYPE)
     api("runs")

@@ -16,21 +16,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("shell", choices=("bash", "zsh"), help="the shell that is to read it")
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     whole, parsers = top_parser()
     for name in COMMANDS:
         with suppress(FastcolError):  # the agent's bundle has no server
             load(name).configure(parsers[name])
             add_config_option(parsers[name])
-        _mark_paths(parsers[name])
+        for action in parsers[name]._actions:
+            if action.metavar in _PATHS:
+                vars(action)["complete"] = _PATHS[str(action.metavar)]
     print(shtab.complete(whole, args.shell))
-    return 0
-
-
-def _mark_paths(parser: argparse.ArgumentParser) -> None:
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for inner in action.choices.values():
-                _mark_paths(inner)
-        elif action.metavar in _PATHS:
-            vars(action)["complete"] = _PATHS[str(action.metavar)]

@@ -12,14 +12,8 @@ SYSTEM_CONFIG = "/etc/fastcol/fastcol.toml"
 # These commands act on another command's process or files, and so read its table too.
 ALSO_READS = {
     "up": ("server", "agent"),
-    "backup": ("server",),
-    "restore": ("server",),
-    "verify": ("server",),
-    "token": ("server",),
-    "migrate": ("server",),
-    "detach": ("agent",),
-    "attach": ("agent",),
-    "doctor": ("agent",),
+    **dict.fromkeys(("backup", "restore", "verify", "token", "migrate"), ("server",)),
+    **dict.fromkeys(("detach", "attach", "doctor"), ("agent",)),
 }
 # Keys that mean the same to every command, and so may stand above the tables.
 SHARED_KEYS = ("url", "token-file", "ca-file", "client-cert", "client-key", "tz")
@@ -65,7 +59,7 @@ def parse_options(
     extra: list[str] = []
     for layer in layers:
         for flag, (origin, value) in layer.items():
-            if not given & _rivals(parser, options[flag]):
+            if not given & _with_excluded(parser, options[flag]):
                 extra += _as_words(flag, options[flag], origin, value)
                 given.add(flag)
     return parser.parse_args([*extra, *words])
@@ -82,7 +76,7 @@ def _join_negative_values(words: Sequence[str], options: Mapping[str, Any]) -> l
     return joined
 
 
-def _rivals(parser: argparse.ArgumentParser, action: argparse.Action) -> set[str]:
+def _with_excluded(parser: argparse.ArgumentParser, action: argparse.Action) -> set[str]:
     """The option and those it excludes: `--data` as a flag overrides FASTCOL_URL."""
     actions = [action]
     for group in parser._mutually_exclusive_groups:

@@ -4,8 +4,7 @@ import argparse
 import sys
 import time
 import urllib.parse
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 from fastcol.client.saving import format_of, save
@@ -14,7 +13,7 @@ from fastcol.metrics import ENTITY_KINDS
 from fastcol_server.core.cli import options
 from fastcol_server.core.cli.output import SIMULATED, print_notes
 from fastcol_server.core.cli.query import WHERE_HELP
-from fastcol_server.core.cli.target import Pairs, add_target_options, remote_of
+from fastcol_server.core.cli.target import add_target_options, remote_of
 from fastcol_server.core.folder.folder import Folder
 from fastcol_server.core.inventory.scope import EVERYTHING
 from fastcol_server.core.query.export import Export
@@ -45,23 +44,19 @@ def run(args: argparse.Namespace) -> None:
     if args.format == "parquet" and not args.output and sys.stdout.isatty():
         raise BadInput("Parquet is not for a terminal: name a file with --output")
     pairs = options.parameters(args, parse_zone(args.tz), "metric", "by", "step", "kind", "format")
-    with _exporting(args, pairs) as (pieces, simulated):
+    with ExitStack() as stack:
+        if args.data:
+            planner = stack.enter_context(Folder(args.data, args.features).reading())
+            export = Export(
+                planner, EVERYTHING, Parameters(pairs, [*EXPORT.parameters], time.time())
+            )
+            pieces, simulated = FORMATS[args.format].write(export), export.simulated
+        else:
+            remote = remote_of(args)
+            simulated = remote.request("metrics")["simulated"]
+            pieces = remote.stream(f"export?{urllib.parse.urlencode(pairs)}")
         if args.output:
             save(pieces, args.output)
         else:
             sys.stdout.buffer.writelines(pieces)
     print_notes(simulated and SIMULATED)
-
-
-@contextmanager
-def _exporting(args: argparse.Namespace, pairs: Pairs) -> Iterator[tuple[Iterator[bytes], bool]]:
-    """The file's bytes, and whether they are simulated."""
-    if args.data:
-        with Folder(args.data, args.features).reading() as planner:
-            parameters = Parameters(pairs, [*EXPORT.parameters], time.time())
-            export = Export(planner, EVERYTHING, parameters)
-            yield FORMATS[args.format].write(export), export.simulated
-    else:
-        remote = remote_of(args)
-        simulated = remote.request("metrics")["simulated"]
-        yield remote.stream(f"export?{urllib.parse.urlencode(pairs)}"), simulated

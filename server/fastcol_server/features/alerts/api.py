@@ -3,8 +3,9 @@
 import asyncio
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from aiohttp import web
 from msgspec import UNSET, Meta, Struct, UnsetType, field
@@ -137,7 +138,8 @@ def _decide(planner: Planner, who: str, body: Decision) -> Json:
     return action.described()
 
 
-class Change(NamedTuple):
+@dataclass(frozen=True)
+class Change:
     """A route for admins. `fastcol alerts --data` calls it too."""
 
     apply: Callable[[Planner, str, Any], Json]

@@ -6,33 +6,28 @@ from fastcol_server.core.util.schema import (
     WHOLE,
     EndpointSpec,
     Parameter,
-    by_name,
     fields_of,
     named,
     nullable,
     one_of,
 )
 from fastcol_server.features.alerts.tables.actions import Action
+from fastcol_server.features.alerts.tables.incidents import Alert, Incident
+from fastcol_server.features.alerts.tables.maintenance import Window
 
 LEVELS = ("blind", "monitored", "correlated", "proactive", "closed loop")
 
 _VERDICT = {"layer summary": str, "cause component advice": TEXT}
 _JOB = {"job": str, "cluster user": TEXT, "start": int}
 _INCIDENT = {
-    "incident opened firing alerts": int,
-    "rule title place severity summary": str,
-    "host cluster muted": TEXT,
-    "resolved": WHOLE,
+    "incident": int,
+    **fields_of(Incident, "number", "explained", "told"),
     "verdict": nullable({**_VERDICT, "job": TEXT}),
     "jobs": [{**_JOB, "verdict?": _VERDICT}],
     "actions": [{"action": int, "host state": str}],
 }
 _ALERT = {
-    "rule title severity kind place summary": str,
-    "host layer metric peer muted ended": TEXT,
-    "labels": by_name(str),
-    "since": int,
-    "until": WHOLE,
+    **fields_of(Alert, "number", "incident", "key", "entity"),
     "events": [{"time": int, "what": str}],
     "jobs": [_JOB],
 }
@@ -41,7 +36,7 @@ _ENTRY = named(
     "AuditEntry",
     {"entry time": int, "who what detail": str, "host": TEXT, "incident action": WHOLE},
 )
-WINDOW = {"window from to": int, "hosts": [str], "where": by_name(str), "reason who covers": str}
+WINDOW = {"window from to": int, **fields_of(Window, "number", "start", "end"), "covers": str}
 
 ALERTING = EndpointSpec(
     "The rules and destinations, as of the latest evaluation",

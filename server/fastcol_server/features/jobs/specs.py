@@ -8,10 +8,14 @@ from fastcol_server.core.util.schema import (
     EndpointSpec,
     Parameter,
     by_name,
+    fields_of,
     named,
     nullable,
     one_of,
 )
+from fastcol_server.features.jobs.report.findings import HostUse
+from fastcol_server.features.jobs.report.measuring import Gpu
+from fastcol_server.features.jobs.tables.rows import Attempt
 
 GROUPINGS = ("account", "workflow", "user", "partition")
 PARTS = ("active", "idle", "unallocated", "unavailable", "unobserved")
@@ -25,10 +29,9 @@ _BASIS = one_of((*_BASES, "both")) | None
 
 _JOB = {
     "job": str,
-    "alias cluster scheduler user account partition name workflow state exit_code model": TEXT,
-    "submit eligible start end nodes wait_s duration_s": WHOLE,
-    "seen": int,
-    "gpus cpus allocated_gpu_hours active_gpu_hours idle_gpu_hours coverage activity": NUMBER,
+    **fields_of(Attempt, "id"),
+    "wait_s duration_s": WHOLE,
+    "allocated_gpu_hours active_gpu_hours idle_gpu_hours coverage activity": NUMBER,
     "mem_peak_mib mem_total_mib energy_kwh reclaimable_gpu_hours": NUMBER,
     "basis": _BASIS,
 }
@@ -36,6 +39,7 @@ _IN_RANGE = {
     f"{line}_gpu_hours_in_range?": NUMBER for line in ("allocated", "active", "idle", "reclaimable")
 }
 _LISTED = named("Job", {**_JOB, **_IN_RANGE, "findings": [str]})
+_DEVICE = {"from to": int, **fields_of(Gpu, "start", "end", "held_s", "observed_s", "energy_j")}
 _REPORT = {
     **_JOB,
     "attempt": int,
@@ -47,26 +51,9 @@ _REPORT = {
         "gpu_util sm_active tensor_active fp64_active dram_active": NUMBER,
         "pcie nvlink power power_limit slowed": NUMBER,
     },
-    "devices": [
-        {
-            "kind": KIND,
-            "host": str,
-            "gpu uuid model": TEXT,
-            "from to slowdown_bits": int,
-            "shared inferred": bool,
-            "gpu_hours coverage": float,
-            "activity gpu_util tensor_active mem_peak_mib mem_total_mib energy_kwh slowed": NUMBER,
-        }
-    ],
+    "devices": [{**_DEVICE, "kind": KIND, "gpu_hours coverage": float, "energy_kwh": NUMBER}],
     "hosts": [str],
-    "host_use": [
-        {
-            "host": str,
-            "seconds": int,
-            "cpus cpus_used cpu_throttled_s io_stall_s mem_peak_mib mem_limit_mib": NUMBER,
-            "oom_kills used_gpus": WHOLE,
-        }
-    ],
+    "host_use": [fields_of(HostUse)],
     "idle_stretches": [{"from to": int}],
     "xids": [{"time": int, "host uuid": TEXT, "xid": WHOLE}],
     "idle_step": WHOLE,

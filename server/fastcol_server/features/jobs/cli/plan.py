@@ -26,7 +26,7 @@ from fastcol_server.features.jobs.specs import GROUPINGS
 
 SHARED = "(all, in one pool)"
 Row = list[Cell]
-Named = Sequence[tuple[Row, Any]]  # each plan, after the cells that name it
+LabelledPlans = Sequence[tuple[Row, Any]]  # each plan, after the cells that name it
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -140,7 +140,7 @@ def _print_tables(answer: Any, zone: tzinfo) -> None:
         print(textwrap.fill(printable(sentence), 100, initial_indent="- ", subsequent_indent="  "))
 
 
-def _print_needs(names: list[str], plans: Named) -> None:
+def _print_needs(names: list[str], plans: LabelledPlans) -> None:
     header = ["needed", "if reclaimed", "jobs", "GPU-hours", "reclaimable"]
     header += ["demand: median", "p95", "peak", "real p95 wait"]
     rows = [
@@ -159,7 +159,7 @@ def _print_needs(names: list[str], plans: Named) -> None:
     print_table([*names, *header], rows)
 
 
-def _print_candidates(names: list[str], plans: Named) -> None:
+def _print_candidates(names: list[str], plans: LabelledPlans) -> None:
     rows = [
         [
             *name,
@@ -178,7 +178,7 @@ def _print_candidates(names: list[str], plans: Named) -> None:
         print_table([*names, *header], rows)
 
 
-def _print_forecasts(names: list[str], plans: Named) -> None:
+def _print_forecasts(names: list[str], plans: LabelledPlans) -> None:
     rows = [
         [
             *name,
@@ -201,7 +201,7 @@ def _print_forecasts(names: list[str], plans: Named) -> None:
             print(printable(f"None for {group} on {model}: {reason}."))
 
 
-def _print_bounds(names: list[str], plans: Named) -> None:
+def _print_bounds(names: list[str], plans: LabelledPlans) -> None:
     rows = [
         [
             *name,

@@ -62,8 +62,8 @@ def _digest(secret: str) -> bytes:
     return hashlib.sha256(secret.encode()).digest()
 
 
-def _is_name(text: object) -> bool:
-    return type(text) is str and 0 < len(text) <= limits.NAME_CHARS and text.isprintable()
+def _is_name(text: str) -> bool:
+    return 0 < len(text) <= limits.NAME_CHARS and text.isprintable()
 
 
 def _check(token: Token) -> None:
@@ -73,8 +73,6 @@ def _check(token: Token) -> None:
         raise BadInput(
             f"a token's name and user take 1 to {limits.NAME_CHARS} printable characters"
         )
-    if type(token.all_jobs) is not bool:
-        raise BadInput("'all_jobs' is true or false")
     if (token.user or token.all_jobs) and token.role != "viewer":
         raise BadInput("only a viewer token is for one user, or for all jobs")
     if token.user and token.all_jobs:
@@ -82,7 +80,7 @@ def _check(token: Token) -> None:
     if token.hosts is not None:
         if token.role != "ingest":
             raise BadInput("only an ingest token is bound to hosts")
-        if type(token.hosts) is not list or not token.hosts or not all(map(_is_name, token.hosts)):
+        if not token.hosts or not all(map(_is_name, token.hosts)):
             raise BadInput("a token's hosts are a list of one or more names")
         if any("*" in host for host in token.hosts):
             raise BadInput("a token's hosts take no wildcard; write ranges, as in node[001-064]")

@@ -22,6 +22,7 @@ from fastcol_server.core.auth.policy import Policy
 from fastcol_server.core.inventory.scope import EVERYTHING
 from fastcol_server.core.query import export, export_formats
 from fastcol_server.core.query.request import Parameters
+from fastcol_server.core.query.specs import EXPORT
 from fastcol_server.core.util.times import parse_time
 from tests.auth.test_routes import serve  # noqa: F401
 from tests.http.secured import ODD_MODEL
@@ -32,7 +33,7 @@ from tests.site import HOUR, sighting
 
 def pieces(site, form="csv", **asked):
     pairs = [({"start": "from", "end": "to"}.get(k, k), str(v)) for k, v in asked.items()]
-    made = export.Export(site.planner, EVERYTHING, Parameters(pairs, export.PARAMETERS, site.now))
+    made = export.Export(site.planner, EVERYTHING, Parameters(pairs, EXPORT.parameters, site.now))
     return export_formats.FORMATS[form].write(made)
 
 

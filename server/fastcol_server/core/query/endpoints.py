@@ -13,9 +13,10 @@ from fastcol.errors import BadInput
 from fastcol.metrics import ENTITY_KINDS, Kind
 from fastcol_server.core.inventory.label_index import natural_key
 from fastcol_server.core.inventory.scope import Scope
+from fastcol_server.core.query import specs
 from fastcol_server.core.query.combining import without_arriving
 from fastcol_server.core.query.planner import Planner
-from fastcol_server.core.query.request import QUERY_PARAMETERS, Parameters, Query, parse_query
+from fastcol_server.core.query.request import Parameters, Query, parse_query
 from fastcol_server.core.query.result import FIGURES, Result, describe_metric
 from fastcol_server.core.util.schema import EndpointSpec
 
@@ -26,7 +27,7 @@ _DROPPED = ("samples", "rollups", "events", "rows", "misdated")
 
 
 class Endpoint(NamedTuple):
-    parameters: Sequence[str]
+    parameters: Iterable[str]
     answer: Callable[[Planner, Scope, Parameters], Json]
     about: EndpointSpec | None = None
     is_scoped: bool = False  # it keeps to a private scope; others are for those who see everything
@@ -158,24 +159,11 @@ def _status(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 
 
 ENDPOINTS = {
-    "query": Endpoint(
-        (*QUERY_PARAMETERS, "figures", "overall", "lowest", "highest"), _query, is_scoped=True
-    ),
-    "metrics": Endpoint((), _metrics, is_scoped=True),
-    "entities": Endpoint(
-        ("kind", "where", "search", "from", "to", "tz"), _entities, is_scoped=True
-    ),
-    "events": Endpoint(
-        ("from", "to", "tz", "host", "entity", "name", "limit"), _events, is_scoped=True
-    ),
-    "senders": Endpoint((), _senders, is_scoped=True),
-    "status": Endpoint((), _status, is_scoped=True),
-    "custom_metrics": Endpoint(
-        ("kind", "where", "from", "to", "tz"),
-        _custom_metrics,
-        EndpointSpec(
-            "The custom metrics for which the chosen entities have data, with their figures",
-            {"metrics": [{"name": str, "approximate": bool, " ".join(_CUSTOM_FIGURES): float}]},
-        ),
-    ),
+    "query": Endpoint(specs.QUERY, _query, is_scoped=True),
+    "metrics": Endpoint(specs.METRICS, _metrics, is_scoped=True),
+    "entities": Endpoint(specs.ENTITIES, _entities, is_scoped=True),
+    "events": Endpoint(specs.EVENTS, _events, is_scoped=True),
+    "senders": Endpoint(specs.SENDERS, _senders, is_scoped=True),
+    "status": Endpoint(specs.STATUS, _status, is_scoped=True),
+    "custom_metrics": Endpoint(specs.CUSTOM_METRICS, _custom_metrics),
 }

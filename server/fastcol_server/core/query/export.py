@@ -16,7 +16,6 @@ from fastcol_server.core.query.request import Parameters, Query, parse_query
 from fastcol_server.core.query.result import Floats, Result
 from fastcol_server.core.query.selection import targets
 
-PARAMETERS = ("metric", "from", "to", "step", "by", "where", "kind", "tz", "format")
 PIECE_POINTS = 600_000  # each piece decodes the blocks that it touches whole
 ROWS_AT_ONCE = 50_000
 ENTITIES_FOR_A_POINT = 64  # reading so many into one group costs about as much as a row

@@ -40,7 +40,7 @@ class Parameters:
     def __init__(
         self,
         pairs: Iterable[tuple[str, str]],
-        known: Sequence[str],
+        known: Iterable[str],
         now: float,
         wait_s: float = math.inf,
     ) -> None:
@@ -49,7 +49,7 @@ class Parameters:
         self._now = now
         for name, value in pairs:
             if name not in self._values:
-                listed = ", ".join(known) or "none"
+                listed = ", ".join(self._values) or "none"
                 raise BadInput(f"there is no parameter '{name}'; the parameters are: {listed}")
             self._values[name].append(value)
 
@@ -103,9 +103,6 @@ class Parameters:
 
     def kind(self) -> str | None:
         return self.choice("kind", ENTITY_KINDS)
-
-
-QUERY_PARAMETERS = ("metric", "from", "to", "step", "points", "by", "where", "kind", "tz")
 
 
 def parse_query(parameters: Parameters) -> Query:

@@ -13,10 +13,11 @@ from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Parameters
 from fastcol_server.core.storage.interface import Range
 from fastcol_server.features.diagnosis.context import JobContext
+from fastcol_server.features.diagnosis.specs import WHY
 from fastcol_server.features.diagnosis.suspects import CAUSES, Case, Remark, Trace
 from fastcol_server.features.diagnosis.throughput import edges_over, sampled
 from fastcol_server.features.diagnosis.verdict import Verdict, judge
-from fastcol_server.features.jobs.report.endpoints import JOB, named_job, remark, summed_up
+from fastcol_server.features.jobs.report.endpoints import named_job, remark, summed_up
 from fastcol_server.features.jobs.report.ranking import Hours, read_hours
 from fastcol_server.features.jobs.tables.jobs import Jobs, Listed
 
@@ -171,4 +172,4 @@ def _series(case: Case, where: str, name: str, groups: Any, edges: Any) -> Json:
     }
 
 
-ENDPOINTS = {"why": Endpoint((*JOB.parameters, "from", "to"), _why, is_scoped=True)}
+ENDPOINTS = {"why": Endpoint(WHY, _why, is_scoped=True)}

@@ -9,6 +9,7 @@ from fastcol_server.core.query.endpoints import Endpoint, Json
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Parameters
 from fastcol_server.core.util.grouping import grouped
+from fastcol_server.features.diagnosis.specs import PROBES
 
 RESULTS_MAX = 200_000
 BASELINE_RUNS = 20
@@ -60,4 +61,4 @@ def _probes(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     return {"probes": rows, "truncated": len(events) == RESULTS_MAX}
 
 
-ENDPOINTS = {"probes": Endpoint(("from", "to", "tz", "host"), _probes)}
+ENDPOINTS = {"probes": Endpoint(PROBES, _probes)}

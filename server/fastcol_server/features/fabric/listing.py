@@ -12,6 +12,7 @@ from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Parameters
 from fastcol_server.features.fabric.fabric_map import FabricMap, Path, fabric_map, job_routes
 from fastcol_server.features.fabric.gaps import Wiring, gpu_name, listed, stray_clocks, unmapped
+from fastcol_server.features.fabric.specs import MAP
 from fastcol_server.features.jobs.labels import JOB_LABELS
 
 FILTERS = (*JOB_LABELS, "rank", "host", "gpu", "uuid", "nic", "switch", "port")
@@ -130,4 +131,4 @@ def _matches(row: Json, where: Where) -> bool:
     return all(("" if row.get(n) is None else str(row[n])) in where[n] for n in where)
 
 
-ENDPOINTS = {"map": Endpoint(("where", "from", "to", "tz", "limit"), _map, is_scoped=True)}
+ENDPOINTS = {"map": Endpoint(MAP, _map, is_scoped=True)}

@@ -19,6 +19,7 @@ from fastcol_server.core.util.grouping import grouped
 from fastcol_server.features.fabric.fabric_map import FabricMap, Part, Route, fabric_map, job_routes
 from fastcol_server.features.fabric.gaps import stray_clocks, unmapped
 from fastcol_server.features.fabric.listing import wirings
+from fastcol_server.features.fabric.specs import FABRIC
 from fastcol_server.features.jobs.tables.jobs import Running
 
 PORTS_MAX = 1000
@@ -171,4 +172,4 @@ class _Traffic:
         return switches
 
 
-ENDPOINTS = {"fabric": Endpoint(("where", "from", "to", "tz", "limit"), _fabric, is_scoped=True)}
+ENDPOINTS = {"fabric": Endpoint(FABRIC, _fabric, is_scoped=True)}

@@ -36,9 +36,9 @@ from fastcol_server.features.jobs.plan.workload import (
     split,
 )
 from fastcol_server.features.jobs.report.endpoints import with_summaries
+from fastcol_server.features.jobs.specs import GROUPINGS, PLAN
 from fastcol_server.features.jobs.tables.jobs import Jobs
 
-GROUPINGS = ("account", "workflow", "user", "partition")
 FILTERS = (*GROUPINGS, "model", "cluster")
 DEFAULT_WAIT, DEFAULT_NODE_GPUS, DEFAULT_LIMIT = "1h", 8, 50
 LIMIT_MAX = 1000
@@ -199,5 +199,4 @@ def _reclaim(jobs: Workload, sizer: Sizer, needed: Pool | None) -> Json:
     }
 
 
-_PARAMETERS = "by", "from", "to", "tz", "where", "wait", "node_gpus", "limit", "candidate", "ahead"
-ENDPOINTS = {"plan": with_summaries(Endpoint(_PARAMETERS, _answer, is_scoped=True), waits=10)}
+ENDPOINTS = {"plan": with_summaries(Endpoint(PLAN, _answer, is_scoped=True), waits=10)}

@@ -9,6 +9,7 @@ from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.core.query.endpoints import Endpoint, Json
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Parameters
+from fastcol_server.features.jobs import specs
 from fastcol_server.features.jobs.placement import place
 from fastcol_server.features.jobs.report.findings import JUDGED_AFTER_S, KINDS, WASTE
 from fastcol_server.features.jobs.report.measuring import Gpu
@@ -166,7 +167,7 @@ def summed_up(planner: Planner, job: Listed) -> tuple[Listed, Json]:
 
 
 def named_job(jobs: Jobs, scope: Scope, parameters: Parameters) -> Listed:
-    """The attempt that the parameters of `JOB` mean."""
+    """The attempt that the parameters of `specs.JOB` mean."""
     return _chosen(_attempts(jobs, scope, parameters), parameters)
 
 
@@ -216,11 +217,8 @@ def _device(gpu: Gpu) -> Json:
     }
 
 
-JOB = Endpoint(("id", "cluster", "attempt", "at", "tz"), _job, is_scoped=True)
 ENDPOINTS = {
-    "jobs": with_summaries(
-        Endpoint(("from", "to", "tz", "where", "sort", "limit", "page"), _jobs, is_scoped=True)
-    ),
-    "holds": Endpoint(("host", "from", "to", "tz"), _holds, is_scoped=True),
-    "job": JOB,
+    "jobs": with_summaries(Endpoint(specs.JOBS, _jobs, is_scoped=True)),
+    "holds": Endpoint(specs.HOLDS, _holds, is_scoped=True),
+    "job": Endpoint(specs.JOB, _job, is_scoped=True),
 }

@@ -16,6 +16,7 @@ from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.readings import COVERAGE_MIN, Floats, basis_of
 from fastcol_server.core.query.request import Parameters
 from fastcol_server.core.util.times import parse_duration
+from fastcol_server.features.jobs.specs import AS_GPUS, PARTS, SHARES, USAGE
 from fastcol_server.features.jobs.tables.inventory import InventoryTable
 from fastcol_server.features.jobs.tables.jobs import Jobs
 from fastcol_server.features.jobs.usage.cache import UsageCache
@@ -24,12 +25,6 @@ from fastcol_server.features.jobs.usage.lines import LINES, Owner
 OF_FLEET = ("cluster", "model")
 GROUPS = (*OF_FLEET, "account", "user", "workflow", "partition")
 BASES = {"sm_active": "sm", "gpu_util": "util"}
-PARTS = ("active", "idle", "unallocated", "unavailable", "unobserved")
-AS_GPUS = ("available", "allocated", "active")
-SHARES = (
-    *(("available", "installed"), ("allocated", "installed")),
-    *(("allocated", "available"), ("active", "allocated")),
-)
 WASTE_RANKED = 10
 PERIOD_MAX_S = 20 * 366 * DAY_S
 UNCOUNTED_MAX = 0.01  # with more of its hours on GPUs that nothing lists, a fleet's size is unknown
@@ -226,6 +221,4 @@ def _ranked(rows: Sequence[Json], basis: str) -> list[Json]:
     return sorted(ranked, key=lambda row: -row["idle_gpu_hours"])[:WASTE_RANKED]
 
 
-ENDPOINTS = {
-    "usage": Endpoint(("from", "to", "tz", "by", "where", "step", "rate"), _usage, is_scoped=True)
-}
+ENDPOINTS = {"usage": Endpoint(USAGE, _usage, is_scoped=True)}

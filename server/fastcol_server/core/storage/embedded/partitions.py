@@ -63,10 +63,6 @@ class Partition(NamedTuple):
     def end(self) -> int:
         return self.start + PARTITION_S[self.tier]
 
-    @property
-    def date(self) -> str:
-        return date_of(self.start)
-
     def __str__(self) -> str:
         return f"{TIER_NAMES[self.tier]}/{date_of(self.start)}.mdb"
 
@@ -97,7 +93,7 @@ class Environments:
         self.findings = Findings()
         self.notices: list[Notice] = []  # only the writer adds and takes them
         self.removed: list[Partition] = []  # as `find_removed` last saw them
-        self.manifest = self.ledger = ManifestFile(folder)
+        self.manifest = ManifestFile(folder)
         self._timeouts = TimeoutRunner()
         self._refused: dict[str, int | None] = {}  # their inodes, so as not to try them again
         self._open: dict[str, _Handle] = {}

@@ -117,13 +117,13 @@ def test_maintenance_windows(watch):
     [
         ({"hosts": []}, "either some hosts"),
         ({"site": True}, "either some hosts"),
-        ({"hosts": "n1"}, "must be an array"),
-        ({"hosts": [1]}, "must be a string"),
+        ({"hosts": "n1"}, "hosts: expected array"),
+        ({"hosts": [1]}, r"hosts\[0\]: expected str"),
         ({"to": "-1h"}, "must end in the future"),
         ({"to": 2**34}, "within 366d"),
         ({"to": "soon"}, "is not a time"),
-        ({"reason": ""}, "the reason must be"),
-        ({"until": 1}, "with some of"),
+        ({"reason": ""}, "reason: expected str of length >= 1"),
+        ({"until": 1}, "unknown field until"),
     ],
 )
 def test_a_wrong_window_is_refused(watch, asked, message):

@@ -1,7 +1,6 @@
 """What a worker sends. A request's body and a spool file are both a sequence of these messages."""
 
 import re
-import struct
 from typing import Any, NamedTuple
 
 import lz4.block
@@ -12,7 +11,6 @@ from fastcol.recordlog import RecordFormat
 
 MEDIA_TYPE = "application/x-fastcol-run"
 MAGIC, VERSION = b"FRUN", 1
-HEADER = struct.Struct("<4sBIII")
 # After the magic: the version, the body's size, its size unpacked, and its CRC-32.
 FORMAT = RecordFormat(MAGIC, "<BIII", size_at=1, crc_at=3)
 STATES = ("running", "finished", "failed", "dead")

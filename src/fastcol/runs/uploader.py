@@ -88,9 +88,8 @@ class Uploader:
         return Failure(*where, message.encode().hex(), self._settings.url, self._offline, is_alone)
 
     def _keep_packing(self) -> None:
-        self._pack_now.wait(
-            jittered(self._every_s - EVERY_S, 0, 1)
-        )  # spreads the workers' messages
+        # A random first wait spreads the messages of a run's workers.
+        self._pack_now.wait(jittered(self._every_s - EVERY_S, 0, 1))
         while self._state == "running":
             self._pack_now.clear()
             self._pack("running")

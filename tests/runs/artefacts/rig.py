@@ -21,6 +21,7 @@ from fastcol_server.core.folder.folder import Folder
 from fastcol_server.core.http.routes import make_app
 from fastcol_server.core.query.endpoints import Endpoint
 from fastcol_server.core.query.planner import Planner
+from fastcol_server.core.query.specs import SERVER
 from fastcol_server.features.runs.artefacts.chunk_store import ChunkStore
 from fastcol_server.features.runs.artefacts.copies import Settings
 from fastcol_server.features.runs.artefacts.gc import GarbageCollector
@@ -74,7 +75,7 @@ class Depot:
             self.catalog[Runs].begin(ADMIN, run, run, user, None)
         app = make_app(
             Planner(self.catalog, store),
-            *(store_all, lambda: None, {}, Endpoint((), lambda *_: {})),
+            *(store_all, lambda: None, {}, Endpoint(SERVER, lambda *_: {})),
             Policy(auth=private, private=private),
         )
         self._loop, self._runner = asyncio.new_event_loop(), web.AppRunner(app)

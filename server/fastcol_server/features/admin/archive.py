@@ -28,7 +28,6 @@ from fastcol_server.core.util.feature import Features
 from fastcol_server.features.admin.filling import Staging, filling
 
 VERSION = 1
-_NONE = Features()
 COLD = "cold"  # the folder of the cold tier's days, in a backup and by default after a restore
 SETTLED_S = 5  # a file that was written to just now may be so again within its time stamp
 
@@ -110,7 +109,7 @@ def back_up(
 
 
 def restore(
-    backup: Path, target: Path, cold: Path | None = None, *, features: Features = _NONE
+    backup: Path, target: Path, cold: Path | None = None, *, features: Features
 ) -> dict[str, Any]:
     """Gives the backup's manifest, with the `tokens` that now wait to be confirmed."""
     manifest = read_manifest(backup)
@@ -149,7 +148,7 @@ def _restore_cold(backup: Path, has_days: bool, work: Staging, place: Path | Non
     ManifestFile(work.draft).save(new)
 
 
-def check(backup: Path, *, features: Features = _NONE) -> list[str]:
+def check(backup: Path, *, features: Features) -> list[str]:
     problems = []
     for name, entry in read_manifest(backup)["files"].items():
         if not (backup / name).is_file():

@@ -1,12 +1,11 @@
 """Takes runs' messages, and deletes runs. All of it is the work of one thread of low priority, so
-that a burst can receive little from queries, and nothing that ingest needs."""
+that a burst can take little from queries, and nothing that ingest needs."""
 
 import asyncio
 import math
 import os
 import threading
 import time
-from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -17,11 +16,12 @@ from aiohttp import web
 from fastcol import limits
 from fastcol.errors import BadInput, Unavailable
 from fastcol.runs.messages import MEDIA_TYPE
-from fastcol_server.core.http.api import Api
+from fastcol_server.core.http.api import Api, InFlight
 from fastcol_server.core.http.auth import Permission, caller_of
-from fastcol_server.core.http.bodies import read_body
+from fastcol_server.core.http.bodies import read_body, require_type
 from fastcol_server.core.inventory.catalog import Catalog
 from fastcol_server.core.storage.interface import Retention
+from fastcol_server.features.runs import specs
 from fastcol_server.features.runs.artefacts.tables import Artefacts
 from fastcol_server.features.runs.messages import Delivery, store
 from fastcol_server.features.runs.tables.runs import Runs, Writer
@@ -35,8 +35,8 @@ HEADROOM_BYTES = 256 << 20  # above the free space at which telemetry must wait
 def add_routes(api: Api) -> None:
     handlers = _Handlers(api.planner.catalog)
     api.app.cleanup_ctx.append(handlers.running)
-    api.auth.add("POST", "/api/v1/runs", Permission.WRITE_OWN, handlers.receive)
-    api.auth.add("DELETE", "/api/v1/runs", Permission.WRITE_OWN, handlers.delete)
+    api.add("POST", "/api/v1/runs", Permission.WRITE_OWN, handlers.receive, specs.STORE_RUNS)
+    api.add("DELETE", "/api/v1/runs", Permission.WRITE_OWN, handlers.delete, specs.DELETE_RUN)
 
 
 def delete_run(catalog: Catalog, writer: Writer, id: str) -> None:
@@ -63,31 +63,21 @@ def deleter_of(request: web.Request) -> Writer:
     return writer
 
 
-def require_type(request: web.Request, media: str) -> None:
-    # A page on another site cannot send these types without the server's consent.
-    if request.content_type != media:
-        raise web.HTTPUnsupportedMediaType(text=f"the content type must be {media}")
-
-
 @contextmanager
-def limited(in_progress: Counter[str], kind: str, most: int) -> Iterator[None]:
-    """Refuses a request while `most` of its kind are in progress."""
-    if in_progress[kind] >= most:
-        raise Unavailable(f"the server is at its limit of {most} {kind} at once")
-    in_progress[kind] += 1
+def admitted(requests: InFlight, limit: int) -> Iterator[None]:
+    """A request that breaks off gets an answer that tells the client to try again."""
     try:
-        yield
+        with requests.admit(limit):
+            yield
     except (TimeoutError, ConnectionError, EOFError) as error:
         raise Unavailable(f"the request broke off ({type(error).__name__})") from None
-    finally:
-        in_progress[kind] -= 1
 
 
 class _Handlers:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._queue: asyncio.Queue[tuple[Delivery, asyncio.Future[Any]]] = asyncio.Queue()
-        self._in_progress = Counter[str]()
+        self._requests = InFlight("runs' requests")
 
     async def running(self, _: web.Application) -> AsyncIterator[None]:
         with ThreadPoolExecutor(1, "runs", _lower_priority) as thread:
@@ -116,7 +106,7 @@ class _Handlers:
 
     async def receive(self, request: web.Request) -> web.Response:
         require_type(request, MEDIA_TYPE)
-        with limited(self._in_progress, "runs' requests", limits.RUN_REQUESTS_AT_ONCE):
+        with admitted(self._requests, limits.RUN_REQUESTS_AT_ONCE):
             ahead_s = _clock_ahead_s(request.query.get("clock"))
             async with asyncio.timeout(BODY_S):
                 data = await read_body(request)

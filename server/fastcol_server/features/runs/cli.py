@@ -6,16 +6,15 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from datetime import tzinfo
-from itertools import count, islice
+from itertools import islice, product
 from typing import Any
-from urllib.parse import urlencode
 
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.runs.messages import STEP_TIME
-from fastcol_server.core.cli import options
+from fastcol_server.core.cli import options, output
 from fastcol_server.core.cli.output import Cell, print_csv, print_json, print_table, printable
-from fastcol_server.core.cli.target import Ask, open_source, remote_of
+from fastcol_server.core.cli.target import Ask, as_pairs, open_source, pages, remote_of, send
 from fastcol_server.core.folder.folder import Folder
 from fastcol_server.core.util.times import format_time, parse_zone
 from fastcol_server.features.jobs.cli.job import why_command
@@ -26,6 +25,8 @@ from fastcol_server.features.runs.tables.runs import ADMIN
 TABLE_ROWS = 50
 TABLE_METRICS = 3
 TABLE_SETTINGS = 4
+BEHIND = "Some figures are still to be worked out."
+DAMAGED = "Some steps are missing: stored data was damaged."
 WITHHELD = "A run's command line and diff are shown only to its user and to admins."
 _COSTS = {"gpu_hours": "GPU-h", "energy_kwh": "kWh", "sm_active": "SM %", "mfu": "MFU %"}
 _CSV = (
@@ -50,7 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--delete", action="store_true", help="delete these runs and their artefacts, for good")
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     if (args.delete or args.steps) and not args.ids:
         raise BadInput(f"name the runs for {'--delete' if args.delete else '--steps'} by their ids")
     if args.ids and (args.where or args.start or args.end):
@@ -60,18 +61,17 @@ def run(args: argparse.Namespace) -> int:
     if args.limit is not None and args.limit < 1:
         raise BadInput(f"--limit must be at least 1, not {args.limit}")
     if args.delete:
-        return _delete(args)
-    zone, notes = parse_zone(args.tz), options.Notes()
+        _delete(args)
+        return
+    zone, notes = parse_zone(args.tz), list[object]()
     with open_source(args) as source:
 
         def ask(name: str, pairs: Sequence[tuple[str, str]]) -> Any:
             answer = source(name, pairs)
-            notes.add_if(answer["simulated"], options.SIMULATED)
-            notes.add_if(
-                not answer.get("current", True), "Some figures are still to be worked out."
-            )
-            notes.add_if(answer.get("damaged"), "Some steps are missing: stored data was damaged.")
-            notes.add_if(answer.get("withheld"), WITHHELD)
+            notes.append(answer["simulated"] and output.SIMULATED)
+            notes.append(answer.get("current") is False and BEHIND)
+            notes.append(answer.get("damaged") and DAMAGED)
+            notes.append(answer.get("withheld") and WITHHELD)
             return answer
 
         if args.steps:
@@ -80,39 +80,35 @@ def run(args: argparse.Namespace) -> int:
             _show(ask, args, zone, notes)
         else:
             _list(ask, args, zone, notes)
-    notes.print()
-    return 0
+    output.print_notes(*notes)
 
 
-def _delete(args: argparse.Namespace) -> int:
+def _delete(args: argparse.Namespace) -> None:
     for id in args.ids:
         if args.data:
             with closing(Folder(args.data, args.features).open_catalog()) as catalog:
                 delete_run(catalog, ADMIN, id)
         else:
-            remote_of(args).request(f"runs?{urlencode({'id': id})}", method="DELETE")
+            send(remote_of(args), "DELETE", "runs", id)
         print(f"Deleted run {id}")
-    return 0
 
 
-def _list(ask: Ask, args: argparse.Namespace, zone: tzinfo, notes: options.Notes) -> None:
+def _list(ask: Ask, args: argparse.Namespace, zone: tzinfo, notes: list[object]) -> None:
     most = args.limit or (TABLE_ROWS if args.format == "table" and not args.ids else None)
     ids = [("id", id) for id in args.ids]
     pairs = [
-        *options.parameters(args, zone),
+        *options.parameters(args, zone, "metric"),
         *(ids or [("sort", "-" * (not args.reverse) + args.sort)]),
-        *(("metric", name) for name in args.metric),
         ("limit", str(min(most or limits.RUNS_LISTED, limits.RUNS_LISTED))),
     ]
     runs: list[Any] = []
-    for page in count(1):
-        answer = ask("runs", [*pairs, ("page", str(page))])
+    for answer in pages(ask, "runs", pairs):
         runs += answer["runs"]
-        if not answer["more"] or (most and len(runs) >= most):
+        if most and len(runs) >= most:
             break
     runs = runs[:most]
-    notes.add_if(not runs, "No run matches.")
-    notes.add_if(answer["more"], f"These are the first {most}; --limit shows more.")
+    notes.append(not runs and "No run matches.")
+    notes.append(answer["more"] and f"These are the first {most}; --limit shows more.")
     _note_caveats(runs, notes)
     metrics = args.metric or list(dict.fromkeys(name for run in runs for name in run["metrics"]))
     settings = list(dict.fromkeys(name for run in runs for name in run["config"]))
@@ -138,11 +134,11 @@ def _list(ask: Ask, args: argparse.Namespace, zone: tzinfo, notes: options.Notes
         print_table([*map(printable, columns.values())], rows)
 
 
-def _note_caveats(runs: Sequence[Any], notes: options.Notes) -> None:
+def _note_caveats(runs: Sequence[Any], notes: list[object]) -> None:
     for run in runs:
         name, covered = f"Run {run['id']}", run["coverage"]
-        notes.add_if(run["dropped"], f"{name} has dropped {run['dropped']:,} values.")
-        notes.add_if(run["partial"], f"{name} may have had more GPUs than its figures count.")
+        notes.append(run["dropped"] and f"{name} has dropped {run['dropped']:,} values.")
+        notes.append(run["partial"] and f"{name} may have had more GPUs than its figures count.")
         if covered and covered < 0.9:
             notes.append(f"{name} has telemetry for {covered:.0%} of its GPU time.")
     if rough := [run["id"] for run in runs if run["approximate"]]:
@@ -162,7 +158,7 @@ def _compare(runs: Sequence[Any], metrics: Sequence[str], differences: Any, zone
         _print_patch(id, patch)
 
 
-def _show(ask: Ask, args: argparse.Namespace, zone: tzinfo, notes: options.Notes) -> None:
+def _show(ask: Ask, args: argparse.Namespace, zone: tzinfo, notes: list[object]) -> None:
     run = ask("run", [("id", args.ids[0])])
     if args.format == "json":
         print_json(run)
@@ -196,16 +192,14 @@ def _print_patch(id: str, patch: str | None) -> None:
 
 def _print_steps(ask: Ask, args: argparse.Namespace) -> None:
     def rows() -> Iterator[list[Cell]]:
-        rank = [] if args.rank is None else [("rank", str(args.rank))]
-        for id in args.ids:
-            for metric in args.metric:
-                start = 0
-                while start is not None:
-                    pairs = [("id", id), ("metric", metric), ("from", str(start)), *rank]
-                    answer = ask("run_steps", [*pairs, ("limit", str(limits.STEPS_LISTED))])
-                    columns = (answer[name] for name in _STEP_COLUMNS)
-                    yield from ([id, metric, *row] for row in zip(*columns, strict=True))
-                    start = answer["next"]
+        for id, metric in product(args.ids, args.metric):
+            asked = {"id": id, "metric": metric, "rank": args.rank, "limit": limits.STEPS_LISTED}
+            start = 0
+            while start is not None:
+                answer = ask("run_steps", as_pairs(asked | {"from": start}))
+                columns = (answer[name] for name in _STEP_COLUMNS)
+                yield from ([id, metric, *row] for row in zip(*columns, strict=True))
+                start = answer["next"]
 
     header, some = ["run", "metric", *_STEP_COLUMNS], islice(rows(), args.limit)
     if args.format == "json":

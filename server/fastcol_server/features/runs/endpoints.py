@@ -19,13 +19,12 @@ from fastcol_server.core.query.endpoints import Endpoint, Json
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import DEFAULT_POINTS, Parameters
 from fastcol_server.core.util import deadline
-from fastcol_server.features.runs import attempts, cost, curves, filters
+from fastcol_server.features.runs import attempts, cost, curves, filters, specs
 from fastcol_server.features.runs.artefacts.endpoint import whole_number
 from fastcol_server.features.runs.attempts import RunRecord, json_number
 from fastcol_server.features.runs.tables import points as run_points
 from fastcol_server.features.runs.tables.series import ALL_RANKS, Series
 
-AXES = ("step", "elapsed", "time")
 METRICS_LISTED = 32  # of each run in a list, unless they are named
 _CODE = ("commit", "branch", "dirty")
 _PERSONAL = ("diff", "command")  # no pattern finds every secret in these
@@ -208,8 +207,8 @@ def _series(
 
 def _curves(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     runs = _named(planner, scope, parameters, limits.RUNS_COMPARED)
-    if (axis := parameters.one("axis") or "step") not in AXES:
-        raise BadInput(f"'axis' must be one of {', '.join(AXES)}, not '{axis}'")
+    if (axis := parameters.one("axis") or "step") not in specs.AXES:
+        raise BadInput(f"'axis' must be one of {', '.join(specs.AXES)}, not '{axis}'")
     start, end = parameters.range() if axis == "time" else _range(parameters)
     points = parameters.count("points", DEFAULT_POINTS, 100_000)
     if points * len(runs) * len(parameters.all("metric")) > limits.QUERY_POINTS // 5:
@@ -274,15 +273,9 @@ def _steps(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 
 
 ENDPOINTS = {
-    "runs": Endpoint(
-        ("id", "where", "from", "to", "tz", "sort", "metric", "limit", "page"),
-        _runs,
-        is_scoped=True,
-    ),
-    "run": Endpoint(("id",), _run, is_scoped=True),
-    "run_diff": Endpoint(("id",), _diff, is_scoped=True),
-    "run_curves": Endpoint(
-        ("id", "metric", "rank", "axis", "from", "to", "tz", "points"), _curves, is_scoped=True
-    ),
-    "run_steps": Endpoint(("id", "metric", "rank", "from", "to", "limit"), _steps, is_scoped=True),
+    "runs": Endpoint(specs.RUNS, _runs, is_scoped=True),
+    "run": Endpoint(specs.RUN, _run, is_scoped=True),
+    "run_diff": Endpoint(specs.RUN_DIFF, _diff, is_scoped=True),
+    "run_curves": Endpoint(specs.RUN_CURVES, _curves, is_scoped=True),
+    "run_steps": Endpoint(specs.RUN_STEPS, _steps, is_scoped=True),
 }

@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--cold", type=Path, metavar="DIR", help=text)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     folder = Folder(args.data or default_path(), args.features)
     require_embedded(folder, "restore it")
     target = folder.path
@@ -39,4 +39,3 @@ def run(args: argparse.Namespace) -> int:
             f"  fastcol token revoke ID {data}\n"
             f"  fastcol token confirm --all {data}"
         )
-    return 0

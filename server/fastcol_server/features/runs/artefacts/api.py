@@ -6,7 +6,6 @@ They have threads and a limit of their own, so that queries never queue behind a
 import asyncio
 import logging
 import time
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -20,13 +19,14 @@ from aiohttp.http_exceptions import HttpProcessingError
 from fastcol import limits
 from fastcol.client.artefacts import CHUNKS_TYPE
 from fastcol.errors import BadInput, FastcolError
-from fastcol_server.core.http.api import HEADERS, Api
+from fastcol_server.core.http.api import HEADERS, Api, InFlight
 from fastcol_server.core.http.auth import Handler, Permission, caller_of, scope_of
-from fastcol_server.core.http.bodies import content_of, read_body
+from fastcol_server.core.http.bodies import content_of, read_body, require_type
 from fastcol_server.core.ingest.decoding import load_json
 from fastcol_server.core.inventory.catalog import Catalog
 from fastcol_server.core.util.fields import convert
-from fastcol_server.features.runs.api import deleter_of, limited, require_type, writer_of
+from fastcol_server.features.runs import specs
+from fastcol_server.features.runs.api import admitted, deleter_of, writer_of
 from fastcol_server.features.runs.artefacts.chunk_store import ChunkStore
 from fastcol_server.features.runs.artefacts.copies import Copy
 from fastcol_server.features.runs.artefacts.endpoint import describe, whole_number
@@ -52,18 +52,17 @@ STEADY_LAG_S = 120  # that time is saved only once a minute
 def add_routes(api: Api) -> None:
     handlers = _Handlers(api.planner.catalog)
     api.app.cleanup_ctx.append(handlers.running)
-    for method, path, permission, handler in (
-        ("POST", "/uploads", Permission.WRITE_OWN, handlers.begin),
-        ("POST", "/offers", Permission.WRITE_OWN, handlers.offer),
-        ("POST", "/chunks", Permission.WRITE_OWN, handlers.receive),
-        ("POST", "/finish", Permission.WRITE_OWN, handlers.finish),
-        ("DELETE", "/uploads", Permission.WRITE_OWN, handlers.abort),
-        ("DELETE", "", Permission.WRITE_OWN, handlers.delete),
-        ("GET", "/content", Permission.READ_OWN, handlers.send),
+    for method, path, permission, handler, spec in (
+        ("POST", "/uploads", Permission.WRITE_OWN, handlers.begin, specs.BEGIN),
+        ("POST", "/offers", Permission.WRITE_OWN, handlers.offer, specs.OFFERS),
+        ("POST", "/chunks", Permission.WRITE_OWN, handlers.receive, specs.CHUNKS),
+        ("POST", "/finish", Permission.WRITE_OWN, handlers.finish, specs.FINISH),
+        ("DELETE", "/uploads", Permission.WRITE_OWN, handlers.abort, specs.ABORT),
+        ("DELETE", "", Permission.WRITE_OWN, handlers.delete, specs.DELETE_ARTEFACT),
+        ("GET", "/content", Permission.READ_OWN, handlers.send, specs.CONTENT),
     ):
-        api.auth.add(
-            method, f"/api/v1/artefacts{path}", permission, partial(handlers.limited, handler)
-        )
+        limited = partial(handlers.limited, handler)
+        api.add(method, f"/api/v1/artefacts{path}", permission, limited, spec)
 
 
 class _Handlers:
@@ -73,7 +72,7 @@ class _Handlers:
         self._steady_time = catalog.steady_time
         self._threads = ThreadPoolExecutor(THREADS, "artefacts")
         self._buffers = asyncio.Semaphore(CHUNKS_HELD)
-        self._in_progress = Counter[str]()
+        self._uploads, self._downloads = InFlight("uploads' requests"), InFlight("downloads")
 
     async def running(self, _: web.Application) -> AsyncIterator[None]:
         with self._threads, ThreadPoolExecutor(1, "gc") as thread:
@@ -99,21 +98,18 @@ class _Handlers:
                 await asyncio.sleep(0.01 if busy else COLLECT_EVERY_S)
 
     async def limited(self, handler: Handler, request: web.Request) -> web.StreamResponse:
-        kind, most = "uploads' requests", limits.UPLOADS_AT_ONCE
+        requests, most = self._uploads, limits.UPLOADS_AT_ONCE
         if request.method == "GET":  # long downloads must not keep checkpoints from being saved
-            kind, most = "downloads", limits.DOWNLOADS_AT_ONCE
-        with limited(self._in_progress, kind, most):
+            requests, most = self._downloads, limits.DOWNLOADS_AT_ONCE
+        with admitted(requests, most):
             return await handler(request)
 
     def _run(self, work: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
 
     def _named(self, request: web.Request, *states: str) -> asyncio.Future[Artefact]:
-        id, writable = (
-            request.query.get("id", ""),
-            partial(self._runs.may_write, writer_of(request)),
-        )
-        return self._run(self._artefacts.get, id, writable, *states)
+        writable = partial(self._runs.may_write, writer_of(request))
+        return self._run(self._artefacts.get, request.query.get("id", ""), writable, *states)
 
     async def begin(self, request: web.Request) -> web.Response:
         asked = parse_beginning(await _json_body(request))

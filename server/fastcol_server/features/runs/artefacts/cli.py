@@ -1,21 +1,25 @@
 """`fastcol artefacts`."""
 
 import argparse
-import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import tzinfo
-from itertools import count
 
 from fastcol import limits
-from fastcol.cli.options import add_format_option
 from fastcol.cli.values import duration
 from fastcol.client import artefacts as client
 from fastcol.client.artefacts import Json
 from fastcol.errors import BadInput
 from fastcol_server.core.cli import options
-from fastcol_server.core.cli.output import Cell, print_csv, print_json, print_table, printable
-from fastcol_server.core.cli.target import add_target_options, open_source, remote_of
+from fastcol_server.core.cli.output import (
+    Cell,
+    print_csv,
+    print_json,
+    print_notes,
+    print_table,
+    printable,
+)
+from fastcol_server.core.cli.target import as_pairs, open_source, pages, remote_of, send
 from fastcol_server.core.folder.folder import Folder
 from fastcol_server.core.util.times import format_time, parse_duration, parse_zone
 from fastcol_server.features.runs.artefacts.chunk_store import ChunkStore
@@ -42,40 +46,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--step", type=int, metavar="N", help="the training step that it belongs to")
     add("--all", action="store_true", help="delete every artefact that matches, if several do")
     add("--search", metavar="TEXT", help="list only names that hold this")
-    add("--from", dest="start", metavar="TIME", help="list only those saved since, such as -7d")
-    add("--to", dest="end", metavar="TIME", help="list only those saved before")
+    since = "list only those saved since, such as -7d"
+    options.add_period_options(parser, since, "list only those saved before")
     text = "how long a transfer waits for a server that is away (default: %(default)s)"
     add("--timeout", metavar="DURATION", type=duration, default=f"{client.RETRY_S}s", help=text)
-    options.add_zone_option(parser)
-    add_format_option(parser)
-    add_target_options(parser)
+    options.add_common_options(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     if len(args.words) not in _WORDS[args.action]:
         [form] = (line for line in _USAGE.splitlines() if f"s {args.action} " in line)
         raise BadInput(f"write: {form.strip() % {'prog': 'fastcol artefacts'}}")
     {"list": _list, "put": _put, "get": _get, "delete": _delete}[args.action](args)
-    return 0
 
 
-def _find(args: argparse.Namespace, *more: tuple[str, str]) -> Json:
-    """Every page, the newest first."""
-    asked = [*(("run", run) for run in args.words[:1]), *more]
-    asked += [] if args.step is None else [("step", str(args.step))]
-    asked.append(("limit", str(limits.ARTEFACTS_LISTED)))
-    named = [[(key, name)] for name in args.words[1:2] for key in ("id", "name")]
-    found: list[Json] = []
+def _find(args: argparse.Namespace, **more: object) -> Json:
+    """Every page, the newest first. NAME is tried as an id, and then as a name."""
+    asked = {"run": args.words[:1], "step": args.step, "limit": limits.ARTEFACTS_LISTED, **more}
     with open_source(args) as ask:
-        for which in named or [[]]:
-            for page in count(1):
-                answer: Json = ask("artefacts", [*asked, *which, ("page", str(page))])
-                found += answer["artefacts"]
-                if not answer["more"]:
-                    break
-            if found:
+        for key in ("id", "name") if args.words[1:] else ("name",):
+            answers: list[Json] = [
+                *pages(ask, "artefacts", as_pairs(asked | {key: args.words[1:2]}))
+            ]
+            if found := [artefact for answer in answers for artefact in answer["artefacts"]]:
                 break
-    return answer | {"artefacts": found}
+    return answers[-1] | {"artefacts": found}
 
 
 def _matching(args: argparse.Namespace) -> list[Json]:
@@ -88,8 +83,7 @@ def _matching(args: argparse.Namespace) -> list[Json]:
 
 def _list(args: argparse.Namespace) -> None:
     zone = parse_zone(args.tz)
-    period = ((name, str(time)) for name, time in options.period(args, zone).items())
-    answer = _find(args, *period, ("search", args.search or ""))
+    answer = _find(args, search=args.search, **options.period(args, zone))
     rows = [_row(artefact, zone) for artefact in answer["artefacts"]]
     if args.format == "json":
         print_json(answer)
@@ -100,8 +94,7 @@ def _list(args: argparse.Namespace) -> None:
         if usage := answer["usage"]:
             stored, quota = shown_size(usage["stored_bytes"]), shown_size(usage["quota_bytes"])
             cold = usage["cold_bytes"] and f", and {shown_size(usage['cold_bytes'])} are cold"
-            sys.stdout.flush()
-            print(f"All artefacts take {stored} of {quota}{cold or ''}.", file=sys.stderr)
+            print_notes(f"All artefacts take {stored} of {quota}{cold or ''}.")
 
 
 def _row(artefact: Json, zone: tzinfo) -> list[Cell]:
@@ -150,7 +143,7 @@ def _delete(args: argparse.Namespace) -> None:
             with _in_folder(args, id) as (chunks, artefact):
                 chunks.artefacts.delete(artefact)
         else:
-            remote_of(args).request(f"artefacts?id={id}", method="DELETE")
+            send(remote_of(args), "DELETE", "artefacts", id)
     _say(args, {"deleted": ids}, f"Deleted {', '.join(ids)}")
 
 

@@ -9,6 +9,7 @@ from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.core.query.endpoints import Endpoint, Json
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Parameters
+from fastcol_server.features.runs import specs
 from fastcol_server.features.runs.artefacts.copies import Copies
 from fastcol_server.features.runs.artefacts.space import counted_bytes
 from fastcol_server.features.runs.artefacts.tables import Artefact, Artefacts, Filter
@@ -59,10 +60,4 @@ def _list(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     }
 
 
-ENDPOINTS = {
-    "artefacts": Endpoint(
-        ("id", "run", "name", "step", "search", "from", "to", "tz", "limit", "page"),
-        _list,
-        is_scoped=True,
-    )
-}
+ENDPOINTS = {"artefacts": Endpoint(specs.ARTEFACTS, _list, is_scoped=True)}

@@ -88,7 +88,11 @@ def test_a_backup(backup, tmp_path, number):
             break
         assert number == signal.SIGKILL or not any(target.glob("*"))
         assert main(words) == 0
-        assert archive.check(target) == archive.check(backup) == []
+        assert (
+            archive.check(target, features=FEATURES)
+            == archive.check(backup, features=FEATURES)
+            == []
+        )
         assert sorted(os.listdir(target)) == sorted(os.listdir(backup))
     assert step > 15
 
@@ -98,11 +102,11 @@ def test_nothing_is_cleared_but_what_a_dead_try_has_left(backup, tmp_path):
     with filling(target := tmp_path / "new", "last") as work:
         (work.draft / "last").write_text("kept")
         with pytest.raises(Unavailable, match="another backup or restore"):
-            archive.restore(backup, target)
+            archive.restore(backup, target, features=FEATURES)
     with pytest.raises(BadInput, match="is not empty"):
-        archive.restore(backup, target)
+        archive.restore(backup, target, features=FEATURES)
     assert os.listdir(target) == ["last"]
     (target / UNFINISHED).touch()
     with pytest.raises(BadInput, match="is not empty"):
-        archive.restore(backup, target)
+        archive.restore(backup, target, features=FEATURES)
     assert (target / "last").read_text() == "kept"

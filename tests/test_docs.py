@@ -8,7 +8,7 @@ from fastcol.cli.main import COMMANDS
 from tests.deploy.commands import parsed, parser_of
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page: page.read_text() for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {page: page.read_text() for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.M | re.S)
 
 
@@ -55,3 +55,11 @@ def test_links_lead_to_a_file_and_a_heading():
 def test_the_readme_lists_every_page():
     readme = PAGES[ROOT / "README.md"]
     assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+
+
+def test_the_paths_that_contributors_are_sent_to_exist():
+    text = PAGES[ROOT / "docs/architecture.md"] + PAGES[ROOT / "CONTRIBUTING.md"]
+    paths = set(re.findall(r"`([a-z]+(?:/[a-z_]+)+(?:\.pyx?)?)`", text))
+    roots = ROOT, ROOT / "src", ROOT / "server/fastcol_server"
+    assert len(paths) > 30
+    assert [path for path in paths if not any((root / path).exists() for root in roots)] == []

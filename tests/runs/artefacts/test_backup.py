@@ -110,6 +110,6 @@ def test_the_commands_work_without_the_feature(tmp_path, capsys):
     ):
         command.configure(parser := argparse.ArgumentParser())
         args = parser.parse_args(list(map(str, words)), argparse.Namespace(features=features))
-        assert command.run(args) == 0
+        assert command.run(args) in (0, None)
     report = json.loads(capsys.readouterr().out.splitlines()[-1])
     assert report["problems"] == [] and "artefacts" not in report

@@ -91,7 +91,7 @@ def test_it_is_valid_openapi_and_says_what_each_route_and_parameter_is(api):
     assert {("GET", f"/api/v1/{name}") for name in all_endpoints(FEATURES)} <= {*api.operations}
     for name, endpoint in all_endpoints(FEATURES).items():
         described = api.operations["GET", f"/api/v1/{name}"]["parameters"]
-        assert [one["name"] for one in described] == list(endpoint[0]), name
+        assert [one["name"] for one in described] == list(endpoint.parameters), name
 
 
 def test_it_has_the_routers_routes_and_no_others(serve, monkeypatch):  # noqa: F811

@@ -47,9 +47,7 @@ def run(args: argparse.Namespace) -> None:
     with ExitStack() as stack:
         if args.data:
             planner = stack.enter_context(Folder(args.data, args.features).reading())
-            export = Export(
-                planner, EVERYTHING, Parameters(pairs, [*EXPORT.parameters], time.time())
-            )
+            export = Export(planner, EVERYTHING, Parameters(pairs, EXPORT.parameters, time.time()))
             pieces, simulated = FORMATS[args.format].write(export), export.simulated
         else:
             remote = remote_of(args)

@@ -1,17 +1,14 @@
 """The options that the commands which read share, and the parameters that they stand for."""
 
 import argparse
-import sys
 import time
 from datetime import datetime, tzinfo
 
 from fastcol.cli.options import add_format_option
 from fastcol.errors import BadInput
-from fastcol.terminal import printable
 from fastcol_server.core.cli.target import Pairs, add_target_options, as_pairs
 from fastcol_server.core.util.times import parse_time
 
-SIMULATED = "This data is simulated."
 _START = "ISO 8601, epoch seconds or -90d (default: the first data)"
 _END = "not included (default: the last data)"
 
@@ -68,16 +65,3 @@ def given(args: argparse.Namespace, *names: str) -> dict[str, object]:
 def parameters(args: argparse.Namespace, zone: tzinfo, *names: str) -> Pairs:
     """Those that `add_options` stands for, and the options of `names`."""
     return as_pairs({"tz": zone_name(zone)} | given(args, "where", *names) | period(args, zone))
-
-
-class Notes(list[str]):
-    """Remarks for after the output. They go to stderr, so that a CSV stays a CSV."""
-
-    def add_if(self, condition: object, note: str) -> None:
-        if condition and note not in self:
-            self.append(note)
-
-    def print(self) -> None:
-        sys.stdout.flush()
-        for note in self:
-            print(printable(note), file=sys.stderr)

@@ -73,8 +73,6 @@ def hosts_of(request: web.Request) -> Sequence[str] | None:
 
 
 class AuthMiddleware:
-    add: Callable[..., None]  # until all routes use Api.add
-
     def __init__(self, app: web.Application, policy: Policy, tokens: Tokens) -> None:
         self.policy, self.tokens = policy, tokens
         app[PERMISSIONS] = {}

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 from aiohttp import web
@@ -21,13 +20,13 @@ from fastcol_server.core.http.openapi import add_description
 from fastcol_server.core.http.pages import add_pages
 from fastcol_server.core.http.streaming import stream
 from fastcol_server.core.http.token_routes import add_token_routes
-from fastcol_server.core.query import specs
 from fastcol_server.core.query.all_endpoints import all_endpoints
 from fastcol_server.core.query.endpoints import Endpoint
 from fastcol_server.core.query.export import Export
 from fastcol_server.core.query.export_formats import format_named
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Parameters
+from fastcol_server.core.query.specs import EXPORT
 from fastcol_server.core.util import deadline
 from fastcol_server.core.util.schema import JSON, EndpointSpec, Media
 
@@ -61,45 +60,19 @@ def make_app(
     )
     auth = AuthMiddleware(app, policy, planner.catalog[Tokens])
     api, features = Api(app, auth, planner, send, server_stats), planner.catalog.features
-    auth.add = lambda m, p, n, h, about=None: api.add(m, p, n, h, about or _unmoved(api, m, p))
     health = partial(_health, check_ready)
     api.add("GET", "/healthz", Permission.NOTHING, health, _HEALTH, root=True)
     for name, endpoint in {**all_endpoints(features), "server": server_stats}.items():
         permission = Permission.READ_OWN if endpoint.is_scoped else Permission.READ_ALL
-        spec = _spec_of(api, name, endpoint)
-        spec = replace(spec, answer=spec.answer | {"simulated": bool})
-        handler = partial(_answer, planner, endpoint, spec, defaults)
+        spec = endpoint.spec._replace(answer=endpoint.spec.answer | {"simulated": bool})
+        handler = partial(_answer, planner, endpoint, defaults)
         api.add("GET", f"/api/v1/{name}", permission, handler, spec)
     api.add("POST", "/api/v1/batches", Permission.WRITE, partial(_take_batch, api), _BATCH)
     export = partial(_export, planner, InFlight("exports"))
-    api.add("GET", "/api/v1/export", Permission.READ_OWN, export, specs.EXPORT)
+    api.add("GET", "/api/v1/export", Permission.READ_OWN, export, EXPORT)
     for add_routes in add_token_routes, *features.load("routes"), add_description, add_pages:
         add_routes(api)
     return app
-
-
-def _unmoved(api: Api, method: str, path: str) -> EndpointSpec:
-    """Goes once every route names its spec."""
-    from importlib import import_module
-    from importlib.util import find_spec
-
-    names = [f"{one.package}.specs" for one in api.planner.catalog.features]
-    modules = [specs, *(import_module(name) for name in names if find_spec(name))]
-    name = path.rpartition("/")[2].upper()
-    if path.endswith("/metrics") and not path.startswith("/api"):
-        modules, name = modules[1:], "OTLP" if method == "POST" else name
-    found = [getattr(one, "ROUTES", {}).get(f"{method} {path}") for one in modules]
-    found += [getattr(one, name, None) for one in modules]
-    return next((one for one in found if isinstance(one, EndpointSpec)), EndpointSpec("", {}))
-
-
-def _spec_of(api: Api, name: str, endpoint: Endpoint) -> EndpointSpec:
-    """Goes with `_unmoved`."""
-    if isinstance(first := endpoint[0], EndpointSpec):
-        return first
-    spec = getattr(endpoint, "about", None) or _unmoved(api, "GET", f"/api/v1/{name}")
-    known = specs._USUAL | dict(spec.parameters)
-    return replace(spec, parameters={one: known[one] for one in first})
 
 
 def _limit_load() -> Middleware:
@@ -142,20 +115,16 @@ async def _health(check_ready: Callable[[], object], request: web.Request) -> we
 
 
 async def _answer(
-    planner: Planner,
-    endpoint: Endpoint,
-    spec: EndpointSpec,
-    defaults: Defaults,
-    request: web.Request,
+    planner: Planner, endpoint: Endpoint, defaults: Defaults, request: web.Request
 ) -> web.Response:
-    lacking = (name for name in spec.parameters if name not in request.query)
+    lacking = (name for name in endpoint.parameters if name not in request.query)
     pairs = [*request.query.items(), *((n, v) for n in lacking for v in defaults.get(n, ()))]
     body = await asyncio.to_thread(endpoint.ask, planner, scope_of(request), pairs, LIST_WAITS_S)
     return web.Response(body=body, content_type=JSON)
 
 
 async def _export(planner: Planner, exports: InFlight, request: web.Request) -> web.StreamResponse:
-    parameters = Parameters(request.query.items(), [*specs.EXPORT.parameters], planner.clock())
+    parameters = Parameters(request.query.items(), EXPORT.parameters, planner.clock())
     form = format_named(parameters.one("format"))
     with exports.admit(limits.EXPORTS_AT_ONCE):
         export = await asyncio.to_thread(Export, planner, scope_of(request), parameters)

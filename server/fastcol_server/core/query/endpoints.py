@@ -27,10 +27,13 @@ _DROPPED = ("samples", "rollups", "events", "rows", "misdated")
 
 
 class Endpoint(NamedTuple):
-    parameters: Iterable[str]
+    spec: EndpointSpec
     answer: Callable[[Planner, Scope, Parameters], Json]
-    about: EndpointSpec | None = None
     is_scoped: bool = False  # it keeps to a private scope; others are for those who see everything
+
+    @property
+    def parameters(self) -> Iterable[str]:
+        return self.spec.parameters
 
     def ask(
         self,

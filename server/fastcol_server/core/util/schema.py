@@ -5,8 +5,7 @@ A shape is any type that msgspec knows, such as a request's struct. There are tw
 at its end may be absent: `{"host uuid": str, "rank?": int}`. `object` is anything.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
 from types import GenericAlias
 from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
 
@@ -26,16 +25,12 @@ class Parameter(NamedTuple):
     required: bool = False
 
 
-@dataclass(frozen=True)
-class EndpointSpec:
+class EndpointSpec(NamedTuple):
     summary: str
     answer: Shape  # an `Endpoint`'s gains `simulated`; None is status 204
-    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    parameters: Mapping[str, Parameter] = {}
     body: Shape = None
     errors: Shape = None  # where a protocol prescribes its own
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.parameters)
 
 
 class Media(dict[str, Shape]):

@@ -173,10 +173,3 @@ CHUNKS = EndpointSpec(
     Media({CHUNKS_TYPE: bytes}),
 )
 FINISH = EndpointSpec("Finish an upload", _ARTEFACT, _UPLOAD, FinishRequest)
-ROUTES = {  # until the routes name their specs
-    "POST /api/v1/runs": STORE_RUNS,
-    "DELETE /api/v1/runs": DELETE_RUN,
-    "DELETE /api/v1/artefacts": DELETE_ARTEFACT,
-    "POST /api/v1/artefacts/uploads": BEGIN,
-    "DELETE /api/v1/artefacts/uploads": ABORT,
-}

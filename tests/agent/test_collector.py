@@ -4,7 +4,7 @@ from array import array
 import pytest
 
 from fastcol._rollup import rollup_columns
-from fastcol.agent.collector import XIDS_BETWEEN_SENDS, Collector
+from fastcol.agent.collector import NOTES_BETWEEN_SENDS, XIDS_BETWEEN_SENDS, Collector
 from fastcol.agent.series import GRACE_S
 from fastcol.agent.signals import Options, Signals
 from fastcol.agent.state import StateFolder
@@ -12,6 +12,7 @@ from fastcol.metrics import BY_ID, MISSING
 from fastcol.sources._sampler import Channel
 from fastcol.sources.sink import Subject
 from fastcol.wire._packed import unpack
+from fastcol.wire.records import Event
 from tests.agent.receiver import series
 
 GPU = Subject("gpu", "GPU-1")
@@ -114,3 +115,11 @@ def test_an_xid_storm_is_bounded_and_hides_no_other_news(tmp_path):
     notes = collector.collect().notes
     assert len({(event.time, event.key) for event in notes}) == XIDS_BETWEEN_SENDS + 1
     assert (notes[-1].name, collector.dropped_events) == ("gpu_lost", 1000 - XIDS_BETWEEN_SENDS)
+
+
+def test_an_xid_that_finds_no_room_is_still_shown_to_scrapers():
+    collector = Collector("n1", {}, True, lambda: 5)
+    collector.add([Event(*GPU, 5, "nccl_warning", "", {})] * NOTES_BETWEEN_SENDS)
+    collector.add([Event(*GPU, 6, "xid", "79.1", {"xid": 79})])
+    assert (collector.last_xids, collector.dropped_events) == ({GPU: (6, 79)}, 1)
+    assert len(collector.collect().notes) == NOTES_BETWEEN_SENDS

@@ -1,11 +1,15 @@
 """The agent beside a stand-in for dcgm-exporter."""
 
+import argparse
 import json
 import socket
 import subprocess
 import sys
 import threading
 
+import pytest
+
+from fastcol.cli import agent_options
 from fastcol.sources.exporters import local
 from fastcol.sources.sink import Subject
 from tests.agent.conftest import wait_for
@@ -79,3 +83,15 @@ def test_the_agent_loads_none_of_this_unless_asked():
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert "fastcol.agent.service" in loaded
     assert "exporters" not in loaded and "prometheus_client" not in loaded
+
+
+@pytest.mark.parametrize(
+    ("text", "address"),
+    [
+        *((word, None) for word in (None, "off", "OFF", "false", "no", "0")),
+        *((word, "127.0.0.1:9400") for word in ("on", "True", "yes", "1")),
+        ("off:9400", "off:9400"),
+    ],
+)
+def test_a_word_for_on_or_off_is_no_hosts_name(text, address):
+    assert agent_options.dcgm(argparse.Namespace(dcgm=text)) == address

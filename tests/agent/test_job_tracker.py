@@ -109,6 +109,21 @@ def test_a_swapped_card_is_paused_from_when_the_old_one_left(jobs, between):
     ]
 
 
+def test_a_state_that_could_not_be_written_is_saved_with_the_next_record(jobs):
+    rig = jobs(slurm_numbering="index")
+    (obstacle := rig.state.with_suffix(".new")).mkdir()
+    rig.node.slurm_job(1, "0")
+    rig.step(0)
+    rig.step(1)
+    assert rig.records and not rig.state.exists()
+    obstacle.rmdir()
+    rig.step(30)
+    rig.node.remove(f"{SCOPE}/job_1")
+    rig.restart()
+    rig.step(40)
+    assert rig.attempts("1") == [(0, 30)]
+
+
 def test_a_damaged_state_and_impossible_times_are_survived(jobs, caplog):
     rig = jobs(slurm_numbering="index")
     rig.node.prolog(1, "0", START=5)

@@ -29,7 +29,7 @@ def discovery(tmp_path):
 def ages(discovery, pid=None):
     pids = [frozenset([pid] if pid and gpu == 3 else []) for gpu in range(4)]
     gpus = Devices(Device(Subject("gpu", f"GPU-{n}"), n, n, None, (), pids[n]) for n in range(4))
-    return {claim.key: time.time() - claim.since for claim in discovery.take(time.time(), gpus, {})}
+    return {claim.key: time.time() - claim.since for claim in discovery.scan(time.time(), gpus, {})}
 
 
 def test_no_job_ages(tmp_path, discovery, set_clock):

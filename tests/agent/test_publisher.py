@@ -218,7 +218,7 @@ def test_a_slow_answer_is_waited_for_on_disk_and_its_batch_is_sent_once(tmp_path
     assert not world.publisher.spill(world.now + 2) and not list(tmp_path.iterdir())
     assert world.publisher.spill(world.now + 3)
     after_a_kill = World(tmp_path).queue.spool
-    assert after_a_kill.bytes and after_a_kill.lend()[0].body in [frame.body for frame in sent]
+    assert after_a_kill.bytes and after_a_kill.read_next()[0].body in [frame.body for frame in sent]
     for frame in sent:
         world.answer(frame)
     assert not world.publisher.spill(world.now + 4)

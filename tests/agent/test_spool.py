@@ -15,7 +15,7 @@ def batch(number, priority=Priority.SAMPLES):
 
 def drain(spool):
     batches = []
-    while lent := spool.lend():
+    while lent := spool.read_next():
         batches += lent
         spool.settle()
     return batches
@@ -36,7 +36,7 @@ def test_batches_outlive_the_process_until_they_are_settled(tmp_path):
     first = Spool(str(tmp_path), 1 << 20, Losses())
     for each in (batches[2], batches[1], batches[3], batches[0]):
         assert first.add(each)
-    assert first.lend() == batches[:1]
+    assert first.read_next() == batches[:1]
     assert drain(Spool(str(tmp_path), 1 << 20, Losses())) == batches
     assert not os.listdir(tmp_path)
 

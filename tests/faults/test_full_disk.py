@@ -12,7 +12,7 @@ import pytest
 
 from fastcol.wire.frames import FrameType
 from tests.agent.receiver import Receiver
-from tests.processes import Server, fastcol, patched, wait_for
+from tests.processes import FASTCOL, Server, fastcol, patched, wait_for
 from tests.rig import DAY, T0, Rig, samples
 from tests.sockets import HELLO, batch_frame, frames_from
 from tests.standin import StandIn
@@ -93,10 +93,10 @@ def test_a_neighbour_s_file_makes_senders_wait_and_pages_and_nothing_is_deleted(
 
 def test_the_agent_keeps_sampling_and_loses_nothing_that_fits_in_memory(disk, tmp_path):
     host, receiver, log = StandIn(tmp_path / "nvml", "h100", 1), Receiver(), tmp_path / "log"
-    hasty = patched("from fastcol.agent import send_queue; send_queue.SPILL_AFTER_S = 0")
+    # The receiver refuses connections at first, so each batch goes to the spool at once.
     words = ["agent", "--server", receiver.address, "--state", disk / "state"]
     with open(log, "w") as errors:
-        command = [*hasty, *words, "--send-every", "200ms", "--host-root", tmp_path]
+        command = [*FASTCOL, *words, "--send-every", "200ms", "--host-root", tmp_path]
         agent = subprocess.Popen(command, env=host.environ, stderr=errors)
     try:
         wait_for(lambda: list(disk.glob("state/**/1-*.spool")))

@@ -101,7 +101,7 @@ def _sha256(vault, artefact):
 def spooled():
     """The bodies in the agent's spool, which is then empty."""
     spool, bodies = Spool("agent/spool", 1 << 30, Losses()), []
-    while parcels := spool.lend():
+    while parcels := spool.read_next():
         bodies += (parcel.body for parcel in parcels)
         spool.settle()
     assert not spool.damaged_files

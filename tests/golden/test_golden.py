@@ -200,5 +200,5 @@ def test_a_newer_catalog_is_refused_by_name_and_an_older_one_migrated(tmp_path):
 def test_a_newer_spool_is_named_and_left_alone(tmp_path, caplog):
     path = tmp_path / "1-000000000007.spool"
     path.write_bytes(b"FCS2" + bytes(99))
-    assert spool.Spool(str(tmp_path), 1 << 20, Losses()).lend() == []
+    assert spool.Spool(str(tmp_path), 1 << 20, Losses()).read_next() == []
     assert "spool format 2" in caplog.text and path.exists()

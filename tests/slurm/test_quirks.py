@@ -18,7 +18,7 @@ from tests.slurm.cluster import Cluster
 
 pytestmark = pytest.mark.slow
 
-# A survey also sees the control groups of any other test's cluster.
+# A discovery also sees the control groups of any other test's cluster.
 OWN_IDS = "FirstJobId=7000"
 # Each is named for its device file, and NVML counts them the other way.
 GPUS = Devices(
@@ -27,15 +27,15 @@ GPUS = Devices(
 )
 
 
-def survey_of(slurm, host, hooks):
+def discovery_of(slurm, host, hooks):
     none = str(slurm.folder / "none")
     return closing(
         JobDiscovery(host, Options(hooks=str(hooks), mappings=[none], kubelet_socket=none))
     )
 
 
-def claim_of(survey, job):
-    return next((each for each in survey.take(time.time(), GPUS, {}) if each.id == job), None)
+def claim_of(discovery, job):
+    return next((each for each in discovery.scan(time.time(), GPUS, {}) if each.id == job), None)
 
 
 def held(claim):
@@ -74,7 +74,7 @@ def test_a_job_gets_the_device_file_that_slurm_gave_it(gres, node_gres, minors, 
     verbose = ["DebugFlags=Gres", "SlurmdDebug=verbose", OWN_IDS]
     with (
         Cluster(gres=gres, node_gres=node_gres, settings=verbose) as slurm,
-        survey_of(slurm, "elsewhere", slurm.hooks) as survey,
+        discovery_of(slurm, "elsewhere", slurm.hooks) as discovery,
     ):
         log = (slurm.folder / "slurmd.log").read_text()
         assert [int(n) for n in re.findall(r"gpu device number (\d+)\(", log)] == minors
@@ -82,7 +82,7 @@ def test_a_job_gets_the_device_file_that_slurm_gave_it(gres, node_gres, minors, 
         for job in jobs:
             wait_for((slurm.hooks / f"slurm-{job}").exists)
             position = re.search(r"IDX:(\d)", slurm.run("scontrol", "-d", "show", "job", job))[1]
-            assert held(claim_of(survey, job)) == [f"nvidia{minors[int(position)]}"]
+            assert held(claim_of(discovery, job)) == [f"nvidia{minors[int(position)]}"]
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +101,7 @@ def test_the_prolog_is_told_all_that_it_keeps(slurm):
 
 
 def test_each_component_of_a_heterogeneous_job_is_read_from_its_environment(monkeypatch):
-    """Slurm wants a node for each. Both are on this host, so one survey sees both."""
+    """Slurm wants a node for each. Both are on this host, so one discovery sees both."""
     with Cluster(nodes=2, settings=["PartitionName=second Nodes=ALL", OWN_IDS]) as slurm:
         if not slurm.has_cgroups:
             pytest.skip("Slurm has no control groups here")
@@ -111,9 +111,9 @@ def test_each_component_of_a_heterogeneous_job_is_read_from_its_environment(monk
         script = slurm.folder / "script"
         script.write_text("#!/bin/sh\nsrun --het-group=1 sleep 100\n")
         leader = slurm.run("sbatch", "--parsable", "--output=/dev/null", *options, script)
-        with survey_of(slurm, slurm.node, slurm.folder / "none") as survey:
-            second = wait_for(lambda: claim_of(survey, str(int(leader) + 1)))
-            first = claim_of(survey, leader)
+        with discovery_of(slurm, slurm.node, slurm.folder / "none") as discovery:
+            second = wait_for(lambda: claim_of(discovery, str(int(leader) + 1)))
+            first = claim_of(discovery, leader)
         slurm.run("scancel", leader)
     assert (held(first), held(second)) == (["nvidia0"], ["nvidia0", "nvidia1"])
     told = [[c.fields[name] for name in ("account", "partition")] for c in (first, second)]

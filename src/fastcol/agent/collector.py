@@ -83,12 +83,10 @@ class Collector:
 
     def event(self, subject: Subject, name: str, **fields: Scalar) -> None:
         with self._lock:
-            if self._pending_events >= EVENTS_BETWEEN_SENDS:
-                self.dropped_events += 1
-                return
             self._events += 1
             self._pending_events += 1
-            self._add_note(Event(*subject, int(self._clock()), name, str(self._events), fields))
+            event = Event(*subject, int(self._clock()), name, str(self._events), fields)
+            self._add_note(event, has_room=self._pending_events <= EVENTS_BETWEEN_SENDS)
 
     def add(self, records: Sequence[Job | Event | Links | Member | Samples]) -> None:
         """Records that a source has made whole."""
@@ -96,10 +94,8 @@ class Collector:
             for record in records:
                 if isinstance(record, Samples):
                     self._pending.samples.append(record)
-                elif len(self._pending.notes) < NOTES_BETWEEN_SENDS:
-                    self._add_note(record)
                 else:
-                    self.dropped_events += 1
+                    self._add_note(record, has_room=len(self._pending.notes) < NOTES_BETWEEN_SENDS)
 
     def labels(self) -> list[Labels]:
         """The records in force, as first sent."""
@@ -160,11 +156,14 @@ class Collector:
             self._label(labels._replace(time=earliest))
         self._pending.samples.extend(feed.series.add(rows, self.with_samples))
 
-    def _add_note(self, record: Job | Event | Links | Member) -> None:
+    def _add_note(self, record: Job | Event | Links | Member, has_room: bool) -> None:
         if isinstance(record, Event) and record.name == "xid":
             code = int(record.fields["xid"] or 0)
             self.last_xids[Subject(record.kind, str(record.entity))] = record.time, code
-        self._pending.notes.append(record)
+        if has_room:
+            self._pending.notes.append(record)
+        else:
+            self.dropped_events += 1
 
     def _label(self, labels: Labels) -> None:
         self._labels[Subject(labels.kind, str(labels.entity))] = labels

@@ -6,6 +6,7 @@ import socket
 import time
 from contextlib import suppress
 from http import HTTPStatus
+from typing import NoReturn
 
 from fastcol import exposition
 from fastcol.agent.collector import Collector
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 CONNECTIONS = 16
 HEAD_BYTES = 16 << 10
 EXCHANGE_S = 10
+ACCEPT_RETRY_S = 1.0
 REUSED_S = 1.0  # however often it is asked, the page is made no more often
 LATE_S = 3  # past the time when the next reading was due
 
@@ -95,12 +97,12 @@ def _holders(tracker: JobTracker, collector: Collector) -> dict[Subject, list[Ho
 
 
 class Exporter:
-    """Serves on the running loop, one request for each connection."""
+    """Answers one request on each connection."""
 
     def __init__(self, where: Address, collector: Collector, tracker: JobTracker | None) -> None:
         family = socket.AF_INET6 if ":" in where.host else socket.AF_INET
         try:
-            listener = socket.create_server(where, family=family)
+            self.listener = socket.create_server(where, family=family)
         except OSError as error:
             cause = (error.strerror or str(error)).partition(" (while")[0]
             raise Unavailable(
@@ -108,29 +110,35 @@ class Exporter:
             ) from None
         self._collector, self._tracker = collector, tracker
         self._page, self._made_at = b"", -REUSED_S
-        self._open: dict[asyncio.StreamWriter, None] = {}  # oldest first
-        serving = asyncio.start_server(self._serve, sock=listener, limit=HEAD_BYTES)
-        self._server = asyncio.create_task(serving)
-        log.info("metrics at http://%s/metrics", Address(*listener.getsockname()[:2]))
+        self.listener.setblocking(False)
+        log.info("metrics at http://%s/metrics", Address(*self.listener.getsockname()[:2]))
 
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(self._open) >= CONNECTIONS:  # idle ones must not keep a scraper out
-            self._drop(next(iter(self._open)))
-        self._open[writer] = None
-        try:
-            with suppress(OSError, EOFError, asyncio.LimitOverrunError):
-                async with asyncio.timeout(EXCHANGE_S):
-                    answer = self._answer(await reader.readuntil(b"\r\n\r\n"))
-                    if not writer.is_closing():
-                        writer.transport.set_write_buffer_limits(0)  # so `drain` waits for all
-                        writer.write(answer)
-                        await writer.drain()
-        finally:
-            self._drop(writer)
+    async def run(self) -> NoReturn:
+        """Not asyncio's server, which reports a failed accept as a fault, and so ends the agent."""
+        exchanges: list[asyncio.Task[None]] = []  # oldest first
+        while True:
+            try:
+                connection, _ = await asyncio.get_running_loop().sock_accept(self.listener)
+            except OSError as error:
+                log.warning("/metrics cannot accept a connection: %s", error.strerror)
+                await asyncio.sleep(ACCEPT_RETRY_S)
+                continue
+            exchanges = [one for one in exchanges if not one.done()]
+            if len(exchanges) >= CONNECTIONS:  # idle ones must not keep a scraper out
+                exchanges.pop(0).cancel()
+            exchanges.append(asyncio.create_task(self._exchange(connection)))
+            await asyncio.sleep(0)  # a flood of connections must not hold up the loop
 
-    def _drop(self, writer: asyncio.StreamWriter) -> None:
-        self._open.pop(writer, None)
-        writer.transport.abort()
+    async def _exchange(self, connection: socket.socket) -> None:
+        loop, head = asyncio.get_running_loop(), b""
+        with connection, suppress(OSError):
+            async with asyncio.timeout(EXCHANGE_S):
+                while b"\r\n\r\n" not in head:
+                    data = await loop.sock_recv(connection, HEAD_BYTES)
+                    if not data or len(head) >= HEAD_BYTES:
+                        return
+                    head += data
+                await loop.sock_sendall(connection, self._answer(head))
 
     def _answer(self, head: bytes) -> bytes:
         words = head.partition(b"\r\n")[0].split()

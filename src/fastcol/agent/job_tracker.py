@@ -111,12 +111,12 @@ class JobTracker:
         is_due = now >= self.report_at
         if is_due:
             self.report_at = now + REPORT_S
-        news = [
+        due = [
             each
             for each in self.attempts.values()
             if is_due or each.has_changed or each.unsent_since < now
         ]
-        return [self._record(attempt, now) for attempt in (*finished, *news)]
+        return [self._record(attempt, now) for attempt in (*finished, *due)]
 
     def _is_another(self, claim: Claim, now: int) -> bool:
         """One that began after the last scan is another attempt under the same id."""

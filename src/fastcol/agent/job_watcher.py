@@ -102,7 +102,7 @@ class JobWatcher:
         """Scan once. Returns the seconds until the next scan, if nothing changes."""
         discovery, tracker = self._discovery, self._tracker
         devices = Devices(self.devices())
-        claims = discovery.take(wall, devices, tracker.used)
+        claims = discovery.scan(wall, devices, tracker.used)
         ended: Mapping[str, Claim | None] = discovery.ended(tracker.ended_files)
         now = wall
         if self._clock:

@@ -20,7 +20,6 @@ from fastcol.wire.local import connect_local
 
 log = logging.getLogger(__name__)
 
-TIMER_FLOOR_S = 0.005  # the loop's timers may fire a little early
 TRY_OWN_SERVER_EVERY_S = 600.0
 
 
@@ -124,7 +123,7 @@ class Link(asyncio.Protocol):
         else:
             self._transport.write(self._sender.outgoing(now))
             if (due := self._sender.next_send_at()) is not None:
-                self._timer = self._loop.call_later(max(due - now, TIMER_FLOOR_S), self.pump)
+                self._timer = self._loop.call_later(due - now, self.pump)
 
     def abort(self, problem: str) -> None:
         if self._transport:

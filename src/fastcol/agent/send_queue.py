@@ -29,7 +29,7 @@ class SendQueue:
         self._memory_bytes = memory_bytes
         self._live: deque[QueueItem] = deque()
         self._backlog: deque[EncodedBatch] = deque()
-        self._unsettled = 0  # batches of the lent file
+        self._unsettled = 0  # batches of the spool file that is being sent
 
     @property
     def has_live(self) -> bool:
@@ -57,7 +57,7 @@ class SendQueue:
             self._backlog.clear()
             self._unsettled = 0
         if not self._unsettled:
-            self._backlog.extend(self.spool.lend())
+            self._backlog.extend(self.spool.read_next())
             self._unsettled = len(self._backlog)
         return QueueItem(self._backlog.popleft(), None) if self._backlog else None
 
@@ -80,7 +80,7 @@ class SendQueue:
         self, queued_by: float, sent: Sequence[QueueItem] = (), everything: bool = False
     ) -> None:
         """Spool what was queued by then or finds no room in memory, and copy such of the `sent`."""
-        stranded = []
+        unspooled = []
         refused = Priority.REPEAT  # where one priority finds no room, no lower one will
         while self._live:
             is_fresh = not self._live[0].is_queued_by(queued_by)
@@ -88,12 +88,12 @@ class SendQueue:
                 break
             item = self._take(self._live[0])
             priority = item.batch.priority
-            if priority != Priority.REPEAT and (
-                priority <= refused or not self.spool.add(item.batch)
-            ):
+            if priority == Priority.REPEAT:
+                continue
+            if priority <= refused or not self.spool.add(item.batch):
                 refused = max(refused, priority)
-                stranded.append(item)
-        self.give_back(stranded)
+                unspooled.append(item)
+        self.give_back(unspooled)
         while self.waiting_bytes > (0 if everything else self._memory_bytes):
             victim = min(self._live, key=lambda item: item.batch.priority)
             self.losses.count(self._take(victim).batch)

@@ -20,7 +20,8 @@ class ServerClock:
         self.is_apart = False
         self.earliest = float("-inf")
         self._clock = clock
-        self._lead_s = self._doubt_s = 0.0
+        self._server_offset_s = 0.0  # the server's clock less steady time
+        self._uncertainty_s = 0.0  # how far the server's clock may have jumped ahead
         self._heard_at, self._heard_in = 0.0, 0
         self._compared = 0, 0.0, 0.0
 
@@ -36,18 +37,18 @@ class ServerClock:
         time = self._clock.wall() if time is None else time
         self._heard_at, self._heard_in = self._clock.now(), self._clock.era.id
         self.earliest = min(earliest or time, time)
-        self._lead_s, self._doubt_s = time - self._heard_at, time - self.earliest
+        self._server_offset_s, self._uncertainty_s = time - self._heard_at, time - self.earliest
         self.compare()
 
     def compare(self) -> None:
         """Call it after reading the clock, while the server that told its time is connected."""
         era = self._clock.era
-        if self._compared == (era.id, self._lead_s, self._doubt_s):
+        if self._compared == (era.id, self._server_offset_s, self._uncertainty_s):
             return
-        self._compared = era.id, self._lead_s, self._doubt_s
-        ahead_s = era.offset - self._lead_s
+        self._compared = era.id, self._server_offset_s, self._uncertainty_s
+        ahead_s = era.offset - self._server_offset_s
         # A server whose own clock may have jumped ahead vouches only for its earliest.
-        is_apart = not -APART_MAX_S - self._doubt_s <= ahead_s <= APART_MAX_S
+        is_apart = not -APART_MAX_S - self._uncertainty_s <= ahead_s <= APART_MAX_S
         if is_apart:
             self._clock.dispute(era, ahead_s)
         else:

@@ -10,7 +10,7 @@ import threading
 import time
 import zlib
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from typing import NamedTuple, NoReturn
 
 from fastcol import systemd, threads
@@ -37,7 +37,6 @@ SHUTDOWN_WAIT_S = 1.0  # how long a shutdown waits for the last answers
 WATCH_S = 0.25
 WATCHES = 24
 SPILL_AFTER_MIN_S = 1.0  # a healthy server may take a good part of this
-TIMER_SLACK_S = 0.01  # the loop's timers may fire a little early
 NAME_POLL_S = 1.0
 WINDOWS_FILE = "windows"
 WINDOWS_FORMAT = b"FCW1"
@@ -74,6 +73,13 @@ def open_clock(folder: StateFolder) -> clock.Clock:
     return clock.Clock(time.time, uptime, path, boot_id(), saved_at(jobs))
 
 
+def _start_task(work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+    """If it fails, the loop's exception handler hears of that at once."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(lambda _: task.cancelled() or task.result())
+    return task
+
+
 class Service:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -108,6 +114,7 @@ class Service:
             self._clock,
         )
         tracker.rename(host)
+        self._exporter = None
         if settings.metrics_listen:
             from fastcol.agent.exporter import Exporter
 
@@ -142,8 +149,9 @@ class Service:
         if self._dcgm:
             threads.start(self._dcgm.run)
         self._signals.start(self._job_watcher.devices, self._settings.resolution == "1s")
-        connecting = asyncio.create_task(self._connect())
-        connecting.add_done_callback(lambda task: task.cancelled() or task.result())
+        if self._exporter:
+            self._serving = _start_task(self._exporter.run())
+        connecting = _start_task(self._connect())
         self._schedule()
         gc.freeze()
         self._systemd.ready()
@@ -190,7 +198,7 @@ class Service:
         saved.write(self._folder.path(WINDOWS_FILE), WINDOWS_FORMAT, self._collector.open_windows())
 
     def _answered(self) -> None:
-        """Nothing is left to spool, which spares a healthy agent a waking."""
+        """Every batch is answered, so a healthy agent need not wake up to spool."""
         if self._settings.host and not (self._has_saved_windows or self._queue.is_paused):
             while self._spill_timers:
                 self._spill_timers.pop().cancel()
@@ -199,7 +207,7 @@ class Service:
         self._spill_timers.popleft()
         if self._ending.is_set():
             return
-        is_outage = self._publisher.spill(time.monotonic() + TIMER_SLACK_S)
+        is_outage = self._publisher.spill(time.monotonic())
         # Without samples, the open windows are all that there is of the last half minute.
         if is_outage and not self._collector.with_samples and self._settings.spool_bytes:
             self._save_windows()
@@ -277,8 +285,7 @@ class Service:
 
     def _loop_failed(self, loop: asyncio.AbstractEventLoop, context: dict[str, object]) -> None:
         loop.default_exception_handler(context)
-        if "socket" not in context:  # else /metrics ran out of descriptors, and accepts again soon
-            self._end(1)
+        self._end(1)
 
 
 def serve(settings: Settings) -> None:

@@ -14,7 +14,8 @@ from fastcol.sources._sampler import Channel
 from fastcol.sources.boot import boot_id
 from fastcol.sources.jobs import files
 from fastcol.sources.jobs.devices import Device
-from fastcol.sources.logs import faults, watch
+from fastcol.sources.logs import faults
+from fastcol.sources.logs.watch import FABRIC_MANAGER_LOG, KERNEL_LOG, LogWatch
 from fastcol.sources.sink import Subject
 from fastcol.wire.records import Scalar
 
@@ -38,8 +39,8 @@ class Options(NamedTuple):
     @property
     def logs(self) -> tuple[str, str]:
         return (
-            self.kernel_log or self.root + watch.KERNEL_LOG,
-            self.fabric_manager_log or self.root + watch.FABRIC_MANAGER_LOG,
+            self.kernel_log or self.root + KERNEL_LOG,
+            self.fabric_manager_log or self.root + FABRIC_MANAGER_LOG,
         )
 
 
@@ -58,25 +59,22 @@ class Signals:
         self._merger = faults.Merger()
         self._naming_until = time.monotonic() + NAMING_WAIT_S
 
-    def start(self, devices: Callable[[], Sequence[Device]], is_fine: bool) -> None:
+    def start(self, devices: Callable[[], Sequence[Device]], with_samples: bool) -> None:
         options = self._options
         if "logs" not in options.skipped:
             kernel, manager = options.logs
             boot = boot_id(options.root)
-            threads.start(
-                watch.LogWatch(kernel, self.report, self.name_gpu, self._cursor, boot).run
-            )
-            threads.start(watch.LogWatch(manager, self.report, self.name_gpu).run)
+            threads.start(LogWatch(kernel, self.report, self.name_gpu, self._cursor, boot).run)
+            threads.start(LogWatch(manager, self.report, self.name_gpu).run)
         if "nics" not in options.skipped:
             threads.start(self._watch_nics)
         if options.nccl:
             from fastcol.sources.nccl.inspector import INTERVAL_S
             from fastcol.sources.nccl.watch import NcclWatch
 
-            interval = INTERVAL_S if is_fine else WINDOW_S
-            threads.start(
-                NcclWatch(options.root, self._collector, devices, self.gpus, interval).run
-            )
+            interval = INTERVAL_S if with_samples else WINDOW_S
+            nccl = NcclWatch(options.root, self._collector, devices, self.gpus, interval)
+            threads.start(nccl.run)
 
     def gpus(self) -> Mapping[str, Subject]:
         return self._gpus
@@ -123,7 +121,7 @@ class Signals:
     def _hold(self, report: faults.Report) -> None:
         with self._lock:
             held = self._waiting.setdefault(report.fault.origin, [])
-            if len(held) < XIDS_BETWEEN_SENDS or faults.is_news(
+            if len(held) < XIDS_BETWEEN_SENDS or faults.is_new_kind(
                 report, held, 2 * XIDS_BETWEEN_SENDS
             ):
                 held.append(report)

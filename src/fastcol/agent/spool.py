@@ -54,7 +54,7 @@ class Spool:
         self._sizes: dict[_File, int] = {}
         self._growing: dict[Priority, _File] = {}
         self._copies: dict[EncodedBatch, tuple[_File, int]] = {}
-        self._lent: _File | None = None
+        self._sending: _File | None = None
         self._failing = False
         os.makedirs(folder, mode=0o700, exist_ok=True)
         self._serial = 0
@@ -93,10 +93,10 @@ class Spool:
                 if self._make_room(len(data), batch.priority) and self._write(file, data):
                     self._copies[batch] = file, len(data)
 
-    def lend(self) -> list[EncodedBatch]:
+    def read_next(self) -> list[EncodedBatch]:
         """The oldest file of the highest priority. It stays on disk until `settle`."""
         while self._sizes:
-            file = self._lent = min(self._sizes, key=lambda file: (-file[0], file[1]))
+            file = self._sending = min(self._sizes, key=lambda file: (-file[0], file[1]))
             if self._growing.get(file[0]) == file:
                 del self._growing[file[0]]
             if batches := self._read(file):
@@ -105,10 +105,10 @@ class Spool:
         return []
 
     def settle(self) -> None:
-        """Every batch of the lent file has had its final answer."""
-        if self._lent:
-            self._remove(self._lent)
-            self._lent = None
+        """Every batch of the file from `read_next` has had its final answer."""
+        if self._sending:
+            self._remove(self._sending)
+            self._sending = None
 
     def _new_file(self, batch: EncodedBatch) -> _File:
         self._serial += 1
@@ -136,7 +136,7 @@ class Spool:
             return False
         size += sum(copied for _, copied in self._copies.values())
         while self.bytes + size > self._bytes_max:
-            victim = min((file for file in self._sizes if file != self._lent), default=None)
+            victim = min((file for file in self._sizes if file != self._sending), default=None)
             if victim is None or victim[0] > priority:
                 return False
             for batch in self._read(victim):

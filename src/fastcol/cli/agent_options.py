@@ -9,6 +9,7 @@ from fastcol import limits
 from fastcol.agent import signals
 from fastcol.agent.hostname import UNNAMED
 from fastcol.cli import values
+from fastcol.cli.options import BOOLEANS
 from fastcol.errors import BadInput
 from fastcol.sources.jobs import discovery, kubelet
 from fastcol.sources.jobs.devices import INDEX, MINOR
@@ -141,11 +142,11 @@ def other_sources(args: argparse.Namespace) -> signals.Options:
 
 
 def dcgm(args: argparse.Namespace) -> str | None:
-    """The exporter's address. A config file or a variable may say true or false."""
-    text: str = args.dcgm or "false"
-    if text.lower() in ("false", "no", "0"):
-        return None
-    return DCGM_ADDRESS if text.lower() in ("true", "yes", "1") else text
+    """The exporter's address. In its place there may be a word for on or off."""
+    text: str = args.dcgm or "off"
+    if text.lower() in BOOLEANS:
+        return DCGM_ADDRESS if BOOLEANS[text.lower()] else None
+    return text
 
 
 def jobs(args: argparse.Namespace) -> discovery.Options:

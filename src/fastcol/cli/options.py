@@ -17,7 +17,10 @@ ALSO_READS = {
 }
 # Keys that mean the same to every command, and so may stand above the tables.
 SHARED_KEYS = ("url", "token-file", "ca-file", "client-cert", "client-key", "tz")
-_FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+BOOLEANS = {
+    **dict.fromkeys(("1", "true", "yes", "on"), True),
+    **dict.fromkeys(("0", "false", "no", "off"), False),
+}
 
 
 def add_config_option(parser: argparse.ArgumentParser) -> None:
@@ -124,9 +127,9 @@ def _config_layers(
 
 def _as_words(flag: str, action: argparse.Action, origin: str, value: Any) -> list[str]:
     if action.nargs == 0:
-        if str(value).lower() not in _FLAGS:
+        if str(value).lower() not in BOOLEANS:
             raise BadInput(f"{origin} must be true or false, not {value!r}")
-        return [flag] if _FLAGS[str(value).lower()] else []
+        return [flag] if BOOLEANS[str(value).lower()] else []
     if isinstance(value, dict):
         value = [f"{key}={item}" for key, item in value.items()]
     elif isinstance(value, str) and isinstance(action, argparse._AppendAction):

@@ -1,1 +1,1 @@
-"""The wire protocol of docs/protocol.md. Nothing here does I/O."""
+"""The wire protocol of docs/protocol.md. Only `credentials` and `local` do I/O."""

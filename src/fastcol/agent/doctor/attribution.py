@@ -45,7 +45,7 @@ def attribute(
     tracker, devices, discovery = JobTracker(None), Devices(found), JobDiscovery(host, options)
     tracker.restore(folder.path(STATE_FILE))
     try:
-        claims = discovery.take(time.time(), devices, tracker.used)
+        claims = discovery.scan(time.time(), devices, tracker.used)
     finally:
         discovery.close()
     problems = sorted(discovery.problems)

@@ -132,9 +132,8 @@ def _examine_gpus(library: nvml.Library, findings: Findings, devices: list[Devic
     xids = XidWatcher(_NO_SINK)
     findings.driver, findings.problem = library.driver, None
     findings.gpus = [GpuFindings(index) for index in range(library.gpu_count)]
-    for thread in [
-        threads.start(_examine_gpu, library, xids, gpu, devices) for gpu in findings.gpus
-    ]:
+    started = [threads.start(_examine_gpu, library, xids, gpu, devices) for gpu in findings.gpus]
+    for thread in started:
         thread.join()
     with contextlib.suppress(nvml.NvmlError):
         xids.close()

@@ -97,7 +97,7 @@ class JobDiscovery:
             kind = {INDEX: "NVML's indexes", MINOR: "minor numbers", None: "unknown"}[numbering]
         return f"Slurm's GPU numbers are {kind}: {reason}"
 
-    def take(self, now: float, devices: Devices, used: Mapping[str, Set[Subject]]) -> list[Claim]:
+    def scan(self, now: float, devices: Devices, used: Mapping[str, Set[Subject]]) -> list[Claim]:
         """The running jobs. `used` has the devices that each was seen to run on before."""
         self._devices, self._used, self._claims, self.problems = devices, used, {}, set()
         self._minors |= {device.gpu: device.minor for device in devices.all}
@@ -204,9 +204,8 @@ class JobDiscovery:
         places = map(self.groups.place_of, self._processes.control_groups(pid))
         place = next(filter(None, places), None)
         environment = self._processes.environment(pid, self._workflow_variables) or {}
-        return _GpuProcess(
-            process if place else self._processes.leader(process), place, environment
-        )
+        leader = process if place else self._processes.leader(process)
+        return _GpuProcess(leader, place, environment)
 
     def _claim_of(self, pid: int, process: _GpuProcess) -> Claim:
         leader, place, environment = process

@@ -120,7 +120,7 @@ class Report(NamedTuple):
     fault: Fault
 
 
-def is_news(report: Report, held: Sequence[Report], most: int) -> bool:
+def is_new_kind(report: Report, held: Sequence[Report], most: int) -> bool:
     """Whether it is unlike those that are held. A storm of one error must not crowd it out."""
 
     def kind(one: Report) -> object:

@@ -201,8 +201,8 @@ class NcclWatch:
             self._timings[gpu] = inspector.Timings(gpu.id, self._interval)
         self._timings[gpu].add(one)
         # The debug log has other names for the same communicators, and knows their NICs.
-        is_news = not writer.lines.ranks and dump.communicator not in writer.communicators
-        if is_news and len(writer.communicators) < debug.COMMUNICATORS_MAX:
+        is_new = not writer.lines.ranks and dump.communicator not in writer.communicators
+        if is_new and len(writer.communicators) < debug.COMMUNICATORS_MAX:
             writer.communicators.add(dump.communicator)
             self._join(gpu, Member(gpu.id, one.time, dump.communicator, dump.rank, dump.ranks, []))
 

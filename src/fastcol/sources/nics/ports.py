@@ -41,16 +41,14 @@ class Port(NamedTuple):
 
     def wires(self, netdev: str) -> list[str]:
         """The interfaces that have a cable: a bond's members, or else the one itself."""
-        return files.read_text(f"{self.root}/sys/class/net/{netdev}/bonding/slaves").split() or [
-            netdev
-        ]
+        members = files.read_text(f"{self.root}/sys/class/net/{netdev}/bonding/slaves").split()
+        return members or [netdev]
 
     def _own_netdev(self) -> str:
         # A partition's interface, such as ib0.8001, sorts after its parent.
         for name in files.names(f"{self.pci}/net"):
-            if int(self.number) == 1 + (
-                files.number(files.read_text(f"{self.pci}/net/{name}/dev_port")) or 0
-            ):
+            index = files.number(files.read_text(f"{self.pci}/net/{name}/dev_port")) or 0
+            if int(self.number) == index + 1:
                 return files.text(os.fsencode(name))
         return ""
 

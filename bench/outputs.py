@@ -9,8 +9,8 @@ from fastcol.metrics import WINDOW_S
 from fastcol_server.core.query.request import Parameters
 from fastcol_server.features.prometheus import specs
 from fastcol_server.features.prometheus.outputs import scrape
-from fastcol_server.features.prometheus.outputs.forwarding import Forwarder
-from fastcol_server.features.prometheus.outputs.progress import Choices, Progress
+from fastcol_server.features.prometheus.outputs.forwarder import Forwarder
+from fastcol_server.features.prometheus.outputs.progress import Progress, SeriesOptions
 from tests.processes import FASTCOL
 from tests.rig import T0, Rig
 
@@ -34,7 +34,7 @@ def run(args, folder, report):
 
     sizes, progress = [], Progress(T0)
     given = rig.planner, progress, lambda body: sizes.append(len(body))
-    forwarder, seconds = Forwarder(*given, Choices(), 0), 0
+    forwarder, seconds = Forwarder(*given, SeriesOptions(), 0), 0
     for rig.now in range(T0 + WINDOW_S, T0 + (LIVE_WINDOWS + 1) * WINDOW_S, WINDOW_S):
         seconds += _timed(forwarder.step)[1]
     report.figure("Forwarding live: % of a core", 100 * seconds / (LIVE_WINDOWS * WINDOW_S))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from fastcol import limits
 from fastcol.wire.frames import FrameType
 from fastcol.wire.records import Batch, Event, Labels, Outage, Samples, Source
 from fastcol_server.core.ingest.binding import QUIET_S, Hosts, bind
@@ -61,6 +62,16 @@ def test_it_cannot_touch_another_host_or_its_live_gpu(site, one, options):
     site.pipeline.save_reports()
     [theirs] = [s for s in site.catalog.senders.find(EVERYTHING) if s["host"] == "n2"]
     assert (theirs["batches"], theirs["refused"]) == (1, 0)
+
+
+def test_a_batch_that_is_refused_for_room_moves_no_card(site, monkeypatch):
+    site.now += QUIET_S + 1
+    monkeypatch.setattr(limits, "ENTITIES_ON_HOST", 0)
+    answer = send(site, samples([40], T0 + 120, entity=THEIRS), samples([1], entity="GPU-new"))
+    assert answer.type == FrameType.REFUSED and "over the limit" in answer.details["reason"]
+    entities = site.catalog.entities
+    assert [host for _, host in entities.homes(entities.known("gpu", THEIRS))] == ["n2"]
+    assert site.ask("events")["events"] == []
 
 
 def test_a_card_moves_once_it_is_silent_and_its_past_stays(site):

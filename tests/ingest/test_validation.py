@@ -55,7 +55,7 @@ def submit(rig, *records):
             [4, "gpu", "GPU-a", T0, "e", "", {"a": 1, "b": math.nan}],
             "b: expected float that is fin",
         ),
-        ([3, "gpu", "GPU-a", T0, {"a": "", "b c": ""}], "a key of labels: expected str matching"),
+        ([3, "gpu", "GPU-a", T0, {"a": "", "b c": ""}], "a key of labels: expected a letter"),
         ([6, "n1", T0, T0, "down", "x" * 1025], "reason: expected str of length <= 1024"),
     ],
 )

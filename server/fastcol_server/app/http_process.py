@@ -4,21 +4,20 @@ import asyncio
 import gc
 import logging
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import uvloop
-from aiohttp import web
 
 from fastcol.errors import FastcolError
 from fastcol_server.app.security import keep_tokens_out_of_log
-from fastcol_server.app.server_stats import Facts, ServerStats
+from fastcol_server.app.server_stats import ServerStats, StartInfo
 from fastcol_server.core.auth.policy import Policy
 from fastcol_server.core.auth.tls import TlsFiles, reloading_context
 from fastcol_server.core.folder.folder import HEAD_SOCKET, INGEST_SOCKET, Folder
-from fastcol_server.core.http.routes import Defaults, make_app
 from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.core.query.buckets import DAY_S
 from fastcol_server.core.query.endpoints import Endpoint
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Query
@@ -30,7 +29,6 @@ log = logging.getLogger(__name__)
 THREADS = 8
 WARM_EVERY_S = 60
 WARM_METRICS = ("gpu_util", "sm_active", "mem_used", "power", "temp")
-DAY_S = 86_400
 # The step, how far back, and how much at once. Nobody then waits long behind one piece.
 WARM_TRENDS = ((3600, 92 * DAY_S, 8 * DAY_S), (600, 7 * DAY_S, DAY_S // 4), (10, 3600, 1200))
 WARM_TOTALS_DAYS = 7
@@ -69,9 +67,14 @@ def serve(
     listener: int,
     policy: Policy,
     tls: TlsFiles | None,
-    defaults: Defaults,
-    facts: Facts,
+    defaults: Mapping[str, Sequence[str]],
+    start_info: StartInfo,
 ) -> None:
+    # The main process imports this module to name `serve`, and has no use for aiohttp's 8 MiB.
+    from aiohttp import web
+
+    from fastcol_server.core.http.routes import make_app
+
     def check_ready() -> None:
         if folder.databases:
             folder.connect(INGEST_SOCKET).close()
@@ -91,7 +94,7 @@ def serve(
     loop = uvloop.new_event_loop()
     with folder.reading(need_server=True) as planner, ThreadPoolExecutor(THREADS) as threads:
         loop.set_default_executor(threads)
-        stats = Endpoint(SERVER, ServerStats(folder.path, facts).answer)
+        stats = Endpoint(SERVER, ServerStats(folder.path, start_info).answer)
         app = make_app(planner, folder.ingest_client(), check_ready, defaults, stats, policy)
         app.cleanup_ctx.append(warming)
         web.run_app(

@@ -22,7 +22,7 @@ from fastcol_server.app import analysis_process, housekeeping, http_process, sec
 from fastcol_server.app.features import FEATURES
 from fastcol_server.app.leader_election import LeaderElection
 from fastcol_server.app.main_process import MainProcess, Work, bind, reachable
-from fastcol_server.app.server_stats import Facts
+from fastcol_server.app.server_stats import StartInfo
 from fastcol_server.core.auth.restored_catalog import RestoreWatch
 from fastcol_server.core.auth.tls import reloading_context
 from fastcol_server.core.auth.tokens import Tokens
@@ -35,6 +35,7 @@ from fastcol_server.core.storage.interface import Store
 from fastcol_server.core.util.children import Child, supervise, worker
 
 SEAL_AT_EXIT_S = 10
+HTTP_PROCESS = "HTTP process"
 
 
 def configure(parser: argparse.ArgumentParser, default_data: str | None = None) -> None:
@@ -96,42 +97,37 @@ def serve(
             (restores := RestoreWatch(catalog, folder.path)).check()
         pipeline = Pipeline(catalog, store)
         retention, kept_s = retention_options.apply(args, folder.path, pipeline)
-        chores = housekeeping.Housekeeping(pipeline, retention, args.hosts, leads=not shared)
-        chores.load_hosts()
+        housekeeper = housekeeping.Housekeeping(pipeline, retention, args.hosts, leads=not shared)
+        housekeeper.load_hosts()
         if args.trust_clock:
             with catalog.transaction():
                 catalog.steady_time.set(time.time())
-        chores.keep_time()
+        housekeeper.keep_time()
         security.prepare_tokens(args, access, catalog[Tokens], folder.path)
         prepare(pipeline, store)
+        server = Server(folder, catalog, retention, url)
+        once = [  # for the whole site, however many servers it has
+            worker("analysis process", analysis_process.work, folder),
+            *(child for one in services for child in one.start(server)),
+        ]
+        if shared:
+            once.append(worker("rollup process", housekeeping.work, folder, retention, args.hosts))
         defaults = {name: values for one in services for name, values in one.defaults().items()}
-        status = {name: read for one in services for name, read in one.status().items()}
-        facts = Facts(str(Address(*agents.getsockname()[:2])), int(time.time()), kept_s, status)
-        web = worker(
-            "HTTP process",
-            http_process.serve,
-            folder,
-            http.fileno(),
-            access.policy,
-            access.http_tls,
-            defaults,
-            facts,
+        info = StartInfo(
+            listen=str(Address(*agents.getsockname()[:2])),
+            started=int(time.time()),
+            kept_s=kept_s,
+            of_features={name: read for one in services for name, read in one.status().items()},
+            workers={HTTP_PROCESS, *(child.name for child in once)},
         )
+        settings = access.policy, access.http_tls, defaults, info
+        web = worker(HTTP_PROCESS, http_process.serve, folder, http.fileno(), *settings)
         children = [
             web._replace(descriptors=[*web.descriptors, http.fileno()]),
             *companions((folder.path / INGEST_SOCKET).absolute()),
         ]
-        once = [  # for the whole site, however many servers it has
-            worker("analysis process", analysis_process.work, folder),
-            *(
-                child
-                for one in services
-                for child in one.start(Server(folder, catalog, retention, url))
-            ),
-        ]
         work: list[Work] = [partial(supervise, one) for one in children]
         if shared:
-            once.append(worker("rollup process", housekeeping.work, folder, retention, args.hosts))
             name = f"{socket.gethostname()}:{agents.getsockname()[1]}"
             work += restores.run, partial(LeaderElection(name, catalog, store).run, once)
         else:
@@ -142,7 +138,7 @@ def serve(
             admit = access.admit_agents(catalog[Tokens])
             tls = reloading_context(access.agents_tls) if access.agents_tls else None
             service = MainProcess(
-                folder, store, Listener(pipeline, thread), thread, chores, admit, tls
+                folder, store, Listener(pipeline, thread), thread, housekeeper, admit, tls
             )
             uvloop.run(service.run(agents.dup(), http, work, banner))
         if not shared:

@@ -16,9 +16,9 @@ from fastcol.wire.records import Rollups
 from fastcol_server.app.features import FEATURES
 from fastcol_server.core.folder.folder import Folder
 from fastcol_server.features.prometheus.messages import Label, Request
-from fastcol_server.features.prometheus.outputs import forwarding, progress
-from fastcol_server.features.prometheus.outputs.forwarding import Forwarder
-from fastcol_server.features.prometheus.outputs.progress import Choices, Progress
+from fastcol_server.features.prometheus.outputs import forwarder, progress
+from fastcol_server.features.prometheus.outputs.forwarder import Forwarder
+from fastcol_server.features.prometheus.outputs.progress import Progress, SeriesOptions
 from fastcol_server.features.prometheus.outputs.remote_write import Target, Writer
 from tests.components import free_port
 from tests.processes import Server, wait_for
@@ -37,7 +37,7 @@ class Receiver:
     """Takes each series only in order of time, as Mimir and Thanos do."""
 
     def __init__(self, site, choices=None):
-        self.site, self.choices, self.series = site, choices or Choices(), {}
+        self.site, self.choices, self.series = site, choices or SeriesOptions(), {}
         self.requests_left = math.inf
         self.start()
 
@@ -83,7 +83,7 @@ def test_each_window_gives_a_mean_a_last_reading_or_a_union(site):
         samples([0] * 59 + [1], metric="remap_failed"),
         Rollups("gpu", "GPU-b", T0, 1, 3600, 1, ["gpu_util"], [[3600], [1], [1], [3600], [None]]),
     )
-    receiver = Receiver(site, Choices({"site": "x", "Hostname": "no"}, extremes=True))
+    receiver = Receiver(site, SeriesOptions({"site": "x", "Hostname": "no"}, extremes=True))
     receiver.until(59)
     assert receiver.got(UTIL, site="x", instance="n1", Hostname="n1") == [(30, 20)]
     receiver.until(HOUR)
@@ -100,7 +100,7 @@ def test_a_series_ends_when_its_job_or_its_labels_change(site):
     site.send(labels(time=T0 + 45, rack="1", serial="2"), labels(time=T0 + 120, rack="2"))
     job, *sender = sighting("7", 30, 90, user="u1")
     site.deliver((job._replace(holds=[job.holds[0]._replace(entity="GPU-a")]), *sender))
-    receiver = Receiver(site, Choices(jobs=True))
+    receiver = Receiver(site, SeriesOptions(jobs=True))
     for seconds in (60, 600):
         receiver.until(seconds)
     assert receiver.got(TEMP, hpc_job="7", user="u1") == [(60, 60), (90, 60), (120, "stale")]
@@ -130,7 +130,7 @@ def test_what_a_host_had_spooled_goes_before_its_new_data(site):
 
 
 def test_a_restart_at_any_request_neither_loses_nor_repeats(site, monkeypatch):
-    monkeypatch.setattr(forwarding, "DEVICES_AT_ONCE", 1)
+    monkeypatch.setattr(forwarder, "DEVICES_AT_ONCE", 1)
     for host in ("n1", "n2", "n3"):
         site.gpu(0, 0, 1500, host=host, temp=60)
     receiver = Receiver(site)

@@ -45,7 +45,7 @@ class Connection(asyncio.Protocol):
         self._receiver.earliest = self._listener.earliest()
         if len(self._listener.connections) > (most := self._listener.connections_max):
             self._receiver.fail(f"the server is at its limit of {most} connections")
-            self._settle()
+            self._update_transport()
 
     def connection_lost(self, error: Exception | None) -> None:
         self._timer.cancel()
@@ -63,12 +63,12 @@ class Connection(asyncio.Protocol):
             self._buffered = buffered
             if buffered > SMALL_FRAME_BYTES and listener.unfinished_bytes > limits.UNFINISHED_BYTES:
                 self._receiver.fail("too many large frames are arriving at once; try again later")
-        self._settle()
+        self._update_transport()
 
     def eof_received(self) -> bool:
         """A sender may close its side and still wait for its answers."""
         self._at_end = True
-        self._settle()
+        self._update_transport()
         return not self._transport.get_extra_info("sslcontext")  # TLS has no half-closed state
 
     def pause_writing(self) -> None:
@@ -79,7 +79,7 @@ class Connection(asyncio.Protocol):
     def resume_writing(self) -> None:
         self._timer.cancel()
         self._writing = True
-        self._settle()
+        self._update_transport()
 
     def answer(self, sequence: int, answer: Answer) -> None:
         self._receiver.answer(sequence, *answer)
@@ -87,10 +87,10 @@ class Connection(asyncio.Protocol):
     def close(self) -> None:
         self._transport.close()
 
-    def turn_away(self, reason: str) -> None:
+    def reject(self, reason: str) -> None:
         if not self._receiver.failure:
             self._receiver.fail(reason)
-            self._settle()
+            self._update_transport()
 
     def _greeted(self, hello: dict[str, Any]) -> None:
         try:
@@ -102,9 +102,9 @@ class Connection(asyncio.Protocol):
     def _check_greeting(self) -> None:
         if not self._receiver.greeted:
             self._receiver.fail(f"no HELLO came within {limits.SILENCE_S} s")
-            self._settle()
+            self._update_transport()
 
-    def _settle(self) -> None:
+    def _update_transport(self) -> None:
         receiver = self._receiver
         if self._transport.is_closing():
             return
@@ -162,7 +162,7 @@ class Listener:
                     live = await asyncio.to_thread(tokens.live_ids, int(time.time()))
                     for connection in holders:
                         if (id := connection.grant.token_id) not in live:
-                            connection.turn_away(f"the token {id} is revoked, suspended or expired")
+                            connection.reject(f"the token {id} is revoked, suspended or expired")
 
     def enqueue(self, connection: Connection, frame: Frame) -> None:
         self._waiting.append((connection, frame))

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple, ParamSpec
 
 from fastcol.errors import FastcolError
@@ -40,6 +41,20 @@ def worker(name: str, work: Callable[P, object], *args: P.args, **kwargs: P.kwar
     with open(descriptor, "wb", closefd=False) as file:
         pickle.dump(partial(work, *args, **kwargs), file)
     return Child(name, ["-m", WORKER_MODULE, str(descriptor), name], [descriptor])
+
+
+def worker_name(pid: int) -> str | None:
+    """The name that `worker` gave a process. None for any other, and for one that has ended."""
+    with suppress(OSError, ValueError):
+        module, _, name, _ = Path(f"/proc/{pid}/cmdline").read_text().split("\0")[-4:]
+        return name if module == WORKER_MODULE else None
+    return None
+
+
+def unwind_on_sigterm() -> None:
+    """For a child whose `finally` blocks must run. Others end at once: Python would wait for their
+    threads, which would go on working after the server has given up the lead."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 
 
 async def supervise(child: Child, must_start: bool = True) -> None:

@@ -1,4 +1,4 @@
-"""The time that the request in hand has left."""
+"""The time that the current request has left."""
 
 import math
 import time

@@ -15,6 +15,7 @@ from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.metrics import ENTITY_KINDS
 from fastcol.wire.records import EARLIEST
+from fastcol_server.core.util.text import one_line
 
 T = TypeVar("T")
 GPU_INDEX_MAX = 65_535
@@ -24,9 +25,8 @@ Text = Annotated[str, Meta(max_length=limits.TEXT_CHARS)]
 Key = Annotated[str, Meta(max_length=limits.NAME_CHARS)]
 # No pattern can say "printable": call `check_identifier` too, in the struct's `__post_init__`.
 Identifier = Annotated[str, Meta(min_length=1, max_length=limits.NAME_CHARS)]
-Name = Annotated[  # of a label, an event or a custom metric
-    str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_.:/-]*$(?!\n)", max_length=limits.NAME_CHARS)
-]
+_NAME = r"^[A-Za-z_][A-Za-z0-9_.:/-]*$(?!\n)"  # of a label, an event or a custom metric
+Name = Annotated[str, Meta(pattern=_NAME, max_length=limits.NAME_CHARS)]
 Time = Annotated[int, Meta(ge=EARLIEST, le=2**33)]  # may lie ahead; `check_time` forbids that
 GpuIndex = Annotated[int, Meta(ge=0, le=GPU_INDEX_MAX)]
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
@@ -45,6 +45,12 @@ def convert(value: object, kind: type[T], what: str = "") -> T:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         message = str(error)
+    names = getattr(kind, "__struct_encode_fields__", ())
+    if names and isinstance(value, dict) and message.startswith("Object contains unknown field"):
+        for key in value:
+            if key not in names:
+                cause = f"unknown field {one_line(str(key), 80)}; the fields are {', '.join(names)}"
+                raise BadInput(f"{what}: {cause}" if what else cause)
 
     def fails_alike() -> bool:
         try:
@@ -57,17 +63,19 @@ def convert(value: object, kind: type[T], what: str = "") -> T:
     assert found
     cause, in_key, path = found.groups("")
     # msgspec counts the fields of a struct that is sent as an array, and names no key of a map.
-    names = getattr(kind, "__struct_fields__", ()) if type(value) is list else ()
     part: Any = value
     with ExitStack() as restoring:
         for field, index in _STEP.findall(path):
             key = field or (int(index) if index else _bad_key(part, fails_alike, restoring))
-            name = names[key] if names and part is value else key
+            name = names[key] if names and part is value and index else key
             what += f"[{name}]" if type(name) is int else f".{name}"
             part = part[key]
         if in_key:
             what, part = f"a key of {what.lstrip('.')}", _bad_key(part, fails_alike, restoring)
     cause = re.sub(r"[<>]= -?1.79\d+e\+308", "that is finite", cause)
+    cause = cause.replace(
+        f"`str` matching regex {_NAME!r}", "a letter, then letters, digits or _.:/-"
+    )
     cause = (cause[:1].lower() + cause[1:300]).replace("`", "")
     if cause.startswith("expected") and not isinstance(part, list | dict):
         cause = f"{cause.partition(', got ')[0]}, not {shown(part)}"

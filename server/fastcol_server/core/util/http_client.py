@@ -1,4 +1,7 @@
-"""The server's HTTP client. No error repeats a URL's path, query or password, or a header."""
+"""The server's HTTP client. No error repeats a URL's path, query or password, or a header.
+
+urllib3 takes 3 MiB, so it is imported when a process first needs it.
+"""
 
 import logging
 import re
@@ -6,14 +9,14 @@ import ssl
 import urllib.request
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote_to_bytes, urljoin, urlsplit
-
-import urllib3
-from urllib3.exceptions import HTTPError, ProtocolError, ReadTimeoutError
 
 from fastcol import __version__
 from fastcol.errors import BadInput, Unavailable
+
+if TYPE_CHECKING:
+    from urllib3 import PoolManager
 
 logging.getLogger("urllib3").setLevel(logging.ERROR)  # its warnings quote whole URLs
 
@@ -48,12 +51,7 @@ class HttpClient:
         `connect_s` is then the timeout for making one.
         """
         self._headers, self._tls = headers, tls
-        self._pool = urllib3.PoolManager(64, maxsize=kept, ssl_context=tls) if kept else None
-        if self._pool and connect_s:
-            self._pool.pool_classes_by_scheme = {
-                scheme: _connecting_within(connect_s, kind)
-                for scheme, kind in self._pool.pool_classes_by_scheme.items()
-            }
+        self._pool = _lasting_pool(tls, kept, connect_s) if kept else None
 
     def post(self, url: str, body: bytes, timeout_s: float, most_bytes: int | None = None) -> Reply:
         """Follows no redirect: one would turn the POST into a GET, and seem to work."""
@@ -83,7 +81,9 @@ class HttpClient:
         timeout_s: float,
         most_bytes: int | None,
     ) -> Reply:
-        def send(pool: urllib3.PoolManager) -> Reply:
+        from urllib3 import exceptions
+
+        def send(pool: "PoolManager") -> Reply:
             with pool.urlopen(
                 method,
                 url,
@@ -102,15 +102,17 @@ class HttpClient:
                     return send(pool)
             try:
                 return send(self._pool)
-            except ProtocolError as error:
+            except exceptions.ProtocolError as error:
                 if _is_silence(error):
                     raise
                 return send(self._pool)  # servers close idle connections
-        except (HTTPError, OSError, ValueError) as error:
+        except (exceptions.HTTPError, OSError, ValueError) as error:
             cause = f"no answer in {timeout_s} s" if _is_silence(error) else _cause(error)
             raise NoAnswer(cause) from None
 
-    def _single_use_pool(self, url: str) -> urllib3.PoolManager:
+    def _single_use_pool(self, url: str) -> "PoolManager":
+        import urllib3
+
         parts = urlsplit(url)
         proxy = urllib.request.getproxies().get(parts.scheme)
         # Sites set a proxy for the outside world, which cannot reach this machine's loopback.
@@ -171,6 +173,18 @@ def checked_headers(option: str, pairs: Sequence[tuple[str, str]]) -> dict[str, 
     return dict(pairs)
 
 
+def _lasting_pool(tls: ssl.SSLContext | None, kept: int, connect_s: float | None) -> "PoolManager":
+    import urllib3
+
+    pool = urllib3.PoolManager(64, maxsize=kept, ssl_context=tls)
+    if connect_s:
+        pool.pool_classes_by_scheme = {
+            scheme: _connecting_within(connect_s, kind)
+            for scheme, kind in pool.pool_classes_by_scheme.items()
+        }
+    return pool
+
+
 def _connecting_within(connect_s: float, pool_class: Any) -> Any:
     """urllib3's own timeout for connecting also holds for sending the whole body."""
 
@@ -188,12 +202,16 @@ def _connecting_within(connect_s: float, pool_class: Any) -> Any:
 
 def _is_silence(error: BaseException) -> bool:
     """Of a host that has accepted the connection, while we send or wait."""
+    from urllib3.exceptions import ReadTimeoutError
+
     is_sending = any(isinstance(part, TimeoutError) for part in error.args)
     return is_sending or isinstance(error, ReadTimeoutError)
 
 
 def _cause(error: BaseException) -> str:
     """The system's words, or the kind of error: other texts may quote the request."""
+    from urllib3.exceptions import HTTPError
+
     wrapped = [part for part in (error.__cause__, *error.args) if isinstance(part, BaseException)]
     if isinstance(error, HTTPError) and wrapped:
         return _cause(wrapped[0])

@@ -1,4 +1,7 @@
-"""Prometheus's remote write and OTLP/HTTP, each with the statuses that its senders act on."""
+"""Prometheus's remote write and OTLP/HTTP, each with the statuses that its senders act on.
+
+Protobuf and snappy take 4 MiB, so the modules that need them are imported at the first request.
+"""
 
 import asyncio
 import re
@@ -17,13 +20,13 @@ from fastcol_server.core.http.api import Api, Send
 from fastcol_server.core.http.auth import Handler, Permission, hosts_of
 from fastcol_server.core.http.bodies import read_body, too_large
 from fastcol_server.core.ingest.decoding import TooLarge
-from fastcol_server.features.prometheus import specs
-from fastcol_server.features.prometheus.inputs import otlp, remote_write
+from fastcol_server.core.util.schema import JSON
 from fastcol_server.features.prometheus.inputs._tracks import SampleBuffer
 from fastcol_server.features.prometheus.inputs.appender import SeriesAppender
 from fastcol_server.features.prometheus.inputs.batches import Outcome
 from fastcol_server.features.prometheus.inputs.cardinality import CardinalityLimiter
 from fastcol_server.features.prometheus.inputs.fair_lock import FairLock
+from fastcol_server.features.prometheus.specs import OTLP, PROTOBUF, WRITE
 
 OTLP_PATH = "/v1/metrics"
 THREADS = 32  # most of them wait for a commit
@@ -34,8 +37,8 @@ LARGE_BYTES = 1 << 20
 class Receiver:
     """A token that is bound to hosts has an appender of its own, and so changes nobody else's."""
 
-    def __init__(self, submit_all: Send, limiter: CardinalityLimiter) -> None:
-        self._submit_all, self._limiter = submit_all, limiter
+    def __init__(self, send: Send, limiter: CardinalityLimiter) -> None:
+        self._send, self._limiter = send, limiter
         self._appenders: dict[tuple[str, ...] | None, SeriesAppender] = {}
         self.lock = FairLock()
         self._large = ThreadPoolExecutor(1)  # decoded, a request takes many times its size
@@ -44,7 +47,7 @@ class Receiver:
 
     @asynccontextmanager
     async def body(self, request: web.Request, most: int, left_packed: str) -> AsyncIterator[bytes]:
-        """Counts it as in hand until the block ends. A small one is never turned away."""
+        """Counts its bytes as held until the block ends. A small one is never turned away."""
         held = 0
 
         def grown(size: int) -> None:
@@ -83,7 +86,7 @@ class Receiver:
                 return appender, appender.finish(buffer)
 
         def store(appender: SeriesAppender, outcome: Outcome) -> Outcome:
-            appender.deliver(outcome, lambda bodies: self._submit_all(bodies, hosts), self.lock)
+            appender.deliver(outcome, lambda bodies: self._send(bodies, hosts), self.lock)
             return outcome
 
         run = asyncio.get_running_loop().run_in_executor
@@ -114,19 +117,19 @@ class Receiver:
 
 def add_routes(api: Api) -> None:
     receiver = Receiver(api.send, CardinalityLimiter(api.planner.catalog.metrics.first_senders))
-    api.add("POST", "/api/v1/write", Permission.WRITE, partial(_take_write, receiver), specs.WRITE)
-    api.add("POST", OTLP_PATH, Permission.WRITE, partial(_take_otlp, receiver), specs.OTLP)
+    api.add("POST", "/api/v1/write", Permission.WRITE, partial(_take_write, receiver), WRITE)
+    api.add("POST", OTLP_PATH, Permission.WRITE, partial(_take_otlp, receiver), OTLP)
     api.app.middlewares.insert(1, _errors_as_status)  # around those that may turn a request away
 
 
 async def _take_write(receiver: Receiver, request: web.Request) -> web.Response:
+    from fastcol_server.features.prometheus.inputs import remote_write
+
     # Read as 1.0, a request of 2.0 would look empty. On 415 Prometheus drops it, and logs why.
     message = re.search(r'proto="?([\w.]+)', request.headers.get("Content-Type", ""))
-    if request.content_type != otlp.PROTOBUF or (
-        message and message[1] != "prometheus.WriteRequest"
-    ):
+    if request.content_type != PROTOBUF or (message and message[1] != "prometheus.WriteRequest"):
         raise web.HTTPUnsupportedMediaType(
-            text=f"the content must be {otlp.PROTOBUF} with remote write 1.0's WriteRequest"
+            text=f"the content must be {PROTOBUF} with remote write 1.0's WriteRequest"
         )
     # vmagent tries zstd first, and on 415 sends the same again in snappy.
     if request.headers.get("Content-Encoding", "snappy").lower() != "snappy":
@@ -140,10 +143,10 @@ async def _take_write(receiver: Receiver, request: web.Request) -> web.Response:
 
 
 async def _take_otlp(receiver: Receiver, request: web.Request) -> web.Response:
-    if (media := request.content_type) not in (otlp.PROTOBUF, otlp.JSON):
-        raise web.HTTPUnsupportedMediaType(
-            text=f"the content type must be {otlp.PROTOBUF} or {otlp.JSON}"
-        )
+    from fastcol_server.features.prometheus.inputs import otlp
+
+    if (media := request.content_type) not in (PROTOBUF, JSON):
+        raise web.HTTPUnsupportedMediaType(text=f"the content type must be {PROTOBUF} or {JSON}")
     gather = partial(otlp.gather, peer=request.remote, give_way=receiver.lock.give_way)
     async with receiver.body(request, limits.OTLP_BYTES, "identity") as body:
         otlp.check_size(body, media)  # in milliseconds, and with no wait for a turn
@@ -166,6 +169,8 @@ async def _errors_as_status(request: web.Request, handler: Handler) -> web.Strea
         status, message = 400 if isinstance(error, BadInput) else 503, str(error)
     except web.HTTPError as error:
         status, message = error.status, error.text or error.reason
-    media = otlp.PROTOBUF if request.content_type == otlp.PROTOBUF else otlp.JSON
+    from fastcol_server.features.prometheus.inputs import otlp
+
+    media = PROTOBUF if request.content_type == PROTOBUF else JSON
     body = otlp.failure(status, message, media)
     return web.Response(status=status, body=body, content_type=media)

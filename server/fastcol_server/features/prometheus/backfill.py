@@ -16,7 +16,7 @@ from fastcol_server.core.importer.summary import ImportSummary
 from fastcol_server.core.util.http_client import auth_from_file, checked_headers
 from fastcol_server.core.util.times import format_time, parse_time
 from fastcol_server.features.prometheus.inputs.appender import SeriesAppender
-from fastcol_server.features.prometheus.inputs.batches import EncodedBatch, Outcome
+from fastcol_server.features.prometheus.inputs.batches import Outcome, PendingBatch
 from fastcol_server.features.prometheus.inputs.cardinality import CardinalityLimiter
 from fastcol_server.features.prometheus.inputs.history import Api, matchers, windows
 
@@ -94,10 +94,10 @@ def _identity(host: str, kind: str, entity: object) -> object:
     return entity if isinstance(entity, str) else (host, entity)
 
 
-def _sent(outcome: Outcome, send: Send, at_once: int) -> Iterator[tuple[EncodedBatch, str | None]]:
+def _sent(outcome: Outcome, send: Send, at_once: int) -> Iterator[tuple[PendingBatch, str | None]]:
     """Each batch, and why it was refused. Only one of custom metrics may be."""
 
-    def attempt(pending: EncodedBatch) -> tuple[EncodedBatch, str | None]:
+    def attempt(pending: PendingBatch) -> tuple[PendingBatch, str | None]:
         try:
             send(pending.batch)
         except BadInput as error:
@@ -113,7 +113,7 @@ def _sent(outcome: Outcome, send: Send, at_once: int) -> Iterator[tuple[EncodedB
             yield from threads.map(attempt, outcome.batches)
 
 
-def _note(pending: EncodedBatch, summary: ImportSummary, jobs: set[str]) -> None:
+def _note(pending: PendingBatch, summary: ImportSummary, jobs: set[str]) -> None:
     for record in pending.batch.records:
         if isinstance(record, Samples):
             rows = record.rows

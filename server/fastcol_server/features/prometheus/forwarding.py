@@ -6,17 +6,17 @@ import os
 import re
 import time
 import urllib.parse
-from typing import Any
+from functools import partial
 
 from fastcol.cli.values import duration, label
 from fastcol.errors import BadInput, FastcolError
 from fastcol.metrics import WINDOW_S
 from fastcol_server.core.folder.folder import Folder
 from fastcol_server.core.folder.service import Server, Service, Status
-from fastcol_server.core.util.children import Child, worker
+from fastcol_server.core.util.children import Child, unwind_on_sigterm, worker
 from fastcol_server.core.util.http_client import checked_headers, is_http_url
 from fastcol_server.core.util.times import parse_duration
-from fastcol_server.features.prometheus.outputs.progress import Choices, Progress, status
+from fastcol_server.features.prometheus.outputs.progress import Progress, SeriesOptions, status
 from fastcol_server.features.prometheus.outputs.remote_write import Target, Writer
 
 log = logging.getLogger(__name__)
@@ -42,14 +42,9 @@ class Forwarding(Service):
         add("--forward-history", metavar="DURATION", type=duration, default="0", help=text)
         add("--forward-jobs", action="store_true", help="label series with their jobs")
         add("--forward-extremes", action="store_true", help="also send each window's min and max")
-        many: dict[str, Any] = {
-            "metavar": "NAME=VALUE",
-            "type": label,
-            "action": "append",
-            "default": [],
-        }
-        add("--forward-label", help="a label for every series; may be repeated", **many)
-        add("--forward-header", help="such as X-Scope-OrgID=hpc; may be repeated", **many)
+        add_pairs = partial(add, metavar="NAME=VALUE", type=label, action="append", default=[])
+        add_pairs("--forward-label", help="a label for every series; may be repeated")
+        add_pairs("--forward-header", help="such as X-Scope-OrgID=hpc; may be repeated")
         for name, text in _FILES.items():
             add(f"--forward-{name.replace('_', '-')}", metavar="FILE", help=text)
 
@@ -66,7 +61,7 @@ class Forwarding(Service):
         return {"forwarding": status if self._settings else None}
 
 
-def _settings(args: argparse.Namespace) -> tuple[Target, Choices, int, int]:
+def _settings(args: argparse.Namespace) -> tuple[Target, SeriesOptions, int, int]:
     target = _target(args)
     target.client()  # so that a missing file stops the start
     for name, value in args.forward_label:
@@ -78,7 +73,7 @@ def _settings(args: argparse.Namespace) -> tuple[Target, Choices, int, int]:
     delay_s, history_s = parse_duration(args.forward_delay), parse_duration(args.forward_history)
     if delay_s > 3600:
         raise BadInput(f"--forward-delay must be at most 1h, not {args.forward_delay}")
-    choices = Choices(dict(args.forward_label), args.forward_jobs, args.forward_extremes)
+    choices = SeriesOptions(dict(args.forward_label), args.forward_jobs, args.forward_extremes)
     return target, choices, delay_s, history_s
 
 
@@ -96,14 +91,17 @@ def _target(args: argparse.Namespace) -> Target:
     return Target(args.forward, checked_headers("forward", args.forward_header), **files)
 
 
-def _main(folder: Folder, target: Target, choices: Choices, delay_s: int, history_s: int) -> None:
+def _main(
+    folder: Folder, target: Target, choices: SeriesOptions, delay_s: int, history_s: int
+) -> None:
     # With protobuf it takes 4 MiB, for which the server's own process has no use.
-    from fastcol_server.features.prometheus.outputs.forwarding import Forwarder
+    from fastcol_server.features.prometheus.outputs.forwarder import Forwarder
 
     def failed(problem: str) -> None:
         progress.failures, progress.error = progress.failures + 1, problem
         progress.save(notes)
 
+    unwind_on_sigterm()  # so that it saves its place
     os.nice(5)
     first = max(0, int(time.time()) - delay_s - history_s) // WINDOW_S * WINDOW_S
     with folder.reading(need_server=True) as planner:

@@ -3,7 +3,7 @@
 from fastcol_server.core.query.specs import usual
 from fastcol_server.core.util.schema import JSON, EndpointSpec, Media, Parameter
 
-_PROTOBUF = "application/x-protobuf"
+PROTOBUF = "application/x-protobuf"
 _PARTLY = {"partialSuccess?": {"rejectedDataPoints": str | int, "errorMessage": str}}
 
 METRICS = EndpointSpec(
@@ -14,11 +14,11 @@ METRICS = EndpointSpec(
 WRITE = EndpointSpec(
     "Store Prometheus remote write 1.0: a WriteRequest, with `Content-Encoding: snappy`",
     None,
-    body=Media({_PROTOBUF: bytes}),
+    body=Media({PROTOBUF: bytes}),
 )
 OTLP = EndpointSpec(
     "Store OTLP/HTTP metrics: an ExportMetricsServiceRequest, answered in the same encoding",
-    Media({_PROTOBUF: bytes, JSON: _PARTLY}),
-    body=Media({_PROTOBUF: bytes, JSON: {"resourceMetrics?": [object]}}),
-    errors=Media({_PROTOBUF: bytes, JSON: {"code?": int, "message": str}}),
+    Media({PROTOBUF: bytes, JSON: _PARTLY}),
+    body=Media({PROTOBUF: bytes, JSON: {"resourceMetrics?": [object]}}),
+    errors=Media({PROTOBUF: bytes, JSON: {"code?": int, "message": str}}),
 )

@@ -1,1 +1,1 @@
-"""FairLock labelled series, as Prometheus and OpenTelemetry have them, into batches."""
+"""Turns labelled series, as Prometheus and OpenTelemetry have them, into batches."""

@@ -25,8 +25,8 @@ from fastcol_server.features.prometheus.inputs._tracks import (
 )
 from fastcol_server.features.prometheus.inputs.batches import (
     VALUES_IN_BATCH,
-    EncodedBatch,
     Outcome,
+    PendingBatch,
     values_in,
     weight_of,
 )
@@ -292,7 +292,7 @@ class SeriesAppender:
         is_recent = self._clock() - host.refused_at < REFUSAL_SHOWN_S
         return {"refused_samples": host.refused, "error": host.refusal if is_recent else None}
 
-    def _batches(self, host: _Host, now: float, final: bool) -> Iterator[EncodedBatch]:
+    def _batches(self, host: _Host, now: float, final: bool) -> Iterator[PendingBatch]:
         others, known, custom = host.others, host.known, host.custom
         host.others, host.known, host.custom = [], [], []
         others += host.jobs.reports(host.latest, host.interval, int(now), final)
@@ -304,15 +304,15 @@ class SeriesAppender:
         host.weight = 0
         if is_light and len(others) <= OTHER_RECORDS_MAX:
             if others or known:
-                yield EncodedBatch(Batch(name, source, [*others, *known]))
+                yield PendingBatch(Batch(name, source, [*others, *known]))
             if custom:
-                yield EncodedBatch(Batch(name, source, custom), True)
+                yield PendingBatch(Batch(name, source, custom), True)
             return
         for at in range(0, len(others), OTHER_RECORDS_MAX):
-            yield EncodedBatch(Batch(name, source, others[at : at + OTHER_RECORDS_MAX]))
+            yield PendingBatch(Batch(name, source, others[at : at + OTHER_RECORDS_MAX]))
         for records in known, custom:
             for part in batched(records, weight_of, VALUES_IN_BATCH):
-                yield EncodedBatch(Batch(name, source, part), records is custom)
+                yield PendingBatch(Batch(name, source, part), records is custom)
 
     def deliver(
         self, outcome: Outcome, send: Send, lock: AbstractContextManager[object] = _UNSHARED
@@ -336,7 +336,7 @@ class SeriesAppender:
         if cause:
             raise Unavailable(cause)
 
-    def note_refusal(self, pending: EncodedBatch, reason: str, outcome: Outcome) -> None:
+    def note_refusal(self, pending: PendingBatch, reason: str, outcome: Outcome) -> None:
         lost = sum(values_in(one) for one in pending.batch.records if isinstance(one, Samples))
         outcome.refused[reason] += lost
         host = self._host(pending.batch.host)

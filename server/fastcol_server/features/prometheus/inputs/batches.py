@@ -13,7 +13,7 @@ VALUES_IN_BATCH = 500_000  # as floats, they still fit a frame
 _SOURCES = {source: source.name.lower() for source in Source}
 
 
-class EncodedBatch(NamedTuple):
+class PendingBatch(NamedTuple):
     batch: Batch
     is_custom: bool = False
 
@@ -27,7 +27,7 @@ class EncodedBatch(NamedTuple):
 @dataclass
 class Outcome:
     samples: int = 0  # that were offered
-    batches: list[EncodedBatch] = field(default_factory=list)
+    batches: list[PendingBatch] = field(default_factory=list)
     refused: Counter[str] = field(default_factory=Counter)  # samples, by cause
     examples: dict[str, str] = field(default_factory=dict)  # a series' name for each cause
     rejected: int = 0  # values that are out of their metric's range

@@ -1,4 +1,4 @@
-"""FairLock the times at which a host's series name a job into Job records with holds."""
+"""Turns the times at which a host's series name a job into Job records with holds."""
 
 import pwd
 from collections.abc import Iterable, Iterator, Mapping

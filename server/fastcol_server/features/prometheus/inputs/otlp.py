@@ -15,11 +15,12 @@ from fastcol.errors import BadInput
 from fastcol.sources.exporters.naming import Meaning, scraped_host
 from fastcol_server.core.ingest._counts import count_json
 from fastcol_server.core.ingest.decoding import count_messages, require_within
+from fastcol_server.core.util.schema import JSON
 from fastcol_server.features.prometheus.inputs._tracks import SampleBuffer
 from fastcol_server.features.prometheus.inputs.appender import SeriesAppender
 from fastcol_server.features.prometheus.messages import Status
+from fastcol_server.features.prometheus.specs import PROTOBUF
 
-PROTOBUF, JSON = "application/x-protobuf", "application/json"
 _DELTA = _NO_VALUE = 1
 _ENTRIES = ("ResourceMetrics", "ScopeMetrics", "Metric", "DataPoint")
 # google.rpc.Code by HTTP status. Any other is an invalid argument.

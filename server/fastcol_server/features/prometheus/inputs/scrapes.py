@@ -14,7 +14,7 @@ from fastcol.wire.records import Batch, Scalar, Source, Status
 from fastcol_server.core.ingest.client import Send
 from fastcol_server.features.prometheus.inputs._tracks import Track
 from fastcol_server.features.prometheus.inputs.appender import SeriesAppender
-from fastcol_server.features.prometheus.inputs.batches import EncodedBatch, Outcome
+from fastcol_server.features.prometheus.inputs.batches import Outcome, PendingBatch
 from fastcol_server.features.prometheus.inputs.cardinality import CardinalityLimiter
 from fastcol_server.features.prometheus.inputs.targets import Target
 
@@ -85,7 +85,7 @@ class Scrapes:
         self._refused += (before := outcome.refused.total())
         self._refusal = outcome.causes()[0] if before else None
         heartbeat = Status(int(self._clock()), self._status())
-        outcome.batches.append(EncodedBatch(Batch(self._sender, Source.SCRAPE, [heartbeat])))
+        outcome.batches.append(PendingBatch(Batch(self._sender, Source.SCRAPE, [heartbeat])))
         try:
             self._appender.deliver(outcome, self._send)
         except Unavailable:

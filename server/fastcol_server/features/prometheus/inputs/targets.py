@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import orjson
-import yaml
 from msgspec import Meta, Struct
 
 from fastcol import limits
@@ -57,6 +56,8 @@ def _parse(data: bytes, extension: str) -> Any:
             return orjson.loads(data)
         except orjson.JSONDecodeError as error:
             raise BadInput(f"it is not JSON, and its name does not end in .yml: {error}") from None
+    import yaml  # 1 MiB, for which most servers have no use
+
     try:
         return yaml.load(data, yaml.BaseLoader) or []  # all is text, so that rack 01 stays 01
     except (yaml.YAMLError, RecursionError) as error:

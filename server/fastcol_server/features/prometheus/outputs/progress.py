@@ -22,7 +22,7 @@ PAUSE_KEPT_S = 7 * 86_400
 WindowStart = Annotated[int, Meta(multiple_of=WINDOW_S)]
 
 
-class Choices(NamedTuple):
+class SeriesOptions(NamedTuple):
     labels: Mapping[str, str] = {}  # for series that lack them
     jobs: bool = False
     extremes: bool = False

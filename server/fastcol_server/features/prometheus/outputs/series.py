@@ -14,7 +14,7 @@ from fastcol_server.core.query.result import Floats
 from fastcol_server.core.storage.interface import Aggregates
 from fastcol_server.features.prometheus.messages import Label, Request, Series
 from fastcol_server.features.prometheus.outputs import windows
-from fastcol_server.features.prometheus.outputs.progress import Choices
+from fastcol_server.features.prometheus.outputs.progress import SeriesOptions
 from fastcol_server.features.prometheus.outputs.windows import Device, Held
 
 STALE = float(np.uint64(0x7FF0000000000002).view(np.float64))  # says that a series has ended
@@ -41,7 +41,7 @@ def series_of(
     start: int,
     since: Sequence[int],
     held: Mapping[int, Sequence[Held]],
-    choices: Choices,
+    choices: SeriesOptions,
 ) -> Iterator[SeriesSet]:
     """`cells` begin with the window before `start`, which shows the series that end there.
     Each device's windows are given from its time in `since` on."""

@@ -118,7 +118,7 @@ def typical(cells: Aggregates) -> Floats:
 def by_family(
     devices: Sequence[Device], stored: Floats, families: Sequence[Family] = FAMILIES
 ) -> Floats:
-    """FairLock the second axis from metrics to families, and values into their units."""
+    """Turns the second axis from metrics to families, and values into their units."""
     values = np.zeros((len(devices), len(families), *stored.shape[2:]))
     for column, family in enumerate(families):
         for name, weight in family.terms.items():

@@ -14,7 +14,7 @@ from fastcol_server.core.inventory.timeline import EXPECTED_AFTER_SILENCE_S
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.storage.interface import Aggregates
 from fastcol_server.features.prometheus.outputs import windows
-from fastcol_server.features.prometheus.outputs.progress import Choices, Progress
+from fastcol_server.features.prometheus.outputs.progress import Progress, SeriesOptions
 from fastcol_server.features.prometheus.outputs.series import requests, series_of
 from fastcol_server.features.prometheus.outputs.windows import Device, host_of
 
@@ -35,7 +35,7 @@ class Forwarder:
         planner: Planner,
         progress: Progress,
         write: Callable[[bytes], str | None],
-        choices: Choices,
+        choices: SeriesOptions,
         delay_s: int,
     ) -> None:
         self._planner, self._progress = planner, progress

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import random
+import zlib
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -11,6 +12,8 @@ import cramjam
 import pytest
 
 from fastcol.errors import BadInput
+from fastcol_server.core.importer.files.text import open_text
+from fastcol_server.core.importer.hosts import read_hosts
 from tests.importer.logs import T0
 
 NAMES = ["timestamp", "index", "name", "power.draw [W]", "memory.used [MiB]"]
@@ -91,6 +94,41 @@ def test_a_name_far_down_a_long_file_keeps_its_accents(read, encoding):
 def test_a_damaged_byte_does_not_change_how_the_names_before_it_are_read(read):
     text = f"timestamp,host,gpu,temp,note\n{T0},césar,0,40,\n{T0 + 1},césar,0,40,".encode()
     assert read(text + b"\xc3+\n", host=None).summary.details["hosts"] == ["césar"]
+
+
+@pytest.mark.parametrize("hole", [0, 5000, 5001])
+@pytest.mark.parametrize(("first", "second"), [("cp1252", "utf-8"), ("utf-8", "cp1252")])
+def test_mixed_encodings_keep_each_name_and_the_line_is_named(read, first, second, hole):
+    plain = "".join(f"{T0 + n},n1,0,40\r\n" for n in range(5000))
+    data = bytes(hole) + f"timestamp,host,gpu,temp\r\n{T0},césar,0,40\r\n{plain}".encode(first)
+    result = read(data + f"{T0},zoë,0,40\r\n{T0 + 1},zoë,0,40\r\n".encode(second), host=None)
+    assert result.summary.details["hosts"] == ["césar", "n1", "zoë"]
+    line = 2 if first == "cp1252" else 5003
+    assert f"read as Windows-1252, first in line {line}" in result.notes
+
+
+def test_a_character_across_two_blocks_is_whole_and_needs_no_note(tmp_path):
+    lines = ["€" * 1000] * 100
+    (tmp_path / "log").write_text("\n".join(lines))
+    with open_text(str(tmp_path / "log")) as file:
+        assert ([text for _, text in file.lines()], list(file.notes)) == (lines, [])
+
+
+def test_a_sheet_that_is_not_utf8_gets_a_warning(tmp_path, caplog):
+    (tmp_path / "hosts.csv").write_text("host,room\nn1,a\nn2,Genève\n", "cp1252")
+    assert read_hosts(tmp_path / "hosts.csv")[1].labels == {"room": "Genève"}
+    assert "hosts.csv: text that is not UTF-8" in caplog.text
+    assert "first in line 3" in caplog.text
+
+
+def test_a_cut_gzip_gives_every_whole_line_that_it_holds(tmp_path):
+    whole = gzip.compress("".join(f"{n**3}\n" for n in range(20_000)).encode())
+    for size in range(200, len(whole), 9973):
+        (tmp_path / "log").write_bytes(whole[:size])
+        held = zlib.decompressobj(wbits=31).decompress(whole[:size]).decode().split("\n")[:-1]
+        with open_text(str(tmp_path / "log")) as file:
+            assert [text for _, text in file.lines()] == held
+            assert file.ends_early
 
 
 REFUSED = {

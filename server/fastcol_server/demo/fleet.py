@@ -33,21 +33,29 @@ def host_name(host: int) -> str:
     return f"sim-node{host + 1:03d}"
 
 
+def gpu_uuids(seed: int | str) -> list[str]:
+    rng = random.Random(seed)
+    return [f"GPU-{UUID(int=rng.getrandbits(128))}" for _ in range(GPUS_IN_HOST)]
+
+
+def host_labels(
+    host: str, uuids: list[str], model: Model, site: dict[str, str], since: int
+) -> list[Labels]:
+    card = {**site, "model": model.name, "driver": "simulated"}
+    gpus = (Labels("gpu", uuid, since, {**card, "gpu": str(i)}) for i, uuid in enumerate(uuids))
+    return [Labels("host", host, since, site), *gpus]
+
+
 class Host:
     def __init__(self, number: int, partition: Partition) -> None:
         self.number, self.partition = number, partition
         self.name, self.model = host_name(number), model_of(number)
-        rng = random.Random(number)
-        self.uuids = [f"GPU-{UUID(int=rng.getrandbits(128))}" for _ in range(GPUS_IN_HOST)]
+        self.uuids = gpu_uuids(number)
 
     def labels(self, since: int) -> list[Labels]:
         place = self.number // 4 if self.model is A100 else self.number - self.number // 4
         site = {"cluster": self.model.cluster, "rack": f"r{place // 4 + 1:02d}"}
-        card = {**site, "model": self.model.name, "driver": "simulated"}
-        return [
-            Labels("host", self.name, since, site),
-            *(Labels("gpu", u, since, {**card, "gpu": str(i)}) for i, u in enumerate(self.uuids)),
-        ]
+        return host_labels(self.name, self.uuids, self.model, site, since)
 
     def work(self, start: int, end: int) -> list[Work]:
         return self.partition.work_on(self.number, start, end)

@@ -1,6 +1,6 @@
 """What a simulated host's sensors read, as samples or as rollups."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,26 +43,18 @@ class Sensors:
         self._energy = before + joules.sum(1, keepdims=True)
         if first:  # no increase is to be derived from another run's last reading
             scaled["energy"][:, 0] = MISSING
-        host = {"cpu_util": cpu, "host_mem_used": 20_000 + 4 * readings["mem_used"][0]}
-        rows = end - start
-        ids, table = _ids(scaled), np.stack(list(scaled.values()), axis=1)
-        host_table = np.stack([_stored(name, values) for name, values in host.items()])
-        return [
-            *(
-                Samples("gpu", uuid, start, 1, rows, ids, pack(columns.ravel().data, rows))
-                for uuid, columns in zip(self.host.uuids, table, strict=True)
-            ),
-            Samples(
-                "host",
-                self.host.name,
-                start,
-                1,
-                rows,
-                _ids(host),
-                pack(host_table.ravel().data, rows),
-            ),
-            *self._events(start, end),
-        ]
+        usage = {"cpu_util": cpu, "host_mem_used": 20_000 + 4 * readings["mem_used"][0]}
+        host = {name: _stored(name, values) for name, values in usage.items()}
+
+        def record(kind: str, entity: str, columns: Mapping[str, Integers]) -> Samples:
+            values = pack(np.concatenate(list(columns.values())).data, end - start)
+            return Samples(kind, entity, start, 1, end - start, _ids(columns), values)
+
+        gpus = (
+            record("gpu", uuid, {name: values[index] for name, values in scaled.items()})
+            for index, uuid in enumerate(self.host.uuids)
+        )
+        return [*gpus, record("host", self.host.name, host), *self._events(start, end)]
 
     def rollups(self, start: int, end: int, width: int) -> list[Record]:
         rows, looks = (end - start) // width, 1 if width == 30 else 3

@@ -2,7 +2,7 @@
 
 from fastcol_server.core.importer import kernel
 from fastcol_server.core.importer.files import gpulog
-from fastcol_server.core.importer.reader import ENDS_EARLY, Input, Reader
+from fastcol_server.core.importer.reader import Input, Reader
 from fastcol_server.core.util.feature import Features
 
 
@@ -16,5 +16,5 @@ def read_input(source: Input, readers: list[Reader]) -> None:
     reader = next(one for one in readers if one.recognises(source))
     source.summary.format = reader.format
     reader.read(source)
-    if not source.is_url and source.file.ends_early and not source.summary.details:
-        source.summary.note(ENDS_EARLY)  # a table's reader has said so among its own notes
+    for note in () if source.is_url else source.file.notes:
+        source.summary.note(note)

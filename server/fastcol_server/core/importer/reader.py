@@ -11,15 +11,14 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
+from fastcol.batching import batched
 from fastcol.sources.jobs import files
 from fastcol.wire.records import EARLIEST, Batch, Record, Source
-from fastcol_server.core.importer.batching import in_batches
 from fastcol_server.core.importer.files.options import Options
 from fastcol_server.core.importer.files.text import TextFile, open_text
 from fastcol_server.core.importer.summary import ImportSummary
 
 RECORDS_IN_BATCH = 256
-ENDS_EARLY = "the compressed data ends early; the rows before are kept"
 _NAMELESS = {"", "localhost"}
 
 
@@ -59,8 +58,8 @@ class Input(ExitStack):
         return preview
 
     def store(self, host: str, records: Iterable[Record]) -> None:
-        for batch in in_batches(host, Source.FILE, records, RECORDS_IN_BATCH):
-            self.send(batch)
+        for some in batched(records, lambda _: 1, RECORDS_IN_BATCH):
+            self.send(Batch(host, Source.FILE, some))
 
     def default_host(self) -> str:
         """For records that name no host."""

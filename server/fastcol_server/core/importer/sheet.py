@@ -1,6 +1,7 @@
 """A small table that people keep by hand or in a spreadsheet, saved as CSV."""
 
 import csv
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import NamedTuple
 from fastcol.errors import BadInput
 from fastcol_server.core.importer.files import delimited
 from fastcol_server.core.importer.files.text import Line, TextFile, open_text
+
+log = logging.getLogger(__name__)
 
 IsHeader = Callable[[list[str]], bool]  # of a row's cells, in lower case
 
@@ -31,7 +34,10 @@ def naming(place: object) -> Iterator[None]:
 def open_sheet(path: Path, is_header: IsHeader, if_no_header: str) -> Iterator[Sheet]:
     """Errors inside the block name the file too."""
     with naming(path), open_text(str(path)) as file:
-        yield read_sheet(file, is_header, if_no_header)
+        sheet = read_sheet(file, is_header, if_no_header)
+        for note in file.notes:
+            log.warning("%s: %s", path, note)
+        yield sheet
 
 
 def first_header(lines: Sequence[Line], is_header: IsHeader) -> delimited.Candidate | None:

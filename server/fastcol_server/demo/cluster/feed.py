@@ -7,16 +7,16 @@ import numpy as np
 
 from fastcol.metrics import BY_NAME, MISSING, Kind
 from fastcol.wire._packed import pack
-from fastcol.wire.records import Batch, Event, Hold, Job, Labels, Member, Record, Samples, Source
+from fastcol.wire.records import Batch, Event, Hold, Job, Member, Record, Samples, Source
 from fastcol_server.demo.cluster.network import Network
 from fastcol_server.demo.cluster.scenario import Run, Scenario
 from fastcol_server.demo.cluster.training import train, xid_of
 from fastcol_server.demo.cluster.wiring import LOSSLESS_CLASS, RAILS, Floats, Integers
+from fastcol_server.demo.fleet import H100, gpu_uuids, host_labels
 
 CLUSTER = "sim-training"
-MODEL = "Simulated H100 80GB"
 
-RecordsBySender = defaultdict[str, list[Record]]  # by sender
+RecordsBySender = defaultdict[str, list[Record]]
 
 
 class FabricFeed:
@@ -109,16 +109,13 @@ class FabricFeed:
 class Feed(FabricFeed):
     def __init__(self, setup: Scenario, tick_s: int = 10) -> None:
         super().__init__(setup, tick_s)
-        self._uuids = [setup.wiring.uuids(host) for host in range(len(setup.wiring.hosts))]
+        self._uuids = [gpu_uuids(host) for host in setup.wiring.hosts]
 
     def inventory(self, since: int) -> Iterator[Batch]:
         wiring, records_of = self.setup.wiring, self.cabling(self._uuids, since)
         for number, host in enumerate(wiring.hosts):
             site = {"cluster": CLUSTER, "rack": f"pod{number // wiring.pod_size + 1:02d}"}
-            card = {**site, "model": MODEL, "driver": "simulated"}
-            records_of[host].append(Labels("host", host, since, site))
-            for index, uuid in enumerate(self._uuids[number]):
-                records_of[host].append(Labels("gpu", uuid, since, {**card, "gpu": str(index)}))
+            records_of[host] += host_labels(host, self._uuids[number], H100, site, since)
         return self.batches(records_of)
 
     def play(self, start: int, end: int) -> Iterator[Batch]:

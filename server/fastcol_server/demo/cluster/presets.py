@@ -9,6 +9,7 @@ from fastcol.wire.records import Batch
 from fastcol_server.demo.cluster.feed import Feed
 from fastcol_server.demo.cluster.scenario import FOREVER, Scenario, draw_fault, draw_run
 from fastcol_server.demo.cluster.wiring import RAILS, Wiring
+from fastcol_server.demo.fleet import host_name
 
 GPUS_MIN = 32
 JOB_HOSTS, POD_HOSTS = 128, 32
@@ -18,7 +19,7 @@ CABLED_FOR_S = 365 * 86_400  # before any scenario's time
 
 def _wiring(gpus: int, hosts_max: int = FOREVER) -> Wiring:
     """Fewer hosts give the first pods of the same cluster."""
-    hosts = [f"sim-node{number + 1:03d}" for number in range(gpus // RAILS)]
+    hosts = [host_name(number) for number in range(gpus // RAILS)]
     return Wiring(hosts[:hosts_max], min(POD_HOSTS, len(hosts) // 2))
 
 

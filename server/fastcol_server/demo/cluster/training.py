@@ -6,9 +6,9 @@ import numpy as np
 
 from fastcol_server.demo.cluster.scenario import Fault, Run, Scenario
 from fastcol_server.demo.cluster.wiring import RAILS, Floats, Integers
+from fastcol_server.demo.fleet import H100
 
-IDLE_W, SPINNING_W, LIMIT_W = 70, 135, 700
-BOOST_MHZ = 1980
+IDLE_W, SPINNING_W, LIMIT_W = H100.idle_w, 135, H100.limit_w
 SPINNING_SM = 0.12  # a collective's kernel holds a few multiprocessors while it waits
 START_UP_S = 60
 COLLECTIVES_IN_S = 20
@@ -26,7 +26,7 @@ class Training(NamedTuple):
 def train(setup: Scenario, times: Integers, rng: np.random.Generator) -> Training:
     shape = len(setup.wiring.hosts), RAILS, len(times)
     idle = {"gpu_util": 0, "sm_active": 0, "power": IDLE_W, "temp": 30, "sm_clock": 345}
-    idle |= {"throttle": 1, "mem_used": 4, "mem_total": 81_559}
+    idle |= {"throttle": 1, "mem_used": 4, "mem_total": H100.memory_mib}
     idle |= {"ecc_uncorrected": 0, "nvlink_errors": 0}
     gpus = {name: np.full(shape, float(level)) for name, level in idle.items()}
     gpus |= {name: np.full(shape, np.nan) for name in ("nccl_time", "nccl_ops")}
@@ -106,9 +106,9 @@ def _work(
         "sm_active": 100 * (effort * computing + SPINNING_SM * waiting),
         "power": power,
         "temp": temp + heat * (88 - temp),
-        "sm_clock": BOOST_MHZ * speed * (1 - 0.06 * capped) * (1 - 0.02 * warm),
+        "sm_clock": H100.boost_mhz * speed * (1 - 0.06 * capped) * (1 - 0.02 * warm),
         "throttle": 1.0 * (_POWER_CAP * capped + _THERMAL * ((heat > 0) | warm & ~saving)),
-        "mem_used": np.full(shape, 81_559 * (0.4 + 0.55 * run.effort)),
+        "mem_used": np.full(shape, H100.memory_mib * (0.4 + 0.55 * run.effort)),
         "nccl_time": np.where(saving | (step > 100), np.nan, 1000 * waiting * step)
         / COLLECTIVES_IN_S,
         "nccl_ops": np.broadcast_to(COLLECTIVES_IN_S / step * ~saving, shape).copy(),

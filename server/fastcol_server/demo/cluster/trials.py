@@ -6,6 +6,7 @@ import numpy as np
 
 from fastcol_server.demo.cluster.scenario import FOREVER, Fault, Scenario, draw_fault, draw_run
 from fastcol_server.demo.cluster.wiring import Wiring
+from fastcol_server.demo.fleet import host_name
 
 LAYERS = {"healthy": "none", "thermal": "gpu", "xid": "gpu", "starved": "host"}
 LAYERS |= {"link": "nic", "storm": "nic"} | dict.fromkeys(
@@ -30,7 +31,7 @@ def draw_trial(seed: int, scenario: str, start: int, hosts_max: int = 128) -> Tr
     rng = np.random.default_rng(seed)
     size = round(float(np.exp(rng.uniform(np.log(2), np.log(hosts_max)))))
     total = size + int(rng.integers(2, 4 + size // 4))
-    wiring = Wiring([f"sim-node{n + 1:03d}" for n in range(total)], min(32, -(-total // 2)))
+    wiring = Wiring([host_name(n) for n in range(total)], min(32, -(-total // 2)))
     order = rng.permutation(total) if rng.random() < 0.7 else np.arange(total)
     while scenario == "deadlock" and len(wiring.pods_of(order[:size])) < 2:
         order = rng.permutation(total)

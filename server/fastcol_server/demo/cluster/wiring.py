@@ -1,8 +1,6 @@
 """A rail-optimised fabric: in each pod, NIC n of every host goes to leaf n."""
 
-import random
 from collections.abc import Iterator, Sequence
-from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,10 +51,6 @@ class Wiring:
 
     def pods_of(self, hosts: Integers) -> Integers:
         return np.unique(hosts // self.pod_size)
-
-    def uuids(self, host: int) -> list[str]:
-        rng = random.Random(self.hosts[host])
-        return [f"GPU-{UUID(int=rng.getrandbits(128))}" for _ in range(RAILS)]
 
     def cable(self, end: int, since: int) -> Links:
         return Links(self.kind(end), self.name(end), since, "lldp", [("port", self.name(end ^ 1))])

@@ -9,11 +9,11 @@ from pathlib import PurePath
 import numpy as np
 
 from fastcol import limits
+from fastcol.batching import batched
 from fastcol.errors import BadInput
 from fastcol.metrics import MISSING, Kind, Metric
 from fastcol.wire._packed import pack
-from fastcol.wire.records import Record, Samples, Source
-from fastcol_server.core.importer.batching import in_batches
+from fastcol.wire.records import Batch, Record, Samples, Source
 from fastcol_server.core.importer.files.cadence import Cadence, Run
 from fastcol_server.core.importer.files.columns import meaning_of
 from fastcol_server.core.importer.files.devices import Device
@@ -41,8 +41,6 @@ def _read(source: Input) -> None:
     done.summary.notes += table.notes
     if done.wall.met_repeated_hour:
         done.summary.note("the hour that daylight saving repeats was resolved by row order")
-    if source.file.ends_early:
-        done.summary.note("the compressed data ends early; the rows before that are kept")
     host = _stem(source.file.name)
     if not done.devices.have_uuids:
         # Every node's log may be called gpu.csv, and an index alone would make them one GPU.
@@ -51,16 +49,16 @@ def _read(source: Input) -> None:
     intervals: set[int] = set()
     for host, own in groupby(devices, lambda device: device.host):
         records = (record for one in own for record in _records(done, one, intervals))
-        for batch in in_batches(host, Source.FILE, records, BATCH_RECORDS, _share_of_batch):
-            source.send(batch)
+        for some in batched(records, _value_count, BATCH_VALUES, BATCH_RECORDS):
+            source.send(Batch(host, Source.FILE, some))
     _describe(done, devices, sorted(intervals))
 
 
-def _share_of_batch(record: Record) -> float:
+def _value_count(record: Record) -> int:
     if not isinstance(record, Samples):
         return 0
     rows = record.rows if isinstance(record.rows, int) else len(record.rows)
-    return rows * len(record.metrics) / BATCH_VALUES
+    return rows * len(record.metrics)
 
 
 def _records(done: Pass, device: Device, intervals: set[int]) -> Iterator[Record]:
@@ -147,7 +145,7 @@ def _refuse_if_empty(done: Pass) -> None:
 
 
 def _stem(name: str) -> str:
-    stem = re.sub(r"(?i)(\.(gz|bz2|xz|csv|tsv|txt|log|out|\d+))+$", "", PurePath(name).name)
+    stem = re.sub(r"(?i)(\.(gz|bz2|xz|zst|csv|tsv|txt|log|out|\d+))+$", "", PurePath(name).name)
     return re.sub(r"[^A-Za-z0-9_.-]+", "-", stem).strip("-.")[:64] or "log"
 
 

@@ -1,91 +1,97 @@
 """A file as numbered lines, whatever its compression and encoding."""
 
+import bz2
 import codecs
+import gzip
 import io
+import json
+import lzma
 import os
 import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from itertools import islice
+from contextlib import ExitStack, contextmanager, nullcontext
+from itertools import chain, islice
 from typing import Any, BinaryIO
-
-import charset_normalizer
-from xopen import xopen
 
 from fastcol.errors import BadInput
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 LINE_CHARS = 1 << 16
 HEAD_LINES = 200
-BLOCK_BYTES = 1 << 16
-READ_BYTES = 1024  # the read that meets the end of a cut gzip stream gives nothing
 
 Line = tuple[int, str]
 Progress = Callable[[str, int, int], None]  # what is being done, bytes done, bytes in all
 
-_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_NARROW = ["ascii", "utf_8", "cp1252", "latin_1"]
+_OPENERS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": zstd.open,
+}
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a zip archive: save the sheet as CSV, or unpack the archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook: save the sheet as CSV",
     b"\x1f\x8b": "compressed twice: unpack it once",
     b"PAR1": "a Parquet file: save it as CSV",
+    b".{257}ustar": "a tar archive: unpack it and import the logs in it",
 }
 # Terminal colours, the holes that log rotation leaves, and byte-order marks of joined files.
 _NOISE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\0\x1a\ufeff]")
+_NOT_UTF8 = re.compile("[\udc80-\udcff]+")  # bytes, as `surrogateescape` leaves them
 
 
-class _Cursor(io.RawIOBase):
+class _Cursor:
     """A place of its own in an open file. It stops at `size`, though the log may grow."""
 
     def __init__(self, descriptor: int, size: int) -> None:
-        self._descriptor = descriptor
-        self._size = size
-        self.offset = 0
+        self.descriptor, self.size, self.offset = descriptor, size, 0
 
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = os.pread(self._descriptor, min(len(buffer), self._size - self.offset), self.offset)
-        buffer[: len(data)] = data
+    def read(self, most: int) -> bytes:
+        data = os.pread(self.descriptor, min(most, self.size - self.offset), self.offset)
         self.offset += len(data)
-        return len(data)
+        return data
+
+    read1 = read
 
 
 class TextFile:
     """May be read many times, also by several readers at once."""
 
-    def __init__(
-        self, name: str, raw: BinaryIO, progress: Progress | None = None, encoding: str = ""
-    ) -> None:
-        self.name = name
-        self._encoding = encoding
-        self._raw = raw
-        self._progress = progress
+    def __init__(self, name: str, raw: BinaryIO, progress: Progress | None = None) -> None:
+        self.name, self._raw, self._progress = name, raw, progress
         status = os.fstat(raw.fileno())
-        self.size = status.st_size
-        self.modified = status.st_mtime
+        self.size, self.modified = status.st_size, status.st_mtime
         self.unended_line = 0  # the last line's number if it has no line end, once it is read
         self.ends_early = False  # the compressed stream is cut short
-        self.start = "".join(islice(self.pieces(), 2))[:LINE_CHARS]  # where lines may be long
-        self._refuse_binary()
+        self._windows_line = 0  # the first that is not UTF-8
+        first = next(self._blocks(), b"")
+        for pattern, what in _NOT_TEXT.items():
+            if re.match(pattern, first, re.DOTALL):
+                raise BadInput(f"the file is {what}")
+        # This tells UTF-8, 16 and 32 apart by a mark or by NULs, which a hole must not pass for.
+        self._encoding = json.detect_encoding(re.sub(rb"\0{4,}", b"", first))
+        self.start = "".join(islice(chain.from_iterable(self.pieces()), LINE_CHARS))
+        if len(re.findall(r"[\x01-\x08\x0e-\x19]", top := self.start[:4096])) > len(top) / 30:
+            raise BadInput("the file is not text")
         self.head = [line for line in islice(self.lines(), HEAD_LINES) if line[1].strip()]
         if not self.head:
             cut = "the compressed data ends before its first line"
             raise BadInput(cut if self.ends_early else "the file is empty")
 
-    def _refuse_binary(self) -> None:
-        block, text = next(self._blocks()), self.start[:4096]
-        for magic, what in _NOT_TEXT.items():
-            if block.startswith(magic):
-                raise BadInput(f"the file is {what}")
-        if block[257:262] == b"ustar":
-            raise BadInput("the file is a tar archive: unpack it and import the logs in it")
-        if len(re.findall(r"[\x01-\x08\x0e-\x19]", text)) > len(text) / 30:
-            raise BadInput("the file is not text")
+    @property
+    def notes(self) -> Iterator[str]:
+        """What the user must be told of the part that has been read."""
+        if line := self._windows_line:
+            yield f"text that is not UTF-8 is read as Windows-1252, first in line {line}"
+        if self.ends_early:
+            yield "the compressed data ends early; the rows before that are kept"
 
     def lines(self, most_chars: int = LINE_CHARS) -> Iterator[Line]:
         """Of a longer line only the end is kept, since only that can be a row."""
@@ -101,52 +107,37 @@ class TextFile:
 
     def pieces(self) -> Iterator[str]:
         """The text with no regard to lines, which in JSON may have any length."""
-        decoder, is_settled = None, False
-        newlines = io.IncrementalNewlineDecoder(None, translate=True)
-        for block in self._blocks():
-            # A file may be ASCII for a long while before it shows its encoding.
-            if not decoder or not (is_settled or block.isascii()):
-                choices = _NARROW if decoder else _NARROW + _WIDE
-                encoding = self._encoding or _encoding(block, choices)
-                decoder = codecs.getincrementaldecoder(encoding)("replace")
-                is_settled = encoding in _WIDE or not block.isascii()
-            yield newlines.decode(decoder.decode(block)).replace("\ufeff", "")
-        yield newlines.decode("", final=True)
+        errors = "surrogateescape" if self._encoding.startswith("utf-8") else "replace"
+        characters = codecs.getincrementaldecoder(self._encoding)(errors)
+        decoder, line = io.IncrementalNewlineDecoder(characters, translate=True), 1
+        for block in chain(self._blocks(), [b""]):
+            text = decoder.decode(block, final=not block)
+            if not text.isascii() and (found := _NOT_UTF8.search(text)):
+                self._windows_line = self._windows_line or line + text.count("\n", 0, found.start())
+                text = _NOT_UTF8.sub(_as_windows_text, text)
+            line += text.count("\n")
+            yield text.replace("\ufeff", "")
 
     def _blocks(self) -> Iterator[bytes]:
-        """The unpacked bytes. Blocks end at line ends, so that none cuts a character in two."""
-        cursor, held = _Cursor(self._raw.fileno(), self.size), bytearray()
+        """The unpacked bytes. `read` would lose those before a cut, and `read1` does not."""
+        cursor, start = _Cursor(self._raw.fileno(), self.size), os.pread(self._raw.fileno(), 8, 0)
+        opener = next((_OPENERS[mark] for mark in _OPENERS if start.startswith(mark)), nullcontext)
         try:
-            stream: Any = xopen(io.BufferedReader(cursor, BLOCK_BYTES), "rb", threads=0)
-            with stream:
-                while data := stream.read1(READ_BYTES):
-                    held += data
-                    if len(held) >= BLOCK_BYTES:
-                        end = held.rfind(b"\n") + 1 or len(held)
-                        self._report(cursor)
-                        yield bytes(held[:end])
-                        del held[:end]
+            with opener(cursor) as stream:
+                while block := stream.read1(LINE_CHARS):
+                    if self._progress:
+                        self._progress("reading", cursor.offset, self.size)
+                    yield block
         except EOFError:
             self.ends_early = True
         except Exception as error:  # each decompressor has an exception of its own
             if getattr(error, "errno", None):
                 raise BadInput(f"cannot read it: {error}") from None
             raise BadInput(f"the compressed data is damaged ({error})") from None
-        self._report(cursor)
-        yield bytes(held)
-
-    def _report(self, cursor: _Cursor) -> None:
-        if self._progress:
-            self._progress("reading", cursor.offset, self.size)
 
 
-def _encoding(block: bytes, choices: list[str]) -> str:
-    """The sample ends with the first line that is not ASCII, so later damage does not sway it."""
-    sample = next(re.finditer(rb"[\0-\x7f]*[^\n]*\n?", block))[0]
-    if b"\0" in sample:  # a wide line end has been cut after its first byte
-        sample += bytes(-len(sample) % 4)
-    found = charset_normalizer.from_bytes(sample, cp_isolation=choices).best()
-    return found.encoding if found else "utf_8"
+def _as_windows_text(found: re.Match[str]) -> str:
+    return found[0].encode(errors="surrogateescape").decode("cp1252", "replace")
 
 
 @contextmanager

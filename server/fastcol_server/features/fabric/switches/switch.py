@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from fastcol import limits
+from fastcol.batching import batched
 from fastcol.wire.records import Batch, Event, Record, Scalar, Source, Status
-from fastcol_server.core.importer.batching import in_batches
 from fastcol_server.features.fabric.switches.cadence import Cadence, Reading
 from fastcol_server.features.fabric.switches.drops import Drop
 from fastcol_server.features.fabric.switches.leaves import is_fit
@@ -50,7 +50,8 @@ class Switch:
             self._swept = now
         records: list[Record] = [*self._cadence.samples(), *self._events]
         self._events = []
-        yield from in_batches(self.name, Source.SCRAPE, records, RECORDS_IN_BATCH)
+        for some in batched(records, lambda _: 1, RECORDS_IN_BATCH):
+            yield Batch(self.name, Source.SCRAPE, some)
         # Apart, so that the state still shows when the data is refused.
         yield Batch(self.name, Source.SCRAPE, [Status(int(now), self.status())])
 

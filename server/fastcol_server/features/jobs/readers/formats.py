@@ -4,7 +4,7 @@ from tempfile import TemporaryFile
 
 from fastcol.errors import BadInput
 from fastcol.wire.records import Source
-from fastcol_server.core.importer.reader import ENDS_EARLY, Evidence, Input, Reader
+from fastcol_server.core.importer.reader import Evidence, Input, Reader
 from fastcol_server.features.jobs.readers import inventory
 from fastcol_server.features.jobs.readers.columns import Columns
 from fastcol_server.features.jobs.readers.reading import JobFile, find_jobs, job_batches
@@ -15,11 +15,10 @@ def _read_jobs(source: Input) -> None:
     assert table
     with TemporaryFile() as spool:
         read = JobFile(table, source.options, spool)
-        source.summary = summary = read.summary
-        if source.file.ends_early:
-            summary.note(ENDS_EARLY)
+        source.summary = read.summary
         if not read.count:
-            raise BadInput("; ".join(["the file lists no jobs", *summary.notes]))
+            notes = [*read.summary.notes, *source.file.notes]
+            raise BadInput("; ".join(["the file lists no jobs", *notes]))
         for batch in job_batches("import", Source.FILE, read.jobs(source.progress)):
             source.send(batch)
 

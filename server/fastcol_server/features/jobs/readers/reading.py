@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
+from fastcol.batching import batched
 from fastcol.errors import BadInput
 from fastcol.wire.records import Batch, Job, Source
-from fastcol_server.core.importer.batching import in_batches
 from fastcol_server.core.importer.files.options import Options
 from fastcol_server.core.importer.files.text import Progress, TextFile
 from fastcol_server.core.importer.summary import ImportSummary, listed, plural
@@ -165,9 +165,9 @@ def _queued(job: Job) -> tuple[Any, ...]:
 
 
 def job_batches(sender: str, source: Source, jobs: Iterable[Job]) -> Iterator[Batch]:
-    def share(job: Job) -> float:
+    def chars(job: Job) -> int:
         texts = sum(len(text) for text in job.fields.values() if isinstance(text, str))
         hosts = sum(len(host) + 3 * len(indexes or ()) for host, indexes in job.hosts.items())
-        return (texts + hosts) / BATCH_CHARS
+        return texts + hosts
 
-    return in_batches(sender, source, jobs, BATCH_JOBS, share)
+    return (Batch(sender, source, some) for some in batched(jobs, chars, BATCH_CHARS, BATCH_JOBS))

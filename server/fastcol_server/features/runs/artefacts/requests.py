@@ -36,10 +36,11 @@ class FinishRequest(Struct, forbid_unknown_fields=True):
 
 def parse_beginning(data: bytes) -> Beginning:
     if isinstance(fields := load_json(data), dict):  # a null counts as left out
-        fields = {name: value for name, value in fields.items() if value is not None}
+        fields = {n: v for n, v in fields.items() if v is not None or n not in ("key", "saved")}
     asked = convert(fields, BeginRequest)
     key = None if asked.key is UNSET else check_identifier(asked.key, "key")
-    saved = None if asked.saved is UNSET else asked.saved
+    # As it was sent, since 5 and 5.0 give an upload with a key different ids.
+    saved = fields.get("saved")
     return Beginning(asked.run, check_name(asked.name), asked.step, key, saved)
 
 

@@ -7,7 +7,7 @@ from bench import compare, peers, queries, senders
 from bench import workload as w
 from bench.servers import Fastcol, cpu_seconds, file_bytes
 from fastcol_server.core.storage.clickhouse.database import TIER_TABLES
-from fastcol_server.core.storage.clickhouse.store import open_reader
+from fastcol_server.core.storage.clickhouse.store import ClickHouseReader
 from fastcol_server.core.storage.clickhouse.watermarks import Watermarks
 from fastcol_server.core.storage.tiers import TIER_NAMES
 from tests.clickhouse import Chdb
@@ -21,7 +21,7 @@ SIZED_GPUS = 64
 class OnClickHouse(Fastcol):
     def __init__(self, data, house, postgres):
         url = house.fresh_url()
-        self._house, self._reader = house, open_reader(url)
+        self._house, self._reader = house, ClickHouseReader(url)
         super().__init__(data, "--no-alerts", "--clickhouse", url, "--postgres", postgres.url())
 
     def wait_until_sealed(self):

@@ -119,6 +119,27 @@ def test_a_catalog_opens_without_the_features_whose_tables_it_holds(catalog, sha
         assert bare.notes.get("Z") == "Z" and bare.problems() == []
         with pytest.raises(BadInput, match="without the tables of Jobs"):
             bare[Jobs]
+        assert catalog.unknown_tables() is None
+        for whole in bare.is_empty, bare.fingerprint:
+            with pytest.raises(BadInput, match=r"built without a feature .*, jobs, "):
+                whole()
+
+
+def test_a_copy_needs_every_feature_whose_tables_either_side_holds(embedded, postgres, tmp_path):
+    none = Features(())
+    with (
+        closing(Catalog(embedded[0].database.path, none)) as full,
+        closing(Catalog(postgres.catalog_url(), none)) as full_target,
+        closing(Catalog(tmp_path / "catalog.db", none)) as bare,
+        closing(Catalog(postgres.url(), none)) as bare_target,
+    ):
+        for source, target in (full, bare_target), (bare, full_target):
+            with pytest.raises(BadInput, match="built without a feature"):
+                source.copy_to(target)
+        assert bare_target.is_empty()
+        bare.notes.set("a", "b")
+        bare.copy_to(bare_target)
+        assert bare_target.fingerprint() == bare.fingerprint()
 
 
 def test_migrations_are_all_or_nothing(catalog):

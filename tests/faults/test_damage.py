@@ -12,7 +12,7 @@ from fastcol.wire.frames import FrameType
 from fastcol_server.app.features import FEATURES
 from fastcol_server.core.folder import filesystems
 from fastcol_server.core.folder.folder import Folder
-from fastcol_server.core.storage.embedded.verify import take_census
+from fastcol_server.core.storage.embedded.verify import verify_store
 from fastcol_server.features.admin import archive
 from tests.faults.test_kills import HASTY, flood
 from tests.processes import Server, fastcol, wait_for
@@ -48,7 +48,7 @@ def test_a_harmed_file_is_reported_the_rest_reads_and_repair_mends_it(filled, ti
     filled.close()
     path = filled.folder / tier / "2025-01-08.mdb"
     path.write_bytes(HARMS[harm](path.read_bytes()))
-    assert any(f"{tier}/2025-01-08.mdb" in line for line in take_census(filled.folder).problems)
+    assert any(f"{tier}/2025-01-08.mdb" in line for line in verify_store(filled.folder).problems)
     filled.open()
     assert seconds(filled, LATER, 1) == 40 * 1800
     assert seconds(filled, T0, 1) <= 40 * 1800 + 1e-6
@@ -58,7 +58,7 @@ def test_a_harmed_file_is_reported_the_rest_reads_and_repair_mends_it(filled, ti
     for step in (30, 3600):
         assert filled.figures("temp", T0, T0 + 1800, step)["seconds"][0] == 40 * min(step, 1800)
     filled.close()
-    assert take_census(filled.folder).problems == []
+    assert verify_store(filled.folder).problems == []
 
 
 @pytest.mark.parametrize("harm", HARMS)

@@ -12,7 +12,7 @@ from fastcol_server.core.inventory.scope import EVERYTHING
 from fastcol_server.core.query import planner, reading, totals
 from fastcol_server.core.query.endpoints import ENDPOINTS
 from fastcol_server.core.query.request import Query
-from fastcol_server.core.storage.embedded.verify import take_census
+from fastcol_server.core.storage.embedded.verify import verify_store
 from tests.rig import DAY, T0, labels, on_every_store, samples
 
 METRICS = ["temp", "energy"]
@@ -90,7 +90,7 @@ def test_sealed_seconds_fill_their_pages(rig):
         rig.send(*map(samples, columns, [T0] * 4, metrics, [f"GPU-{gpu}"] * 4))
     rig.store.seal_all()
     rig.close()
-    tier = take_census(rig.folder).tiers["1s"]
+    tier = verify_store(rig.folder).tiers["1s"]
     assert tier.file_bytes < 1.07 * tier.chunk_bytes
 
 

@@ -11,7 +11,7 @@ import pytest
 from fastcol.errors import FastcolError, Unavailable
 from fastcol.metrics import BY_NAME, FIRST_CUSTOM_ID, MISSING
 from fastcol.wire._packed import pack
-from fastcol_server.core.storage.clickhouse import database, pushdown, reading, writing
+from fastcol_server.core.storage.clickhouse import database, pushdown, reading, sealing, writing
 from fastcol_server.core.storage.clickhouse import store as clickhouse
 from fastcol_server.core.storage.embedded.store import EmbeddedStore
 from fastcol_server.core.storage.interface import AGGREGATE, ALL_TIME, SPAN, Retention, Series
@@ -220,7 +220,7 @@ def test_a_commit_that_comes_during_sealing_goes_on_waiting(site):
 
 
 def test_changes_reach_every_server_whatever_their_clocks(site):
-    leader, slow, reader = site.server(), site.server(-DAY), clickhouse.open_reader(site.url)
+    leader, slow, reader = site.server(), site.server(-DAY), clickhouse.ClickHouseReader(site.url)
     leader.write([temps([1] * 20, T0 + 605)])
     leader.seal_all()
     known = reader.changes(-1)
@@ -267,6 +267,19 @@ def test_servers_may_start_at_once_and_the_first_catalog_owns_the_store(site):
         first, second, _ = threads.map(site.server, range(3))
     assert [first.claim("é'1"), second.claim("0")] == ["é'1", "é'1"]
     first.database.insert("format", (9).to_bytes(4, "little"))
-    for use in (site.server, lambda: clickhouse.open_reader(site.url).changes(0)):
+    for use in (site.server, lambda: clickhouse.ClickHouseReader(site.url).changes(0)):
         with pytest.raises(FastcolError, match=r"format 9.*upgrade"):
             use()
+
+
+def test_a_seal_turns_its_rollups_into_rows_without_encoding_them(site, monkeypatch):
+    store, put_chunk, given = site.server(), sealing.put_chunk, set()
+
+    def recorded(tier, start, entity, chunk, stamp):
+        given.add((tier, type(chunk).__name__))
+        return put_chunk(tier, start, entity, chunk, stamp)
+
+    monkeypatch.setattr(sealing, "put_chunk", recorded)
+    store.write([temps([1, 2, 3])])
+    store.seal_all()
+    assert given == {(1, "bytes"), (30, "Grid"), (3600, "Grid")} and totals(store) == (3, 6)

@@ -13,7 +13,7 @@ import pytest
 
 from fastcol.errors import BadInput, Unavailable
 from fastcol_server.core.storage.clickhouse import client, database, writing
-from fastcol_server.core.storage.clickhouse.store import ClickHouseStore, open_reader
+from fastcol_server.core.storage.clickhouse.store import ClickHouseReader, ClickHouseStore
 from fastcol_server.core.storage.clickhouse.watermarks import Watermarks
 from fastcol_server.core.storage.interface import Retention
 from tests.clickhouse import Cluster, shared
@@ -41,7 +41,7 @@ FOUR = [temps([2] * 60, entity=entity) for entity in range(1, 5)]
 )
 def test_a_wrong_url_is_explained_without_its_password(url, cause):
     with pytest.raises(BadInput, match=cause) as raised:
-        open_reader(url)
+        ClickHouseReader(url)
     assert "s3cret" not in "".join(traceback.format_exception(raised.value))
 
 
@@ -54,7 +54,7 @@ def test_hosts_that_are_down_or_silent_are_named_with_their_causes(monkeypatch):
     monkeypatch.setattr(client, "QUERY_S", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         hosts = f"127.0.0.1:{free_port()},127.0.0.1:{silent.getsockname()[1]}"
-        reader = open_reader(f"http://u:s3cret@{hosts}/db")
+        reader = ClickHouseReader(f"http://u:s3cret@{hosts}/db")
         with pytest.raises(Unavailable, match=r"refused; nor at .* no answer in 0.1 s") as raised:
             reader.changes(0)
     assert "s3cret" not in str(raised.value)

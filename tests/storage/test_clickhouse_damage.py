@@ -6,7 +6,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from fastcol.errors import Unavailable
 from fastcol_server.app.housekeeping import Housekeeping
+from fastcol_server.core.storage.clickhouse.client import Client, Damaged
 from fastcol_server.core.storage.interface import Retention
 from tests.clickhouse import Chdb, Cluster
 from tests.rig import DAY, T0, Rig, samples
@@ -81,3 +83,16 @@ def test_with_nothing_finer_left_the_answer_says_what_is_missing(engine, site):
         mean, [(start, end)] = answer(site, T0 + 70 * DAY)
         assert (mean, start) == ([50], T0) and T0 + HOUR <= end <= T0 + 64 * DAY
         repair(site)
+
+
+def test_damage_that_shows_only_while_losses_are_worked_out_is_an_ordinary_error(site, monkeypatch):
+    run = Client.run
+
+    def failing(client, sql, *more, **options):
+        if "`hours`" in sql or ("`windows`" in sql and "LIMIT 1" in sql):
+            raise Damaged("Code: 40. Checksum doesn't match", 40)
+        return run(client, sql, *more, **options)
+
+    monkeypatch.setattr(Client, "run", failing)
+    with pytest.raises(Unavailable, match="Checksum"):
+        answer(site)

@@ -12,7 +12,7 @@ from fastcol_server.core.storage.codec._grid import Grid
 from fastcol_server.core.storage.codec._samples import SampleTable
 from fastcol_server.core.storage.embedded.chunks import ChunkReader
 from fastcol_server.core.storage.embedded.store import EmbeddedStore, open_reader
-from fastcol_server.core.storage.embedded.verify import take_census
+from fastcol_server.core.storage.embedded.verify import verify_store
 from fastcol_server.core.storage.interface import Series
 from tests.rig import T0, samples
 
@@ -109,6 +109,6 @@ def test_a_build_that_decodes_wrongly_or_dies_opens_no_store(tmp_path, monkeypat
     )
     monkeypatch.syspath_prepend(tmp_path)
     self_check.require_sound_codec.cache_clear()
-    for use in (EmbeddedStore, open_reader, take_census):
+    for use in (EmbeddedStore, open_reader, verify_store):
         with pytest.raises(FastcolError, match=r"self-check.*another compiler"):
             use(tmp_path)

@@ -16,7 +16,7 @@ from fastcol_server.core.storage.embedded import background
 from fastcol_server.core.storage.embedded.cold import files, moving, tiering
 from fastcol_server.core.storage.embedded.cold.manifest import ManifestFile, settle
 from fastcol_server.core.storage.embedded.partitions import Environments
-from fastcol_server.core.storage.embedded.verify import take_census
+from fastcol_server.core.storage.embedded.verify import verify_store
 from fastcol_server.core.storage.interface import Retention
 from fastcol_server.features.admin import archive
 from tests.rig import DAY, T0, Rig, samples
@@ -57,7 +57,7 @@ class Site(Rig):
 
     def verify(self):
         self.restart()  # a process may open each file only once
-        return take_census(self.folder)
+        return verify_store(self.folder)
 
     @property
     def cold_files(self):

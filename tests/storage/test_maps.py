@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from fastcol.errors import Unavailable
-from fastcol_server.core.storage.embedded import probe
+from fastcol_server.core.storage.embedded import partitions, probe
 from fastcol_server.core.storage.embedded.chunks import ChunkReader, write_chunks
 from fastcol_server.core.storage.embedded.partitions import Environments, Partition
 from tests.rig import T0
@@ -71,3 +71,17 @@ def test_a_check_that_is_killed_finds_no_damage(tmp_path, monkeypatch):
                 use(FILE)
         with ChunkReader(writer) as chunks:
             assert chunks.get(1, T0, 1) == b"sound" and not writer.unreadable
+
+
+def test_a_salvaged_file_and_the_copy_of_the_original_are_durable(tmp_path, monkeypatch):
+    path, synced = tmp_path / str(FILE), []
+    with closing(Environments(tmp_path, True)) as writer:
+        write_chunks(writer, 1, {(T0, 1): b"sound"}, 0)
+        original = path.stat().st_ino
+        monkeypatch.setattr(
+            partitions, "sync_path", lambda one: synced.append((one, path.stat().st_ino))
+        )
+        writer.salvage(FILE)
+    replaced = path.stat().st_ino
+    assert replaced != original
+    assert synced[-2:] == [(tmp_path / "damaged", original), (path.parent, replaced)]

@@ -13,7 +13,7 @@ from fastcol_server.core.inventory.scope import EVERYTHING
 from fastcol_server.core.storage.embedded.chunks import ChunkReader
 from fastcol_server.core.storage.embedded.paging import KEY
 from fastcol_server.core.storage.embedded.partitions import Partition
-from fastcol_server.core.storage.embedded.verify import take_census
+from fastcol_server.core.storage.embedded.verify import verify_store
 from fastcol_server.core.storage.interface import Retention
 from fastcol_server.features.admin.migration.source import Source
 from fastcol_server.features.alerts.tables.incidents import Incidents
@@ -66,7 +66,7 @@ def damage_events(rig):
 
 def problems(rig):
     rig.restart()
-    return take_census(rig.folder).problems
+    return verify_store(rig.folder).problems
 
 
 def assert_not_migrated(rig):
@@ -188,7 +188,7 @@ def test_a_file_that_was_removed_hides_nothing_and_is_made_anew(days, tiers, not
     for tier in tiers:
         (days.folder / str(Partition(tier, T0))).unlink()
     days.store._environments.close()  # a process may open each file only once
-    assert len(take_census(days.folder).problems) == len(tiers)
+    assert len(verify_store(days.folder).problems) == len(tiers)
     asked = ["query", f"--data={days.folder}", "--metric=temp", "--step=total", "--format=csv"]
     assert main([*asked, f"--from={T0}", f"--to={T0 + 600}"]) == 0
     assert ",10,10,10,1200\n" in capsys.readouterr().out

@@ -12,7 +12,7 @@ from fastcol.errors import FastcolError, Unavailable
 from fastcol_server.core.storage.embedded import chunks, journal, sealing
 from fastcol_server.core.storage.embedded import store as embedded
 from fastcol_server.core.storage.embedded.store import open_reader
-from fastcol_server.core.storage.embedded.verify import take_census
+from fastcol_server.core.storage.embedded.verify import verify_store
 from fastcol_server.core.storage.interface import SPAN, Retention
 from tests.rig import DAY, T0, on_every_store, samples
 
@@ -133,7 +133,7 @@ def test_a_flipped_byte_in_a_chunk_is_found_and_its_rollups_still_answer(rig):
     rig.close()
     path = rig.folder / "1s/2025-01-08.mdb"
     path.write_bytes(path.read_bytes().replace(stored, stored[:-1] + bytes([stored[-1] ^ 1])))
-    [problem] = take_census(rig.folder).problems
+    [problem] = verify_store(rig.folder).problems
     assert "1s/2025-01-08.mdb" in problem and "checksum" in problem
     rig.open()
     assert rig.by("uuid", start=T0, end=T0 + 1) == {"GPU-a": 14.5, "GPU-b": 5}

@@ -61,6 +61,7 @@ class Database:
         self._local = threading.local()
         self._connections: list[sqlite3.Connection] = []
         self._versions: dict[str, int] = {}  # as last read
+        self.migrated: set[str] = set()  # the names that `migrate` has been given
         self.siblings: list[Database] = []
 
     def sibling(self, file: str) -> "Database":
@@ -76,6 +77,7 @@ class Database:
 
     def migrate_all(self, migrations: Mapping[str, Sequence[str]]) -> None:
         """Runs the steps that this database has not had yet, in one transaction."""
+        self.migrated.update(migrations)
         if all(self._versions.get(name) == len(steps) for name, steps in migrations.items()):
             return
         self._make_versions()

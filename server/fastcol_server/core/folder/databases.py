@@ -37,9 +37,9 @@ class Databases(NamedTuple):
         return Catalog(self.postgres, features, folder)
 
     def open_reader(self) -> StoreReader:
-        from fastcol_server.core.storage.clickhouse.store import open_reader
+        from fastcol_server.core.storage.clickhouse.store import ClickHouseReader
 
-        return open_reader(self.clickhouse)
+        return ClickHouseReader(self.clickhouse)
 
     @contextmanager
     def writing(self, folder: Path, features: Features) -> Iterator[tuple[Catalog, Store]]:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from fastcol.errors import BadInput, Unavailable
@@ -77,22 +78,18 @@ class Folder:
         require_local(self.path)
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         self._shut_others_out()
-        with open(self.path / "lock", "a+") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+        with self.try_lock(role) as is_locked:
+            if not is_locked:
                 holder = (self.path / "lock").read_text() or "another process"
-                raise Unavailable(f"{self.path} is in use by {holder}") from None
-            self.describe_holder(role)
+                raise Unavailable(f"{self.path} is in use by {holder}")
             if self.databases:
                 with self.databases.writing(self.path, self.features) as (catalog, shared):
                     require_whole(catalog)
                     self._name(self.databases, catalog.identity)
                     yield catalog, shared
                 return
-            if not self.has_data and any(self.path.glob("journal/*.log")) | any(
-                self.path.glob("*/*.mdb")
-            ):
+            series = chain(self.path.glob("journal/*.log"), self.path.glob("*/*.mdb"))
+            if not self.has_data and any(series):
                 raise BadInput(
                     f"{self.path} has series but no catalog.db, which says whose they are"
                 )
@@ -154,6 +151,18 @@ class Folder:
             self.path.chmod(0o700)
         except PermissionError:
             raise BadInput(f"{self.path} is another user's, and open to others; {advice}") from None
+
+    @contextmanager
+    def try_lock(self, role: str) -> Iterator[bool]:
+        """Keeps other writers off the folder. False if one has it already."""
+        with open(self.path / "lock", "a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self.describe_holder(role)
+                is_locked = True
+            except BlockingIOError:
+                is_locked = False
+            yield is_locked
 
     def describe_holder(self, role: str) -> None:
         (self.path / "lock").write_text(role)

@@ -94,7 +94,7 @@ class Catalog:
         from fastcol_server.core.db.postgres import database, filling
 
         assert isinstance(other.database, database.Postgres)
-        other._create_all()
+        other._require_all_tables()
         with self._snapshot() as tables:
             filling.fill(other.database, tables, self._seeded, self.identity, replace)
         other.identity = self.identity
@@ -110,19 +110,28 @@ class Catalog:
         with self._snapshot() as tables:
             return not any(contents.has_data(tables[t], t, t in self._seeded) for t in tables)
 
+    def unknown_tables(self) -> str | None:
+        """A sentence that names the tables of features that are left out, if it holds any."""
+        known = self.database.migrated.union(*(one.migrated for one in self.database.siblings))
+        names = ", ".join(sorted(set(self.database.column("SELECT feature FROM versions")) - known))
+        text = f"this server is built without a feature whose tables {self.database.name} holds"
+        return f"{text} ({names})" if names else None
+
     @contextmanager
     def _snapshot(self) -> Iterator[dict[str, Database]]:
         """The database that holds each table."""
-        self._create_all()
+        self._require_all_tables()
         databases = [self.database, *self.database.siblings]
         with ExitStack() as snapshots:
             for one in databases:
                 snapshots.enter_context(one.snapshot())
             yield {t: one for one in reversed(databases) for t in one.tables() if t != "versions"}
 
-    def _create_all(self) -> None:
+    def _require_all_tables(self) -> None:
         for tables in self._opened.values():
             tables.create_all()
+        if unknown := self.unknown_tables():
+            raise BadInput(f"{unknown}, so it cannot copy or compare that catalog")
 
     def expire(self, now: int, before: int) -> None:
         with self.transaction():

@@ -25,7 +25,8 @@ OLDEST_CHUNKS_READ = 64  # enough, since entities are numbered in the order in w
 
 Unsealed = tuple[int, int, int, bytes]  # length, start, entity, export
 Pending = list[tuple[int, int, bytes]]  # the same without the entity, of one entity's day
-TierChunks = dict[tuple[int, int, int], bytes]  # by tier, start and entity
+Merged = bytes | Grid  # rollups may stay decoded, since ClickHouse stores them as rows
+TierChunks = dict[tuple[int, int, int], Merged]  # by tier, start and entity
 
 
 class StoredChunks(Protocol):
@@ -49,6 +50,11 @@ def decode(tier: int, start: int, chunk: bytes | None) -> SampleTable | Grid:
     return SampleTable(start, chunk) if tier == 1 else Grid(start, tier, chunk)
 
 
+def encoded(chunk: Merged) -> bytes:
+    """Empty if it has no data."""
+    return chunk if isinstance(chunk, bytes) else chunk.encode()
+
+
 def first_time(tier: int, oldest: Iterable[tuple[int, bytes | None]]) -> int | None:
     """Of the data in a tier's oldest chunks, which come with their starts and in that order."""
     found: list[int] = []
@@ -70,7 +76,7 @@ def by_day(unsealed: Iterable[Unsealed]) -> dict[tuple[int, int], Pending]:
 
 
 def merge_day(day: Day, pending: Pending) -> tuple[TierChunks, TierChunks]:
-    """The chunks that a seal writes, in two stages. A chunk with no data is empty.
+    """The chunks that a seal writes, in two stages.
 
     Each stage must be written from fine to coarse: a rollup marked as derived must never lack its
     finer data, unless that has gone for good. The first stage marks those as frozen, or new finer
@@ -79,13 +85,14 @@ def merge_day(day: Day, pending: Pending) -> tuple[TierChunks, TierChunks]:
     frozen: TierChunks = {}
 
     def on_freeze(grid: Grid) -> None:
-        frozen[grid.width, grid.start, day.entity] = grid.encode()
+        frozen[grid.width, grid.start, day.entity] = grid.encode()  # before the merge changes it
 
     day.merge(pending, on_freeze)
-    merged = {(HOUR_S, day.start, day.entity): day.hours.encode()}
+    merged: TierChunks = {}
     for block in {start for length, start, _ in pending if length == BLOCK_S}:
         merged[1, block, day.entity] = day.samples(block).encode()
-        merged[WINDOW_S, block, day.entity] = day.windows(block).encode()
+        merged[WINDOW_S, block, day.entity] = day.windows(block)
+    merged[HOUR_S, day.start, day.entity] = day.hours
     return frozen, merged
 
 

@@ -113,6 +113,8 @@ def restore(
 ) -> dict[str, Any]:
     """Gives the backup's manifest, with the `tokens` that now wait to be confirmed."""
     manifest = read_manifest(backup)
+    if skipped := _unknown_parts(manifest, features):
+        raise BadInput(skipped[0])
     files = manifest["files"]
     cold_days = {name for name in files if name.startswith(f"{COLD}/")}
     with filling(target, CATALOG) as work:
@@ -149,8 +151,9 @@ def _restore_cold(backup: Path, has_days: bool, work: Staging, place: Path | Non
 
 
 def check(backup: Path, *, features: Features) -> list[str]:
-    problems = []
-    for name, entry in read_manifest(backup)["files"].items():
+    manifest = read_manifest(backup)
+    problems = _unknown_parts(manifest, features)
+    for name, entry in manifest["files"].items():
         if not (backup / name).is_file():
             problems.append(f"{name} is missing")
         elif digest(backup / name)[1] != entry["checksum"]:
@@ -158,6 +161,15 @@ def check(backup: Path, *, features: Features) -> list[str]:
     for part in features.load("backup"):
         problems += part.backup_problems(backup)
     return problems
+
+
+def _unknown_parts(manifest: dict[str, Any], features: Features) -> list[str]:
+    known = {"files", *(part.NAME for part in features.load("backup"))}
+    return [
+        f"the backup holds {name}, and this server is built without the feature that reads them"
+        for name, report in manifest.items()
+        if name not in known and isinstance(report, dict) and report.get("chunks")
+    ]
 
 
 def read_manifest(backup: Path) -> dict[str, Any]:

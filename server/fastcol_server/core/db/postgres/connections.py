@@ -224,7 +224,7 @@ class Pool:
             self._silent_until = time.monotonic() + FAIL_FAST_S
         if connection.broken:  # then the idle ones are too
             pool.drain()
-        if connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+        if connection.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
             connection.close()  # which rolls back, with no round trip that could hang
         pool.putconn(connection)
 

@@ -81,7 +81,7 @@ class Postgres(Database):
         self._pool = Pool(address, CONNECTIONS[lock], TIMEOUTS_S)
         self._writer = threading.Lock()  # so that waiting writers leave connections to readers
         self._current = _Transaction()
-        self._versions, self.siblings = {}, []
+        self._versions, self.migrated, self.siblings = {}, set(), []
 
     def sibling(self, file: str) -> Database:
         self.siblings.append(Postgres(self.address, SIBLING))

@@ -216,10 +216,8 @@ class Database:
     def insert(self, name: str, rows: bytes) -> None:
         if not rows:
             return
-        sql, settings = (
-            f"INSERT INTO {self.table(name)} FORMAT RowBinary",
-            self.capabilities.settings,
-        )
+        sql = f"INSERT INTO {self.table(name)} FORMAT RowBinary"
+        settings = self.capabilities.settings
         # Before 24.3, a replica that has lost Keeper is not passed over, so others are tried.
         skips = "distributed_insert_skip_read_only_replicas" in settings
         retries = 0 if skips or self.capabilities.replicas == 1 else REPLICA_TRIES - 1

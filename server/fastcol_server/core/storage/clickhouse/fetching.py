@@ -21,7 +21,7 @@ from fastcol_server.core.storage.clickhouse.watermarks import Watermarks
 from fastcol_server.core.storage.codec._grid import Grid
 from fastcol_server.core.storage.codec._layout import BLOCK_S, DAY_S, HOUR_S
 from fastcol_server.core.storage.interface import Range
-from fastcol_server.core.storage.tiers import CHUNK_S, Unsealed
+from fastcol_server.core.storage.tiers import CHUNK_S, Merged, Unsealed
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,9 @@ _ARRIVAL = struct.Struct("<IBI")
 _SAMPLES = struct.Struct("<IIQ")
 
 
-def put_chunk(tier: int, start: int, entity: int, chunk: bytes, stamp: bytes) -> bytes:
+def put_chunk(tier: int, start: int, entity: int, chunk: Merged, stamp: bytes) -> bytes:
+    if isinstance(chunk, Grid):
+        return put_grid(chunk, entity, stamp)
     if tier == 1:
         return put_samples(start, entity, chunk, stamp) if chunk else b""
     return put_grid(Grid(start, tier, chunk), entity, stamp)

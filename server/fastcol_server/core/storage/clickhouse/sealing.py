@@ -11,7 +11,7 @@ from fastcol_server.core.storage.clickhouse.watermarks import Mark, Stage, Water
 from fastcol_server.core.storage.codec._day import ChunkSource, Day
 from fastcol_server.core.storage.codec._layout import BLOCK_S, DAY_S, HOUR_S
 from fastcol_server.core.storage.embedded.head import AGE_MAX_S, GRACE_S, QUIET_S, WAIT_MAX_S
-from fastcol_server.core.storage.tiers import TierChunks, by_day, merge_day
+from fastcol_server.core.storage.tiers import TierChunks, by_day, encoded, merge_day
 
 PERIODS_IN_ROUND = 288
 
@@ -95,7 +95,7 @@ class Round:
             kept_from = max(start + DAY_S, earliest)
             day = Day(ChunkSource(fetched), entity, start)
             frozen, merged = merge_day(day, pending)
-            if all(chunk == (fetched.get(*place) or b"") for place, chunk in merged.items()):
+            if all(encoded(chunk) == (fetched.get(*at) or b"") for at, chunk in merged.items()):
                 merged = {}  # the same again is not new data, and is not kept longer
             elif kept_from > start + DAY_S:  # late data: an hour's windows must expire together
                 merged |= _other_windows(day, merged)
@@ -113,4 +113,4 @@ def _other_windows(day: Day, merged: TierChunks) -> TierChunks:
     hours = {start - start % HOUR_S for tier, start, _ in merged if tier == WINDOW_S}
     blocks = (hour + offset for hour in hours for offset in range(0, HOUR_S, BLOCK_S))
     places = ((WINDOW_S, block, day.entity) for block in blocks)
-    return {place: day.windows(place[1]).encode() for place in places if place not in merged}
+    return {place: day.windows(place[1]) for place in places if place not in merged}

@@ -46,6 +46,8 @@ SLICE_CHUNKS = 1024
 
 
 class ClickHouseReader:
+    """It connects when it is first used, and changes nothing."""
+
     def __init__(self, url: str) -> None:
         self.database = Database(url)
         self._findings = Findings()
@@ -192,8 +194,3 @@ def _first_time(marks: Watermarks, tier: int) -> int | None:
     except Damaged:
         return start
     return first_time(tier, ((start, fetched.get(tier, start, e)) for e in entities.tolist()))
-
-
-def open_reader(url: str) -> ClickHouseReader:
-    """It connects when it is first used, and changes nothing."""
-    return ClickHouseReader(url)

@@ -217,7 +217,9 @@ class Environments:
         with suppress(FileExistsError):
             os.link(path, self.folder / kept)
         Path(f"{path}-lock").unlink(missing_ok=True)
+        sync_path(self.folder / "damaged")
         draft.rename(path)
+        sync_path(path.parent)  # or a power cut could undo this, and all that is sealed into it
         self.close_removed()
         self.unreadable.pop(str(name), None)
         text = f"{name} was damaged, and has been rewritten; a copy is in {kept}"

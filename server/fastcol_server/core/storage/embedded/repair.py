@@ -58,9 +58,8 @@ class ChunkRepairer:
         if self._runner.job:
             return self._runner.advance(WAIT_S)
         if self._waiting:
-            self._runner.start(
-                self._attempt(self._waiting[min(self._waiting)])
-            )  # finer tiers first
+            finest = self._waiting[min(self._waiting)]
+            self._runner.start(self._attempt(finest))
         return bool(self._waiting)
 
     def repair_all(self, cold: TieringManager, known: Sequence[Loss]) -> None:

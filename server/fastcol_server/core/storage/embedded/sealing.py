@@ -6,11 +6,11 @@ from fastcol.metrics import WINDOW_S
 from fastcol_server.core.storage.codec._day import ChunkSource, Day
 from fastcol_server.core.storage.codec._layout import BLOCK_S, HOUR_S
 from fastcol_server.core.storage.embedded.changelog import record_changes
-from fastcol_server.core.storage.embedded.chunks import write_chunks
+from fastcol_server.core.storage.embedded.chunks import Chunks, write_chunks
 from fastcol_server.core.storage.embedded.partitions import Environments, Partition
 from fastcol_server.core.storage.embedded.rebuilding import RebuildingReader, replace_removed
 from fastcol_server.core.storage.interface import Range
-from fastcol_server.core.storage.tiers import TIER_NAMES, Unsealed, by_day, merge_day
+from fastcol_server.core.storage.tiers import TIER_NAMES, Unsealed, by_day, encoded, merge_day
 
 
 def seal(
@@ -18,18 +18,18 @@ def seal(
 ) -> None:
     """The caller has made local any cold chunk that `unsealed` adds to."""
     _provide_rollup_files(environments, unsealed)
+    # By stage and tier, in the order in which `merge_day` needs them written.
+    made = {(stage, tier): Chunks() for stage in (0, 1) for tier in TIER_NAMES}
     with RebuildingReader(environments, cold=False) as chunks:
         source = ChunkSource(chunks)
-        days = [
-            merge_day(Day(source, entity, start), pending)
-            for (start, entity), pending in sorted(by_day(unsealed).items())
-        ]
+        for (midnight, entity), pending in sorted(by_day(unsealed).items()):
+            for stage, merged in enumerate(merge_day(Day(source, entity, midnight), pending)):
+                for (tier, start, _), chunk in merged.items():
+                    if data := encoded(chunk):
+                        made[stage, tier][start, entity] = data
         chunks.set_damage_aside()
-    for stage in zip(*days, strict=True):
-        made = [(place, chunk) for day in stage for place, chunk in day.items() if chunk]
-        for tier in TIER_NAMES:  # in the order that `merge_day` demands
-            own = {place[1:]: chunk for place, chunk in made if place[0] == tier}
-            write_chunks(environments, tier, own, now)
+    for (_, tier), some in made.items():
+        write_chunks(environments, tier, some, now)
     if changed:
         record_changes(environments, changed)
 

@@ -40,7 +40,7 @@ class VerifyReport:
     problems: list[str]
 
 
-def take_census(folder: Path, with_cold: bool = True) -> VerifyReport:
+def verify_store(folder: Path, with_cold: bool = True) -> VerifyReport:
     require_sound_codec()
     report = VerifyReport({}, 0, [])
 

@@ -1,6 +1,7 @@
 """`fastcol backup`."""
 
 import argparse
+from contextlib import closing
 from pathlib import Path
 
 from fastcol_server.core.folder.folder import Folder, default_path
@@ -25,4 +26,8 @@ def run(args: argparse.Namespace) -> int:
     size = sum(one["bytes"] for one in (*files, *reports))
     count = len(files) + sum(report["chunks"] for report in reports)
     print(f"Backed up {count} files ({size / 2**20:,.1f} MiB) to {args.target}")
-    return print_problems("backup", [line for report in reports for line in report["problems"]])
+    problems = [line for report in reports for line in report["problems"]]
+    with closing(folder.open_catalog()) as catalog:
+        if unknown := catalog.unknown_tables():
+            problems.append(f"{unknown}, so the backup lacks any files that go with them")
+    return print_problems("backup", problems)

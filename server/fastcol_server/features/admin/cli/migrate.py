@@ -1,12 +1,11 @@
 """`fastcol migrate`."""
 
 import argparse
-import fcntl
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from datetime import UTC
 
 from fastcol.errors import BadInput, Unavailable
@@ -49,8 +48,8 @@ def run(args: argparse.Namespace) -> int:
         raise BadInput(f"{folder.path} holds only caches; --data names the folder to move")
     with (
         closing(folder.open_catalog()) as ours,
-        _folder_lock(folder) as is_live,
-        closing(Source(folder.path, is_live)) as source,
+        folder.try_lock("`fastcol migrate`") as is_locked,
+        closing(Source(folder.path, is_live=not is_locked)) as source,
         closing(databases.open_catalog(folder.path, folder.features)) as theirs,
         closing(ClickHouseStore(databases.clickhouse)) as store,
     ):
@@ -73,6 +72,8 @@ def _check(folder: Folder, source: Source, ours: Catalog, theirs: Catalog, targe
 
 def _move(folder: Folder, source: Source, ours: Catalog, theirs: Catalog, target: Target) -> int:
     started = time.monotonic()
+    if unknown := ours.unknown_tables():  # now, and not after hours of copying series
+        raise BadInput(f"{unknown}, so it cannot move that folder")
     _require_free(ours, theirs, target)  # first, so as not to take the lock from a server
     with closing(_LeaderLease(theirs)) as lease:
         _require_free(ours, theirs, target)
@@ -102,19 +103,6 @@ def _move(folder: Folder, source: Source, ours: Catalog, theirs: Catalog, target
     steps = (f"- {step}" for step in _next_steps(folder, ours))
     print(_SAME.format(progress.days), "", "Next:", *steps, sep="\n")
     return 0
-
-
-@contextmanager
-def _folder_lock(folder: Folder) -> Iterator[bool]:
-    """Keeps servers off the folder. True if one has it already."""
-    with open(folder.path / "lock", "a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            folder.describe_holder("`fastcol migrate`")
-            is_live = False
-        except BlockingIOError:
-            is_live = True
-        yield is_live
 
 
 def _require_free(ours: Catalog, theirs: Catalog, target: Target) -> None:

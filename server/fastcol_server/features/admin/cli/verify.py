@@ -12,7 +12,7 @@ from fastcol_server.core.folder.folder import Folder, default_path
 from fastcol_server.core.ingest.pipeline import Pipeline
 from fastcol_server.core.query.damage import DamageLog
 from fastcol_server.core.storage.embedded.store import EmbeddedStore
-from fastcol_server.core.storage.embedded.verify import take_census
+from fastcol_server.core.storage.embedded.verify import verify_store
 from fastcol_server.core.util.times import format_time
 from fastcol_server.features.admin import archive
 from fastcol_server.features.admin.cli import print_problems
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
             for kind in kinds:
                 kind(catalog).repair()
     with closing(folder.open_catalog()) as catalog:
-        stored = take_census(folder.path, not args.skip_cold)
+        stored = verify_store(folder.path, not args.skip_cold)
         names = {metric.id: metric.name for metric in catalog.metrics.all()}
         problems, chunks = stored.problems + catalog.problems(), {}
         for part in (kind(catalog) for kind in kinds):

@@ -21,6 +21,7 @@ from fastcol_server.core.storage.tiers import (
     TIER_NAMES,
     Unsealed,
     by_day,
+    encoded,
     merge_day,
     roll_up,
 )
@@ -52,7 +53,7 @@ class SourceDay:
         for (_, entity), pending in by_day(unsealed).items():
             merged = merge_day(Day(ChunkSource(chunks), entity, start), pending)[1]
             for (tier, chunk_start, _), chunk in merged.items():
-                self._merged.setdefault((tier, chunk_start), {})[entity] = chunk
+                self._merged.setdefault((tier, chunk_start), {})[entity] = encoded(chunk)
 
     def chunks(self, tier: int, part: int) -> Iterator[Chunk]:
         for start in starts_in(tier, part):

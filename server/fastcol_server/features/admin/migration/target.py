@@ -22,8 +22,8 @@ class Target:
         self.store, self._database = store, store.database
 
     def is_empty(self) -> bool:
-        tables = map(self._database.table, (*TIER_TABLES.values(), "arrivals"))
-        return not any(len(self._database.numbers(["1"], f"FROM {t} LIMIT 1")) for t in tables)
+        names = *TIER_TABLES.values(), "arrivals"
+        return not any(len(self._database.column("1", name, "LIMIT 1")) for name in names)
 
     def rows_by_day(self, tier: int) -> dict[int, int]:
         day = f"intDiv(start, {DAY_S}) * {DAY_S} AS day"

@@ -131,6 +131,20 @@ def test_a_cut_gzip_gives_every_whole_line_that_it_holds(tmp_path):
             assert file.ends_early
 
 
+def test_a_hole_before_a_byte_order_mark_is_no_crash(tmp_path):
+    (tmp_path / "log").write_bytes(bytes(5000) + "title\nrow\n".encode("utf-16"))
+    with open_text(str(tmp_path / "log")) as file:
+        assert file.head[1] == (2, "row")
+
+
+@pytest.mark.parametrize("compress", [bz2.compress, lzma.compress, cramjam.zstd.compress])
+def test_other_compressed_data_that_ends_early_is_noted(read, compress):
+    second = bytes(compress(b"more\n"))[:-6]
+    result = read(bytes(compress(table().encode())) + second)
+    assert result.summary.rows == len(READINGS)
+    assert "ends early" in result.notes
+
+
 REFUSED = {
     "lost their seconds, as": table(time="%m/%d/%Y %H:%M"),
     "'1.74195E.09', have lost their seconds": table(time="{:.5E}".format),

@@ -97,16 +97,16 @@ class Sensors:
             loads[:, busy, first:last] = np.array(load)[:, None, None]
         util, sm, tensor, fp64, dram, memory, link, cpu, period = loads
         noise = self._rng.random((2, *shape), np.float32)
-        pace = 1 - (0.12 if pauses else 0.03) * noise[0]
+        throughput = 1 - (0.12 if pauses else 0.03) * noise[0]
         if pauses:
-            pace *= np.where((times + 17 * self.host.number) % period < 3, 0.05, 1)
+            throughput *= np.where((times + 17 * self.host.number) % period < 3, 0.05, 1)
         else:
-            pace *= 0.955 - 2.7 / period  # the mean of what the seconds would show
-        effort = (0.75 * sm + 0.61 * tensor + 0.4 * fp64) * pace
+            throughput *= 0.955 - 2.7 / period  # the mean of what the seconds would show
+        effort = (0.75 * sm + 0.61 * tensor + 0.4 * fp64) * throughput
         power = model.idle_w + (model.limit_w - model.idle_w) * effort + 2 * noise[1]
         readings = {
-            "gpu_util": np.rint(100 * util * np.minimum(1, 1.08 * pace)),
-            "mem_util": np.rint(100 * dram * pace),
+            "gpu_util": np.rint(100 * util * np.minimum(1, 1.08 * throughput)),
+            "mem_util": np.rint(100 * dram * throughput),
             "mem_used": 4 + memory * model.memory_mib,
             "mem_total": np.full(shape, model.memory_mib),
             "power": power,
@@ -117,10 +117,10 @@ class Sensors:
             "throttle": np.where(util > 0, 4 * (effort > 0.96), 1),
         }
         if model.has_activity:
-            readings["sm_active"] = 100 * sm * pace
-            readings["tensor_active"] = 100 * tensor * pace
-            readings["dram_active"] = 100 * dram * pace
-            readings["fp64_active"] = 100 * fp64 * pace
+            readings["sm_active"] = 100 * sm * throughput
+            readings["tensor_active"] = 100 * tensor * throughput
+            readings["dram_active"] = 100 * dram * throughput
+            readings["fp64_active"] = 100 * fp64 * throughput
             # Steady traffic is quicker to store than noise.
             readings["nvlink_tx"] = readings["nvlink_rx"] = 120_000 * link
             readings["pcie_tx"], readings["pcie_rx"] = 300 * util, 2000 * util

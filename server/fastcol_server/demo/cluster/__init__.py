@@ -1,1 +1,1 @@
-"""A simulated training cluster with its fabric, and the faults that can befall it."""
+"""A simulated training cluster with its fabric, and the faults that it can have."""

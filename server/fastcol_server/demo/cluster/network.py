@@ -55,8 +55,8 @@ class Network:
         for number, fault in enumerate(setup.faults):
             self._on = fault.active(times) * rng.lognormal(0, 0.25, len(times))
             self._traits = np.random.default_rng([setup.seed, number, 1])
-            if self._on.any() and (befall := getattr(self, f"_{fault.scenario}", None)):
-                befall(fault)
+            if self._on.any() and (inject := getattr(self, f"_{fault.scenario}", None)):
+                inject(fault)
         self.pausing = np.minimum(1, self.pausing)
 
     @property

@@ -34,7 +34,7 @@ class Run(NamedTuple):
     pause_every_s: int  # for a checkpoint
     pause_s: int
     spins_in_pause: bool  # in a barrier, while its first host writes
-    wobble: float  # of its pace, over minutes
+    wobble: float  # of its throughput, over minutes
 
 
 class Fault(NamedTuple):
@@ -42,7 +42,7 @@ class Fault(NamedTuple):
     run: Run  # the job that it slows
     start: int
     end: int
-    loss: float  # the share of the job's pace
+    loss: float  # the share of the job's throughput
     host: int
     rail: int
     ends: tuple[int, ...]  # of cables: where a fault of the fabric lies

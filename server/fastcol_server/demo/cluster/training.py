@@ -96,7 +96,7 @@ def _work(
     io[0, saving] = 40
 
     effort = run.effort * (1 - 0.05 * traits.random(each))
-    effort[0, 0] *= 0.9  # rank 0 also keeps the books
+    effort[0, 0] *= 0.9  # rank 0 also writes the logs
     capped = effort * computing > 0.7
     power = IDLE_W + (SPINNING_W - IDLE_W) * waiting
     power = power + (LIMIT_W - IDLE_W) * np.minimum(1, 1.25 * effort) * computing * speed**2

@@ -75,8 +75,8 @@ class TextFile:
         for pattern, what in _NOT_TEXT.items():
             if re.match(pattern, first, re.DOTALL):
                 raise BadInput(f"the file is {what}")
-        # This tells UTF-8, 16 and 32 apart by a mark or by NULs, which a hole must not pass for.
-        self._encoding = json.detect_encoding(re.sub(rb"\0{4,}", b"", first))
+        # UTF-8, 16 or 32, by a mark or by NULs. Those of a hole from log rotation tell nothing.
+        self._encoding = "utf-8" if first.startswith(bytes(4)) else json.detect_encoding(first)
         self.start = "".join(islice(chain.from_iterable(self.pieces()), LINE_CHARS))
         if len(re.findall(r"[\x01-\x08\x0e-\x19]", top := self.start[:4096])) > len(top) / 30:
             raise BadInput("the file is not text")

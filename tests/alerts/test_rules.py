@@ -308,16 +308,44 @@ def test_a_sites_own_rules(watch):
         ("r = { metric = 'temp', above = nan }", "'above' must be a number"),
         ("r = { metric = 'temp', above = 1, figure = 'increase' }", "one of mean, min, max,"),
         ("r = { metric = 'temp', above = 1, kind = 'port' }", "among gpu, mig for temp"),
-        ("r = { metric = 'temp', above = 1, over = '5 min' }", "a duration from 1s to 1d"),
+        ("r = { metric = 'temp', above = 1, over = '5 min' }", "from 30s to 1d, not '5 min'"),
         ("r = { metric = 'temp', above = 1, over = '5s' }", "a duration from 30s to 1d"),
         ("r = { metric = 'temp', above = 1, severity = 'page' }", "one of critical, warning"),
         ("r = { metric = 'temp', below = -5, type = 'peers' }", "a distance"),
+        ('r = { event = "xid", severity = "critical\\n" }', "one of critical, warning"),
+        ("r = { event = 'xid', or-match = {} }", "unless the rule has a 'match'"),
+        ("r = { event = 'xid', pages-if = 'storm' }", "among gpu_fault, .*, not 'storm'"),
         ("r = { event = 'xid', match = 79 }", "'match' must be a table"),
     ],
 )
 def test_a_wrong_rule_is_named(text, message):
     with pytest.raises(BadInput, match=message):
         parse_rules(tomllib.loads(text))
+
+
+def rule_named(name, text):
+    return next((one for one in parse_rules(tomllib.loads(text)) if one.name == name), None)
+
+
+def test_the_values_of_a_disabled_rule_are_not_checked():
+    assert rule_named("xid_bus", "xid_bus = { enabled = false, over = 'soon', ask = 1 }") is None
+    assert rule_named("r", "r = { enabled = false, metric = 'temp', above = 'hot' }") is None
+
+
+def test_empty_texts_override_a_default():
+    rule = rule_named("xid_bus", "xid_bus = { title = '', advice = '' }")
+    assert (rule.title, rule.advice) == ("", None)
+
+
+def test_keys_with_underscores_override_a_default():
+    assert rule_named("pfc_frames", "pfc_frames.pages_if = 'trunk'").pages_if == ["trunk"]
+    bound = rule_named("pfc_stall", "pfc_stall.only_if = { metric = 'net_rx', above = 2 }").only_if
+    assert (bound.metric, bound.above, bound.below) == ("net_rx", 2, None)
+
+
+def test_a_whole_number_may_have_a_decimal_point():
+    assert rule_named("gpu_throttled", "gpu_throttled.bits = 8.0").bits == 8
+    assert parse_loop({"command": ["drain", "{host}"], "limit": 3.0}).limit == 3
 
 
 def test_hosts_with_an_exporter_in_place_of_an_agent(watch):

@@ -75,7 +75,7 @@ def test_a_hot_gpu_is_named_with_its_rank_and_signals_on_one_axis(site):
     job(site, WAITING, n2_1=hot)
     answer = site.ask("why", id="1")
     assert answer["summary"] == (
-        "It ran 40% below its usual pace for 15 min: "
+        "It ran 40% below its usual throughput for 15 min: "
         "n2 GPU 1 was slowed by heat from 1,900 to 1,100 MHz."
     )
     assert (answer["layer"], answer["component"], answer["host"]) == ("gpu", "n2 GPU 1", "n2")
@@ -392,7 +392,8 @@ def test_an_error_that_the_job_outlived_is_told_and_not_blamed(site):
     job(site, WELL)
     event(site, 300, xid=94)
     assert (
-        site.ask("why", id="1")["summary"] == "It kept its pace, although n2 GPU 1 reported XID 94."
+        site.ask("why", id="1")["summary"]
+        == "It kept its usual throughput, although n2 GPU 1 reported XID 94."
     )
     event(site, END - 20, gpu=0, xid=79)
     assert verdict(site) == ("gpu", "n2 GPU 0")

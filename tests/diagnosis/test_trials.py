@@ -56,6 +56,6 @@ def test_in_the_simulation_all_ranks_slow_together_and_look_busy():
     plot = two_jobs("congestion", "thermal")._replace(noise=0)
     gpus = train(plot, START + np.array([300, 750]), np.random.default_rng(0)).gpus
     assert gpus["gpu_util"].min() > 90
-    pace = gpus["nccl_ops"][..., 1] / gpus["nccl_ops"][..., 0]
+    throughput = gpus["nccl_ops"][..., 1] / gpus["nccl_ops"][..., 0]
     for fault in plot.faults:
-        assert pace[fault.run.hosts] == pytest.approx(1 - fault.loss, abs=0.04)
+        assert throughput[fault.run.hosts] == pytest.approx(1 - fault.loss, abs=0.04)

@@ -30,7 +30,8 @@ def read(
     groups, _, spans, shares = plan.selection
     if cache and shares is None:
         try:
-            return _read_cached(store, cache, plan, metrics)
+            if (cached := _read_cached(store, cache, plan, metrics)) is not None:
+                return cached
         except Unavailable as error:
             log.warning("answering without pre-aggregates: %s", error)
     return read_shared(store, spans, shares, len(groups), metrics, plan.read_edges)
@@ -63,7 +64,7 @@ def read_shared(
 
 def _read_cached(
     store: StoreReader, cache: Preaggregates, plan: QueryPlan, metrics: Sequence[int]
-) -> Aggregates:
+) -> Aggregates | None:
     """From cached groups if some fit the query's, else from cached totals if it is wide."""
     (groups, rows, spans, _), edges = plan.selection, plan.read_edges
     index, kind, own = plan.label_index, plan.target.kind, tuple(sorted(plan.labels))
@@ -88,9 +89,7 @@ def _read_cached(
         result = store.read(uncached, len(groups), metrics, edges)
         cache.add_to(result, periods, cached, query_groups, metrics, edges)
         return result
-    if is_wide:
-        return cache.totals.read(spans, len(groups), metrics, edges, index.fleet)
-    return store.read(spans, len(groups), metrics, edges)
+    return cache.totals.read(spans, len(groups), metrics, edges, index.fleet) if is_wide else None
 
 
 def _label_groups(index: LabelIndex, kind: str, labels: tuple[str, ...]) -> LabelGroups:

@@ -22,6 +22,7 @@ from fastcol_server.core.util.fields import Identifier, Name, check_identifier, 
 from fastcol_server.core.util.hostnames import short_name
 from fastcol_server.core.util.schema import JSON, EndpointSpec, Parameter
 from fastcol_server.core.util.times import format_duration, parse_time, parse_zone
+from fastcol_server.core.util.wording import first_few
 from fastcol_server.features.alerts.endpoints import NUMBER_MAX, described_window
 from fastcol_server.features.alerts.specs import ACTION, WINDOW
 from fastcol_server.features.alerts.tables.actions import Actions
@@ -94,8 +95,7 @@ def _unknown(planner: Planner, window: Window) -> list[str]:
 
 
 def _no_match(unknown: list[str]) -> str:
-    more = f" and {len(unknown) - NAMED} more" if len(unknown) > NAMED else ""
-    names = ", ".join(unknown[:NAMED]) + more
+    names = first_few(unknown, NAMED)
     if len(unknown) == 1 and names.isdecimal():
         return (
             f"no host is called {names}. Name the hosts to mute; to end incident {names}, use "

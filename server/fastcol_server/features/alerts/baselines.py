@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from fastcol_server.core.inventory.timeline import HOUR_S
 from fastcol_server.core.query.live import read_each
-from fastcol_server.core.query.readings import COVERAGE_MIN
-from fastcol_server.features.alerts.context import EvalContext, Floats, means_of
+from fastcol_server.core.query.readings import COVERAGE_MIN, Floats
+from fastcol_server.features.alerts.context import EvalContext, means_of
 from fastcol_server.features.alerts.rules import Rule
 
-HOUR_S = 3600
 HOURS = 7 * 24
 HOURS_MIN = 12
 RENEWED_S = 6 * HOUR_S

@@ -2,55 +2,45 @@
 
 import re
 from collections.abc import Sequence
-from typing import Annotated
-
-from msgspec import Meta, Struct, field
 
 from fastcol.errors import BadInput
 from fastcol_server.core.util.hostnames import short_name
-from fastcol_server.features.alerts.config import (
-    Choices,
-    Flag,
-    between,
-    duration,
-    read_table,
-    wrong,
-)
+from fastcol_server.features.alerts.config import Table
 
+KEYS = ("command", "dry-run", "always-ask", "limit", "per", "fleet-share", "timeout", "where")
 PLACEHOLDERS = ("host", "node", "incident", "reason")
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 # No option, list, range, path or shell's sign can be spelt with these.
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
-_ARGUMENTS = "an array of the program and its arguments: no shell splits it"
 
 
-class LoopSettings(Struct, rename="kebab"):
-    command: Annotated[list[str], Meta(description=_ARGUMENTS)] = []
-    dry_run: Flag = True
-    always_ask: Flag = False
-    limit: Annotated[int, between(1, 10_000)] = 2
-    per_s: Annotated[int, duration("1m", "7d")] = field(name="per", default=3600)
-    fleet_share: Annotated[float, between(0, 100)] = 5  # percent of all GPUs
-    timeout_s: Annotated[int, duration("1s", "10m")] = field(name="timeout", default=30)
-    where: Choices = {}
+class LoopSettings:
+    def __init__(self, table: Table) -> None:
+        self.command = _template(table)
+        self.dry_run, self.always_ask = table.flag("dry-run", True), table.flag("always-ask")
+        self.limit = int(table.between("limit", 2, 1, 10_000))
+        self.per_s = table.duration("per", "1h", "1m", "7d")
+        self.fleet_share = table.between("fleet-share", 5, 0, 100)  # percent of all GPUs
+        self.timeout_s = table.duration("timeout", "30s", "1s", "10m")
+        self.where = table.where()
 
 
 def parse_loop(entries: object) -> LoopSettings | None:
-    if entries is None:
-        return None
-    settings = read_table("closed-loop", entries, LoopSettings)
-    if not (words := settings.command) or any("\0" in word for word in words):
-        raise wrong("closed-loop", "command", _ARGUMENTS)
+    return None if entries is None else LoopSettings(Table("closed-loop", entries, KEYS))
+
+
+def _template(table: Table) -> list[str]:
+    wanted = "an array of the program and its arguments: no shell splits it"
+    words: list[str] = table.get("command", None, list[str], wanted)
+    table.require(words and "\0" not in "".join(words), "command", wanted)
     used = {name for word in words for name in _PLACEHOLDER.findall(word)}
     if unknown := used - {*PLACEHOLDERS}:
         known = ", ".join(f"{{{name}}}" for name in PLACEHOLDERS)
         raise BadInput(f"[closed-loop]: 'command' cannot have {{{min(unknown)}}}, only {known}")
-    if _PLACEHOLDER.search(words[0]) or used.isdisjoint(("host", "node")):
-        raise wrong(
-            "closed-loop", "command", "a fixed program, with {host} or {node} in its arguments"
-        )
-    return settings
+    is_right = used & {"host", "node"} and not _PLACEHOLDER.search(words[0])
+    table.require(is_right, "command", "a fixed program, with {host} or {node} in its arguments")
+    return words
 
 
 def command_for(template: Sequence[str], host: str, incident: int, rule: str) -> list[str]:

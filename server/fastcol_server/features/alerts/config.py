@@ -1,75 +1,83 @@
-"""Reads a table of the config file into a struct, with errors that name the key."""
+"""Reads a table of the config file, with errors that name the key."""
 
-import sys
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Struct
 
 from fastcol.errors import BadInput
+from fastcol_server.core.util.fields import Finite
 from fastcol_server.core.util.times import parse_duration
 
-S = TypeVar("S", bound=Struct)
+_Choice = str | int | bool
 
 
-def duration(least: str, most: str) -> Meta:
-    text = f"a duration from {least} to {most}"
-    return Meta(ge=parse_duration(least), le=parse_duration(most), description=text)
+class Table:
+    """Each method reads one key, or gives the default where that is left out."""
 
+    def __init__(self, name: str, entries: object, keys: Collection[str]) -> None:
+        if not isinstance(entries, Mapping):
+            raise BadInput(f"[{name}] must be a table, not {entries!r}")
+        self.name = name
+        self.entries = {key.replace("_", "-"): value for key, value in entries.items()}
+        if unknown := [key for key in self.entries if key not in keys]:
+            raise BadInput(f"[{name}] has no key '{unknown[0]}'; its keys are {', '.join(keys)}")
 
-def between(low: float, high: float) -> Meta:
-    return Meta(ge=low, le=high, description=f"from {low:g} to {high:g}")
+    def require(self, is_right: object, key: str, wanted: str) -> None:
+        if not is_right:
+            raise self._wrong(key, wanted)
 
+    def _wrong(self, key: str, wanted: str) -> BadInput:
+        given = f", not {self.entries[key]!r}" if key in self.entries else ""
+        return BadInput(f"[{self.name}]: '{key}' must be {wanted}{given}")
 
-def among(*words: str) -> Meta:
-    return Meta(pattern=f"^({'|'.join(words)})$", description=f"one of {', '.join(words)}")
-
-
-# A type's description completes "must be".
-Text = Annotated[str, Meta(description="given as text")]
-Texts = Annotated[list[str], Meta(description="text, or an array of texts")]
-Flag = Annotated[bool, Meta(description="true or false")]
-Number = Annotated[
-    float, Meta(ge=-sys.float_info.max, le=sys.float_info.max, description="a number")
-]
-Choices = Annotated[
-    dict[str, list[str | int | bool]],
-    Meta(description='a table such as { name = "value", other = [1, 2] }'),
-]
-
-
-def read_table(name: str, entries: object, kind: type[S], keys: Collection[str] = ()) -> S:
-    """`keys` narrows those of the struct. A field whose name ends in `_s` is a duration."""
-    if not isinstance(entries, Mapping):
-        raise BadInput(f"[{name}] must be a table, not {entries!r}")
-    fields = {field.encode_name: field for field in msgspec.structs.fields(kind)}
-    values = {}
-    for spelling, value in entries.items():
-        if (key := spelling.replace("_", "-")) not in (keys or fields):
-            raise BadInput(f"[{name}] has no key '{key}'; its keys are {', '.join(keys or fields)}")
-        field = fields[key]
-        type_ = get_args(field.type)[0] if field.default is None else field.type
-        if type_ is Any:
-            values[field.name] = value
-            continue
+    def get(self, key: str, default: object, kind: Any, wanted: str) -> Any:
         try:
-            plain = parse_duration(str(value)) if field.name.endswith("_s") else value
-            if type_ is Choices and isinstance(value, dict):
-                plain = {label: _listed(one) for label, one in value.items()}
-            values[field.name] = msgspec.convert(_listed(value) if type_ is Texts else plain, type_)
-        except (msgspec.ValidationError, BadInput):
-            raise wrong(name, key, f"{get_args(type_)[1].description}, not {value!r}") from None
-    return kind(**values)
+            return msgspec.convert(self.entries.get(key, default), kind)
+        except msgspec.ValidationError:
+            raise self._wrong(key, wanted) from None
 
+    def text(self, key: str, default: str | None = None, among: Collection[str] = ()) -> str:
+        wanted = f"one of {', '.join(among)}" if among else "given as text"
+        value: str = self.get(key, default, str, wanted)
+        self.require(not among or value in among, key, wanted)
+        return value
 
-def wrong(table: str, key: str, wanted: str) -> BadInput:
-    return BadInput(f"[{table}]: '{key}' must be {wanted}")
+    def texts(self, key: str) -> list[str]:
+        return _listed(self.get(key, [], str | list[str], "text, or an array of texts"))
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        return bool(self.get(key, default, bool, "true or false"))
+
+    def number(self, key: str) -> float | None:
+        return float(self.get(key, None, Finite, "a number")) if key in self.entries else None
+
+    def between(self, key: str, default: float, low: float, high: float) -> float:
+        kind = Annotated[float, msgspec.Meta(ge=low, le=high)]
+        return float(self.get(key, default, kind, f"a number from {low:.10g} to {high:.10g}"))
+
+    def duration(self, key: str, default: str, least: str, most: str) -> int:
+        try:
+            seconds = parse_duration(str(self.entries.get(key, default)))
+        except BadInput:
+            seconds = -1
+        is_right = parse_duration(least) <= seconds <= parse_duration(most)
+        self.require(is_right, key, f"a duration from {least} to {most}")
+        return seconds
+
+    def choices(self, key: str) -> dict[str, list[Any]]:
+        """A table of names, each with a value or an array of them."""
+        wanted = 'a table such as { name = "value", other = [1, 2] }'
+        entries = self.get(key, {}, dict[str, _Choice | list[_Choice]], wanted)
+        return {name: _listed(values) for name, values in entries.items()}
+
+    def where(self) -> dict[str, list[str]]:
+        return {name: list(map(str, values)) for name, values in self.choices("where").items()}
 
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def fits(where: Mapping[str, Collection[object]], labels: Mapping[str, str]) -> bool:
-    return all(labels.get(name, "") in map(str, values) for name, values in where.items())
+def fits(where: Mapping[str, Collection[str]], labels: Mapping[str, str]) -> bool:
+    return all(labels.get(name, "") in values for name, values in where.items())

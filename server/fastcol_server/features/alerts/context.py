@@ -13,24 +13,26 @@ from fastcol.errors import BadInput
 from fastcol.metrics import BY_NAME, WINDOW_S, Metric
 from fastcol_server.core.inventory.scope import EVERYTHING
 from fastcol_server.core.inventory.timeline import EXPECTED_AFTER_SILENCE_S, LabelSpan
+from fastcol_server.core.query.buckets import DAY_S
 from fastcol_server.core.query.live import edges_back, live_at, read_each
 from fastcol_server.core.query.planner import Planner
+from fastcol_server.core.query.readings import Floats
 from fastcol_server.core.storage.interface import Aggregates
+from fastcol_server.core.util.grouping import grouped
 from fastcol_server.features.alerts.config import fits
 from fastcol_server.features.alerts.rules import Rule
 from fastcol_server.features.alerts.silences import Silencer, shared_labels
 from fastcol_server.features.alerts.subjects import Unknown, host_key, part_key
+from fastcol_server.features.alerts.tables.actions import Action, Actions
 from fastcol_server.features.alerts.tables.incidents import Alert, Incidents
 from fastcol_server.features.alerts.tables.maintenance import Maintenance
 from fastcol_server.features.alerts.tables.repairs import EVERY_RULE, Repair
 from fastcol_server.features.jobs.placement import Piece, place
 from fastcol_server.features.jobs.tables.jobs import Jobs
 
-Floats = NDArray[np.float64]
 # Kept between evaluations: for each metric, where its hours end and each entity's hourly means.
 KeptHours = dict[str, tuple[int, dict[int, NDArray[np.float32]]]]
 
-DAY_S = 86_400
 REPORT_LAG_S = 180  # a running job is known only up to its last report
 JOBS_BACK_S = 3600
 LATE_EVENTS_S, LATE_READINGS_S = 7 * DAY_S, DAY_S
@@ -112,6 +114,10 @@ class EvalContext:
         gpus = self.live.gpus_of_host.get(host, ())
         return shared_labels(host, [gpu.labels for gpu in gpus] or [self.labels_of(host)])
 
+    def actions(self) -> list[Action]:
+        """Those that wait or run, or are of open incidents. An admin may decide at any moment."""
+        return self.catalog[Actions].find(EVERYTHING, self.now)
+
     def note_repairs(self, repairs: Iterable[Repair]) -> None:
         if found := list(repairs):
             with self.catalog.transaction():
@@ -162,9 +168,8 @@ class EvalContext:
     def held_throughout(self, seconds: int) -> dict[int, set[int]]:
         """For each job that runs, by number, the entities that it has held for so long."""
         start, lag_s = self.now - seconds, REPORT_LAG_S + self.timing.poll_s
-        held: defaultdict[tuple[int, int], list[Piece]] = defaultdict(list)
-        for piece in self.pieces(max(seconds, JOBS_BACK_S)):
-            held[piece.job.number, self.labels.spans[piece.row].entity].append(piece)
+        pieces, spans = self.pieces(max(seconds, JOBS_BACK_S)), self.labels.spans
+        held = grouped(((one.job.number, spans[one.row].entity), one) for one in pieces)
         found: defaultdict[int, set[int]] = defaultdict(set)
         for (job, entity), own in held.items():
             if min(p.start for p in own) <= start and max(p.end for p in own) >= self.now - lag_s:

@@ -29,12 +29,8 @@ def alerting_status(catalog: Catalog, now: float) -> Json:
 
 def described_window(window: Window) -> Json:
     fields = window._asdict()
-    named = {"window": "number", "from": "start", "to": "end"}
-    return {
-        **{name: fields.pop(own) for name, own in named.items()},
-        **fields,
-        "covers": window.covers,
-    }
+    named = {"window": fields.pop("number"), "from": fields.pop("start"), "to": fields.pop("end")}
+    return {**named, **fields, "covers": window.covers}
 
 
 def _described_alert(alert: Alert) -> Json:
@@ -75,9 +71,8 @@ def _incident(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 def _maintenance(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     """With no range, those that have yet to end."""
     start, end = parameters.range()
-    found = planner.catalog[Maintenance].find(
-        scope, int(planner.clock()) if start is None else start
-    )
+    since = int(planner.clock()) if start is None else start
+    found = planner.catalog[Maintenance].find(scope, since)
     return {"windows": [described_window(one) for one in found if one.start < (end or LAST_SECOND)]}
 
 

@@ -8,7 +8,9 @@ import orjson
 
 from fastcol.errors import BadInput, Unavailable
 from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.core.query.buckets import DAY_S
 from fastcol_server.core.query.planner import Planner
+from fastcol_server.core.util.grouping import grouped
 from fastcol_server.features.alerts import repairs
 from fastcol_server.features.alerts.checks import (
     availability,
@@ -20,7 +22,7 @@ from fastcol_server.features.alerts.checks import (
     series,
     storage,
 )
-from fastcol_server.features.alerts.context import DAY_S, EvalContext, KeptHours, Timing
+from fastcol_server.features.alerts.context import EvalContext, KeptHours, Timing
 from fastcol_server.features.alerts.endpoints import STATUS
 from fastcol_server.features.alerts.grouping import Case, Grouping
 from fastcol_server.features.alerts.impact import Impact
@@ -28,7 +30,6 @@ from fastcol_server.features.alerts.loop import ClosedLoop
 from fastcol_server.features.alerts.notices import notice_for
 from fastcol_server.features.alerts.rules import Rule
 from fastcol_server.features.alerts.subjects import Finding
-from fastcol_server.features.alerts.tables.actions import Actions
 from fastcol_server.features.alerts.tables.incidents import Alert, Incident, Incidents, Json
 from fastcol_server.features.alerts.tracking import Tracker, close_repaired, is_unmuting
 from fastcol_server.features.alerts.verdicts import explain
@@ -63,9 +64,8 @@ INCIDENTS_KEPT_S = 400 * DAY_S
 NOTICES_KEPT_S = 7 * DAY_S
 REPAIRS_KEPT_S = 30 * DAY_S
 SUMMED_UP_MAX = 1000
-LATE_EVALUATIONS = range(
-    20, 2**62, 40
-)  # the first comes once agents have sent what they had spooled
+# The first comes once agents have sent what they had spooled.
+LATE_EVALUATIONS = range(20, 2**62, 40)
 WATCHED = "watched"  # since when faults have been followed up to their repair
 
 
@@ -109,7 +109,7 @@ class Engine:
         saved = {id(one): orjson.dumps(one) for one in (*context.alerts, *incidents)}
         watched_from = self._incidents.state(WATCHED).get("from")
         context.late_from = watched_from if self._evaluations in LATE_EVALUATIONS else None
-        blind = self._check(context, everything)
+        unreadable = self._check(context, everything)
         self._tracker.tidy({rule.name for rule in self._rules}, context)
         cases = self._grouping.cases(incidents, context.alerts, context.now)
 
@@ -127,7 +127,7 @@ class Engine:
                 for alert in alerts:
                     alert.incident = incident.number
                 self._incidents.save_alerts(filter(has_changed, alerts))
-        if not blind:  # half of the evidence is no ground to act on
+        if not unreadable:  # half of the evidence is no ground to act on
             self._loop.step(context)
         explain(self._planner, cases, context.now)
         notices = self._conclude(cases, context)
@@ -143,8 +143,8 @@ class Engine:
                 self._incidents.set_state(WATCHED, {"from": context.now})
             self._incidents.set_state(STATUS, self._status(context))
         self._evaluations += 1
-        if blind:
-            raise blind
+        if unreadable:
+            raise unreadable
 
     def _expire(self, clock: int) -> None:
         incidents, now = self._incidents, self._catalog.steady_time.at_most(clock)
@@ -164,13 +164,13 @@ class Engine:
         ]
         for rule in due:
             context.expect(rule)
-        impact, blind = Impact(context), None
+        impact, unreadable = Impact(context), None
         context.note_repairs(repairs.reboots(context))
         try:
             if everything or unmuting or self._evaluations % SETTLE_EVALUATIONS == 0:
                 context.note_repairs(repairs.resets(context))
         except Unavailable as error:
-            blind = error
+            unreadable = error
         close_repaired({rule.name: rule for rule in self._rules}, context)
         for rule in sorted(due, key=lambda rule: rule.type == "fault"):
             if rule.type == "fault":
@@ -180,12 +180,12 @@ class Engine:
                 problem = context.faults.pop(f"rule {rule.name}", "")
             except Exception as error:
                 problem = str(error) or repr(error)
-                blind = error if isinstance(error, Unavailable) else blind
+                unreadable = error if isinstance(error, Unavailable) else unreadable
                 if problem != self._problems.get(rule.name):
                     is_ours = not isinstance(error, BadInput | Unavailable)
                     log.error("the rule %s fails: %s", rule.name, problem, exc_info=is_ours)
             self._problems[rule.name] = problem
-        return blind
+        return unreadable
 
     def _faults(self) -> dict[str, str]:
         faults = {f"rule {name}": problem for name, problem in self._problems.items() if problem}
@@ -195,14 +195,14 @@ class Engine:
         return faults
 
     def _conclude(self, cases: Sequence[Case], context: EvalContext) -> list[Json]:
-        actions: dict[int, list[Json]] = {}
-        for action in self._catalog[Actions].find(EVERYTHING, context.now):
-            brief = {"action": action.number, "host": action.host, "state": action.state}
-            actions.setdefault(action.incident, []).append(brief)
+        actions = grouped(
+            (one.incident, {"action": one.number, "host": one.host, "state": one.state})
+            for one in context.actions()
+        )
         notices, simulated = [], self._catalog.simulated
         for case in cases:
             incident, alerts = case.incident, case.firing
-            incident.actions = actions.get(incident.number, [])
+            incident.actions = actions[incident.number]
             if not alerts:
                 incident.resolved = context.now
                 alerts = self._incidents.alerts_of(EVERYTHING, incident.number, SUMMED_UP_MAX)
@@ -219,10 +219,10 @@ class Engine:
             "rules": [
                 {
                     "rule": rule.name,
-                    **{
-                        name: getattr(rule, name)
-                        for name in ("title", "type", "severity", "over_s")
-                    },
+                    "title": rule.title,
+                    "type": rule.type,
+                    "severity": rule.severity,
+                    "over_s": rule.over_s,
                     "firing": len(context.open[rule.name]),
                     "problem": self._problems.get(rule.name) or None,
                 }

@@ -1,9 +1,10 @@
 """Which hosts the closed loop should take out, and whether that is beyond doubt."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from fastcol_server.core.util.grouping import grouped
 from fastcol_server.core.util.hostnames import short_name
 from fastcol_server.features.alerts.command import LoopSettings
 from fastcol_server.features.alerts.config import fits
@@ -41,16 +42,13 @@ def weigh(
     closed: Mapping[str, Action],
 ) -> dict[str, Evidence]:
     """`closed` has each host's latest action that a person has had the last word on."""
-    by_host: defaultdict[str, list[Alert]] = defaultdict(list)
-    for alert in (one for rule in rules if rule.ask for one in context.open[rule.name].values()):
-        host = alert.host
-        if (
-            host
-            and not alert.muted
-            and "port" not in alert.labels
-            and not context.silencer.is_out(host)
-        ):
-            by_host[host].append(alert)
+    asking = (one for rule in rules if rule.ask for one in context.open[rule.name].values())
+    by_host = grouped(
+        (alert.host, alert)
+        for alert in asking
+        if alert.host and not alert.muted and "port" not in alert.labels
+        if not context.silencer.is_out(alert.host)
+    )
     namesakes = Counter(map(short_name, context.live.gpus_of_host if by_host else ()))
     found = {}
     for host, alerts in by_host.items():

@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import Any
 
 from fastcol_server.core.inventory.fabric_names import FABRIC_KINDS, name_of
+from fastcol_server.core.util.grouping import grouped
 from fastcol_server.features.alerts.context import REPORT_LAG_S, EvalContext
 from fastcol_server.features.alerts.subjects import Subject
-from fastcol_server.features.fabric.fabric_map import FabricMap, Link, Part, fabric_map
+from fastcol_server.features.fabric.fabric_map import FabricMap, Part, fabric_map
 from fastcol_server.features.jobs.placement import Piece
 from fastcol_server.features.jobs.tables.jobs import Jobs, Running
 
@@ -24,20 +25,19 @@ class Impact:
 
     def peer(self, subject: Subject) -> str | None:
         part = self._part(subject)
-        return next((link.peer.host for link in self._links(part)), None) if part else None
+        return next((peer.host for peer in self._peers(part)), None) if part else None
 
     def jobs(self, subject: Subject, since: int) -> list[dict[str, Any]]:
         """The largest first."""
         if part := self._part(subject):
-            now = self._context.now
-            behind = [part]
-            if part.kind == "port" and any(one.peer.kind == "port" for one in self._links(part)):
-                behind = self._ports_of(part.host, *(one.peer.host for one in self._links(part)))
+            now, peers, behind = self._context.now, self._peers(part), [part]
+            if part.kind == "port" and any(peer.kind == "port" for peer in peers):
+                behind = [port for end in (part, *peers) for port in self._ports[end.host]]
             rows = (row for one in behind for row, _, _ in self._fabric.gpus(one, now - 1, now))
             gpus = {self._context.labels.spans[row].entity for row in rows}
             held = [piece for entity in gpus for piece in self._held.get(entity, ())]
             # Where no GPU is known behind it, any job on its NIC's host may use it.
-            nics = [part] if part.kind == "nic" else [one.peer for one in self._links(part)]
+            nics = [part] if part.kind == "nic" else peers
             held = held or [piece for nic in nics for piece in self._held.get(nic.host, ())]
         elif subject.kind == "host":
             held = self._held.get(subject.place, [])
@@ -57,12 +57,9 @@ class Impact:
             return None
         return self._fabric.part(*name_of(subject.kind, subject.labels))
 
-    def _links(self, part: Part) -> list[Link]:
+    def _peers(self, part: Part) -> list[Part]:
         now = self._context.now
-        return self._fabric.links(part, now - 1, now)
-
-    def _ports_of(self, *switches: str) -> list[Part]:
-        return [port for switch in switches for port in self._ports.get(switch, ())]
+        return [link.peer for link in self._fabric.links(part, now - 1, now)]
 
     @cached_property
     def _fabric(self) -> FabricMap:
@@ -70,10 +67,7 @@ class Impact:
 
     @cached_property
     def _ports(self) -> dict[str, list[Part]]:
-        ports: dict[str, list[Part]] = {}
-        for port in self._fabric.parts("port"):
-            ports.setdefault(port.host, []).append(port)
-        return ports
+        return grouped((port.host, port) for port in self._fabric.parts("port"))
 
     @cached_property
     def _held(self) -> dict[int | str, list[Piece]]:

@@ -6,9 +6,10 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from fastcol.errors import BadInput
 from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.core.query.buckets import DAY_S
 from fastcol_server.core.util.times import format_duration
 from fastcol_server.features.alerts.command import LoopSettings, command_for
-from fastcol_server.features.alerts.context import DAY_S, EvalContext
+from fastcol_server.features.alerts.context import EvalContext
 from fastcol_server.features.alerts.evidence import Evidence, weigh
 from fastcol_server.features.alerts.rules import Rule
 from fastcol_server.features.alerts.tables import actions as states
@@ -40,7 +41,7 @@ class ClosedLoop:
             wanted = weigh(self.settings, self._rules, context, self._closed(context))
         with context.catalog.transaction():
             self._review(context, wanted)
-        for action in context.catalog[Actions].find(EVERYTHING, context.now):
+        for action in context.actions():
             if action.state in (states.READY, states.HELD) and not self._running:
                 self._attempt(context, action, wanted)
 
@@ -57,7 +58,7 @@ class ClosedLoop:
         """By host: rejected, or run on a node that has since been put back into service."""
         return {
             one.host: one
-            for one in context.catalog[Actions].find(EVERYTHING, context.now)
+            for one in context.actions()
             if self._applies(context, one)
             if one.state == states.REJECTED
             or (one.state == states.DONE and context.silencer.resumed_at(one.host) > (one.ran or 0))
@@ -65,7 +66,7 @@ class ClosedLoop:
 
     def _review(self, context: EvalContext, wanted: Mapping[str, Evidence]) -> None:
         actions, answered = context.catalog[Actions], set()
-        for old in actions.find(EVERYTHING, context.now):
+        for old in context.actions():
             evidence = wanted.get(old.host)
             applies = evidence and self._applies(context, old)
             if evidence and applies and min(one.number for one in evidence.alerts) <= old.alert:
@@ -104,9 +105,7 @@ class ClosedLoop:
                 return
             new = action._replace(state=states.HELD, note=obstacle)
         # On record before it starts, so that a crash can neither hide it nor repeat it.
-        with context.catalog.transaction():
-            is_ours = context.catalog[Actions].change(action, new, context.now)
-        if is_ours and new.state == states.RUNNING:
+        if _commit(context, action, new) and new.state == states.RUNNING:
             log.warning("closed loop: running %s", new.command)
             outcome = self._worker.submit(self._run, new.command, self.settings.timeout_s)
             self._running = new.number, outcome
@@ -117,17 +116,19 @@ class ClosedLoop:
         number, outcome = self._running or (0, None)
         if outcome and not outcome.done():
             return
-        for old in context.catalog[Actions].find(EVERYTHING, context.now):
+        for old in context.actions():
             if old.state == states.RUNNING:
                 state, note = states.FAILED, "the server stopped while it ran; it may have worked"
                 if outcome and old.number == number:
                     error = outcome.exception()
                     state, note = (state, str(error)) if error else (states.DONE, outcome.result())
-                with context.catalog.transaction():
-                    context.catalog[Actions].change(
-                        old, old._replace(state=state, note=note), context.now
-                    )
+                _commit(context, old, old._replace(state=state, note=note))
         self._running = None
+
+
+def _commit(context: EvalContext, old: Action, new: Action) -> bool:
+    with context.catalog.transaction():
+        return context.catalog[Actions].change(old, new, context.now)
 
 
 def _renewed(action: Action, evidence: Evidence) -> Action:

@@ -2,25 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any
-
-from msgspec import Struct, field
+from typing import Any
 
 from fastcol.cli.values import is_name
 from fastcol.errors import BadInput
-from fastcol.metrics import BY_NAME, ENTITY_KINDS, WINDOW_S, Kind
-from fastcol_server.features.alerts.config import (
-    Choices,
-    Flag,
-    Number,
-    Text,
-    Texts,
-    among,
-    between,
-    duration,
-    read_table,
-    wrong,
-)
+from fastcol.metrics import BY_NAME, ENTITY_KINDS, Kind
+from fastcol_server.features.alerts.config import Table
 from fastcol_server.features.alerts.defaults import DEFAULT_RULES
 from fastcol_server.features.diagnosis.suspects import CAUSES
 
@@ -54,46 +41,83 @@ KEYS = {
 }
 OWN_TYPES = tuple(KEYS)[:4]
 EVENT_TYPES = ("event", "follower")
+_WINDOW_TYPES = ("idle", "burn", "missing", "unheard")  # with no metric, but read by 30 s windows
 
 
-class Bound(Struct):
-    metric: Text = ""
-    above: Number | None = None
-    below: Number | None = None
+class Bound:
+    def __init__(self, table: Table, has_metric: bool = True) -> None:
+        self.metric = table.text("metric") if has_metric else ""
+        self.above, self.below = table.number("above"), table.number("below")
+        if has_metric and self.above is None and self.below is None:
+            raise BadInput(f"[{table.name}] needs 'above' or 'below'")
 
 
-class Rule(Bound, rename="kebab"):
-    name: str = ""
-    type: Text = ""
-    enabled: Flag = True
-    title: Text = ""
-    severity: Annotated[str, among(CRITICAL, WARNING)] = WARNING
-    over_s: Annotated[int, duration("1s", "1d")] = field(name="over", default=0)
-    # How long it must hold before it fires, and how long it goes on firing afterwards.
-    for_s: Annotated[int, duration("0s", "1d")] = field(name="for", default=0)
-    keep_s: Annotated[int, duration("0s", "7d")] = field(name="keep", default=0)
-    latch: Flag = False  # it fires until the fault is repaired
-    where: Choices = {}
-    layer: Annotated[str, among(*LAYERS)] | None = None
-    advice: Text | None = None  # goes with the verdict that the layer makes
-    ask: Flag = False  # the closed loop proposes its command
-    spreads: Flag = False  # one cause may set it off on many hosts at once
-    pages_if: Texts = []  # a warning is critical when its job's verdict has such a cause
-    kinds: Texts = field(name="kind", default=[])
-    figure: Text = "mean"
-    bits: Annotated[int, between(1, 2**24 - 1)] = 0
-    relative: Flag = False
-    only_if: Any | None = None  # a Bound
-    given: Text = ""
-    peer_labels: Texts = field(name="among", default=[])
-    event: Text = ""
-    has: Texts = []
-    match: Choices = {}
-    or_match: Choices = {}
-    unless: Choices = {}
-    source: Annotated[str, among("agent", "scrape", "push")] = "agent"
-    stopped: Flag = False
-    objective: Annotated[float, between(50, 99.999)] = 99
+class Rule(Bound):
+    def __init__(self, name: str, of_type: str, table: Table) -> None:
+        super().__init__(table, has_metric="metric" in KEYS[of_type])
+        self.name, self.type, self.where = name, of_type, table.where()
+        self.title = table.text("title", name.replace("_", " ").capitalize())
+        self.severity = table.text("severity", WARNING, (CRITICAL, WARNING))
+        # How long it must hold before it fires, and how long it goes on firing afterwards.
+        self.for_s = table.duration("for", "0s", "0s", "1d")
+        self.keep_s = table.duration("keep", "0s", "0s", "7d")
+        reads_windows = "metric" in KEYS[of_type] or of_type in _WINDOW_TYPES
+        usual, least = "1h" if of_type in EVENT_TYPES else "5m", "30s" if reads_windows else "1s"
+        self.over_s = table.duration("over", usual, least, "1d")
+        self.latch = table.flag("latch")  # it fires until the fault is repaired
+        self.ask = table.flag("ask")  # the closed loop proposes its command
+        self.spreads = table.flag("spreads")  # one cause may set it off on many hosts at once
+        self.source = table.text("source", "agent", ("agent", "scrape", "push"))
+        self.stopped = table.flag("stopped")
+        self.objective = table.between("objective", 99, 50, 99.999)
+        self._read_verdict(table)
+        self._read_series(table)
+        self._read_event(table)
+
+    def _read_verdict(self, table: Table) -> None:
+        self.layer = table.text("layer", among=LAYERS) if "layer" in table.entries else None
+        self.advice = table.text("advice", "") or None
+        if self.advice:
+            table.require(self.layer, "advice", "left out unless the rule has a 'layer'")
+        # A warning is critical when its job's verdict has one of these causes.
+        self.pages_if = table.texts("pages-if")
+        table.require({*self.pages_if} <= CAUSES.keys(), "pages-if", f"among {', '.join(CAUSES)}")
+
+    def _read_series(self, table: Table) -> None:
+        known = BY_NAME.get(self.metric)
+        kinds = known.entities if known else ENTITY_KINDS
+        self.kinds = table.texts("kind") or [kind for kind in kinds if kind != "mig"]
+        wanted = f"among {', '.join(kinds)} for {self.metric}"
+        table.require({*self.kinds} <= {*kinds}, "kind", wanted)
+        is_counter, is_mask = (known and known.kind == kind for kind in (Kind.COUNTER, Kind.MASK))
+        figures = FIGURES if is_counter else FIGURES[:1] if is_mask else FIGURES[:-1]
+        self.figure = table.text("figure", "mean", figures)
+        self.bits = 0
+        if "bits" in table.entries:
+            table.require(is_mask, "bits", "left out unless the metric is a mask")
+            self.bits = int(table.between("bits", 1, 1, 2**24 - 1))
+        if self.type in ("baseline", "peers"):
+            for key, distance in ("above", self.above), ("below", self.below):
+                table.require((distance or 0) >= 0, key, "a distance, so 0 or more")
+        self.relative, self.given = table.flag("relative"), table.text("given", "")
+        self.peer_labels = table.texts("among") or ["host"]
+        self.only_if: Bound | None = None
+        if "only-if" in table.entries:
+            keys = "metric", "above", "below"
+            self.only_if = Bound(Table(f"{table.name}.only-if", table.entries["only-if"], keys))
+
+    def _read_event(self, table: Table) -> None:
+        self.event = table.text("event") if "event" in KEYS[self.type] else ""
+        fields: dict[str, dict[str, Any]] = {
+            "has": dict.fromkeys(table.texts("has")),  # None stands for any value
+            **{key: table.choices(key) for key in ("match", "or-match", "unless")},
+        }
+        for key, names in fields.items():
+            table.require(all(map(is_name, names)), key, "made of the names of an event's fields")
+        has, match, or_match, self.unless = fields.values()
+        if "or-match" in table.entries:
+            table.require(match, "or-match", "left out unless the rule has a 'match'")
+        self.match, self.or_match = has | match, or_match and has | or_match
 
 
 def parse_rules(tables: object) -> list[Rule]:
@@ -110,11 +134,9 @@ def parse_rules(tables: object) -> list[Rule]:
         of_type = _type(name, own, default)
         if "match" in own:  # it replaces all that the default rule matches
             default = {key: value for key, value in default.items() if key != "or-match"}
-        rule = read_table(f"rules.{name}", {**default, **own}, Rule, (*_COMMON, *KEYS[of_type]))
-        if rule.enabled:
-            rule.name, rule.type = name, of_type
-            _complete(rule, f"rules.{name}")
-            rules.append(rule)
+        table = Table(f"rules.{name}", {**default, **own}, (*_COMMON, *KEYS[of_type]))
+        if table.flag("enabled", True):
+            rules.append(Rule(name, of_type, table))
     return rules
 
 
@@ -126,56 +148,5 @@ def _type(name: str, own: Mapping[str, Any], default: Mapping[str, Any]) -> str:
         )
     first = default or own
     usual = first.get("type", "event" if "event" in first else "threshold")
-    allowed = (usual,) if default else OWN_TYPES
-    if (given := own.get("type", usual)) not in allowed:
-        raise wrong(f"rules.{name}", "type", f"one of {', '.join(allowed)}, not {given!r}")
-    return str(given)
-
-
-def _complete(rule: Rule, table: str) -> None:
-    """Fills in the defaults, and makes the checks, that depend on other keys."""
-    is_series, known = "metric" in KEYS[rule.type], BY_NAME.get(rule.metric)
-    kinds = known.entities if known else ENTITY_KINDS
-    rule.kinds = rule.kinds or [kind for kind in kinds if kind != "mig"]
-    rule.title = rule.title or rule.name.replace("_", " ").capitalize()
-    rule.over_s = rule.over_s or (3600 if rule.type in EVENT_TYPES else 300)
-    rule.peer_labels = rule.peer_labels or ["host"]
-    if is_series:
-        _check_bound(rule, table)
-    if rule.only_if is not None:
-        rule.only_if = read_table(f"{table}.only-if", rule.only_if, Bound)
-        _check_bound(rule.only_if, f"{table}.only-if")
-    is_counter, is_mask = (known and known.kind == kind for kind in (Kind.COUNTER, Kind.MASK))
-    figures = FIGURES if is_counter else FIGURES[:1] if is_mask else FIGURES[:-1]
-    reads_windows = is_series or rule.type in ("idle", "burn", "missing", "unheard")
-    is_distance, of_fields = (
-        rule.type in ("baseline", "peers"),
-        "made of the names of an event's fields",
-    )
-    for key, is_right, wanted in (
-        ("kind", {*rule.kinds} <= {*kinds}, f"among {', '.join(kinds)} for {rule.metric}"),
-        ("figure", rule.figure in figures, f"one of {', '.join(figures)}, not {rule.figure!r}"),
-        ("bits", is_mask or not rule.bits, "left out unless the metric is a mask"),
-        ("over", rule.over_s >= WINDOW_S or not reads_windows, "a duration from 30s to 1d"),
-        ("above", not is_distance or (rule.above or 0) >= 0, "a distance, so 0 or more"),
-        ("below", not is_distance or (rule.below or 0) >= 0, "a distance, so 0 or more"),
-        ("event", rule.event or "event" not in KEYS[rule.type], "given as text"),
-        ("has", all(map(is_name, rule.has)), of_fields),
-        ("match", all(map(is_name, rule.match)), of_fields),
-        ("or-match", all(map(is_name, rule.or_match)), of_fields),
-        ("unless", all(map(is_name, rule.unless)), of_fields),
-        ("or-match", rule.match or not rule.or_match, "left out unless the rule has a 'match'"),
-        ("pages-if", {*rule.pages_if} <= CAUSES.keys(), f"among {', '.join(CAUSES)}"),
-        ("advice", rule.layer or not rule.advice, "left out unless the rule has a 'layer'"),
-    ):
-        if not is_right:
-            raise wrong(table, key, wanted)
-    any_value: dict[str, Any] = dict.fromkeys(rule.has)
-    rule.match, rule.or_match = any_value | rule.match, rule.or_match and any_value | rule.or_match
-
-
-def _check_bound(bound: Bound, table: str) -> None:
-    if not bound.metric:
-        raise wrong(table, "metric", "given as text")
-    if bound.above is None and bound.below is None:
-        raise BadInput(f"[{table}] needs 'above' or 'below'")
+    table = Table(f"rules.{name}", {"type": own.get("type", usual)}, ["type"])
+    return table.text("type", among=(usual,) if default else OWN_TYPES)

@@ -11,6 +11,7 @@ from fastcol_server.core.query.live import edges_back, has_any, live_at, reporti
 from fastcol_server.core.query.planner import Planner
 from fastcol_server.core.query.request import Parameters
 from fastcol_server.core.util.hostnames import short_name
+from fastcol_server.core.util.wording import first_few
 from fastcol_server.features.alerts.endpoints import alerting_status
 from fastcol_server.features.alerts.specs import LEVELS, SITE
 from fastcol_server.features.alerts.tables.actions import DONE, FAILED, Actions
@@ -43,8 +44,7 @@ def _share(level: int, name: str, have: dict[str, bool], what: str, step: str) -
     lacking = sorted((one for one, has in have.items() if not has), key=natural_key)
     found = f"{len(have) - len(lacking):,} of {len(have):,} {what}"
     if lacking and len(lacking) < len(have):
-        more = f" and {len(lacking) - NAMED:,} more" * (len(lacking) > NAMED)
-        found += f"; not {', '.join(lacking[:NAMED])}{more}"
+        found += f"; not {first_few(lacking, NAMED)}"
     return Check(level, name, bool(have) and 1 - len(lacking) / len(have) >= ENOUGH, found, step)
 
 
@@ -71,9 +71,8 @@ class _SiteChecks:
         alive = reporting(self._store, self._gpus, self._edges)[:, 0].tolist()
         step = "Run `fastcol agent` on each GPU host; `fastcol doctor` there says what it lacks."
         what = f"live GPUs have data from the last {RECENT_S // 60} min"
-        yield _share(
-            1, "gpus", dict(zip(map(gpu_name, self._gpus), alive, strict=True)), what, step
-        )
+        has_data = dict(zip(map(gpu_name, self._gpus), alive, strict=True))
+        yield _share(1, "gpus", has_data, what, step)
 
     def correlated(self) -> Iterator[Check]:
         jobs, now = self._catalog[Jobs], self._now
@@ -132,7 +131,7 @@ class _SiteChecks:
         failing = [rule["rule"] for rule in rules if rule["problem"]]
         found = f"{len(rules)} rules are being checked"
         found += f"; failing: {', '.join(failing)}" * bool(failing)
-        step = "Run the server without --no-alerts, and mend what `fastcol alerts rules` shows."
+        step = "Run the server without --no-alerts, and fix what `fastcol alerts rules` shows."
         pages = any(rule["severity"] == "critical" for rule in rules)
         yield Check(3, "rules", pages and not failing, found, step)
         known = status["destinations"] if status["running"] else []
@@ -166,7 +165,7 @@ class _SiteChecks:
         has_failed = last is not None and last.state == FAILED
         if mode == "on":
             found += f"; its last run is {last.state}" if last else "; it has not had to act yet"
-            step = "Mend its command, and approve or reject the action that failed."
+            step = "Fix its command, and approve or reject the action that failed."
         yield Check(4, "loop", mode == "on" and not has_failed, found, step)
 
 

@@ -56,10 +56,10 @@ def of_entity(entity: int, kind: str, labels: Mapping[str, str]) -> Subject:
     host = labels["host"]
     if kind == "host":
         return of_host(host, labels)._replace(entity=entity)
-    if kind in FABRIC_KINDS:
-        place = name_of(kind, labels)[1] + (
-            f" class {labels.get('class')}" if kind == "queue" else ""
-        )
+    if kind == "queue":
+        place = f"{name_of(kind, labels)[1]} class {labels.get('class')}"
+    elif kind in FABRIC_KINDS:
+        place = name_of(kind, labels)[1]
     elif kind == "gpu" and "gpu" in labels:
         place = f"{host} GPU {labels['gpu']}"
     else:

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping
 
 from fastcol import limits
-from fastcol_server.features.alerts.context import DAY_S, EvalContext
+from fastcol_server.core.query.buckets import DAY_S
+from fastcol_server.features.alerts.context import EvalContext
 from fastcol_server.features.alerts.impact import Impact
 from fastcol_server.features.alerts.rules import CRITICAL, EVENT_TYPES, Rule
 from fastcol_server.features.alerts.subjects import Finding, Firing, Unknown
@@ -14,7 +15,7 @@ UNKNOWN_FOR_S = DAY_S
 
 
 class Tracker:
-    """It changes the context's alerts in place; saving them is the caller's affair."""
+    """It changes the context's alerts in place; saving them is left to the caller."""
 
     def __init__(self, settle_s: float) -> None:
         """A condition that comes back within `settle_s` is the same alert."""
@@ -42,7 +43,7 @@ class Tracker:
             elif alert.muted and rule.type in EVENT_TYPES:
                 self._held[alert.number] = now  # it is told once the mute is over
             elif key in unknown and alert.severity == CRITICAL and _is_expected(alert, context):
-                self._held[alert.number] = now  # missing is not well
+                self._held[alert.number] = now  # a lack of data does not clear a fault
             elif ended := self._end(rule, alert, key in unknown, context):
                 _close(alert, ended, context)
         before = self._pending.get(rule.name, {})

@@ -8,7 +8,7 @@ import time
 import tomllib
 import urllib.parse
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fastcol.cli.options import SYSTEM_CONFIG
 from fastcol.cli.values import duration
@@ -20,12 +20,12 @@ from fastcol_server.core.util.children import Child, worker
 from fastcol_server.core.util.command import Command
 from fastcol_server.core.util.text import one_line
 from fastcol_server.core.util.times import parse_duration
-from fastcol_server.features.alerts.command import parse_loop
+from fastcol_server.features.alerts.command import LoopSettings, parse_loop
 from fastcol_server.features.alerts.context import Timing
 from fastcol_server.features.alerts.engine import Engine
 from fastcol_server.features.alerts.loop import ClosedLoop
 from fastcol_server.features.alerts.notices import Notices
-from fastcol_server.features.alerts.rules import parse_rules
+from fastcol_server.features.alerts.rules import Rule, parse_rules
 from fastcol_server.features.notifications.destinations import (
     Address,
     Alertmanager,
@@ -42,14 +42,14 @@ OUTPUT_KEPT = 500
 
 
 class Settings(NamedTuple):
-    rules: Any  # the config file's tables, checked
-    loop: Any
+    rules: list[Rule]
+    loop: LoopSettings | None
     alertmanagers: list[str]
     webhooks: list[str]
     url: str | None
     every_s: int
     poll_s: int
-    arms: bool
+    pages_when_down: bool
     started: int = 0
     server: str = ""
 
@@ -67,18 +67,13 @@ class Alerting(Service):
         text = "post each change of an incident there as JSON; may be repeated"
         add("--webhook", metavar="URL", action="append", default=[], help=text)
         add("--public-url", metavar="URL", help="the dashboard's address, for links in alerts")
-        add(
-            "--alert-every",
-            metavar="DURATION",
-            type=duration,
-            default="15s",
-            help="between checks (default: 15s)",
-        )
+        text = "between checks (default: 15s)"
+        add("--alert-every", metavar="DURATION", type=duration, default="15s", help=text)
         add("--no-alerts", action="store_true", help="check no rules")
         parser.set_defaults(is_demo=False)
 
     def __init__(self, args: argparse.Namespace, knows_callers: bool) -> None:
-        self._settings = settle(args, knows_callers)
+        self._settings = _settings(args, knows_callers)
 
     def start(self, server: Server) -> list[Child]:
         if not (given := self._settings):
@@ -89,7 +84,7 @@ class Alerting(Service):
         return [worker("alerting process", _main, server.folder, settings)]
 
 
-def settle(args: argparse.Namespace, auth: bool) -> Settings | None:
+def _settings(args: argparse.Namespace, auth: bool) -> Settings | None:
     """A wrong rule stops the start, and not the alerts."""
     if args.no_alerts:
         return None
@@ -108,19 +103,19 @@ def settle(args: argparse.Namespace, auth: bool) -> Settings | None:
     if args.config or os.path.exists(path):
         with open(path, encoding="utf-8-sig") as file:
             config = tomllib.loads(file.read())
-    rules, loop = config.get("rules", {}), config.get("closed-loop", config.get("closed_loop"))
     try:
-        parse_rules(rules)
+        rules = parse_rules(config.get("rules", {}))
+        loop = parse_loop(config.get("closed-loop", config.get("closed_loop")))
         # A demo reads the site's own file too, and its loop is a dry run whatever that says.
-        if (parsed := parse_loop(loop)) and not parsed.dry_run and not args.is_demo:
-            _check_loop(parsed.command[0], auth)
+        if loop and not loop.dry_run and not args.is_demo:
+            _check_loop(loop.command[0], auth)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
     managers, hooks = (list(dict.fromkeys(urls)) for urls in (args.alertmanager, args.webhook))
-    poll_s, arms = parse_duration(args.poll_every), args.page_when_down
-    if arms and not managers:
+    poll_s, pages = parse_duration(args.poll_every), args.page_when_down
+    if pages and not managers:
         raise BadInput("--page-when-down needs --alertmanager")
-    return Settings(rules, loop, managers, hooks, args.public_url, every_s, poll_s, arms)
+    return Settings(rules, loop, managers, hooks, args.public_url, every_s, poll_s, pages)
 
 
 def _check_loop(program: str, auth: bool) -> None:
@@ -149,12 +144,11 @@ def _site_name(catalog: Catalog) -> str:
 
 
 def _main(folder: Folder, settings: Settings) -> None:
-    rules = parse_rules(settings.rules)
-    loop = ClosedLoop(parse_loop(settings.loop), rules, run_command)
+    loop = ClosedLoop(settings.loop, settings.rules, run_command)
     lease_s = LEASE_EVALUATIONS * settings.every_s
     with folder.reading(need_server=True) as planner:
         server = settings.server or _site_name(planner.catalog)
-        origin = Origin(server, settings.url or "", lease_s, settings.arms)
+        origin = Origin(server, settings.url or "", lease_s, settings.pages_when_down)
         given = Notices(planner.catalog), origin
         destinations: list[Destination] = [
             *(Alertmanager(Address(url, ALERTS_PATH), *given) for url in settings.alertmanagers),
@@ -162,4 +156,4 @@ def _main(folder: Folder, settings: Settings) -> None:
         ]
         # The lead may have come from a server whose agents are still finding another.
         timing = Timing(int(time.time()) if folder.databases else settings.started, settings.poll_s)
-        Engine(planner, rules, loop, settings.every_s, timing, destinations).run()
+        Engine(planner, settings.rules, loop, settings.every_s, timing, destinations).run()

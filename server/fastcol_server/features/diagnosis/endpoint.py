@@ -17,7 +17,7 @@ from fastcol_server.features.diagnosis.specs import WHY
 from fastcol_server.features.diagnosis.suspects import CAUSES, Case, Remark, Trace
 from fastcol_server.features.diagnosis.throughput import edges_over, sampled
 from fastcol_server.features.diagnosis.verdict import Verdict, judge
-from fastcol_server.features.jobs.report.endpoints import named_job, remark, summed_up
+from fastcol_server.features.jobs.report.endpoints import current_summary, named_job, remark
 from fastcol_server.features.jobs.report.ranking import Hours, read_hours
 from fastcol_server.features.jobs.tables.jobs import Jobs, Listed
 
@@ -47,7 +47,7 @@ def _why(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     context = JobContext(planner, scope, job, *around)
     # The job's own report has the same figure, and keeps it when the readings have gone.
     if attempt.end and (start, end) == (first, last):
-        coverage = Hours.of(summed_up(planner, job)[0]).coverage
+        coverage = Hours.of(current_summary(planner, job)[0]).coverage
     else:
         coverage = read_hours(planner, [job], (start, end))[job.number].coverage
     if not context.gpus:
@@ -61,7 +61,7 @@ def _why(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 
 
 def _without_gpus(planner: Planner, job: Listed) -> Verdict:
-    job, details = summed_up(planner, job)
+    job, details = current_summary(planner, job)
     summary = remark(job, False, bool(planner.catalog[Jobs].hosts([job.number])))
     if "gpus" in details:
         summary = "It held no known GPU in that time."
@@ -71,7 +71,7 @@ def _without_gpus(planner: Planner, job: Listed) -> Verdict:
 
 
 def _standing_finding(planner: Planner, job: Listed) -> Json:
-    found = {one["kind"]: one for one in summed_up(planner, job)[1].get("findings", ())}
+    found = {one["kind"]: one for one in current_summary(planner, job)[1].get("findings", ())}
     for one in (found[kind] for kind in STANDING_FINDINGS if kind in found):
         what, sign = (text[0].lower() + text[1:] for text in (one["summary"], one["evidence"]))
         summary = f"No slowdown shows, but over the whole job {what.removesuffix('.')}: {sign}"

@@ -9,6 +9,7 @@ import numpy as np
 from fastcol_server.core.inventory.timeline import HOUR_S
 from fastcol_server.core.query.readings import COVERAGE_MIN
 from fastcol_server.core.storage.interface import Range
+from fastcol_server.core.util.wording import format_length
 from fastcol_server.features.diagnosis.context import JobContext
 from fastcol_server.features.diagnosis.machines import Machines, reported_faults
 from fastcol_server.features.diagnosis.network import Network
@@ -30,7 +31,6 @@ from fastcol_server.features.diagnosis.throughput import (
     Throughput,
     find_throughput,
 )
-from fastcol_server.features.jobs.report.findings import spoken
 
 SKEW_MAX_S = 30
 STOPPED_PERCENT = 20  # of gpu_util, in a stretch that may begin before the stop
@@ -68,14 +68,13 @@ def judge(context: JobContext, asked: Range, around: Range, coverage: float) -> 
         )
         if coverage >= COVERAGE_MIN:
             return verdict
-        lack = (
-            f"Readings of activity cover {coverage:.0%} of it; its pace is from {throughput.basis}."
-        )
+        basis = throughput.basis
+        lack = f"Readings of activity cover {coverage:.0%} of it; its throughput is from {basis}."
         return verdict._replace(missing=[lack, *verdict.missing])
     missing = [f"{doubt[0].upper()}{doubt[1:]}."]
     # A GPU that has failed is a fact, and may be why there is no more data.
     if found := _fatal(context, *asked):
-        verdict = _blaming(found, f"Its pace cannot be judged, but {found.clause}.")
+        verdict = _blaming(found, f"Its throughput cannot be judged, but {found.clause}.")
         return verdict._replace(coverage=coverage, missing=missing)
     return Verdict("unknown", f"There is not enough evidence: {doubt}.", coverage, missing)
 
@@ -91,11 +90,12 @@ def _doubt(
     if (apart := max(skews.values()) - min(skews.values())) > SKEW_MAX_S:
         centre = float(np.median([0, *skews.values()]))
         host = max(skews, key=lambda name: abs(skews[name] - centre))
-        return f"its hosts' clocks are {spoken(apart)} apart, with that of {host} the furthest off"
+        length = format_length(apart)
+        return f"its hosts' clocks are {length} apart, with that of {host} the furthest off"
     least_s = max(SLOW_FOR_S, 3 * throughput.step)
     if throughput.working and (worked := throughput.working[1] - throughput.working[0]) < least_s:
         coarse = ", and only hourly data is left" * (throughput.step >= HOUR_S)
-        return f"it has worked for only {spoken(worked)}{coarse}"
+        return f"it has worked for only {format_length(worked)}{coarse}"
     if not throughput.working and asked[1] - (context.job.attempt.start or 0) < 2 * AFTER_S:
         return "it has not begun to use its GPUs"
     return None
@@ -119,7 +119,11 @@ def _weigh(context: JobContext, throughput: Throughput, asked: Range) -> Verdict
     if not throughput.working:
         idle = _fatal(context, *asked) or Suspect("idle", None, "it gave them no work", [])
         is_whole = asked == (attempt.start, attempt.seen)
-        when = "throughout" if is_whole else f"for all {spoken(asked[1] - asked[0])} in question"
+        when = (
+            "throughout"
+            if is_whole
+            else f"for all {format_length(asked[1] - asked[0])} in question"
+        )
         return _blaming(idle, f"Its GPUs were idle {when}: {idle.clause}.")
 
     def weight(one: Slowdown) -> tuple[bool, bool, float]:
@@ -156,8 +160,8 @@ def _explain(
     if not suspect and slowdown.excuse:
         return None
 
-    lasted = spoken(slowdown.end - slowdown.start)
-    lead = f"It ran {slowdown.loss:.0%} below its usual pace for {lasted}"
+    lasted = format_length(slowdown.end - slowdown.start)
+    lead = f"It ran {slowdown.loss:.0%} below its usual throughput for {lasted}"
     lead = f"It stood still for {lasted}" if slowdown.loss >= 0.98 else lead
     straggler = machines.straggler
     if suspect:
@@ -243,7 +247,7 @@ def _without_slowdown(
     elif suspect:
         verdict = _blaming(suspect, f"It has no faster stretch to compare, but {suspect.clause}.")
     elif slowdown and not slowdown.excuse:
-        summary = "Its pace varies, with no steady stretch to compare."
+        summary = "Its throughput varies, with no steady stretch to compare."
         verdict = Verdict("unknown", summary, slowdown=slowdown)
     elif throughput.basis == "gpu_util" and len(context.gpus) > 1:
         summary = "Its GPUs stayed as busy as ever, but so do GPUs that wait in a collective."
@@ -252,7 +256,9 @@ def _without_slowdown(
         aside = f"; {slowdown.excuse}" if slowdown else ""
         found = f"although {earlier.clause}" if earlier else "and nothing was found to hold it back"
         evidence = earlier.evidence if earlier else ()
-        verdict = Verdict("none", f"It kept its pace, {found}{aside}.", evidence=evidence)
+        verdict = Verdict(
+            "none", f"It kept its usual throughput, {found}{aside}.", evidence=evidence
+        )
     return verdict._replace(
         case=case, missing=list(_missing(context, throughput, machines, network))
     )
@@ -263,7 +269,7 @@ def _missing(
 ) -> Iterator[str]:
     gpus, several = machines.gpus, len(context.gpus) > 1
     if throughput.step >= HOUR_S:
-        yield "Its pace was read by the hour, so a shorter slowdown would not show."
+        yield "Its throughput was read by the hour, so a shorter slowdown would not show."
     if context.is_shared:
         yield "It shared GPUs, whose readings include other jobs' work."
     if not gpus.has("sm_active"):

@@ -17,7 +17,7 @@ from fastcol_server.core.auth.tokens import Tokens
 from fastcol_server.core.folder.folder import Folder
 from fastcol_server.core.folder.service import Server, Service
 from fastcol_server.core.importer.files.options import Options
-from fastcol_server.core.util.children import Child, worker
+from fastcol_server.core.util.children import Child, unwind_on_sigterm, worker
 from fastcol_server.core.util.command import Command
 from fastcol_server.core.util.times import parse_duration, parse_zone
 from fastcol_server.features.jobs.readers.sacct import SacctPoller
@@ -50,20 +50,10 @@ class SlurmPolling(Service):
         for name, subject in _SUBJECTS.items():
             text = f"poll {name} for {subject}; COMMAND replaces `{name}`, and runs with no shell"
             add(f"--{name}", nargs="?", const=name, metavar="COMMAND", help=text)
-        add(
-            "--poll-every",
-            metavar="DURATION",
-            type=duration,
-            default="1m",
-            help="between polls (default: 1m)",
-        )
-        add(
-            "--sacct-history",
-            metavar="DURATION",
-            type=duration,
-            default="30d",
-            help="how far back the first poll reaches (default: 30d)",
-        )
+        text = "between polls (default: 1m)"
+        add("--poll-every", metavar="DURATION", type=duration, default="1m", help=text)
+        text = "how far back the first poll reaches (default: 30d)"
+        add("--sacct-history", metavar="DURATION", type=duration, default="30d", help=text)
         add("--gpu-jobs-only", action="store_true", help="leave out sacct's jobs that have no GPU")
 
     def __init__(self, args: argparse.Namespace, knows_callers: bool) -> None:
@@ -144,14 +134,13 @@ def _repeat(settings: Settings, step: Callable[[], object]) -> None:
 
 
 def _main(folder: Folder, settings: Settings) -> None:
+    unwind_on_sigterm()  # so that the command under way is stopped
     with closing(folder.open_catalog()) as catalog:
         if settings.name == "sacctmgr":
             command = Command(settings.words, SACCTMGR_TIMEOUT_S, LIST_BYTES)
             return _repeat(settings, lambda: catalog[Tokens].set_members(read_members(command)))
-        poller, ingest = (
-            _resumed(settings, catalog.notes.get(settings.name)),
-            folder.ingest_client(),
-        )
+        poller = _resumed(settings, catalog.notes.get(settings.name))
+        ingest = folder.ingest_client()
 
         def step() -> bool:
             behind = poller.step(lambda batch: ingest([batch.encode()])[0].raise_unless_stored())

@@ -1,6 +1,5 @@
 """Rules on events."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ from fastcol import limits
 from fastcol_server.core.inventory.exporter_xids import XID_LAG_S
 from fastcol_server.core.inventory.fabric_names import FABRIC_KINDS, implied_labels
 from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.core.util.grouping import grouped
 from fastcol_server.features.alerts.config import fits
 from fastcol_server.features.alerts.context import EvalContext
 from fastcol_server.features.alerts.rules import Rule
@@ -32,11 +32,8 @@ def check_follower(rule: Rule, context: EvalContext) -> Iterator[Finding]:
     if not followers:
         return
     period = context.now - rule.over_s - XID_LAG_S, context.now + limits.FUTURE_S + 1
-    causes = defaultdict(list)
-    for event in context.catalog[RecentEvents].find(
-        EVERYTHING, [rule.event], period, {}, rule.match
-    ):
-        causes[_subject(context, event).key].append(event.time)
+    others = context.catalog[RecentEvents].find(EVERYTHING, [rule.event], period, {}, rule.match)
+    causes = grouped((_subject(context, event).key, event.time) for event in others)
     for subject, events in followers:
         times = causes[subject.key]
         if alone := [e for e in events if all(abs(e.time - time) > XID_LAG_S for time in times)]:
@@ -48,12 +45,10 @@ def by_subject(
 ) -> Iterator[tuple[Subject, list[Seen]]]:
     """Those since each subject's last repair."""
     period = context.now - context.window_s(rule), context.now + limits.FUTURE_S + 1
-    found: dict[tuple[int, str | None], list[Seen]] = {}
-    for event in context.catalog[RecentEvents].find(
+    found = context.catalog[RecentEvents].find(
         EVERYTHING, names, period, rule.match, rule.unless, rule.or_match
-    ):
-        found.setdefault((event.entity, event.host), []).append(event)
-    for events in found.values():
+    )
+    for events in grouped(((event.entity, event.host), event) for event in found).values():
         subject = _subject(context, events[0])
         labels = {**context.labels_of(subject.host), **subject.labels} if subject.host else {}
         over_until = context.over_until(rule.name, subject.key, subject.host)

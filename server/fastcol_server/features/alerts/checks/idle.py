@@ -12,12 +12,12 @@ from fastcol_server.core.query.readings import (
     is_stuck,
     metric_ids,
 )
+from fastcol_server.core.util.wording import format_length
 from fastcol_server.features.alerts.config import fits
 from fastcol_server.features.alerts.context import EvalContext
 from fastcol_server.features.alerts.impact import job_of
 from fastcol_server.features.alerts.rules import Rule
 from fastcol_server.features.alerts.subjects import Finding, Firing, Subject
-from fastcol_server.features.jobs.report.findings import spoken
 from fastcol_server.features.jobs.report.windows import IDLE_PERCENT
 from fastcol_server.features.jobs.tables.jobs import Jobs
 
@@ -64,7 +64,7 @@ def check_idle(rule: Rule, context: EvalContext) -> Iterator[Finding]:
             yield Firing(
                 Subject(f"job {job.number}", "job", f"job {job.job}", labels),
                 f"mean {basis} was under {IDLE_PERCENT:g}% on {len(idle)} of its {len(own)} GPUs "
-                f"for {spoken(rule.over_s)}",
+                f"for {format_length(rule.over_s)}",
                 context.now - rule.over_s,
                 jobs=[job_of(job)],
             )

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from fastcol_server.core.inventory.scope import EVERYTHING
-from fastcol_server.features.alerts.context import DAY_S, EvalContext
+from fastcol_server.core.query.buckets import DAY_S
+from fastcol_server.core.util.wording import format_length
+from fastcol_server.features.alerts.context import EvalContext
 from fastcol_server.features.alerts.rules import WARNING, Rule
 from fastcol_server.features.alerts.subjects import Finding, Firing, Subject, of_host
 from fastcol_server.features.alerts.tables.actions import FAILED, HELD, REFUSED, Actions
-from fastcol_server.features.jobs.report.findings import spoken
 
 USUAL_DAYS = 30
 UNUSUAL = 3  # times the usual number
@@ -25,7 +25,8 @@ def check_loop(rule: Rule, context: EvalContext) -> Iterator[Finding]:
         yield Firing(
             _LOOP,
             f"it {'would have' if context.dry_run else 'has'} acted {recent} times in "
-            f"{spoken(rule.over_s)}, against a mean of {usual:.1f} in the {USUAL_DAYS} days before",
+            f"{format_length(rule.over_s)}, against a mean of {usual:.1f} in the "
+            f"{USUAL_DAYS} days before",
             severity=WARNING if context.dry_run else None,
         )
 
@@ -36,7 +37,7 @@ def check_stuck(rule: Rule, context: EvalContext) -> Iterator[Finding]:
     for alert in context.alerts:
         if alert.number and alert.rule != rule.name:
             first.setdefault(alert.host, alert.number)
-    latest = {one.host: one for one in context.catalog[Actions].find(EVERYTHING, context.now)}
+    latest = {one.host: one for one in context.actions()}
     for host, action in latest.items():
         is_open = first.get(host, action.alert + 1) <= action.alert
         if action.state in (FAILED, HELD, REFUSED) and is_open:

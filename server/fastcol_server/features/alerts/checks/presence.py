@@ -7,6 +7,7 @@ import numpy as np
 
 from fastcol.metrics import WINDOW_S
 from fastcol_server.core.query.live import FRESH_S, edges_back, reporting
+from fastcol_server.core.util.wording import format_length
 from fastcol_server.features.alerts.checks.events import by_subject, listed, told
 from fastcol_server.features.alerts.config import fits
 from fastcol_server.features.alerts.context import EvalContext
@@ -19,7 +20,6 @@ from fastcol_server.features.alerts.subjects import (
     of_host,
     of_span,
 )
-from fastcol_server.features.jobs.report.findings import spoken
 
 BACK = "gpu_back"
 HEARD_WITHIN_S = 45
@@ -70,11 +70,13 @@ def check_missing(rule: Rule, context: EvalContext) -> Iterator[Finding]:
             yield Unknown(subject.key)
         elif host in alive:
             yield Firing(
-                subject, f"no data for {spoken(rule.over_s)}, unlike the host's other GPUs"
+                subject, f"no data for {format_length(rule.over_s)}, unlike the host's other GPUs"
             )
         elif state := _state_while_prompt(context, context.agents.get(host)):
             cause = "finds no driver" if state == "waiting" else "is running"
-            yield Firing(subject, f"no data for {spoken(rule.over_s)}, and the agent {cause}")
+            yield Firing(
+                subject, f"no data for {format_length(rule.over_s)}, and the agent {cause}"
+            )
         else:
             yield Unknown(subject.key)
 
@@ -117,7 +119,7 @@ def _silence(context: EvalContext, host: str, over_s: int, last: int) -> Finding
     )
     if since > context.now - over_s:
         return Unknown(subject.key)
-    return Firing(subject, f"nothing has come for over {spoken(over_s)}", since)
+    return Firing(subject, f"nothing has come for over {format_length(over_s)}", since)
 
 
 def check_failing(rule: Rule, context: EvalContext) -> Iterator[Finding]:
@@ -137,4 +139,4 @@ def check_skew(rule: Rule, context: EvalContext) -> Iterator[Finding]:
         is_heard = agent["last_seen"] >= context.now - rule.over_s
         if is_heard and abs(skew) > (rule.above or 0) and fits(rule.where, labels):
             way = "ahead of" if skew > 0 else "behind"
-            yield Firing(of_host(host, labels), f"{spoken(abs(skew))} {way} the server's")
+            yield Firing(of_host(host, labels), f"{format_length(abs(skew))} {way} the server's")

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from fastcol import limits
 from fastcol_server.core.inventory.scope import EVERYTHING
+from fastcol_server.core.query.buckets import DAY_S
 from fastcol_server.features.alerts.config import fits
-from fastcol_server.features.alerts.context import DAY_S, EvalContext
+from fastcol_server.features.alerts.context import EvalContext
 from fastcol_server.features.alerts.rules import Rule
 from fastcol_server.features.alerts.subjects import Finding, Firing, host_key, of_host
 from fastcol_server.features.diagnosis.probes import RESULTS_MAX, compare

@@ -1,18 +1,18 @@
 """Rules on one metric: against a threshold, its own past, or its peers."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastcol.metrics import Kind, Metric
-from fastcol_server.core.query.readings import COVERAGE_MIN
+from fastcol_server.core.query.readings import COVERAGE_MIN, Floats
+from fastcol_server.core.util.grouping import grouped
+from fastcol_server.core.util.wording import format_length
 from fastcol_server.features.alerts.baselines import usual_range
-from fastcol_server.features.alerts.context import EvalContext, Floats, means_of
+from fastcol_server.features.alerts.context import EvalContext, means_of
 from fastcol_server.features.alerts.rules import Bound, Rule
 from fastcol_server.features.alerts.subjects import Finding, Firing, of_span
-from fastcol_server.features.jobs.report.findings import spoken
 
 Mask = NDArray[np.bool_]
 
@@ -39,7 +39,9 @@ def check_threshold(rule: Rule, context: EvalContext) -> Iterator[Finding]:
                 told = f"{metric.name} rose by {_amount(values[at], metric, False)}"
             else:
                 told = f"{rule.figure} {metric.name} was {_amount(values[at], metric)}"
-            yield Firing(of_span(context.live.of_kind[kind][at]), f"{told} over {spoken(over_s)}")
+            yield Firing(
+                of_span(context.live.of_kind[kind][at]), f"{told} over {format_length(over_s)}"
+            )
 
 
 def check_baseline(rule: Rule, context: EvalContext) -> Iterator[Finding]:
@@ -67,17 +69,14 @@ def check_peers(rule: Rule, context: EvalContext) -> Iterator[Finding]:
 
 
 def _peers(rule: Rule, context: EvalContext, kind: str, usable: Mask) -> list[list[int]]:
-    spans, jobs = context.live.of_kind[kind], {}
-    if "job" in rule.peer_labels:
-        jobs = {
-            one: job for job, own in context.held_throughout(rule.over_s).items() for one in own
-        }
-    groups: defaultdict[Hashable, list[int]] = defaultdict(list)
-    for at in context.chosen(rule, kind, usable):
-        if "job" not in rule.peer_labels or spans[at].entity in jobs:
-            groups[jobs.get(spans[at].entity), *map(spans[at].labels.get, rule.peer_labels)].append(
-                at
-            )
+    spans, by_job = context.live.of_kind[kind], "job" in rule.peer_labels
+    held = context.held_throughout(rule.over_s) if by_job else {}
+    jobs = {entity: job for job, own in held.items() for entity in own}
+    groups = grouped(
+        ((jobs.get(spans[at].entity), *map(spans[at].labels.get, rule.peer_labels)), at)
+        for at in context.chosen(rule, kind, usable)
+        if not by_job or spans[at].entity in jobs
+    )
     return [group for group in groups.values() if len(group) >= PEERS_MIN]
 
 
@@ -108,11 +107,11 @@ def _departures(
     norms: Floats,
     norm: str,
 ) -> Iterator[Firing]:
-    metric = context.metric(rule.metric)
+    metric, length = context.metric(rule.metric), format_length(rule.over_s)
     for at in context.chosen(rule, kind, mask):
         yield Firing(
             of_span(context.live.of_kind[kind][at]),
-            f"mean {metric.name} was {_amount(values[at], metric)} over {spoken(rule.over_s)}; "
+            f"mean {metric.name} was {_amount(values[at], metric)} over {length}; "
             f"{norm} is {_amount(norms[at], metric)}",
         )
 

@@ -22,12 +22,11 @@ from fastcol_server.core.cli.output import (
 )
 from fastcol_server.core.cli.target import as_pairs, open_source, remote_of, send
 from fastcol_server.core.folder.folder import Folder
+from fastcol_server.core.query.endpoints import Json
 from fastcol_server.core.util import times
 from fastcol_server.core.util.hostnames import expand_hosts
 from fastcol_server.features.alerts.api import CHANGES
 from fastcol_server.features.jobs.cli.job import why_command
-
-Json = dict[str, Any]
 
 ALERTS_SHOWN = 12  # a storm's hundreds would push the verdict off the screen
 # By the name of an answer's list.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fastcol.errors import BadInput
 from fastcol_server.core.db.tables import Tables
 from fastcol_server.core.inventory.scope import Scope
+from fastcol_server.core.util.wording import first_few
 from fastcol_server.features.alerts.tables.audit import Audit
 
 MIGRATIONS = [
@@ -41,9 +42,8 @@ class Window(NamedTuple):
 
     @property
     def covers(self) -> str:
-        more = f" and {len(self.hosts) - NAMED} more" if len(self.hosts) > NAMED else ""
         labels = (f"{name}={value}" for name, value in self.where.items())
-        parts = [", ".join(self.hosts[:NAMED]) + more, *labels]
+        parts = [first_few(self.hosts, NAMED), *labels]
         return ", ".join(filter(None, parts)) or "the whole site"
 
 

@@ -17,7 +17,7 @@ from fastcol_server.core.cli.output import (
 )
 from fastcol_server.core.cli.target import Ask, as_pairs, open_source
 from fastcol_server.core.util.times import format_time, parse_zone
-from fastcol_server.features.jobs.report.findings import spoken
+from fastcol_server.core.util.wording import format_length
 
 DEVICES_SHOWN = 32
 _IDENTITY = ("name", "user", "account", "partition", "workflow", "cluster", "model")
@@ -91,9 +91,12 @@ def _facts(job: Any, zone: tzinfo) -> Iterator[tuple[str, str]]:
             yield "asked for", f"{job['gpus']:g} GPU{'s' * (job['gpus'] != 1)}"
     else:
         end = format_time(job["end"] or job["seen"], zone) + ("" if job["end"] else " so far")
-        yield "ran", f"{format_time(job['start'], zone)} to {end} ({spoken(job['duration_s'])})"
+        yield (
+            "ran",
+            f"{format_time(job['start'], zone)} to {end} ({format_length(job['duration_s'])})",
+        )
     if job["wait_s"] is not None:
-        yield "waited", spoken(job["wait_s"])
+        yield "waited", format_length(job["wait_s"])
     if job["allocated_gpu_hours"] is not None:
         yield "allocated", f"{job['allocated_gpu_hours']:.2f} GPU-hours on {job['gpus']:g} GPUs"
     if job["basis"]:
@@ -119,7 +122,7 @@ def _facts(job: Any, zone: tzinfo) -> Iterator[tuple[str, str]]:
     if means["slowed"] is not None:
         yield "throttled", f"{means['slowed']:.0%} of the time"
     for stretch in job["idle_stretches"][:5]:
-        length = spoken(stretch["to"] - stretch["from"])
+        length = format_length(stretch["to"] - stretch["from"])
         rough = ", to the hour" * (job["idle_step"] >= 3600)
         yield "all idle", f"{length} from {format_time(stretch['from'], zone)}{rough}"
 

@@ -11,7 +11,8 @@ from fastcol_server.core.cli import options
 from fastcol_server.core.cli.output import SIMULATED, print_json, print_notes, print_records
 from fastcol_server.core.cli.target import Ask, Pairs, open_source, pages
 from fastcol_server.core.util.times import parse_zone
-from fastcol_server.features.jobs.tables.jobs import FILTERS, SORTS
+from fastcol_server.features.jobs.tables.filters import FILTERS
+from fastcol_server.features.jobs.tables.jobs import SORTS
 
 TABLE_ROWS = 50
 _CSV = (

@@ -19,6 +19,7 @@ from fastcol.errors import FastcolError
 from fastcol_server.core.cli import options
 from fastcol_server.core.cli.output import Cell, print_json, print_table, printable
 from fastcol_server.core.cli.target import as_pairs, open_source
+from fastcol_server.core.util.grouping import grouped
 from fastcol_server.core.util.times import format_time, parse_zone
 
 FRESH_S = 75  # a host that sends only rollups is up to this far behind
@@ -124,10 +125,7 @@ def _print(view: dict[str, Any], args: argparse.Namespace, zone: tzinfo) -> None
     print(f"{len(gpus)} GPUs: {held} in jobs, {silent} silent", end="")
     print(f", {sum(power) / 1000:.1f} kW\n" if power else "\n")
     each = args.by == "gpu" or bool(job)
-    groups: dict[object, list[Gpu]] = {}
-    for number, gpu in enumerate(gpus):
-        groups.setdefault(number if each else gpu["host"], []).append(gpu)
-    rows = list(groups.values())
+    rows = [[gpu] for gpu in gpus] if each else [*grouped((g["host"], g) for g in gpus).values()]
     if key := _SORTS[args.sort]:
         rows.sort(key=lambda row: -max([-1.0, *filter(None, [_mean(row, key)])]))
     header = ["host", *(["gpu"] if each else []), "GPUs", "util %", "SM %", "GiB", "W", "°C"]

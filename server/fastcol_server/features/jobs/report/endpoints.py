@@ -118,7 +118,7 @@ def _holds(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 def _job(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     jobs = planner.catalog[Jobs]
     attempts = _attempts(jobs, scope, parameters)
-    job, details = summed_up(planner, _chosen(attempts, parameters))
+    job, details = current_summary(planner, _chosen(attempts, parameters))
     hosts = sorted((host for _, host, _ in jobs.hosts([job.number])), key=natural_key)
     return {
         **_row(job),
@@ -156,7 +156,7 @@ def remark(job: Listed, has_gpus: bool, has_hosts: bool) -> str:
     return f"No GPU data is tied to it: {why}."
 
 
-def summed_up(planner: Planner, job: Listed) -> tuple[Listed, Json]:
+def current_summary(planner: Planner, job: Listed) -> tuple[Listed, Json]:
     """The job with its figures brought up to date, and their details."""
     unsealed, jobs = follow_store(planner), planner.catalog[Jobs]
     [job] = jobs.listed([job.number]) or [job]  # following the store may have made it due

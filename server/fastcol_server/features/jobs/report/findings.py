@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fastcol_server.core.query.readings import COVERAGE_MIN
 from fastcol_server.core.query.xids import APPLICATION_XIDS, CORRECTED_XIDS, Counts
+from fastcol_server.core.util.wording import first_few, format_length
 from fastcol_server.features.jobs.report.measuring import Gpu, Measured
 from fastcol_server.features.jobs.report.unattributed import Unattributed
 from fastcol_server.features.jobs.report.windows import IDLE_PERCENT, SLICES
@@ -13,6 +14,7 @@ JUDGED_AFTER_S = 60
 MOSTLY_IDLE_PERCENT = 25
 SLOWDOWN_MAX = 1.2  # a smaller GPU that would cost more time is not advised
 POWER_CAP = 0x04
+NAMED = 4  # GPUs or hosts, in the evidence
 _SLOWDOWNS = {0x04: "power cap", 0x08: "hardware slowdown", 0x60: "heat", 0x80: "power brake"}
 _MIG_MODELS = ("A100", "A800", "H100", "H200", "H800", "B200", "B300")
 _IDLE = (
@@ -53,18 +55,8 @@ class HostUse(NamedTuple):
     used_gpus: int | None
 
 
-def spoken(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
-
-
 def _name(gpu: Gpu) -> str:
     return f"{gpu.host} GPU {gpu.gpu}" if gpu.gpu else f"{gpu.uuid}"
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 
 def find(
@@ -106,8 +98,8 @@ def _shared(gpus: Sequence[Gpu]) -> Iterator[Finding]:
             "shared",
             "note",
             "It shared GPUs with other jobs.",
-            f"{_some(shared)}: hours and energy are split, but activity and memory are the whole "
-            "device's.",
+            f"{first_few(shared, NAMED)}: hours and energy are split, but activity and memory "
+            "are the whole device's.",
             "Give it a GPU or MIG instance of its own to measure it alone.",
         )
 
@@ -175,7 +167,8 @@ def xid_findings(counts: Counts) -> Iterator[Finding]:
             "xid",
             "problem" if harmful else "note",
             f"Its GPUs reported {total:,} XID error{'s' * (total > 1)}.",
-            _some([f"XID {code} on {host} ({n:,}x)" for (code, host), n in ranked]) + ".",
+            first_few([f"XID {code} on {host} ({n:,}x)" for (code, host), n in ranked], NAMED)
+            + ".",
             advice,
         )
 
@@ -187,7 +180,7 @@ def _out_of_memory(hosts: Sequence[HostUse]) -> Iterator[Finding]:
             "out_of_memory",
             "problem",
             "Processes were killed for lack of host memory.",
-            f"{_some([f'{host.oom_kills} on {host.host}' for host in killed])}"
+            first_few([f"{host.oom_kills} on {host.host}" for host in killed], NAMED)
             + (f", with a limit of {limit / 1024:.1f} GiB." if limit else "."),
             "Ask for more memory, or start fewer data-loader workers.",
         )
@@ -200,7 +193,7 @@ def _idle(measured: Measured, duration: int, hosts: Sequence[HostUse]) -> Findin
         "problem",
         _IDLE[0],
         f"Mean {measured.activity_name} was under {IDLE_PERCENT:g}% on every GPU for "
-        f"{spoken(duration)}"
+        f"{format_length(duration)}"
         + (", and no process of the job was seen on one." if unopened else "."),
         _IDLE[1],
     )
@@ -214,7 +207,7 @@ def _unused(measured: Measured, unused: Sequence[Gpu], working: Sequence[Gpu]) -
             "problem",
             f"It used {count - len(unused)} of its {count} GPUs.",
             f"Mean {measured.activity_name} was under {IDLE_PERCENT:g}% on "
-            f"{_some([*map(_name, unused)])}.",
+            f"{first_few([*map(_name, unused)], NAMED)}.",
             f"Ask for {max(1, len(working))}, or start one process for each GPU (torchrun, srun).",
         )
 
@@ -227,9 +220,11 @@ def _stretches(measured: Measured, duration: int) -> Iterator[Finding]:
         yield Finding(
             "idle_stretch",
             "problem",
-            f"All its GPUs sat idle for {spoken(sum(lengths))} of {spoken(duration)}.",
+            f"All its GPUs sat idle for {format_length(sum(lengths))} of "
+            f"{format_length(duration)}.",
             f"The longest stretch with {measured.activity_name} under {IDLE_PERCENT:g}% was "
-            f"{spoken(max(lengths))}" + (", and the last one runs to its end." if at_end else "."),
+            f"{format_length(max(lengths))}"
+            + (", and the last one runs to its end." if at_end else "."),
             "Make the job end when its work does, and look for a hang."
             if at_end
             else "Move the steps that need no GPU into a job of their own.",
@@ -283,8 +278,9 @@ def _starved(measured: Measured, hosts: Sequence[HostUse]) -> Iterator[Finding]:
             "io_starved",
             "advice",
             "Its GPUs seem to have waited for storage.",
-            f"It was stalled on I/O for {spoken(stalled[0].io_stall_s or 0)} of "
-            f"{spoken(stalled[0].seconds)} on {stalled[0].host}, while gpu_util was {util:.0f}%.",
+            f"It was stalled on I/O for {format_length(stalled[0].io_stall_s or 0)} of "
+            f"{format_length(stalled[0].seconds)} on {stalled[0].host}, "
+            f"while gpu_util was {util:.0f}%.",
             "Copy the data to local disk first, or read it in fewer and larger files.",
         )
 

@@ -11,7 +11,6 @@ from fastcol.errors import BadInput
 from fastcol_server.core.db.sql import quoted, replacing
 from fastcol_server.core.db.tables import Conditions, Tables
 from fastcol_server.core.inventory.scope import Scope
-from fastcol_server.features.jobs.tables.filters import FILTERS as FILTERS
 from fastcol_server.features.jobs.tables.filters import TEXT_FIELDS, Where, add_filters
 from fastcol_server.features.jobs.tables.merge import SECOND_HAND
 from fastcol_server.features.jobs.tables.rows import Attempt, Figures

@@ -270,7 +270,7 @@ class JobWriter(Tables):
 
     def _save(self, number: int | None, group: Group, regrouped: bool) -> int:
         attempt = group.attempt()
-        hosts = {short_name(report.host): None for report in group.sightings} | {
+        hosts = {short_name(report.host): None for report in group.agent_reports} | {
             short_name(host): indexes and json.dumps(indexes)
             for host, indexes in group.hosts.items()
         }

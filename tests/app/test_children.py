@@ -1,6 +1,7 @@
 """The server's child processes: how they are told apart, what they import, and how they end."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -27,6 +28,24 @@ def test_a_worker_is_known_by_its_whole_name():
     with running(worker("simulated agents", time.sleep, 60)) as process:
         wait_for(lambda: worker_name(process.pid) == "simulated agents")
     assert worker_name(process.pid) is None and worker_name(os.getpid()) is None
+
+
+@pytest.mark.parametrize(
+    ("first", "status", "printed"),
+    [("pass", -signal.SIGTERM, b""), ("children.unwind_on_sigterm()", 0, b"unwound\n")],
+)
+def test_sigterm_ends_a_worker_at_once_unless_it_asks_to_unwind(first, status, printed):
+    program = (
+        "import time\n"
+        "from fastcol_server.core.util import children\n"
+        f"{first}\n"
+        "try: print(flush=True); time.sleep(60)\n"
+        "finally: print('unwound')"
+    )
+    with running(worker("sleeper", exec, program, {})) as process:
+        process.stdout.readline()
+        process.terminate()
+        assert (process.stdout.read(), process.wait()) == (printed, status)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from fastcol_server.core.ingest._write_batch import WriteBatch
 from fastcol_server.core.ingest.binding import Binding, BoundBody, StillElsewhere
 from fastcol_server.core.ingest.records import CORE_HANDLERS
 from fastcol_server.core.ingest.slots import Unheld, adopt, hand_over, split_by_holder
-from fastcol_server.core.ingest.validation import CheckedBatch, make_handlers
+from fastcol_server.core.ingest.validation import CheckedBatch
 from fastcol_server.core.inventory.catalog import Catalog
 from fastcol_server.core.inventory.events import SERVER
 from fastcol_server.core.inventory.senders import SenderStats
@@ -61,7 +61,8 @@ class Pipeline:
         self._adopted_revision = -1
         self._unheld: list[Unheld] = []
         self._pending = WriteBatch(catalog.entities)
-        self._handlers = make_handlers(catalog, [*CORE_HANDLERS, *catalog.features.load("records")])
+        kinds = [*CORE_HANDLERS, *catalog.features.load("records")]
+        self._handlers = {RECORD_TYPES[kind.record]: kind(catalog) for kind in kinds}
 
     def send(self, batch: Batch) -> None:
         self.submit([batch.encode()])[0].raise_unless_stored()

@@ -1,6 +1,6 @@
 """Checks a decoded batch whole, before any of it is stored."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
 
 from msgspec import defstruct
@@ -50,10 +50,6 @@ class RecordHandler(Generic[R]):
 
 
 Handlers = dict[int, RecordHandler[Any]]  # by wire type, in the order in which they are applied
-
-
-def make_handlers(catalog: Catalog, kinds: Iterable[type[RecordHandler[Any]]]) -> Handlers:
-    return {RECORD_TYPES[kind.record]: kind(catalog) for kind in kinds}
 
 
 class CheckedBatch:

@@ -3,7 +3,6 @@
 import logging
 import os
 import pickle
-import signal
 import sys
 
 from fastcol.errors import FastcolError
@@ -13,9 +12,6 @@ from fastcol.logs import start_logging
 def main(descriptor: int) -> None:
     start_logging()
     os.set_inheritable(descriptor, False)
-    signal.signal(
-        signal.SIGTERM, lambda *_: sys.exit()
-    )  # unwinding stops the commands that it runs
     try:
         pickle.loads(os.pread(descriptor, os.fstat(descriptor).st_size, 0))()
     except FastcolError as error:  # it names its cause, and needs no traceback

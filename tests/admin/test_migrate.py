@@ -215,7 +215,10 @@ def test_each_kind_of_difference_is_named(move):
 
 def test_a_copy_that_keeps_going_wrong_does_not_finish(move, monkeypatch):
     move.day_of_data(HOURLY)
-    monkeypatch.setattr(series, "put_samples", lambda *_: b"")
+    put_chunk = series.put_chunk
+    monkeypatch.setattr(
+        series, "put_chunk", lambda tier, *rest: put_chunk(tier, *rest) if tier > 1 else b""
+    )
     status, said = move.migrate()
     assert status == 1 and "is missing in ClickHouse" in said
     move.require_refused()

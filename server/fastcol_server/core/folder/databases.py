@@ -86,7 +86,7 @@ def _reserve_numbers(catalog: Catalog, entity: int, metric: int) -> None:
         )
 
 
-def require_whole(catalog: Catalog) -> None:
+def require_no_open_migration(catalog: Catalog) -> None:
     if catalog.notes.get(MIGRATION_NOTE) not in (None, MIGRATED):
         raise BadInput("`fastcol migrate` has not finished with these databases: run it again")
 

@@ -13,7 +13,7 @@ from itertools import chain
 from pathlib import Path
 
 from fastcol.errors import BadInput, Unavailable
-from fastcol_server.core.folder.databases import Databases, require_whole
+from fastcol_server.core.folder.databases import Databases, require_no_open_migration
 from fastcol_server.core.folder.filesystems import require_local
 from fastcol_server.core.ingest.client import IngestClient
 from fastcol_server.core.inventory.catalog import Catalog
@@ -48,7 +48,7 @@ class Folder:
     ) -> None:
         self.path, self.features = Path(path).expanduser(), features
         self._catalog = self.path / CATALOG
-        named = self._named()
+        named = self._read_addresses()
         self.databases = databases or (Databases(*named[:2]) if named else None)
 
     @property
@@ -77,15 +77,15 @@ class Folder:
         self._refuse_two_stores()
         require_local(self.path)
         self.path.mkdir(0o700, parents=True, exist_ok=True)
-        self._shut_others_out()
+        self._make_private()
         with self.try_lock(role) as is_locked:
             if not is_locked:
                 holder = (self.path / "lock").read_text() or "another process"
                 raise Unavailable(f"{self.path} is in use by {holder}")
             if self.databases:
                 with self.databases.writing(self.path, self.features) as (catalog, shared):
-                    require_whole(catalog)
-                    self._name(self.databases, catalog.identity)
+                    require_no_open_migration(catalog)
+                    self._save_addresses(self.databases, catalog.identity)
                     yield catalog, shared
                 return
             series = chain(self.path.glob("journal/*.log"), self.path.glob("*/*.mdb"))
@@ -100,7 +100,7 @@ class Folder:
                 yield catalog, store
                 DamageLog(catalog, store, time.time).save_all()
 
-    def _named(self) -> tuple[str, str, str] | None:
+    def _read_addresses(self) -> tuple[str, str, str] | None:
         """The databases' addresses, and the identity of the catalog that the caches rest on."""
         try:
             named = json.loads((self.path / DATABASES).read_bytes())
@@ -113,8 +113,8 @@ class Folder:
                 "--clickhouse and --postgres"
             ) from None
 
-    def _name(self, databases: Databases, identity: str) -> None:
-        if (named := self._named()) == (*databases, identity):
+    def _save_addresses(self, databases: Databases, identity: str) -> None:
+        if (named := self._read_addresses()) == (*databases, identity):
             return
         if not named or named[2] != identity:
             for path in self.path.glob(f"{CACHE}*"):
@@ -139,7 +139,7 @@ class Folder:
                 "--postgres: `fastcol migrate` moves it there, and they then need another --data"
             )
 
-    def _shut_others_out(self) -> None:
+    def _make_private(self) -> None:
         """Whoever can enter the folder can read everything, and write through its sockets."""
         if not (mode := self.path.stat().st_mode) & 0o077:
             return

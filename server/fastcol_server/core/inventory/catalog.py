@@ -84,9 +84,6 @@ class Catalog:
     def mark_simulated(self) -> None:
         self.database.commit("INSERT INTO marks VALUES ('simulated') ON CONFLICT DO NOTHING")
 
-    def copy(self, destination: Path) -> None:
-        self.database.copy(destination)
-
     def copy_to(self, other: "Catalog", replace: bool = False) -> None:
         """All or nothing, into an empty one. An earlier copy is left as it is, unless `replace`."""
         if self.is_shared or not other.is_shared:

@@ -9,6 +9,7 @@ from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from fastcol_server.core.inventory.fabric_names import FABRIC_KINDS, implied_labels
+from fastcol_server.core.util.grouping import grouped
 
 # A silent agent counts against coverage for this long, and is then taken to be retired.
 EXPECTED_AFTER_SILENCE_S = 7 * 86_400
@@ -76,9 +77,7 @@ def subtract(start: int, end: int, holes: Iterable[Range]) -> Iterator[Range]:
 def label_spans(
     entities: Sequence[EntityRow], observations: Iterable[Observation], hosts: Iterable[HostRow]
 ) -> Timeline:
-    reported: defaultdict[int, list[Observation]] = defaultdict(list)
-    for observation in observations:
-        reported[observation.entity].append(observation)
+    reported = grouped((one.entity, one) for one in observations)
     by_host: defaultdict[str, list[HostRow]] = defaultdict(list)
     for row in sorted(hosts, key=lambda row: row.time):
         before = by_host[row.host][-1].labels if row.host in by_host else {}
@@ -158,10 +157,9 @@ def _unlabelled(entity: EntityRow, nics: set[str]) -> LabelSpan:
 def _spans_of(
     entity: EntityRow, reported: Iterable[Observation], by_host: Mapping[str, Sequence[HostRow]]
 ) -> Iterator[LabelSpan]:
-    sources: defaultdict[int, list[Observation]] = defaultdict(list)
     # The best source is applied last, so its labels win.
-    for observation in sorted(reported, key=lambda one: (-one.source, one.time)):
-        sources[observation.source].append(observation)
+    in_order = sorted(reported, key=lambda one: (-one.source, one.time))
+    sources = grouped((one.source, one) for one in in_order)
     reports = [one for history in sources.values() for one in history]
     hosts = {entity.host, *(one.labels["host"] for one in reports)}
     times = {one.time for one in reports} | {r.time for h in hosts for r in by_host.get(h, ())}

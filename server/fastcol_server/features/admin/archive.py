@@ -98,7 +98,7 @@ def back_up(
             for part in parts:
                 for name, write in part.files().items():
                     add(name, write)
-            add(CATALOG, catalog.copy)
+            add(CATALOG, catalog.database.copy)
             add(changelog.FILE, partial(environments.copy, changelog.FILE))
         for part in parts:
             manifest[part.NAME] = part.back_up_chunks(work.draft, since, not with_artefacts)

@@ -210,21 +210,22 @@ class Pool:
             pool.open()
             atexit.register(self.close)  # or Python would wait for the pool's threads
         while time.monotonic() < began + ANSWER_S:
-            with suppress(PoolTimeout):
+            try:
                 self._lent[connection := pool.getconn(POLL_S)] = pool
                 self._silent_until = 0.0
                 return connection
-            if self._failure[0] > began:
-                raise self._failure[1]
+            except PoolTimeout:
+                if self._failure[0] > began:
+                    raise self._failure[1] from None
         raise Unavailable(f"cannot use {self._address.name}: all connections are busy")
 
     def give_back(self, connection: Connection) -> None:
         pool = self._lent.pop(connection)
         if connection.was_cut and not pool.closed:
             self._silent_until = time.monotonic() + FAIL_FAST_S
-        if connection.broken:  # then the idle ones are too
-            pool.drain()
         if connection.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+            if connection.broken:  # then the idle ones are too
+                pool.drain()
             connection.close()  # which rolls back, with no round trip that could hang
         pool.putconn(connection)
 

@@ -14,7 +14,7 @@ from fastcol_server.core.storage.clickhouse.sql import (
     Integers,
     among,
     listed,
-    put_samples,
+    put_string,
     rows_with_string,
 )
 from fastcol_server.core.storage.clickhouse.watermarks import Watermarks
@@ -33,7 +33,7 @@ def put_chunk(tier: int, start: int, entity: int, chunk: Merged, stamp: bytes) -
     if isinstance(chunk, Grid):
         return put_grid(chunk, entity, stamp)
     if tier == 1:
-        return put_samples(start, entity, chunk, stamp) if chunk else b""
+        return struct.pack("<II", start, entity) + stamp + put_string(chunk) if chunk else b""
     return put_grid(Grid(start, tier, chunk), entity, stamp)
 
 

@@ -44,10 +44,6 @@ def put_stamp(kept_from: int, version: int) -> bytes:
     return struct.pack("<IQ", kept_from, version)
 
 
-def put_samples(start: int, entity: int, chunk: bytes, stamp: bytes) -> bytes:
-    return struct.pack("<II", start, entity) + stamp + put_string(chunk)
-
-
 def rows_with_string(data: bytes, numbers: struct.Struct) -> Iterator[tuple[Any, bytes]]:
     """Of rows that are some numbers and then a string."""
     at = 0

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 SLICE_CHUNKS = 96  # small enough that acknowledgements do not wait long behind sealing
 BULK_CHUNKS = 1024
-SEALING_PACE = 2  # at least so many times as fast as chunks arrive
+SEALING_RATE_MIN = 2  # at least so many times as fast as chunks arrive
 
 
 def _memory_bytes() -> int:
@@ -76,7 +76,7 @@ class EmbeddedStore(Reader):
         # Commits and slices alternate, so under long commits a slice must grow to keep up.
         now = time.monotonic()
         waited_s = now - (self._sliced_at or now)
-        owed = int(SEALING_PACE * self.head.entities * waited_s / BLOCK_S)
+        owed = int(SEALING_RATE_MIN * self.head.entities * waited_s / BLOCK_S)
         has_more = self._seal(self._clock(), min(max(SLICE_CHUNKS, owed), BULK_CHUNKS))
         self._sliced_at = now if has_more else None
         return any([self.cold.step(), self._repairer.step(), has_more])

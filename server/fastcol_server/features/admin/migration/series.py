@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from fastcol.metrics import WINDOW_S
 from fastcol_server.core.db.key_values import KeyValueStore
-from fastcol_server.core.storage.clickhouse._rows import put_grid
-from fastcol_server.core.storage.clickhouse.sql import put_samples, put_stamp
+from fastcol_server.core.storage.clickhouse.fetching import put_chunk
+from fastcol_server.core.storage.clickhouse.sql import put_stamp
 from fastcol_server.core.storage.codec._layout import DAY_S, HOUR_S
 from fastcol_server.core.storage.embedded.partitions import Partition
 from fastcol_server.core.storage.tiers import TIER_NAMES
@@ -172,10 +172,8 @@ class Migration:
                     digest.add(chunk)
                     self._progress.chunks += 1
                     self._progress.chunk_bytes += len(chunk[2])
-                    if tier == 1:
-                        yield put_samples(*chunk, stamp)
-                    else:
-                        yield put_grid(day.grid(tier, chunk), chunk[1], stamp)
+                    content = chunk[2] if tier == 1 else day.grid(tier, chunk)
+                    yield put_chunk(tier, chunk[0], chunk[1], content, stamp)
                 self._report(self._progress)
 
         self._target.insert(tier, rows())

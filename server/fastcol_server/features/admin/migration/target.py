@@ -55,18 +55,20 @@ class Target:
         return {(start, entity): md5 for start, entity, _, md5 in sorted(rows.tolist())}
 
     def filled_parts(self, tier: int, day: int) -> set[int]:
-        rest = f"FROM {self._table(tier)} WHERE {self._on(day)} GROUP BY part"
-        part = f"intDiv(start, {HOUR_S}) * {HOUR_S} AS part"
-        return set(self._database.numbers([part], rest)[:, 0].tolist())
+        part, rest = (
+            f"intDiv(start, {HOUR_S}) * {HOUR_S} AS part",
+            f"WHERE {_on(day)} GROUP BY part",
+        )
+        return set(self._database.column(part, TIER_TABLES[tier], rest).tolist())
 
     def series(self, day: int) -> set[tuple[int, int]]:
         """The entities and metrics that have hourly rollups on a day."""
-        rest = f"FROM {self._table(HOUR_S)} WHERE {self._on(day)} GROUP BY entity, metric"
+        rest = f"FROM {self._table(HOUR_S)} WHERE {_on(day)} GROUP BY entity, metric"
         return set(map(tuple, self._database.numbers(["entity", "metric"], rest).tolist()))
 
     def _table(self, tier: int) -> str:
         return self._database.table(TIER_TABLES[tier])
 
-    @staticmethod
-    def _on(day: int) -> str:
-        return f"start >= {day} AND start < {day + DAY_S}"
+
+def _on(day: int) -> str:
+    return f"start >= {day} AND start < {day + DAY_S}"

@@ -37,7 +37,7 @@ def stamp_of(environments: Environments, partition: Partition) -> Stamp:
         return (environments.folder / str(partition)).stat().st_ino, transaction.id()
 
 
-def enter(place: Path, manifest: Manifest) -> None:
+def provide_folder(place: Path, manifest: Manifest) -> None:
     """Make this data folder's own folder, but never in a mount point that stands empty."""
     own = place / manifest.tag
     known = {(place / day.name).parent for day in manifest.days.values()}
@@ -51,7 +51,7 @@ def enter(place: Path, manifest: Manifest) -> None:
 
 
 def sweep(place: Path, manifest: Manifest, names: Sequence[str]) -> None:
-    enter(place, manifest)
+    provide_folder(place, manifest)
     for name in names:
         (place / name).unlink(missing_ok=True)
 

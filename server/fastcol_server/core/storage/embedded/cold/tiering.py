@@ -167,7 +167,7 @@ class TieringManager:
         environments.manifest.save(replace(manifest, unused={**manifest.unused, name: 0}))
 
         def copy() -> tuple[ColdDay, moving.Stamp]:
-            moving.enter(place, manifest)
+            moving.provide_folder(place, manifest)
             return moving.copy_day(environments, partition, place, name, self._note_progress)
 
         try:

@@ -97,14 +97,25 @@ def test_a_damaged_byte_does_not_change_how_the_names_before_it_are_read(read):
 
 
 @pytest.mark.parametrize("hole", [0, 5000, 5001])
-@pytest.mark.parametrize(("first", "second"), [("cp1252", "utf-8"), ("utf-8", "cp1252")])
-def test_mixed_encodings_keep_each_name_and_the_line_is_named(read, first, second, hole):
-    plain = "".join(f"{T0 + n},n1,0,40\r\n" for n in range(5000))
-    data = bytes(hole) + f"timestamp,host,gpu,temp\r\n{T0},césar,0,40\r\n{plain}".encode(first)
+@pytest.mark.parametrize("rows", [1, 5000])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_the_encoding_is_found_however_late_it_shows(read, encoding, rows, hole):
+    plain = "".join(f"{T0 + n},n1,0,40\r\n" for n in range(rows))
+    text = f"timestamp,host,gpu,temp\r\n{plain}{T0},zoë,0,40\r\n{T0 + 1},zoë,0,40\r\n"
+    result = read(bytes(hole) + text.encode(encoding), host=None)
+    assert result.summary.details["hosts"] == ["n1", "zoë"]
+    assert ("read as cp1252" in result.notes) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "note"),
+    [("cp1252", "utf-8", "all of it is read as cp1252"), ("utf-8", "cp1252", "first in line 3")],
+)
+def test_mixed_encodings_get_a_note(read, first, second, note):
+    data = f"timestamp,host,gpu,temp\r\n{T0},césar,0,40\r\n".encode(first)
     result = read(data + f"{T0},zoë,0,40\r\n{T0 + 1},zoë,0,40\r\n".encode(second), host=None)
-    assert result.summary.details["hosts"] == ["césar", "n1", "zoë"]
-    line = 2 if first == "cp1252" else 5003
-    assert f"read as Windows-1252, first in line {line}" in result.notes
+    assert "césar" in result.summary.details["hosts"]
+    assert note in result.notes
 
 
 def test_a_character_across_two_blocks_is_whole_and_needs_no_note(tmp_path):
@@ -117,8 +128,7 @@ def test_a_character_across_two_blocks_is_whole_and_needs_no_note(tmp_path):
 def test_a_sheet_that_is_not_utf8_gets_a_warning(tmp_path, caplog):
     (tmp_path / "hosts.csv").write_text("host,room\nn1,a\nn2,Genève\n", "cp1252")
     assert read_hosts(tmp_path / "hosts.csv")[1].labels == {"room": "Genève"}
-    assert "hosts.csv: text that is not UTF-8" in caplog.text
-    assert "first in line 3" in caplog.text
+    assert "hosts.csv: the file is not UTF-8" in caplog.text
 
 
 def test_a_cut_gzip_gives_every_whole_line_that_it_holds(tmp_path):

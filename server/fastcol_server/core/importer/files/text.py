@@ -1,27 +1,21 @@
 """A file as numbered lines, whatever its compression and encoding."""
 
-import bz2
 import codecs
-import gzip
 import io
-import json
-import lzma
 import os
 import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
-from itertools import chain, islice
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain, dropwhile, islice
 from typing import Any, BinaryIO
 
-from fastcol.errors import BadInput
+import charset_normalizer
+from xopen import xopen
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from fastcol.errors import BadInput
 
 LINE_CHARS = 1 << 16
 HEAD_LINES = 200
@@ -29,12 +23,7 @@ HEAD_LINES = 200
 Line = tuple[int, str]
 Progress = Callable[[str, int, int], None]  # what is being done, bytes done, bytes in all
 
-_OPENERS: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": zstd.open,
-}
+_ENCODINGS = ["ascii", "utf_8", "cp1252", "latin_1", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a zip archive: save the sheet as CSV, or unpack the archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook: save the sheet as CSV",
@@ -44,39 +33,42 @@ _NOT_TEXT = {
 }
 # Terminal colours, the holes that log rotation leaves, and byte-order marks of joined files.
 _NOISE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\0\x1a\ufeff]")
-_NOT_UTF8 = re.compile("[\udc80-\udcff]+")  # bytes, as `surrogateescape` leaves them
 
 
-class _Cursor:
+class _Cursor(io.RawIOBase):
     """A place of its own in an open file. It stops at `size`, though the log may grow."""
 
     def __init__(self, descriptor: int, size: int) -> None:
         self.descriptor, self.size, self.offset = descriptor, size, 0
 
-    def read(self, most: int) -> bytes:
-        data = os.pread(self.descriptor, min(most, self.size - self.offset), self.offset)
-        self.offset += len(data)
-        return data
+    def readable(self) -> bool:
+        return True
 
-    read1 = read
+    def readinto(self, buffer: Any) -> int:
+        data = os.pread(self.descriptor, min(len(buffer), self.size - self.offset), self.offset)
+        buffer[: len(data)] = data
+        self.offset += len(data)
+        return len(data)
 
 
 class TextFile:
     """May be read many times, also by several readers at once."""
 
-    def __init__(self, name: str, raw: BinaryIO, progress: Progress | None = None) -> None:
+    def __init__(
+        self, name: str, raw: BinaryIO, progress: Progress | None = None, encoding: str = ""
+    ) -> None:
         self.name, self._raw, self._progress = name, raw, progress
         status = os.fstat(raw.fileno())
         self.size, self.modified = status.st_size, status.st_mtime
         self.unended_line = 0  # the last line's number if it has no line end, once it is read
         self.ends_early = False  # the compressed stream is cut short
-        self._windows_line = 0  # the first that is not UTF-8
+        self._invalid_line = 0  # the first with bytes that its encoding does not have
         first = next(self._blocks(), b"")
         for pattern, what in _NOT_TEXT.items():
             if re.match(pattern, first, re.DOTALL):
                 raise BadInput(f"the file is {what}")
-        # UTF-8, 16 or 32, by a mark or by NULs. Those of a hole from log rotation tell nothing.
-        self._encoding = "utf-8" if first.startswith(bytes(4)) else json.detect_encoding(first)
+        telling = b"".join(islice(dropwhile(bytes.isascii, self._blocks()), 2))
+        self._encoding = encoding or _encoding(telling or first)
         self.start = "".join(islice(chain.from_iterable(self.pieces()), LINE_CHARS))
         if len(re.findall(r"[\x01-\x08\x0e-\x19]", top := self.start[:4096])) > len(top) / 30:
             raise BadInput("the file is not text")
@@ -88,8 +80,10 @@ class TextFile:
     @property
     def notes(self) -> Iterator[str]:
         """What the user must be told of the part that has been read."""
-        if line := self._windows_line:
-            yield f"text that is not UTF-8 is read as Windows-1252, first in line {line}"
+        if self._encoding in ("cp1252", "latin_1"):
+            yield f"the file is not UTF-8, and all of it is read as {self._encoding}"
+        if line := self._invalid_line:
+            yield f"bytes that are not {self._encoding} are replaced, first in line {line}"
         if self.ends_early:
             yield "the compressed data ends early; the rows before that are kept"
 
@@ -107,37 +101,55 @@ class TextFile:
 
     def pieces(self) -> Iterator[str]:
         """The text with no regard to lines, which in JSON may have any length."""
-        errors = "surrogateescape" if self._encoding.startswith("utf-8") else "replace"
-        characters = codecs.getincrementaldecoder(self._encoding)(errors)
+        characters = codecs.getincrementaldecoder(self._encoding)("replace")
         decoder, line = io.IncrementalNewlineDecoder(characters, translate=True), 1
-        for block in chain(self._blocks(), [b""]):
+        for block in chain(filter(None, self._blocks()), [b""]):
             text = decoder.decode(block, final=not block)
-            if not text.isascii() and (found := _NOT_UTF8.search(text)):
-                self._windows_line = self._windows_line or line + text.count("\n", 0, found.start())
-                text = _NOT_UTF8.sub(_as_windows_text, text)
+            if not self._invalid_line and (at := text.find("\ufffd")) >= 0:
+                self._invalid_line = line + text.count("\n", 0, at)
             line += text.count("\n")
             yield text.replace("\ufeff", "")
 
     def _blocks(self) -> Iterator[bytes]:
-        """The unpacked bytes. `read` would lose those before a cut, and `read1` does not."""
-        cursor, start = _Cursor(self._raw.fileno(), self.size), os.pread(self._raw.fileno(), 8, 0)
-        opener = next((_OPENERS[mark] for mark in _OPENERS if start.startswith(mark)), nullcontext)
+        done = 0
         try:
-            with opener(cursor) as stream:
-                while block := stream.read1(LINE_CHARS):
+            for block in self._unpacked(0, LINE_CHARS):
+                done += len(block)
+                yield block
+        except EOFError:  # the read that meets a cut gives nothing, though some rows lie before it
+            self.ends_early, rest = True, bytearray()
+            with suppress(EOFError):
+                for byte in self._unpacked(done, 1):
+                    rest += byte
+            yield bytes(rest)
+
+    def _unpacked(self, start: int, size: int) -> Iterator[bytes]:
+        cursor = _Cursor(self._raw.fileno(), self.size)
+        try:
+            stream: Any = xopen(io.BufferedReader(cursor), "rb", threads=0)
+            with stream:
+                while start and (skipped := stream.read1(min(start, LINE_CHARS))):
+                    start -= len(skipped)
+                while block := stream.read1(size):
                     if self._progress:
                         self._progress("reading", cursor.offset, self.size)
                     yield block
         except EOFError:
-            self.ends_early = True
+            raise
         except Exception as error:  # each decompressor has an exception of its own
             if getattr(error, "errno", None):
                 raise BadInput(f"cannot read it: {error}") from None
             raise BadInput(f"the compressed data is damaged ({error})") from None
 
 
-def _as_windows_text(found: re.Match[str]) -> str:
-    return found[0].encode(errors="surrogateescape").decode("cp1252", "replace")
+def _encoding(block: bytes) -> str:
+    """The sample ends with the first line that is not ASCII, so later damage does not sway it."""
+    block = re.sub(rb"\0{8,}", b"", block)  # a hole from log rotation
+    sample = next(re.finditer(rb"[\0-\x7f]*[^\n]*\n?", block))[0]
+    if b"\0" in sample:  # a wide line end has been cut after its first byte
+        sample += bytes(-len(sample) % 4)
+    found = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS).best()
+    return found.encoding if found else "utf_8"
 
 
 @contextmanager

@@ -91,7 +91,8 @@ class SacctPoller:
         ) as output:
             if not os.fstat(output.fileno()).st_size:
                 raise BadInput("sacct printed nothing, not even a header")
-            file = TextFile("sacct", output)
+            # Stated, so that the bytes in one user's job name cannot change how others' are read.
+            file = TextFile("sacct", output, encoding="utf_8")
             options = replace(self._options, now=self._clock())
             table = find_jobs(file, options)
             if not table:

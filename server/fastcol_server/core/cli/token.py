@@ -25,6 +25,7 @@ from fastcol_server.core.http.token_routes import manage_tokens
 from fastcol_server.core.inventory.scope import EVERYTHING
 from fastcol_server.core.util.hostnames import expand_hosts
 from fastcol_server.core.util.times import parse_duration, parse_zone
+from fastcol_server.core.util.wording import first_few
 
 HOSTS_SHOWN = 3
 _OWNER = Caller("admin", EVERYTHING)  # whoever can open the data folder
@@ -135,8 +136,6 @@ def _connect(args: argparse.Namespace) -> Iterator[Request]:
 
 
 def _row(token: dict[str, Any]) -> dict[str, Any]:
-    hosts = token["hosts"] or []
-    more = f" and {len(hosts) - HOSTS_SHOWN} more" if len(hosts) > HOSTS_SHOWN else ""
-    bound = "all jobs" if token["all_jobs"] else ", ".join(hosts[:HOSTS_SHOWN]) + more
+    bound = "all jobs" if token["all_jobs"] else first_few(token["hosts"] or [], HOSTS_SHOWN)
     state = "suspended" if token["suspended"] else "active"
     return token | {"for": token["user"] or bound or None, "state": state}

@@ -56,7 +56,7 @@ function factsOf(view, {component, kind, host, slowdown, straggler, basis}) {
 	return Object.entries({
 		Suspect: component && place,
 		Slowdown: slowdown && `${share(slowdown.loss)}, ${view.zone.span(slowdown.from, slowdown.to)}`,
-		"Pace read from": slowdown && view.metrics.get(basis).title,
+		"Throughput read from": slowdown && view.metrics.get(basis).title,
 		Straggler: straggler && link(gpuLink(view, straggler), `${rank}${straggler.host} ${gpuName(straggler)}`)
 	}).filter(([, value]) => value)
 }

@@ -23,7 +23,8 @@ HEAD_LINES = 200
 Line = tuple[int, str]
 Progress = Callable[[str, int, int], None]  # what is being done, bytes done, bytes in all
 
-_ENCODINGS = ["ascii", "utf_8", "cp1252", "latin_1", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_NARROW = ["ascii", "utf_8", "cp1252", "latin_1"]
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a zip archive: save the sheet as CSV, or unpack the archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook: save the sheet as CSV",
@@ -144,11 +145,11 @@ class TextFile:
 
 def _encoding(block: bytes) -> str:
     """The sample ends with the first line that is not ASCII, so later damage does not sway it."""
-    block = re.sub(rb"\0{8,}", b"", block)  # a hole from log rotation
+    block, holes = re.subn(rb"\0{8,}", b"", block)  # log rotation leaves these, in narrow text
     sample = next(re.finditer(rb"[\0-\x7f]*[^\n]*\n?", block))[0]
     if b"\0" in sample:  # a wide line end has been cut after its first byte
         sample += bytes(-len(sample) % 4)
-    found = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS).best()
+    found = charset_normalizer.from_bytes(sample, cp_isolation=_NARROW + _WIDE * (not holes)).best()
     return found.encoding if found else "utf_8"
 
 

@@ -15,7 +15,7 @@ run: .venv/.installed
 	exec $(BIN)/fastcol demo $(ARGS); fi
 
 test: .venv/.dev
-	$(BIN)/pytest -n 3 -m 'not packaging and not slow' $(ARGS)
+	$(BIN)/pytest -n 4 -m 'not packaging and not slow' $(ARGS)
 
 # Most of what needs a browser, Slurm or the shared databases, or kills real servers.
 test-slow: .venv/.dev

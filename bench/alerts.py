@@ -55,7 +55,7 @@ def run(args, folder, report):
             assert not any(rule["problem"] for rule in status["rules"]), "a rule has failed"
             firing = planner.catalog[Incidents].firing(EVERYTHING)
             assert any(one.rule == "idle_allocation" for one in firing), "no idle job was found"
-            entities = len(planner.catalog.entities.directory().spans)
+            entities = len(planner.catalog.entities.label_index().spans)
     report.note(f"{entities:,} entities, {len(rules)} rules and {len(firing)} firing alerts")
     period_s = EVERY_S * ROUNDS
     report.figure("Checking, % of a core", 100 * sum(costs) / period_s, 2)

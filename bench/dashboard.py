@@ -23,7 +23,7 @@ from fastcol_server.demo.live import send_fleet
 from fastcol_server.demo.readings import Sensors
 from fastcol_server.demo.reports import agent_jobs, scheduler_name, scheduler_records
 from fastcol_server.features.jobs.report.summaries import catch_up
-from fastcol_server.features.jobs.tasks import keep_books
+from fastcol_server.features.jobs.tasks import keep_usage
 from tests.processes import Server
 from tests.web.conftest import QUIET
 from tests.web.dashboard import Dashboard
@@ -74,7 +74,7 @@ def fill(folder, gpus, days, hours, seconds):
         store.seal_all()
     with folder.reading() as planner:
         catch_up(planner, float("inf"))
-        keep_books(planner)
+        keep_usage(planner)
     return {
         "gpus": gpus,
         "days": days,

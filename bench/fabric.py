@@ -67,8 +67,10 @@ def cpu_ms(work, runs=1):
 
 def reading(planner, period, runs, report):
     catalog, questions = planner.catalog, all_endpoints(FEATURES)
-    report.figure("CPU to load all labels, after a change (ms)", cpu_ms(catalog.entities.directory))
-    directory = catalog.entities.directory()
+    report.figure(
+        "CPU to load all labels, after a change (ms)", cpu_ms(catalog.entities.label_index)
+    )
+    directory = catalog.entities.label_index()
     report.note(f"simulated: {len(directory.spans):,} GPUs, NICs, ports and queues")
     build = cpu_ms(lambda: fabric_map(catalog, directory))
     report.figure("CPU to build the map, after a change (ms)", build)

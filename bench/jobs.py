@@ -18,7 +18,7 @@ from fastcol_server.core.folder.folder import Folder
 from fastcol_server.core.ingest.pipeline import Pipeline
 from fastcol_server.features.jobs.report.summaries import catch_up
 from fastcol_server.features.jobs.tables.jobs import Jobs
-from fastcol_server.features.jobs.tasks import keep_books
+from fastcol_server.features.jobs.tasks import keep_usage
 from tests.processes import Server
 
 HOUR, DAYS = 3600, 90
@@ -65,7 +65,7 @@ def fill(folder, args, start):
         print(f"stored {args.jobs / (time.process_time() - began):,.0f} jobs a CPU-second")
     with folder.reading() as planner:
         began = time.process_time()
-        keep_books(planner)
+        keep_usage(planner)
         print(f"built the usage cache in {time.process_time() - began:.0f} CPU-seconds")
         began = time.process_time()
         catch_up(planner, args.summarise)
@@ -89,7 +89,7 @@ def spread_summaries(catalog):
 
 def measure(folder, args):
     with folder.reading() as planner:
-        directory = planner.catalog.entities.directory()
+        directory = planner.catalog.entities.label_index()
     start, end = int(directory.start.min()), int(directory.data_end.max())
     period = {"start": start, "end": end}
     asked = {

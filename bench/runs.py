@@ -22,7 +22,7 @@ from fastcol_server.core.folder.folder import Folder
 from fastcol_server.features.runs import messages
 from fastcol_server.features.runs.tables.runs import ADMIN, Runs
 from tests.rig import samples
-from tests.runs.workers import Teller
+from tests.runs.workers import FakeWorker
 from tests.sockets import HELLO, batch_frame, frames_from
 
 NAMES = ("loss", "accuracy", "lr", "grad_norm", "tokens_per_s")
@@ -70,7 +70,7 @@ def logging(args, server, folder, report):
 def _rounds(id, count, rounds, steps):
     """Each worker's message in each round. The values have float32's digits, as a model's do."""
     chance, now = np.random.default_rng(count), int(time.time())
-    tellers = [Teller(id, rank, count, origin=now - rounds * steps) for rank in range(count)]
+    tellers = [FakeWorker(id, rank, count, origin=now - rounds * steps) for rank in range(count)]
     for first in range(0, rounds * steps, steps):
         own = np.arange(first, first + steps)
         for teller in tellers:
@@ -141,7 +141,7 @@ def _fill(folder, steps):
     with Folder(folder, FEATURES).writing("the benchmark") as (catalog, _):
         catalog.mark_simulated()
         for number in range(COMPARED):
-            teller = Teller(f"long{number}", origin=now - steps)
+            teller = FakeWorker(f"long{number}", origin=now - steps)
             for first in range(0, steps, piece):
                 own, noise = np.arange(first, first + piece), chance.normal(1, 0.02, (2, piece))
                 loss = (2 + number / 20 + 6 * (1 + own / 1000) ** -0.5) * noise[0]

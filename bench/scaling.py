@@ -33,7 +33,7 @@ def label_changes(catalog, count, cards=1):
             entity = _gpu(catalog, f"GPU-{change % cards}", T0 + 60 * count)
             labels = {"host": "n1", "gpu": "0", "driver": str(change)}
             catalog.entities.observe(entity, 0, T0 + 60 * change, labels)
-    return catalog.entities.directory
+    return catalog.entities.label_index
 
 
 def rows_in_the_hosts_file(catalog, count):
@@ -41,7 +41,7 @@ def rows_in_the_hosts_file(catalog, count):
         _gpu(catalog, "GPU-0", T0 + 60 * count)
         rows = (HostRow("n1", T0 + 60 * row, {"rack": str(row)}) for row in range(count))
         catalog.entities.set_host_labels(rows)
-    return catalog.entities.directory
+    return catalog.entities.label_index
 
 
 def attempts_of_one_pod(catalog, count):

@@ -64,7 +64,7 @@ def test_add_to_the_head(benchmark, body):
 
 
 def test_merge_and_roll_up(benchmark, merge):
-    assert benchmark(merge).samples(START).census()[1] == SAMPLES
+    assert benchmark(merge).samples(START).summary()[1] == SAMPLES
 
 
 def test_encode_seconds(benchmark, merge):
@@ -81,4 +81,4 @@ def test_encode_windows(benchmark, merge):
 
 
 def test_decode_windows(benchmark, merge):
-    assert benchmark(Grid, START, 30, merge().windows(START).encode()).census()[1] == SAMPLES // 30
+    assert benchmark(Grid, START, 30, merge().windows(START).encode()).summary()[1] == SAMPLES // 30

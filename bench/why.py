@@ -23,7 +23,7 @@ from fastcol_server.demo.cluster.scenario import (
 )
 from fastcol_server.demo.cluster.trials import draw_trial
 from fastcol_server.demo.cluster.wiring import Wiring
-from fastcol_server.features.diagnosis.endpoint import ENDPOINTS
+from fastcol_server.features.diagnosis.endpoints import ENDPOINTS
 
 START = 1_750_000_200
 FIRST_SEED = 100_000  # the thresholds were chosen on seeds under 10,000
@@ -53,7 +53,7 @@ def ask(planner, job):
 
 
 def answer_to(trial, path):
-    store_plot(path, trial.plot, trial.start, trial.end)
+    store_plot(path, trial.setup, trial.start, trial.end)
     with Folder(path, FEATURES).reading() as planner:
         answer = ask(planner, trial.job)
     shutil.rmtree(path)
@@ -70,7 +70,7 @@ def trials(folder, report, seeds, scenarios, hosts_max, lacks=frozenset()):
     for number, seed in enumerate(seeds):
         scenario = scenarios[number % len(scenarios)]
         trial = draw_trial(seed, scenario, START, hosts_max)
-        trial = trial._replace(plot=trial.plot._replace(lacks=trial.plot.lacks | lacks))
+        trial = trial._replace(setup=trial.setup._replace(lacks=trial.setup.lacks | lacks))
         answer = answer_to(trial, folder / "trial")
         is_misled = answer["layer"] not in (trial.layer, "none", "unknown") or (
             answer["layer"] != "unknown" and answer["component"] not in (*trial.components, None)

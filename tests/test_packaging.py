@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.processes import Server
+from tests.prometheus.inputs.test_remote_write import GOOD, WRITE
 
 ROOT = Path(__file__).parents[1]
 
@@ -52,6 +53,7 @@ def test_the_installed_package_runs_the_demo(package, checkout, tmp_path):
     assert "--server" in run(*program, "agent", "--help", cwd=tmp_path)
     with Server("data", "--gpus", "8", command="demo", program=program, cwd=tmp_path) as server:
         assert server.get("query", metric="power", step="total")["series"][0]["mean"][0] > 50
+        assert server.request("/api/v1/write", GOOD, WRITE)[0] == 204  # with no extra
         for path in (ROOT / "web").rglob("*"):
             if path.is_file() and path.suffix not in (".py", ".pyc") and path.name[0] != ".":
                 name = path.relative_to(ROOT / "web").as_posix().removesuffix("index.html")

@@ -14,7 +14,7 @@ from fastcol.errors import BadInput, Unavailable
 from fastcol_server.app.features import FEATURES
 from fastcol_server.core.folder.folder import UNFINISHED, Folder
 from fastcol_server.features.admin import archive
-from fastcol_server.features.admin.filling import filling
+from fastcol_server.features.admin.staging import staging
 from tests.rig import DAY
 from tests.storage.test_cold import VALUES, Site
 
@@ -99,7 +99,7 @@ def test_a_backup(backup, tmp_path, number):
 
 @pytest.mark.sqlite
 def test_nothing_is_cleared_but_what_a_dead_try_has_left(backup, tmp_path):
-    with filling(target := tmp_path / "new", "last") as work:
+    with staging(target := tmp_path / "new", "last") as work:
         (work.draft / "last").write_text("kept")
         with pytest.raises(Unavailable, match="another backup or restore"):
             archive.restore(backup, target, features=FEATURES)

@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from fastcol.sources.jobs import discovery, files
+from fastcol.sources import files
+from fastcol.sources.jobs import discovery
 from fastcol.sources.jobs.schedulers import recognise
 from tests.agent.jobs_rig import T0
 from tests.agent.node import SCOPE

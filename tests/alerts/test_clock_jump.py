@@ -11,7 +11,7 @@ def test_incidents_and_notices_expire_only_once_the_time_has_surely_passed(watch
         with site.catalog.transaction():
             site.catalog.steady_time.set(steady)
         site.start()
-        site.engine.round()
+        site.engine.evaluate()
         return len(site.ask("incidents", start=0)["incidents"]), site.told[:2]
 
     site = watch(NO_BURN, gpus=1)
@@ -32,7 +32,7 @@ def test_open_incidents_stay_open(watch):
     site.now += 2 * YEAR_S
     site.start()
     for _ in range(3):
-        site.engine.round(everything=True)
+        site.engine.evaluate(everything=True)
         site.now += 300
     assert site.firing == {("remap_failed", "n1 GPU 0"), ("agent_silent", "n2")}
 
@@ -43,7 +43,7 @@ def test_resolving_under_a_wrong_clock_hides_no_later_fault(watch):
     site.wait()
     site.now += 2 * YEAR_S
     site.change("resolve", id=1)
-    site.engine.round()
+    site.engine.evaluate()
     site.now -= 2 * YEAR_S
     site.event("xid", xid=48)
     site.wait()

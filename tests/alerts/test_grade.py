@@ -53,7 +53,7 @@ def test_each_step_that_it_names_leads_on(watch):
         sender = Alertmanager(Address(receiver.url), Notices(site.catalog), Origin("s", "", 600))
         site.destinations = [sender]
         site.start()
-        sender.after_round(True)
+        sender.after_evaluation(True)
         assert not sender.step() and grade() == (2, "delivery")
         assert sender.step() and grade() == (3, "drains")
     site.polls = True

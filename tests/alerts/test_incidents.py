@@ -55,7 +55,7 @@ def test_incidents_survive_a_restart_and_are_not_told_again(watch):
     site.restart()
     site.now += 600
     site.start()
-    site.engine.round(everything=True)
+    site.engine.evaluate(everything=True)
     site.wait(300, 60)
     assert (site.firing, site.incidents, site.told) == before
 

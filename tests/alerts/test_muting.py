@@ -30,7 +30,7 @@ def test_faults_from_before_and_within_a_window_page_as_it_ends(watch, lasts_s):
     site.wait(lasts_s, 1800)
     assert site.told == [(1, "critical"), (1, "muted")]
     site.change("maintenance", "DELETE", id=window)
-    site.engine.round()
+    site.engine.evaluate()
     assert site.told[2:] == [(1, "critical"), (2, "critical"), (3, "warning")] and not muted(site)
     site.wait(120, 60)
     assert site.firing >= {
@@ -51,7 +51,7 @@ def test_the_next_round_after_a_window_tells_what_lasts_and_not_what_is_over(wat
     site.status["n3"] = status
     site.wait()
     site.change("maintenance", "DELETE", id=window)
-    site.engine.round()  # neither slow rule is due in it
+    site.engine.evaluate()  # neither slow rule is due in it
     assert site.firing == {("warm", "n1 GPU 0"), ("agent_silent", "n2")}
     assert [one["muted"] for one in site.incidents] == [None, None]
 

@@ -29,7 +29,7 @@ def endings(site, number=1):
 
 def look_for_late_faults(site):
     for _ in range(LATE_EVALUATIONS.step + 1):
-        site.engine.round()
+        site.engine.evaluate()
 
 
 def test_time_a_restart_and_another_hosts_reboot_end_nothing(site):
@@ -99,7 +99,7 @@ def test_a_flag_that_was_never_set_is_no_reset(site):
 
 def test_an_operator_ends_it_and_is_on_record(site):
     assert site.change("resolve", id=1, reason="reset by hand") == {"incident": 1, "alerts": 2}
-    site.engine.round()
+    site.engine.evaluate()
     assert endings(site) == {"resolved by an admin: reset by hand"}
     [entry] = site.ask("incident", id=1)["audit"]
     assert (entry["who"], entry["what"], entry["host"]) == ("an admin", "resolved", "n1")

@@ -119,7 +119,7 @@ def test_silent_agents_are_one_incident_and_the_servers_downtime_is_not_theirs(w
     site = watch(NO_BURN, hosts=4)
     site.now += 3600
     site.start()
-    site.engine.round(everything=True)
+    site.engine.evaluate(everything=True)
     site.wait(120)
     assert site.told == []
     site.send(Status(site.now, {"state": "stopped"}), host="n4")
@@ -139,7 +139,7 @@ def test_a_wrong_clock_is_named_and_loses_no_gpu(watch):
         site.wait(60, 60)
         site.send(Status(site.now - 900, {"state": "sampling"}), host="n2")
         site.pipeline.save_reports()
-        site.engine.round(everything=True)
+        site.engine.evaluate(everything=True)
     assert site.firing == {("clock_skew", "n2")}
 
 

@@ -16,14 +16,14 @@ TRIALS = int(os.environ.get("FASTCOL_ALERT_TRIALS", 0))
 def play(site, seed, scenario, lacks=()):
     """Gives the trial and the incidents that paged. Only the job's own fault is played."""
     trial = draw_trial(seed, scenario, site.now, hosts_max=8)
-    plot = trial.plot._replace(faults=trial.plot.faults[: scenario != "healthy"], gaps=())
+    plot = trial.setup._replace(faults=trial.setup.faults[: scenario != "healthy"], gaps=())
     feed = Feed(plot._replace(lacks=plot.lacks | {*lacks}))
     batches = list(feed.inventory(site.now))
     for start in range(trial.start, trial.end, STEP_S):
         site.now = start + STEP_S
         site.pipeline.submit([one.encode() for one in (*batches, *feed.play(start, site.now))])
         site.pipeline.save_reports()
-        site.engine.round(everything=True)
+        site.engine.evaluate(everything=True)
         batches = []
     paged = {number for number, severity in site.told if severity == "critical"}
     return trial, [site.ask("incident", id=number) for number in paged]

@@ -87,7 +87,7 @@ class Watch(Rig):
         """Everything reports, and the rules are checked, at each step."""
         for _ in range(seconds // step_s):
             self.report(step_s)
-            self.engine.round(everything=True)
+            self.engine.evaluate(everything=True)
 
     def report(self, seconds):
         start, self.now = self.now, self.now + seconds

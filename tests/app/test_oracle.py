@@ -17,7 +17,7 @@ from fastcol.wire.records import Batch
 from fastcol_server.core.inventory.scope import Scope
 from fastcol_server.core.storage.interface import Retention
 from fastcol_server.features.jobs.report.summaries import catch_up
-from fastcol_server.features.jobs.tasks import keep_books
+from fastcol_server.features.jobs.tasks import keep_usage
 from tests.app.reference import USAGE_PARTS
 from tests.app.sites import END, HOUR, START, ZONES, RandomSite
 from tests.processes import Server, wait_for
@@ -48,7 +48,7 @@ def deliver(site, made):
 def work(site):
     """What a server does in the background."""
     catch_up(site.planner, math.inf)
-    keep_books(site.planner)
+    keep_usage(site.planner)
 
 
 def check_query(answer, truth, kind, by, may_be_rough=False):

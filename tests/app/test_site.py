@@ -85,7 +85,7 @@ def test_a_catalog_that_is_older_than_the_series_gives_no_number_twice(tmp_path,
         with pair.writing(tmp_path, FEATURES) as (catalog, _), catalog.transaction():
             assert catalog.entities.id_of("gpu", "GPU-new", "n1") == 4
             assert catalog.metrics.register(["new"], "n1")["new"] == FIRST_CUSTOM_ID + 2
-            assert not [span for span in catalog.entities.directory().spans if span.entity < 4]
+            assert not [span for span in catalog.entities.label_index().spans if span.entity < 4]
     assert caplog.text.count("the catalog is older") == 1
 
 

@@ -112,7 +112,7 @@ def test_a_user_sees_their_own_and_their_accounts_work(site):
     assert total["active_gpu_hours"] == pytest.approx(0.4 + 1.2)
     assert total["installed_gpu_hours"] is None
     with pytest.raises(PermissionError):
-        site.catalog.entities.directory().select(ME, "gpu", {})
+        site.catalog.entities.label_index().select(ME, "gpu", {})
 
 
 def test_a_view_that_is_kept_serves_only_its_own_scope(site, monkeypatch):

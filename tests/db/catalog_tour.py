@@ -62,7 +62,7 @@ def entities(catalog):
         catalog.steady_time.set(T + 0.125), catalog.steady_time.set(T + 0.25)
     catalog.mark_simulated(), catalog.mark_simulated()
     known.on_rollback()
-    yield known.homes(a), known.adopted(slot, a), known.has_slots(), known.directory().spans
+    yield known.homes(a), known.adopted(slot, a), known.has_slots(), known.label_index().spans
     yield catalog.metrics.all()[-2:], catalog.metrics.first_senders(), catalog.senders.find(ALL)
     yield catalog.simulated, catalog.steady_time.after(0, 0), catalog.problems()
     for text in TEXTS:
@@ -126,10 +126,10 @@ def job_records(catalog):
         names = ["user", "start", "gpus", "energy_j"]
         yield repr({k: v.tolist() for k, v in found.columns(ALL, start, 3 * T, names).items()})
     yield found.extent(OWN), found.running_by_number(numbers), found.holds(numbers), found.holds([])
-    yield found.hosts(numbers), [(found.sightings(n), found.details(n)) for n in numbers]
+    yield found.hosts(numbers), [(found.agent_reports(n), found.details(n)) for n in numbers]
     yield found.outages(ALL, 0, 2 * T), found.hour_revisions(0, 2 * T), found.store_version
     yield intake.known_hosts(Job("9", T, {}))
-    intake.hosts.mark_due(catalog.entities.directory())
+    intake.hosts.mark_due(catalog.entities.label_index())
     yield found.due(2 * T, 99), found.reaching_past(ALL, {}, (T + 5, T + 50))
     parts = np.ones(1, PART)
     parts["start"], parts["end"] = T, T + 60

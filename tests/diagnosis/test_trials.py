@@ -30,7 +30,7 @@ def test_each_scenario_is_traced_to_its_part(tmp_path, seed, scenario):
 )
 def test_without_switch_data_no_wrong_part_is_named(tmp_path, seed, scenario):
     trial = draw_trial(seed, scenario, START, hosts_max=8)
-    trial = trial._replace(plot=trial.plot._replace(lacks=trial.plot.lacks | FEW_SIGNALS))
+    trial = trial._replace(setup=trial.setup._replace(lacks=trial.setup.lacks | FEW_SIGNALS))
     answer = answer_to(trial, tmp_path / "data")
     assert answer["layer"] in (trial.layer, "unknown") and answer["cause"]
     assert answer["component"] is None

@@ -44,11 +44,11 @@ def wire(site):
 
 
 def the_map(site):
-    return fabric_map(site.catalog, site.catalog.entities.directory())
+    return fabric_map(site.catalog, site.catalog.entities.label_index())
 
 
 def routes(site, job):
-    directory, period = site.catalog.entities.directory(), (T0, T0 + END)
+    directory, period = site.catalog.entities.label_index(), (T0, T0 + END)
     running = site.catalog[Jobs].running(EVERYTHING, *period, {"job": [job]})
     pieces = place(site.catalog[Jobs], directory, running, *period).pieces
     found = the_map(site).routes(directory, pieces)

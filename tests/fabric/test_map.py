@@ -29,7 +29,7 @@ def test_a_job_leads_to_its_ranks_nics_ports_and_queues(site):
     [uplink] = fabric.uplinks(path.port.host, T0, T0 + END)
     assert (uplink.part.name, uplink.peer.name) == ("leaf1/U1", "spine/D1")
     [(row, *_)] = fabric.gpus(path.port, T0, T0 + END)
-    assert site.catalog.entities.directory().spans[row].labels["uuid"] == "GPU-n1-1"
+    assert site.catalog.entities.label_index().spans[row].labels["uuid"] == "GPU-n1-1"
 
 
 def test_the_nics_that_a_job_used_hold_for_that_job_alone(site):

@@ -16,12 +16,12 @@ QUICK = "--send-every", "1s"
 
 
 def ended_job(server):
-    def summed_up():
+    def current_summary():
         jobs = server.get("jobs", start="-60d")["jobs"]
         is_done = jobs and all(job["end"] and job["allocated_gpu_hours"] for job in jobs)
         return is_done and server.get("jobs", start="-60d")["current"] and jobs
 
-    [job] = wait_for(summed_up, 90)
+    [job] = wait_for(current_summary, 90)
     return job
 
 
@@ -64,12 +64,12 @@ def test_a_clock_that_is_set_right_before_during_and_after_jobs(tmp_path, ahead_
         host.sample(3)
         times.append(host.epilog(3))
 
-        def summed_up():
+        def current_summary():
             answer = server.get("jobs", start="-60d")
             jobs = [job for job in answer["jobs"] if job["end"] and job["allocated_gpu_hours"]]
             return answer["current"] and len(jobs) == 3 and sorted(jobs, key=lambda j: j["job"])
 
-        jobs = wait_for(summed_up, 90)
+        jobs = wait_for(current_summary, 90)
         for job, start, end in zip(jobs, times[::2], times[1::2], strict=True):
             held_s = job["allocated_gpu_hours"] * 3600 / 2
             assert held_s == pytest.approx(end - start, abs=SLACK_S)

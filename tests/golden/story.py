@@ -21,13 +21,13 @@ from fastcol_server.features.jobs.usage.cache import keep_hours
 from fastcol_server.features.notifications.destinations import Webhook
 from fastcol_server.features.prometheus.outputs.progress import Progress
 from fastcol_server.features.runs import messages
-from fastcol_server.features.runs.cost import keep_costs
+from fastcol_server.features.runs.cost import cache_costs
 from fastcol_server.features.runs.tables.runs import ADMIN, Runs
 from tests.alerts.watch import Watch
 from tests.golden import batches
 from tests.golden.reading import HERE, WEBHOOK, ask
 from tests.rig import DAY, T0, samples
-from tests.runs.artefacts.rig import Depot
+from tests.runs.artefacts.rig import ArtefactServer
 from tests.storage.test_cold import Site
 
 HOUR, CENTURY = 3600, 36_500 * DAY
@@ -45,7 +45,7 @@ def fill():
         _history(site)
         _runs(site)
     _alerts()
-    with closing(Depot(HERE)) as depot:
+    with closing(ArtefactServer(HERE)) as depot:
         _artefacts(depot)
         secrets = _people_and_notes(depot.catalog)
     with closing(Site(HERE / "data", None)) as site:
@@ -56,7 +56,7 @@ def fill():
             ask(site.planner, question)  # for the summaries and the caches
         keep_hours(site.planner)
         warm(site.planner)
-        keep_costs(site.planner)
+        cache_costs(site.planner)
         _log(site, "r1", "again", 0, range(4990, 5010), SEALED + 300)  # stays in the inbox
     ledger = ManifestFile(HERE / "data")
     ledger.save(replace(ledger.read(), home="/var/lib/fastcol/server 2", kept_s=CENTURY))

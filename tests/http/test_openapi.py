@@ -57,7 +57,7 @@ def fill(site):
     for host, ahead_s in ("n1", 0), ("n2", 60):
         site.send(Status(site.now + ahead_s, {"state": "sampling"}), host=host)
     trial = draw_trial(1, "xid", FAULT_DAY, 4)
-    feed = Feed(trial.plot)
+    feed = Feed(trial.setup)
     batches = *feed.inventory(FAULT_DAY), *feed.play(FAULT_DAY, trial.end)
     site.pipeline.submit([batch.encode() for batch in batches])
     site.pipeline.save_reports()

@@ -57,7 +57,7 @@ def test_an_impossible_rollup_that_is_already_stored_costs_only_its_own_window(r
     good, bad = (30, 600, 600, 18_000, LIFE_J), (29, 600, LIFE_J, LIFE_J + 28 * 600, LIFE_J)
     rows = [bad if window == 7 else good for window in range(240)]
     values = pack(array("q", [row[lane] for lane in range(5) for row in rows]), 240)
-    entity = int(rig.catalog.entities.directory().entity[0])
+    entity = int(rig.catalog.entities.label_index().entity[0])
     rig.store.write([Series(entity, 0, T0, 1, 30, 240, None, [BY_NAME["energy"].id], values)])
     rig.store.seal_all()
     assert rig.figures("energy", T0, T0 + 7200, 3600)["increase"] == [119 * 18_000, 120 * 18_000]

@@ -78,7 +78,7 @@ def test_alertmanager_pages_once_for_an_incident_and_resolves_it(watch, tmp_path
     with Receiver() as pager, RealAlertmanager(tmp_path, pager) as real:
         address = Address(real.url, ALERTS_PATH)
         sender = Alertmanager(address, Notices(site.catalog), ORIGIN)
-        sender.after_round(True)
+        sender.after_evaluation(True)
         site.gpu("n1", 0)["remap_pending"] = 1
         site.wait()
         assert not sender.step() and "no answer" in sender.problem
@@ -121,8 +121,8 @@ def test_what_has_ended_ends_in_alertmanager_whatever_our_clock(
 
         def firing():
             site.now = int(clock.time())
-            site.engine.round()
-            sender.after_round(True)
+            site.engine.evaluate()
+            sender.after_evaluation(True)
             assert sender.step()
             return sorted(alert["labels"]["alertname"] for alert in real.all_alerts())
 
@@ -143,7 +143,7 @@ def test_alertmanager_pages_when_evaluations_stop(watch, tmp_path):
         return Alertmanager(address, Notices(site.catalog), ORIGIN._replace(lease_s=2, arms=True))
 
     def beat(sender, is_sound=True):
-        sender.after_round(is_sound)
+        sender.after_evaluation(is_sound)
         return sender.step()
 
     site = watch(hosts=0)

@@ -58,7 +58,7 @@ def test_a_card_that_is_put_back_takes_its_place_again(rig, restarts):
     for turn, card in enumerate(["GPU-a", "GPU-b", "GPU-a"]):
         for at in range(T0 + 60 * turn, T0 + 60 * turn + 60, 60 // restarts):
             rig.send(labels(card, at, gpu="0"), samples([turn] * (60 // restarts), at, entity=card))
-            holders = rig.catalog.entities.directory().holds("n1", 0)
+            holders = rig.catalog.entities.label_index().holds("n1", 0)
     assert [(entity, start - T0) for entity, start, _ in holders] == [(1, 0), (2, 60), (1, 120)]
     figures = rig.figures("temp", T0, T0 + 180, 60)
     assert (figures["mean"], figures["coverage"]) == ([0, 1, 2], [1, 1, 1])

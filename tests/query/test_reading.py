@@ -16,7 +16,7 @@ def test_a_store_that_fails_is_not_asked_twice_for_a_query_that_uses_no_cache(si
         calls.append(arguments)
         raise Unavailable("the cold folder does not answer")
 
-    view = site.catalog.entities.directory(), SimpleNamespace(read=fail)
+    view = site.catalog.entities.label_index(), SimpleNamespace(read=fail)
     monkeypatch.setattr(site.planner, "view", lambda *_: view)
     with pytest.raises(Unavailable):
         site.ask("query", metric="gpu_util", where="host=n1", by="gpu")

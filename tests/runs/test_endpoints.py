@@ -12,7 +12,7 @@ from fastcol_server.features.runs import cost
 from fastcol_server.features.runs.api import delete_run
 from fastcol_server.features.runs.tables.runs import Writer
 from tests.rig import DAY, T0
-from tests.runs.workers import Teller, deliver
+from tests.runs.workers import FakeWorker, deliver
 from tests.site import HOUR, record, sighting
 
 
@@ -27,7 +27,7 @@ def sweep(site):
     ):
         about = {"config": config, "commit": id * 40, "packages": {"numpy": "2", "x": id}}
         about["diff"] = "+x" if id == "b" else None
-        deliver(site, Teller(id, start=start).tell([0], loss=loss, about=about))
+        deliver(site, FakeWorker(id, start=start).tell([0], loss=loss, about=about))
     return site
 
 
@@ -90,7 +90,7 @@ def hardware(site):
 def train(site, gpus, workers=2, state="finished", end=HOUR + 600, id="r1", **more):
     """An hour at a step each 2 s, of which each needs what one H100 can do in a second."""
     for rank, own in enumerate(gpus):
-        teller = Teller(id, rank, workers, 600, gpus=[f"GPU-n1-{n}" for n in own], **more)
+        teller = FakeWorker(id, rank, workers, 600, gpus=[f"GPU-n1-{n}" for n in own], **more)
         about, times = {"flops_per_step": 989e12}, range(600, end, 2)
         deliver(site, teller.tell(range(len(times)), times, state, about, end, step_time=2))
 
@@ -149,7 +149,7 @@ def test_figures_follow_late_telemetry_and_outlive_it(site):
     site.now += 3 * DAY
     assert figures(site) == pytest.approx([2, 2, 1, 70, 25])
     train(site, [[0], [1]], job="7", id="unseen")
-    cost.keep_costs(site.planner)
+    cost.cache_costs(site.planner)
     site.now += 2000 * DAY
     site.store.expire(Retention(DAY, DAY, DAY, 0), site.now)
     assert site.figures("power")["mean"] == [None]
@@ -181,7 +181,7 @@ def test_a_user_sees_their_own_and_their_accounts_runs(site):
 
     before = list(errors())
     for id, user, account in ("mine", "u1", None), ("ours", "u3", "physics"), ("theirs", "u2", "x"):
-        deliver(site, Teller(id, user=user, account=account).tell([0], loss=1))
+        deliver(site, FakeWorker(id, user=user, account=account).tell([0], loss=1))
     assert list(errors()) == before
     assert [run["id"] for run in site.ask("runs", me)["runs"]] == ["mine", "ours"]
 
@@ -198,12 +198,12 @@ def test_naming_anothers_job_or_gpu_shows_a_user_nothing_of_it(site, job):
 
 def test_a_token_writes_only_to_its_own_runs(site):
     first, second, ingest = Writer("viewer", "u1"), Writer("viewer", "u2"), Writer("ingest")
-    deliver(site, Teller("r1", user="u2").tell(), writer=first)
-    deliver(site, Teller("r2", user="u2").tell(), writer=ingest)
+    deliver(site, FakeWorker("r1", user="u2").tell(), writer=first)
+    deliver(site, FakeWorker("r2", user="u2").tell(), writer=ingest)
     assert [run["user"] for run in site.ask("runs", id="r1,r2")["runs"]] == ["u1", "u2"]
     for id, writer in ("r1", second), ("r1", ingest), ("r2", first):
         with pytest.raises(BadInput, match="may not write"):
-            deliver(site, Teller(id, start=5).tell([0], loss=1), writer=writer)
+            deliver(site, FakeWorker(id, start=5).tell([0], loss=1), writer=writer)
         with pytest.raises(BadInput, match="may delete"):
             delete_run(site.catalog, writer, id)
     delete_run(site.catalog, second, "r2")

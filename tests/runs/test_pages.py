@@ -11,7 +11,7 @@ from fastcol.wire.records import Event
 from tests.fabric.fabric import wire
 from tests.processes import Server
 from tests.rig import T0
-from tests.runs.workers import Teller, deliver
+from tests.runs.workers import FakeWorker, deliver
 from tests.site import Site, sighting
 from tests.web.conftest import browser, visit  # noqa: F401
 
@@ -30,14 +30,14 @@ def served(tmp_path_factory):
     site.send(Event("gpu", "GPU-n1-1", T0 + 600, "xid", "", {"xid": 79}))
     steps = range(1000)
     for rank in range(3):
-        teller = Teller("slow", rank, 3, job="7", name=MARKUP, per_worker=["loss"])
+        teller = FakeWorker("slow", rank, 3, job="7", name=MARKUP, per_worker=["loss"])
         times = [9 if (rank, step) == (1, 600) else 1 for step in steps]
         about = {"config": {"lr": 0.1, "width": 8}, "commit": "a" * 40, "diff": MARKUP}
         deliver(site, teller.tell(steps, None, "finished", about, loss=2 + rank, step_time=times))
     losses = [1 / (1 + step) if step < 400 else math.nan for step in range(500)]
     about = {"config": {"lr": 0.5, "width": 8}}
-    deliver(site, Teller("fast", start=9).tell(range(500), None, "failed", about, loss=losses))
-    deliver(site, Teller("empty", start=5).tell())
+    deliver(site, FakeWorker("fast", start=9).tell(range(500), None, "failed", about, loss=losses))
+    deliver(site, FakeWorker("empty", start=5).tell())
     site.close()
     with Server(site.folder) as running:
         yield running

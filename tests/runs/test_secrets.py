@@ -11,7 +11,7 @@ from fastcol.runs.redaction import redact, redact_command, redact_settings
 from fastcol_server.core.inventory.scope import EVERYTHING, Scope
 from fastcol_server.features.runs.tables.runs import Writer
 from tests.processes import Server, fastcol
-from tests.runs.workers import Teller, deliver
+from tests.runs.workers import FakeWorker, deliver
 
 V = "zq7vXw"
 LEAKY = [
@@ -114,7 +114,7 @@ def test_what_is_no_secret_stays():
 def test_a_configuration_that_was_stored_with_secrets_shows_none(site):
     deep = json.loads("[" * 250 + "]" * 250)
     for number, config in enumerate([*LEAKY, {"deep": deep}]):
-        deliver(site, Teller(f"r{number}").tell([0], loss=1, about={"config": config}))
+        deliver(site, FakeWorker(f"r{number}").tell([0], loss=1, about={"config": config}))
     listed = site.ask("runs")["runs"]
     assert len(listed) == len(LEAKY) + 1 and all(is_clean(run["config"]) for run in listed)
     assert is_clean(site.ask("run", id="r2")) and is_clean(site.ask("run_diff", id="r0,r2"))
@@ -123,7 +123,7 @@ def test_a_configuration_that_was_stored_with_secrets_shows_none(site):
 
 def begin(site, id, user, **more):
     about = {"config": {"lr": 1}, "command": ["train.py", id + V], "diff": f"+{id}{V}"}
-    teller = Teller(id, user=user, account="physics", **more)
+    teller = FakeWorker(id, user=user, account="physics", **more)
     deliver(site, teller.tell([0], loss=1, about=about), writer=Writer("ingest"))
 
 

@@ -21,7 +21,7 @@ from fastcol_server.features.runs.tables import points as run_points
 from fastcol_server.features.runs.tables import series as run_series
 from fastcol_server.features.runs.tables.runs import ADMIN, Runs
 from tests.rig import T0
-from tests.runs.workers import Teller, deliver, steps_of
+from tests.runs.workers import FakeWorker, deliver, steps_of
 
 NAN, INF = math.nan, math.inf
 
@@ -35,7 +35,7 @@ def test_any_order_and_resends_give_each_steps_mean_extremes_and_outlier(site, m
     monkeypatch.setattr(run_series, "BLOCK_POINTS", 16)
     chance, told, expected = random.Random(seed), [], defaultdict(dict)
     for rank in range(5):
-        teller = Teller(rank=rank, workers=5, per_worker=["loss"])
+        teller = FakeWorker(rank=rank, workers=5, per_worker=["loss"])
         steps = chance.sample(range(0, 600, 3), 150)
         for at in range(0, 150, 25):
             values = [chance.randrange(-40, 40) / 4 for _ in range(25)]
@@ -67,7 +67,7 @@ def test_any_order_and_resends_give_each_steps_mean_extremes_and_outlier(site, m
 def test_nan_and_infinity_are_kept_with_the_rank_that_had_them(site):
     by_rank = [[1, 1, 1, NAN, INF], [1, -INF, 1, NAN, -INF], [NAN, 1, INF, NAN, 1]]
     for rank, values in enumerate(by_rank):
-        deliver(site, Teller(rank=rank, workers=3).tell(range(5), loss=values))
+        deliver(site, FakeWorker(rank=rank, workers=3).tell(range(5), loss=values))
     found = steps_of(site)
     assert found["mean"] == ["NaN", "-Infinity", "Infinity", "NaN", "NaN"]
     assert found["min"] == [1, "-Infinity", 1, "NaN", "-Infinity"]
@@ -80,7 +80,7 @@ def test_nan_and_infinity_are_kept_with_the_rank_that_had_them(site):
 def test_one_workers_values_come_back_exactly(site):
     values = [0.1, -0.0, 5e-324, 1.7976931348623157e308, 1 / 3]
     steps = [0, 7, 10**12, 10**12 + 1, messages.LAST_STEP]
-    deliver(site, Teller().tell(steps, times=range(5), loss=values))
+    deliver(site, FakeWorker().tell(steps, times=range(5), loss=values))
     found = steps_of(site)
     assert (found["step"], [*map(repr, found["mean"])]) == (steps, [*map(repr, values)])
     first = site.ask("run_steps", id="r1", metric="loss", limit=2)
@@ -89,8 +89,8 @@ def test_one_workers_values_come_back_exactly(site):
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_resumed_run_replaces_the_steps_that_it_does_again(site, order):
-    first = Teller().tell(range(10), loss=1, about={"config": {"lr": 1}})
-    second = Teller(start=100, launch="b").tell(
+    first = FakeWorker().tell(range(10), loss=1, about={"config": {"lr": 1}})
+    second = FakeWorker(start=100, launch="b").tell(
         range(6, 13), loss=2, state="finished", about={"config": {"lr": 2}}
     )
     for message in [first, second][::order]:
@@ -106,12 +106,14 @@ def test_a_resumed_run_replaces_the_steps_that_it_does_again(site, order):
 def test_launches_that_look_alike_are_told_apart_by_their_ranks(site):
     for start, value in (0, 1), (100, 5):
         for rank in (0, 1):
-            deliver(site, Teller(rank=rank, workers=2, start=start).tell([0], loss=value + rank))
+            deliver(
+                site, FakeWorker(rank=rank, workers=2, start=start).tell([0], loss=value + rank)
+            )
     assert (steps_of(site)["mean"], steps_of(site)["count"]) == ([5.5], [2])
 
 
 def test_a_run_is_dead_once_silent_and_lives_again_when_heard(site):
-    first, second = (Teller(rank=rank, workers=2) for rank in (0, 1))
+    first, second = (FakeWorker(rank=rank, workers=2) for rank in (0, 1))
 
     def state(after_s, *told):
         site.now = T0 + after_s
@@ -126,7 +128,7 @@ def test_a_run_is_dead_once_silent_and_lives_again_when_heard(site):
 
 
 def test_a_worker_whose_clock_is_behind_is_not_dead(site):
-    late = Delivery(ADMIN, Teller().tell().encode(), site.now - T0)
+    late = Delivery(ADMIN, FakeWorker().tell().encode(), site.now - T0)
     store(site.catalog[Runs], [late], site.now)
     assert site.ask("run", id="r1")["state"] == "running"
 
@@ -140,8 +142,8 @@ def test_a_curve_is_that_of_the_single_steps(site, start, end, points):
     values = chance.normal(size=(3, len(steps)))
     values[1, 30_000] = 99
     for rank in range(3):
-        deliver(site, Teller(rank=rank, workers=3).tell(steps, loss=values[rank]))
-    deliver(site, Teller(start=10**5, launch="b").tell(steps[20_001:25_003], loss=7))
+        deliver(site, FakeWorker(rank=rank, workers=3).tell(steps, loss=values[rank]))
+    deliver(site, FakeWorker(start=10**5, launch="b").tell(steps[20_001:25_003], loss=7))
     values[:, 20_001:25_003] = 7
     answer = site.ask("run_curves", id="r1", metric="loss", points=points, **between(start, end))
     [curve], width = answer["curves"], answer["width"]
@@ -161,7 +163,7 @@ def test_a_curve_is_that_of_the_single_steps(site, start, end, points):
 def test_a_thousand_workers_take_the_room_of_a_few_series(site):
     chance, sizes = np.random.default_rng(2), []
     for run, workers in ("one", 1), ("many", 1024):
-        tellers = (Teller(run, rank, workers) for rank in range(workers))
+        tellers = (FakeWorker(run, rank, workers) for rank in range(workers))
         deliver(site, *(one.tell(range(500), loss=chance.normal(size=500)) for one in tellers))
         assert steps_of(site, id=run)["count"] == [workers] * 500
         with closing(sqlite3.connect(site.folder / "runs.db")) as file:
@@ -172,7 +174,7 @@ def test_a_thousand_workers_take_the_room_of_a_few_series(site):
 def test_a_run_that_is_costly_to_fold_is_behind_only_while_it_runs(site, monkeypatch):
     monkeypatch.setattr(log, "COSTLY_S", -1)
     monkeypatch.setattr(log, "REST", 1e12)
-    teller, site.now, seen = Teller(), T0 + 9, []
+    teller, site.now, seen = FakeWorker(), T0 + 9, []
     for step, state in enumerate(["running", "running", "finished"]):
         deliver(site, teller.tell([step], state=state, loss=1))
         seen.append([site.ask("run", id="r1")[name] for name in ("step", "current")])
@@ -182,7 +184,7 @@ def test_a_run_that_is_costly_to_fold_is_behind_only_while_it_runs(site, monkeyp
 def test_series_past_the_limits_are_dropped_and_counted(site, monkeypatch):
     monkeypatch.setattr(limits, "RUN_METRICS", 2)
     monkeypatch.setattr(limits, "RUN_WORKER_SERIES", 1)
-    teller = Teller(per_worker=["a", "b"], dropped=100)
+    teller = FakeWorker(per_worker=["a", "b"], dropped=100)
     deliver(site, teller.tell(range(3), a=1, b=2))
     assert site.ask("run", id="r1")["dropped"] == 103
     deliver(site, teller.tell(range(3, 8), c=3, a=4))
@@ -211,14 +213,14 @@ def test_series_past_the_limits_are_dropped_and_counted(site, monkeypatch):
     ],
 )
 def test_a_wrong_message_is_refused_by_itself(site, change, cause):
-    wrong, right = Teller().tell()._replace(**change), Teller("r2").tell([0], loss=1)
+    wrong, right = FakeWorker().tell()._replace(**change), FakeWorker("r2").tell([0], loss=1)
     with pytest.raises(BadInput, match=cause):
         deliver(site, wrong, right)
     assert [run["id"] for run in site.ask("runs")["runs"]] == ["r2"]
 
 
 def test_garbage_is_refused_and_a_newer_format_is_named():
-    data, chance = Teller().tell(range(9), loss=1, about={}).encode(), random.Random(3)
+    data, chance = FakeWorker().tell(range(9), loss=1, about={}).encode(), random.Random(3)
     with pytest.raises(BadInput, match="format 2"):
         read(data[:4] + b"\2" + data[5:])
     for cut in range(len(data)):
@@ -230,7 +232,7 @@ def test_garbage_is_refused_and_a_newer_format_is_named():
 
 
 def test_points_wait_while_the_disk_is_nearly_full(site):
-    told = [Delivery(ADMIN, Teller().tell([0], loss=1).encode())]
+    told = [Delivery(ADMIN, FakeWorker().tell([0], loss=1).encode())]
     with pytest.raises(Unavailable, match="nearly full"):
         store(site.catalog[Runs], told, site.now, shutil.disk_usage(site.folder).total + 1)
     assert site.ask("runs")["runs"] == []
@@ -239,7 +241,7 @@ def test_points_wait_while_the_disk_is_nearly_full(site):
 @pytest.mark.parametrize("width", [4, 16, 128, 1024, 8192])
 def test_every_digest_gives_the_exact_buckets(site, width):
     values = np.random.default_rng(0).normal(size=16_384)
-    deliver(site, Teller().tell(range(len(values)), loss=values))
+    deliver(site, FakeWorker().tell(range(len(values)), loss=values))
     [curve] = site.ask("run_curves", id="r1", metric="loss", points=len(values) // width)["curves"]
     for name in ("mean", "min", "max"):
         assert curve[name] == pytest.approx(getattr(values.reshape(-1, width), name)(axis=1))
@@ -247,7 +249,7 @@ def test_every_digest_gives_the_exact_buckets(site, width):
 
 @pytest.mark.sqlite
 def test_damage_is_found_and_the_rest_stays_readable(site):
-    deliver(site, Teller().tell(range(10_000), loss=1))
+    deliver(site, FakeWorker().tell(range(10_000), loss=1))
     steps_of(site)
     with closing(sqlite3.connect(site.folder / "runs.db")) as file, file:
         file.execute("UPDATE blocks SET points = zeroblob(99) WHERE first = 4096")
@@ -265,14 +267,14 @@ def test_damage_is_found_and_the_rest_stays_readable(site):
 
 
 def test_a_deleted_run_stays_deleted_and_its_id_can_be_used_again(site):
-    teller = Teller()
-    deliver(site, teller.tell(range(9), loss=1), Teller("r2").tell([0], loss=3))
+    teller = FakeWorker()
+    deliver(site, teller.tell(range(9), loss=1), FakeWorker("r2").tell([0], loss=3))
     steps_of(site)
     delete_run(site.catalog, ADMIN, "r1")
     assert deliver(site, teller.tell([9], loss=1)) == [{"deleted": True}]
     assert site.catalog[Runs].log.series.find([1]) == []
     assert [run["id"] for run in site.ask("runs")["runs"]] == ["r2"]
-    deliver(site, Teller(start=2 * 10**9).tell([0], loss=2))
+    deliver(site, FakeWorker(start=2 * 10**9).tell([0], loss=2))
     assert steps_of(site)["mean"] == [2]
 
 
@@ -297,7 +299,7 @@ def test_the_stored_and_spooled_formats_stay_readable():
 
 
 def test_a_run_that_was_heard_under_a_clock_far_ahead_does_not_run_until_then(site):
-    teller, now = Teller(), site.now
+    teller, now = FakeWorker(), site.now
     site.now += 10**8
     deliver(site, teller.tell([0], loss=1)._replace(time=site.now))
     site.now = now

@@ -8,7 +8,7 @@ from fastcol_server.features.runs.tables.runs import ADMIN, Runs
 from tests.rig import T0
 
 
-class Teller:
+class FakeWorker:
     def __init__(self, run="r1", rank=0, workers=1, start=0, launch="a", user="u1", **more):
         place = [more.pop(name, None) for name in ("host", "job", "cluster", "gpus")]
         self._origin = more.pop("origin", T0)

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from fastcol.sources.jobs.files import Watcher
+from fastcol.sources.files import Watcher
 from fastcol.sources.jobs.hooks import Hooks
 from tests.slurm.cluster import HOOKS
 

@@ -78,7 +78,7 @@ def test_mangled_chunks_raise_or_decode_but_never_crash(rig):
         data[chance.randrange(min(len(data), 60))] = chance.randrange(256)
         refused += 1
         with contextlib.suppress(ValueError):
-            (SampleTable(T0, bytes(data)) if tier == 1 else Grid(T0, tier, bytes(data))).census()
+            (SampleTable(T0, bytes(data)) if tier == 1 else Grid(T0, tier, bytes(data))).summary()
             refused -= 1
     assert 300 < refused < 3000
 

@@ -272,7 +272,7 @@ def test_it_raises_an_incident(tmp_path):
     with closing(Watch(tmp_path, hosts=1, gpus=1)) as site:
         site.send(samples([1] * 60, entity="GPU-n1-0"))
         site.store.seal_all()
-        [entity] = [s.entity for s in site.catalog.entities.directory().spans if s.kind == "gpu"][
+        [entity] = [s.entity for s in site.catalog.entities.label_index().spans if s.kind == "gpu"][
             :1
         ]
         flip(site, HOUR, entity=entity)

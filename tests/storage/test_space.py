@@ -71,7 +71,7 @@ def test_at_the_limit_series_wait_events_pass_nothing_goes_and_it_pages(tmp_path
             housekeeping._due.clear()
             housekeeping.step()
             site.now += 15
-            site.engine.round(everything=True)
+            site.engine.evaluate(everything=True)
             return {one.rule: one for one in site.catalog[Incidents].firing(EVERYTHING)}
 
         room(1 << 40)
@@ -102,7 +102,7 @@ def test_senders_that_must_wait_are_not_blamed(tmp_path, room, has_jobs):
                 if has_jobs:
                     site.send(Job("7", site.now, {"start": site.now - 30}, {}, []))
                 site.pipeline.save_reports()
-                site.engine.round(everything=True)
+                site.engine.evaluate(everything=True)
             return {rule for rule, _ in site.firing} - {"disk_filling"}
 
         room(-1)

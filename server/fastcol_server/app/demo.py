@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
 
     def fill(pipeline: Pipeline, store: Store) -> None:
         catalog = pipeline.catalog
-        spans = catalog.entities.directory().spans
+        spans = catalog.entities.label_index().spans
         if (spans or catalog[Jobs].extent(EVERYTHING)) and not catalog.simulated:
             raise BadInput(f"{args.data} holds real data; give the demo a folder of its own")
         # Jobs are dealt out over the whole fleet, so those of another demo would overlap them.

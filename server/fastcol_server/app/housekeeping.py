@@ -116,7 +116,7 @@ class Housekeeping:
 
     def _repair(self) -> None:
         self._damage.save()
-        self._pipeline.store.mend(self._damage.waiting())
+        self._pipeline.store.request_repair(self._damage.waiting())
 
     def _tell_of_shortage(self) -> None:
         cause = self._pipeline.shortage()

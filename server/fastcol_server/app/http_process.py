@@ -44,7 +44,7 @@ def warm(planner: Planner) -> None:
             until = min(start + piece_s, end - end % step)
             if start < until:
                 planner.run(Query(WARM_METRICS, start, until, step), EVERYTHING)
-    fits = len(planner.catalog.entities.directory().fleet) <= WARM_TOTALS_SPANS_MAX
+    fits = len(planner.catalog.entities.label_index().fleet) <= WARM_TOTALS_SPANS_MAX
     for midnight in range((now // DAY_S - WARM_TOTALS_DAYS) * DAY_S, end if fits else 0, DAY_S):
         until = min(midnight + DAY_S, end - end % 600)
         if midnight < until:

@@ -52,7 +52,7 @@ class ServerStats:
         notes, kept_s = planner.catalog.notes, self._info.kept_s
         if planner.catalog.is_shared and (site := retention_options.remembered(notes)):
             kept_s = retention_options.by_tier(site.retention(is_shared=True))
-        use, starts = planner.store.tier_use(), planner.view(scope).directory.start
+        use, starts = planner.store.tier_use(), planner.view(scope).label_index.start
         # A rollup, or a cold day's block, may begin before the first sample in it.
         first = int(starts.min()) if len(starts) else 0
         journal = sum(map(file_bytes, self._folder.glob("journal/*")))

@@ -29,7 +29,7 @@ _PICK = EndpointSpec(
 
 def cluster_gpus(catalog: Catalog) -> int:
     """How many GPUs of the simulated training cluster a folder has."""
-    directory = catalog.entities.directory()
+    directory = catalog.entities.label_index()
     rows = directory.select(EVERYTHING, "gpu", {"cluster": [CLUSTER]})
     return len(set(directory.entity[rows].tolist()))
 

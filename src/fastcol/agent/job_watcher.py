@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from fastcol.agent.clock import Clock
 from fastcol.agent.job_tracker import REPORT_S, JobTracker
-from fastcol.sources.jobs import files
+from fastcol.sources import files
 from fastcol.sources.jobs.claims import Claim
 from fastcol.sources.jobs.devices import Device, Devices
 from fastcol.sources.jobs.discovery import JobDiscovery

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgpack
 
-from fastcol.sources.jobs import files
+from fastcol.sources import files
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from fastcol.agent.collector import XIDS_BETWEEN_SENDS, Collector
 from fastcol.agent.state import StateFolder
 from fastcol.backoff import Backoff
 from fastcol.metrics import WINDOW_S
+from fastcol.sources import files
 from fastcol.sources._sampler import Channel
 from fastcol.sources.boot import boot_id
-from fastcol.sources.jobs import files
 from fastcol.sources.jobs.devices import Device
 from fastcol.sources.logs import faults
 from fastcol.sources.logs.watch import FABRIC_MANAGER_LOG, KERNEL_LOG, LogWatch

@@ -2,7 +2,7 @@
 
 import time
 
-from fastcol.sources.jobs import files
+from fastcol.sources import files
 from fastcol.wire.records import Scalar
 
 ID_CHARS = 8

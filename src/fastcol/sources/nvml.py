@@ -12,7 +12,7 @@ from typing import Any
 import pynvml
 
 from fastcol.errors import Unavailable
-from fastcol.sources.jobs import files
+from fastcol.sources import files
 
 DEFAULT_LIBRARY = "libnvidia-ml.so.1"
 INVALID_ARGUMENT = 2

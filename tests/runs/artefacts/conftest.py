@@ -13,7 +13,7 @@ from fastcol.client import artefacts as client
 from fastcol_server.features.runs.artefacts import api
 from tests.components import free_port, program
 from tests.processes import wait_for
-from tests.runs.artefacts.rig import KIB, Depot
+from tests.runs.artefacts.rig import KIB, ArtefactServer
 
 KEY, SECRET = "fastcol-test", "fastcol-test-secret"
 
@@ -43,13 +43,13 @@ def small(monkeypatch):
 
 @pytest.fixture
 def depot(tmp_path, small):
-    with closing(Depot(tmp_path)) as depot:
+    with closing(ArtefactServer(tmp_path)) as depot:
         yield depot
 
 
 @pytest.fixture
 def private(tmp_path, small):
-    with closing(Depot(tmp_path, private=True)) as depot:
+    with closing(ArtefactServer(tmp_path, private=True)) as depot:
         yield depot
 
 

@@ -62,7 +62,7 @@ def add_runs(data, *ids):
             catalog[Runs].begin(ADMIN, id, id, None, None)
 
 
-class Depot:
+class ArtefactServer:
     def __init__(self, folder, private=False):
         self.folder, self.data = folder, folder / "data"
         self._writing = Folder(self.data, FEATURES).writing("a test")

@@ -27,7 +27,7 @@ def known_gpus(args: argparse.Namespace, host: str) -> list[KnownGpu]:
 
 
 def in_catalog(catalog: Catalog, host: str) -> list[KnownGpu]:
-    spans = catalog.entities.directory().spans
+    spans = catalog.entities.label_index().spans
     return _on(host, [(s.start, s.expected_end, s.labels) for s in spans if s.kind == "gpu"])
 
 

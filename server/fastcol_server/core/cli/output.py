@@ -12,8 +12,6 @@ from fastcol.terminal import CONTROLS, printable
 from fastcol_server.core.util.csv_text import Cell, csv_line, exact
 from fastcol_server.core.util.times import format_time
 
-__all__ = ["Cell", "print_csv", "print_json", "print_table", "printable"]
-
 SIMULATED = "This data is simulated."
 # In every answer, the fields of these names are epoch seconds.
 _TIMES = {"time", "from", "to", "submit", "start", "end", "since", "until"}

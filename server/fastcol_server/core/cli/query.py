@@ -11,7 +11,6 @@ from fastcol.metrics import BY_NAME, ENTITY_KINDS, Kind
 from fastcol_server.core.cli import options
 from fastcol_server.core.cli.output import (
     SIMULATED,
-    Cell,
     print_csv,
     print_json,
     print_notes,
@@ -20,6 +19,7 @@ from fastcol_server.core.cli.output import (
 from fastcol_server.core.cli.target import Ask, as_pairs, open_source
 from fastcol_server.core.query.buckets import DAY_S
 from fastcol_server.core.query.request import split_names
+from fastcol_server.core.util.csv_text import Cell
 from fastcol_server.core.util.times import format_time, parse_duration, parse_zone
 
 POINTS = 60

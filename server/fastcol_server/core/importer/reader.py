@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from fastcol.batching import batched
-from fastcol.sources.jobs import files
+from fastcol.sources import files
 from fastcol.wire.records import EARLIEST, Batch, Record, Source
 from fastcol_server.core.importer.files.options import Options
 from fastcol_server.core.importer.files.text import TextFile, open_text

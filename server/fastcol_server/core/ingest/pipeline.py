@@ -4,7 +4,7 @@ import logging
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastcol.errors import BadInput, Unavailable
 from fastcol.wire.frames import Body, FrameType
@@ -15,7 +15,7 @@ from fastcol_server.core.ingest._write_batch import WriteBatch
 from fastcol_server.core.ingest.binding import Binding, BoundBody, StillElsewhere
 from fastcol_server.core.ingest.records import CORE_HANDLERS
 from fastcol_server.core.ingest.slots import Unheld, adopt, hand_over, split_by_holder
-from fastcol_server.core.ingest.validation import CheckedBatch
+from fastcol_server.core.ingest.validation import CheckedBatch, RecordHandler
 from fastcol_server.core.inventory.catalog import Catalog
 from fastcol_server.core.inventory.events import SERVER
 from fastcol_server.core.inventory.senders import SenderStats
@@ -61,7 +61,7 @@ class Pipeline:
         self._adopted_revision = -1
         self._unheld: list[Unheld] = []
         self._pending = WriteBatch(catalog.entities)
-        kinds = [*CORE_HANDLERS, *catalog.features.load("records")]
+        kinds: list[type[RecordHandler[Any]]] = [*CORE_HANDLERS, *catalog.features.load("records")]
         self._handlers = {RECORD_TYPES[kind.record]: kind(catalog) for kind in kinds}
 
     def send(self, batch: Batch) -> None:
@@ -206,7 +206,7 @@ class Pipeline:
                 ids = [custom_ids.get(metric.name, metric.id) for metric in columns.metrics]
             series = table.series(entity, source, ids)
             if isinstance(name, int):
-                index = index or entities.directory()
+                index = index or entities.label_index()
                 for piece, begin, until in split_by_holder(series, index.holds(batch.host, name)):
                     entities.cover(piece.entity, begin, until, live_at)
                     if piece.entity == entity and self.catalog.is_shared:

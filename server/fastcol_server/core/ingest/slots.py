@@ -50,7 +50,7 @@ def split_by_holder(
 
 def hand_over(catalog: Catalog, store: Store, written: Sequence[Unheld]) -> None:
     """Another server may have learnt of a holder, and adopted, just before these were stored."""
-    index = catalog.entities.directory()
+    index = catalog.entities.label_index()
     pieces = [
         piece
         for series, host, slot in written
@@ -71,7 +71,7 @@ def adopt(catalog: Catalog, store: Store) -> None:
     The slot's own copy stays, but no query reads it for the time that is held.
     """
     entities = catalog.entities
-    index = entities.directory()
+    index = entities.label_index()
     for slot in index.slots():
         for entity, start, end in index.holds(slot.labels["host"], slot.labels["gpu"]):
             start, end = max(start, slot.start), min(end, slot.end, slot.data_end)

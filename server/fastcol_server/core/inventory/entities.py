@@ -256,7 +256,7 @@ class Entities(
     def has_slots(self) -> bool:
         return bool(self._value("SELECT 1 FROM entities WHERE slot IS NOT NULL LIMIT 1"))
 
-    def directory(self) -> LabelIndex:
+    def label_index(self) -> LabelIndex:
         self._revise()
         cached = self._index
         if cached is None or cached[0] != self.revision():

@@ -6,7 +6,7 @@ from typing import Any
 
 from fastcol.sources.logs.faults import grade
 from fastcol_server.core.db.tables import Conditions, Tables
-from fastcol_server.core.inventory.exporter_xids import (
+from fastcol_server.core.inventory.duplicate_xids import (
     XID_INDEX,
     Error,
     is_known_live,

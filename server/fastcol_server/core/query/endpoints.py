@@ -104,7 +104,7 @@ def _custom_metrics(planner: Planner, scope: Scope, parameters: Parameters) -> J
 
 
 def _entities(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
-    index, now = planner.view(scope, *parameters.range()).directory, int(planner.clock())
+    index, now = planner.view(scope, *parameters.range()).label_index, int(planner.clock())
     rows = index.select(scope, parameters.kind() or "gpu", parameters.where())
     rows = index.overlapping(rows, *parameters.period())
     found = [index.spans[row] for row in rows.tolist()]
@@ -128,7 +128,7 @@ def _events(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     start, end = parameters.range()
     equal = {name: parameters.all(name) for name in ("host", "entity", "name")}
     most = parameters.count("limit", 1000, limits.EVENTS_LISTED)
-    spans = planner.view(scope, start, end).directory.spans if scope.is_private else ()
+    spans = planner.view(scope, start, end).label_index.spans if scope.is_private else ()
     held = [(span.entity, span.start, span.end) for span in spans]
     events = planner.catalog.events.find(scope, *parameters.period(), equal, most + 1, held)
     return {"events": events[:most], "truncated": len(events) > most}
@@ -145,7 +145,7 @@ def _senders(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
 
 
 def _status(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
-    index, now = planner.view(scope).directory, int(planner.clock())
+    index, now = planner.view(scope).label_index, int(planner.clock())
     by_kind = {kind: index.select(scope, kind, {}) for kind in ENTITY_KINDS}
     rows = np.concatenate(list(by_kind.values()))
     fleet = rows[np.isin(index.entity[rows], index.fleet)]

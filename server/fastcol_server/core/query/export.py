@@ -57,7 +57,7 @@ class Export:
         whole, self._target = max(found, key=lambda one: one[0].metrics_found())
         self._range = int(whole.edges[0]), int(whole.edges[-1])
         if not parameters.all("by"):
-            known = planner.view(scope, *self._range).directory.label_names
+            known = planner.view(scope, *self._range).label_index.label_names
             query = replace(query, by=[name for name in _EACH_ENTITY[whole.kind] if name in known])
         self._query = query
         self._total(self._range[0], self._range[0] + 1)  # checks the labels

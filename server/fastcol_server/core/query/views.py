@@ -31,7 +31,7 @@ REUSED_VIEWS = 16
 
 
 class View(NamedTuple):
-    directory: LabelIndex
+    label_index: LabelIndex
     store: StoreReader
 
 
@@ -43,7 +43,7 @@ class Views:
     def of(self, scope: Scope, start: int | None = None, end: int | None = None) -> View:
         """A private view has the jobs that ran in or near the range, and may lack others."""
         if not scope.is_private:
-            return View(self._catalog.entities.directory(), self._store)
+            return View(self._catalog.entities.label_index(), self._store)
         if start is not None and end is not None:
             margin = HOUR_S + 2 * (end - start)  # a query's range may widen to whole buckets
             return self._private(scope, (start - margin, end + margin))
@@ -58,7 +58,7 @@ class Views:
         return view
 
     def _private(self, scope: Scope, period: Range) -> View:
-        whole, spans = self._catalog.entities.directory(), list[VisibleSpan]()
+        whole, spans = self._catalog.entities.label_index(), list[VisibleSpan]()
         for join in self._joins:
             spans = [*spans, *join.visible(whole, scope, period, spans)]
         by_row = grouped((one.row, one[1:3]) for one in spans)

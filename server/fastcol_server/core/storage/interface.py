@@ -159,7 +159,7 @@ class Store(StoreReader, Protocol):
     def expire(self, retention: Retention, now: int | None = None) -> None:
         """`now` is for a caller that knows better than the clock."""
 
-    def mend(self, findings: Sequence[Finding]) -> None:
+    def request_repair(self, findings: Sequence[Finding]) -> None:
         """Have `maintain` repair these."""
 
     def kept_since(self, tier: int) -> int | None:

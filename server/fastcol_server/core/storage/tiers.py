@@ -62,7 +62,7 @@ def first_time(tier: int, oldest: Iterable[tuple[int, bytes | None]]) -> int | N
         if found and min(found) <= start:
             break
         with suppress(ValueError):  # damage is for the readers to report
-            _, count, first, _ = decode(tier, start, chunk).census()
+            _, count, first, _ = decode(tier, start, chunk).summary()
             found.append(first if count else start + CHUNK_S[tier])
     return min(found, default=None)
 

@@ -18,7 +18,7 @@ LACKS |= {"nic_pauses": 0.2, "switches": 0.1, "cpu_util": 0.1, "throttle": 0.1, 
 
 
 class Trial(NamedTuple):
-    plot: Scenario
+    setup: Scenario
     job: str
     start: int
     end: int

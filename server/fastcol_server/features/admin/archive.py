@@ -25,7 +25,7 @@ from fastcol_server.core.storage.embedded.cold.manifest import ColdDay, Manifest
 from fastcol_server.core.storage.embedded.partitions import Environments
 from fastcol_server.core.storage.tiers import TIER_NAMES
 from fastcol_server.core.util.feature import Features
-from fastcol_server.features.admin.filling import Staging, filling
+from fastcol_server.features.admin.staging import Staging, staging
 
 VERSION = 1
 COLD = "cold"  # the folder of the cold tier's days, in a backup and by default after a restore
@@ -76,7 +76,7 @@ def back_up(
         parts = [kind(catalog) for kind in folder.features.load("backup")]
         for part in parts:
             stack.enter_context(part.hold())
-        work = stack.enter_context(filling(target, BACKUP_MANIFEST))
+        work = stack.enter_context(staging(target, BACKUP_MANIFEST))
         # While the journal is held, it has whatever gets sealed during the copy. Each step copies
         # what the ones before it rest on: finer tiers, then the journal, then the entities.
         environments = Environments(folder.path, writable=False)
@@ -117,7 +117,7 @@ def restore(
         raise BadInput(skipped[0])
     files = manifest["files"]
     cold_days = {name for name in files if name.startswith(f"{COLD}/")}
-    with filling(target, CATALOG) as work:
+    with staging(target, CATALOG) as work:
         for name in sorted(files.keys() - cold_days):
             (work.draft / name).parent.mkdir(exist_ok=True)
             _copy_checked(backup / name, work.draft / name, files[name]["checksum"])

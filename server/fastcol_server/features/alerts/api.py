@@ -83,7 +83,7 @@ def _set_window(planner: Planner, who: str, body: NewWindow) -> Json:
 
 def _unknown(planner: Planner, window: Window) -> list[str]:
     """The names and labels that would mute nothing."""
-    parts = [span.labels for span in planner.catalog.entities.directory().spans]
+    parts = [span.labels for span in planner.catalog.entities.label_index().spans]
     parts += [{"host": sender["host"]} for sender in planner.catalog.senders.find(EVERYTHING)]
     hosts = {name for part in parts for name in (part["host"], short_name(part["host"]))}
     unknown = [host for host in window.hosts if host not in hosts]

@@ -50,7 +50,7 @@ class EvalContext:
         self.kept = kept
         self.catalog, self.store, self.timing = planner.catalog, planner.store, timing
         self.now = int(planner.clock())
-        self.labels = self.catalog.entities.directory()
+        self.labels = self.catalog.entities.label_index()
         self.live = live_at(self.labels, self.now)
         self.alerts = self.catalog[Incidents].firing(EVERYTHING)
         self.open: defaultdict[str, dict[str, Alert]] = defaultdict(dict)  # by rule and subject

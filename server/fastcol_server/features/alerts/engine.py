@@ -98,7 +98,7 @@ class Engine:
         self._evaluations = 0
         self._problems: dict[str, str] = {}
 
-    def round(self, everything: bool = False) -> None:
+    def evaluate(self, everything: bool = False) -> None:
         """Raises Unavailable if the store or the catalog cannot be used."""
         self._planner.damage.save()  # what the last evaluation's reads have met
         context = EvalContext(self._planner, self._timing, self._kept)
@@ -239,11 +239,11 @@ class Engine:
         while True:
             began, before, failure = time.monotonic(), failure, ""
             try:
-                self.round()
+                self.evaluate()
             except Exception as error:
                 if (failure := repr(error)) != before:
                     is_ours = not isinstance(error, Unavailable)
                     log.error("alerts cannot be checked: %s", error, exc_info=is_ours)
             for destination in self._destinations:
-                destination.after_round(not failure)
+                destination.after_evaluation(not failure)
             time.sleep(max(self._every_s / 4, began + self._every_s - time.monotonic()))

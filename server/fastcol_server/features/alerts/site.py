@@ -52,7 +52,7 @@ class _SiteChecks:
     def __init__(self, planner: Planner, scope: Scope) -> None:
         self._catalog, self._store, self._scope = planner.catalog, planner.store, scope
         self._now = now = int(planner.clock())
-        self._labels = self._catalog.entities.directory()
+        self._labels = self._catalog.entities.label_index()
         self._live, self._edges = live_at(self._labels, now), edges_back(now, RECENT_S)
         replaced = self._live.replaced(self._store, now)
         self._gpus = [gpu for gpu in self._live.of_kind["gpu"] if gpu.entity not in replaced]

@@ -12,7 +12,7 @@ from fastcol_server.core.util import deadline
 from fastcol_server.features.alerts.grouping import Case
 from fastcol_server.features.alerts.rules import CRITICAL
 from fastcol_server.features.alerts.tables.incidents import Json
-from fastcol_server.features.diagnosis.endpoint import ENDPOINTS
+from fastcol_server.features.diagnosis.endpoints import ENDPOINTS
 from fastcol_server.features.diagnosis.throughput import SLOW_FOR_S
 
 log = logging.getLogger(__name__)

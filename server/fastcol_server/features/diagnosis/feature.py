@@ -4,5 +4,5 @@ from fastcol_server.core.util.feature import Feature
 
 DIAGNOSIS = Feature(
     __package__,
-    endpoints=("endpoint:ENDPOINTS", "probes:ENDPOINTS"),
+    endpoints=("endpoints:ENDPOINTS", "probes:ENDPOINTS"),
 )

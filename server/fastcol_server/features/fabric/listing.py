@@ -41,7 +41,7 @@ def _map(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     if unknown := [name for name in where if name not in FILTERS]:
         raise BadInput(f"the map cannot be filtered by '{unknown[0]}', only {', '.join(FILTERS)}")
     of_jobs = {name: where.pop(name) for name in JOB_LABELS if name in where}
-    index = planner.view(scope, start, end).directory
+    index = planner.view(scope, start, end).label_index
     fabric = fabric_map(planner.catalog, index)
     by_job = bool(of_jobs) or "rank" in where or scope.is_private
     period = (end or now + 1) - 1 if start is None else start, end or max(now, start or 0) + 1

@@ -22,7 +22,7 @@ OLD_HOURS_EVERY_S = 30
 USAGE_DAYS = 92
 
 
-def keep_books(planner: Planner, seconds_max: float = math.inf) -> bool:
+def keep_usage(planner: Planner, seconds_max: float = math.inf) -> bool:
     """True once nothing is left to do."""
     if not keep_hours(planner, seconds_max):
         return False
@@ -45,7 +45,7 @@ class Summaries(Task):
         is_kept = True
         if time.monotonic() >= self._usage_due:
             self._usage_due = time.monotonic() + USAGE_EVERY_S
-            if not (is_kept := keep_books(planner, seconds_max)):
+            if not (is_kept := keep_usage(planner, seconds_max)):
                 self._usage_due = 0
         return catch_up(planner, seconds_max) and is_kept
 

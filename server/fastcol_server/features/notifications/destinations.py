@@ -106,7 +106,7 @@ class Destination(ABC):
         fields = {"problem": self.problem, "delivered": self.delivered}
         return {"kind": self.kind, "address": self._address.name, **fields}
 
-    def after_round(self, is_sound: bool) -> None:
+    def after_evaluation(self, is_sound: bool) -> None:
         if is_sound:
             self._sound_at = time.time()
         self._wake.set()

@@ -12,10 +12,12 @@ from typing import Any
 from fastcol import limits
 from fastcol.errors import BadInput
 from fastcol.runs.messages import STEP_TIME
+from fastcol.terminal import printable
 from fastcol_server.core.cli import options, output
-from fastcol_server.core.cli.output import Cell, print_csv, print_json, print_table, printable
+from fastcol_server.core.cli.output import print_csv, print_json, print_table
 from fastcol_server.core.cli.target import Ask, as_pairs, open_source, pages, remote_of, send
 from fastcol_server.core.folder.folder import Folder
+from fastcol_server.core.util.csv_text import Cell
 from fastcol_server.core.util.times import format_time, parse_zone
 from fastcol_server.features.jobs.cli.job import why_command
 from fastcol_server.features.runs.api import delete_run

@@ -83,12 +83,12 @@ def allocation_of(planner: Planner, scope: Scope, attempt: Attempt, after_s: int
     running = [job for job in running if job.cluster == attempt.cluster] or [
         job for job in running if not (job.cluster and attempt.cluster)
     ]
-    pieces = place_with_rivals(jobs, view.directory, running, start, end).pieces
-    own = [piece for piece in pieces if _parent_uuid(view.directory, piece.row) in uuids]
+    pieces = place_with_rivals(jobs, view.label_index, running, start, end).pieces
+    own = [piece for piece in pieces if _parent_uuid(view.label_index, piece.row) in uuids]
     if running and not (is_whole and (own or not pieces)):
         return Allocation(view, pieces, running[-1].gpus, [], False)
     if not own and uuids:
-        own = _pieces(view.directory, uuids, start, end)
+        own = _pieces(view.label_index, uuids, start, end)
     if running and len(own) == len(pieces) > 0:
         return Allocation(view, own, None, [], False)
     return Allocation(
@@ -116,7 +116,7 @@ def _pieces(index: LabelIndex, uuids: Sequence[str], start: int, end: int) -> li
 
 
 def xids_of(planner: Planner, held: Allocation) -> list[Json]:
-    index, ranges = held.view.directory, dict[str, tuple[int, int]]()
+    index, ranges = held.view.label_index, dict[str, tuple[int, int]]()
     for piece in held.pieces:
         for key in (index.spans[piece.row].labels.get("uuid", ""), _parent_uuid(index, piece.row)):
             start, end = ranges.get(key, piece[2:4])
@@ -206,7 +206,7 @@ def update_cost(planner: Planner, scope: Scope, record: RunRecord) -> Json:
     return cost
 
 
-def keep_costs(planner: Planner) -> None:
+def cache_costs(planner: Planner) -> None:
     """Sums up runs that have ended while their fine data lasts, also as their users see them."""
     planner.catalog[Runs].sweep()
     for record in attempts.find(planner, EVERYTHING):
@@ -226,5 +226,5 @@ class Costs(Task):
     def step(self, seconds_max: float) -> bool:
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + KEEP_EVERY_S
-            keep_costs(self.planner)
+            cache_costs(self.planner)
         return True

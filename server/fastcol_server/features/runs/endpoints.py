@@ -116,7 +116,7 @@ def _run(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
             log.about(attempt.number),
         )
         xids |= {tuple(xid.values()): xid for xid in cost.xids_of(planner, held)}
-        spans = [held.view.directory.spans[piece.row] for piece in held.pieces]
+        spans = [held.view.label_index.spans[piece.row] for piece in held.pieces]
         start, seen = cost.period_of(attempt)
         listed.append(
             {

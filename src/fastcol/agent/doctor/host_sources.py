@@ -12,7 +12,7 @@ from fastcol.agent.signals import Options
 from fastcol.errors import BadInput, Unavailable
 from fastcol.metrics import BY_ID, MISSING
 from fastcol.sources.exporters import NSIGHT
-from fastcol.sources.jobs.files import read_text
+from fastcol.sources.files import read_text
 from fastcol.sources.logs.follow import Follower
 from fastcol.sources.nccl import files
 from fastcol.sources.nics import ethtool, lldp, ports, topology

@@ -4,7 +4,8 @@ import re
 from collections.abc import Container, Mapping, Sequence, Set
 from typing import NamedTuple
 
-from fastcol.sources.jobs import claims, files, schedulers
+from fastcol.sources import files
+from fastcol.sources.jobs import claims, schedulers
 from fastcol.sources.jobs.claims import Claim, Evidence
 from fastcol.sources.jobs.devices import INDEX, MINOR, Devices, Numbering
 from fastcol.sources.jobs.gres import GpuList, Order

@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Iterator, Sequence, Set
 
+from fastcol.sources import files
 from fastcol.sources.boot import boot_time
-from fastcol.sources.jobs import files, schedulers
+from fastcol.sources.jobs import schedulers
 from fastcol.sources.jobs.processes import Process, Processes
 from fastcol.sources.jobs.schedulers import KUBERNETES, SLURM, Place
 from fastcol.sources.jobs.usage import Usage, subtree

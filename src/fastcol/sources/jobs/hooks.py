@@ -6,8 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fastcol.sources import files
 from fastcol.sources.boot import boot_time
-from fastcol.sources.jobs import files, schedulers
+from fastcol.sources.jobs import schedulers
 from fastcol.sources.jobs.processes import variables
 
 LINES_MAX = 64

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgpack
 
 from fastcol.extras import install_command
-from fastcol.sources.jobs import files
+from fastcol.sources import files
 
 ANSWER_S = 8.0
 FRESH_S = 20.0

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from fastcol.sources import files
 from fastcol.sources.boot import boot_time
-from fastcol.sources.jobs import files
 
 ENVIRONMENT_BYTES = 512 << 10
 TICKS_PER_S = os.sysconf("SC_CLK_TCK")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from fastcol.sources.jobs import files
+from fastcol.sources import files
 
 SLURM = "slurm"
 KUBERNETES = "kubernetes"

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from fastcol.sources.jobs import files
+from fastcol.sources import files
 
 FILE_BYTES = 4 << 20
 FILES_MAX = 256

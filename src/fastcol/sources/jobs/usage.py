@@ -4,7 +4,7 @@ import os
 import re
 
 from fastcol.metrics import MIB
-from fastcol.sources.jobs import files
+from fastcol.sources import files
 
 NO_LIMIT = 2**62  # v1's way to say so
 SUBGROUPS_MAX = 64

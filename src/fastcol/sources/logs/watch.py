@@ -8,7 +8,7 @@ import select
 import time
 from collections.abc import Callable
 
-from fastcol.sources.jobs import files
+from fastcol.sources import files
 from fastcol.sources.logs import faults
 from fastcol.sources.logs.follow import Follower
 

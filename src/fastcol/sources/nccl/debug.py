@@ -114,7 +114,7 @@ class Process:
             ]
             self._name(int(virtual[1]), ports)
 
-    def news(self) -> Iterator[tuple[Rank, list[str]]]:
+    def changed_ranks(self) -> Iterator[tuple[Rank, list[str]]]:
         """The ranks that are new or have more NICs since the last call, and their ports."""
         changed, self._changed = self._changed, {}
         for rank in changed.values():

@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterator
 from itertools import islice
 
-from fastcol.sources.jobs import files
+from fastcol.sources import files
 from fastcol.sources.jobs.processes import Processes
 from fastcol.sources.logs.follow import READING
 

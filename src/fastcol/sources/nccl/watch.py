@@ -207,7 +207,7 @@ class NcclWatch:
             self._join(gpu, Member(gpu.id, one.time, dump.communicator, dump.rank, dump.ranks, []))
 
     def _send_ranks(self, writer: _Writer) -> None:
-        for rank, ports in writer.lines.news():
+        for rank, ports in writer.lines.changed_ranks():
             if gpu := self._gpu(writer, rank):
                 nics = [f"{self._sink.host.id}/{port}" for port in ports]
                 self._join(gpu, Member(gpu.id, rank.time, *rank[:3], nics))

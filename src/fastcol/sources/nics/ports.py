@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from fastcol.sources.jobs import files
+from fastcol.sources import files
 
 CLASS = "/sys/class/infiniband"
 PORTS_MAX = 32

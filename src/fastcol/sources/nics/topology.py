@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from fastcol.sources.jobs import files
+from fastcol.sources import files
 from fastcol.sources.logs.faults import pci_address
 from fastcol.sources.nics.ports import Port
 

@@ -144,7 +144,7 @@ class ClickHouseStore(ClickHouseReader):
                 self._notices.append(notice)
             self._cleaner.clean()
 
-    def mend(self, findings: Sequence[Finding]) -> None:
+    def request_repair(self, findings: Sequence[Finding]) -> None:
         self._findings.add(*damage.repair(self.database, self._leader, findings))
 
     def kept_since(self, tier: int) -> int | None:

@@ -12,5 +12,5 @@ class Grid:
     def underived(self) -> list[tuple[int, int, int, int, tuple[int, ...]]]:
         """Metric, interval, source, time and rollup of the cells with no finer data behind."""
 
-    def census(self) -> tuple[list[int], int, int, int]:
+    def summary(self) -> tuple[list[int], int, int, int]:
         """The metrics, the number of rollups, and the range that they cover."""

@@ -149,7 +149,7 @@ cdef class Grid:
                     ))
         return found
 
-    def census(self):
+    def summary(self):
         cdef Py_ssize_t i, place, first = self.cells, end = 0, rollups = 0
         for i in range(self.count):
             for place in range(self.cells):

@@ -7,7 +7,6 @@ cdef enum:
     DAY = 86400
     WINDOWS_IN_BLOCK = 20
     BLOCKS_IN_HOUR = 6
-    BLOCKS_IN_DAY = 144
     HOURS_IN_DAY = 24
 
 

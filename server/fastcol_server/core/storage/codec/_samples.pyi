@@ -9,5 +9,5 @@ class SampleTable:
     def rows(self) -> list[tuple[int, int, int, list[tuple[int, int, int]]]]:
         """Each column's metric, interval, source and samples (time, seconds, value)."""
 
-    def census(self) -> tuple[list[int], int, int, int]:
+    def summary(self) -> tuple[list[int], int, int, int]:
         """The metrics, the samples that start in the block, and the range that those cover."""

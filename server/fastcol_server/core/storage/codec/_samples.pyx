@@ -304,7 +304,7 @@ cdef class SampleTable:
             ))
         return found
 
-    def census(self):
+    def summary(self):
         cdef Sample sample
         cdef int64_t first = self.start + BLOCK, end = self.start, samples = 0
         for i in range(self.count):

@@ -87,7 +87,7 @@ class EmbeddedStore(Reader):
         while time.monotonic() < deadline and self._seal(None, BULK_CHUNKS):
             pass
 
-    def mend(self, findings: Sequence[Finding]) -> None:
+    def request_repair(self, findings: Sequence[Finding]) -> None:
         self._repairer.request(findings)
 
     def repair(self, known: Sequence[Loss] = ()) -> None:

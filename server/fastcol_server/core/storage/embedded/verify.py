@@ -126,7 +126,7 @@ def read_chunk(
 
 
 def _count(counted: TierReport, decoded: SampleTable | Grid, size: int) -> None:
-    metrics, samples, first, end = decoded.census()
+    metrics, samples, first, end = decoded.summary()
     counted.chunks += 1
     counted.chunk_bytes += HEADER.size + size
     counted.metrics.update(metrics)

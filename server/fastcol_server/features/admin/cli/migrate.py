@@ -185,7 +185,7 @@ def _series_problems(catalog: Catalog, progress: Progress) -> list[str]:
 
 def _describe(catalog: Catalog, difference: Difference) -> str:
     tier, at, entity, metric, what = difference
-    spans = [span for span in catalog.entities.directory().spans if span.entity == entity]
+    spans = [span for span in catalog.entities.label_index().spans if span.entity == entity]
     labels = spans[-1].labels if spans else {}
     known = [f"{name}={labels[name]}" for name in ("host", "gpu", "nic", "port") if name in labels]
     names = {one.id: one.name for one in catalog.metrics.all()}

@@ -75,7 +75,7 @@ def compare(
                 yield from _chunks(day, tier, part, stored)
     series = target.series(day.start)
     for chunk in day.chunks(HOUR_S, day.start):
-        stored_metrics = Grid(day.start, HOUR_S, chunk[2]).census()[0]
+        stored_metrics = Grid(day.start, HOUR_S, chunk[2]).summary()[0]
         series.update((chunk[1], metric) for metric in stored_metrics)
     # Entities of a kind have much the same metrics, and each read costs a round of statements.
     kinds: dict[int, tuple[list[int], set[int]]] = {}

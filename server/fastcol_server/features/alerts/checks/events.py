@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from fastcol import limits
-from fastcol_server.core.inventory.exporter_xids import XID_LAG_S
+from fastcol_server.core.inventory.duplicate_xids import XID_LAG_S
 from fastcol_server.core.inventory.fabric_names import FABRIC_KINDS, implied_labels
 from fastcol_server.core.inventory.scope import EVERYTHING
 from fastcol_server.core.util.grouping import grouped

@@ -12,14 +12,9 @@ from typing import Any
 
 from fastcol.cli.values import duration, label
 from fastcol.errors import BadInput
+from fastcol.terminal import printable
 from fastcol_server.core.cli import options
-from fastcol_server.core.cli.output import (
-    SIMULATED,
-    print_json,
-    print_notes,
-    print_records,
-    printable,
-)
+from fastcol_server.core.cli.output import SIMULATED, print_json, print_notes, print_records
 from fastcol_server.core.cli.target import as_pairs, open_source, remote_of, send
 from fastcol_server.core.folder.folder import Folder
 from fastcol_server.core.query.endpoints import Json

@@ -3,13 +3,8 @@
 import argparse
 from typing import Any
 
-from fastcol_server.core.cli.output import (
-    SIMULATED,
-    print_json,
-    print_notes,
-    print_table,
-    printable,
-)
+from fastcol.terminal import printable
+from fastcol_server.core.cli.output import SIMULATED, print_json, print_notes, print_table
 from fastcol_server.core.cli.target import ask_once
 from fastcol_server.features.alerts.specs import LEVELS
 

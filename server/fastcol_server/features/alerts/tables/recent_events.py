@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from fastcol_server.core.db.tables import Conditions, Tables
-from fastcol_server.core.inventory.exporter_xids import XID_KEY
+from fastcol_server.core.inventory.duplicate_xids import XID_KEY
 from fastcol_server.core.inventory.scope import Scope
 
 LATEST = 20

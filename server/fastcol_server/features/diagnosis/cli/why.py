@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from datetime import tzinfo
 from typing import Any
 
+from fastcol.terminal import printable
 from fastcol_server.core.cli import options
-from fastcol_server.core.cli.output import SIMULATED, print_json, print_notes, printable
+from fastcol_server.core.cli.output import SIMULATED, print_json, print_notes
 from fastcol_server.core.cli.target import as_pairs, ask_once
 from fastcol_server.core.util.times import format_time, parse_zone
 from fastcol_server.features.jobs.cli import job

@@ -149,7 +149,7 @@ class _Reading:
 
         for (name, pid), process in self._processes.items():
             host = hosts(name)
-            for rank, ports in process.news():
+            for rank, ports in process.changed_ranks():
                 nics = [f"{host}/{port}" for port in ports]
                 time = time_at(rank.time)
                 if (gpu := self._gpus.of_rank(host, time, rank, self._ranks[name])) is not None:

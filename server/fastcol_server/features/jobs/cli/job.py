@@ -7,14 +7,9 @@ from collections.abc import Iterator
 from datetime import tzinfo
 from typing import Any
 
+from fastcol.terminal import printable
 from fastcol_server.core.cli import options
-from fastcol_server.core.cli.output import (
-    SIMULATED,
-    print_json,
-    print_notes,
-    print_records,
-    printable,
-)
+from fastcol_server.core.cli.output import SIMULATED, print_json, print_notes, print_records
 from fastcol_server.core.cli.target import Ask, as_pairs, open_source
 from fastcol_server.core.util.times import format_time, parse_zone
 from fastcol_server.core.util.wording import format_length

@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from fastcol.cli.values import duration
+from fastcol.terminal import printable
 from fastcol_server.core.cli import options
 from fastcol_server.core.cli.output import (
     SIMULATED,
-    Cell,
     print_csv,
     print_json,
     print_notes,
     print_table,
-    printable,
 )
 from fastcol_server.core.cli.target import ask_once
+from fastcol_server.core.util.csv_text import Cell
 from fastcol_server.core.util.times import format_duration, format_time, parse_zone
 from fastcol_server.features.jobs.plan import endpoint
 from fastcol_server.features.jobs.plan.candidates_file import candidate_parameters

@@ -7,13 +7,13 @@ from typing import Any
 from fastcol_server.core.cli import options
 from fastcol_server.core.cli.output import (
     SIMULATED,
-    Cell,
     print_csv,
     print_json,
     print_notes,
     print_table,
 )
 from fastcol_server.core.cli.target import ask_once
+from fastcol_server.core.util.csv_text import Cell
 from fastcol_server.core.util.times import format_time, parse_zone
 from fastcol_server.features.jobs.usage.endpoint import GROUPS
 

@@ -16,9 +16,11 @@ from typing import Any
 
 from fastcol.cli.values import seconds_between
 from fastcol.errors import FastcolError
+from fastcol.terminal import printable
 from fastcol_server.core.cli import options
-from fastcol_server.core.cli.output import Cell, print_json, print_table, printable
+from fastcol_server.core.cli.output import print_json, print_table
 from fastcol_server.core.cli.target import as_pairs, open_source
+from fastcol_server.core.util.csv_text import Cell
 from fastcol_server.core.util.grouping import grouped
 from fastcol_server.core.util.times import format_time, parse_zone
 

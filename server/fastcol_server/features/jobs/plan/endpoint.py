@@ -110,7 +110,7 @@ def _installed(planner: Planner, scope: Scope, where: Where, end: int) -> Counte
     """By model, the GPUs that are expected at `end`. A private user knows only those they held."""
     if scope.is_private:
         return Counter()
-    index = planner.catalog.entities.directory()
+    index = planner.catalog.entities.label_index()
     rows = index.select(scope, "gpu", {k: v for k, v in where.items() if k == "cluster"})
     rows = rows[(index.start[rows] < end) & (index.expected_end[rows] >= end)]
     labels = (index.spans[row].labels for row in rows.tolist())

@@ -96,7 +96,7 @@ def _holds(planner: Planner, scope: Scope, parameters: Parameters) -> Json:
     if not (host := parameters.one("host")):
         raise BadInput("name the host with 'host'")
     period = parameters.period()
-    jobs, index = planner.catalog[Jobs], planner.catalog.entities.directory()
+    jobs, index = planner.catalog[Jobs], planner.catalog.entities.label_index()
     found = jobs.find(scope, {"host": [host]}, period, "-start", HOLDERS_LISTED + 1)
     listed = found[:HOLDERS_LISTED]
     running = jobs.running_by_number([job.number for job in listed])

@@ -56,7 +56,7 @@ def hours_within(planner: Planner, jobs: Sequence[Listed], period: Range) -> dic
 
 def read_hours(planner: Planner, jobs: Sequence[Listed], period: Range) -> dict[int, Hours]:
     """For jobs that ran in the range."""
-    catalog, index = planner.catalog, planner.catalog.entities.directory()
+    catalog, index = planner.catalog, planner.catalog.entities.label_index()
     running = catalog[Jobs].running_by_number([job.number for job in jobs])
     pieces = place_with_rivals(catalog[Jobs], index, running, *period).pieces
     each = np.arange(len(pieces))

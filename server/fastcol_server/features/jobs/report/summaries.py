@@ -37,7 +37,7 @@ def follow_store(planner: Planner) -> Sequence[Range]:
             for start, end in united(changes.changed):
                 catalog[JobWriter].note_new_data(start, end)
             catalog[Jobs].store_version = changes.version
-    catalog[JobWriter].hosts.mark_due(catalog.entities.directory())
+    catalog[JobWriter].hosts.mark_due(catalog.entities.label_index())
     return united(changes.open)
 
 
@@ -65,7 +65,7 @@ def summarise(
     planner: Planner, jobs: Sequence[Listed], unsealed: Sequence[Range], deadline: float = 1e99
 ) -> list[Summary]:
     catalog, now = planner.catalog, int(planner.clock())
-    index = catalog.entities.directory()
+    index = catalog.entities.label_index()
     running = {job.number: job for job in catalog[Jobs].running_by_number([j.number for j in jobs])}
     placement = place_with_rivals(catalog[Jobs], index, list(running.values()), *ALL_TIME)
     pieces = grouped((piece.job.number, piece) for piece in placement.pieces)
@@ -182,7 +182,9 @@ def host_use(planner: Planner, number: int) -> list[HostUse]:
     """Totals are the control group's, so after an agent's restart its last report has them all."""
     starts: dict[str, int] = {}
     latest: dict[str, HostUse] = {}
-    for host, seen, fields in sorted(planner.catalog[Jobs].sightings(number), key=lambda s: s[1]):
+    for host, seen, fields in sorted(
+        planner.catalog[Jobs].agent_reports(number), key=lambda s: s[1]
+    ):
         start = starts[host] = min(fields["start"], starts.get(host, seen))
         seconds = fields.get("end", seen) - start
         used = fields["cpu_s"] / seconds if "cpu_s" in fields and seconds > 0 else None

@@ -24,7 +24,7 @@ FOR_EVER = 2**40
 _ADD = replacing("inventory", "host, cluster, start", "end, gpus")
 
 
-class Stock(NamedTuple):
+class InventoryRow(NamedTuple):
     host: str
     cluster: str | None
     model: str | None
@@ -45,7 +45,7 @@ class InventoryTable(Tables, name="inventory", steps=MIGRATIONS):
         ]
         self._run_many(_ADD, rows)
 
-    def stock(self) -> list[Stock]:
+    def stock(self) -> list[InventoryRow]:
         """A host's later row ends its earlier one."""
         rows = self._run("SELECT * FROM inventory ORDER BY host, cluster, start")
         stock = []
@@ -54,7 +54,9 @@ class InventoryTable(Tables, name="inventory", steps=MIGRATIONS):
             following = [*(row[0] for row in history[1:]), FOR_EVER]
             for (start, end, gpus), until in zip(history, following, strict=True):
                 stock += [
-                    Stock(host, cluster or None, model or None, count, start, min(end, until))
+                    InventoryRow(
+                        host, cluster or None, model or None, count, start, min(end, until)
+                    )
                     for model, count in sorted(orjson.loads(gpus).items())
                     if count
                 ]

@@ -242,7 +242,7 @@ class Jobs(Tables, name="jobs", steps=MIGRATIONS, seeded=["job_store"]):
         select = f"SELECT * FROM job_hosts WHERE job {self._among} ORDER BY job, host"
         return self._run(select, self._each(numbers))
 
-    def sightings(self, number: int) -> list[tuple[str, int, dict[str, Any]]]:
+    def agent_reports(self, number: int) -> list[tuple[str, int, dict[str, Any]]]:
         """Host, time and fields of each agent's last report."""
         select = "SELECT host, time, fields FROM job_reports WHERE host != '' AND job = ?"
         found = self._run(f"{select} ORDER BY number", number)

@@ -54,7 +54,7 @@ def _edges(planner: Planner, scope: Scope, parameters: Parameters) -> Integers:
     start, end = parameters.range()
     catalog, now = planner.catalog, int(planner.clock())
     if start is None or end is None:
-        index = planner.view(scope).directory
+        index = planner.view(scope).label_index
         rows = index.select(scope, "gpu", {})
         extents = [extent] if (extent := catalog[Jobs].extent(scope)) else []
         if len(rows):

@@ -16,7 +16,7 @@ from fastcol_server.core.query.fingerprints import Fingerprints, keys_of
 from fastcol_server.core.query.selection import by_labels
 from fastcol_server.core.storage.interface import SPAN
 from fastcol_server.features.jobs.placement import host_of, index_of
-from fastcol_server.features.jobs.tables.inventory import FOR_EVER, InventoryTable, Stock
+from fastcol_server.features.jobs.tables.inventory import FOR_EVER, InventoryRow, InventoryTable
 from fastcol_server.features.jobs.tables.writer import JobWriter
 
 
@@ -43,7 +43,7 @@ class Fleet:
     """A row is installed until `firm`, and from then until `soft` for as long as it has data."""
 
     def __init__(self, catalog: Catalog) -> None:
-        self.index = index = catalog.entities.directory()
+        self.index = index = catalog.entities.label_index()
         reported = index.remember("installed", lambda: _reported(index))
         self.rows, self.places, self.of_rows, last, is_live, bound = reported
         self.start = index.start[self.rows]
@@ -70,7 +70,7 @@ class Fleet:
         keys = np.append(keys, keys_of(one[:4] for one in self.stock))
         return Fingerprints(spans[spans["start"] < spans["end"]], keys).of(hours, HOUR_S)
 
-    def _named(self, stock: Stock) -> Stock:
+    def _named(self, stock: InventoryRow) -> InventoryRow:
         """A host that reports has the last word on the names of its cluster and its model."""
         rows = index_of(self.index).gpus_in(stock.cluster, stock.host)
         labels = (self.index.spans[row].labels for row in rows)

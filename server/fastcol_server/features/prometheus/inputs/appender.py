@@ -15,7 +15,7 @@ from fastcol.wire.frames import FrameType
 from fastcol.wire.records import Batch, Event, Labels, Record, Samples, Scalar, Source, Status
 from fastcol_server.core.ingest.client import Send
 from fastcol_server.core.ingest.pipeline import Answer
-from fastcol_server.core.inventory.exporter_xids import XIDS_AT_ONCE, exporter_key
+from fastcol_server.core.inventory.duplicate_xids import XIDS_AT_ONCE, exporter_key
 from fastcol_server.features.prometheus.inputs._tracks import (
     Claim,
     Column,

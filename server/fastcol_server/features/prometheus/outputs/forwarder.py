@@ -71,7 +71,7 @@ class Forwarder:
         end = progress.until or min(due, self._end_of_piece(start))
         if end <= start:
             return False
-        index = self._planner.catalog.entities.directory()
+        index = self._planner.catalog.entities.label_index()
         devices = [d for d in self._devices(index, start, end) if host_of(d) > progress.host]
         silent = [device for device in devices if host_of(device) in progress.silent]
         back = self._having_data(index, silent, start, end)

@@ -26,7 +26,7 @@ _GONE = ("gpu_lost", "gpu_hung")
 
 def page(planner: Planner, parameters: Parameters) -> Iterator[str]:
     """One family after another."""
-    now, index = int(planner.clock()), planner.catalog.entities.directory()
+    now, index = int(planner.clock()), planner.catalog.entities.label_index()
     jobs = check_choice(parameters.one("jobs") or "false", ("true", "false"), "'jobs'")
     kinds = [kind] if (kind := parameters.kind()) else ENTITY_KINDS
     rows = np.concatenate([index.select(EVERYTHING, k, parameters.where()) for k in kinds])

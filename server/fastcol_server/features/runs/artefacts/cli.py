@@ -10,17 +10,12 @@ from fastcol.cli.values import duration
 from fastcol.client import artefacts as client
 from fastcol.client.artefacts import Json
 from fastcol.errors import BadInput
+from fastcol.terminal import printable
 from fastcol_server.core.cli import options
-from fastcol_server.core.cli.output import (
-    Cell,
-    print_csv,
-    print_json,
-    print_notes,
-    print_table,
-    printable,
-)
+from fastcol_server.core.cli.output import print_csv, print_json, print_notes, print_table
 from fastcol_server.core.cli.target import as_pairs, open_source, pages, remote_of, send
 from fastcol_server.core.folder.folder import Folder
+from fastcol_server.core.util.csv_text import Cell
 from fastcol_server.core.util.times import format_time, parse_duration, parse_zone
 from fastcol_server.features.runs.artefacts.chunk_store import ChunkStore
 from fastcol_server.features.runs.artefacts.space import shown_size

@@ -64,7 +64,7 @@ class Staging:
 
 
 @contextmanager
-def filling(folder: Path, last: str) -> Iterator[Staging]:
+def staging(folder: Path, last: str) -> Iterator[Staging]:
     """`last` is the file by which others know the folder for what it is."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not (was_begun := (folder / UNFINISHED).exists()):

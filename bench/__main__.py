@@ -84,8 +84,8 @@ def parse():
     for name, value in defaults.items():
         if getattr(args, name) is None:
             setattr(args, name, value)
-    if args.days < 7 or args.seconds % 10 or not 20 <= args.seconds <= 3600 or args.outage % 600:
-        parser.error("--days takes 7 or more, --seconds tens up to 3600, --outage multiples of 600")
+    if args.days < 7 or args.seconds % 600 or not 600 <= args.seconds <= 3000 or args.outage % 600:
+        parser.error("--days takes 7 or more; --seconds, up to 3000, and --outage multiples of 600")
     if any(gpus < 16 or gpus % 8 for gpus in (args.gpus, args.dashboard_gpus, *args.fleets)):
         parser.error("a fleet has two or more hosts of 8 GPUs")
     return args

@@ -1,9 +1,9 @@
-"""fastcol on ClickHouse and PostgreSQL beside fastcol embedded: ingest, three queries, disk."""
+"""fastcol on ClickHouse and PostgreSQL beside fastcol embedded: ingest, queries, disk."""
 
 import time
 from contextlib import ExitStack, closing
 
-from bench import compare, peers, queries, senders
+from bench import compare, peers, queries, senders, systems
 from bench import workload as w
 from bench.servers import Fastcol, cpu_seconds, file_bytes
 from fastcol_server.core.storage.clickhouse.database import TIER_TABLES
@@ -46,10 +46,10 @@ class Embedded(Fastcol):
 
 
 def run(args, folder, report):
-    load = compare.Workload(args.gpus, args.seconds, args.days)
+    load = systems.Workload(args.gpus, args.seconds, args.days)
     report.section(
-        f"On ClickHouse: {load.gpus:,} simulated GPUs, {args.seconds} s in {compare.BATCH_S} s "
-        f"batches, {args.days} days by the hour"
+        f"On ClickHouse: {load.gpus:,} simulated GPUs, {args.seconds} s of default agents, "
+        f"{args.days} days by the hour"
     )
     if advice := peers.ClickHouse.missing():
         report.note(f"skipped: {advice}")
@@ -71,25 +71,22 @@ def run(args, folder, report):
 
 
 def _time(starts, databases, load, folder, args, report):
-    outcomes, cpu_s = {}, {}
+    asked, cpu_s = {}, {}
     with ExitStack() as running:
         for name, start in starts.items():
             server = running.enter_context(start(folder / name))
-            compare._fill_fastcol(server, load)
+            asked[name] = system = systems.OnFastcol(server, load)
+            system.fill()
             wait_for(lambda server=server: server.is_resting(0.1), 600)
             before = {database: cpu_seconds(pid) for database, pid in databases.items()}
-            outcomes[name] = compare._through_fastcol(server, load)
-            cpu_s[name] = {"the server": outcomes[name].cpu_s["fastcol"]}
+            cpu_s[name] = {"the server": system.ingest()["fastcol"]}
             if name == THEIRS:
                 cpu_s[name] |= {n: cpu_seconds(pid) - before[n] for n, pid in databases.items()}
-        rates = {name: load.timed.size / sum(used.values()) / 1e6 for name, used in cpu_s.items()}
+        rates = {name: load.samples / sum(used.values()) / 1e6 for name, used in cpu_s.items()}
         report.comparison("Million samples a CPU-second, with the databases'", rates, True)
         for part, seconds in cpu_s[THEIRS].items():
             report.figure(f"  CPU-seconds of {part}", seconds)
-        for query, (title, _) in compare.QUERIES.items():
-            first, warm = compare._time_query(query, outcomes, load, max(1, args.runs // 4))
-            report.comparison(title, warm)
-            report.comparison("  the first answer", first)
+        compare.time_queries(asked, load, max(1, args.runs // 4), report)
     report.note("both stores' answers agree with numpy's")
 
 

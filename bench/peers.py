@@ -5,13 +5,16 @@ import os
 import shutil
 import socket
 import subprocess
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 from pathlib import Path
 
+import cramjam
 import numpy as np
 
-from bench.servers import Http, cpu_seconds, file_bytes
+from bench.servers import Http, cpu_seconds, file_bytes, forget_pages
 from tests.processes import wait_for
 
 _REMOTE_WRITE = {
@@ -36,16 +39,18 @@ def series_head(metric, labels):
     return b"".join(_field(1, _field(1, k.encode()) + _field(2, v.encode())) for k, v in pairs)
 
 
-def remote_write(heads, times, values):
-    """A request's body, for series that share their times. `values` are by series and time."""
-    import cramjam
+def remote_write(*groups):
+    """A request's body. A group is series' heads, their times, and values by series and time."""
+    return bytes(cramjam.snappy.compress_raw(b"".join(_series(*group) for group in groups)))
 
+
+def _series(heads, times, values):
     samples = np.empty(values.shape, _SAMPLE)
     samples["head"], samples["value"], samples["tag"] = b"\x12\x10\x09", values, 0x10
     sevens = np.asarray(times)[:, None] * 1000 >> np.arange(0, 42, 7) & 127
     samples["time"] = sevens | [128] * 5 + [0]
-    series = (_field(1, head + row.tobytes()) for head, row in zip(heads, samples, strict=True))
-    return bytes(cramjam.snappy.compress_raw(b"".join(series)))
+    rows = zip(heads, samples, strict=True)
+    return b"".join(_field(1, head + row.tobytes()) for head, row in rows)
 
 
 class _RemoteWritePeer:
@@ -55,18 +60,28 @@ class _RemoteWritePeer:
     def missing(cls):
         if not shutil.which(cls.program):
             return f"put `{cls.program}` on PATH, from Debian's package of that name or its makers"
-        return None if find_spec("cramjam") else "pip install cramjam"
+        return None
 
     def __init__(self, folder):
         self.folder = Path(folder) / self.program
         self.folder.mkdir(parents=True)
+        self._start()
+
+    def restart(self):
+        """With none of its files in the page cache."""
+        self._process.terminate()
+        self._process.wait()
+        forget_pages(self.folder)
+        self._start()
+
+    def _start(self):
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         with open(self.folder / "log", "w") as log:
             command = [self.program, *self.options(f"127.0.0.1:{port}")]
             self._process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
-        self.http = Http(port)
-        wait_for(self._is_ready)
+        self.http, self.pid = Http(port), self._process.pid
+        wait_for(self._is_ready, 600)
 
     def _is_ready(self):
         if self._process.poll() is not None:
@@ -81,6 +96,10 @@ class _RemoteWritePeer:
 
     def write(self, body):
         self.http("/api/v1/write", body, _REMOTE_WRITE)
+
+    def _gauge(self, prefix):
+        lines = self.http("/metrics").decode().splitlines()
+        return sum(int(float(line.split()[-1])) for line in lines if line.startswith(prefix))
 
     def flush(self):
         pass
@@ -101,7 +120,6 @@ class VictoriaMetrics(_RemoteWritePeer):
             f"-httpListenAddr={address}",
             "-storageDataPath=data",
             "-retentionPeriod=100y",
-            "-search.disableCache",
             "-search.latencyOffset=0s",
         ]
 
@@ -119,9 +137,53 @@ class VictoriaMetrics(_RemoteWritePeer):
         self.compact()
         return self._gauge('vm_data_size_bytes{type="storage/')
 
-    def _gauge(self, prefix):
-        lines = self.http("/metrics").decode().splitlines()
-        return sum(int(line.split()[-1]) for line in lines if line.startswith(prefix))
+
+class _Discard(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(204 if self.headers["Content-Encoding"] == "zstd" else 400)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+class Vmagent(_RemoteWritePeer):
+    """It passes requests on in VictoriaMetrics's own protocol, which compresses with zstd."""
+
+    name = program = "vmagent"
+
+    @classmethod
+    def missing(cls):
+        if advice := super().missing():
+            return advice
+        usage = subprocess.run([cls.program, "--help"], capture_output=True, text=True)
+        return None if "forceVMProto" in usage.stdout + usage.stderr else "it must be 1.88 or later"
+
+    def __init__(self, folder):
+        self._receiver = ThreadingHTTPServer(("127.0.0.1", 0), _Discard)
+        threading.Thread(target=self._receiver.serve_forever, daemon=True).start()
+        super().__init__(folder)
+
+    def options(self, address):
+        url = f"http://127.0.0.1:{self._receiver.server_port}/"
+        return [
+            f"-httpListenAddr={address}",
+            f"-remoteWrite.url={url}",
+            "-remoteWrite.forceVMProto",
+        ]
+
+    def bytes_a_sample(self, bodies):
+        for body in bodies:
+            self.write(body)
+        time.sleep(4)  # it flushes each second, and caches its counts for as long
+        made = self._gauge("vmagent_remotewrite_block_size_bytes_sum")
+        wait_for(lambda: self._gauge("vmagent_remotewrite_bytes_sent_total") == made)
+        return made / self._gauge('vmagent_rows_inserted_total{type="promremotewrite"}')
+
+    def close(self):
+        super().close()
+        self._receiver.shutdown()
 
 
 class Prometheus(_RemoteWritePeer):
@@ -149,7 +211,7 @@ class Prometheus(_RemoteWritePeer):
 class ClickHouse:
     """In this process, so that it pays nothing for a network."""
 
-    name = "ClickHouse"
+    name, pid = "ClickHouse", None
 
     @staticmethod
     def missing():
@@ -162,6 +224,14 @@ class ClickHouse:
         self.folder.mkdir(parents=True)
         self._session = Session(str(self.folder / "data"))
         self._files = 0
+
+    def restart(self):
+        """With none of its files in the page cache. Its code stays loaded, in its favour."""
+        self._session.close()
+        forget_pages(self.folder / "data")
+        self._session = type(self._session)(str(self.folder / "data"))
+        self.sql("SELECT count() FROM system.parts")  # which waits until its tables are loaded
+        self.sql("SYSTEM DROP MARK CACHE")
 
     def sql(self, text, form="JSONCompactColumns"):
         return self._session.query(text, form).bytes()

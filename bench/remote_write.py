@@ -59,7 +59,7 @@ def _rounds(heads, values, times, depth, shards):
     for at in range(0, len(times), depth):
         when = slice(at, at + depth)
         yield [
-            peers.remote_write([heads[i] for i in part], times[when], values[part, when])
+            peers.remote_write(([heads[i] for i in part], times[when], values[part, when]))
             for part in parts
         ]
 

@@ -17,19 +17,32 @@ def family(pid):
     return [pid, *(int(child) for path in lists for child in path.read_text().split())]
 
 
+def own_cpu_seconds(pid):
+    return time.clock_gettime(~pid << 3 | 2)  # what clock_getcpuclockid gives
+
+
 def cpu_seconds(pid):
     """Of a process and its children, with threads that have ended, in user and kernel mode."""
     total = 0.0
     for one in family(pid):
         with suppress(OSError):
-            total += time.clock_gettime(~one << 3 | 2)  # what clock_getcpuclockid gives
+            total += own_cpu_seconds(one)
     return total
 
 
 def memory_mib(pid):
-    """Without the page cache, which the data files' maps would count in."""
-    texts = (Path(f"/proc/{one}/status").read_text() for one in family(pid))
-    return sum(int(text.partition("RssAnon:")[2].split()[0]) for text in texts) / 1024
+    """Anonymous and shared memory of a process and its children, each page counted once."""
+    return _proportional_mib(pid, "Pss_Anon") + _proportional_mib(pid, "Pss_Shmem")
+
+
+def mapped_mib(pid):
+    """Pages of programs and data files, which the kernel can take back."""
+    return _proportional_mib(pid, "Pss_File")
+
+
+def _proportional_mib(pid, field):
+    texts = (Path(f"/proc/{one}/smaps_rollup").read_text() for one in family(pid))
+    return sum(int(text.partition(f"{field}:")[2].split()[0]) for text in texts) / 1024
 
 
 def file_bytes(folder, pattern="*"):
@@ -90,8 +103,14 @@ class Fastcol(Server):
         began = time.monotonic()
         super().__init__(data, *options)
         self.start_s = time.monotonic() - began
-        self.data, self.pid = Path(data), self.process.pid
+        self.data, self.pid, self._options = Path(data), self.process.pid, options
         self.http = self.connect()
+
+    def restart(self):
+        """With none of its files in the page cache."""
+        self.stop()
+        forget_pages(self.data)
+        Fastcol.__init__(self, self.data, *self._options)
 
     def connect(self):
         return Http(int(self.url.rpartition(":")[2]))

@@ -2,8 +2,10 @@
 
 import json
 import os
+import timeit
 from collections import defaultdict
 from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -27,8 +29,9 @@ def run(args, folder, report):
         return
     options = "--data", folder / "fastcol", "--format", "json"
     imported = json.loads(fastcol("import", *files, "--tz", "UTC", *options, check=False).stdout)
-    tier = json.loads(fastcol("verify", *options).stdout)["tiers"]["1s"]
-    series = _stored_series(folder / "fastcol")
+    tiers = json.loads(fastcol("verify", *options).stdout)["tiers"]
+    tier, chunks = tiers["1s"], _stored_chunks(folder / "fastcol")
+    series = _series_in(chunks)
     assert tier["samples"] == sum(len(times) for times, _ in series.values())
     taken = sum("error" not in file for file in imported["files"])
     report.note(f"{taken} of {len(files)} files import with no option: {tier['samples']:,} samples")
@@ -41,31 +44,73 @@ def run(args, folder, report):
                 levels["ClickHouse, ZSTD 19"] = _clickhouse_bytes(peer, series, 19)
             else:
                 sizes[peer.name] = _remote_write_bytes(peer, series)
-    best = min(sizes.keys() - {"fastcol"}, key=sizes.get, default="best")
+    if find_spec("pcodec"):
+        sizes["pcodec"], decode = _pcodec(series)
+        times = {"fastcol": lambda: [SampleTable(*chunk[1:]) for chunk in chunks], "pcodec": decode}
+        took = {name: min(timeit.repeat(one, number=1, repeat=50)) for name, one in times.items()}
+        report.comparison(
+            "Decoding a sample, ns", {n: s / tier["samples"] * 1e9 for n, s in took.items()}
+        )
+    else:
+        report.note("pcodec is skipped: pip install pcodec")
     report.comparison(
         "Bytes a sample, with times and chunk headers",
         {name: size / tier["samples"] for name, size in (sizes | levels).items()},
-        targets={best: (1 / 0.9, 1 / 0.8)},
+        targets={"ClickHouse, ZSTD 3": (1 / 0.85, 1 / 0.75), "pcodec": (1,)},
     )
+    in_all = sum(one["chunk_bytes"] for one in tiers.values())
+    report.figure("  fastcol with its 30 s and hourly tiers", in_all / tier["samples"])
 
 
-def _stored_series(folder):
+def _stored_chunks(folder):
+    """The entity, start and bytes of each chunk of the 1 s tier."""
+    with closing(Environments(folder, False)) as environments, ChunkReader(environments) as chunks:
+        return [
+            (entity, start, bytes(chunks.get(1, start, entity)))
+            for partition in environments.partitions(1)
+            for start, entity in list(chunks.listing(partition))
+        ]
+
+
+def _series_in(chunks):
     """Times and values, by entity and metric."""
     found = defaultdict(dict)
-    with closing(Environments(folder, False)) as environments, ChunkReader(environments) as chunks:
-        for partition in environments.partitions(1):
-            for start, entity in list(chunks.listing(partition)):
-                for metric, _, _, samples in SampleTable(
-                    start, chunks.get(1, start, entity)
-                ).rows():
-                    found[entity, metric].update((time, value) for time, _, value in samples)
+    for entity, *chunk in chunks:
+        for metric, _, _, samples in SampleTable(*chunk).rows():
+            found[entity, metric].update((time, value) for time, _, value in samples)
     return {key: np.array(sorted(samples.items())).T for key, samples in sorted(found.items())}
+
+
+def _columns(series):
+    """Each metric's series, and each entity's times."""
+    columns, times = defaultdict(list), defaultdict(set)
+    for (entity, metric), (some, values) in series.items():
+        columns[metric].append(values)
+        times[entity].update(some.tolist())
+    return {**columns, "time": [np.array(sorted(some)) for some in times.values()]}
+
+
+def _pcodec(series):
+    """Its bytes, and a function that decodes them. A column is whole or by GPU, as is smaller."""
+    from pcodec import ChunkConfig, standalone
+
+    def compress(values):
+        narrow = values.astype(np.int32 if abs(values).max() < 2**31 else np.int64)
+        data = standalone.simple_compress(narrow, ChunkConfig(compression_level=12))
+        assert np.array_equal(standalone.simple_decompress(data), values)
+        return data
+
+    packed = []
+    for parts in _columns(series).values():
+        ways = list(map(compress, parts)), [compress(np.concatenate(parts))]
+        packed += min(ways, key=lambda way: sum(map(len, way)))
+    return sum(map(len, packed)), lambda: list(map(standalone.simple_decompress, packed))
 
 
 def _remote_write_bytes(peer, series):
     for (entity, metric), (times, values) in series.items():
         head = peers.series_head(BY_ID[metric].name, {"entity": str(entity)})
-        peer.write(peers.remote_write([head], times, values[None]))
+        peer.write(peers.remote_write(([head], times, values[None])))
     size = peer.chunk_bytes()
     for (entity, metric), (times, values) in series.items():
         query = f'{BY_ID[metric].name}{{entity="{entity}"}}[{times[-1] - times[0] + 2}s]'
@@ -77,13 +122,8 @@ def _remote_write_bytes(peer, series):
 
 def _clickhouse_bytes(peer, series, level):
     """As one wide table sorted by GPU and time, with nothing counted for missing values."""
-    columns, times = defaultdict(list), defaultdict(set)
-    for (entity, metric), (some, values) in series.items():
-        columns[metric].append(values)
-        times[entity].update(some.tolist())
-    columns["time"] = [sorted(some) for some in times.values()]
     total = 0
-    for name, parts in columns.items():
+    for name, parts in _columns(series).items():
         values = np.concatenate(parts)
         values, table = peers.narrowest(values - min(0, values.min())), f"size_{name}_{level}"
         described = (

@@ -16,7 +16,7 @@ SEND_EVERY_S = 5
 BLOCK_S, HOUR_S, DAY_S = 600, 3600, 86_400
 METRICS = list(FAST_METRICS)
 OVERVIEW = ["gpu_util", "sm_active", "mem_used", "power", "temp"]
-HOST_METRICS = ["cpu_util", "host_mem_used", "host_mem_total"]
+HOST_METRICS = ["cpu_util", "host_mem_used", "host_mem_total", "io_pressure"]
 DISTINCT_GPUS = 127  # the large fleets repeat so many GPUs' readings, to spare the sender's CPU
 
 
@@ -42,8 +42,12 @@ def gpus_of(host):
     return range(host * GPUS_IN_HOST, (host + 1) * GPUS_IN_HOST)
 
 
+def rack_of(host):
+    return {"rack": f"r{host // 4}"}
+
+
 def label_batch(host, since):
-    rack = {"rack": f"r{host // 4}"}
+    rack = rack_of(host)
     records = [Labels("gpu", uuid_of(g), since, labels_of(g) | rack) for g in gpus_of(host)]
     return batch(host, records)
 
@@ -118,8 +122,8 @@ def packed_history(gpu, names, rows, width):
 
 
 class Agents:
-    """What default agents send: samples and a heartbeat each 5 s, slow metrics each 30 s, and
-    rollups of both in a batch of their own."""
+    """Default agents with no jobs or NICs, cheap enough to send live for the largest fleets:
+    samples and a heartbeat each 5 s, slow metrics each 30 s, and rollups in a separate batch."""
 
     def __init__(self):
         self._fast, self._slow, self._host = ids(METRICS), ids(SLOW_METRICS), ids(HOST_METRICS)
@@ -131,7 +135,7 @@ class Agents:
             [self._rollup(METRICS, part) for part in np.hsplit(table, BLOCK_S // WINDOW_S)]
             for table in tables
         ]
-        host = np.array([[1210, 1340, 1190, 1275, 1302], [201_000] * 5, [2_063_000] * 5])
+        host = np.array([[1210, 1340, 1190, 1275, 1302], [201_000] * 5, [2_063_000] * 5, [0] * 5])
         self._host_values = packed(host), self._rollup(HOST_METRICS, host)
 
     @staticmethod

@@ -96,5 +96,16 @@ def pytest_collection_modifyitems(items):
         is_slurm = getattr(getattr(item, "module", None), "Cluster", None) is Cluster
         if is_slurm and not item.get_closest_marker("longest"):
             item.add_marker(pytest.mark.xdist_group("slurm"))
+        elif _has_fixture_of_its_module(item) and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.module.__name__))  # to set it up once
         if hasattr(item, "callspec") and item.callspec.params.get("house") in ("chdb", "cluster"):
             item.add_marker("slow")
+
+
+def _has_fixture_of_its_module(item):
+    """Such as a server. A browser starts quickly, and its tests are long, so those stay apart."""
+    fixtures = item._fixtureinfo.name2fixturedefs
+    return "browser" not in fixtures and any(
+        found[-1].scope == "module" or name in ("secured", "receiver")
+        for name, found in fixtures.items()
+    )

@@ -243,7 +243,7 @@ def test_a_job_is_not_called_unused_where_processes_are_unknown(jobs):
     assert "used_gpus" not in rig.fields("7") and rig.fields("8")["used_gpus"] == 1
 
 
-def test_a_gpu_whose_processes_become_unknown_is_paused_while_they_live(jobs):
+def test_a_gpu_whose_processes_become_unknown_is_held_while_they_live(jobs):
     rig = jobs()
     rig.pids[0].add(pid := rig.node.process())
     rig.step()

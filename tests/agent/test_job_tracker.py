@@ -90,7 +90,7 @@ def test_a_restart_goes_on_with_jobs_ends_the_gone_and_finds_the_missed(jobs):
 
 
 @pytest.mark.parametrize("between", ["nothing", "an empty place", "a restart"])
-def test_a_swapped_card_is_paused_from_when_the_old_one_left(jobs, between):
+def test_a_swapped_card_is_held_from_when_the_old_one_left(jobs, between):
     rig = jobs(slurm_numbering="index")
     rig.node.slurm_job(1, "0,1")
     rig.holders()

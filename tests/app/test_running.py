@@ -122,6 +122,7 @@ def test_the_hosts_file_is_followed_and_a_dead_http_process_replaced(tmp_path):
         assert server.stop() == 0
 
 
+@pytest.mark.slow
 def test_the_demo_is_marked_has_all_tiers_and_is_live(tmp_path):
     with Server(tmp_path, "--gpus", "8", command="demo") as server:
         assert "simulated" in server.banner and server.get("status")["simulated"]

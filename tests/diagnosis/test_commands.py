@@ -34,6 +34,7 @@ def test_real_healthy_training_gets_no_blame(
     assert answer["coverage"] > 0.95
 
 
+@pytest.mark.slow
 def test_the_demos_cluster_runs_a_scenario_and_plays_others(tmp_path):
     with Server(tmp_path, "--scenario", "thermal", "--gpus", "32", command="demo") as server:
         job = min(one["job"] for one in server.get("jobs")["jobs"])

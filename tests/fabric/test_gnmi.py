@@ -123,6 +123,7 @@ def test_an_untrusted_certificate_and_a_wrong_password_show_and_store_nothing(la
     assert lab.targets["locked"].denials == 1
 
 
+@pytest.mark.slow
 def test_it_subscribes_again_after_a_restart(lab):
     expected = {("eos/Ethernet1/2", None, "net_rx"): 30}
     settles(lab.server, "port", "eos", expected)

@@ -91,6 +91,7 @@ def test_a_server_answers_the_same_and_has_its_own_candidates(run, folder):
         assert status == 400 and b"JSON object" in body
 
 
+@pytest.mark.slow
 def test_alibabas_trace(samples, tmp_path, capsys):
     path = samples / "jobs" / "alibaba_2023_pods.csv"
     output_of(capsys, "import", path, "--start", "2023-01-01T00:00Z", "--data", tmp_path)

@@ -48,6 +48,7 @@ def test_reports_sent_as_time_passes_end_as_the_history_would(tmp_path):
     assert {"RUNNING", "COMPLETED"} <= {attempt.state for attempt in found[0]}
 
 
+@pytest.mark.slow
 def test_the_history_has_each_kind_of_waste_and_what_a_plan_needs(tmp_path):
     rig, fleet = Rig(tmp_path), hosts(24)
     for host in fleet:

@@ -1,6 +1,6 @@
 """What the default rules cost on a live fleet with its fabric, and whether ingest notices.
 
-The rounds of five minutes run back to back, and their CPU time is spread over those minutes.
+The evaluations of five minutes run back to back, and their CPU time is spread over those minutes.
 """
 
 import time
@@ -44,13 +44,13 @@ def run(args, folder, report):
             planner.clock = lambda: end  # however long the filling took
             rules = parse_rules({})
             engine = Engine(planner, rules, ClosedLoop(None, rules, None), EVERY_S, Timing(0))
-            first_s = _cpu_s(engine.round)
+            first_s = _cpu_s(engine.evaluate)
             before = _ingest_cpu_s(server)
-            costs = [_cpu_s(engine.round) for _ in range(ROUNDS)]
+            costs = [_cpu_s(engine.evaluate) for _ in range(ROUNDS)]
             serving_s = _ingest_cpu_s(server) - before
             with closing(senders.Live(server.address, agents, hosts)) as live:
                 time.sleep(w.SEND_EVERY_S + 1)  # each agent's first batch costs more
-                alone, beside = _p99_ms(live, lambda: None), _p99_ms(live, engine.round)
+                alone, beside = _p99_ms(live, lambda: None), _p99_ms(live, engine.evaluate)
             status = planner.catalog[Incidents].state("status")
             assert not any(rule["problem"] for rule in status["rules"]), "a rule has failed"
             firing = planner.catalog[Incidents].firing(EVERYTHING)
@@ -60,9 +60,9 @@ def run(args, folder, report):
     period_s = EVERY_S * ROUNDS
     report.figure("Checking, % of a core", 100 * sum(costs) / period_s, 2)
     report.figure("The ingest process meanwhile, % of a core", 100 * serving_s / period_s, 0.5)
-    report.figure("The first round, with a week's baselines, CPU-seconds", first_s)
-    report.figure("The costliest later round, CPU-seconds", max(costs))
-    report.figure("Acknowledgement p99 with a round each second, ms", beside, 250)
+    report.figure("The first evaluation, with a week's baselines, CPU-seconds", first_s)
+    report.figure("The costliest later evaluation, CPU-seconds", max(costs))
+    report.figure("Acknowledgement p99 with an evaluation each second, ms", beside, 250)
     report.figure("  over that with no checks", beside / alone)
 
 

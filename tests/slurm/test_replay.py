@@ -58,6 +58,10 @@ def site(samples, tmp_path):
             hook.write_text(hook.read_text().replace("/hooks ", "/hooks/$SLURMD_NODENAME "))
         polling = ["--sacct", "--poll-every", "5s", "--sacct-history", "1h"]
         server = stack.enter_context(Server(tmp_path / "data", *polling, env=slurm.environ))
+        # The energy counter is read on each half minute. Jobs that start long before its first
+        # reading get their energy from each second's power, which can be compared closely; the
+        # counter's windows would be prorated at a job's ends, which here costs up to 2%.
+        time.sleep((2 - time.time()) % 30)
         for node, host in zip(slurm.nodes, hosts, strict=True):
             agent = start_agent(slurm, node, host, server, tmp_path / node)
             stack.callback(agent.wait)

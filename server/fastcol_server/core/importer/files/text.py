@@ -68,9 +68,11 @@ class TextFile:
         for pattern, what in _NOT_TEXT.items():
             if re.match(pattern, first, re.DOTALL):
                 raise BadInput(f"the file is {what}")
-        past_ascii = dropwhile(bytes.isascii, self._blocks())
-        telling = b"".join(islice(past_ascii, 2))  # the first may end within a character
-        self._encoding = encoding or _encoding(telling or first)
+        if not encoding:
+            past_ascii = dropwhile(bytes.isascii, self._blocks())
+            telling = b"".join(islice(past_ascii, 2))  # the first may end within a character
+            encoding = _encoding(telling or first)
+        self._encoding = encoding
         self.start = "".join(islice(chain.from_iterable(self.pieces()), LINE_CHARS))
         if len(re.findall(r"[\x01-\x08\x0e-\x19]", top := self.start[:4096])) > len(top) / 30:
             raise BadInput("the file is not text")
